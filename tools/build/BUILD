@@ -2,6 +2,8 @@ load("@cuda//:config.bzl", "CUDA_FOUND")
 load(":flag.bzl", "bool_flag")
 load(":toolchain.bzl", "toolchain_config")
 
+exports_files(["absl_config.h"])
+
 toolchain_config(name = "gcc_config")
 
 # The compiler lives outside the build. Its path holds the hash of envs/cc.txt, which is what makes

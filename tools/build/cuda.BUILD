@@ -27,7 +27,7 @@ cc_library(
 cc_library(
     name = "cudart",
     srcs = glob(
-        ["lib/libcudart_static.a"],
+        ["lib/*.a"],
         allow_empty = True,
     ),
     linkopts = [

@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# Sourced by every entry point. Sets BRAID_ROOT and BRAID_CACHE, and defines braid_env.
+# Sourced by every entry point. Sets BRAID_ROOT and BRAID_CACHE, and defines braid_env and
+# braid_python.
 
 BRAID_ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd -P)
 BRAID_CACHE=$(realpath -m "${BRAID_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/braid}")
@@ -53,4 +54,12 @@ braid_env() {
   prefix=$BRAID_CACHE/envs/$1-${hash:0:12}
   [[ -e $prefix/.complete ]] || braid_install "$file" "$prefix" >&2 || return
   echo "$prefix"
+}
+
+# braid_python MODULE ARG... runs a module in the pinned Python, apart from the user's packages.
+braid_python() {
+  local prefix
+  prefix=$(braid_env python) || return
+  env -u PYTHONHOME PYTHONPATH="$BRAID_ROOT" PYTHONSAFEPATH=1 PYTHONNOUSERSITE=1 \
+    PYTHONPYCACHEPREFIX="$BRAID_CACHE/pycache" "$prefix/bin/python" -u -m "$@"
 }

@@ -45,7 +45,13 @@ _SANITIZER_COMPILE_FLAGS = [
     "-Wno-stringop-overread",
 ]
 
-_ASAN = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+_ASAN = [
+    "-fsanitize=address,undefined",
+    "-fno-sanitize-recover=all",
+    # With these checks GCC cannot compare a function's address with null at compile time, which
+    # abseil's hash tables do. ASan still reports a null dereference.
+    "-fno-sanitize=null,nonnull-attribute,returns-nonnull-attribute",
+]
 _TSAN = ["-fsanitize=thread"]
 
 def _flags(name, compile = [], link = [], enabled = False):
