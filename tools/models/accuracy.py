@@ -1,0 +1,79 @@
+"""Holds Braid's results and plans for real models to their targets."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from tools.models import catalog, plan_figures
+from tools.models.braid import Braid, BraidError
+from tools.models.case import TOLERANCE, Case, DataSet
+
+_ARENA_RATIO = 1.15
+
+
+@dataclass(frozen=True)
+class Figure:
+    met: bool
+    text: str
+
+
+def tolerance(name: str, data: DataSet) -> float:
+    """Absolute for MiniLM, whose output is normalized. For logits, a share of their range."""
+    return TOLERANCE if name == catalog.MINILM else TOLERANCE * float(np.ptp(data.expected()))
+
+
+def _embeddings(braid: Braid, case: Case, streams: int) -> Figure:
+    # `check` runs the shapes on one session, but reports no figure when they pass.
+    braid.check(case, streams=streams, rtol=0, atol=TOLERANCE)
+    errors = {d.shape(): d.error(braid.run(case, d, streams=streams)) for d in case.data_sets()}
+    listed = ", ".join(f"{error:.1e} at {shape}" for shape, error in errors.items())
+    return Figure(max(errors.values()) <= TOLERANCE, f"error {listed} (at most {TOLERANCE:.0e})")
+
+
+def _logits(braid: Braid, case: Case, streams: int) -> Figure:
+    error = max(
+        data.error(braid.run(case, data, streams=streams)) / float(np.ptp(data.expected()))
+        for data in case.data_sets()
+    )
+    return Figure(error <= TOLERANCE, f"error {error:.1e} of the range (at most {TOLERANCE:.0e})")
+
+
+def _spread(braid: Braid, case: Case, streams: int) -> Figure:
+    used = plan_figures.compute_streams_used(braid.plan(case, case.data_sets()[0], streams=streams))
+    return Figure(used == streams, f"{used} have steps (exactly {streams})")
+
+
+def _arena(braid: Braid, case: Case, shape: str) -> Figure:
+    plan = braid.plan(case, case.data_set(shape), streams=1)
+    arena, live = plan_figures.arena_bytes(plan), plan_figures.peak_live_bytes(plan)
+    return Figure(
+        live <= arena <= _ARENA_RATIO * live,
+        f"{arena / live:.3f}x of {live:,} peak live bytes (at most {_ARENA_RATIO}x)",
+    )
+
+
+def _checks(braid: Braid, name: str) -> Iterator[tuple[str, Callable[[], Figure]]]:
+    case = catalog.prepare(name)
+    compare, counts = (_embeddings, (1, 2, 3, 4)) if name == catalog.MINILM else (_logits, (1, 4))
+    for streams in counts:
+        yield f"--streams {streams}", partial(compare, braid, case, streams)
+    if name == catalog.GOOGLENET:
+        yield "streams", partial(_spread, braid, case, 4)
+    if name in catalog.HEADLINE_SHAPES:
+        yield "arena", partial(_arena, braid, case, catalog.HEADLINE_SHAPES[name])
+
+
+def check(braid: Braid, names: Sequence[str]) -> bool:
+    results = []
+    for name in names:
+        for label, measure in _checks(braid, name):
+            try:
+                figure = measure()
+            except BraidError as error:
+                figure = Figure(False, str(error))
+            results.append(figure.met)
+            print(f"{'PASS' if figure.met else 'FAIL'} {name:<19} {label:<12} {figure.text}")
+    print(f"{results.count(True)} passed, {results.count(False)} failed")
+    return all(results)

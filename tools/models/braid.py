@@ -1,0 +1,73 @@
+"""Drives the `braid` command."""
+
+import json
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tools.models.case import Array, Case, DataSet
+from tools.paths import BAZEL, ROOT
+
+# Far more than any of these commands needs, so that a deadlock fails instead of hanging CI.
+_TIMEOUT_SECONDS = 300
+
+
+class BraidError(Exception):
+    pass
+
+
+def build() -> Path:
+    if subprocess.run([BAZEL, "build", "//tools:braid"], check=False).returncode != 0:
+        raise BraidError("//tools:braid does not build")
+    return ROOT / "bazel-bin" / "tools" / "braid"
+
+
+@dataclass(frozen=True)
+class Braid:
+    """Always on the CPU. Keyword arguments become flags: streams=4 is --streams 4."""
+
+    binary: Path
+
+    def _call(self, command: str, *arguments: str | Path, **flags: object) -> str:
+        line = [str(self.binary), command, *map(str, arguments), "--device", "cpu"]
+        for name, value in flags.items():
+            line += [f"--{name}", str(value)]
+        try:
+            result = subprocess.run(
+                line, capture_output=True, text=True, timeout=_TIMEOUT_SECONDS, check=False
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise BraidError(str(error)) from error
+        if result.returncode != 0:
+            output = (result.stdout + result.stderr).strip()
+            raise BraidError(f"braid {command} exited with {result.returncode}: {output}")
+        return result.stdout
+
+    def _call_on(
+        self, command: str, case: Case, data: DataSet, *extra: str, **flags: object
+    ) -> str:
+        inputs = [
+            argument
+            for name, path in data.input_files().items()
+            for argument in ("--input", f"{name}={path}")
+        ]
+        return self._call(command, case.model, *inputs, *extra, **flags)
+
+    def check(self, case: Case, **flags: object) -> None:
+        """Runs all data sets on one session, and raises on a mismatch."""
+        self._call("check", case.folder, **flags)
+
+    def run(self, case: Case, data: DataSet, **flags: object) -> Array:
+        with tempfile.TemporaryDirectory() as out:
+            self._call_on("run", case, data, out=out, **flags)
+            return np.asarray(np.load(Path(out) / "output_0.npy"))
+
+    def plan(self, case: Case, data: DataSet, **flags: object) -> dict[str, Any]:
+        return dict(json.loads(self._call_on("plan", case, data, "--json", **flags)))
+
+    def median_ms(self, case: Case, data: DataSet, **flags: object) -> float:
+        return float(json.loads(self._call_on("bench", case, data, "--json", **flags))["median_ms"])

@@ -1,0 +1,55 @@
+"""Compares Braid with ONNX Runtime on real models."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from tools.models import accuracy, benchmark, braid, catalog
+
+
+def _model(text: str) -> str:
+    if text not in catalog.NAMES:
+        raise argparse.ArgumentTypeError(f"{text!r} is not one of {', '.join(catalog.NAMES)}")
+    return text
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive integer")
+    return int(text)
+
+
+def _parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="tools/models/run", description=__doc__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    prepare = commands.add_parser("prepare", help="write the models and print their folders")
+    check = commands.add_parser("check", help="check accuracy, stream use and arena sizes")
+    bench = commands.add_parser("bench", help="time MiniLM and ResNet-50 on both engines")
+    for command in (prepare, check):
+        every = f"default: all of {', '.join(catalog.NAMES)}"
+        command.add_argument("models", nargs="*", type=_model, metavar="MODEL", help=every)
+    for command in (check, bench):
+        command.add_argument("--braid", type=Path, help="use this binary instead of building one")
+    bench.add_argument("--threads", type=_positive, default=2, help="default: %(default)s")
+    bench.add_argument("--rounds", type=_positive, default=9, help="default: %(default)s")
+    bench.add_argument("--runs", type=_positive, default=40, help="a round; default: %(default)s")
+    return parser.parse_args()
+
+
+def _run(arguments: argparse.Namespace) -> bool:
+    if arguments.command == "prepare":
+        for name in arguments.models or catalog.NAMES:
+            print(catalog.prepare(name).folder)
+        return True
+    engine = braid.Braid(arguments.braid.resolve() if arguments.braid else braid.build())
+    if arguments.command == "check":
+        return accuracy.check(engine, arguments.models or catalog.NAMES)
+    settings = benchmark.Settings(arguments.threads, arguments.rounds, arguments.runs)
+    return benchmark.compare(engine, settings)
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(0 if _run(_parse()) else 1)
+    except braid.BraidError as error:
+        sys.exit(str(error))
