@@ -39,6 +39,15 @@ config_setting(
     visibility = ["//visibility:public"],
 )
 
+# No platform has this value. @platforms//:incompatible would do, but its package needs a download.
+constraint_setting(name = "unmet_need")
+
+constraint_value(
+    name = "needs_cuda",
+    constraint_setting = ":unmet_need",
+    visibility = ["//visibility:public"],
+)
+
 sh_binary(
     name = "without_aslr",
     srcs = ["without_aslr.sh"],

@@ -8,7 +8,7 @@ def if_cuda(value, otherwise = []):
     return select({Label(":cuda_enabled"): value, "//conditions:default": otherwise})
 
 # For target_compatible_with: `//...` skips such a target in a build without CUDA.
-CUDA_ONLY = if_cuda([], ["@platforms//:incompatible"])
+CUDA_ONLY = if_cuda([], [Label(":needs_cuda")])
 
 _NVCC_FLAGS = [
     "-ccbin=%s/bin/x86_64-conda-linux-gnu-g++" % PREFIX,
