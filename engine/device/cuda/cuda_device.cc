@@ -1,0 +1,149 @@
+#include "engine/device/cuda/cuda_device.h"
+
+#include <utility>
+
+#include "absl/memory/memory.h"
+#include "engine/device/cuda/error.h"
+#include "engine/device/cuda/properties.h"
+
+namespace braid::cuda {
+
+CudaContext::~CudaContext() { device_.Forget(*this); }
+
+absl::Status CudaContext::Launch(const engine::Kernel& kernel, const engine::LaunchArgs& args) {
+  const DeviceScope scope(device_.index_);
+  BRAID_RETURN_IF_ERROR(scope.status());
+  return kernel.Launch(*this, args);
+}
+
+absl::Status CudaContext::Record(engine::Event& event) {
+  const DeviceScope scope(device_.index_);
+  BRAID_RETURN_IF_ERROR(scope.status());
+  return Check(cudaEventRecord(CudaEvent::Of(event), stream()), "cudaEventRecord");
+}
+
+absl::Status CudaContext::Wait(engine::Event& event) {
+  const DeviceScope scope(device_.index_);
+  BRAID_RETURN_IF_ERROR(scope.status());
+  return Check(cudaStreamWaitEvent(stream(), CudaEvent::Of(event), cudaEventWaitDefault),
+               "cudaStreamWaitEvent");
+}
+
+absl::StatusOr<std::vector<std::string>> ListCudaDevices() {
+  BRAID_RETURN_IF_ERROR(AllProperties().status());
+  std::vector<std::string> descriptions;
+  for (const cudaDeviceProp& properties : *AllProperties()) {
+    descriptions.push_back(Describe(properties));
+  }
+  return descriptions;
+}
+
+absl::StatusOr<std::unique_ptr<CudaDevice>> CudaDevice::Open(int index, CudaKernels kernels,
+                                                             CublasLoader load_cublas) {
+  BRAID_RETURN_IF_ERROR(AllProperties().status());
+  const std::vector<cudaDeviceProp>& all = *AllProperties();
+  if (index < 0 || index >= std::ssize(all)) {
+    return absl::UnavailableError(
+        absl::StrCat("there is no cuda:", index, ": the last GPU is cuda:", all.size() - 1));
+  }
+  const cudaDeviceProp& properties = all[index];
+  if (properties.unifiedAddressing == 0 || properties.canMapHostMemory == 0) {
+    return absl::UnavailableError(absl::StrCat(
+        "cuda:", index, " cannot address pinned host memory, where kernels report bad data"));
+  }
+  BRAID_ASSIGN_OR_RETURN(Stream write_stream, CreateStream(index, engine::Role::kCopy));
+  return absl::WrapUnique(
+      new CudaDevice(index, properties, kernels, std::move(load_cublas), std::move(write_stream)));
+}
+
+CudaDevice::CudaDevice(int index, const cudaDeviceProp& properties, CudaKernels kernels,
+                       CublasLoader load_cublas, Stream write_stream)
+    : index_(index),
+      properties_(properties),
+      kernels_(kernels),
+      load_cublas_(std::move(load_cublas)),
+      write_stream_(std::move(write_stream)) {}
+
+engine::DeviceRates CudaDevice::rates() const {
+  // Round figures for a data-centre GPU, in eighths: 16 TFLOP/s of float32 and 1.2 TB/s in all.
+  return {.lanes = 8,
+          .flops_per_ns = 2000,
+          .bytes_per_ns = 150,
+          .grain_ns = 2000,
+          .launch_ns = 3000,
+          .fork_ns = 0,
+          .wait_ns = 2000,
+          .max_auto_streams = 4};
+}
+
+absl::Status CudaDevice::RequireCublas() {
+  const std::scoped_lock lock(mutex_);
+  if (!cublas_.has_value()) {
+    BRAID_ASSIGN_OR_RETURN(cublas_, load_cublas_());
+  }
+  for (CudaContext* context : compute_contexts_) {
+    if (context->cublas_ == nullptr) BRAID_RETURN_IF_ERROR(GiveCublas(*context));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CudaDevice::GiveCublas(CudaContext& context) {
+  BRAID_ASSIGN_OR_RETURN(context.cublas_,
+                         Cublas::Create(*cublas_, index_, properties_, context.stream()));
+  return absl::OkStatus();
+}
+
+void CudaDevice::Forget(CudaContext& context) {
+  const std::scoped_lock lock(mutex_);
+  std::erase(compute_contexts_, &context);
+}
+
+engine::KernelOr CudaDevice::Prepare(engine::PrepareContext& context) {
+  const DeviceScope scope(index_);
+  BRAID_RETURN_IF_ERROR(scope.status());
+  return kernels_.prepare(*this, context);
+}
+
+absl::StatusOr<engine::Memory> CudaDevice::Allocate(int64_t bytes, engine::MemoryUse use) {
+  return use == engine::MemoryUse::kShared ? AllocateMapped(index_, bytes)
+                                           : AllocateOnDevice(index_, bytes);
+}
+
+absl::Status CudaDevice::Write(std::byte* target, std::span<const std::byte> source) {
+  if (source.empty()) return absl::OkStatus();
+  const DeviceScope scope(index_);
+  BRAID_RETURN_IF_ERROR(scope.status());
+  // cudaMemcpy may return once the bytes are staged, and a non-blocking stream could overtake them.
+  BRAID_RETURN_IF_ERROR(Check(
+      cudaMemcpyAsync(target, source.data(), source.size(), cudaMemcpyDefault, write_stream_.get()),
+      "cudaMemcpyAsync"));
+  return Check(cudaStreamSynchronize(write_stream_.get()), "cudaStreamSynchronize");
+}
+
+absl::StatusOr<std::unique_ptr<engine::Context>> CudaDevice::CreateContext(engine::Role role) {
+  BRAID_ASSIGN_OR_RETURN(Stream stream, CreateStream(index_, role));
+  auto context = std::make_unique<CudaContext>(*this, std::move(stream));
+  if (role == engine::Role::kCompute) {
+    const std::scoped_lock lock(mutex_);
+    if (cublas_.has_value()) BRAID_RETURN_IF_ERROR(GiveCublas(*context));
+    compute_contexts_.push_back(context.get());
+  }
+  return context;
+}
+
+absl::StatusOr<std::unique_ptr<engine::Event>> CudaDevice::CreateEvent(bool timed) {
+  return CudaEvent::Create(index_, timed);
+}
+
+absl::Status CudaDevice::Synchronize(std::span<engine::Context* const> contexts) {
+  const DeviceScope scope(index_);
+  // No early return: the caller is about to reuse memory that any of the streams may be writing.
+  absl::Status first = scope.status();
+  for (engine::Context* context : contexts) {
+    first.Update(
+        Check(cudaStreamSynchronize(CudaContext::Of(*context).stream()), "cudaStreamSynchronize"));
+  }
+  return first;
+}
+
+}  // namespace braid::cuda

@@ -1,0 +1,102 @@
+#ifndef BRAID_ENGINE_DEVICE_CUDA_CUDA_DEVICE_H_
+#define BRAID_ENGINE_DEVICE_CUDA_CUDA_DEVICE_H_
+
+#include <cuda_runtime_api.h>
+
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/device/cuda/cublas.h"
+#include "engine/device/cuda/handles.h"
+#include "engine/device/device.h"
+
+namespace braid::cuda {
+
+class CudaDevice;
+
+// The context that a CUDA kernel is launched with. Its device is current during the launch.
+class CudaContext final : public engine::Context {
+ public:
+  static CudaContext& Of(Context& context) { return static_cast<CudaContext&>(context); }
+
+  // For CudaDevice::CreateContext.
+  CudaContext(CudaDevice& device, Stream stream) : device_(device), stream_(std::move(stream)) {}
+  ~CudaContext() override;
+
+  cudaStream_t stream() const { return stream_.get(); }
+  // Null unless this is a compute context. Only for kernels that called CudaDevice::RequireCublas.
+  const Cublas* cublas() const { return cublas_.get(); }
+
+  absl::Status Launch(const engine::Kernel& kernel, const engine::LaunchArgs& args) override;
+  absl::Status Record(engine::Event& event) override;
+  absl::Status Wait(engine::Event& event) override;
+
+ private:
+  friend class CudaDevice;
+
+  CudaDevice& device_;
+  Stream stream_;
+  std::unique_ptr<Cublas> cublas_;  // Set once, under the device's mutex.
+};
+
+// The kernels of a CUDA device. Any thread may call them; `prepare` finds the device current.
+struct CudaKernels {
+  bool (*implements)(std::string_view op) = nullptr;
+  engine::KernelOr (*prepare)(CudaDevice& device, engine::PrepareContext& context) = nullptr;
+};
+
+// A description of each GPU, by index, or why there is none.
+absl::StatusOr<std::vector<std::string>> ListCudaDevices();
+
+// Every method leaves the calling thread's current device as it found it.
+class CudaDevice final : public engine::Device {
+ public:
+  static absl::StatusOr<std::unique_ptr<CudaDevice>> Open(int index, CudaKernels kernels,
+                                                          CublasLoader load_cublas);
+
+  const cudaDeviceProp& properties() const { return properties_; }
+
+  // Loads cuBLAS and gives a handle to every compute context, present and future. A kernel calls
+  // this while it is prepared, since making a handle allocates and a launch must not.
+  absl::Status RequireCublas();
+
+  engine::Place place() const override { return {engine::DeviceKind::kCuda, index_}; }
+  engine::DeviceRates rates() const override;
+  bool shares_host_memory() const override { return false; }
+  bool Implements(std::string_view op) const override { return kernels_.implements(op); }
+  engine::KernelOr Prepare(engine::PrepareContext& context) override;
+  absl::StatusOr<engine::Memory> Allocate(int64_t bytes, engine::MemoryUse use) override;
+  absl::Status Write(std::byte* target, std::span<const std::byte> source) override;
+  absl::StatusOr<std::unique_ptr<engine::Context>> CreateContext(engine::Role role) override;
+  absl::StatusOr<std::unique_ptr<engine::Event>> CreateEvent(bool timed) override;
+  absl::Status Synchronize(std::span<engine::Context* const> contexts) override;
+
+ private:
+  friend class CudaContext;
+
+  CudaDevice(int index, const cudaDeviceProp& properties, CudaKernels kernels,
+             CublasLoader load_cublas, Stream write_stream);
+
+  // Needs the mutex, and cuBLAS loaded.
+  absl::Status GiveCublas(CudaContext& context);
+  void Forget(CudaContext& context);
+
+  const int index_;
+  const cudaDeviceProp& properties_;
+  const CudaKernels kernels_;
+  const CublasLoader load_cublas_;
+  const Stream write_stream_;
+
+  std::mutex mutex_;
+  std::optional<CublasApi> cublas_;
+  std::vector<CudaContext*> compute_contexts_;
+};
+
+}  // namespace braid::cuda
+
+#endif  // BRAID_ENGINE_DEVICE_CUDA_CUDA_DEVICE_H_
