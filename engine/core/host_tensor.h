@@ -1,0 +1,44 @@
+// Host memory, and the small jobs that the engine itself does on host tensors.
+
+#ifndef BRAID_ENGINE_CORE_HOST_TENSOR_H_
+#define BRAID_ENGINE_CORE_HOST_TENSOR_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "braid/tensor.h"
+#include "engine/core/shape.h"
+#include "engine/core/status.h"
+
+namespace braid::engine {
+
+struct FreeHost {
+  void operator()(std::byte* data) const { std::free(data); }
+};
+using HostMemory = std::unique_ptr<std::byte, FreeHost>;
+
+// Uninitialized, never null, and aligned to 256 bytes.
+absl::StatusOr<HostMemory> AllocateHost(int64_t bytes);
+
+absl::StatusOr<Tensor> AllocateTensor(DType dtype, std::span<const int64_t> shape);
+
+// Small constants. These throw std::bad_alloc, as a vector would.
+Tensor IntsTensor(std::span<const int64_t> values);
+Tensor ScalarTensor(float value);
+
+// The elements of a row-major int32, int64 or bool tensor.
+std::vector<int64_t> ReadInts(const Tensor& tensor);
+
+// Copies between tensors of one type and shape, with any strides and alignment.
+void CopyElements(const Tensor& from, const Tensor& to);
+
+// A row-major copy that owns its elements.
+absl::StatusOr<Tensor> CloneTensor(const Tensor& tensor);
+
+}  // namespace braid::engine
+
+#endif  // BRAID_ENGINE_CORE_HOST_TENSOR_H_

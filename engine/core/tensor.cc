@@ -1,0 +1,100 @@
+#include "braid/tensor.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <new>
+
+#include "engine/core/host_tensor.h"
+#include "engine/core/shape.h"
+#include "engine/core/status.h"
+
+namespace braid {
+
+struct Tensor::Rep {
+  engine::TensorDesc desc;
+  int64_t size = 0;
+  bool row_major = true;
+  void* data = nullptr;
+  engine::HostMemory owned;
+};
+
+StatusOr<Tensor> Tensor::Allocate(DType dtype, std::vector<int64_t> shape) {
+  BRAID_ASSIGN_OR_RETURN(int64_t bytes, engine::ToPublic(engine::CheckedBytes(dtype, shape)));
+  BRAID_ASSIGN_OR_RETURN(engine::HostMemory memory, engine::ToPublic(engine::AllocateHost(bytes)));
+  void* data = memory.get();
+  Tensor tensor;
+  tensor.rep_ = std::make_shared<Rep>(engine::TensorDesc::RowMajor(dtype, engine::ToShape(shape)),
+                                      engine::ElementCount(shape), true, data, std::move(memory));
+  return tensor;
+}
+
+StatusOr<Tensor> Tensor::Borrow(DType dtype, std::vector<int64_t> shape, const void* data,
+                                std::vector<int64_t> strides) {
+  const auto invalid = [](const auto&... parts) {
+    return Status(StatusCode::kInvalidArgument, absl::StrCat(parts...));
+  };
+  BRAID_ASSIGN_OR_RETURN(int64_t bytes, engine::ToPublic(engine::CheckedBytes(dtype, shape)));
+  if (data == nullptr && bytes > 0) {
+    return invalid("a tensor of shape ", engine::ShapeToString(shape), " needs data, not null");
+  }
+  engine::TensorDesc desc = engine::TensorDesc::RowMajor(dtype, engine::ToShape(shape));
+  if (!strides.empty()) {
+    bool usable = strides.size() == shape.size();
+    for (size_t axis = 0; usable && axis < shape.size(); ++axis) {
+      const int64_t most = engine::kMaxTensorBytes / std::max<int64_t>(shape[axis], 1);
+      usable = strides[axis] >= -most && strides[axis] <= most;
+    }
+    if (!usable) {
+      return invalid("strides ", engine::ShapeToString(strides), " do not suit shape ",
+                     engine::ShapeToString(shape));
+    }
+    desc.strides = engine::ToShape(strides);
+  }
+  Tensor tensor;
+  tensor.rep_ =
+      std::make_shared<Rep>(desc, desc.size(), desc.IsRowMajor(), const_cast<void*>(data), nullptr);
+  return tensor;
+}
+
+StatusOr<Tensor> Tensor::AllocateFor(DType dtype, std::vector<int64_t> shape, size_t count) {
+  BRAID_ASSIGN_OR_RETURN(int64_t bytes, engine::ToPublic(engine::CheckedBytes(dtype, shape)));
+  if (static_cast<size_t>(bytes / DTypeSize(dtype)) != count) {
+    return Status(StatusCode::kInvalidArgument,
+                  absl::StrCat("shape ", engine::ShapeToString(shape), " holds ",
+                               engine::ElementCount(shape), " elements, not ", count));
+  }
+  return Allocate(dtype, std::move(shape));
+}
+
+const Tensor::Rep& Tensor::rep() const {
+  static const Rep nothing;
+  return rep_ != nullptr ? *rep_ : nothing;
+}
+
+DType Tensor::dtype() const { return rep().desc.dtype; }
+std::span<const int64_t> Tensor::shape() const { return rep().desc.shape; }
+std::span<const int64_t> Tensor::strides() const { return rep().desc.strides; }
+int64_t Tensor::size() const { return rep().size; }
+int64_t Tensor::bytes() const { return size() * DTypeSize(dtype()); }
+bool Tensor::is_row_major() const { return rep().row_major; }
+void* Tensor::data() const { return rep().data; }
+
+void TensorMap::Set(std::string_view name, Tensor tensor) {
+  const auto entry = std::ranges::find(entries_, name, &Entry::name);
+  if (entry != entries_.end()) {
+    entry->tensor = std::move(tensor);
+  } else {
+    entries_.push_back({std::string(name), std::move(tensor)});
+  }
+}
+
+Tensor TensorMap::operator[](std::string_view name) const {
+  const auto entry = std::ranges::find(entries_, name, &Entry::name);
+  return entry != entries_.end() ? entry->tensor : Tensor();
+}
+
+Tensor TensorMap::operator[](size_t index) const {
+  return index < entries_.size() ? entries_[index].tensor : Tensor();
+}
+
+}  // namespace braid

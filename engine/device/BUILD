@@ -1,0 +1,19 @@
+cc_library(
+    name = "device",
+    srcs = ["context_pool.cc"],
+    hdrs = [
+        "context_pool.h",
+        "device.h",
+        "fault.h",
+        "kernel.h",
+    ],
+    visibility = [
+        "//engine:__subpackages__",
+        "//kernels:__subpackages__",
+        "//tests:__subpackages__",
+    ],
+    deps = [
+        "//engine/core",
+        "//engine/graph",
+    ],
+)

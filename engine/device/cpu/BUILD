@@ -1,0 +1,23 @@
+cc_library(
+    name = "cpu",
+    srcs = [
+        "cpu_device.cc",
+        "cpu_stream.cc",
+        "cpu_stream.h",
+        "host_info.cc",
+        "spin_lock.h",
+        "worker_pool.cc",
+        "worker_pool.h",
+    ],
+    hdrs = ["cpu_device.h"],
+    linkopts = ["-pthread"],
+    visibility = [
+        "//kernels/cpu:__subpackages__",
+        "//tests:__subpackages__",
+    ],
+    deps = [
+        "//engine/core",
+        "//engine/device",
+        "@deps//:absl",
+    ],
+)

@@ -1,0 +1,117 @@
+// What a back end implements. Back ends only execute: every decision is made in portable code.
+
+#ifndef BRAID_ENGINE_DEVICE_DEVICE_H_
+#define BRAID_ENGINE_DEVICE_DEVICE_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/core/place.h"
+#include "engine/core/status.h"
+#include "engine/device/kernel.h"
+
+namespace braid::engine {
+
+// Owns device memory, which must not be in use when the last copy of the handle goes. Handles,
+// events, contexts and kernels all go before their device does.
+using Memory = std::shared_ptr<std::byte>;
+
+enum class MemoryUse {
+  kArena,       // Temporaries, whose bytes are reused within a run.
+  kPersistent,  // Constants and state.
+  kShared,      // A few bytes that host code and kernels both access, through the same pointer.
+};
+
+// A point in a stream that other streams can wait for.
+class Event {
+ public:
+  virtual ~Event() = default;
+
+  // For timed events of one device, once both have completed.
+  virtual absl::StatusOr<double> MicrosecondsSince(const Event& earlier) const = 0;
+};
+
+// One stream, with the library handles and workspaces bound to it. Work runs in the order that it
+// was queued. One thread at a time may call a context, and each call returns once its work is
+// queued. Arguments must live until Device::Synchronize has returned.
+class Context {
+ public:
+  virtual ~Context() = default;
+
+  virtual absl::Status Launch(const Kernel& kernel, const LaunchArgs& args) = 0;
+
+  // The event completes once all work queued here so far has. It may be recorded again only after
+  // that, and after every wait for it.
+  virtual absl::Status Record(Event& event) = 0;
+
+  // Later work waits for the event's latest record. An event never recorded orders nothing.
+  virtual absl::Status Wait(Event& event) = 0;
+
+  // A stream may hold queued work back, to hand it over in one piece. This lets it start.
+  virtual void Flush() {}
+};
+
+// The rates that the scheduler assumes. They are fixed, never measured, so plans repeat.
+struct DeviceRates {
+  int lanes = 1;             // Shares of the device that can work on different steps at once.
+  double flops_per_ns = 1;   // Of one lane.
+  double bytes_per_ns = 1;   // Of one lane.
+  double grain_ns = 1;       // The least work that is worth another lane within a step.
+  double launch_ns = 0;      // Paid by every step.
+  double fork_ns = 0;        // Paid by a step that uses several lanes.
+  double wait_ns = 0;        // Paid by a step that waits for another stream.
+  int max_auto_streams = 1;  // The most streams that are worth trying.
+};
+
+// One place, as one session uses it. Every method may be called from any thread.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual Place place() const = 0;
+  virtual DeviceRates rates() const = 0;
+  // If not, inputs and outputs travel through Upload and Download steps on a copy stream.
+  virtual bool shares_host_memory() const = 0;
+
+  // Whether there is a kernel for the operator, for some element type at least.
+  virtual bool Implements(std::string_view op) const = 0;
+  virtual KernelOr Prepare(PrepareContext& context) = 0;
+
+  // Uninitialized, and aligned to kScratchAlignment. Running out is kResourceExhausted.
+  virtual absl::StatusOr<Memory> Allocate(int64_t bytes, MemoryUse use) = 0;
+  // Copies host bytes into device memory. On return every stream can see them.
+  virtual absl::Status Write(std::byte* target, std::span<const std::byte> source) = 0;
+
+  virtual absl::StatusOr<std::unique_ptr<Context>> CreateContext(Role role) = 0;
+  virtual absl::StatusOr<std::unique_ptr<Event>> CreateEvent(bool timed) = 0;
+
+  // Flushes the contexts and returns once all of them have drained, even after a failure. The
+  // calling thread may be put to work meanwhile. Reports the first failure of a launch that was
+  // queued since the last call; the contexts are usable afterwards, unless the device is lost.
+  virtual absl::Status Synchronize(std::span<Context* const> contexts) = 0;
+};
+
+struct DeviceOptions {
+  int threads = 0;  // A CPU device's compute slots. 0 means the cores that the process may use.
+};
+
+// A kind of device.
+struct Backend {
+  DeviceKind kind = DeviceKind::kCpu;
+  // A description of each device, by index, or why there is none.
+  std::function<absl::StatusOr<std::vector<std::string>>()> list;
+  std::function<absl::StatusOr<std::unique_ptr<Device>>(int index, const DeviceOptions&)> open;
+};
+
+// The back ends of this binary. The engine names none: //kernels:backends defines this.
+std::vector<Backend> LinkedBackends();
+
+}  // namespace braid::engine
+
+#endif  // BRAID_ENGINE_DEVICE_DEVICE_H_

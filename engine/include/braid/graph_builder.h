@@ -1,0 +1,88 @@
+#ifndef BRAID_GRAPH_BUILDER_H_
+#define BRAID_GRAPH_BUILDER_H_
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "braid/graph.h"
+#include "braid/status.h"
+#include "braid/tensor.h"
+
+namespace braid {
+
+// A value of the graph under construction. A default one stands for an omitted optional input.
+class Value {
+ public:
+  Value() = default;
+
+ private:
+  friend class GraphBuilder;
+
+  Value(const void* builder, int id) : builder_(builder), id_(id) {}
+
+  const void* builder_ = nullptr;
+  int id_ = -1;
+};
+
+// Builds a graph, on one thread. No method but Build fails: that reports the first error.
+// Operators mean what they mean in ONNX's latest opset, and broadcast as in NumPy.
+class GraphBuilder {
+ public:
+  GraphBuilder();
+  GraphBuilder(GraphBuilder&&) noexcept;
+  GraphBuilder& operator=(GraphBuilder&&) noexcept;
+  ~GraphBuilder();
+
+  // Dimensions that share a symbol must be equal in every run.
+  Value Input(std::string name, DType dtype, const std::vector<Dimension>& shape);
+  void Output(std::string name, Value value);
+
+  // Copies the elements, so the tensor may change or go away afterwards.
+  Value Constant(const Tensor& tensor);
+  Value Scalar(float value);
+  Value Ints(const std::vector<int64_t>& values);
+
+  // A value that a session keeps between runs, starting from a copy of `initial`. A run sees what
+  // the last successful run assigned; runs of a graph that assigns state take turns.
+  Value State(std::string name, const Tensor& initial);
+  void Assign(Value state, Value next);
+
+  // Any supported operator, by its ONNX name.
+  Value Op(std::string_view op, const std::vector<Value>& inputs, Attributes attributes = {});
+  std::vector<Value> MultiOutputOp(std::string_view op, const std::vector<Value>& inputs,
+                                   int output_count, Attributes attributes = {});
+
+  Value Add(Value a, Value b);
+  Value Sub(Value a, Value b);
+  Value Mul(Value a, Value b);
+  Value Div(Value a, Value b);
+  Value MatMul(Value a, Value b);
+  Value Relu(Value x);
+  Value Gelu(Value x);
+  Value Sigmoid(Value x);
+  Value Tanh(Value x);
+  Value Cast(Value x, DType to);
+  Value Softmax(Value x, int64_t axis = -1);
+  // Normalizes the last axis.
+  Value LayerNorm(Value x, Value scale, Value bias, float epsilon = 1e-5F);
+  // An extent of 0 copies the input's; one extent may be -1, for whatever is left.
+  Value Reshape(Value x, const std::vector<int64_t>& shape);
+  Value Transpose(Value x, std::vector<int64_t> permutation);
+  Value Concat(const std::vector<Value>& parts, int64_t axis);
+  Value Gather(Value table, Value indices, int64_t axis = 0);
+
+  // Infers and checks the graph as it stands. The builder can go on afterwards.
+  StatusOr<Graph> Build() const;
+
+ private:
+  struct Rep;
+
+  std::unique_ptr<Rep> rep_;
+};
+
+}  // namespace braid
+
+#endif  // BRAID_GRAPH_BUILDER_H_

@@ -1,0 +1,25 @@
+#ifndef BRAID_ONNX_H_
+#define BRAID_ONNX_H_
+
+#include <string>
+#include <string_view>
+
+#include "braid/graph.h"
+#include "braid/status.h"
+#include "braid/tensor.h"
+
+namespace braid {
+
+// Loads and checks an ONNX model. External data is read from the folder that `path` names.
+StatusOr<Graph> LoadOnnx(const std::string& path);
+
+// The same from memory, which need not outlive the call. A model with external data needs
+// `data_folder`.
+StatusOr<Graph> ParseOnnx(std::string_view bytes, const std::string& data_folder = "");
+
+// Loads a serialized ONNX TensorProto, the `.pb` files of ONNX test data.
+StatusOr<Tensor> LoadOnnxTensor(const std::string& path);
+
+}  // namespace braid
+
+#endif  // BRAID_ONNX_H_

@@ -1,0 +1,120 @@
+#ifndef BRAID_SESSION_H_
+#define BRAID_SESSION_H_
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "braid/graph.h"
+#include "braid/plan.h"
+#include "braid/status.h"
+#include "braid/tensor.h"
+
+namespace braid {
+
+struct DeviceInfo {
+  std::string name;  // Such as "cpu:0" or "cuda:1"; only "cuda" for an unavailable back end.
+  bool available = false;
+  std::string description;  // The hardware, or why the back end is unavailable.
+};
+
+// Every device, and every back end that has none.
+std::vector<DeviceInfo> ListDevices();
+
+struct SessionOptions {
+  // Such as "cpu" or "cuda:0". By default the first GPU, if it has every operator of the graph,
+  // and otherwise the CPU.
+  std::string devices = {};
+  // The cores that a CPU device keeps busy. 0 means all that this process may use.
+  int threads = 0;
+  // Spread work over this many compute streams wherever the graph allows. With 0, a cost model
+  // decides.
+  int streams = 0;
+  // A cap, in bytes, on the temporary memory of all runs together.
+  std::optional<int64_t> memory_limit = {};
+  // Runs in flight at once. Further calls wait their turn.
+  int max_concurrent_runs = 4;
+  // Intermediate values to return after the graph's own outputs.
+  std::vector<std::string> keep = {};
+  // The defaulted inputs that runs will supply. All others are compiled in as constants.
+  std::vector<std::string> overrides = {};
+};
+
+struct RunOptions {
+  // Receives the run's timeline as Chrome trace JSON, which Perfetto opens.
+  std::string* trace = nullptr;
+};
+
+struct AsyncOptions {
+  // Buffers for all the outputs, as for RunInto. When empty, the run allocates them.
+  TensorMap outputs = {};
+  // Called once, on a thread of the session, before the run counts as done. It may call Run and
+  // RunAsync, but must not throw or wait for a PendingRun of the same session.
+  std::function<void(const StatusOr<TensorMap>&)> on_done = {};
+};
+
+// A run that RunAsync started. Dropping the handle does not stop the run.
+class PendingRun {
+ public:
+  bool done() const;
+  // Blocks until the run is done. Any thread may call it, any number of times.
+  StatusOr<TensorMap> Wait() const;
+
+ private:
+  friend class Session;
+  struct Rep;
+
+  explicit PendingRun(std::shared_ptr<Rep> rep) : rep_(std::move(rep)) {}
+
+  std::shared_ptr<Rep> rep_;
+};
+
+// A graph made ready for a device. Any number of threads may call one session at once. A failed
+// run leaves it usable. Destruction waits for runs that RunAsync started.
+class Session {
+ public:
+  static StatusOr<Session> Create(const Graph& graph, const SessionOptions& options = {});
+
+  Session(Session&&) noexcept;
+  Session& operator=(Session&&) noexcept;
+  ~Session();
+
+  const std::vector<ValueInfo>& inputs() const;
+  const std::vector<ValueInfo>& outputs() const;
+  // Where the session runs, such as "cpu:0".
+  const std::string& devices() const;
+
+  // The plan for these inputs, and with it the outputs' sizes. Also readies the session for them.
+  StatusOr<Plan> PlanFor(const TensorMap& inputs) const;
+  // The same from shapes alone; inputs with a fixed shape may be left out. Fails where a shape in
+  // the graph depends on an input's elements.
+  StatusOr<Plan> PlanForShapes(const ShapeMap& shapes) const;
+
+  // Returns the outputs, in graph order, when they can be read. Row-major, aligned inputs are read
+  // where they lie; others are copied first.
+  StatusOr<TensorMap> Run(const TensorMap& inputs, const RunOptions& options = {}) const;
+
+  // Writes every output into the caller's tensor of that name, which must have the right type and
+  // shape and overlap no other. With shapes that the session has seen, this allocates nothing.
+  Status RunInto(const TensorMap& inputs, const TensorMap& outputs,
+                 const RunOptions& options = {}) const;
+
+  // Queues a run and returns at once. Borrowed memory must stay untouched until it is done. Runs
+  // that assign state happen in the order that they were queued.
+  PendingRun RunAsync(TensorMap inputs, AsyncOptions options = {}) const;
+
+ private:
+  struct Rep;
+
+  explicit Session(std::unique_ptr<Rep> rep);
+
+  std::unique_ptr<Rep> rep_;
+};
+
+}  // namespace braid
+
+#endif  // BRAID_SESSION_H_
