@@ -7,18 +7,27 @@ cc_library(
     ],
     hdrs = [
         "dispatch.h",
-        "functors.h",
-        "index.h",
         "layout.h",
         "matmul.h",
-        "scalar.h",
     ],
     visibility = [
         "//kernels:__subpackages__",
         "//tests:__subpackages__",
     ],
     deps = [
+        ":device_code",
         "//engine/core",
         "//engine/graph",
     ],
+)
+
+# The part that a GPU runs. It depends on nothing, so a change to the engine does not rerun nvcc.
+cc_library(
+    name = "device_code",
+    hdrs = [
+        "functors.h",
+        "index.h",
+        "scalar.h",
+    ],
+    visibility = ["//kernels:__subpackages__"],
 )

@@ -1,0 +1,93 @@
+#include "kernels/cpu/matmul.h"
+
+#include <algorithm>
+#include <array>
+#include <type_traits>
+
+#include "kernels/cpu/element.h"
+#include "kernels/cpu/families.h"
+#include "kernels/cpu/launch.h"
+#include "kernels/portable/layout.h"
+
+namespace braid::cpu {
+namespace {
+
+using engine::TensorDesc;
+using portable::MatMulLowering;
+
+// Row-major, unless b's batch is interleaved with its rows, as the heads of attention's values are.
+// A result laid out the same way has its heads merged again without a copy.
+engine::Shape ResultOrder(const TensorDesc& a, const TensorDesc& b, const TensorDesc& c) {
+  const int rank = c.rank();
+  if (a.rank() >= 2 && b.rank() == rank && rank > 2 &&
+      std::equal(b.shape.begin(), b.shape.end() - 2, c.shape.begin())) {
+    engine::Shape order = portable::ElementwiseOrder(b.shape, {&b, 1});
+    if (order.back() == rank - 1) return order;
+  }
+  return engine::RowMajorOrder(rank);
+}
+
+// One row of one product.
+template <class T>
+void MultiplyRow(const MatMulLowering& product, const engine::LaunchArgs& args, int64_t a,
+                 int64_t b, int64_t c) {
+  using Sum = SumType<T>;
+  constexpr int64_t kBlock = 128;
+  std::array<Sum, kBlock> sums;
+  for (int64_t first = 0; first < product.n(); first += kBlock) {
+    const int64_t count = std::min(kBlock, product.n() - first);
+    std::fill_n(sums.begin(), count, Sum{0});
+    for (int64_t k = 0; k < product.k(); ++k) {
+      const auto left =
+          portable::Convert<Sum>(Load<T>(args.input(0), a + k * product.a.column_stride));
+      const int64_t row = b + k * product.b.row_stride + first * product.b.column_stride;
+      for (int64_t j = 0; j < count; ++j) {
+        const auto right =
+            portable::Convert<Sum>(Load<T>(args.input(1), row + j * product.b.column_stride));
+        sums[j] = portable::Add{}(sums[j], portable::Mul{}(left, right));
+      }
+    }
+    for (int64_t j = 0; j < count; ++j) {
+      Store<T>(sums[j], args.output(0), c + (first + j) * product.c.column_stride);
+    }
+  }
+}
+
+}  // namespace
+
+engine::KernelOr PreparePlainMatMul(engine::PrepareContext& context, int threads,
+                                    const MatMulLowering& product) {
+  const auto multiply = VisitType(context.output(0).dtype,
+                                  []<class T>(std::type_identity<T>) { return &MultiplyRow<T>; });
+  const Partition partition(product.batch.size * product.m(),
+                            10 + static_cast<double>(product.n()) * product.k(), threads);
+  return MakeKernel([=](engine::Context& device, const engine::LaunchArgs& args) {
+    partition.Run(device, [&](const Chunk& chunk) {
+      for (int64_t i = chunk.begin; i < chunk.end; ++i) {
+        const auto first = product.batch.At(i / product.m());
+        const int64_t row = i % product.m();
+        multiply(product, args, first.of[MatMulLowering::kA] + row * product.a.row_stride,
+                 first.of[MatMulLowering::kB],
+                 first.of[MatMulLowering::kC] + row * product.c.row_stride);
+      }
+    });
+  });
+}
+
+engine::KernelOr PrepareMatMul(engine::PrepareContext& context, int threads) {
+  const engine::Node& node = context.node();
+  if (node.HasInput(kBiasInput)) BRAID_RETURN_IF_ERROR(context.RequireRowMajor(kBiasInput));
+  if (node.HasInput(kResidualInput)) {
+    BRAID_RETURN_IF_ERROR(context.RequireRowMajor(kResidualInput));
+    context.AllowInPlace(kResidualInput);
+  } else {
+    context.SetOutputOrder(0, ResultOrder(context.input(0), context.input(1), context.output(0)));
+  }
+  const MatMulLowering product =
+      portable::LowerMatMul(context.input(0), context.input(1), context.output(0));
+  if (context.output(0).dtype == kFloat32) return PrepareTiledMatMul(context, threads, product);
+  if (node.op != "MatMul") return engine::Unsupported(node.op, " is defined only on float32");
+  return PreparePlainMatMul(context, threads, product);
+}
+
+}  // namespace braid::cpu

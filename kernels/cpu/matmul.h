@@ -1,0 +1,26 @@
+// The ways to compute MatMul and FusedMatMul, among which matmul.cc chooses.
+
+#ifndef BRAID_KERNELS_CPU_MATMUL_H_
+#define BRAID_KERNELS_CPU_MATMUL_H_
+
+#include "engine/device/kernel.h"
+#include "kernels/portable/matmul.h"
+
+namespace braid::cpu {
+
+// The inputs of FusedMatMul and FusedConv.
+inline constexpr int kBiasInput = 2;
+inline constexpr int kResidualInput = 3;
+
+// Any type, by plain loops. Not for FusedMatMul.
+engine::KernelOr PreparePlainMatMul(engine::PrepareContext& context, int threads,
+                                    const portable::MatMulLowering& product);
+
+// Float32, by Highway. The result's rows and the bias are contiguous, and the residual is laid out
+// like the result.
+engine::KernelOr PrepareTiledMatMul(engine::PrepareContext& context, int threads,
+                                    const portable::MatMulLowering& product);
+
+}  // namespace braid::cpu
+
+#endif  // BRAID_KERNELS_CPU_MATMUL_H_

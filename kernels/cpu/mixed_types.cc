@@ -1,0 +1,44 @@
+// The element-wise operators that take any pair of types.
+
+#include <type_traits>
+
+#include "kernels/cpu/element.h"
+#include "kernels/cpu/families.h"
+#include "kernels/cpu/map_kernel.h"
+#include "kernels/portable/functors.h"
+
+namespace braid::cpu {
+namespace {
+
+template <class From, class To>
+bool CastRow(const MapRow& row) {
+  for (int64_t i = 0; i < row.count; ++i) {
+    Store<To>(Load<From>(row.inputs[0], i * row.strides[0]), row.output, i);
+  }
+  return true;
+}
+
+}  // namespace
+
+engine::KernelOr PrepareCast(engine::PrepareContext& context, int threads) {
+  const auto row = [&]<class From>(std::type_identity<From>) {
+    return VisitType(context.output(0).dtype,
+                     []<class To>(std::type_identity<To>) { return &CastRow<From, To>; });
+  };
+  return PrepareMap(context, threads, VisitType(context.input(0).dtype, row));
+}
+
+engine::KernelOr PreparePow(engine::PrepareContext& context, int threads) {
+  const auto row = [&]<class Base>(std::type_identity<Base>) {
+    return VisitType(context.input(1).dtype, []<class E>(std::type_identity<E>) -> MapFunction {
+      if constexpr (std::is_same_v<Base, bool> || std::is_same_v<E, bool>) {
+        return nullptr;
+      } else {
+        return BinaryRow<portable::Pow, Base, E>;
+      }
+    });
+  };
+  return PrepareMap(context, threads, VisitType(context.input(0).dtype, row));
+}
+
+}  // namespace braid::cpu

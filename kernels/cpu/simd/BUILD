@@ -1,0 +1,27 @@
+# The float32 loops, compiled once for each of AVX-512, AVX2 and SSE2 and chosen at run time.
+cc_library(
+    name = "simd",
+    srcs = [
+        "map.cc",
+        "rows.cc",
+        "tile.cc",
+    ],
+    hdrs = [
+        "map.h",
+        "rows.h",
+        "tile.h",
+    ],
+    # The other targets add no instruction that these loops use.
+    local_defines = [
+        "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2)",
+    ],
+    # Highway includes each source from itself.
+    textual_hdrs = [
+        "map.cc",
+        "math-inl.h",
+        "rows.cc",
+        "tile.cc",
+    ],
+    visibility = ["//kernels/cpu:__pkg__"],
+    deps = ["@deps//:hwy"],
+)

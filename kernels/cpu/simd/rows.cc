@@ -1,0 +1,212 @@
+#include "kernels/cpu/simd/rows.h"
+
+#include <algorithm>
+#include <cmath>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/simd/rows.cc"
+#include "hwy/foreach_target.h"  // IWYU pragma: keep
+// These must follow foreach_target.h.
+#include "hwy/highway.h"
+#include "kernels/cpu/simd/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace braid::cpu::simd::HWY_NAMESPACE {
+namespace {
+
+constexpr hn::ScalableTag<double> kDoubles;
+constexpr hn::Half<Floats> kHalfFloats;
+
+// Long rows are summed in float32 a block at a time, and the blocks in double.
+constexpr int64_t kSumBlock = 64 * kLanes;
+
+// The sum of `term(i, left)`, which gives the lanes from element i with zeros past the last.
+template <class Term>
+HWY_INLINE double SumOf(int64_t count, Term term) {
+  double total = 0;
+  for (int64_t begin = 0; begin < count; begin += kSumBlock) {
+    const int64_t end = std::min(count, begin + kSumBlock);
+    Vec even = hn::Zero(kFloats);
+    Vec odd = even;
+    int64_t i = begin;
+    for (; i + 2 * kLanes <= end; i += 2 * kLanes) {
+      even = hn::Add(even, term(i, kLanes));
+      odd = hn::Add(odd, term(i + kLanes, kLanes));
+    }
+    for (; i < end; i += kLanes) even = hn::Add(even, term(i, end - i));
+    total += hn::ReduceSum(kFloats, hn::Add(even, odd));
+  }
+  return total;
+}
+
+HWY_INLINE Vec KeepFirst(Vec v, int64_t count) {
+  return count >= kLanes ? v : hn::IfThenElseZero(hn::FirstN(kFloats, count), v);
+}
+
+// A NaN may be missed here, but it spreads through the sum.
+HWY_INLINE Vec Peak(const float* x, int64_t count) {
+  Vec peak = Splat(-kInfinity);
+  for (int64_t i = 0; i < count; i += kLanes) {
+    peak = hn::Max(peak, LoadUpTo(x + i, count - i, -kInfinity));
+  }
+  return hn::MaxOfLanes(kFloats, peak);
+}
+
+void Softmax(const float* x, float* y, int64_t count) {
+  const Vec peak = Peak(x, count);
+  const double sum = SumOf(count, [&](int64_t i, int64_t left) HWY_ATTR {
+    const Vec e = ExpOfNegative(hn::Sub(LoadUpTo(x + i, left, -kInfinity), peak));
+    StoreUpTo(e, y + i, left);
+    return e;
+  });
+  const Vec inverse = Splat(1 / static_cast<float>(sum));
+  for (int64_t i = 0; i < count; i += kLanes) {
+    StoreUpTo(hn::Mul(LoadUpTo(y + i, count - i), inverse), y + i, count - i);
+  }
+}
+
+void LogSoftmax(const float* x, float* y, int64_t count) {
+  const Vec peak = Peak(x, count);
+  const double sum = SumOf(count, [&](int64_t i, int64_t left) HWY_ATTR {
+    return ExpOfNegative(hn::Sub(LoadUpTo(x + i, left, -kInfinity), peak));
+  });
+  const Vec log_sum = Splat(static_cast<float>(std::log(sum)));
+  for (int64_t i = 0; i < count; i += kLanes) {
+    StoreUpTo(hn::Sub(hn::Sub(LoadUpTo(x + i, count - i), peak), log_sum), y + i, count - i);
+  }
+}
+
+double Sum(const float* x, int64_t count) {
+  auto low = hn::Zero(kDoubles);
+  auto high = low;
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const Vec v = LoadUpTo(x + i, count - i);
+    low = hn::Add(low, hn::PromoteLowerTo(kDoubles, v));
+    high = hn::Add(high, hn::PromoteUpperTo(kDoubles, v));
+  }
+  return hn::ReduceSum(kDoubles, hn::Add(low, high));
+}
+
+void Accumulate(const float* x, double* sums, int64_t count) {
+  int64_t i = 0;
+  for (; i + kLanes / 2 <= count; i += kLanes / 2) {
+    const auto wide = hn::PromoteTo(kDoubles, hn::LoadU(kHalfFloats, x + i));
+    hn::StoreU(hn::Add(hn::LoadU(kDoubles, sums + i), wide), kDoubles, sums + i);
+  }
+  for (; i < count; ++i) sums[i] += x[i];
+}
+
+Moments LayerNorm(const float* x, const float* scale, const float* bias, float epsilon, float* y,
+                  int64_t count) {
+  // The mean is kept as two floats, so that a large one does not swamp a small spread.
+  const double share = 1 / static_cast<double>(count);
+  const double mean = Sum(x, count) / static_cast<double>(count);
+  const auto rounded = static_cast<float>(mean);
+  const Vec high = Splat(rounded);
+  const Vec low = Splat(static_cast<float>(mean - rounded));
+  const auto centred = [&](int64_t i, int64_t left)
+                           HWY_ATTR { return hn::Sub(hn::Sub(LoadUpTo(x + i, left), high), low); };
+  const double squares = SumOf(count, [&](int64_t i, int64_t left) HWY_ATTR {
+    const Vec deviation = KeepFirst(centred(i, left), left);
+    return hn::Mul(deviation, deviation);
+  });
+  const float inverse = 1 / std::sqrt(static_cast<float>(squares * share) + epsilon);
+  for (int64_t i = 0, left = count; left > 0; i += kLanes, left -= kLanes) {
+    const Vec shift = bias != nullptr ? LoadUpTo(bias + i, left) : hn::Zero(kFloats);
+    const Vec normal = hn::Mul(centred(i, left), Splat(inverse));
+    StoreUpTo(hn::MulAdd(normal, LoadUpTo(scale + i, left), shift), y + i, left);
+  }
+  return {rounded, inverse};
+}
+
+void NormalizeResponse(const Response& response, const float* x, float* squares, float* y,
+                       int64_t count) {
+  std::fill_n(squares, response.before, 0.0F);
+  std::fill_n(squares + response.before + count, response.after, 0.0F);
+  for (int64_t i = 0, left = count; left > 0; i += kLanes, left -= kLanes) {
+    const Vec v = LoadUpTo(x + i, left);
+    StoreUpTo(hn::Mul(v, v), squares + response.before + i, left);
+  }
+  const int64_t window = response.before + 1 + response.after;
+  for (int64_t i = 0, left = count; left > 0; i += kLanes, left -= kLanes) {
+    Vec sum = hn::Zero(kFloats);
+    for (int64_t j = 0; j < window; ++j) sum = hn::Add(sum, LoadUpTo(squares + i + j, left));
+    const Vec base = hn::MulAdd(sum, Splat(response.scale), Splat(response.bias));
+    const Vec factor = Exp(hn::Mul(Log(base), Splat(-response.beta)));
+    StoreUpTo(hn::Mul(LoadUpTo(x + i, left), factor), y + i, left);
+  }
+}
+
+HWY_INLINE Vec Plus(Vec a, Vec b) { return hn::Add(a, b); }
+
+template <auto kCombine>
+HWY_INLINE Vec FoldPatch(const Patch& patch, float identity, int64_t channel, int64_t left) {
+  Vec total = Splat(identity);
+  for (int64_t row = 0; row < patch.rows; ++row) {
+    const float* pixels = patch.first + row * patch.row_stride + channel;
+    Vec part = LoadUpTo(pixels, left);
+    for (int64_t column = 1; column < patch.columns; ++column) {
+      part = kCombine(part, LoadUpTo(pixels + column * patch.column_stride, left));
+    }
+    total = kCombine(total, part);
+  }
+  return total;
+}
+
+void MaxPool(const Patch& patch, float* y, int64_t channels) {
+  const Patch local = patch;
+  for (int64_t i = 0, left = channels; left > 0; i += kLanes, left -= kLanes) {
+    StoreUpTo(FoldPatch<Larger>(local, -kInfinity, i, left), y + i, left);
+  }
+}
+
+void AveragePool(const Patch& patch, float divisor, float* y, int64_t channels) {
+  const Patch local = patch;
+  for (int64_t i = 0, left = channels; left > 0; i += kLanes, left -= kLanes) {
+    StoreUpTo(hn::Div(FoldPatch<Plus>(local, 0, i, left), Splat(divisor)), y + i, left);
+  }
+}
+
+template <bool kMax>
+float Extreme(const float* x, int64_t count) {
+  constexpr float kIdentity = kMax ? -kInfinity : kInfinity;
+  Vec best = Splat(kIdentity);
+  auto unordered = hn::MaskFalse(kFloats);
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const Vec v = LoadUpTo(x + i, count - i, kIdentity);
+    best = kMax ? hn::Max(best, v) : hn::Min(best, v);
+    unordered = hn::Or(unordered, hn::IsNaN(v));
+  }
+  if (!hn::AllFalse(kFloats, unordered)) return std::numeric_limits<float>::quiet_NaN();
+  return kMax ? hn::ReduceMax(kFloats, best) : hn::ReduceMin(kFloats, best);
+}
+
+const RowFunctions* Table() {
+  static constexpr RowFunctions kTable = {
+      .softmax = Softmax,
+      .log_softmax = LogSoftmax,
+      .layer_norm = LayerNorm,
+      .normalize_response = NormalizeResponse,
+      .max_pool = MaxPool,
+      .average_pool = AveragePool,
+      .sum = Sum,
+      .max = Extreme<true>,
+      .min = Extreme<false>,
+      .accumulate = Accumulate,
+  };
+  return &kTable;
+}
+
+}  // namespace
+}  // namespace braid::cpu::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace braid::cpu::simd {
+
+HWY_EXPORT(Table);
+
+const RowFunctions& Rows() { return *HWY_DYNAMIC_DISPATCH(Table)(); }
+
+}  // namespace braid::cpu::simd
+#endif

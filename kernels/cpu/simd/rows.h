@@ -1,0 +1,62 @@
+// Float32 loops that combine the elements of contiguous rows. Where one has an input and an output
+// of one length, they may be the same row.
+
+#ifndef BRAID_KERNELS_CPU_SIMD_ROWS_H_
+#define BRAID_KERNELS_CPU_SIMD_ROWS_H_
+
+#include <cstdint>
+
+namespace braid::cpu::simd {
+
+struct Moments {
+  float mean = 0;
+  float inverse_deviation = 0;
+};
+
+// The pixels under a pooling window, each a row of channels. There is at least one.
+struct Patch {
+  const float* first = nullptr;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t row_stride = 0;
+  int64_t column_stride = 0;
+};
+
+// y[i] = x[i] / (bias + scale * sum of x[j]^2 for i - before <= j <= i + after) ^ beta, with bias
+// and beta above zero and scale not below it.
+struct Response {
+  int64_t before = 0;
+  int64_t after = 0;
+  float bias = 0;
+  float scale = 0;
+  float beta = 0;
+};
+
+// Maxima and minima are NaN if any element is.
+struct RowFunctions {
+  using Softmax = void (*)(const float* x, float* y, int64_t count);
+  Softmax softmax;
+  Softmax log_softmax;
+  // `bias` may be null.
+  Moments (*layer_norm)(const float* x, const float* scale, const float* bias, float epsilon,
+                        float* y, int64_t count);
+  // `squares` has room for before + count + after elements.
+  void (*normalize_response)(const Response& response, const float* x, float* squares, float* y,
+                             int64_t count);
+
+  void (*max_pool)(const Patch& patch, float* y, int64_t channels);
+  void (*average_pool)(const Patch& patch, float divisor, float* y, int64_t channels);
+
+  double (*sum)(const float* x, int64_t count);
+  float (*max)(const float* x, int64_t count);
+  float (*min)(const float* x, int64_t count);
+  // sums[i] += x[i]
+  void (*accumulate)(const float* x, double* sums, int64_t count);
+};
+
+// Those of the widest instruction set that this processor has.
+const RowFunctions& Rows();
+
+}  // namespace braid::cpu::simd
+
+#endif  // BRAID_KERNELS_CPU_SIMD_ROWS_H_

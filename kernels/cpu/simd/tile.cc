@@ -1,0 +1,199 @@
+#include "kernels/cpu/simd/tile.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/cpu/simd/tile.cc"
+#include "hwy/foreach_target.h"  // IWYU pragma: keep
+// These must follow foreach_target.h.
+#include "hwy/highway.h"
+#include "kernels/cpu/simd/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace braid::cpu::simd::HWY_NAMESPACE {
+namespace {
+
+// With one row of b and one element of a, a tile takes 29 of AVX-512's 32 registers, or 15 of the
+// 16 that the other instruction sets have.
+constexpr int64_t kTileVectors = kLanes == 16 ? 4 : 2;
+constexpr int64_t kPanelWidth = kTileVectors * kLanes;
+constexpr int64_t kLineFloats = 16;
+
+// A strip of kRows rows and kVectors whole vectors. It fetches one upcoming line for each step of
+// the depth.
+template <int kRows, int kVectors>
+void MultiplyTile(const Strip& tile) {
+  Vec sums[kRows][kVectors];
+#pragma GCC unroll 8
+  for (int row = 0; row < kRows; ++row) {
+#pragma GCC unroll 8
+    for (int v = 0; v < kVectors; ++v) sums[row][v] = hn::Zero(kFloats);
+  }
+  const int64_t fetched = tile.upcoming_size / kLineFloats;
+  for (int64_t k = 0; k < tile.depth; ++k) {
+    if (k < fetched) __builtin_prefetch(tile.upcoming + k * kLineFloats, 0, 2);
+    const float* a = tile.a + k * tile.a_column_stride;
+    const float* b = tile.b + k * tile.b_row_stride;
+    Vec right[kVectors];
+#pragma GCC unroll 8
+    for (int v = 0; v < kVectors; ++v) right[v] = hn::LoadU(kFloats, b + v * kLanes);
+#pragma GCC unroll 8
+    for (int row = 0; row < kRows; ++row) {
+      const Vec left = Splat(a[row * tile.a_row_stride]);
+#pragma GCC unroll 8
+      for (int v = 0; v < kVectors; ++v) sums[row][v] = hn::MulAdd(left, right[v], sums[row][v]);
+    }
+  }
+  const float* const bias = tile.bias;
+  const float* const addend = tile.addend;
+  float* const c = tile.c;
+  const int64_t stride = tile.c_row_stride;
+#pragma GCC unroll 8
+  for (int row = 0; row < kRows; ++row) {
+#pragma GCC unroll 8
+    for (int v = 0; v < kVectors; ++v) {
+      Vec sum = sums[row][v];
+      if (bias != nullptr) sum = hn::Add(sum, hn::LoadU(kFloats, bias + v * kLanes));
+      const int64_t offset = row * stride + v * kLanes;
+      if (addend != nullptr) sum = hn::Add(sum, hn::LoadU(kFloats, addend + offset));
+      hn::StoreU(sum, kFloats, c + offset);
+    }
+  }
+}
+
+using TileFunction = void (*)(const Strip&);
+
+template <int... kIndices>
+constexpr auto ListTiles(std::integer_sequence<int, kIndices...> /*indices*/) {
+  return std::array<TileFunction, sizeof...(kIndices)>{
+      MultiplyTile<kIndices / kTileVectors + 1, kIndices % kTileVectors + 1>...};
+}
+
+constexpr auto kTiles = ListTiles(std::make_integer_sequence<int, kTileRows * kTileVectors>());
+
+// A tile whose last vector is not whole goes through the stack.
+void MultiplyRagged(TileFunction multiply, const Strip& tile) {
+  HWY_ALIGN float product[kTileRows * kPanelWidth];
+  Strip bare = tile;
+  bare.c = product;
+  bare.c_row_stride = kPanelWidth;
+  bare.bias = bare.addend = nullptr;
+  multiply(bare);
+  for (int64_t row = 0; row < tile.rows; ++row) {
+    for (int64_t i = 0, left = tile.columns; left > 0; i += kLanes, left -= kLanes) {
+      Vec sum = hn::Load(kFloats, product + row * kPanelWidth + i);
+      if (tile.bias != nullptr) sum = hn::Add(sum, LoadUpTo(tile.bias + i, left));
+      const int64_t offset = row * tile.c_row_stride + i;
+      if (tile.addend != nullptr) sum = hn::Add(sum, LoadUpTo(tile.addend + offset, left));
+      StoreUpTo(sum, tile.c + offset, left);
+    }
+  }
+}
+
+void Multiply(const Strip& strip) {
+  const int64_t vectors = (strip.columns + kLanes - 1) / kLanes;
+  const int64_t fetch_per_tile = strip.depth * kLineFloats;
+  Strip tile = strip;
+  for (int64_t row = 0; row < strip.rows; row += tile.rows) {
+    // The last two tiles share their rows evenly, since a thin tile waits for its loads.
+    const int64_t left = strip.rows - row;
+    tile.rows = left <= kTileRows ? left : std::min(kTileRows, (left + 1) / 2);
+    tile.a = strip.a + row * strip.a_row_stride;
+    tile.c = strip.c + row * strip.c_row_stride;
+    if (strip.addend != nullptr) tile.addend = strip.addend + row * strip.c_row_stride;
+    const TileFunction multiply = kTiles[(tile.rows - 1) * kTileVectors + vectors - 1];
+    if (strip.columns % kLanes == 0) {
+      multiply(tile);
+    } else {
+      MultiplyRagged(multiply, tile);
+    }
+    const int64_t fetched = std::min(tile.upcoming_size, fetch_per_tile);
+    tile.upcoming += fetched;
+    tile.upcoming_size -= fetched;
+  }
+}
+
+// Four contiguous columns of four elements become four rows.
+HWY_INLINE void TransposeBlock(const float* from, int64_t column_stride, float* to,
+                               int64_t row_stride) {
+  constexpr hn::Full128<float> kQuad;
+  const auto c0 = hn::LoadU(kQuad, from);
+  const auto c1 = hn::LoadU(kQuad, from + column_stride);
+  const auto c2 = hn::LoadU(kQuad, from + 2 * column_stride);
+  const auto c3 = hn::LoadU(kQuad, from + 3 * column_stride);
+  const auto low02 = hn::InterleaveLower(kQuad, c0, c2);
+  const auto low13 = hn::InterleaveLower(kQuad, c1, c3);
+  const auto high02 = hn::InterleaveUpper(kQuad, c0, c2);
+  const auto high13 = hn::InterleaveUpper(kQuad, c1, c3);
+  hn::StoreU(hn::InterleaveLower(kQuad, low02, low13), kQuad, to);
+  hn::StoreU(hn::InterleaveUpper(kQuad, low02, low13), kQuad, to + row_stride);
+  hn::StoreU(hn::InterleaveLower(kQuad, high02, high13), kQuad, to + 2 * row_stride);
+  hn::StoreU(hn::InterleaveUpper(kQuad, high02, high13), kQuad, to + 3 * row_stride);
+}
+
+void Pack(const float* from, int64_t rows, int64_t columns, int64_t row_stride,
+          int64_t column_stride, float* packed) {
+  const int64_t width = (columns + kLanes - 1) / kLanes * kLanes;
+  if (column_stride == 1) {
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t i = 0; i < columns; i += kLanes) {
+        hn::StoreU(LoadUpTo(from + row * row_stride + i, columns - i), kFloats,
+                   packed + row * width + i);
+      }
+    }
+    return;
+  }
+  const int64_t block_rows = row_stride == 1 ? rows / 4 * 4 : 0;
+  const int64_t block_columns = columns / 4 * 4;
+  for (int64_t row = 0; row < block_rows; row += 4) {
+    for (int64_t i = 0; i < block_columns; i += 4) {
+      TransposeBlock(from + row + i * column_stride, column_stride, packed + row * width + i,
+                     width);
+    }
+  }
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t i = row < block_rows ? block_columns : 0; i < width; ++i) {
+      packed[row * width + i] = i < columns ? from[row * row_stride + i * column_stride] : 0;
+    }
+  }
+}
+
+float Dot(const float* a, const float* b, int64_t count) {
+  constexpr int kChains = 4;
+  Vec sums[kChains] = {Splat(0), Splat(0), Splat(0), Splat(0)};
+  int64_t i = 0;
+  while (i + kChains * kLanes <= count) {
+#pragma GCC unroll 4
+    for (Vec& sum : sums) {
+      sum = hn::MulAdd(hn::LoadU(kFloats, a + i), hn::LoadU(kFloats, b + i), sum);
+      i += kLanes;
+    }
+  }
+  Vec sum = hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3]));
+  for (; i < count; i += kLanes) {
+    sum = hn::MulAdd(LoadUpTo(a + i, count - i), LoadUpTo(b + i, count - i), sum);
+  }
+  return hn::ReduceSum(kFloats, sum);
+}
+
+const TileFunctions* Table() {
+  static constexpr TileFunctions kTable = {
+      .lanes = kLanes, .panel_width = kPanelWidth, .multiply = Multiply, .pack = Pack, .dot = Dot};
+  return &kTable;
+}
+
+}  // namespace
+}  // namespace braid::cpu::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace braid::cpu::simd {
+
+HWY_EXPORT(Table);
+
+const TileFunctions& Tiles() { return *HWY_DYNAMIC_DISPATCH(Table)(); }
+
+}  // namespace braid::cpu::simd
+#endif

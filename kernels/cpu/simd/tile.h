@@ -1,0 +1,52 @@
+// The inner loops of a float32 matrix product.
+
+#ifndef BRAID_KERNELS_CPU_SIMD_TILE_H_
+#define BRAID_KERNELS_CPU_SIMD_TILE_H_
+
+#include <cstdint>
+
+namespace braid::cpu::simd {
+
+// The rows of the result that are held in registers together.
+inline constexpr int64_t kTileRows = 6;
+
+// c = a b + bias + addend, for a strip of c no wider than a panel. Strides count elements.
+struct Strip {
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t depth = 0;
+
+  const float* a = nullptr;
+  int64_t a_row_stride = 0;
+  int64_t a_column_stride = 0;
+  const float* b = nullptr;  // Its rows are contiguous, and are read to the end of a vector.
+  int64_t b_row_stride = 0;
+  float* c = nullptr;  // Its rows are contiguous.
+  int64_t c_row_stride = 0;
+
+  const float* bias = nullptr;    // One element for each column, or null.
+  const float* addend = nullptr;  // Laid out like c, which it may be, or null.
+
+  // Memory to bring into the cache meanwhile, for the next strip.
+  const float* upcoming = nullptr;
+  int64_t upcoming_size = 0;
+};
+
+struct TileFunctions {
+  int64_t lanes;        // The elements of a vector.
+  int64_t panel_width;  // A multiple of `lanes`.
+
+  void (*multiply)(const Strip& strip);
+  // Copies a matrix to dense rows that are padded with zeros to whole vectors.
+  void (*pack)(const float* from, int64_t rows, int64_t columns, int64_t row_stride,
+               int64_t column_stride, float* packed);
+  // The dot product of two contiguous rows.
+  float (*dot)(const float* a, const float* b, int64_t count);
+};
+
+// Those of the widest instruction set that this processor has.
+const TileFunctions& Tiles();
+
+}  // namespace braid::cpu::simd
+
+#endif  // BRAID_KERNELS_CPU_SIMD_TILE_H_
