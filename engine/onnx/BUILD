@@ -1,0 +1,32 @@
+cc_library(
+    name = "onnx",
+    srcs = [
+        "external_data.cc",
+        "external_data.h",
+        "file.cc",
+        "file.h",
+        "model_import.cc",
+        "model_import.h",
+        "onnx.cc",
+        "opsets.cc",
+        "opsets.h",
+        "source.cc",
+        "source.h",
+        "tensor_import.cc",
+        "tensor_import.h",
+        "wire.cc",
+        "wire.h",
+    ],
+    visibility = [
+        "//:__pkg__",
+        "//tests:__subpackages__",
+    ],
+    deps = [
+        "//engine/api:graph",
+        "//engine/core",
+        "//engine/graph",
+        "//engine/ops",
+        "@deps//:absl",
+        "@deps//:onnx",
+    ],
+)

@@ -1,0 +1,35 @@
+#ifndef BRAID_ENGINE_ONNX_EXTERNAL_DATA_H_
+#define BRAID_ENGINE_ONNX_EXTERNAL_DATA_H_
+
+#include <filesystem>
+#include <memory>
+#include <string>
+
+#include "engine/core/status.h"
+#include "engine/onnx/file.h"
+
+namespace braid::engine::importer {
+
+// The files that a model may name for its weights. A model is untrusted: were it free to name any
+// file, it could return that file's contents as an output.
+class ExternalData {
+ public:
+  // With an empty `folder`, every location is refused. `model` is the model's path, if it has one.
+  explicit ExternalData(std::filesystem::path folder, std::filesystem::path model = {});
+
+  // The result is valid until the next call.
+  absl::StatusOr<const File*> Open(const std::string& location);
+
+ private:
+  bool MayLeadTo(const std::filesystem::path& target) const;
+
+  std::filesystem::path folder_;
+  std::filesystem::path model_;
+  // Only the latest file stays open, since some models have a file for each of their tensors.
+  std::string location_;
+  std::unique_ptr<File> file_;
+};
+
+}  // namespace braid::engine::importer
+
+#endif  // BRAID_ENGINE_ONNX_EXTERNAL_DATA_H_

@@ -1,0 +1,275 @@
+#include "engine/onnx/model_import.h"
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/ascii.h"
+#include "engine/core/host_tensor.h"
+#include "engine/onnx/opsets.h"
+#include "engine/onnx/tensor_import.h"
+#include "engine/onnx/wire.h"
+#include "engine/ops/registry.h"
+#include "onnx/onnx_pb.h"
+
+namespace braid::engine::importer {
+namespace {
+
+using onnx::AttributeProto;
+using onnx::GraphProto;
+using onnx::ModelProto;
+using onnx::NodeProto;
+using onnx::TypeProto;
+
+constexpr std::string_view kConstant = "Constant";
+
+struct ParsedModel {
+  ModelProto model;                            // Without its graph.
+  GraphProto graph;                            // Without its initializers.
+  std::vector<std::string_view> initializers;  // Still serialized.
+};
+
+// Returns whether the bytes hold a whole model. The opsets are written after the graph, so a file
+// that is cut between two fields still lacks one or the other.
+bool Parse(std::string_view bytes, ParsedModel& parsed) {
+  std::vector<std::string_view> graphs;
+  if (!MergeExcept(bytes, ModelProto::kGraphFieldNumber, parsed.model, graphs)) return false;
+  for (std::string_view graph : graphs) {
+    if (!MergeExcept(graph, GraphProto::kInitializerFieldNumber, parsed.graph,
+                     parsed.initializers)) {
+      return false;
+    }
+  }
+  return !graphs.empty() && !parsed.model.opset_import().empty();
+}
+
+bool IsDefaultDomain(std::string_view domain) { return domain.empty() || domain == "ai.onnx"; }
+
+absl::StatusOr<int> DefaultOpset(const ModelProto& model) {
+  for (const auto& opset : model.opset_import()) {
+    if (!IsDefaultDomain(opset.domain())) continue;
+    if (opset.version() < 1) return Invalid(opset.version(), " is not an opset version");
+    if (opset.version() > kLatestOpset) {
+      return Unsupported("opset ", opset.version(),
+                         " is not supported: export the model with opset ", kLatestOpset,
+                         " or lower");
+    }
+    return static_cast<int>(opset.version());
+  }
+  return Invalid("the model names no opset for ONNX's own operators: it is truncated or damaged");
+}
+
+// A node with only its name and operator.
+Node NameNode(const NodeProto& proto) {
+  Node node{.name = proto.name(), .op = proto.op_type()};
+  if (!IsDefaultDomain(proto.domain())) node.op = absl::StrCat(proto.domain(), ".", node.op);
+  for (const std::string& output : proto.output()) {
+    if (node.name.empty()) node.name = output;
+  }
+  return node;
+}
+
+// Protobuf's limit on nesting bounds the recursion.
+void NameAllNodes(const GraphProto& graph, std::vector<Node>& nodes) {
+  for (const NodeProto& proto : graph.node()) {
+    if (Node node = NameNode(proto); node.op != kConstant) nodes.push_back(std::move(node));
+    for (const AttributeProto& attribute : proto.attribute()) {
+      if (attribute.has_g()) NameAllNodes(attribute.g(), nodes);
+      for (const GraphProto& subgraph : attribute.graphs()) NameAllNodes(subgraph, nodes);
+    }
+  }
+}
+
+absl::Status CheckIsTensor(const TypeProto& type) {
+  if (type.has_tensor_type()) return absl::OkStatus();
+  if (type.has_sequence_type()) return Unsupported("sequences are not supported");
+  if (type.has_map_type()) return Unsupported("maps are not supported");
+  if (type.has_optional_type()) return Unsupported("optional values are not supported");
+  if (type.has_sparse_tensor_type()) return Unsupported("sparse tensors are not supported");
+  return Invalid("the type is missing");
+}
+
+// What exporters write for an extent that has no name.
+bool IsPlaceholder(std::string_view symbol) {
+  return symbol.empty() || symbol == "?" || symbol == "-1";
+}
+
+absl::StatusOr<Tensor> ConstantValue(const Attributes& attributes) {
+  if (attributes.size() != 1) return Invalid("needs one attribute, not ", attributes.size());
+  const auto& [name, value] = *attributes.begin();
+  if (const auto* tensor = std::get_if<Tensor>(&value); tensor && name == "value") return *tensor;
+  if (const auto* real = std::get_if<float>(&value); real && name == "value_float") {
+    return ScalarTensor(*real);
+  }
+  if (const auto* integer = std::get_if<int64_t>(&value); integer && name == "value_int") {
+    return FromPublic(Tensor::FromValues<int64_t>({}, {*integer}));
+  }
+  if (const auto* reals = std::get_if<std::vector<float>>(&value);
+      reals && name == "value_floats") {
+    return FromPublic(Tensor::FromValues({std::ssize(*reals)}, *reals));
+  }
+  if (const auto* ints = std::get_if<std::vector<int64_t>>(&value); ints && name == "value_ints") {
+    return IntsTensor(*ints);
+  }
+  if (name == "value_string") return Unsupported("strings are not supported");
+  return Invalid("attribute \"", name, "\" is unknown or has the wrong type");
+}
+
+class GraphImporter {
+ public:
+  explicit GraphImporter(Source& source) : source_(source) {}
+
+  absl::StatusOr<Graph> Import(ParsedModel& parsed) && {
+    GraphProto& proto = parsed.graph;
+    if (!proto.sparse_initializer().empty()) {
+      return Unsupported("initializer \"", proto.sparse_initializer(0).values().name(),
+                         "\": sparse tensors are not supported");
+    }
+    if (proto.output().empty()) return Invalid("the graph has no outputs");
+    for (std::string_view serialized : parsed.initializers) {
+      BRAID_ASSIGN_OR_RETURN(const NamedTensor named, ImportInitializer(serialized, source_));
+      BRAID_RETURN_IF_ERROR(Annotate(absl::StrCat("initializer \"", named.name, "\""),
+                                     AddConstant(named.name, named.tensor)));
+    }
+    for (const onnx::ValueInfoProto& input : proto.input()) {
+      BRAID_RETURN_IF_ERROR(
+          Annotate(absl::StrCat("input \"", input.name(), "\""), AddInput(input)));
+    }
+    for (NodeProto& node : *proto.mutable_node()) {
+      if (const absl::Status status = AddNode(node); !status.ok()) {
+        return Annotate(NameNode(node).Label(), status);
+      }
+      // Some exporters keep weights in Constant nodes. Clear() would keep their memory.
+      NodeProto().Swap(&node);
+    }
+    for (const onnx::ValueInfoProto& output : proto.output()) {
+      if (output.name().empty()) return Invalid("an output of the graph has no name");
+      graph_.outputs.push_back({output.name(), Find(output.name())});
+    }
+    return std::move(graph_);
+  }
+
+ private:
+  // A name may be read before it is defined, since nodes need not be sorted.
+  ValueId Find(const std::string& name) {
+    if (name.empty()) return kNoValue;
+    const auto [entry, added] = ids_.try_emplace(name, kNoValue);
+    if (added) entry->second = graph_.AddValue(name);
+    return entry->second;
+  }
+
+  absl::Status AddConstant(const std::string& name, const Tensor& tensor) {
+    const ValueId id = Find(name);
+    if (id == kNoValue) return Invalid("the name is missing");
+    if (graph_.IsConstant(id) || inputs_.contains(id)) {
+      return Invalid("\"", name, "\" is already defined");
+    }
+    graph_.values[id].facts = Facts::Of(tensor);
+    return absl::OkStatus();
+  }
+
+  absl::Status AddInput(const onnx::ValueInfoProto& input) {
+    const ValueId id = Find(input.name());
+    if (id == kNoValue) return Invalid("the name is missing");
+    if (!inputs_.insert(id).second) return Invalid("it is listed twice");
+    if (graph_.IsConstant(id)) {
+      graph_.defaulted_inputs.push_back(id);
+      return absl::OkStatus();
+    }
+    graph_.inputs.push_back(id);
+    BRAID_RETURN_IF_ERROR(CheckIsTensor(input.type()));
+    const TypeProto::Tensor& type = input.type().tensor_type();
+    Facts& facts = graph_.values[id].facts;
+    BRAID_ASSIGN_OR_RETURN(facts.dtype, ImportDType(type.elem_type()));
+    if (!type.has_shape()) return absl::OkStatus();
+    if (type.shape().dim_size() > kMaxRank) {
+      return Invalid("rank ", type.shape().dim_size(), " is above the limit of ", kMaxRank);
+    }
+    facts.shape.emplace();
+    for (const auto& dim : type.shape().dim()) facts.shape->push_back(ImportDim(dim));
+    return absl::OkStatus();
+  }
+
+  Dim ImportDim(const onnx::TensorShapeProto::Dimension& dim) {
+    if (dim.has_dim_value() && dim.dim_value() >= 0) return dim.dim_value();
+    if (!IsPlaceholder(dim.dim_param())) return Dim::Symbol(dim.dim_param());
+    return Dim::Unknown(unknowns_++);
+  }
+
+  absl::Status AddNode(const NodeProto& proto) {
+    Node node = NameNode(proto);
+    for (const AttributeProto& attribute : proto.attribute()) {
+      absl::StatusOr<Attribute> value = ImportAttribute(attribute);
+      if (value.ok() && node.attributes.try_emplace(attribute.name(), *std::move(value)).second) {
+        continue;
+      }
+      return Annotate(absl::StrCat("attribute \"", attribute.name(), "\""),
+                      value.ok() ? Invalid("it is given twice") : value.status());
+    }
+    if (node.op == kConstant) {
+      if (proto.input_size() != 0 || proto.output_size() != 1) {
+        return Invalid("needs no inputs and one output");
+      }
+      BRAID_ASSIGN_OR_RETURN(const Tensor tensor, ConstantValue(node.attributes));
+      return AddConstant(proto.output(0), tensor);
+    }
+    for (const std::string& name : proto.input()) node.inputs.push_back(Find(name));
+    for (const std::string& name : proto.output()) node.outputs.push_back(Find(name));
+    graph_.nodes.push_back(std::move(node));
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Attribute> ImportAttribute(const AttributeProto& proto) {
+    switch (proto.type()) {
+      case AttributeProto::INT:
+        return Attribute(proto.i());
+      case AttributeProto::FLOAT:
+        return Attribute(proto.f());
+      case AttributeProto::STRING:
+        return Attribute(proto.s());
+      case AttributeProto::INTS:
+        return Attribute(std::vector<int64_t>(proto.ints().begin(), proto.ints().end()));
+      case AttributeProto::FLOATS:
+        return Attribute(std::vector<float>(proto.floats().begin(), proto.floats().end()));
+      case AttributeProto::TENSOR: {
+        BRAID_ASSIGN_OR_RETURN(Tensor tensor, ImportTensor(proto.t(), source_));
+        return Attribute(std::move(tensor));
+      }
+      case AttributeProto::UNDEFINED:
+        return Invalid("the type is missing");
+      default:
+        return Unsupported("type ",
+                           absl::AsciiStrToLower(AttributeProto::AttributeType_Name(proto.type())),
+                           " is not supported");
+    }
+  }
+
+  Source& source_;
+  Graph graph_;
+  absl::flat_hash_map<std::string, ValueId> ids_;
+  absl::flat_hash_set<ValueId> inputs_;
+  int64_t unknowns_ = 0;
+};
+
+}  // namespace
+
+absl::StatusOr<Graph> ImportModel(Source& source) {
+  ParsedModel parsed;
+  if (!Parse(source.bytes, parsed)) return source.NotA("an ONNX model");
+
+  // First of all, so that no lesser fault hides the list of what is missing.
+  std::vector<Node> named;
+  NameAllNodes(parsed.graph, named);
+  BRAID_RETURN_IF_ERROR(CheckSupported(named));
+
+  BRAID_ASSIGN_OR_RETURN(const int opset, DefaultOpset(parsed.model));
+  BRAID_ASSIGN_OR_RETURN(Graph graph, GraphImporter(source).Import(parsed));
+  BRAID_RETURN_IF_ERROR(UpgradeToLatestOpset(opset, graph));
+  return graph;
+}
+
+}  // namespace braid::engine::importer

@@ -1,0 +1,238 @@
+#include "engine/onnx/opsets.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <numeric>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "absl/container/flat_hash_set.h"
+#include "engine/core/host_tensor.h"
+#include "engine/ops/infer.h"
+
+namespace braid::engine::importer {
+namespace {
+
+// An attribute that became an input. An operator of "Reduce" stands for that whole family.
+struct Move {
+  std::string_view op;
+  int since;  // The first opset with the input.
+  std::string_view attribute;
+  size_t input;
+  enum { kInts, kFloat } type = kInts;
+};
+
+constexpr Move kMoves[] = {
+    {"Reshape", 5, "shape", 1},
+    {"Slice", 10, "starts", 1},
+    {"Slice", 10, "ends", 2},
+    {"Slice", 10, "axes", 3},
+    {"Clip", 11, "min", 1, Move::kFloat},
+    {"Clip", 11, "max", 2, Move::kFloat},
+    {"Dropout", 12, "ratio", 1, Move::kFloat},
+    {"Split", 13, "split", 1},
+    {"Squeeze", 13, "axes", 1},
+    {"Unsqueeze", 13, "axes", 1},
+    {"ReduceSum", 13, "axes", 1},
+    {"Reduce", 18, "axes", 1},
+};
+
+// The operators that, before opset 7, broadcast their second operand only when asked to.
+constexpr std::string_view kOptInBroadcasts[] = {"Add", "Sub", "Mul",   "Div",  "Pow",    "And",
+                                                 "Or",  "Xor", "Equal", "Less", "Greater"};
+
+std::string_view Family(std::string_view op) {
+  return op.starts_with("Reduce") && op != "ReduceSum" ? "Reduce" : op;
+}
+
+// Removes an attribute and returns its value.
+template <class T>
+absl::StatusOr<std::optional<T>> Take(Node& node, std::string_view attribute) {
+  const auto found = node.attributes.find(attribute);
+  if (found == node.attributes.end()) return std::optional<T>();
+  T* value = std::get_if<T>(&found->second);
+  if (value == nullptr) return Invalid("attribute \"", attribute, "\" has the wrong type");
+  std::optional<T> result = std::move(*value);
+  node.attributes.erase(found);
+  return result;
+}
+
+class Upgrader {
+ public:
+  Upgrader(int opset, Graph& graph) : opset_(opset), graph_(graph) {
+    for (const Value& value : graph.values) names_.insert(value.name);
+    for (const Node& node : graph.nodes) read_.insert(node.inputs.begin(), node.inputs.end());
+    for (const Graph::Output& output : graph.outputs) read_.insert(output.value);
+  }
+
+  absl::Status Run() {
+    for (size_t index = 0; index < graph_.nodes.size(); ++index) {
+      if (const absl::Status status = Upgrade(index); !status.ok()) {
+        return Annotate(graph_.nodes[index].Label(), status);
+      }
+    }
+    if (clips_.empty() && aligned_.empty()) return absl::OkStatus();
+
+    BRAID_RETURN_IF_ERROR(InferOperands());
+    for (const auto& [index, bounds] : clips_) CastBounds(graph_.nodes[index], bounds);
+    for (const auto& [index, axis] : aligned_) {
+      Node& node = graph_.nodes[index];
+      BRAID_RETURN_IF_ERROR(Annotate(node.Label(), AlignOperand(node, axis)));
+    }
+    // Sorting keeps this order where it can, so each new node lands no later than it must.
+    graph_.nodes.insert(graph_.nodes.begin(), added_.begin(), added_.end());
+    return absl::OkStatus();
+  }
+
+ private:
+  absl::Status Upgrade(size_t index) {
+    Node& node = graph_.nodes[index];
+    const size_t given_inputs = node.inputs.size();
+    for (const Move& move : kMoves) {
+      if (opset_ >= move.since || Family(node.op) != move.op) continue;
+      BRAID_RETURN_IF_ERROR(MoveToInput(node, move));
+    }
+    if (opset_ < 4 && node.op == "Concat") node.attributes.try_emplace("axis", int64_t{1});
+    if (opset_ < 6) node.attributes.erase("consumed_inputs");
+    if (opset_ < 7) BRAID_RETURN_IF_ERROR(DropSwitches(index));
+    if (opset_ < 9 && node.op == "BatchNormalization") {
+      BRAID_ASSIGN_OR_RETURN(const auto spatial, Take<int64_t>(node, "spatial"));
+      if (spatial == 0) return Unsupported("spatial=0 is not supported");
+    }
+    if (opset_ < 10 && node.op == "Dropout" && node.HasOutput(1) &&
+        read_.contains(node.outputs[1])) {
+      return Unsupported("the mask is not supported before opset 10, which made it bool");
+    }
+    if (opset_ < 11 && node.op == "Clip" && given_inputs == 1 && node.inputs.size() > 1) {
+      clips_.emplace_back(index, std::vector(node.inputs.begin() + 1, node.inputs.end()));
+      node.inputs.resize(1);
+    }
+    if (opset_ < 13 && (node.op == "Softmax" || node.op == "LogSoftmax")) {
+      node.attributes.try_emplace("axis", int64_t{1});
+      node.attributes["flatten"] = int64_t{1};
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status MoveToInput(Node& node, const Move& move) {
+    Tensor tensor;
+    if (move.type == Move::kFloat) {
+      BRAID_ASSIGN_OR_RETURN(const auto value, Take<float>(node, move.attribute));
+      if (value) tensor = ScalarTensor(*value);
+    } else {
+      BRAID_ASSIGN_OR_RETURN(const auto values, Take<std::vector<int64_t>>(node, move.attribute));
+      // Where the list is optional, an empty one has always meant the same as none.
+      const bool required = node.op == "Reshape" || node.op == "Slice" || node.op == "Unsqueeze";
+      if (values && (required || !values->empty())) tensor = IntsTensor(*values);
+    }
+    if (!tensor.has_value()) return absl::OkStatus();
+    if (node.HasInput(move.input)) {
+      return Invalid("\"", move.attribute, "\" is given both as an attribute and as an input");
+    }
+    node.inputs.resize(std::max(node.inputs.size(), move.input + 1), kNoValue);
+    node.inputs[move.input] = graph_.AddConstant(NewName(node, move.attribute), tensor);
+    return absl::OkStatus();
+  }
+
+  // Opset 7 removed the attributes that turned on broadcasting and inference mode.
+  absl::Status DropSwitches(size_t index) {
+    Node& node = graph_.nodes[index];
+    if (node.op == "BatchNormalization" || node.op == "Dropout") {
+      BRAID_ASSIGN_OR_RETURN(const auto is_test, Take<int64_t>(node, "is_test"));
+      if (is_test == 0) return Unsupported("training mode is not supported");
+    }
+    if (node.op == "Gemm") node.attributes.erase("broadcast");
+    if (std::ranges::count(kOptInBroadcasts, node.op) == 0) return absl::OkStatus();
+    BRAID_ASSIGN_OR_RETURN(const auto broadcast, Take<int64_t>(node, "broadcast"));
+    BRAID_ASSIGN_OR_RETURN(const auto axis, Take<int64_t>(node, "axis"));
+    // Without an axis the shapes align at their ends, as they do now.
+    if (broadcast.value_or(0) != 0 && axis && node.HasInput(0) && node.HasInput(1)) {
+      aligned_.emplace_back(index, *axis);
+    }
+    return absl::OkStatus();
+  }
+
+  // Two upgrades depend on their operands' types or ranks. Those are inferred on a copy of the
+  // graph, where each unfinished node has a stand-in with the same result type and shape.
+  absl::Status InferOperands() {
+    inferred_ = graph_;
+    for (const auto& [index, axis] : aligned_) {
+      inferred_.nodes[index].inputs[1] = inferred_.nodes[index].inputs[0];
+    }
+    BRAID_RETURN_IF_ERROR(SortNodes(inferred_));
+    return InferGraph(inferred_);
+  }
+
+  // As attributes the bounds were always float32; as inputs they have the operand's type.
+  void CastBounds(Node& clip, std::span<const ValueId> bounds) {
+    const DType dtype = inferred_.facts(clip.inputs[0]).dtype;
+    for (ValueId bound : bounds) {
+      if (bound != kNoValue && dtype != kFloat32) {
+        bound = AddNode(clip, "Cast", {bound}, {{"to", int64_t{dtype}}});
+      }
+      clip.inputs.push_back(bound);
+    }
+  }
+
+  // Gives the second operand trailing axes of extent 1, so that its first lines up with `axis`.
+  absl::Status AlignOperand(Node& node, int64_t axis) {
+    const Facts& a = inferred_.facts(node.inputs[0]);
+    const Facts& b = inferred_.facts(node.inputs[1]);
+    if (!a.shape || !b.shape) {
+      return Unsupported(
+          "broadcasting at an axis needs operands of known rank: give the inputs shapes, or "
+          "export the model with opset 7 or higher");
+    }
+    const int64_t rank = std::ssize(*a.shape);
+    const int64_t first = axis < 0 ? axis + rank : axis;
+    if (first < 0 || first > rank - std::ssize(*b.shape)) {
+      return Invalid(DimsToString(*b.shape), " does not fit in ", DimsToString(*a.shape),
+                     " at axis ", axis);
+    }
+    std::vector<int64_t> axes(rank - first - b.shape->size());
+    if (axes.empty()) return absl::OkStatus();
+    std::iota(axes.begin(), axes.end(), std::ssize(*b.shape));
+    const ValueId constant = graph_.AddConstant(NewName(node, "axes"), IntsTensor(axes));
+    node.inputs[1] = AddNode(node, "Unsqueeze", {node.inputs[1], constant}, {});
+    return absl::OkStatus();
+  }
+
+  ValueId AddNode(const Node& reader, const std::string& op, std::vector<ValueId> inputs,
+                  Attributes attributes) {
+    const std::string name = NewName(reader, op);
+    const ValueId output = graph_.AddValue(name);
+    added_.push_back({name, op, std::move(inputs), {output}, std::move(attributes)});
+    return output;
+  }
+
+  std::string NewName(const Node& reader, std::string_view role) {
+    std::string name = absl::StrCat(reader.name, "/", role);
+    while (!names_.insert(name).second) {
+      name = absl::StrCat(reader.name, "/", role, "_", ++clashes_);
+    }
+    return name;
+  }
+
+  const int opset_;
+  Graph& graph_;
+  absl::flat_hash_set<std::string> names_;
+  int64_t clashes_ = 0;
+  absl::flat_hash_set<ValueId> read_;
+
+  // The nodes that wait for inference, by index.
+  std::vector<std::pair<size_t, std::vector<ValueId>>> clips_;  // With their bounds.
+  std::vector<std::pair<size_t, int64_t>> aligned_;             // With their axis.
+  Graph inferred_;
+  std::vector<Node> added_;
+};
+
+}  // namespace
+
+absl::Status UpgradeToLatestOpset(int opset, Graph& graph) { return Upgrader(opset, graph).Run(); }
+
+}  // namespace braid::engine::importer

@@ -1,0 +1,29 @@
+#ifndef BRAID_ENGINE_ONNX_SOURCE_H_
+#define BRAID_ENGINE_ONNX_SOURCE_H_
+
+#include <string_view>
+
+#include "engine/core/status.h"
+#include "engine/onnx/external_data.h"
+#include "engine/onnx/file.h"
+
+namespace braid::engine::importer {
+
+// A serialized model or tensor, and the way to its elements.
+struct Source {
+  std::string_view bytes;
+  const File* file = nullptr;  // What `bytes` maps, if anything.
+  ExternalData external;
+
+  // Copies a part of `bytes`. From a file, it goes around the mapping, so that the weights are not
+  // resident twice.
+  absl::Status Copy(std::string_view part, void* target) const;
+
+  // The error for bytes that are not `expected`, such as "an ONNX model". It says what they are
+  // instead, where it can tell.
+  absl::Status NotA(std::string_view expected) const;
+};
+
+}  // namespace braid::engine::importer
+
+#endif  // BRAID_ENGINE_ONNX_SOURCE_H_

@@ -1,0 +1,46 @@
+// Protobuf copies every string that it parses, and nearly all of a model is weights. Walking the
+// wire format lets the importer step around them and copy each once, straight into its tensor.
+
+#ifndef BRAID_ENGINE_ONNX_WIRE_H_
+#define BRAID_ENGINE_ONNX_WIRE_H_
+
+#include <climits>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+namespace braid::engine::importer {
+
+struct WireField {
+  uint64_t number = 0;
+  std::optional<std::string_view> payload;  // Of a string or a nested message.
+};
+
+// Removes the first field from `bytes`. Fails if it is malformed or cut short.
+std::optional<WireField> TakeField(std::string_view& bytes);
+
+// Merges `bytes` into `message`, except for the strings or messages of field `number`, which are
+// appended to `skipped` unread. Returns whether the bytes were well formed.
+template <class Message>
+bool MergeExcept(std::string_view bytes, uint64_t number, Message& message,
+                 std::vector<std::string_view>& skipped) {
+  const char* unmerged = bytes.data();
+  const auto merge_up_to = [&](const char* end) {
+    return end - unmerged <= INT_MAX && message.MergeFromString(std::string_view(unmerged, end));
+  };
+  while (!bytes.empty()) {
+    const char* start = bytes.data();
+    const std::optional<WireField> field = TakeField(bytes);
+    if (!field) return false;
+    if (field->number != number || !field->payload) continue;
+    if (!merge_up_to(start)) return false;
+    skipped.push_back(*field->payload);
+    unmerged = bytes.data();
+  }
+  return merge_up_to(bytes.data());
+}
+
+}  // namespace braid::engine::importer
+
+#endif  // BRAID_ENGINE_ONNX_WIRE_H_
