@@ -1,0 +1,30 @@
+cc_library(
+    name = "fixtures",
+    testonly = True,
+    srcs = ["fixtures.cc"],
+    hdrs = ["fixtures.h"],
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        "//engine/onnx",
+        "@deps//:gtest",
+        "@deps//:onnx",
+    ],
+)
+
+cc_test(
+    name = "onnx_test",
+    size = "small",
+    srcs = [
+        "first_output.cc",
+        "first_output.h",
+        "model_test.cc",
+        "opsets_test.cc",
+        "tensor_test.cc",
+    ],
+    deps = [
+        ":fixtures",
+        "//:braid",
+        "@deps//:gtest_main",
+        "@deps//:onnx",
+    ],
+)

@@ -1,0 +1,188 @@
+// Inference, through the public API.
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "braid/braid.h"
+#include "gtest/gtest.h"
+#include "tests/onnx/fixtures.h"
+
+namespace braid::fixtures {
+namespace {
+
+using Ints = std::vector<int64_t>;
+
+// The nodes may use these constants. The graph's first input is x, and its output too: every node
+// is dead, and must be inferred all the same.
+StatusOr<Inference> Infer(const std::string& inputs, const std::string& nodes,
+                          const ShapeMap& shapes = {}) {
+  const std::string constants = R"(<int64 zero = {0}, int64 one = {1}, int64[1] first = {0},
+      int64[1] second = {1}, int64[1] two = {2}, int64[1] last = {-1},
+      int64[1] far = {9223372036854775807}>)";
+  BRAID_ASSIGN_OR_RETURN(const Graph graph, ParseOnnx(ModelBytes("(" + inputs + ") => (x) " +
+                                                                 constants + " {" + nodes + "}")));
+  return graph.Infer(shapes);
+}
+
+// Such as "float32 [n, 3]", or the error.
+std::string TypeOf(const StatusOr<Inference>& inference, std::string_view name = "y") {
+  if (!inference.ok()) return inference.status().message();
+  for (const ValueInfo& value : inference->values) {
+    if (value.name == name) return std::string(DTypeName(value.dtype)) + " " + value.ShapeText();
+  }
+  return "no such value";
+}
+
+template <class T>
+T Settled(const std::string& inputs, const std::string& nodes, const std::string& attribute,
+          const ShapeMap& shapes = {}) {
+  return std::get<T>(Infer(inputs, nodes, shapes)->nodes.back().attributes.at(attribute));
+}
+
+struct Case {
+  const char* inputs;
+  const char* nodes;
+  const char* expected;
+};
+
+void ExpectTypes(const std::vector<Case>& cases) {
+  for (const auto& [inputs, nodes, expected] : cases) {
+    EXPECT_EQ(TypeOf(Infer(inputs, nodes)), expected) << inputs << ": " << nodes;
+  }
+}
+
+TEST(InferTest, SymbolsFlowThroughOperators) {
+  ExpectTypes({
+      {"float[n, 1, 3] x, float[m, 1] w", "y = Less(x, w)", "bool [n, m, 3]"},
+      {"float[n, 1, s, 4] x, float[h, 4, 5] w", "y = MatMul(x, w)", "float32 [n, h, s, 5]"},
+      {"float[4] x, float[n, 4, 5] w", "y = MatMul(x, w)", "float32 [n, 5]"},
+      {"float[4, n] x, float[5, 4] w", "y = Gemm<transA = 1, transB = 1>(x, w)", "float32 [n, 5]"},
+      {"float[9, 4] x, int32[n, s] i", "y = Gather(x, i)", "float32 [n, s, 4]"},
+      {"float[n, s, 4] x", "y = ReduceMean<keepdims = 0>(x, second)", "float32 [n, 4]"},
+      {"float[n, 3, h, w] x", "y = GlobalMaxPool(x)", "float32 [n, 3, 1, 1]"},
+      {"float[n, 3] x", "y = Cast<to = 10>(x)", "float16 [n, 3]"},
+  });
+}
+
+TEST(InferTest, DimensionsAreExpressions) {
+  ExpectTypes({
+      {"float[past] x, float[seq] w", "y = Concat<axis = 0>(x, w)", "float32 [past + seq]"},
+      {"float[n] x", "y = Concat<axis = 0>(x, x)", "float32 [2*n]"},
+      {"float[n, s, 4] x", "y = Flatten<axis = 2>(x)", "float32 [n*s, 4]"},
+      {"float[n, 6] x", "t = Concat<axis = 0>(last, two) y = Reshape(x, t)", "float32 [3*n, 2]"},
+      {"float[n, 3] x", "y = Slice(x, first, far)", "float32 [n, 3]"},
+      {"float[n, 3, h, w] x, float[8, 3, 3, 3] k", "y = Conv<pads = [1, 1, 1, 1]>(x, k)",
+       "float32 [n, 8, h, w]"},
+  });
+}
+
+TEST(InferTest, ShapeArithmeticIsFollowed) {
+  ExpectTypes({
+      {"float[n, s, 6] x",
+       "d = Shape(x) a = Gather(d, zero) b = Gather(d, one) p = Mul(a, b) u = Unsqueeze(p, first) "
+       "t = Concat<axis = 0>(u, last) y = Reshape(x, t)",
+       "float32 [n*s, 6]"},
+      {"float[n, s] x", "d = Shape(x) b = Gather(d, one) c = Add(b, one) y = Range(zero, c, one)",
+       "int64 [s + 1]"},
+      {"float[n, s] x", "d = Shape<start = -1>(x) y = ConstantOfShape(d)", "float32 [s]"},
+      {"float[n, s] x, bool[1] w", "d = Shape(x) y = Expand(w, d)", "bool [n, s]"},
+  });
+}
+
+TEST(InferTest, UnknownInputsGetPartialAnswers) {
+  ExpectTypes({
+      {"float[?, 3, n] x", "y = Transpose(x)", "float32 [n, 3, ?]"},
+      {"float[] x", "y = Transpose<perm = [1, 0]>(x)", "float32 [?, ?]"},
+      {"float[] x", "y = IsNaN(x)", "bool [...]"},
+      {"float[] x, float[8, 3, 1, 1] k", "y = Conv(x, k)", "float32 [?, 8, ?, ?]"},
+      {"float[6] x, int64[2] t", "y = Reshape(x, t)", "float32 [?, ?]"},
+  });
+}
+
+TEST(InferTest, ConstraintsFlowBackward) {
+  const auto inference = Infer("float[n, k] x, float[4, 5] w", "y = Neg(x) p = MatMul(x, w)");
+  EXPECT_EQ(TypeOf(inference, "x"), "float32 [n, 4]");
+  EXPECT_EQ(TypeOf(inference, "y"), "float32 [n, 4]");
+}
+
+TEST(InferTest, GivenShapesBindSymbolsEverywhere) {
+  const auto join = [](const ShapeMap& shapes) {
+    return Infer("float[n, s] x, float[n, 2] w", "y = Concat<axis = 1>(x, w)", shapes);
+  };
+  EXPECT_EQ(TypeOf(join({{"x", {3, 5}}})), "float32 [3, 7]");
+  EXPECT_EQ(TypeOf(join({{"w", {3, 2}}})), "float32 [3, s + 2]");
+  EXPECT_TRUE(IsInvalid(join({{"x", {3, 5}}, {"w", {4, 2}}}), "input \"x\" has n = 3"));
+  EXPECT_TRUE(IsInvalid(join({{"x", {3}}}), "input \"x\" has shape [3], but must be [n, s]"));
+  EXPECT_TRUE(IsInvalid(join({{"z", {3}}}), "no input \"z\""));
+}
+
+TEST(InferTest, AssumedEqualitiesAreCheckedOnceShapesAreKnown) {
+  const auto multiply = [](const ShapeMap& shapes) {
+    return Infer("float[2, a] x, float[b, 5] w", "y = MatMul(x, w)", shapes);
+  };
+  EXPECT_EQ(TypeOf(multiply({})), "float32 [2, 5]");
+  EXPECT_TRUE(IsInvalid(multiply({{"x", {2, 3}}, {"w", {4, 5}}}), "[2, 3] x [4, 5]"));
+}
+
+TEST(InferTest, AttributesAreSettled) {
+  EXPECT_EQ(Settled<int64_t>("float[a, b, c] x", "y = Softmax(x)", "axis"), 2);
+  EXPECT_EQ(Settled<int64_t>("float[a, b, c] x", "y = Concat<axis = -2>(x, x)", "axis"), 1);
+  EXPECT_EQ(Settled<float>("float x", "y = LeakyRelu(x)", "alpha"), 0.01F);
+  EXPECT_EQ(Settled<Ints>("float[a, b, c] x", "y = Transpose(x)", "perm"), (Ints{2, 1, 0}));
+  EXPECT_EQ(Settled<Ints>("float[a, b] x", "y = ReduceSum(x)", "axes"), (Ints{0, 1}));
+  EXPECT_EQ(Settled<Ints>("float[a, b] x", "y = ReduceSum<noop_with_empty_axes = 1>(x)", "axes"),
+            Ints());
+  EXPECT_EQ(Settled<Ints>("float[n, 1, s] x, float[1, 1, 3] k", "y = Conv(x, k)", "kernel_shape"),
+            Ints{3});
+}
+
+TEST(InferTest, AutoPadBecomesPadsOnceExtentsAreKnown) {
+  const std::string x = "float[1, 1, s] x";
+  const auto pool = [](const std::string& mode) {
+    return "y = MaxPool<kernel_shape = [3], strides = [2], auto_pad = \"" + mode + "\">(x)";
+  };
+  const ShapeMap six = {{"x", {1, 1, 6}}};
+  EXPECT_EQ(Settled<Ints>(x, pool("SAME_UPPER"), "pads", six), (Ints{0, 1}));
+  EXPECT_EQ(Settled<Ints>(x, pool("SAME_LOWER"), "pads", six), (Ints{1, 0}));
+  EXPECT_EQ(Settled<Ints>(x, pool("SAME_LOWER"), "pads", {{"x", {1, 1, 7}}}), (Ints{1, 1}));
+  EXPECT_EQ(Settled<std::string>(x, pool("SAME_UPPER"), "auto_pad", six), "NOTSET");
+  EXPECT_EQ(TypeOf(Infer(x, pool("VALID"), six)), "float32 [1, 1, 2]");
+}
+
+TEST(InferTest, CeilModeDropsAWindowThatStartsInThePadding) {
+  ExpectTypes({
+      {"float[1, 1, 5] x", "y = MaxPool<kernel_shape = [2], strides = [2], ceil_mode = 1>(x)",
+       "float32 [1, 1, 3]"},
+      {"float[1, 1, 4] x",
+       "y = MaxPool<kernel_shape = [2], strides = [2], pads = [0, 1], ceil_mode = 1>(x)",
+       "float32 [1, 1, 2]"},
+  });
+}
+
+TEST(InferTest, ErrorsNameTheNodeAndTheCause) {
+  const Case cases[] = {
+      {"float[n, 3] x, float[4, 4] w", "y = MatMul(x, w)",
+       "node \"y\" (MatMul): inner dimensions differ: [n, 3] x [4, 4]"},
+      {"float[2] x, float[3] w", "y = Add(x, w)", "(Add): shapes do not broadcast: [2] and [3]"},
+      {"float x, int32 w", "y = Mul(x, w)", "(Mul): input types differ: float32 and int32"},
+      {"int32 x", "y = Sqrt(x)", "input \"x\" is int32, but must be a floating-point type"},
+      {"float[5] x", "y = Reshape(x, two)", "cannot reshape [5] to [2]"},
+      {"float[5] x", "y = Softmax<axis = 1>(x)", "axis 1 is out of range for rank 1"},
+      {"float[2, 3] x", "y = Transpose<perm = [0, 0]>(x)", "perm [0, 0] is not an order"},
+      {"float[2, 3] x, float[2, 4] w", "y = Concat<axis = 0>(x, w)", "join [2, 3] and [2, 4]"},
+      {"float[1, 3, 4] x, float[8, 2, 1] k", "y = Conv(x, k)", "channels differ"},
+      {"float[1, 1, 2] x", "y = MaxPool<kernel_shape = [3]>(x)", "does not fit"},
+      {"float[2] x", "y = Slice(x, first, two, first, first)", "a step is 0"},
+      {"float x", "y = Add(x)", "has 1 inputs, but needs at least 2"},
+      {"float x", "y = Relu<alpha = 1.0>(x)", "has no attribute \"alpha\""},
+      {"float x", "y = LeakyRelu<alpha = 1>(x)", "must be a float, not an integer"},
+  };
+  for (const auto& [inputs, nodes, expected] : cases) {
+    EXPECT_TRUE(IsInvalid(Infer(inputs, nodes), expected)) << nodes;
+  }
+}
+
+}  // namespace
+}  // namespace braid::fixtures
