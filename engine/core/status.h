@@ -3,6 +3,7 @@
 #ifndef BRAID_ENGINE_CORE_STATUS_H_
 #define BRAID_ENGINE_CORE_STATUS_H_
 
+#include <new>
 #include <string_view>
 #include <utility>
 
@@ -28,6 +29,16 @@ absl::Status Annotate(std::string_view context, const absl::Status& status);
 
 braid::Status ToPublic(const absl::Status& status);
 absl::Status FromPublic(const braid::Status& status);
+
+// Calls `work`, which returns a status or a StatusOr. A failed allocation becomes its failure.
+template <class Work>
+auto CatchOutOfMemory(const Work& work) -> decltype(work()) {
+  try {
+    return work();
+  } catch (const std::bad_alloc&) {
+    return absl::ResourceExhaustedError("out of host memory");
+  }
+}
 
 template <class T>
 braid::StatusOr<T> ToPublic(absl::StatusOr<T> result) {

@@ -39,7 +39,7 @@ struct Region {
 // caller's buffers, aligned only to their element size, and results must not depend on alignment.
 inline constexpr int64_t kScratchAlignment = 256;
 
-// Everything here stays valid until the step has completed on its stream.
+// Valid during Kernel::Launch. The memory that it points to stays so until the step has completed.
 struct LaunchArgs {
   std::span<const Region> inputs;  // One for each of the node's inputs.
   std::span<const Region> outputs;

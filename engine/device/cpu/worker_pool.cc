@@ -48,7 +48,8 @@ absl::StatusOr<std::unique_ptr<WorkerPool>> WorkerPool::Create(int slots) {
 
 WorkerPool::~WorkerPool() {
   {
-    const std::scoped_lock lock(lock_, sleep_mutex_);
+    const std::scoped_lock sleep_lock(sleep_mutex_);
+    const std::scoped_lock lock(lock_);
     stopping_ = true;
     wake_tokens_ += slots_;
     news_.fetch_add(1, std::memory_order_relaxed);

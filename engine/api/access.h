@@ -1,0 +1,32 @@
+#ifndef BRAID_ENGINE_API_ACCESS_H_
+#define BRAID_ENGINE_API_ACCESS_H_
+
+#include <vector>
+
+#include "braid/graph.h"
+#include "braid/plan.h"
+#include "engine/core/status.h"
+#include "engine/graph/graph.h"
+
+namespace braid::engine {
+
+struct Plan;
+
+// The way between the public handles and what they hold.
+struct Access {
+  // Sorts the nodes, checks that their operators are supported, and infers every value.
+  static absl::StatusOr<braid::Graph> MakeGraph(Graph graph);
+  // The graph as it was given, but sorted.
+  static const Graph& Source(const braid::Graph& graph);
+
+  static braid::Plan MakePlan(Plan plan, std::vector<ValueInfo> outputs);
+};
+
+ValueInfo ToValueInfo(const std::string& name, const Facts& facts);
+// Of a graph that has been inferred.
+std::vector<ValueInfo> ValueInfos(const Graph& graph, const std::vector<ValueId>& ids);
+std::vector<ValueInfo> OutputInfos(const Graph& graph);
+
+}  // namespace braid::engine
+
+#endif  // BRAID_ENGINE_API_ACCESS_H_

@@ -1,0 +1,143 @@
+#include "braid/graph.h"
+
+#include <utility>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/strings/str_join.h"
+#include "engine/api/access.h"
+#include "engine/graph/print.h"
+#include "engine/ops/infer.h"
+#include "engine/ops/registry.h"
+
+namespace braid {
+
+struct Graph::Rep {
+  engine::Graph source;
+  engine::Graph inferred;
+};
+
+namespace engine {
+namespace {
+
+absl::Status CheckNames(const Graph& graph) {
+  absl::flat_hash_set<std::string_view> names;
+  for (ValueId id : graph.inputs) {
+    const std::string& name = graph.values[id].name;
+    if (!names.insert(name).second) return Invalid("two inputs are named \"", name, "\"");
+  }
+  names.clear();
+  for (const Graph::Output& output : graph.outputs) {
+    if (!names.insert(output.name).second) {
+      return Invalid("two outputs are named \"", output.name, "\"");
+    }
+  }
+  return absl::OkStatus();
+}
+
+Dimension ToDimension(const Dim& dim) {
+  if (dim.is_number()) return dim.number();
+  return dim.HasUnknown() ? Dimension() : Dimension(dim.ToString());
+}
+
+Inference Report(const Graph& graph) {
+  Inference report;
+  std::vector<bool> listed(graph.values.size());
+  const auto list = [&](ValueId id) {
+    if (id == kNoValue) return std::string();
+    const Value& value = graph.values[id];
+    if (!listed[id]) report.values.push_back(ToValueInfo(value.name, value.facts));
+    listed[id] = true;
+    return value.name;
+  };
+  for (ValueId id : graph.inputs) list(id);
+  for (const Node& node : graph.nodes) {
+    NodeInfo info{node.name, node.op, {}, {}, node.attributes};
+    for (ValueId id : node.inputs) info.inputs.push_back(list(id));
+    for (ValueId id : node.outputs) info.outputs.push_back(list(id));
+    report.nodes.push_back(std::move(info));
+  }
+  for (ValueId id : graph.Results()) list(id);
+  return report;
+}
+
+}  // namespace
+
+absl::StatusOr<braid::Graph> Access::MakeGraph(Graph graph) {
+  BRAID_RETURN_IF_ERROR(CheckSupported(graph.nodes));
+  BRAID_RETURN_IF_ERROR(CheckNames(graph));
+  BRAID_RETURN_IF_ERROR(SortNodes(graph));
+  Graph inferred = graph;
+  BRAID_RETURN_IF_ERROR(InferGraph(inferred));
+  return braid::Graph(std::make_shared<braid::Graph::Rep>(std::move(graph), std::move(inferred)));
+}
+
+const Graph& Access::Source(const braid::Graph& graph) { return graph.rep_->source; }
+
+ValueInfo ToValueInfo(const std::string& name, const Facts& facts) {
+  ValueInfo info{name, facts.dtype, std::nullopt};
+  if (facts.shape) {
+    info.shape.emplace();
+    for (const Dim& dim : *facts.shape) info.shape->push_back(ToDimension(dim));
+  }
+  return info;
+}
+
+std::vector<ValueInfo> ValueInfos(const Graph& graph, const std::vector<ValueId>& ids) {
+  std::vector<ValueInfo> infos;
+  infos.reserve(ids.size());
+  for (ValueId id : ids) infos.push_back(ToValueInfo(graph.values[id].name, graph.facts(id)));
+  return infos;
+}
+
+std::vector<ValueInfo> OutputInfos(const Graph& graph) {
+  std::vector<ValueInfo> infos;
+  infos.reserve(graph.outputs.size());
+  for (const Graph::Output& output : graph.outputs) {
+    infos.push_back(ToValueInfo(output.name, graph.facts(output.value)));
+  }
+  return infos;
+}
+
+}  // namespace engine
+
+std::optional<std::vector<int64_t>> ValueInfo::Extents() const {
+  if (!shape) return std::nullopt;
+  std::vector<int64_t> extents;
+  for (const Dimension& dim : *shape) {
+    if (!dim.extent()) return std::nullopt;
+    extents.push_back(*dim.extent());
+  }
+  return extents;
+}
+
+std::string ValueInfo::ShapeText() const {
+  if (!shape) return "[...]";
+  const auto append = [](std::string* out, const Dimension& dim) {
+    *out += dim.extent() ? absl::StrCat(*dim.extent()) : dim.symbol().empty() ? "?" : dim.symbol();
+  };
+  return absl::StrCat("[", absl::StrJoin(*shape, ", ", append), "]");
+}
+
+std::vector<ValueInfo> Graph::inputs() const {
+  return engine::ValueInfos(rep_->inferred, rep_->inferred.inputs);
+}
+
+std::vector<ValueInfo> Graph::defaulted_inputs() const {
+  return engine::ValueInfos(rep_->inferred, rep_->inferred.defaulted_inputs);
+}
+
+std::vector<ValueInfo> Graph::outputs() const { return engine::OutputInfos(rep_->inferred); }
+
+StatusOr<Inference> Graph::Infer(const ShapeMap& shapes) const {
+  return engine::ToPublic(engine::CatchOutOfMemory([&]() -> absl::StatusOr<Inference> {
+    if (shapes.empty()) return engine::Report(rep_->inferred);
+    engine::Graph graph = rep_->source;
+    BRAID_RETURN_IF_ERROR(engine::BindInputShapes(graph, shapes));
+    BRAID_RETURN_IF_ERROR(engine::InferGraph(graph));
+    return engine::Report(graph);
+  }));
+}
+
+std::string Graph::ToText() const { return engine::GraphToString(rep_->inferred); }
+
+}  // namespace braid

@@ -1,0 +1,166 @@
+#include "braid/graph_builder.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "engine/api/access.h"
+#include "engine/core/host_tensor.h"
+
+namespace braid {
+
+using engine::Invalid;
+using engine::kNoValue;
+using engine::ValueId;
+
+struct GraphBuilder::Rep {
+  static constexpr int kMaxOutputs = 1 << 16;
+
+  Value Wrap(ValueId id) const { return {this, id}; }
+
+  ValueId Unwrap(Value value, std::string_view user) {
+    if (value.builder_ == this && value.id_ < std::ssize(graph.values)) return value.id_;
+    if (value.builder_ != nullptr) error.Update(Invalid(user, ": a value is of another builder"));
+    return kNoValue;
+  }
+
+  ValueId Require(Value value, std::string_view user) {
+    const ValueId id = Unwrap(value, user);
+    if (id == kNoValue) error.Update(Invalid(user, ": the value is empty"));
+    return id;
+  }
+
+  // After a failure the result is a placeholder, which Build never looks at.
+  Tensor Own(const Tensor& tensor, std::string_view user) {
+    absl::StatusOr<Tensor> copy =
+        tensor.has_value() ? engine::CloneTensor(tensor) : Invalid("the tensor has no value");
+    error.Update(engine::Annotate(user, copy.status()));
+    return copy.ok() ? *std::move(copy) : engine::ScalarTensor(0);
+  }
+
+  engine::Dim ToDim(const Dimension& dim) {
+    if (dim.extent()) return *dim.extent();
+    if (dim.symbol().empty()) return engine::Dim::Unknown(unknowns++);
+    return engine::Dim::Symbol(dim.symbol());
+  }
+
+  engine::Graph graph;
+  absl::Status error;
+  int64_t unknowns = 0;
+};
+
+GraphBuilder::GraphBuilder() : rep_(std::make_unique<Rep>()) {}
+GraphBuilder::GraphBuilder(GraphBuilder&&) noexcept = default;
+GraphBuilder& GraphBuilder::operator=(GraphBuilder&&) noexcept = default;
+GraphBuilder::~GraphBuilder() = default;
+
+Value GraphBuilder::Input(std::string name, DType dtype, const std::vector<Dimension>& shape) {
+  engine::Dims dims;
+  for (const Dimension& dim : shape) dims.push_back(rep_->ToDim(dim));
+  rep_->graph.inputs.push_back(rep_->graph.AddValue(std::move(name), {dtype, std::move(dims)}));
+  return rep_->Wrap(rep_->graph.inputs.back());
+}
+
+void GraphBuilder::Output(std::string name, Value value) {
+  const ValueId id = rep_->Require(value, absl::StrCat("output \"", name, "\""));
+  rep_->graph.outputs.push_back({std::move(name), id});
+}
+
+Value GraphBuilder::Constant(const Tensor& tensor) {
+  const std::string name = absl::StrCat("constant_", rep_->graph.values.size());
+  return rep_->Wrap(rep_->graph.AddConstant(name, rep_->Own(tensor, name)));
+}
+
+Value GraphBuilder::Scalar(float value) { return Constant(engine::ScalarTensor(value)); }
+
+Value GraphBuilder::Ints(const std::vector<int64_t>& values) {
+  return Constant(engine::IntsTensor(values));
+}
+
+Value GraphBuilder::State(std::string name, const Tensor& initial) {
+  const Tensor owned = rep_->Own(initial, absl::StrCat("state \"", name, "\""));
+  const ValueId id =
+      rep_->graph.AddValue(std::move(name), {owned.dtype(), engine::ToDims(owned.shape())});
+  rep_->graph.states.push_back({id, owned});
+  return rep_->Wrap(id);
+}
+
+void GraphBuilder::Assign(Value state, Value next) {
+  auto& states = rep_->graph.states;
+  const ValueId id = rep_->Require(state, "Assign");
+  const auto found = std::ranges::find(states, id, &engine::Graph::State::value);
+  if (found == states.end()) {
+    rep_->error.Update(Invalid("Assign: the target is not a state"));
+  } else if (found->next != kNoValue) {
+    rep_->error.Update(Invalid("state \"", rep_->graph.values[id].name, "\" is assigned twice"));
+  } else {
+    found->next = rep_->Require(next, "Assign");
+  }
+}
+
+std::vector<Value> GraphBuilder::MultiOutputOp(std::string_view op,
+                                               const std::vector<Value>& inputs, int output_count,
+                                               Attributes attributes) {
+  engine::Node node{absl::StrCat(op, "_", rep_->graph.nodes.size()), std::string(op), {}, {}};
+  if (output_count < 1 || output_count > Rep::kMaxOutputs) {
+    rep_->error.Update(Invalid(node.Label(), ": cannot have ", output_count, " outputs"));
+    output_count = 1;
+  }
+  for (Value input : inputs) node.inputs.push_back(rep_->Unwrap(input, node.Label()));
+  for (auto& [name, attribute] : attributes) {
+    if (auto* tensor = std::get_if<Tensor>(&attribute)) *tensor = rep_->Own(*tensor, node.Label());
+  }
+  node.attributes = std::move(attributes);
+  std::vector<Value> outputs;
+  for (int i = 0; i < output_count; ++i) {
+    node.outputs.push_back(
+        rep_->graph.AddValue(i == 0 ? node.name : absl::StrCat(node.name, ":", i)));
+    outputs.push_back(rep_->Wrap(node.outputs.back()));
+  }
+  rep_->graph.nodes.push_back(std::move(node));
+  return outputs;
+}
+
+Value GraphBuilder::Op(std::string_view op, const std::vector<Value>& inputs,
+                       Attributes attributes) {
+  return MultiOutputOp(op, inputs, 1, std::move(attributes))[0];
+}
+
+Value GraphBuilder::Add(Value a, Value b) { return Op("Add", {a, b}); }
+Value GraphBuilder::Sub(Value a, Value b) { return Op("Sub", {a, b}); }
+Value GraphBuilder::Mul(Value a, Value b) { return Op("Mul", {a, b}); }
+Value GraphBuilder::Div(Value a, Value b) { return Op("Div", {a, b}); }
+Value GraphBuilder::MatMul(Value a, Value b) { return Op("MatMul", {a, b}); }
+Value GraphBuilder::Relu(Value x) { return Op("Relu", {x}); }
+Value GraphBuilder::Gelu(Value x) { return Op("Gelu", {x}); }
+Value GraphBuilder::Sigmoid(Value x) { return Op("Sigmoid", {x}); }
+Value GraphBuilder::Tanh(Value x) { return Op("Tanh", {x}); }
+Value GraphBuilder::Cast(Value x, DType to) { return Op("Cast", {x}, {{"to", int64_t{to}}}); }
+Value GraphBuilder::Softmax(Value x, int64_t axis) { return Op("Softmax", {x}, {{"axis", axis}}); }
+
+Value GraphBuilder::LayerNorm(Value x, Value scale, Value bias, float epsilon) {
+  return Op("LayerNormalization", {x, scale, bias}, {{"epsilon", epsilon}});
+}
+
+Value GraphBuilder::Reshape(Value x, const std::vector<int64_t>& shape) {
+  return Op("Reshape", {x, Ints(shape)});
+}
+
+Value GraphBuilder::Transpose(Value x, std::vector<int64_t> permutation) {
+  return Op("Transpose", {x}, {{"perm", std::move(permutation)}});
+}
+
+Value GraphBuilder::Concat(const std::vector<Value>& parts, int64_t axis) {
+  return Op("Concat", parts, {{"axis", axis}});
+}
+
+Value GraphBuilder::Gather(Value table, Value indices, int64_t axis) {
+  return Op("Gather", {table, indices}, {{"axis", axis}});
+}
+
+StatusOr<Graph> GraphBuilder::Build() const {
+  if (!rep_->error.ok()) return engine::ToPublic(rep_->error);
+  return engine::ToPublic(
+      engine::CatchOutOfMemory([&] { return engine::Access::MakeGraph(rep_->graph); }));
+}
+
+}  // namespace braid

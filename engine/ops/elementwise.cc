@@ -1,0 +1,202 @@
+// Operators that compute each element from the same element of their broadcast inputs.
+
+#include <algorithm>
+#include <optional>
+#include <string>
+
+#include "engine/ops/families.h"
+#include "engine/ops/infer_context.h"
+
+namespace braid::engine {
+namespace {
+
+using Context = InferContext;
+
+// One element of shape arithmetic, where it can be followed.
+std::optional<Dim> Follow(std::string_view op, const Dims& x) {
+  if (op == "Neg") return 0 - x[0];
+  if (x.size() < 2) return std::nullopt;
+  if (op == "Where") {
+    if (!x[0].is_number()) return std::nullopt;
+    return x[0] != 0 ? x[1] : x[2];
+  }
+  if (x.size() > 2) return std::nullopt;
+  if (op == "Add") return x[0] + x[1];
+  if (op == "Sub") return x[0] - x[1];
+  if (op == "Mul") return x[0] * x[1];
+  if (op == "Min") return Dim::Min(x[0], x[1]);
+  if (op == "Max") return Dim::Max(x[0], x[1]);
+  // Integer division truncates, which is rounding down only for these.
+  if (op == "Div" && x[0].IsNonNegative() && x[1].IsNonNegative() && x[1] != 0) {
+    return Dim::FloorDiv(x[0], x[1]);
+  }
+  if (op == "Equal") {
+    if (x[0] == x[1]) return 1;
+    if ((x[0] - x[1] - 1).IsNonNegative() || (x[1] - x[0] - 1).IsNonNegative()) return 0;
+  }
+  return std::nullopt;
+}
+
+MaybeDims FollowElements(const Context& context, const Dims& shape) {
+  const Dim count = Product(shape);
+  if (!count.is_number() || count.number() < 0 || count.number() > kMaxFollowedElements) {
+    return std::nullopt;
+  }
+  Dims result;
+  for (int64_t i = 0; i < count.number(); ++i) {
+    Dims operands;
+    for (int index = 0; index < context.input_count(); ++index) {
+      if (!context.has_input(index)) return std::nullopt;
+      const MaybeDims& elements = context.input(index).elements;
+      if (!elements || (elements->size() != 1 && count != std::ssize(*elements)))
+        return std::nullopt;
+      operands.push_back((*elements)[elements->size() == 1 ? 0 : i]);
+    }
+    std::optional<Dim> element = Follow(context.node().op, operands);
+    if (!element) return std::nullopt;
+    result.push_back(*std::move(element));
+  }
+  return result;
+}
+
+absl::Status SetBroadcastOutput(Context& context, DType dtype) {
+  Dims shape;
+  bool ranked = true;
+  for (int index = 0; index < context.input_count(); ++index) {
+    if (const MaybeDims& operand = context.shape(index)) {
+      BRAID_ASSIGN_OR_RETURN(shape, BroadcastShapes(shape, *operand));
+    } else {
+      ranked = false;
+    }
+  }
+  if (ranked) {
+    context.SetOutput(0, dtype, shape, FollowElements(context, shape));
+  } else {
+    context.SetOutput(0, dtype, std::nullopt);
+  }
+  return absl::OkStatus();
+}
+
+template <Context::TypeClass kTypes>
+absl::Status InferArithmetic(Context& context) {
+  BRAID_RETURN_IF_ERROR(context.RequireSameType(0, context.input_count() - 1, kTypes));
+  return SetBroadcastOutput(context, context.dtype(0));
+}
+
+template <Context::TypeClass kTypes>
+absl::Status InferPredicate(Context& context) {
+  BRAID_RETURN_IF_ERROR(context.RequireSameType(0, context.input_count() - 1, kTypes));
+  return SetBroadcastOutput(context, kBool);
+}
+
+absl::Status InferGelu(Context& context) {
+  const std::string& form = context.node().String("approximate");
+  if (form != "none" && form != "tanh") {
+    return Invalid("approximate must be \"none\" or \"tanh\", not \"", form, "\"");
+  }
+  return InferArithmetic<Context::kFloats>(context);
+}
+
+absl::Status InferPow(Context& context) {
+  BRAID_RETURN_IF_ERROR(context.RequireType(0, Context::kNumbers));
+  BRAID_RETURN_IF_ERROR(context.RequireType(1, Context::kNumbers));
+  return SetBroadcastOutput(context, context.dtype(0));
+}
+
+absl::Status InferWhere(Context& context) {
+  BRAID_RETURN_IF_ERROR(context.RequireType(0, Context::kBools));
+  BRAID_RETURN_IF_ERROR(context.RequireSameType(1, 2, Context::kAnyType));
+  return SetBroadcastOutput(context, context.dtype(1));
+}
+
+absl::Status InferClip(Context& context) {
+  BRAID_RETURN_IF_ERROR(context.RequireSameType(0, 2, Context::kNumbers));
+  BRAID_RETURN_IF_ERROR(context.RequireOneElement(1));
+  BRAID_RETURN_IF_ERROR(context.RequireOneElement(2));
+  context.SetOutput(0, context.dtype(0), context.shape(0));
+  return absl::OkStatus();
+}
+
+absl::Status InferCast(Context& context) {
+  const int64_t number = context.node().Int("to");
+  const std::optional<DType> to = DTypeFromNumber(number);
+  if (!to) {
+    return Unsupported("ONNX type ", number,
+                       " is not supported: Braid has no strings, complex numbers, float8 or types "
+                       "under 8 bits");
+  }
+  MaybeDims elements = context.input(0).elements;
+  if (*to == kBool && elements && !ToNumbers(*elements)) elements.reset();
+  context.SetOutput(0, *to, context.shape(0), std::move(elements));
+  return absl::OkStatus();
+}
+
+// Dropout outside training passes its input on, with a mask that keeps everything.
+absl::Status InferDropout(Context& context) {
+  BRAID_RETURN_IF_ERROR(context.RequireType(0, Context::kFloats));
+  BRAID_RETURN_IF_ERROR(context.RequireType(2, Context::kBools));
+  if (context.has_input(2) && context.input(2).elements != Dims{0}) {
+    return Unsupported("training mode is not supported: training_mode must be a constant false");
+  }
+  context.SetOutput(0, context.dtype(0), context.shape(0));
+  context.SetOutput(1, kBool, context.shape(0));
+  return absl::OkStatus();
+}
+
+double TranscendentalFlops(const Graph& /*graph*/, const Node& /*node*/) { return 24; }
+
+}  // namespace
+
+std::vector<Schema> ElementwiseSchemas() {
+  constexpr auto kOnFloats = InferArithmetic<Context::kFloats>;
+  constexpr auto kOnNumbers = InferArithmetic<Context::kNumbers>;
+  constexpr auto kOnBools = InferArithmetic<Context::kBools>;
+  std::vector<Schema> schemas = {
+      {.op = "LeakyRelu", .attributes = {{"alpha", 0.01F}}, .infer = kOnFloats},
+      {.op = "Gelu",
+       .attributes = {{"approximate", "none"}},
+       .infer = InferGelu,
+       .flops_per_element = TranscendentalFlops},
+      {.op = "Cast",
+       .attributes = {{"to", 0, AttributeSpec::kRequired}, {"saturate", 1}, {"round_mode", "up"}},
+       .infer = InferCast},
+      {.op = "Where", .min_inputs = 3, .max_inputs = 3, .infer = InferWhere},
+      {.op = "Clip", .kind = Schema::kComposite, .max_inputs = 3, .infer = InferClip},
+      {.op = "Dropout",
+       .kind = Schema::kComposite,
+       .max_inputs = 3,
+       .max_outputs = 2,
+       .attributes = {{"seed", 0, AttributeSpec::kOptional}},
+       .infer = InferDropout},
+      {.op = "Sum",
+       .kind = Schema::kComposite,
+       .max_inputs = Schema::kAnyNumber,
+       .infer = kOnNumbers},
+      {.op = "Min", .max_inputs = Schema::kAnyNumber, .infer = kOnNumbers},
+      {.op = "Max", .max_inputs = Schema::kAnyNumber, .infer = kOnNumbers},
+  };
+  const auto add = [&](std::initializer_list<std::string_view> ops, int inputs,
+                       decltype(Schema::infer) infer,
+                       decltype(Schema::flops_per_element) flops = nullptr) {
+    for (std::string_view op : ops) {
+      schemas.push_back({.op = op,
+                         .min_inputs = inputs,
+                         .max_inputs = inputs,
+                         .infer = infer,
+                         .flops_per_element = flops});
+    }
+  };
+  add({"Abs", "Neg", "Relu"}, 1, kOnNumbers);
+  add({"Sqrt", "Reciprocal", "Floor", "Ceil", "Softsign"}, 1, kOnFloats);
+  add({"Sigmoid", "Tanh", "Erf", "Exp", "Log", "Sin", "Cos"}, 1, kOnFloats, TranscendentalFlops);
+  add({"Not"}, 1, kOnBools);
+  add({"IsNaN"}, 1, InferPredicate<Context::kFloats>);
+  add({"Add", "Sub", "Mul", "Div"}, 2, kOnNumbers);
+  add({"Pow"}, 2, InferPow, TranscendentalFlops);
+  add({"And", "Or", "Xor"}, 2, kOnBools);
+  add({"Equal"}, 2, InferPredicate<Context::kAnyType>);
+  add({"Less", "Greater", "LessOrEqual", "GreaterOrEqual"}, 2, InferPredicate<Context::kNumbers>);
+  return schemas;
+}
+
+}  // namespace braid::engine

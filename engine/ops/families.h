@@ -1,0 +1,19 @@
+#ifndef BRAID_ENGINE_OPS_FAMILIES_H_
+#define BRAID_ENGINE_OPS_FAMILIES_H_
+
+#include <vector>
+
+#include "engine/ops/schema.h"
+
+namespace braid::engine {
+
+std::vector<Schema> ElementwiseSchemas();
+std::vector<Schema> MatMulSchemas();
+std::vector<Schema> NormalizationSchemas();
+std::vector<Schema> ReshapingSchemas();
+std::vector<Schema> SelectionSchemas();
+std::vector<Schema> WindowSchemas();
+
+}  // namespace braid::engine
+
+#endif  // BRAID_ENGINE_OPS_FAMILIES_H_

@@ -1,0 +1,198 @@
+#include "engine/ops/infer.h"
+
+#include <algorithm>
+#include <string>
+
+#include "absl/strings/str_join.h"
+#include "engine/core/host_tensor.h"
+#include "engine/graph/print.h"
+#include "engine/ops/infer_context.h"
+#include "engine/ops/registry.h"
+#include "engine/ops/schema.h"
+
+namespace braid::engine {
+namespace {
+
+// Each pass can narrow inputs, which can teach the next one more. Real graphs need two.
+constexpr int kMaxPasses = 4;
+
+absl::Status CheckArity(const Schema& schema, const Node& node) {
+  const int inputs = static_cast<int>(node.inputs.size());
+  if (inputs < schema.min_inputs) {
+    return Invalid("has ", inputs, " inputs, but needs at least ", schema.min_inputs);
+  }
+  if (inputs > schema.max_inputs) {
+    return Invalid("has ", inputs, " inputs, but takes at most ", schema.max_inputs);
+  }
+  const int required = schema.max_inputs == Schema::kAnyNumber ? inputs : schema.min_inputs;
+  for (int i = 0; i < required; ++i) {
+    if (!node.HasInput(i)) return Invalid("input ", i, " is required");
+  }
+  if (!node.HasOutput(0)) return Invalid("has no first output");
+  for (int i = schema.max_outputs; i < std::ssize(node.outputs); ++i) {
+    if (node.HasOutput(i)) return Unsupported("output ", i, " is not supported");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status SettleDefaults(const Schema& schema, Node& node) {
+  static constexpr std::string_view kTypeNames[] = {
+      "an integer", "a float", "a string", "a list of integers", "a list of floats", "a tensor"};
+  for (const auto& [name, value] : node.attributes) {
+    const auto spec = std::ranges::find(schema.attributes, name, &AttributeSpec::name);
+    if (spec == schema.attributes.end()) return Invalid("has no attribute \"", name, "\"");
+    if (spec->value.index() != value.index()) {
+      return Invalid("attribute \"", name, "\" must be ", kTypeNames[spec->value.index()], ", not ",
+                     kTypeNames[value.index()]);
+    }
+  }
+  for (const AttributeSpec& spec : schema.attributes) {
+    if (spec.presence == AttributeSpec::kOptional || node.Has(spec.name)) continue;
+    if (spec.presence == AttributeSpec::kRequired) {
+      return Invalid("attribute \"", spec.name, "\" is required");
+    }
+    node.attributes.emplace(spec.name, spec.value);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckShape(const Facts& facts) {
+  if (!facts.shape) return absl::OkStatus();
+  Shape known;
+  for (const Dim& dim : *facts.shape) known.push_back(dim.is_number() ? dim.number() : 1);
+  return CheckedBytes(facts.dtype, known).status();
+}
+
+// Turns elements that are all numbers into a constant.
+absl::Status Materialize(Facts& facts) {
+  if (!facts.elements) return absl::OkStatus();
+  const std::optional<Shape> shape = facts.shape ? ToNumbers(*facts.shape) : std::nullopt;
+  if (!shape || ElementCount(*shape) != std::ssize(*facts.elements) ||
+      std::ssize(*facts.elements) > kMaxFollowedElements) {
+    facts.elements.reset();
+    return absl::OkStatus();
+  }
+  const std::optional<Shape> numbers = ToNumbers(*facts.elements);
+  if (!numbers) return absl::OkStatus();
+  BRAID_ASSIGN_OR_RETURN(const Tensor tensor, AllocateTensor(facts.dtype, *shape));
+  for (size_t i = 0; i < numbers->size(); ++i) {
+    const int64_t number = (*numbers)[i];
+    if (facts.dtype == kInt64) tensor.values<int64_t>()[i] = number;
+    if (facts.dtype == kInt32) tensor.values<int32_t>()[i] = static_cast<int32_t>(number);
+    if (facts.dtype == kBool) tensor.values<bool>()[i] = number != 0;
+  }
+  facts = Facts::Of(tensor);
+  return absl::OkStatus();
+}
+
+absl::Status InferNode(Graph& graph, Node& node, Constraints& constraints) {
+  const Schema& schema = *FindSchema(node.op);
+  BRAID_RETURN_IF_ERROR(CheckArity(schema, node));
+  BRAID_RETURN_IF_ERROR(SettleDefaults(schema, node));
+  InferContext context(graph, node, constraints);
+  BRAID_RETURN_IF_ERROR(schema.infer(context));
+  for (ValueId id : node.outputs) {
+    if (id == kNoValue) continue;
+    BRAID_RETURN_IF_ERROR(CheckShape(graph.facts(id)));
+    BRAID_RETURN_IF_ERROR(Materialize(graph.values[id].facts));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckStates(const Graph& graph, Constraints& constraints) {
+  for (const Graph::State& state : graph.states) {
+    if (state.next == kNoValue) continue;
+    const Facts& held = graph.facts(state.value);
+    const Facts& next = graph.facts(state.next);
+    if (held.dtype != next.dtype ||
+        (next.shape && !constraints.UnifyShapes(held.shape.value(), *next.shape))) {
+      return Invalid("state \"", graph.values[state.value].name, "\" is ", FactsToString(held),
+                     ", but is assigned ", FactsToString(next));
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status InferGraph(Graph& graph, const std::function<absl::Status(const Node&)>& after_node) {
+  for (ValueId id : graph.inputs) {
+    if (absl::Status status = CheckShape(graph.facts(id)); !status.ok()) {
+      return Annotate(absl::StrCat("input \"", graph.values[id].name, "\""), status);
+    }
+  }
+  for (int pass = 1;; ++pass) {
+    Constraints constraints;
+    for (Node& node : graph.nodes) {
+      absl::Status status = InferNode(graph, node, constraints);
+      if (!status.ok()) return Annotate(node.Label(), status);
+      if (after_node) BRAID_RETURN_IF_ERROR(after_node(node));
+    }
+    BRAID_RETURN_IF_ERROR(CheckStates(graph, constraints));
+    if (constraints.empty()) return absl::OkStatus();
+    bool narrowed = false;
+    for (ValueId id : graph.inputs) narrowed |= constraints.Apply(graph.values[id].facts);
+    if (narrowed && pass < kMaxPasses) continue;
+    for (Value& value : graph.values) constraints.Apply(value.facts);
+    return absl::OkStatus();
+  }
+}
+
+absl::Status NoSuchInput(const Graph& graph, std::string_view name) {
+  for (ValueId id : graph.defaulted_inputs) {
+    if (graph.values[id].name != name) continue;
+    return Invalid("input \"", name,
+                   "\" has a default and is taken as a constant: to supply it, list it in "
+                   "SessionOptions::overrides");
+  }
+  const auto quote = [&](std::string* out, ValueId id) {
+    absl::StrAppend(out, "\"", graph.values[id].name, "\"");
+  };
+  return Invalid("the graph has no input \"", name, "\": its inputs are [",
+                 absl::StrJoin(graph.inputs, ", ", quote), "]");
+}
+
+absl::Status BindInputShapes(Graph& graph, const ShapeMap& shapes) {
+  Constraints constraints;
+  absl::flat_hash_map<std::string, std::string_view> bound_by;
+  size_t bound = 0;
+  for (ValueId id : graph.inputs) {
+    Value& input = graph.values[id];
+    const auto entry = shapes.find(input.name);
+    if (entry == shapes.end()) continue;
+    ++bound;
+    const std::vector<int64_t>& given = entry->second;
+    const auto label = [&] { return absl::StrCat("input \"", input.name, "\""); };
+    if (auto bytes = CheckedBytes(input.facts.dtype, given); !bytes.ok()) {
+      return Annotate(label(), bytes.status());
+    }
+    const Dims declared = input.facts.shape.value_or(ToDims(given));
+    const auto mismatch = [&](const auto&... detail) {
+      return Invalid(label(), " has shape ", ShapeToString(given), ", but must be ",
+                     DimsToString(declared), detail...);
+    };
+    if (declared.size() != given.size()) return mismatch();
+    for (size_t axis = 0; axis < given.size(); ++axis) {
+      const Dim& dim = declared[axis];
+      if (dim.is_number() && dim != given[axis]) return mismatch();
+      if (!dim.is_variable()) continue;
+      const std::string_view source =
+          bound_by.try_emplace(dim.ToString(), input.name).first->second;
+      if (const Dim earlier = constraints.Resolve(dim);
+          earlier.is_number() && earlier != given[axis]) {
+        return mismatch(", and input \"", source, "\" has ", dim.ToString(), " = ",
+                        earlier.number());
+      }
+      constraints.Unify(dim, given[axis]);
+    }
+    input.facts.shape = ToDims(given);
+  }
+  for (auto entry = shapes.begin(); bound < shapes.size(); ++entry) {
+    const auto named = [&](ValueId id) { return graph.values[id].name == entry->first; };
+    if (std::ranges::none_of(graph.inputs, named)) return NoSuchInput(graph, entry->first);
+  }
+  for (ValueId id : graph.inputs) constraints.Apply(graph.values[id].facts);
+  return absl::OkStatus();
+}
+
+}  // namespace braid::engine

@@ -1,0 +1,28 @@
+#ifndef BRAID_ENGINE_OPS_INFER_H_
+#define BRAID_ENGINE_OPS_INFER_H_
+
+#include <functional>
+
+#include "engine/core/status.h"
+#include "engine/graph/graph.h"
+
+namespace braid::engine {
+
+// Finds the facts of every node's outputs, dead nodes included, and settles attributes. The graph
+// must be sorted and its operators known. Where a node shows that an input's dimension can have
+// only one value, the input is narrowed too. Other equalities are assumed: inferring again, with
+// inputs whose shapes are numbers, checks them. `after_node` may add to a node's output facts
+// before its readers see them.
+absl::Status InferGraph(Graph& graph,
+                        const std::function<absl::Status(const Node&)>& after_node = nullptr);
+
+// Gives inputs the shapes that `shapes` names, and the same extents to the other inputs wherever
+// they share a symbol. Fails on a name that is no input, and on a shape that does not suit one.
+absl::Status BindInputShapes(Graph& graph, const ShapeMap& shapes);
+
+// The error for a name that is not among the graph's inputs.
+absl::Status NoSuchInput(const Graph& graph, std::string_view name);
+
+}  // namespace braid::engine
+
+#endif  // BRAID_ENGINE_OPS_INFER_H_

@@ -1,0 +1,96 @@
+#ifndef BRAID_ENGINE_OPS_INFER_CONTEXT_H_
+#define BRAID_ENGINE_OPS_INFER_CONTEXT_H_
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "engine/core/status.h"
+#include "engine/graph/graph.h"
+
+namespace braid::engine {
+
+using MaybeDims = std::optional<Dims>;
+
+// What one pass of inference has learned about variables.
+class Constraints {
+ public:
+  // A dimension that equals no other. Its id is negative, unlike those of the graph's inputs.
+  Dim Fresh() { return Dim::Unknown(--last_id_); }
+
+  // Notes that `a` and `b` are equal and returns the more telling one, or nothing if they differ.
+  std::optional<Dim> Unify(const Dim& a, const Dim& b);
+  MaybeDims UnifyShapes(const Dims& a, const Dims& b);
+
+  bool empty() const { return solved_.empty(); }
+  Dim Resolve(const Dim& dim) const;
+  // Resolves the facts' dimensions, and says whether that changed any.
+  bool Apply(Facts& facts) const;
+
+ private:
+  int64_t last_id_ = 0;
+  absl::flat_hash_map<std::string, Dim> solved_;
+};
+
+// One node, as its operator's inference sees it. Errors need not name the node.
+class InferContext {
+ public:
+  enum TypeClass { kFloats, kNumbers, kIndices, kBools, kAnyType };
+
+  InferContext(Graph& graph, Node& node, Constraints& constraints)
+      : graph_(graph), node_(node), constraints_(constraints) {}
+
+  const Node& node() const { return node_; }
+  int input_count() const { return static_cast<int>(node_.inputs.size()); }
+  bool has_input(int index) const { return node_.HasInput(index); }
+  const Facts& input(int index) const { return graph_.facts(node_.inputs[index]); }
+  DType dtype(int index) const { return input(index).dtype; }
+  const MaybeDims& shape(int index) const { return input(index).shape; }
+  std::string ShapeText(int index) const;
+
+  // These pass over omitted inputs.
+  absl::Status RequireType(int index, TypeClass type_class) const;
+  // Inputs `first` to `last` have one type, of that class.
+  absl::Status RequireSameType(int first, int last, TypeClass type_class) const;
+  absl::Status RequireOneElement(int index) const;
+
+  // The elements of an input that lists integers, such as a shape, or nothing if even their count
+  // is unknown. An element that is not known is absent.
+  using List = std::vector<std::optional<Dim>>;
+  absl::StatusOr<std::optional<List>> ReadList(int index) const;
+  // The same, if every element is a number.
+  absl::StatusOr<std::optional<Shape>> ReadNumbers(int index) const;
+
+  // Counts the attribute "axis" from the front, and returns it.
+  absl::StatusOr<int> SettleAxis(size_t rank);
+  void Settle(std::string_view attribute, Attribute value);
+
+  Dim Fresh() { return constraints_.Fresh(); }
+  Dims FreshDims(size_t rank);
+  std::optional<Dim> Unify(const Dim& a, const Dim& b) { return constraints_.Unify(a, b); }
+  MaybeDims UnifyShapes(const Dims& a, const Dims& b) { return constraints_.UnifyShapes(a, b); }
+
+  // Does nothing for an omitted output.
+  void SetOutput(int index, DType dtype, MaybeDims shape, MaybeDims elements = std::nullopt);
+
+ private:
+  Graph& graph_;
+  Node& node_;
+  Constraints& constraints_;
+};
+
+// An axis counted from the front.
+absl::StatusOr<int> NormalizeAxis(int64_t axis, size_t rank);
+// Which axes a list names. None may come twice.
+absl::StatusOr<std::vector<bool>> AxisMask(std::span<const int64_t> axes, size_t rank);
+
+// By NumPy's rules.
+absl::StatusOr<Dims> BroadcastShapes(const Dims& a, const Dims& b);
+// Whether `part` may broadcast to `whole` without widening it.
+bool MayBroadcastTo(const Dims& part, const Dims& whole);
+
+}  // namespace braid::engine
+
+#endif  // BRAID_ENGINE_OPS_INFER_CONTEXT_H_

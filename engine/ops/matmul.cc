@@ -1,0 +1,91 @@
+#include <utility>
+
+#include "engine/ops/families.h"
+#include "engine/ops/infer_context.h"
+
+namespace braid::engine {
+namespace {
+
+using Context = InferContext;
+
+absl::Status Mismatch(const Context& context, std::string_view what) {
+  return Invalid(what, ": ", context.ShapeText(0), " x ", context.ShapeText(1));
+}
+
+// Also serves FusedMatMul, whose further inputs a rewrite has proved to fit.
+absl::Status InferMatMul(Context& context) {
+  BRAID_RETURN_IF_ERROR(context.RequireSameType(0, 3, Context::kNumbers));
+  const MaybeDims& a = context.shape(0);
+  const MaybeDims& b = context.shape(1);
+  if ((a && a->empty()) || (b && b->empty())) return Mismatch(context, "an operand is a scalar");
+  if (!a || !b) {
+    context.SetOutput(0, context.dtype(0), std::nullopt);
+    return absl::OkStatus();
+  }
+  // A vector is a row on the left and a column on the right, and its added axis is dropped.
+  const bool a_is_matrix = a->size() > 1;
+  const bool b_is_matrix = b->size() > 1;
+  const auto a_batch_end = a->end() - (a_is_matrix ? 2 : 1);
+  const auto b_batch_end = b->end() - (b_is_matrix ? 2 : 1);
+  if (!context.Unify(a->back(), *b_batch_end)) return Mismatch(context, "inner dimensions differ");
+  absl::StatusOr<Dims> shape =
+      BroadcastShapes(Dims(a->begin(), a_batch_end), Dims(b->begin(), b_batch_end));
+  if (!shape.ok()) return Mismatch(context, "batch dimensions do not broadcast");
+  if (a_is_matrix) shape->push_back(*a_batch_end);
+  if (b_is_matrix) shape->push_back(b->back());
+  if (const MaybeDims residual = context.has_input(3) ? context.shape(3) : std::nullopt;
+      residual && !context.UnifyShapes(*shape, *residual)) {
+    return Invalid("cannot add ", context.ShapeText(3), " to the product ", DimsToString(*shape));
+  }
+  context.SetOutput(0, context.dtype(0), *std::move(shape));
+  return absl::OkStatus();
+}
+
+absl::Status InferGemm(Context& context) {
+  BRAID_RETURN_IF_ERROR(context.RequireSameType(0, 2, Context::kNumbers));
+  Dims a = context.shape(0).value_or(context.FreshDims(2));
+  Dims b = context.shape(1).value_or(context.FreshDims(2));
+  if (a.size() != 2 || b.size() != 2) return Mismatch(context, "operands must be matrices");
+  if (context.node().Int("transA") != 0) std::swap(a[0], a[1]);
+  if (context.node().Int("transB") != 0) std::swap(b[0], b[1]);
+  if (!context.Unify(a[1], b[0])) {
+    return Invalid("inner dimensions differ: ", DimsToString(a), " x ", DimsToString(b));
+  }
+  const Dims shape = {a[0], b[1]};
+  if (context.has_input(2) && !MayBroadcastTo(context.shape(2).value_or(Dims()), shape)) {
+    return Invalid("C ", context.ShapeText(2), " does not broadcast to ", DimsToString(shape));
+  }
+  context.SetOutput(0, context.dtype(0), shape);
+  return absl::OkStatus();
+}
+
+double MatMulFlops(const Graph& graph, const Node& node) {
+  return 2 * static_cast<double>(ConcreteShape(graph, node.inputs[0]).back());
+}
+
+}  // namespace
+
+std::vector<Schema> MatMulSchemas() {
+  return {
+      {.op = "MatMul",
+       .min_inputs = 2,
+       .max_inputs = 2,
+       .infer = InferMatMul,
+       .flops_per_element = MatMulFlops},
+      {.op = "FusedMatMul",
+       .kind = Schema::kFused,
+       .min_inputs = 2,
+       .max_inputs = 4,
+       .attributes = {{"activation", "none"}},
+       .infer = InferMatMul,
+       .flops_per_element = MatMulFlops},
+      {.op = "Gemm",
+       .kind = Schema::kComposite,
+       .min_inputs = 2,
+       .max_inputs = 3,
+       .attributes = {{"alpha", 1.0F}, {"beta", 1.0F}, {"transA", 0}, {"transB", 0}},
+       .infer = InferGemm},
+  };
+}
+
+}  // namespace braid::engine

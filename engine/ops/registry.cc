@@ -1,0 +1,47 @@
+#include "engine/ops/registry.h"
+
+#include <map>
+#include <string>
+
+#include "absl/base/no_destructor.h"
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/str_join.h"
+#include "engine/ops/families.h"
+
+namespace braid::engine {
+
+const Schema* FindSchema(std::string_view op) {
+  static const absl::NoDestructor<absl::flat_hash_map<std::string_view, Schema>> schemas([] {
+    absl::flat_hash_map<std::string_view, Schema> all;
+    for (auto family : {ElementwiseSchemas, MatMulSchemas, NormalizationSchemas, ReshapingSchemas,
+                        SelectionSchemas, WindowSchemas}) {
+      for (const Schema& schema : family()) all[schema.op] = schema;
+    }
+    return all;
+  }());
+  const auto found = schemas->find(op);
+  return found != schemas->end() ? &found->second : nullptr;
+}
+
+absl::Status CheckSupported(std::span<const Node> nodes) {
+  std::map<std::string_view, std::vector<const Node*>> missing;
+  for (const Node& node : nodes) {
+    const Schema* schema = FindSchema(node.op);
+    if (schema == nullptr || schema->kind == Schema::kFused) missing[node.op].push_back(&node);
+  }
+  if (missing.empty()) return absl::OkStatus();
+  const auto describe = [](std::string* out, const auto& entry) {
+    const auto& [op, users] = entry;
+    absl::StrAppend(out, op, " (node \"", users[0]->name, "\"");
+    if (users.size() > 1) absl::StrAppend(out, " and ", users.size() - 1, " more");
+    *out += ")";
+  };
+  return Unsupported("unsupported operator", missing.size() > 1 ? "s: " : ": ",
+                     absl::StrJoin(missing, ", ", describe));
+}
+
+Shape ConcreteShape(const Graph& graph, ValueId id) {
+  return ToNumbers(graph.facts(id).shape.value()).value();
+}
+
+}  // namespace braid::engine

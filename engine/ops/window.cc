@@ -1,0 +1,198 @@
+// Operators that slide a window over the spatial axes: convolution and pooling.
+
+#include <algorithm>
+#include <string>
+
+#include "engine/ops/families.h"
+#include "engine/ops/infer_context.h"
+
+namespace braid::engine {
+namespace {
+
+using Context = InferContext;
+using Ints = std::vector<int64_t>;
+
+// Keeps products of two such numbers far from overflow.
+constexpr int64_t kMaxWindowNumber = int64_t{1} << 30;
+
+absl::StatusOr<Ints> SettleList(Context& context, std::string_view name, size_t count,
+                                int64_t least) {
+  if (!context.node().Has(name)) context.Settle(name, Ints(count, least));
+  const Ints& list = context.node().Ints(name);
+  if (list.size() != count) {
+    return Invalid(name, " ", ShapeToString(list), " must have ", count, " elements");
+  }
+  for (int64_t number : list) {
+    if (number < least || number > kMaxWindowNumber) {
+      return Invalid(name, " ", ShapeToString(list), " is out of range");
+    }
+  }
+  return list;
+}
+
+// The output's spatial extents. Settles `auto_pad` into `pads` once the extents are numbers.
+absl::StatusOr<Dims> SlideWindow(Context& context, const Dims& input, const Dims& kernel,
+                                 bool ceil_mode) {
+  const size_t rank = kernel.size();
+  BRAID_ASSIGN_OR_RETURN(const Ints strides, SettleList(context, "strides", rank, 1));
+  BRAID_ASSIGN_OR_RETURN(const Ints dilations, SettleList(context, "dilations", rank, 1));
+  BRAID_ASSIGN_OR_RETURN(Ints pads, SettleList(context, "pads", 2 * rank, 0));
+  const std::string mode = context.node().String("auto_pad");
+  const bool same = mode == "SAME_UPPER" || mode == "SAME_LOWER";
+  if (mode != "NOTSET") {
+    if (!same && mode != "VALID") return Invalid("\"", mode, "\" is not a value of auto_pad");
+    std::ranges::fill(pads, 0);
+    // ONNX's formulas for auto_pad give the same extents in both rounding modes.
+    if (ceil_mode) context.Settle("ceil_mode", 0);
+    ceil_mode = false;
+  }
+  bool settled = true;
+  Dims output;
+  for (size_t axis = 0; axis < rank; ++axis) {
+    const Dim& extent = input[axis + 2];
+    const int64_t stride = strides[axis];
+    const Dim reach = (kernel[axis] - 1) * dilations[axis] + 1;
+    if (same) {
+      output.push_back(Dim::FloorDiv(extent + (stride - 1), stride));
+      const Dim total = Dim::Max((output.back() - 1) * stride + reach - extent, 0);
+      settled &= total.is_number();
+      if (!settled) continue;
+      pads[axis] = (total.number() + (mode == "SAME_LOWER" ? 1 : 0)) / 2;
+      pads[axis + rank] = total.number() - pads[axis];
+      continue;
+    }
+    const Dim room = extent + pads[axis] + pads[axis + rank] - reach;
+    Dim count = Dim::FloorDiv(room + (ceil_mode ? stride - 1 : 0), stride) + 1;
+    if (count.is_number() && count.number() < 1 && extent != 0) {
+      return Invalid("a window of ", DimsToString(kernel), " does not fit in the padded input ",
+                     DimsToString(input));
+    }
+    if (ceil_mode) {
+      // The window that rounding up adds is dropped if it would start in the end padding.
+      const Dim starts = Dim::FloorDiv(extent + pads[axis] + (stride - 1), stride);
+      count = Dim::Max(count - 1, Dim::Min(count, starts));
+    }
+    output.push_back(count.is_number() ? Dim::Max(count, 0) : count);
+  }
+  if (settled) {
+    context.Settle("pads", pads);
+    context.Settle("auto_pad", "NOTSET");
+  }
+  return output;
+}
+
+// Also serves FusedConv.
+absl::Status InferConv(Context& context) {
+  BRAID_RETURN_IF_ERROR(context.RequireSameType(0, 3, Context::kFloats));
+  const auto mismatch = [&](const auto&... what) {
+    return Invalid(what..., ": input ", context.ShapeText(0), ", weights ", context.ShapeText(1));
+  };
+  const MaybeDims& either = context.shape(0) ? context.shape(0) : context.shape(1);
+  if (!either) {
+    context.SetOutput(0, context.dtype(0), std::nullopt);
+    return absl::OkStatus();
+  }
+  const auto dims = [&](int index) {
+    const MaybeDims& shape = context.shape(index);
+    return shape ? *shape : context.FreshDims(either->size());
+  };
+  const Dims x = dims(0);
+  const Dims w = dims(1);
+  if (x.size() < 3 || x.size() != w.size()) return mismatch("ranks must be equal and at least 3");
+  const int64_t group = context.node().Int("group");
+  if (group < 1 || group > kMaxWindowNumber || (w[0].is_number() && w[0].number() % group != 0)) {
+    return mismatch("the filters do not divide into ", group, " groups");
+  }
+  if (!context.Unify(x[1], w[1] * group)) return mismatch("channels differ, with group ", group);
+  if (const MaybeDims bias = context.has_input(2) ? context.shape(2) : std::nullopt;
+      bias && !context.UnifyShapes(*bias, {w[0]})) {
+    return mismatch("the bias ", context.ShapeText(2), " needs one element for each filter");
+  }
+  const Dims kernel(w.begin() + 2, w.end());
+  if (context.node().Has("kernel_shape") &&
+      !context.UnifyShapes(kernel, ToDims(context.node().Ints("kernel_shape")))) {
+    return mismatch("kernel_shape is ", ShapeToString(context.node().Ints("kernel_shape")));
+  }
+  if (const std::optional<Shape> numbers = ToNumbers(kernel)) {
+    context.Settle("kernel_shape", Ints(numbers->begin(), numbers->end()));
+    BRAID_RETURN_IF_ERROR(SettleList(context, "kernel_shape", kernel.size(), 1).status());
+  }
+  BRAID_ASSIGN_OR_RETURN(Dims shape, SlideWindow(context, x, kernel, false));
+  shape.insert(shape.begin(), {x[0], w[0]});
+  if (const MaybeDims residual = context.has_input(3) ? context.shape(3) : std::nullopt;
+      residual && !context.UnifyShapes(shape, *residual)) {
+    return Invalid("cannot add ", context.ShapeText(3), " to the result ", DimsToString(shape));
+  }
+  context.SetOutput(0, context.dtype(0), shape);
+  return absl::OkStatus();
+}
+
+template <Context::TypeClass kTypes>
+absl::Status InferPool(Context& context) {
+  BRAID_RETURN_IF_ERROR(context.RequireType(0, kTypes));
+  const size_t rank = context.node().Ints("kernel_shape").size();
+  BRAID_ASSIGN_OR_RETURN(const Ints kernel, SettleList(context, "kernel_shape", rank, 1));
+  const MaybeDims& given = context.shape(0);
+  if (rank == 0 || rank > kMaxRank || (given && given->size() != rank + 2)) {
+    return Invalid("kernel_shape ", ShapeToString(kernel), " does not suit ", context.ShapeText(0));
+  }
+  const Dims x = given ? *given : context.FreshDims(rank + 2);
+  BRAID_ASSIGN_OR_RETURN(
+      Dims shape, SlideWindow(context, x, ToDims(kernel), context.node().Int("ceil_mode") != 0));
+  shape.insert(shape.begin(), {x[0], x[1]});
+  context.SetOutput(0, context.dtype(0), shape);
+  return absl::OkStatus();
+}
+
+double ConvFlops(const Graph& graph, const Node& node) {
+  const Shape weights = ConcreteShape(graph, node.inputs[1]);
+  return 2 * static_cast<double>(ElementCount(std::span(weights).subspan(1)));
+}
+
+double PoolFlops(const Graph& /*graph*/, const Node& node) {
+  double taps = 1;
+  for (int64_t extent : node.Ints("kernel_shape")) taps *= static_cast<double>(extent);
+  return 2 * taps;
+}
+
+std::vector<AttributeSpec> WindowAttributes(AttributeSpec::Presence kernel_shape,
+                                            std::vector<AttributeSpec> own) {
+  own.push_back({"kernel_shape", Ints(), kernel_shape});
+  own.push_back({"auto_pad", "NOTSET"});
+  for (std::string_view name : {"strides", "dilations", "pads"}) {
+    own.push_back({name, Ints(), AttributeSpec::kOptional});
+  }
+  return own;
+}
+
+}  // namespace
+
+std::vector<Schema> WindowSchemas() {
+  constexpr auto kOptional = AttributeSpec::kOptional;
+  constexpr auto kRequired = AttributeSpec::kRequired;
+  return {
+      {.op = "Conv",
+       .min_inputs = 2,
+       .max_inputs = 3,
+       .attributes = WindowAttributes(kOptional, {{"group", 1}}),
+       .infer = InferConv,
+       .flops_per_element = ConvFlops},
+      {.op = "FusedConv",
+       .kind = Schema::kFused,
+       .min_inputs = 2,
+       .max_inputs = 4,
+       .attributes = WindowAttributes(kOptional, {{"group", 1}, {"activation", "none"}}),
+       .infer = InferConv,
+       .flops_per_element = ConvFlops},
+      {.op = "MaxPool",
+       .attributes = WindowAttributes(kRequired, {{"ceil_mode", 0}, {"storage_order", 0}}),
+       .infer = InferPool<Context::kNumbers>,
+       .flops_per_element = PoolFlops},
+      {.op = "AveragePool",
+       .attributes = WindowAttributes(kRequired, {{"ceil_mode", 0}, {"count_include_pad", 0}}),
+       .infer = InferPool<Context::kFloats>,
+       .flops_per_element = PoolFlops},
+  };
+}
+
+}  // namespace braid::engine

@@ -1,0 +1,60 @@
+package(default_visibility = [
+    "//engine:__subpackages__",
+    "//tests:__subpackages__",
+])
+
+cc_library(
+    name = "plan",
+    srcs = [
+        "plan_json.cc",
+        "plan_text.cc",
+    ],
+    hdrs = [
+        "plan.h",
+        "plan_json.h",
+        "plan_text.h",
+    ],
+    deps = [
+        "//engine/core",
+        "@deps//:absl",
+        "@deps//:json",
+    ],
+)
+
+cc_library(
+    name = "planner",
+    srcs = [
+        "cost_model.cc",
+        "memory_planner.cc",
+        "ordering.cc",
+        "planner.cc",
+        "scheduler.cc",
+        "workload.cc",
+    ],
+    hdrs = [
+        "cost_model.h",
+        "memory_planner.h",
+        "ordering.h",
+        "planner.h",
+        "scheduler.h",
+        "workload.h",
+    ],
+    deps = [
+        ":plan",
+        "//engine/core",
+        "//engine/device",
+        "@deps//:absl",
+    ],
+)
+
+# Must not depend on the planner: a fault that both shared would go unseen.
+cc_library(
+    name = "verifier",
+    srcs = ["verifier.cc"],
+    hdrs = ["verifier.h"],
+    deps = [
+        ":plan",
+        "//engine/core",
+        "@deps//:absl",
+    ],
+)

@@ -1,0 +1,52 @@
+#include "engine/plan/cost_model.h"
+
+#include <algorithm>
+
+namespace braid::engine {
+
+double TaskNanoseconds(const Task& task, const DeviceRates& rates, double lanes) {
+  const double work =
+      1 + std::max(task.flops / rates.flops_per_ns, task.bytes_moved / rates.bytes_per_ns);
+  if (lanes <= 1) return (rates.launch_ns + work) / lanes;
+  const double useful = std::clamp(work / rates.grain_ns, 1.0, lanes);
+  return rates.launch_ns + std::min(work, work / useful + rates.fork_ns);
+}
+
+double RunNanoseconds(const Workload& workload, const Schedule& schedule, const Edges& waits,
+                      const DeviceRates& rates) {
+  struct Queue {
+    std::vector<int> tasks;
+    size_t next = 0;
+    double left = 1;  // The share of the next task that is still to do.
+    double duration = 0;
+  };
+  std::vector<Queue> queues(schedule.streams.size());
+  for (int task : schedule.order) queues[schedule.stream_of[task]].tasks.push_back(task);
+  std::vector<bool> done(workload.tasks.size());
+  std::vector<Queue*> running;
+  for (double now = 0;;) {
+    running.clear();
+    for (Queue& queue : queues) {
+      if (queue.next < queue.tasks.size() &&
+          std::ranges::all_of(waits[queue.tasks[queue.next]], [&](int t) { return done[t]; })) {
+        running.push_back(&queue);
+      }
+    }
+    if (running.empty()) return now;
+    const double share = rates.lanes / static_cast<double>(running.size());
+    Queue* first = running[0];
+    for (Queue* queue : running) {
+      const int task = queue->tasks[queue->next];
+      queue->duration = TaskNanoseconds(workload.tasks[task], rates, share) +
+                        rates.wait_ns * static_cast<double>(waits[task].size());
+      if (queue->left * queue->duration < first->left * first->duration) first = queue;
+    }
+    const double elapsed = first->left * first->duration;
+    for (Queue* queue : running) queue->left = std::max(queue->left - elapsed / queue->duration, 0.0);
+    now += elapsed;
+    done[first->tasks[first->next++]] = true;
+    first->left = 1;
+  }
+}
+
+}  // namespace braid::engine

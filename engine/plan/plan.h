@@ -1,0 +1,80 @@
+#ifndef BRAID_ENGINE_PLAN_PLAN_H_
+#define BRAID_ENGINE_PLAN_PLAN_H_
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/core/place.h"
+
+namespace braid::engine {
+
+enum class BufferKind { kTemporary, kInput, kOutput, kConstant, kState };
+
+inline constexpr std::array<std::string_view, 5> kBufferKindNames = {"temporary", "input", "output",
+                                                                     "constant", "state"};
+
+// Every decision about a run, as plain data. Streams, buffers and steps refer to one another by
+// position; their ids are only what a file or an error calls them.
+struct Plan {
+  struct Stream {
+    std::string device;
+    Role role = Role::kCompute;
+  };
+
+  struct Buffer {
+    int64_t id = 0;
+    std::string device;
+    BufferKind kind = BufferKind::kTemporary;
+    int64_t bytes = 0;
+  };
+
+  struct Repeat {
+    int64_t count = 1;
+    int64_t stride = 0;
+  };
+
+  // Bytes of a buffer that hold a value.
+  struct Range {
+    std::string value;
+    int buffer = 0;
+    int64_t offset = 0;
+    int64_t bytes = 0;
+    std::vector<Repeat> repeat = {};
+  };
+
+  struct Step {
+    int64_t id = 0;
+    int stream = 0;
+    std::string op = {};
+    std::vector<int> waits = {};
+    std::vector<Range> reads = {};
+    std::vector<Range> writes = {};  // Scratch too.
+    std::string name = {};           // Of the node.
+    double predicted_ns = 0;
+  };
+
+  std::vector<Stream> streams;
+  std::vector<Buffer> buffers;
+  std::vector<Step> steps;  // In an order in which they could run.
+
+  int ComputeStreams() const {
+    int count = 0;
+    for (const Stream& stream : streams) count += stream.role == Role::kCompute ? 1 : 0;
+    return count;
+  }
+
+  int64_t ArenaBytes() const {
+    int64_t bytes = 0;
+    for (const Buffer& buffer : buffers) {
+      if (buffer.kind == BufferKind::kTemporary) bytes += buffer.bytes;
+    }
+    return bytes;
+  }
+};
+
+}  // namespace braid::engine
+
+#endif  // BRAID_ENGINE_PLAN_PLAN_H_

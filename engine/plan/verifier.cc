@@ -1,0 +1,235 @@
+#include "engine/plan/verifier.h"
+
+#include <algorithm>
+#include <iterator>
+#include <map>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/container/inlined_vector.h"
+
+namespace braid::engine {
+namespace {
+
+// These bound the time and memory that a plan from a file can take.
+constexpr int64_t kMaxRepeatedPieces = int64_t{1} << 22;
+constexpr int64_t kMaxClockEntries = int64_t{1} << 27;
+
+constexpr int kNobody = -1;
+
+template <class... Parts>
+absl::Status Unsafe(const Parts&... parts) {
+  return absl::FailedPreconditionError(absl::StrCat(parts...));
+}
+
+struct Piece {
+  int64_t begin = 0;
+  int64_t end = 0;
+};
+
+struct Reader {
+  int step = kNobody;
+  const Plan::Range* range = nullptr;
+};
+
+// What has happened to a run of bytes.
+struct History {
+  int writer = kNobody;
+  const Plan::Range* written = nullptr;
+  absl::InlinedVector<Reader, 2> readers;  // Since the write: those that no later one follows.
+};
+
+// From each offset up to the next.
+using Histories = std::map<int64_t, History>;
+
+class Verifier {
+ public:
+  explicit Verifier(const Plan& plan)
+      : plan_(plan),
+        clocks_(plan.steps.size()),
+        last_on_stream_(plan.streams.size(), kNobody),
+        histories_(plan.buffers.size(), Histories{{0, History()}}) {}
+
+  absl::Status Run() {
+    for (int step = 0; step < std::ssize(plan_.steps); ++step) {
+      BRAID_RETURN_IF_ERROR(AdvanceClock(step));
+      for (const Plan::Range& range : plan_.steps[step].reads) {
+        BRAID_ASSIGN_OR_RETURN(const std::vector<Piece> pieces, Pieces(step, range));
+        for (Piece piece : pieces) BRAID_RETURN_IF_ERROR(Read(step, range, piece));
+      }
+      for (const Plan::Range& range : plan_.steps[step].writes) {
+        BRAID_ASSIGN_OR_RETURN(const std::vector<Piece> pieces, Pieces(step, range));
+        for (Piece piece : pieces) BRAID_RETURN_IF_ERROR(Write(step, range, piece));
+      }
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  std::string Name(int step) const {
+    return absl::StrCat("step ", plan_.steps[step].id, " (", plan_.steps[step].op, ")");
+  }
+
+  std::string Bytes(const Plan::Range& range, Piece piece) const {
+    return absl::StrCat("bytes [", piece.begin, ", ", piece.end, ") of buffer ",
+                        plan_.buffers[range.buffer].id);
+  }
+
+  // A clock holds, for each stream, the last step there that has completed when this one has.
+  absl::Status AdvanceClock(int step) {
+    const int stream = plan_.steps[step].stream;
+    const int previous = std::exchange(last_on_stream_[stream], step);
+    std::vector<int>& clock = clocks_[step];
+    clock = previous != kNobody ? clocks_[previous] : std::vector(plan_.streams.size(), kNobody);
+    for (int awaited : plan_.steps[step].waits) {
+      if (awaited >= step) {
+        return Unsafe("possible deadlock: ", Name(step), " waits for ", Name(awaited),
+                      ", which is not listed before it");
+      }
+      std::ranges::transform(clock, clocks_[awaited], clock.begin(),
+                             [](int a, int b) { return std::max(a, b); });
+    }
+    clock[stream] = step;
+    return absl::OkStatus();
+  }
+
+  bool Ordered(int earlier, int later) const {
+    return clocks_[later][plan_.steps[earlier].stream] >= earlier;
+  }
+
+  // The runs of bytes that a range covers.
+  absl::StatusOr<std::vector<Piece>> Pieces(int step, const Plan::Range& range) {
+    const Plan::Buffer& buffer = plan_.buffers[range.buffer];
+    const auto outside = [&] {
+      return Unsafe(Name(step), " accesses \"", range.value, "\" outside the ", buffer.bytes,
+                    " bytes of buffer ", buffer.id);
+    };
+    if (range.offset < 0 || range.bytes < 0 || range.bytes > buffer.bytes - range.offset) {
+      return outside();
+    }
+    const auto is_empty = [](const Plan::Repeat& repeat) { return repeat.count <= 0; };
+    if (range.bytes == 0 || std::ranges::any_of(range.repeat, is_empty)) return std::vector<Piece>();
+    Piece hull{range.offset, range.offset + range.bytes};
+    std::vector<Piece> pieces = {hull};
+    for (const auto& [count, stride] : range.repeat) {
+      int64_t reach = 0;
+      if (__builtin_mul_overflow(count - 1, stride, &reach) || reach < -hull.begin ||
+          reach > buffer.bytes - hull.end) {
+        return outside();
+      }
+      if (reach == 0) continue;
+      (reach < 0 ? hull.begin : hull.end) += reach;
+      if (pieces.size() == 1 && std::abs(stride) <= pieces[0].end - pieces[0].begin) {
+        pieces[0] = hull;
+        continue;
+      }
+      const int64_t before = std::ssize(pieces);
+      if (count - 1 > pieces_left_ / before) {
+        return absl::ResourceExhaustedError(absl::StrCat(
+            Name(step), ": the plan's repeats make more than ", kMaxRepeatedPieces, " ranges"));
+      }
+      pieces_left_ -= before * (count - 1);
+      for (int64_t i = before; i < before * count; ++i) {
+        pieces.push_back({pieces[i - before].begin + stride, pieces[i - before].end + stride});
+      }
+    }
+    return pieces;
+  }
+
+  std::pair<Histories::iterator, Histories::iterator> Isolate(int buffer, Piece piece) {
+    Histories& histories = histories_[buffer];
+    const auto split = [&](int64_t at) {
+      const auto after = histories.upper_bound(at);
+      return histories.try_emplace(after, at, std::prev(after)->second);
+    };
+    return {split(piece.begin), split(piece.end)};
+  }
+
+  absl::Status Race(int earlier, std::string_view did, const Plan::Range& theirs, int step,
+                    std::string_view does, const Plan::Range& range, Piece piece) const {
+    return Unsafe("race on ", Bytes(range, piece), ": ", Name(earlier), " ", did, " \"",
+                  theirs.value, "\" and ", Name(step), " ", does, " \"", range.value,
+                  "\", and nothing orders them");
+  }
+
+  absl::Status Read(int step, const Plan::Range& range, Piece piece) {
+    const BufferKind kind = plan_.buffers[range.buffer].kind;
+    const auto [first, last] = Isolate(range.buffer, piece);
+    for (auto part = first; part != last; ++part) {
+      History& history = part->second;
+      const Piece here{part->first, std::next(part)->first};
+      if (history.writer == kNobody) {
+        if (kind == BufferKind::kTemporary || kind == BufferKind::kOutput) {
+          return Unsafe(Name(step), " reads \"", range.value, "\" from ", Bytes(range, here),
+                        ", which no earlier step has written");
+        }
+      } else if (!Ordered(history.writer, step)) {
+        return Race(history.writer, "writes", *history.written, step, "reads", range, here);
+      } else if (history.written->value != range.value) {
+        return Unsafe(Name(step), " reads \"", range.value, "\" from ", Bytes(range, here),
+                      ", where ", Name(history.writer), " has written \"", history.written->value,
+                      "\"");
+      }
+      const auto followed = std::ranges::remove_if(history.readers, [&](const Reader& reader) {
+        return reader.step != step && Ordered(reader.step, step);
+      });
+      history.readers.erase(followed.begin(), followed.end());
+      history.readers.push_back({step, &range});
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Write(int step, const Plan::Range& range, Piece piece) {
+    const BufferKind kind = plan_.buffers[range.buffer].kind;
+    if (kind == BufferKind::kInput || kind == BufferKind::kConstant) {
+      return Unsafe(Name(step), " writes \"", range.value, "\" to ", Bytes(range, piece),
+                    ", a read-only ", kBufferKindNames[static_cast<int>(kind)]);
+    }
+    const auto [first, last] = Isolate(range.buffer, piece);
+    for (auto part = first; part != last; ++part) {
+      const History& history = part->second;
+      const Piece here{part->first, std::next(part)->first};
+      if (history.writer == step && history.written->value != range.value) {
+        return Unsafe(Name(step), " writes both \"", history.written->value, "\" and \"",
+                      range.value, "\" to ", Bytes(range, here));
+      }
+      for (const Reader& reader : history.readers) {
+        if (!Ordered(reader.step, step)) {
+          return Race(reader.step, "reads", *reader.range, step, "writes", range, here);
+        }
+        // Working in place is safe element by element, but not at a shift.
+        if (reader.step == step && kind == BufferKind::kTemporary &&
+            reader.range->offset != range.offset) {
+          return Unsafe(Name(step), " writes \"", range.value, "\" over part of its own input \"",
+                        reader.range->value, "\", in ", Bytes(range, here));
+        }
+      }
+      if (history.writer != kNobody && !Ordered(history.writer, step)) {
+        return Race(history.writer, "writes", *history.written, step, "writes", range, here);
+      }
+    }
+    first->second = {step, &range, {}};
+    histories_[range.buffer].erase(std::next(first), last);
+    return absl::OkStatus();
+  }
+
+  const Plan& plan_;
+  std::vector<std::vector<int>> clocks_;  // By step.
+  std::vector<int> last_on_stream_;
+  std::vector<Histories> histories_;  // By buffer.
+  int64_t pieces_left_ = kMaxRepeatedPieces;
+};
+
+}  // namespace
+
+absl::Status Verify(const Plan& plan) {
+  if (std::ssize(plan.steps) * std::ssize(plan.streams) > kMaxClockEntries) {
+    return absl::ResourceExhaustedError(absl::StrCat("a plan of ", plan.steps.size(), " steps on ",
+                                                     plan.streams.size(),
+                                                     " streams is too large to verify"));
+  }
+  return Verifier(plan).Run();
+}
+
+}  // namespace braid::engine

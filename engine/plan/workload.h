@@ -1,0 +1,74 @@
+// What the planner is given, and what it decides.
+
+#ifndef BRAID_ENGINE_PLAN_WORKLOAD_H_
+#define BRAID_ENGINE_PLAN_WORKLOAD_H_
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "engine/plan/plan.h"
+
+namespace braid::engine {
+
+// The bytes of one value, and of all views of it, or one task's scratch. One task writes it.
+struct Storage {
+  std::string name;
+  BufferKind kind = BufferKind::kTemporary;
+  int64_t bytes = 0;
+};
+
+struct Use {
+  int storage = 0;
+  int64_t offset = 0;
+  int64_t bytes = 0;
+};
+
+struct Task {
+  std::string name = {};
+  std::string op = {};
+  Role role = Role::kCompute;
+  double flops = 0;
+  double bytes_moved = 0;
+  std::vector<Use> reads = {};
+  std::vector<Use> writes = {};
+  // Storages that the task reads, whose bytes its first write may take.
+  std::vector<int> in_place = {};
+  // It overwrites state, and so follows every task that does not.
+  bool commits = false;
+};
+
+struct Workload {
+  std::vector<Storage> storages;
+  std::vector<Task> tasks;  // In an order in which one stream could run them.
+};
+
+// For each task, the tasks that must complete before it starts.
+using Edges = std::vector<std::vector<int>>;
+
+// The edges that follow from reads and writes alone.
+Edges DataEdges(const Workload& workload);
+
+// Whether what was decided for `bound` serves `actual` too: the same tasks, on storages no larger.
+bool Covers(const Workload& bound, const Workload& actual);
+
+struct Schedule {
+  std::vector<Role> streams;
+  std::vector<int> stream_of;  // By task.
+  std::vector<int> order;      // The tasks, each after those that it depends on.
+};
+
+struct Placement {
+  std::vector<int64_t> offsets;  // In the arena, by storage. Only temporaries have one.
+  int64_t arena_bytes = 0;
+};
+
+struct Arrangement {
+  Schedule schedule;
+  Placement placement;
+  Edges waits;  // Only those that no stream's order and no other wait implies.
+};
+
+}  // namespace braid::engine
+
+#endif  // BRAID_ENGINE_PLAN_WORKLOAD_H_
