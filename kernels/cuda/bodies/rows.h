@@ -1,0 +1,106 @@
+// The bodies that normalize rows. A warp takes a row at a time, and its lanes share the columns.
+
+#ifndef BRAID_KERNELS_CUDA_BODIES_ROWS_H_
+#define BRAID_KERNELS_CUDA_BODIES_ROWS_H_
+
+#include "kernels/cuda/bodies/element.h"
+#include "kernels/cuda/bodies/warp.h"
+#include "kernels/portable/functors.h"
+
+namespace braid::cuda {
+
+// The loops walk y and x, in that order.
+struct SoftmaxArgs {
+  Operand y;
+  Operand x;
+  bool logarithm = false;
+  portable::Loop<2>::Axis columns;
+  portable::Loop<2> rows;
+};
+
+template <class Class>
+struct SoftmaxRows {
+  using Args = SoftmaxArgs;
+  using T = typename Class::Type;
+
+  template <class Warp>
+  BRAID_HOST_DEVICE void operator()(const Warp& warp, const Args& args) const {
+    const int64_t columns = args.columns.extent;
+    for (int64_t row = warp.index; row < args.rows.size; row += warp.count) {
+      const portable::Offsets<2> start = args.rows.At(row);
+      const auto x = [&](int64_t column) {
+        return Class::Load(args.x, start.of[1] + column * args.columns.strides[1]);
+      };
+      // Less the row's peak, no exponent is positive, so nothing overflows.
+      const T peak = ReduceColumns(warp, columns, static_cast<T>(-INFINITY), portable::Max{}, x);
+      const T sum = ReduceColumns(warp, columns, T{0}, portable::Add{},
+                                  [&](int64_t column) { return ::exp(x(column) - peak); });
+      const T log_sum = ::log(sum);
+      ForEachColumn(warp, columns, [&](int64_t column) {
+        const T shifted = x(column) - peak;
+        Class::Store(args.y, start.of[0] + column * args.columns.strides[0],
+                     args.logarithm ? shifted - log_sum : ::exp(shifted) / sum);
+      });
+    }
+  }
+};
+
+// The loops walk y, x, scale and bias, in that order.
+struct LayerNormArgs {
+  Operand y;
+  Operand x;
+  Operand scale;
+  Operand bias;
+  // One for each iteration of `rows`. Either may be null.
+  float* mean = nullptr;
+  float* inverse_deviation = nullptr;
+  float epsilon = 0;
+  portable::Loop<4> columns;
+  portable::Loop<4> rows;
+};
+
+template <class Class>
+struct LayerNormRows {
+  using Args = LayerNormArgs;
+  using T = typename Class::Type;
+
+  template <class Warp>
+  BRAID_HOST_DEVICE void operator()(const Warp& warp, const Args& args) const {
+    const int64_t columns = args.columns.size;
+    const auto average = [&](auto term) {
+      return ReduceColumns(warp, columns, T{0}, portable::Add{}, term) / static_cast<T>(columns);
+    };
+    for (int64_t row = warp.index; row < args.rows.size; row += warp.count) {
+      const portable::Offsets<4> start = args.rows.At(row);
+      const auto x = [&](int64_t column) {
+        return Class::Load(args.x, start.of[1] + args.columns.At(column).of[1]);
+      };
+      // Two passes, since E[x^2] - E[x]^2 cancels when the mean is large.
+      const T mean = average(x);
+      const T variance = average([&](int64_t column) {
+        const T centred = x(column) - mean;
+        return centred * centred;
+      });
+      const T inverse_deviation = T{1} / ::sqrt(variance + static_cast<T>(args.epsilon));
+
+      ForEachColumn(warp, columns, [&](int64_t column) {
+        const portable::Offsets<4> at = args.columns.At(column);
+        T y = (Class::Load(args.x, start.of[1] + at.of[1]) - mean) * inverse_deviation *
+              Class::Load(args.scale, start.of[2] + at.of[2]);
+        if (args.bias.data != nullptr) y += Class::Load(args.bias, start.of[3] + at.of[3]);
+        Class::Store(args.y, start.of[0] + at.of[0], y);
+      });
+      warp.ForEachLane([&](int lane) {
+        if (lane != 0) return;
+        if (args.mean != nullptr) args.mean[row] = static_cast<float>(mean);
+        if (args.inverse_deviation != nullptr) {
+          args.inverse_deviation[row] = static_cast<float>(inverse_deviation);
+        }
+      });
+    }
+  }
+};
+
+}  // namespace braid::cuda
+
+#endif  // BRAID_KERNELS_CUDA_BODIES_ROWS_H_

@@ -1,0 +1,18 @@
+// The one link between host code and what nvcc compiles.
+
+#ifndef BRAID_KERNELS_CUDA_ENTRY_H_
+#define BRAID_KERNELS_CUDA_ENTRY_H_
+
+#include <typeinfo>
+
+namespace braid::cuda {
+
+// The function to give cudaLaunchKernel for a body, or null if ForEachBody does not list it. Its
+// parameters are the body's Args and the body. Blocks must be whole warps, along x.
+const void* FindEntry(const std::type_info& body);
+
+inline constexpr int kBlockThreads = 256;
+
+}  // namespace braid::cuda
+
+#endif  // BRAID_KERNELS_CUDA_ENTRY_H_

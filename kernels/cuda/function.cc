@@ -1,0 +1,45 @@
+#include "kernels/cuda/function.h"
+
+#include <algorithm>
+
+#include "engine/device/cuda/error.h"
+#include "kernels/cuda/bodies/warp.h"
+#include "kernels/cuda/entry.h"
+#include "kernels/portable/dispatch.h"
+
+namespace braid::cuda {
+namespace {
+
+// Several times what a multiprocessor holds at once, so that the last wave is short.
+constexpr int64_t kBlocksPerMultiprocessor = 32;
+
+}  // namespace
+
+Element ElementOf(DType dtype) {
+  return portable::VisitDType<__half, __nv_bfloat16>(
+      dtype, []<class T>(std::type_identity<T> /*type*/) { return kElementOf<T>; });
+}
+
+absl::Status AnyFunction::Load(const CudaDevice& device, const AnyBody& body) {
+  if (body.type == nullptr) return engine::Unsupported("CUDA has no kernel for these types");
+  body_ = body;
+  entry_ = FindEntry(*body.type);
+  if (entry_ == nullptr) {
+    return absl::InternalError(absl::StrCat("ForEachBody does not list ", body.type->name()));
+  }
+  max_blocks_ = kBlocksPerMultiprocessor * device.properties().multiProcessorCount;
+  cudaFuncAttributes attributes;
+  return Check(cudaFuncGetAttributes(&attributes, entry_), "cudaFuncGetAttributes");
+}
+
+absl::Status AnyFunction::Launch(engine::Context& context, int64_t warps, const void* args) const {
+  if (warps == 0) return absl::OkStatus();
+  const int64_t blocks = std::min(portable::CeilDiv(warps, kBlockThreads / kLanes), max_blocks_);
+  // The runtime only reads these, and has copied them when it returns.
+  void* parameters[] = {const_cast<void*>(args), const_cast<std::byte*>(body_.state.data())};
+  return Check(cudaLaunchKernel(entry_, dim3(blocks), dim3(kBlockThreads), parameters, 0,
+                                CudaContext::Of(context).stream()),
+               "cudaLaunchKernel");
+}
+
+}  // namespace braid::cuda

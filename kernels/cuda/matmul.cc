@@ -1,0 +1,236 @@
+// Broadcast MatMul. docs/cuda.md has a table of which kernel gets which product.
+
+#include "kernels/portable/matmul.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+#include <type_traits>
+#include <utility>
+
+#include "engine/device/cuda/error.h"
+#include "kernels/cuda/bodies/products.h"
+#include "kernels/cuda/families.h"
+#include "kernels/cuda/function.h"
+#include "kernels/cuda/gemm.h"
+
+namespace braid::cuda {
+namespace {
+
+using engine::KernelOr;
+using engine::LaunchArgs;
+using engine::PrepareContext;
+using engine::TensorDesc;
+using portable::MatMulLowering;
+
+// The multiply-adds that DirectProduct is assumed to do in the time of one call to cuBLAS.
+constexpr double kWorkWorthACall = 1 << 20;
+
+GemmOperands OperandsOf(const LaunchArgs& launch) {
+  return {launch.inputs[0].data, launch.inputs[1].data, launch.outputs[0].data};
+}
+
+absl::StatusOr<const Cublas*> CublasOf(engine::Context& context) {
+  const Cublas* blas = CudaContext::Of(context).cublas();
+  if (blas == nullptr) return absl::InternalError("MatMul runs only on a compute stream");
+  return blas;
+}
+
+// The sum of no terms. All bits clear is zero in every type.
+class ZeroKernel final : public engine::Kernel {
+ public:
+  explicit ZeroKernel(int64_t bytes) : bytes_(bytes) {}
+
+  absl::Status Launch(engine::Context& context, const LaunchArgs& launch) const override {
+    return Check(cudaMemsetAsync(launch.output(0), 0, bytes_, CudaContext::Of(context).stream()),
+                 "cudaMemsetAsync");
+  }
+
+ private:
+  int64_t bytes_;
+};
+
+class DirectKernel final : public engine::Kernel {
+ public:
+  static KernelOr Create(const CudaDevice& device, DType dtype, const MatMulLowering& product) {
+    auto kernel = std::make_unique<DirectKernel>();
+    const Element element = ElementOf(dtype);
+    Choice<DirectProductArgs> choice;
+    ForEachClass([&]<class Class>(Class /*elements*/) {
+      if constexpr (!std::is_same_v<Class, Bools>) {
+        if (Class::Holds(element)) choice.Set(DirectProduct<Class>{});
+      }
+    });
+    BRAID_RETURN_IF_ERROR(kernel->function_.Load(device, choice));
+
+    const auto& [a, b, c, batch] = product;
+    DirectProductArgs& args = kernel->args_;
+    args.a.element = args.b.element = args.c.element = element;
+    args.depth = {product.k(), {a.column_stride, b.row_stride}};
+    args.elements.AddOuter({product.n(), {0, b.column_stride, c.column_stride}});
+    args.elements.AddOuter({product.m(), {a.row_stride, 0, c.row_stride}});
+    for (int axis = 0; axis < batch.rank; ++axis) args.elements.AddOuter(batch.axes[axis]);
+    return kernel;
+  }
+
+  absl::Status Launch(engine::Context& context, const LaunchArgs& launch) const override {
+    DirectProductArgs args = args_;
+    args.a.data = launch.inputs[0].data;
+    args.b.data = launch.inputs[1].data;
+    args.c.data = launch.outputs[0].data;
+    return function_.Launch(context, WarpsFor(args.elements.size), args);
+  }
+
+ private:
+  Function<DirectProductArgs> function_;
+  DirectProductArgs args_;
+};
+
+// A batch, cut into the runs that cuBLAS takes without pointer arrays.
+struct Runs {
+  // A run is the longest axis along which every operand advances. The cuBLAS manual does not allow
+  // a stride of 0, which is what a broadcast has.
+  static Runs Of(const portable::Loop<3>& batch) {
+    Runs runs{.starts = batch};
+    for (int axis = 0; axis < batch.rank; ++axis) {
+      const auto& candidate = batch.axes[axis];
+      if (std::ranges::min(candidate.strides) > 0 && candidate.extent > runs.run.extent) {
+        runs = {candidate, batch.Without(axis)};
+      }
+    }
+    return runs;
+  }
+
+  portable::Loop<3>::Axis run;
+  portable::Loop<3> starts;
+};
+
+// One call to cuBLAS for each run.
+class RunsKernel final : public engine::Kernel {
+ public:
+  RunsKernel(DType dtype, const MatMulLowering& product)
+      : gemm_(dtype, product), runs_(Runs::Of(product.batch)), element_bytes_(DTypeSize(dtype)) {}
+
+  absl::Status Launch(engine::Context& context, const LaunchArgs& launch) const override {
+    BRAID_ASSIGN_OR_RETURN(const Cublas* blas, CublasOf(context));
+    const GemmOperands base = OperandsOf(launch);
+    for (int64_t i = 0; i < runs_.starts.size; ++i) {
+      const portable::Offsets<3> at = runs_.starts.At(i);
+      const GemmOperands first = {base.a + at.of[MatMulLowering::kA] * element_bytes_,
+                                  base.b + at.of[MatMulLowering::kB] * element_bytes_,
+                                  base.c + at.of[MatMulLowering::kC] * element_bytes_};
+      BRAID_RETURN_IF_ERROR(runs_.run.extent == 1 ? gemm_.Single(*blas, first)
+                                                  : gemm_.Strided(*blas, first, runs_.run));
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  Gemm gemm_;
+  Runs runs_;
+  int64_t element_bytes_;
+};
+
+// One call to cuBLAS for any batch, through pointer arrays in the step's scratch.
+class PointersKernel final : public engine::Kernel {
+ public:
+  // Whether aligned operands have every matrix aligned.
+  static bool Fits(DType dtype, const portable::Loop<3>& batch) {
+    for (int axis = 0; axis < batch.rank; ++axis) {
+      for (int64_t stride : batch.axes[axis].strides) {
+        if (stride * DTypeSize(dtype) % Gemm::kPointerAlignment != 0) return false;
+      }
+    }
+    return true;
+  }
+
+  PointersKernel(DType dtype, const MatMulLowering& product,
+                 std::unique_ptr<engine::Kernel> unaligned)
+      : gemm_(dtype, product),
+        args_{.element_bytes = DTypeSize(dtype), .batch = product.batch},
+        unaligned_(std::move(unaligned)) {}
+
+  absl::Status Prepare(const CudaDevice& device, PrepareContext& context) {
+    context.SetScratchBytes(3 * args_.batch.size * sizeof(std::byte*));
+    Choice<PointerArrayArgs> choice;
+    choice.Set(FillPointerArrays{});
+    return fill_.Load(device, choice);
+  }
+
+  absl::Status Launch(engine::Context& context, const LaunchArgs& launch) const override {
+    const GemmOperands base = OperandsOf(launch);
+    // A view may start anywhere, and only now is it known where.
+    for (const std::byte* start : {base.a, base.b, base.c}) {
+      if (reinterpret_cast<uintptr_t>(start) % Gemm::kPointerAlignment != 0) {
+        return unaligned_->Launch(context, launch);
+      }
+    }
+    BRAID_ASSIGN_OR_RETURN(const Cublas* blas, CublasOf(context));
+    PointerArrayArgs args = args_;
+    args.arrays = reinterpret_cast<std::byte**>(launch.scratch.data);
+    args.operands[MatMulLowering::kA] = base.a;
+    args.operands[MatMulLowering::kB] = base.b;
+    args.operands[MatMulLowering::kC] = base.c;
+    BRAID_RETURN_IF_ERROR(fill_.Launch(context, WarpsFor(args.batch.size), args));
+    return gemm_.Pointers(*blas, args.arrays, args.batch.size);
+  }
+
+ private:
+  Gemm gemm_;
+  Function<PointerArrayArgs> fill_;
+  PointerArrayArgs args_;
+  std::unique_ptr<engine::Kernel> unaligned_;
+};
+
+// The kernel for a batch that cannot use pointer arrays.
+KernelOr WithoutPointers(const CudaDevice& device, DType dtype, const MatMulLowering& product) {
+  const Runs runs = Runs::Of(product.batch);
+  const double work_per_call = static_cast<double>(runs.run.extent * product.m() * product.n()) *
+                               static_cast<double>(product.k());
+  if (work_per_call < kWorkWorthACall) return DirectKernel::Create(device, dtype, product);
+  return std::make_unique<RunsKernel>(dtype, product);
+}
+
+// Whether a dense copy would hold some element more than once.
+bool IsBroadcast(const TensorDesc& desc) {
+  for (int axis = 0; axis < desc.rank(); ++axis) {
+    if (desc.shape[axis] > 1 && desc.strides[axis] == 0) return true;
+  }
+  return false;
+}
+
+MatMulLowering Lower(const PrepareContext& context) {
+  return portable::LowerMatMul(context.input(0), context.input(1), context.output(0));
+}
+
+}  // namespace
+
+KernelOr PrepareMatMul(CudaDevice& device, PrepareContext& context) {
+  const DType dtype = context.output(0).dtype;
+  MatMulLowering product = Lower(context);
+  if (product.k() == 0) {
+    context.IgnoreInput(0);
+    context.IgnoreInput(1);
+    return std::make_unique<ZeroKernel>(context.output(0).bytes());
+  }
+
+  const bool needs_copy[] = {!product.a.Blas().has_value(), !product.b.Blas().has_value()};
+  if (!engine::IsFloat(dtype) || (needs_copy[0] && IsBroadcast(context.input(0))) ||
+      (needs_copy[1] && IsBroadcast(context.input(1)))) {
+    return DirectKernel::Create(device, dtype, product);
+  }
+  for (int input : {0, 1}) {
+    if (needs_copy[input]) BRAID_RETURN_IF_ERROR(context.RequireRowMajor(input));
+  }
+  product = Lower(context);
+
+  BRAID_RETURN_IF_ERROR(device.RequireCublas());
+  if (Runs::Of(product.batch).starts.size == 1) return std::make_unique<RunsKernel>(dtype, product);
+  BRAID_ASSIGN_OR_RETURN(auto fallback, WithoutPointers(device, dtype, product));
+  if (!PointersKernel::Fits(dtype, product.batch)) return fallback;
+  auto kernel = std::make_unique<PointersKernel>(dtype, product, std::move(fallback));
+  BRAID_RETURN_IF_ERROR(kernel->Prepare(device, context));
+  return kernel;
+}
+
+}  // namespace braid::cuda

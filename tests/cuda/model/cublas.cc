@@ -1,0 +1,307 @@
+// The cuBLAS functions, as the manual defines them: column-major, with sums in double.
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+#include <vector>
+
+#include "tests/cuda/model/machine.h"
+#include "tests/cuda/model/model.h"
+
+// What a cublasHandle_t points to.
+struct cublasContext {
+  int device = 0;
+  cudaStream_t stream = nullptr;
+  void* workspace = nullptr;
+  cublasMath_t mode = CUBLAS_DEFAULT_MATH;
+};
+
+namespace braid::cuda::model {
+namespace {
+
+int64_t SizeOf(cudaDataType type) { return type == CUDA_R_64F ? 8 : type == CUDA_R_32F ? 4 : 2; }
+
+// Calls `visit` with a pointer of the right type.
+template <class Visitor>
+void VisitElements(cudaDataType type, const void* data, Visitor visit) {
+  void* elements = const_cast<void*>(data);
+  if (type == CUDA_R_64F) visit(static_cast<double*>(elements));
+  if (type == CUDA_R_32F) visit(static_cast<float*>(elements));
+  if (type == CUDA_R_16F) visit(static_cast<__half*>(elements));
+  if (type == CUDA_R_16BF) visit(static_cast<__nv_bfloat16*>(elements));
+}
+
+// An operand that is `rows` by `columns` once its operation has been applied.
+struct Matrix {
+  int64_t stored_rows() const { return operation == CUBLAS_OP_N ? rows : columns; }
+  int64_t stored_columns() const { return operation == CUBLAS_OP_N ? columns : rows; }
+  int64_t bytes() const {
+    return ((stored_columns() - 1) * leading + stored_rows()) * SizeOf(type);
+  }
+  int64_t At(int64_t row, int64_t column) const {
+    return operation == CUBLAS_OP_N ? row + column * leading : column + row * leading;
+  }
+
+  // Dense and column-major. TF32 keeps ten bits of the fraction.
+  std::vector<double> Read(const void* data, bool tf32) const {
+    std::vector<double> values(rows * columns);
+    VisitElements(type, data, [&](const auto* elements) {
+      for (int64_t i = 0; i < std::ssize(values); ++i) {
+        const auto value = static_cast<double>(elements[At(i % rows, i / rows)]);
+        values[i] =
+            tf32 ? std::bit_cast<double>(std::bit_cast<uint64_t>(value) >> 42 << 42) : value;
+      }
+    });
+    return values;
+  }
+
+  cublasOperation_t operation;
+  int64_t rows;
+  int64_t columns;
+  cudaDataType type;
+  int64_t leading;
+};
+
+struct Pointers {
+  const void* a;
+  const void* b;
+  const void* c;
+};
+
+struct Product {
+  void Compute(const Pointers& at) const {
+    const std::vector<double> left = a.Read(at.a, tf32);
+    const std::vector<double> right = b.Read(at.b, tf32);
+    for (int64_t column = 0; column < c.columns; ++column) {
+      std::vector<double> sums(c.rows);
+      for (int64_t k = 0; k < b.rows; ++k) {
+        const double factor = right[k + column * b.rows];
+        for (int64_t row = 0; row < c.rows; ++row) sums[row] += left[row + k * a.rows] * factor;
+      }
+      VisitElements(c.type, at.c, [&]<class T>(T* elements) {
+        for (int64_t row = 0; row < c.rows; ++row) {
+          T& element = elements[c.At(row, column)];
+          const double kept = beta == 0 ? 0 : beta * static_cast<double>(element);
+          element = static_cast<T>(alpha * sums[row] + kept);
+        }
+      });
+    }
+  }
+
+  bool MayRun(Machine& machine, int device, const std::vector<Pointers>& batch,
+              int64_t alignment) const {
+    std::vector<uintptr_t> written;  // The columns of every c.
+    for (const Pointers& at : batch) {
+      for (const auto& [matrix, data] : {std::pair(a, at.a), {b, at.b}, {c, at.c}}) {
+        if (!machine.Require(machine.Reaches(device, data, matrix.bytes()),
+                             "a matrix leaves the device's memory") ||
+            !machine.Require(reinterpret_cast<uintptr_t>(data) % alignment == 0,
+                             "a matrix is misaligned")) {
+          return false;
+        }
+      }
+      for (int64_t column = 0; column < c.columns; ++column) {
+        written.push_back(reinterpret_cast<uintptr_t>(at.c) + c.At(0, column) * SizeOf(c.type));
+      }
+    }
+    std::ranges::sort(written);
+    const auto overlap = [&](uintptr_t first, uintptr_t next) {
+      return std::cmp_less(next - first, c.rows * SizeOf(c.type));
+    };
+    return machine.Require(std::ranges::adjacent_find(written, overlap) == written.end(),
+                           "the outputs of a batch overlap");
+  }
+
+  Matrix a;
+  Matrix b;
+  Matrix c;
+  double alpha = 0;
+  double beta = 0;
+  bool tf32 = false;
+};
+
+template <class Body>
+cublasStatus_t Call(std::string_view function, cublasHandle_t handle, Body body) {
+  Machine& machine = Machine::Get();
+  const std::scoped_lock lock(machine.mutex);
+  if (const int error = machine.Enter(function)) return static_cast<cublasStatus_t>(error);
+  if (!machine.Require(machine.cublas_handles.contains(handle), "no such cuBLAS handle") ||
+      !machine.Require(handle->device == Machine::CurrentDevice(),
+                       "a cuBLAS handle was used on another device")) {
+    return CUBLAS_STATUS_NOT_INITIALIZED;
+  }
+  return body(machine) ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_INVALID_VALUE;
+}
+
+// `locate` lists the batch once its turn has come, since pointer arrays are read only then.
+bool Enqueue(Machine& machine, const cublasContext& handle, Product product, const void* alpha,
+             const void* beta, cublasComputeType_t compute, int64_t alignment,
+             std::function<std::vector<Pointers>()> locate) {
+  const cudaDataType type = product.c.type;
+  for (const Matrix& matrix : {product.a, product.b, product.c}) {
+    if (!machine.Require(matrix.rows > 0 && matrix.columns > 0,
+                         "empty products are not modelled") ||
+        !machine.Require(matrix.leading >= matrix.stored_rows(),
+                         "a leading dimension is below the stored rows") ||
+        !machine.Require(matrix.type == type, "mixed types are not modelled")) {
+      return false;
+    }
+  }
+  const bool fast = compute == CUBLAS_COMPUTE_32F_FAST_TF32;
+  if (!machine.Require(type == CUDA_R_64F ? compute == CUBLAS_COMPUTE_64F
+                                          : compute == CUBLAS_COMPUTE_32F || fast,
+                       "the compute type does not suit the data") ||
+      !machine.Require(handle.stream != nullptr, "cuBLAS would run on the default stream") ||
+      !machine.Require(handle.workspace != nullptr, "cuBLAS has no workspace") ||
+      !machine.Require(!machine.InDeviceMemory(alpha) && !machine.InDeviceMemory(beta),
+                       "alpha and beta must be in host memory")) {
+    return false;
+  }
+  for (const void* other : machine.cublas_handles) {
+    const auto& peer = *static_cast<const cublasContext*>(other);
+    if (!machine.Require(peer.workspace != handle.workspace || peer.stream == handle.stream,
+                         "two streams share a workspace")) {
+      return false;
+    }
+  }
+  const cudaDataType scalar = type == CUDA_R_64F ? CUDA_R_64F : CUDA_R_32F;
+  VisitElements(scalar, alpha, [&](const auto* x) { product.alpha = static_cast<double>(*x); });
+  VisitElements(scalar, beta, [&](const auto* x) { product.beta = static_cast<double>(*x); });
+  constexpr int kModeBits = CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION - 1;
+  product.tf32 =
+      type == CUDA_R_32F && (fast || (handle.mode & kModeBits) == CUBLAS_TF32_TENSOR_OP_MATH);
+  handle.stream->queue.push_back(
+      {.run = [&machine, product, alignment, device = handle.device, locate = std::move(locate)] {
+        const std::vector<Pointers> batch = locate();
+        if (!product.MayRun(machine, device, batch, alignment)) return;
+        for (const Pointers& at : batch) product.Compute(at);
+      }});
+  return true;
+}
+
+cublasStatus_t Gemm(cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b,
+                    int64_t m, int64_t n, int64_t k, const void* alpha, const void* a,
+                    cudaDataType a_type, int64_t lda, const void* b, cudaDataType b_type,
+                    int64_t ldb, const void* beta, void* c, cudaDataType c_type, int64_t ldc,
+                    cublasComputeType_t compute, cublasGemmAlgo_t /*algorithm*/) {
+  return Call("cublasGemmEx", handle, [&](Machine& machine) {
+    return Enqueue(
+        machine, *handle,
+        {{op_a, m, k, a_type, lda}, {op_b, k, n, b_type, ldb}, {CUBLAS_OP_N, m, n, c_type, ldc}},
+        alpha, beta, compute, SizeOf(c_type), [=] { return std::vector<Pointers>{{a, b, c}}; });
+  });
+}
+
+cublasStatus_t GemmStrided(cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b,
+                           int64_t m, int64_t n, int64_t k, const void* alpha, const void* a,
+                           cudaDataType a_type, int64_t lda, long long stride_a, const void* b,
+                           cudaDataType b_type, int64_t ldb, long long stride_b, const void* beta,
+                           void* c, cudaDataType c_type, int64_t ldc, long long stride_c,
+                           int64_t count, cublasComputeType_t compute,
+                           cublasGemmAlgo_t /*algorithm*/) {
+  const auto locate = [=] {
+    const auto step = [&](const void* first, int64_t elements) {
+      return static_cast<const std::byte*>(first) + elements * SizeOf(c_type);
+    };
+    std::vector<Pointers> batch(count);
+    for (int64_t i = 0; i < count; ++i) {
+      batch[i] = {step(a, i * stride_a), step(b, i * stride_b), step(c, i * stride_c)};
+    }
+    return batch;
+  };
+  return Call("cublasGemmStridedBatchedEx", handle, [&](Machine& machine) {
+    return machine.Require(std::min({stride_a, stride_b, stride_c}) > 0,
+                           "a batch stride is not positive") &&
+           Enqueue(machine, *handle,
+                   {{op_a, m, k, a_type, lda},
+                    {op_b, k, n, b_type, ldb},
+                    {CUBLAS_OP_N, m, n, c_type, ldc}},
+                   alpha, beta, compute, SizeOf(c_type), locate);
+  });
+}
+
+cublasStatus_t GemmPointers(cublasHandle_t handle, cublasOperation_t op_a, cublasOperation_t op_b,
+                            int64_t m, int64_t n, int64_t k, const void* alpha,
+                            const void* const a[], cudaDataType a_type, int64_t lda,
+                            const void* const b[], cudaDataType b_type, int64_t ldb,
+                            const void* beta, void* const c[], cudaDataType c_type, int64_t ldc,
+                            int64_t count, cublasComputeType_t compute,
+                            cublasGemmAlgo_t /*algorithm*/) {
+  const auto locate = [=] {
+    std::vector<Pointers> batch(count);
+    for (int64_t i = 0; i < count; ++i) batch[i] = {a[i], b[i], c[i]};
+    return batch;
+  };
+  return Call("cublasGemmBatchedEx", handle, [&](Machine& machine) {
+    const auto on_device = [&](const void* const* array) {
+      return machine.Reaches(handle->device, static_cast<const void*>(array),
+                             count * sizeof(void*));
+    };
+    return machine.Require(on_device(a) && on_device(b) && on_device(c),
+                           "a pointer array leaves the device's memory") &&
+           Enqueue(machine, *handle,
+                   {{op_a, m, k, a_type, lda},
+                    {op_b, k, n, b_type, ldb},
+                    {CUBLAS_OP_N, m, n, c_type, ldc}},
+                   alpha, beta, compute, /*alignment=*/16, locate);
+  });
+}
+
+cublasStatus_t Create(cublasHandle_t* handle) {
+  Machine& machine = Machine::Get();
+  const std::scoped_lock lock(machine.mutex);
+  if (const int error = machine.Enter("cublasCreate")) return static_cast<cublasStatus_t>(error);
+  *handle = new cublasContext{.device = Machine::CurrentDevice()};
+  machine.cublas_handles.insert(*handle);
+  return CUBLAS_STATUS_SUCCESS;
+}
+
+cublasStatus_t Destroy(cublasHandle_t handle) {
+  return Call("cublasDestroy", handle, [&](Machine& machine) {
+    machine.Drain(nullptr);
+    machine.cublas_handles.erase(handle);
+    delete handle;
+    return true;
+  });
+}
+
+cublasStatus_t SetStream(cublasHandle_t handle, cudaStream_t stream) {
+  return Call("cublasSetStream", handle, [&](Machine& machine) {
+    handle->stream = stream;
+    handle->workspace = nullptr;
+    return machine.Require(stream == nullptr || stream->device == handle->device,
+                           "a cuBLAS handle was given another device's stream");
+  });
+}
+
+cublasStatus_t SetWorkspace(cublasHandle_t handle, void* workspace, size_t bytes) {
+  return Call("cublasSetWorkspace", handle, [&](Machine& machine) {
+    handle->workspace = workspace;
+    return machine.Require(machine.Reaches(handle->device, workspace, bytes) &&
+                               reinterpret_cast<uintptr_t>(workspace) % 256 == 0,
+                           "a workspace is misaligned, or leaves the device's memory");
+  });
+}
+
+cublasStatus_t SetMathMode(cublasHandle_t handle, cublasMath_t mode) {
+  return Call("cublasSetMathMode", handle, [&](Machine& /*machine*/) {
+    handle->mode = mode;
+    return true;
+  });
+}
+
+}  // namespace
+
+CublasApi CublasTable() {
+  return {.create = Create,
+          .destroy = Destroy,
+          .set_stream = SetStream,
+          .set_workspace = SetWorkspace,
+          .set_math_mode = SetMathMode,
+          .status_name = [](cublasStatus_t /*status*/) { return "a modelled status"; },
+          .gemm = Gemm,
+          .gemm_strided = GemmStrided,
+          .gemm_pointers = GemmPointers};
+}
+
+}  // namespace braid::cuda::model

@@ -1,0 +1,160 @@
+#include "tests/cuda/model/machine.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "absl/base/no_destructor.h"
+#include "absl/log/check.h"
+#include "kernels/cuda/registry.h"
+#include "tests/cuda/model/model.h"
+
+namespace braid::cuda::model {
+namespace {
+
+// What cudaMalloc promises.
+constexpr int64_t kAlignment = 256;
+
+bool IsRunnable(const CUstream_st& stream) {
+  if (stream.queue.empty()) return false;
+  const Mark& awaited = stream.queue.front().awaited;
+  return awaited == nullptr || awaited->has_value();
+}
+
+}  // namespace
+
+Machine& Machine::Get() {
+  static absl::NoDestructor<Machine> machine;
+  return *machine;
+}
+
+int& Machine::CurrentDevice() {
+  thread_local int device = 0;
+  return device;
+}
+
+Machine::Machine()
+    : memory_(static_cast<std::byte*>(mmap(nullptr, kMemoryBytes, PROT_NONE,
+                                           MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0))) {
+  CHECK(memory_ != MAP_FAILED);
+}
+
+int Machine::Enter(std::string_view function) {
+  ++calls[std::string(function)];
+  const auto failure = failures.extract(std::string(function));
+  return failure.empty() ? 0 : failure.mapped();
+}
+
+bool Machine::Require(bool holds, std::string_view rule) {
+  if (!holds) violations.emplace_back(rule);
+  return holds;
+}
+
+void Machine::ExposeMemory(bool exposed) {
+  CHECK_EQ(mprotect(memory_, kMemoryBytes, exposed ? PROT_READ | PROT_WRITE : PROT_NONE), 0);
+}
+
+std::byte* Machine::Allocate(int64_t bytes, int device) {
+  // First fit, with a gap after each block so that an overrun lands in none.
+  int64_t offset = 0;
+  for (const auto& [start, allocation] : allocations) {
+    if (allocation.pinned) continue;
+    if (offset + bytes < start - memory_) break;
+    offset = (start - memory_ + allocation.bytes) / kAlignment * kAlignment + kAlignment;
+  }
+  if (bytes > kMemoryBytes - offset) return nullptr;
+  ExposeMemory(true);
+  std::memset(memory_ + offset, 0xFF, bytes);
+  ExposeMemory(false);
+  allocations[memory_ + offset] = {.bytes = bytes, .device = device};
+  return memory_ + offset;
+}
+
+int64_t Machine::FreeBytes() const {
+  int64_t bytes = kMemoryBytes;
+  for (const auto& [start, allocation] : allocations) {
+    if (!allocation.pinned) bytes -= allocation.bytes;
+  }
+  return bytes;
+}
+
+const Allocation* Machine::Find(const void* start, int64_t bytes) const {
+  const auto* first = static_cast<const std::byte*>(start);
+  const auto next = allocations.upper_bound(first);
+  if (next == allocations.begin()) return nullptr;
+  const auto& [base, allocation] = *std::prev(next);
+  return first - base + bytes <= allocation.bytes ? &allocation : nullptr;
+}
+
+bool Machine::InDeviceMemory(const void* address) const {
+  return address >= memory_ && address < memory_ + kMemoryBytes;
+}
+
+bool Machine::Reaches(int device, const void* start, int64_t bytes) const {
+  const Allocation* allocation = Find(start, bytes);
+  return allocation != nullptr && (allocation->pinned || allocation->device == device);
+}
+
+bool Machine::Drain(cudaStream_t stream) {
+  const size_t earlier_violations = violations.size();
+  ExposeMemory(true);
+  while (stream == nullptr || !stream->queue.empty()) {
+    std::vector<cudaStream_t> runnable;
+    std::ranges::copy_if(streams, std::back_inserter(runnable),
+                         [](cudaStream_t candidate) { return IsRunnable(*candidate); });
+    // A wait binds to a record that is already queued, so only empty streams end up here.
+    if (runnable.empty()) break;
+    // Long bursts let one stream get far ahead, which is what exposes a missing wait.
+    CUstream_st& chosen = *runnable[random() % runnable.size()];
+    for (int burst = 1 << random() % 8; burst > 0 && IsRunnable(chosen); --burst) {
+      ++ticks;
+      if (chosen.queue.front().run) chosen.queue.front().run();
+      chosen.queue.pop_front();
+    }
+  }
+  ExposeMemory(false);
+  return violations.size() == earlier_violations;
+}
+
+engine::Backend Backend() { return BackendWith(CublasTable); }
+
+void Reset(uint64_t seed) {
+  Machine& machine = Machine::Get();
+  const std::scoped_lock lock(machine.mutex);
+  machine.random.seed(seed);
+  machine.calls.clear();
+  machine.failures.clear();
+}
+
+std::vector<std::string> TakeViolations() {
+  const std::scoped_lock lock(Machine::Get().mutex);
+  return std::exchange(Machine::Get().violations, {});
+}
+
+void FailNext(std::string_view function, int error) {
+  const std::scoped_lock lock(Machine::Get().mutex);
+  Machine::Get().failures[std::string(function)] = error;
+}
+
+int64_t Calls(std::string_view function) {
+  const std::scoped_lock lock(Machine::Get().mutex);
+  return Machine::Get().calls[std::string(function)];
+}
+
+int64_t Queued() {
+  const std::scoped_lock lock(Machine::Get().mutex);
+  int64_t count = 0;
+  for (cudaStream_t stream : Machine::Get().streams) count += std::ssize(stream->queue);
+  return count;
+}
+
+int64_t LiveObjects() {
+  Machine& machine = Machine::Get();
+  const std::scoped_lock lock(machine.mutex);
+  return machine.allocations.size() + machine.streams.size() + machine.events.size() +
+         machine.cublas_handles.size();
+}
+
+}  // namespace braid::cuda::model

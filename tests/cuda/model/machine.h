@@ -1,0 +1,103 @@
+// The state behind the stand-in's functions.
+
+#ifndef BRAID_TESTS_CUDA_MODEL_MACHINE_H_
+#define BRAID_TESTS_CUDA_MODEL_MACHINE_H_
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <random>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace braid::cuda::model {
+
+// One record of an event: the tick at which its stream reached it, if it has.
+using Mark = std::shared_ptr<std::optional<int64_t>>;
+
+struct Work {
+  Mark awaited = {};
+  std::function<void()> run = {};
+};
+
+struct Allocation {
+  int64_t bytes = 0;
+  int device = 0;
+  bool pinned = false;  // Host memory, which every device can reach.
+};
+
+// Returns the work of one launch, with the parameters copied.
+using Entry = std::function<void()> (*)(void** parameters, int64_t warps, int device);
+
+}  // namespace braid::cuda::model
+
+// The types that the runtime's handles point to.
+struct CUstream_st {
+  int device = 0;
+  unsigned flags = 0;
+  int priority = 0;
+  std::deque<braid::cuda::model::Work> queue = {};
+};
+
+struct CUevent_st {
+  int device = 0;
+  bool timed = false;
+  braid::cuda::model::Mark latest = {};
+};
+
+namespace braid::cuda::model {
+
+// Everything needs `mutex`, which is also held while queued work runs.
+class Machine {
+ public:
+  static Machine& Get();
+  static int& CurrentDevice();  // Of the calling thread.
+
+  Machine();
+
+  // Counts a call, and returns the error that a test asked for, or 0.
+  int Enter(std::string_view function);
+  // Notes a violation unless `holds`, and returns `holds`.
+  bool Require(bool holds, std::string_view rule);
+
+  // Null when the memory has run out.
+  std::byte* Allocate(int64_t bytes, int device);
+  int64_t FreeBytes() const;
+  // The allocation that holds all these bytes, if any.
+  const Allocation* Find(const void* start, int64_t bytes) const;
+  bool InDeviceMemory(const void* address) const;
+  // Whether a kernel on `device` may access these bytes.
+  bool Reaches(int device, const void* start, int64_t bytes) const;
+
+  // Runs queued work until `stream` is empty, or all are if it is null. False if that broke a rule.
+  bool Drain(cudaStream_t stream);
+
+  std::mutex mutex;
+  std::mt19937_64 random;
+  int64_t ticks = 0;
+  std::map<const std::byte*, Allocation> allocations;
+  std::vector<cudaStream_t> streams;  // In the order made, so that a seed repeats.
+  std::set<cudaEvent_t> events;
+  std::set<const void*> cublas_handles;
+  std::map<std::string, int64_t, std::less<>> calls;
+  std::map<std::string, int, std::less<>> failures;
+  std::vector<std::string> violations;
+
+ private:
+  void ExposeMemory(bool exposed);
+
+  std::byte* memory_;
+};
+
+}  // namespace braid::cuda::model
+
+#endif  // BRAID_TESTS_CUDA_MODEL_MACHINE_H_

@@ -1,0 +1,47 @@
+// A host stand-in for two GPUs: the CUDA runtime calls and the cuBLAS functions that Braid makes,
+// written from the vendors' rules. Linking it replaces the real runtime. It is not a GPU, and
+// docs/cuda.md says what it cannot show.
+//
+// Nothing runs until a stream is synchronized, and then in a seeded order that only stream order
+// and waits constrain. Device memory starts as NaNs, and the host cannot touch it between runs.
+// Any thread may call anything.
+
+#ifndef BRAID_TESTS_CUDA_MODEL_MODEL_H_
+#define BRAID_TESTS_CUDA_MODEL_MODEL_H_
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/device/cuda/cublas.h"
+#include "engine/device/device.h"
+
+namespace braid::cuda::model {
+
+inline constexpr int kDevices = 2;
+inline constexpr int64_t kMemoryBytes = int64_t{1} << 30;  // Shared by the devices.
+
+// Braid's CUDA back end, on the stand-in.
+engine::Backend Backend();
+CublasApi CublasTable();
+
+// Seeds the order of streams, and forgets the calls counted and the failures not yet delivered.
+void Reset(uint64_t seed);
+
+// The rules broken since the last call. The offending call, or the synchronization that ran its
+// work, has also returned an error.
+std::vector<std::string> TakeViolations();
+
+// Makes the next call of a function return a cudaError_t or cublasStatus_t, and do nothing.
+void FailNext(std::string_view function, int error);
+
+int64_t Calls(std::string_view function);
+// Work that is queued and has not run.
+int64_t Queued();
+// Allocations, streams, events and cuBLAS handles.
+int64_t LiveObjects();
+
+}  // namespace braid::cuda::model
+
+#endif  // BRAID_TESTS_CUDA_MODEL_MODEL_H_
