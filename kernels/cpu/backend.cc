@@ -31,6 +31,11 @@ Preparer FindPreparer(std::string_view op) {
       {"LayerNormalization", PrepareLayerNorm},
       {"MatMul", PrepareMatMul},
       {"FusedMatMul", PrepareMatMul},
+      {"Conv", PrepareConv},
+      {"FusedConv", PrepareConv},
+      {"MaxPool", PreparePool},
+      {"AveragePool", PreparePool},
+      {"LRN", PrepareLrn},
   };
   for (const auto& [name, preparer] : kPreparers) {
     if (name == op) return preparer;

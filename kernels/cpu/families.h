@@ -22,6 +22,9 @@ engine::KernelOr PrepareSoftmax(engine::PrepareContext& context, int threads);
 engine::KernelOr PrepareLayerNorm(engine::PrepareContext& context, int threads);
 
 engine::KernelOr PrepareMatMul(engine::PrepareContext& context, int threads);
+engine::KernelOr PrepareConv(engine::PrepareContext& context, int threads);
+engine::KernelOr PreparePool(engine::PrepareContext& context, int threads);
+engine::KernelOr PrepareLrn(engine::PrepareContext& context, int threads);
 
 }  // namespace braid::cpu
 

@@ -15,6 +15,9 @@
 
 namespace braid::cpu {
 
+// The float32 elements in a cache line. Threads that write to one line slow each other down.
+inline constexpr int64_t kLineFloats = 16;
+
 // The items from `begin` up to `end`.
 struct Chunk {
   int64_t begin = 0;

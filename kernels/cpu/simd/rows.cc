@@ -131,7 +131,8 @@ void NormalizeResponse(const Response& response, const float* x, float* squares,
   for (int64_t i = 0, left = count; left > 0; i += kLanes, left -= kLanes) {
     Vec sum = hn::Zero(kFloats);
     for (int64_t j = 0; j < window; ++j) sum = hn::Add(sum, LoadUpTo(squares + i + j, left));
-    const Vec base = hn::MulAdd(sum, Splat(response.scale), Splat(response.bias));
+    const Vec base =
+        hn::MulAdd(sum, Splat(static_cast<float>(response.scale)), Splat(response.bias));
     const Vec factor = Exp(hn::Mul(Log(base), Splat(-response.beta)));
     StoreUpTo(hn::Mul(LoadUpTo(x + i, left), factor), y + i, left);
   }

@@ -13,7 +13,7 @@ struct Moments {
   float inverse_deviation = 0;
 };
 
-// The pixels under a pooling window, each a row of channels. There is at least one.
+// The pixels under a pooling window, each a row of channels. With no pixel, `rows` is 0.
 struct Patch {
   const float* first = nullptr;
   int64_t rows = 0;
@@ -28,7 +28,7 @@ struct Response {
   int64_t before = 0;
   int64_t after = 0;
   float bias = 0;
-  float scale = 0;
+  double scale = 0;
   float beta = 0;
 };
 

@@ -1,0 +1,130 @@
+// Convolution by oneDNN.
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "engine/core/host_tensor.h"
+#include "kernels/cpu/conv.h"
+#include "kernels/cpu/copy.h"
+#include "kernels/cpu/matmul.h"
+#include "kernels/cpu/onednn/primitive.h"
+
+namespace braid::cpu {
+namespace {
+
+using engine::Shape;
+using engine::TensorDesc;
+using onednn::Primitive;
+
+struct LibraryConv final : engine::Kernel {
+  explicit LibraryConv(Primitive primitive) : convolve(std::move(primitive)) {}
+
+  absl::Status Launch(engine::Context& context, const engine::LaunchArgs& args) const override {
+    const std::byte* weights = args.input(1);
+    std::byte* scratchpad = args.scratch.data + scratchpad_offset;
+    if (pack) {
+      BRAID_RETURN_IF_ERROR(pack->Execute(&context, {{DNNL_ARG_FROM, weights},
+                                                     {DNNL_ARG_TO, args.scratch.data},
+                                                     {DNNL_ARG_SCRATCHPAD, scratchpad}}));
+      weights = args.scratch.data;
+    }
+    // oneDNN adds to what the result holds.
+    if (copy_residual && args.input(kResidualInput) != args.output(0)) {
+      copy_residual->Run(context, args.input(kResidualInput), args.output(0));
+    }
+    return convolve.Execute(&context, {{DNNL_ARG_SRC, args.input(0)},
+                                       {DNNL_ARG_WEIGHTS, weights},
+                                       {DNNL_ARG_BIAS, args.input(kBiasInput)},
+                                       {DNNL_ARG_DST, args.output(0)},
+                                       {DNNL_ARG_SCRATCHPAD, scratchpad}});
+  }
+
+  Primitive convolve;
+  std::optional<Primitive> pack;  // Puts weights that are not constant at the start of scratch.
+  std::optional<Copier> copy_residual;
+  int64_t scratchpad_offset = 0;
+};
+
+// oneDNN gives groups an axis of their own.
+Shape WeightsShape(const Convolution& conv) {
+  Shape shape = {conv.filters, conv.channels};
+  if (conv.groups > 1) shape.insert(shape.begin(), conv.groups);
+  for (const WindowAxis& axis : conv.window) shape.push_back(axis.kernel);
+  return shape;
+}
+
+absl::StatusOr<Primitive> CreateConv(const engine::PrepareContext& context, int threads,
+                                     const Convolution& conv) {
+  const auto channels_last = [](const TensorDesc& desc) {
+    return onednn::StridedLayout(
+        TensorDesc::Dense(kFloat32, desc.shape, engine::ChannelsLastOrder(desc.rank())));
+  };
+  BRAID_ASSIGN_OR_RETURN(const onednn::Layout x, channels_last(context.input(0)));
+  BRAID_ASSIGN_OR_RETURN(const onednn::Layout y, channels_last(context.output(0)));
+  BRAID_ASSIGN_OR_RETURN(const onednn::Layout w, onednn::AnyLayout(WeightsShape(conv)));
+  onednn::Layout bias;
+  if (context.node().HasInput(kBiasInput)) {
+    const auto row = TensorDesc::RowMajor(kFloat32, {conv.groups * conv.filters});
+    BRAID_ASSIGN_OR_RETURN(bias, onednn::StridedLayout(row));
+  }
+  dnnl_dims_t strides = {};
+  dnnl_dims_t gaps = {};
+  dnnl_dims_t before = {};
+  dnnl_dims_t after = {};
+  for (size_t i = 0; i < conv.window.size(); ++i) {
+    strides[i] = conv.window[i].stride;
+    gaps[i] = conv.window[i].dilation - 1;
+    before[i] = conv.window[i].pad_before;
+    after[i] = conv.window[i].pad_after;
+  }
+  const onednn::PostOps post_ops{.add_destination = context.node().HasInput(kResidualInput),
+                                 .activation = conv.relu ? dnnl_eltwise_relu : dnnl_alg_kind_undef};
+  return Primitive::Create(threads, post_ops, [&](auto* descriptor, auto engine, auto attributes) {
+    return dnnl_convolution_forward_primitive_desc_create(
+        descriptor, engine, dnnl_forward_inference, dnnl_convolution_direct, x.get(), w.get(),
+        bias.get(), y.get(), strides, gaps, before, after, attributes);
+  });
+}
+
+}  // namespace
+
+engine::KernelOr PrepareLibraryConv(engine::PrepareContext& context, int threads,
+                                    const Convolution& conv) {
+  BRAID_RETURN_IF_ERROR(
+      context.RequireInputOrder(0, engine::ChannelsLastOrder(context.input(0).rank())));
+  BRAID_ASSIGN_OR_RETURN(const Primitive convolve, CreateConv(context, threads, conv));
+  BRAID_ASSIGN_OR_RETURN(const onednn::Layout row_major,
+                         onednn::StridedLayout(TensorDesc::RowMajor(kFloat32, WeightsShape(conv))));
+  BRAID_ASSIGN_OR_RETURN(
+      const Primitive pack,
+      Primitive::Reorder(threads, row_major.get(), convolve.layout(DNNL_ARG_WEIGHTS)));
+  const int64_t packed_bytes = convolve.bytes(DNNL_ARG_WEIGHTS);
+
+  auto kernel = std::make_unique<LibraryConv>(convolve);
+  int64_t scratchpad_bytes = convolve.bytes(DNNL_ARG_SCRATCHPAD);
+  if (const Tensor weights = context.constant(1); weights.has_value()) {
+    const auto packer = [=](std::byte* packed) -> absl::Status {
+      BRAID_ASSIGN_OR_RETURN(const engine::HostMemory scratchpad,
+                             engine::AllocateHost(pack.bytes(DNNL_ARG_SCRATCHPAD)));
+      return pack.Execute(nullptr, {{DNNL_ARG_FROM, weights.data()},
+                                    {DNNL_ARG_TO, packed},
+                                    {DNNL_ARG_SCRATCHPAD, scratchpad.get()}});
+    };
+    BRAID_ASSIGN_OR_RETURN(const std::string layout, convolve.LayoutName(DNNL_ARG_WEIGHTS));
+    BRAID_RETURN_IF_ERROR(context.PackConstant(1, layout, packed_bytes, packer));
+  } else {
+    BRAID_RETURN_IF_ERROR(context.RequireRowMajor(1));
+    kernel->pack = pack;
+    kernel->scratchpad_offset = portable::RoundUp(packed_bytes, engine::kScratchAlignment);
+    scratchpad_bytes = std::max(scratchpad_bytes, pack.bytes(DNNL_ARG_SCRATCHPAD));
+  }
+  if (context.node().HasInput(kResidualInput)) {
+    kernel->copy_residual.emplace(context.output(0), context.output(0), threads);
+  }
+  context.SetScratchBytes(kernel->scratchpad_offset + scratchpad_bytes);
+  return kernel;
+}
+
+}  // namespace braid::cpu

@@ -1,0 +1,17 @@
+# oneDNN's primitives, run on Braid's workers in planned memory.
+cc_library(
+    name = "onednn",
+    srcs = ["primitive.cc"],
+    hdrs = ["primitive.h"],
+    visibility = [
+        "//kernels/cpu:__pkg__",
+        "//tests/kernels:__pkg__",
+    ],
+    deps = [
+        "//engine/core",
+        "//engine/device",
+        "//engine/device/cpu",
+        "@deps//:absl",
+        "@deps//:dnnl",
+    ],
+)

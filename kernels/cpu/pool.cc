@@ -1,0 +1,113 @@
+// MaxPool and AveragePool. A window that holds no element gives the lowest value, or the average of
+// nothing: 0 if padding counts, and otherwise NaN.
+
+#include <type_traits>
+
+#include "kernels/cpu/element.h"
+#include "kernels/cpu/families.h"
+#include "kernels/cpu/folds.h"
+#include "kernels/cpu/launch.h"
+#include "kernels/cpu/simd/rows.h"
+#include "kernels/cpu/window.h"
+
+namespace braid::cpu {
+namespace {
+
+struct Pooling {
+  Window window;
+  engine::TensorDesc x;
+  bool average = false;
+  bool counts_padding = false;
+  const simd::RowFunctions* vectors = nullptr;
+};
+
+// The chunk counts output pixels.
+using PoolFunction = void (*)(const Pooling& plan, const engine::LaunchArgs& args,
+                              const Chunk& chunk);
+
+template <template <class> class Fold, class T>
+void PoolPlainly(const Pooling& plan, const engine::LaunchArgs& args, const Chunk& chunk) {
+  const int64_t channels = plan.x.shape[kChannelAxis];
+  for (int64_t pixel = chunk.begin; pixel < chunk.end; ++pixel) {
+    const TapLoop taps = FindTaps(plan.window, plan.x, plan.x, pixel);
+    for (int64_t channel = 0; channel < channels; ++channel) {
+      auto total = Fold<T>::kIdentity;
+      for (int64_t tap = 0; tap < taps.loop.size; ++tap) {
+        const int64_t offset = taps.first.of[0] + taps.loop.At(tap).of[0] + channel;
+        total = Fold<T>::Combine(total, Load<T>(args.input(0), offset));
+      }
+      if constexpr (std::is_same_v<Fold<T>, SumFold<T>>) {
+        total /= plan.counts_padding ? taps.padded_size : static_cast<double>(taps.loop.size);
+      }
+      Store<T>(total, args.output(0), pixel * channels + channel);
+    }
+  }
+}
+
+// Float32, with one or two spatial axes.
+void PoolVectors(const Pooling& plan, const engine::LaunchArgs& args, const Chunk& chunk) {
+  const WindowAxis down = plan.window.size() == 2 ? plan.window.front() : WindowAxis();
+  const WindowAxis across = plan.window.back();
+  const int64_t row_stride = plan.x.strides[kFirstSpatialAxis];
+  const int64_t column_stride = plan.x.strides.back();
+  const int64_t channels = plan.x.shape[kChannelAxis];
+  for (int64_t pixel = chunk.begin; pixel < chunk.end;) {
+    const int64_t row = pixel / across.output % down.output;
+    const int64_t image = pixel / across.output / down.output;
+    const WindowAxis::Taps rows = down.Inside(row);
+    for (int64_t column = pixel % across.output; column < across.output && pixel < chunk.end;
+         ++column, ++pixel) {
+      const WindowAxis::Taps columns = across.Inside(column);
+      simd::Patch patch;
+      if (rows.count > 0 && columns.count > 0) {
+        patch = {.first = args.input<float>(0) + image * plan.x.strides[kBatchAxis] +
+                          rows.position * row_stride + columns.position * column_stride,
+                 .rows = rows.count,
+                 .columns = columns.count,
+                 .row_stride = rows.count > 1 ? down.dilation * row_stride : 0,
+                 .column_stride = columns.count > 1 ? across.dilation * column_stride : 0};
+      }
+      float* y = args.output<float>(0) + pixel * channels;
+      if (plan.average) {
+        const int64_t divisor = plan.counts_padding
+                                    ? down.InsidePadding(row) * across.InsidePadding(column)
+                                    : rows.count * columns.count;
+        plan.vectors->average_pool(patch, static_cast<float>(divisor), y, channels);
+      } else {
+        plan.vectors->max_pool(patch, y, channels);
+      }
+    }
+  }
+}
+
+PoolFunction FindPlainPool(DType dtype, bool average) {
+  if (average) {
+    return VisitFloatType(dtype,
+                          []<class T>(std::type_identity<T>) { return &PoolPlainly<SumFold, T>; });
+  }
+  return VisitType(dtype, []<class T>(std::type_identity<T>) { return &PoolPlainly<MaxFold, T>; });
+}
+
+}  // namespace
+
+engine::KernelOr PreparePool(engine::PrepareContext& context, int threads) {
+  BRAID_RETURN_IF_ERROR(UseContiguousChannels(context));
+  const bool average = context.node().op == "AveragePool";
+  const Pooling plan{.window = ReadWindow(context),
+                     .x = context.input(0),
+                     .average = average,
+                     .counts_padding = average && context.node().Int("count_include_pad") != 0,
+                     .vectors = &simd::Rows()};
+  const bool vectorized = plan.x.dtype == kFloat32 && plan.window.size() <= 2;
+  const PoolFunction pool = vectorized ? PoolVectors : FindPlainPool(plan.x.dtype, average);
+  const int64_t channels = plan.x.shape[kChannelAxis];
+  double taps = 1;
+  for (const WindowAxis& axis : plan.window) taps *= std::min(axis.kernel, axis.input);
+  const Partition partition(context.output(0).size() / channels,
+                            15 + taps * channels * (vectorized ? 0.05 : 5), threads);
+  return MakeKernel([=](engine::Context& device, const engine::LaunchArgs& args) {
+    partition.Run(device, [&](const Chunk& chunk) { pool(plan, args, chunk); });
+  });
+}
+
+}  // namespace braid::cpu
