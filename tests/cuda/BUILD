@@ -1,0 +1,76 @@
+load("//tools/build:cuda.bzl", "CUDA_ONLY")
+
+cc_library(
+    name = "fixture",
+    testonly = True,
+    srcs = [
+        "array.cc",
+        "fixture.cc",
+        "products.cc",
+        "relay.cc",
+    ],
+    hdrs = [
+        "array.h",
+        "fixture.h",
+        "products.h",
+        "relay.h",
+        "target.h",
+    ],
+    target_compatible_with = CUDA_ONLY,
+    deps = [
+        "//engine/core",
+        "//engine/device",
+        "//engine/device/cuda",
+        "//kernels/portable",
+        "@deps//:absl",
+        "@deps//:gtest",
+    ],
+)
+
+# Compiled once, and linked with each target.
+cc_library(
+    name = "suite",
+    testonly = True,
+    srcs = [
+        "device_test.cc",
+        "elementwise_test.cc",
+        "matmul_test.cc",
+        "normalization_test.cc",
+    ],
+    target_compatible_with = CUDA_ONLY,
+    deps = [":fixture"],
+    alwayslink = True,
+)
+
+cc_test(
+    name = "model_test",
+    srcs = [
+        "calls_test.cc",
+        "model_test.cc",
+        "on_model.cc",
+    ],
+    target_compatible_with = CUDA_ONLY,
+    deps = [
+        ":fixture",
+        ":suite",
+        "//tests/cuda/model",
+        "@deps//:gtest_main",
+    ],
+)
+
+# Every case skips where there is no GPU.
+cc_test(
+    name = "gpu_test",
+    srcs = ["on_gpu.cc"],
+    env_inherit = [
+        "CUDA_VISIBLE_DEVICES",
+        "LD_LIBRARY_PATH",
+    ],
+    target_compatible_with = CUDA_ONLY,
+    deps = [
+        ":fixture",
+        ":suite",
+        "//kernels/cuda",
+        "@deps//:gtest_main",
+    ],
+)

@@ -1,0 +1,141 @@
+// What the back end asks of the vendors' libraries, and how it takes their failures. Only the
+// stand-in can count calls or make one fail.
+
+#include <gmock/gmock.h>
+
+#include <string>
+#include <vector>
+
+#include "tests/cuda/fixture.h"
+#include "tests/cuda/model/model.h"
+#include "tests/cuda/products.h"
+
+namespace braid::cuda::test {
+namespace {
+
+using testing::HasSubstr;
+
+class CallsTest : public CudaTest {
+ protected:
+  // The calls that one product makes, such as "1 kernel, 1 pointers".
+  std::string Route(const Array& a, const Array& b) {
+    const Prepared prepared = Must(Prepare(MatMulCall(a, b)));
+    model::Reset(0);
+    EXPECT_TRUE(IsProduct(Must(Launch(prepared)).outputs[0], a, b));
+    const std::pair<const char*, const char*> functions[] = {
+        {"cudaMemsetAsync", "memset"},
+        {"cudaLaunchKernel", "kernel"},
+        {"cublasGemmEx", "single"},
+        {"cublasGemmStridedBatchedEx", "strided"},
+        {"cublasGemmBatchedEx", "pointers"}};
+    std::string route;
+    for (const auto& [function, name] : functions) {
+      const int64_t calls = model::Calls(function);
+      if (calls > 0) absl::StrAppend(&route, route.empty() ? "" : ", ", calls, " ", name);
+    }
+    return route;
+  }
+
+  std::string Route(const Shape& a, const Shape& b, DType dtype = kFloat32) {
+    return Route(Random(dtype, a), Random(dtype, b));
+  }
+
+  absl::Status Multiply() {
+    const Array a = Random(kFloat32, {3, 1, 4, 4});
+    const Array b = Random(kFloat32, {2, 4, 4});
+    BRAID_ASSIGN_OR_RETURN(const Prepared prepared, Prepare(MatMulCall(a, b)));
+    BRAID_ASSIGN_OR_RETURN(const Outcome outcome, Launch(prepared));
+    EXPECT_TRUE(IsProduct(outcome.outputs[0], a, b));
+    return absl::OkStatus();
+  }
+};
+
+TEST_F(CallsTest, MatMulTakesTheDocumentedRoute) {
+  EXPECT_EQ(Route({2, 3, 5, 7}, {7, 3}), "1 single");
+  EXPECT_EQ(Route({2, 3, 5, 7}, {2, 3, 7, 3}), "1 strided");
+  EXPECT_EQ(Route({4, 4}, {6, 4, 4}), "1 kernel, 1 pointers");
+  EXPECT_EQ(Route({3, 1, 4, 4}, {5, 4, 4}), "1 kernel, 1 pointers");
+  EXPECT_EQ(Route({2, 1, 105, 101}, {2, 101, 103}), "4 single");
+  EXPECT_EQ(Route({2, 3, 65, 81}, {3, 81, 71}), "2 strided");
+  EXPECT_EQ(Route({3, 1, 5, 7}, {4, 7, 3}), "1 kernel");
+  EXPECT_EQ(Route(Random(kFloat32, {3, 1, 4, 8}).Sliced(3, 1, 4), Random(kFloat32, {5, 4, 4})),
+            "1 kernel");
+  EXPECT_EQ(Route({5, 7}, {7, 3}, kInt32), "1 kernel");
+  EXPECT_EQ(Route({5, 0}, {0, 3}), "1 memset");
+}
+
+TEST_F(CallsTest, ALaunchOnlyEnqueues) {
+  const Array a = Random(kFloat32, {3, 1, 4, 4});
+  const Prepared prepared = Must(Prepare(MatMulCall(a, Random(kFloat32, {2, 4, 4}))));
+  const engine::Memory memory = ToDevice(std::vector<std::byte>(4096));
+  const auto region = [&](int index) {
+    std::byte* data = memory.get() + 1024 * index;
+    return engine::Region{data, data, data + 1024};
+  };
+  const engine::Region inputs[] = {region(0), region(1)};
+  const engine::Region outputs[] = {region(2)};
+  const int64_t objects = model::LiveObjects();
+  model::Reset(0);
+  ASSERT_OK(context().Launch(*prepared.kernel, {inputs, outputs, region(3)}));
+  EXPECT_EQ(model::Queued(), 2);
+  EXPECT_EQ(model::LiveObjects(), objects);
+  for (const char* function : {"cudaMalloc", "cudaHostAlloc", "cudaFuncGetAttributes"}) {
+    EXPECT_EQ(model::Calls(function), 0) << function;
+  }
+  ASSERT_OK(Drain({&context()}));
+  EXPECT_EQ(model::Queued(), 0);
+}
+
+TEST_F(CallsTest, OnlyMatMulLoadsCublas) {
+  const Array x = Random(kFloat32, {4});
+  Compute({"Relu", {x}, {x.desc}});
+  EXPECT_EQ(model::Calls("cublasCreate"), 0);
+  ASSERT_OK(Multiply());
+  ASSERT_OK(Multiply());
+  EXPECT_EQ(model::Calls("cublasCreate"), 1);
+}
+
+TEST_F(CallsTest, AFailedCublasSetUpIsReportedAndTriedAgain) {
+  const int64_t objects = model::LiveObjects();
+  for (const char* function :
+       {"cublasCreate", "cublasSetMathMode", "cublasSetStream", "cublasSetWorkspace"}) {
+    model::FailNext(function, CUBLAS_STATUS_ALLOC_FAILED);
+    const absl::Status status = Multiply();
+    EXPECT_EQ(status.code(), absl::StatusCode::kResourceExhausted);
+    EXPECT_THAT(status.message(), HasSubstr(function));
+    EXPECT_EQ(model::LiveObjects(), objects);
+  }
+  ASSERT_OK(Multiply());
+}
+
+TEST_F(CallsTest, AFailedCallNamesItsCause) {
+  const struct {
+    const char* function;
+    int error;
+    const char* cause;
+  } failures[] = {
+      {"cudaMalloc", cudaErrorMemoryAllocation, "out of memory"},
+      {"cudaFuncGetAttributes", cudaErrorNoKernelImageForDevice, "BRAID_CUDA_ARCHS"},
+      {"cudaHostAlloc", cudaErrorMemoryAllocation, "cannot pin"},
+      {"cudaLaunchKernel", cudaErrorIllegalAddress, "the GPU is lost"},
+      {"cublasGemmBatchedEx", CUBLAS_STATUS_ARCH_MISMATCH, "cuBLAS cannot use cuda:0"},
+  };
+  for (const auto& [function, error, cause] : failures) {
+    model::FailNext(function, error);
+    EXPECT_THAT(Multiply().message(), testing::AllOf(HasSubstr(cause), HasSubstr(function)));
+    EXPECT_EQ(cudaGetLastError(), cudaSuccess);
+  }
+  ASSERT_OK(Multiply());
+}
+
+TEST_F(CallsTest, SynchronizeDrainsEveryStreamAfterAFailure) {
+  const auto other = Must(device().CreateContext(engine::Role::kCompute));
+  const auto event = Must(device().CreateEvent(false));
+  ASSERT_OK(other->Record(*event));
+  model::FailNext("cudaStreamSynchronize", cudaErrorLaunchFailure);
+  EXPECT_THAT(Drain({&context(), other.get()}).message(), HasSubstr("the GPU is lost"));
+  EXPECT_EQ(model::Queued(), 0);
+}
+
+}  // namespace
+}  // namespace braid::cuda::test

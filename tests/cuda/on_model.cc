@@ -1,0 +1,19 @@
+#include <gtest/gtest.h>
+
+#include <string>
+
+#include "tests/cuda/model/model.h"
+#include "tests/cuda/target.h"
+
+namespace braid::cuda::test {
+
+engine::Backend TargetBackend() { return model::Backend(); }
+
+void SeedTarget(uint64_t seed) { model::Reset(seed); }
+
+void ExpectTargetClean() {
+  for (const std::string& rule : model::TakeViolations()) ADD_FAILURE() << rule;
+  EXPECT_EQ(model::LiveObjects(), 0);
+}
+
+}  // namespace braid::cuda::test
