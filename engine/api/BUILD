@@ -20,3 +20,25 @@ cc_library(
         "@deps//:absl",
     ],
 )
+
+# Needs //kernels:backends at link time.
+cc_library(
+    name = "session",
+    srcs = [
+        "plan.cc",
+        "session.cc",
+    ],
+    visibility = [
+        "//:__pkg__",
+        "//tests:__subpackages__",
+    ],
+    deps = [
+        ":graph",
+        "//engine/core",
+        "//engine/include:headers",
+        "//engine/plan",
+        "//engine/plan:verifier",
+        "//engine/runtime",
+        "@deps//:absl",
+    ],
+)

@@ -42,7 +42,8 @@ double RunNanoseconds(const Workload& workload, const Schedule& schedule, const 
       if (queue->left * queue->duration < first->left * first->duration) first = queue;
     }
     const double elapsed = first->left * first->duration;
-    for (Queue* queue : running) queue->left = std::max(queue->left - elapsed / queue->duration, 0.0);
+    for (Queue* queue : running)
+      queue->left = std::max(queue->left - elapsed / queue->duration, 0.0);
     now += elapsed;
     done[first->tasks[first->next++]] = true;
     first->left = 1;

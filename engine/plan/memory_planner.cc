@@ -85,7 +85,8 @@ class MemoryPlanner {
       for (const Use& write : current.writes) {
         if (!IsTemporary(write.storage)) continue;
         const auto donor = std::ranges::find_if(current.in_place, [&](int storage) {
-          return IsTemporary(storage) && users_[storage].back() == task && IsReleased(storage, task);
+          return IsTemporary(storage) && users_[storage].back() == task &&
+                 IsReleased(storage, task);
         });
         if (&write == &current.writes.front() && donor != current.in_place.end()) {
           block_of_[write.storage] = block_of_[*donor];

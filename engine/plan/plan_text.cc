@@ -82,10 +82,10 @@ std::string PlanToText(const Plan& plan) {
                     RoleName(plan.streams[stream].role), ", ", steps_on[stream], " steps\n");
   }
   absl::StrAppend(&text, "memory: ", MemoryText(plan), "\n");
-  absl::StrAppendFormat(
-      &text, "critical path (*): %d of %d steps, predicted %.3f ms of %.3f ms of work\n",
-      std::ranges::count(path.has_step, true), plan.steps.size(), path.nanoseconds / 1e6,
-      total / 1e6);
+  absl::StrAppendFormat(&text,
+                        "critical path (*): %d of %d steps, predicted %.3f ms of %.3f ms of work\n",
+                        std::ranges::count(path.has_step, true), plan.steps.size(),
+                        path.nanoseconds / 1e6, total / 1e6);
   return text;
 }
 

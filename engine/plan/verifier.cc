@@ -109,7 +109,8 @@ class Verifier {
       return outside();
     }
     const auto is_empty = [](const Plan::Repeat& repeat) { return repeat.count <= 0; };
-    if (range.bytes == 0 || std::ranges::any_of(range.repeat, is_empty)) return std::vector<Piece>();
+    if (range.bytes == 0 || std::ranges::any_of(range.repeat, is_empty))
+      return std::vector<Piece>();
     Piece hull{range.offset, range.offset + range.bytes};
     std::vector<Piece> pieces = {hull};
     for (const auto& [count, stride] : range.repeat) {

@@ -1,0 +1,12 @@
+# The library: the engine, the ONNX loader, and every back end of this build.
+cc_library(
+    name = "braid",
+    visibility = ["//visibility:public"],
+    deps = [
+        "//engine/api:graph",
+        "//engine/api:session",
+        "//engine/include:headers",
+        "//engine/onnx",
+        "//kernels:backends",
+    ],
+)

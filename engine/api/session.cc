@@ -1,0 +1,133 @@
+#include "braid/session.h"
+
+#include <condition_variable>
+#include <mutex>
+#include <optional>
+#include <utility>
+
+#include "engine/api/access.h"
+#include "engine/runtime/devices.h"
+#include "engine/runtime/run_queue.h"
+#include "engine/runtime/session.h"
+
+namespace braid {
+namespace {
+
+// Calls `work`, and converts its result.
+template <class Work>
+auto AtBoundary(const Work& work) {
+  return engine::ToPublic(engine::CatchOutOfMemory(work));
+}
+
+absl::StatusOr<Plan> Describe(const engine::Session& session,
+                              const engine::Compiler::Result& executable) {
+  if (!executable.ok()) return executable.status();
+  std::vector<ValueInfo> outputs;
+  for (const auto& [name, desc] : (*executable)->program.outputs) {
+    outputs.push_back(engine::ToValueInfo(name, {desc.dtype, engine::ToDims(desc.shape)}));
+  }
+  return engine::Access::MakePlan((*executable)->Describe(session.device()), std::move(outputs));
+}
+
+}  // namespace
+
+std::vector<DeviceInfo> ListDevices() { return engine::DescribeDevices(engine::LinkedBackends()); }
+
+struct PendingRun::Rep {
+  void Finish(StatusOr<TensorMap> outcome) {
+    if (options.on_done) options.on_done(outcome);
+    // The callback may hold the session or this very run, and must not keep either alive.
+    options = {};
+    inputs = {};
+    const std::scoped_lock lock(mutex);
+    result = std::move(outcome);
+    finished.notify_all();
+  }
+
+  TensorMap inputs;
+  AsyncOptions options;
+  std::mutex mutex;
+  std::condition_variable finished;
+  std::optional<StatusOr<TensorMap>> result;
+};
+
+bool PendingRun::done() const {
+  const std::scoped_lock lock(rep_->mutex);
+  return rep_->result.has_value();
+}
+
+StatusOr<TensorMap> PendingRun::Wait() const {
+  std::unique_lock lock(rep_->mutex);
+  while (!rep_->result) rep_->finished.wait(lock);
+  return *rep_->result;
+}
+
+struct Session::Rep {
+  Rep(std::unique_ptr<engine::Session> made, int max_concurrent_runs)
+      : session(std::move(made)),
+        inputs(engine::ValueInfos(session->model(), session->model().inputs)),
+        outputs(engine::OutputInfos(session->model())),
+        devices(session->device().place().ToString()),
+        queue(session->assigns_state() ? 1 : max_concurrent_runs) {}
+
+  const std::unique_ptr<engine::Session> session;
+  const std::vector<ValueInfo> inputs;
+  const std::vector<ValueInfo> outputs;
+  const std::string devices;
+  engine::RunQueue queue;  // Last, so that its runs end before anything else goes.
+};
+
+Session::Session(std::unique_ptr<Rep> rep) : rep_(std::move(rep)) {}
+Session::Session(Session&&) noexcept = default;
+Session& Session::operator=(Session&&) noexcept = default;
+Session::~Session() = default;
+
+StatusOr<Session> Session::Create(const Graph& graph, const SessionOptions& options) {
+  return AtBoundary([&]() -> absl::StatusOr<Session> {
+    BRAID_ASSIGN_OR_RETURN(
+        std::unique_ptr<engine::Session> session,
+        engine::Session::Create(engine::Access::Source(graph), options, engine::LinkedBackends()));
+    return Session(std::make_unique<Rep>(std::move(session), options.max_concurrent_runs));
+  });
+}
+
+const std::vector<ValueInfo>& Session::inputs() const { return rep_->inputs; }
+const std::vector<ValueInfo>& Session::outputs() const { return rep_->outputs; }
+const std::string& Session::devices() const { return rep_->devices; }
+
+StatusOr<Plan> Session::PlanFor(const TensorMap& inputs) const {
+  return AtBoundary([&] { return Describe(*rep_->session, rep_->session->Compile(inputs)); });
+}
+
+StatusOr<Plan> Session::PlanForShapes(const ShapeMap& shapes) const {
+  return AtBoundary(
+      [&] { return Describe(*rep_->session, rep_->session->CompileForShapes(shapes)); });
+}
+
+StatusOr<TensorMap> Session::Run(const TensorMap& inputs, const RunOptions& options) const {
+  return AtBoundary([&] { return rep_->session->Run(inputs, options.trace); });
+}
+
+Status Session::RunInto(const TensorMap& inputs, const TensorMap& outputs,
+                        const RunOptions& options) const {
+  return AtBoundary([&] { return rep_->session->RunInto(inputs, outputs, options.trace); });
+}
+
+PendingRun Session::RunAsync(TensorMap inputs, AsyncOptions options) const {
+  auto run = std::make_shared<PendingRun::Rep>();
+  run->inputs = std::move(inputs);
+  run->options = std::move(options);
+  const auto job = [run, session = rep_->session.get()] {
+    run->Finish(AtBoundary([&]() -> absl::StatusOr<TensorMap> {
+      if (run->options.outputs.size() == 0) return session->Run(run->inputs);
+      BRAID_RETURN_IF_ERROR(session->RunInto(run->inputs, run->options.outputs));
+      return std::move(run->options.outputs);
+    }));
+  };
+  if (Status queued = AtBoundary([&] { return rep_->queue.Add(job); }); !queued.ok()) {
+    run->Finish(std::move(queued));
+  }
+  return PendingRun(run);
+}
+
+}  // namespace braid

@@ -1,0 +1,30 @@
+cc_library(
+    name = "passes",
+    srcs = [
+        "expand_composites.cc",
+        "fold_constants.cc",
+        "fold_conv_affine.cc",
+        "fuse_epilogues.cc",
+        "fuse_gelu.cc",
+        "fuse_layer_norm.cc",
+        "match.cc",
+        "match.h",
+        "pipeline.cc",
+        "remove_dead.cc",
+        "remove_identities.cc",
+    ],
+    hdrs = [
+        "passes.h",
+        "pipeline.h",
+    ],
+    visibility = [
+        "//engine:__subpackages__",
+        "//tests:__subpackages__",
+    ],
+    deps = [
+        "//engine/core",
+        "//engine/graph",
+        "//engine/ops",
+        "@deps//:absl",
+    ],
+)

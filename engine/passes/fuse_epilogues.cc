@@ -1,0 +1,115 @@
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "engine/core/host_tensor.h"
+#include "engine/passes/match.h"
+#include "engine/passes/passes.h"
+
+namespace braid::engine {
+namespace {
+
+constexpr int kBias = 2;
+constexpr int kResidual = 3;
+
+class EpilogueFuser {
+ public:
+  EpilogueFuser(Graph& graph, const Implements& implements)
+      : graph_(graph), index_(graph), implements_(implements) {}
+
+  absl::Status Visit(Node& node) {
+    if (graph_.facts(node.outputs[0]).dtype != kFloat32) return absl::OkStatus();
+    if (node.op == "Add") return VisitSum(node);
+    const bool exact_gelu = node.op == "Gelu" && node.String("approximate") == "none";
+    const bool matmul_only = exact_gelu || node.op == "Tanh" || node.op == "Sigmoid";
+    if (node.op != "Relu" && !matmul_only) return absl::OkStatus();
+    std::optional<Node> fused = OpenProduct(node.inputs[0]);
+    if (!fused || (matmul_only && fused->op != "FusedMatMul")) return absl::OkStatus();
+    fused->attributes["activation"] = node.op;
+    Replace(node, *std::move(fused));
+    return absl::OkStatus();
+  }
+
+ private:
+  // The product that computes `id` for one reader alone, as a fused node with no activation yet.
+  std::optional<Node> OpenProduct(ValueId id) const {
+    for (const auto& [plain, fused] :
+         {std::pair{"MatMul", "FusedMatMul"}, std::pair{"Conv", "FusedConv"}}) {
+      const Node* product = index_.PrivateProducer(id, plain);
+      if (product == nullptr) product = index_.PrivateProducer(id, fused);
+      if (product == nullptr || !implements_(fused)) continue;
+      Node result = *product;
+      result.op = fused;
+      result.inputs.resize(kResidual + 1, kNoValue);
+      result.attributes.try_emplace("activation", "none");
+      if (result.String("activation") == "none") return result;
+    }
+    return std::nullopt;
+  }
+
+  absl::Status VisitSum(Node& node) {
+    auto orders = EitherOrder(node);
+    // Values are numbered as they are computed. Of two products the later one takes the sum, so
+    // that the earlier one's input need not live on.
+    if (orders[0].first < orders[1].first) std::swap(orders[0], orders[1]);
+    for (const auto& [product, addend] : orders) {
+      std::optional<Node> fused = OpenProduct(product);
+      if (!fused || fused->HasInput(kResidual)) continue;
+      const std::optional<Dims> shape = graph_.facts(product).shape;
+      if (!shape) continue;
+      if (TakesBias(*fused, *shape, addend)) {
+        BRAID_ASSIGN_OR_RETURN(fused->inputs[kBias], AsVector(addend));
+      } else if (graph_.facts(addend).shape == shape) {
+        fused->inputs[kResidual] = addend;
+      } else {
+        continue;
+      }
+      Replace(node, *std::move(fused));
+      break;
+    }
+    return absl::OkStatus();
+  }
+
+  bool TakesBias(const Node& fused, const Dims& shape, ValueId addend) const {
+    const auto is_matrix = [&](int input) {
+      const std::optional<Dims>& operand = graph_.facts(fused.inputs[input]).shape;
+      return operand && operand->size() >= 2;
+    };
+    const std::optional<Dims>& bias = graph_.facts(addend).shape;
+    return fused.op == "FusedMatMul" && !fused.HasInput(kBias) && is_matrix(0) && is_matrix(1) &&
+           bias && !bias->empty() && bias->back() == shape.back() &&
+           (bias->size() == 1 || graph_.IsConstant(addend)) &&
+           VariesOnlyAlong(graph_, addend, shape, shape.size() - 1, shape.size());
+  }
+
+  absl::StatusOr<ValueId> AsVector(ValueId id) {
+    const Value value = graph_.values[id];
+    const Tensor& row = value.facts.constant;
+    if (!row.has_value() || row.shape().size() == 1) return id;
+    BRAID_ASSIGN_OR_RETURN(const Tensor vector, AllocateTensor(kFloat32, Shape{row.size()}));
+    std::ranges::copy(row.values<float>(), vector.values<float>().begin());
+    return graph_.AddConstant(value.name, vector);
+  }
+
+  static void Replace(Node& node, Node fused) {
+    while (fused.inputs.back() == kNoValue) fused.inputs.pop_back();
+    fused.outputs = node.outputs;
+    node = std::move(fused);
+  }
+
+  Graph& graph_;
+  const GraphIndex index_;
+  const Implements& implements_;
+};
+
+}  // namespace
+
+absl::Status FuseEpilogues(Graph& graph, const Implements& implements) {
+  EpilogueFuser fuser(graph, implements);
+  for (Node& node : graph.nodes) BRAID_RETURN_IF_ERROR(fuser.Visit(node));
+  return absl::OkStatus();
+}
+
+}  // namespace braid::engine

@@ -1,0 +1,48 @@
+// The rewrites, each in the file of its name. All take a sorted graph that has been inferred, and
+// keep it sorted. A fusion replaces the last node of its pattern and leaves the rest to RemoveDead.
+
+#ifndef BRAID_ENGINE_PASSES_PASSES_H_
+#define BRAID_ENGINE_PASSES_PASSES_H_
+
+#include <functional>
+#include <string_view>
+#include <vector>
+
+#include "engine/core/status.h"
+#include "engine/graph/graph.h"
+
+namespace braid::engine {
+
+// Computes, on the host, a node whose inputs are all constants: a tensor for each of its outputs.
+using Evaluator = std::function<absl::StatusOr<std::vector<Tensor>>(const Graph&, const Node&)>;
+
+// Whether the device has a kernel for an operator.
+using Implements = std::function<bool(std::string_view op)>;
+
+// Drops the nodes and values that no result needs, and renumbers the rest.
+void RemoveDead(Graph& graph);
+
+// Bypasses the nodes that return their input as it is.
+void RemoveIdentities(Graph& graph);
+
+// Spells out composite operators, and says whether it found any. One that needs a rank that is not
+// known yet stays. The new values have no facts until the graph is inferred again.
+absl::StatusOr<bool> ExpandComposites(Graph& graph);
+
+// Infers the graph, and on the way computes the nodes on constants that `wanted` picks.
+absl::Status FoldConstants(Graph& graph, const Evaluator& evaluate,
+                           const std::function<bool(const Node&)>& wanted);
+
+// Moves a constant scale or shift for each channel into the convolution before it.
+absl::Status FoldConvAffine(Graph& graph);
+
+// These recognize operators that exporters spell out in arithmetic.
+void FuseLayerNorm(Graph& graph);
+void FuseGelu(Graph& graph);
+
+// Makes FusedMatMul and FusedConv of a product and the bias, residual and activation after it.
+absl::Status FuseEpilogues(Graph& graph, const Implements& implements);
+
+}  // namespace braid::engine
+
+#endif  // BRAID_ENGINE_PASSES_PASSES_H_

@@ -1,0 +1,153 @@
+#include "engine/passes/pipeline.h"
+
+#include <algorithm>
+#include <map>
+#include <ranges>
+#include <string_view>
+
+#include "absl/strings/str_join.h"
+#include "engine/graph/print.h"
+#include "engine/ops/infer.h"
+#include "engine/ops/registry.h"
+#include "engine/ops/schema.h"
+
+namespace braid::engine {
+namespace {
+
+// Folding may make constants larger than those that it reads, but only by this much for one node
+// and for a whole model. Beyond that, runs compute them.
+constexpr int64_t kMaxNodeGrowth = int64_t{64} << 20;
+constexpr int64_t kMaxModelGrowth = int64_t{1} << 30;
+
+// For values whose shapes are all numbers.
+int64_t TotalBytes(const Graph& graph, const std::vector<ValueId>& ids) {
+  int64_t bytes = 0;
+  for (ValueId id : ids) {
+    if (id == kNoValue) continue;
+    bytes += ElementCount(ConcreteShape(graph, id)) * DTypeSize(graph.facts(id).dtype);
+  }
+  return bytes;
+}
+
+absl::Status CheckConcrete(const Graph& graph) {
+  const auto is_open = [&](ValueId id) {
+    if (id == kNoValue) return false;
+    const std::optional<Dims>& shape = graph.facts(id).shape;
+    return !shape || !ToNumbers(*shape);
+  };
+  for (ValueId id : graph.inputs) {
+    if (!is_open(id)) continue;
+    return Invalid("input \"", graph.values[id].name, "\" has no fixed shape: it is ",
+                   FactsToString(graph.facts(id)));
+  }
+  for (const Node& node : graph.nodes) {
+    const auto unknown = [&](int index) {
+      return node.HasInput(index) && !graph.IsConstant(node.inputs[index]);
+    };
+    if (std::ranges::any_of(node.outputs, is_open) ||
+        std::ranges::any_of(FindSchema(node.op)->shape_inputs, unknown)) {
+      return Unsupported(node.Label(), ": its shape depends on data that only a run computes");
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status Simplify(Graph& graph, const Evaluator& evaluate) {
+  int64_t allowance = kMaxModelGrowth;
+  const auto affordable = [&](const Node& node) {
+    const int64_t growth = TotalBytes(graph, node.outputs) - TotalBytes(graph, node.inputs);
+    if (growth > std::min(kMaxNodeGrowth, allowance)) return false;
+    allowance -= std::max<int64_t>(growth, 0);
+    return true;
+  };
+  BRAID_RETURN_IF_ERROR(InferGraph(graph));
+  for (bool folded = false;; folded = true) {
+    RemoveIdentities(graph);
+    RemoveDead(graph);
+    BRAID_ASSIGN_OR_RETURN(const bool expanded, ExpandComposites(graph));
+    if (folded && !expanded) return absl::OkStatus();
+    BRAID_RETURN_IF_ERROR(FoldConstants(graph, evaluate, affordable));
+  }
+}
+
+absl::Status Fuse(Graph& graph, const Implements& implements) {
+  if (implements("LayerNormalization")) FuseLayerNorm(graph);
+  if (implements("Gelu")) FuseGelu(graph);
+  RemoveDead(graph);
+  BRAID_RETURN_IF_ERROR(FoldConvAffine(graph));
+  RemoveDead(graph);
+  BRAID_RETURN_IF_ERROR(FuseEpilogues(graph, implements));
+  RemoveDead(graph);
+  return InferGraph(graph);
+}
+
+std::vector<bool> FindShapeSources(const Graph& graph) {
+  std::vector<bool> sources(graph.values.size());
+  const auto is_source = [&](ValueId id) { return id != kNoValue && sources[id]; };
+  for (const Node& node : std::views::reverse(graph.nodes)) {
+    const Schema& schema = *FindSchema(node.op);
+    for (int index : schema.shape_inputs) {
+      if (node.HasInput(index)) sources[node.inputs[index]] = true;
+    }
+    if (schema.kind == Schema::kShapeOnly || std::ranges::none_of(node.outputs, is_source))
+      continue;
+    for (ValueId id : node.inputs) {
+      if (id != kNoValue) sources[id] = true;
+    }
+  }
+  return sources;
+}
+
+absl::Status CheckImplemented(const Graph& graph, const Implements& implements) {
+  std::vector<bool> known = FindShapeSources(graph);
+  const auto is_known = [&](ValueId id) {
+    return id == kNoValue || known[id] || graph.IsConstant(id);
+  };
+  std::map<std::string_view, std::string_view> missing;
+  for (const Node& node : graph.nodes) {
+    const Schema::Kind kind = FindSchema(node.op)->kind;
+    if (kind == Schema::kShapeOnly || std::ranges::all_of(node.inputs, is_known)) {
+      for (ValueId id : node.outputs) {
+        if (id != kNoValue) known[id] = true;
+      }
+    } else if (kind == Schema::kKernel && !implements(node.op)) {
+      missing.try_emplace(node.op, node.name);
+    }
+  }
+  if (missing.empty()) return absl::OkStatus();
+  return Unsupported("no kernel for ", absl::StrJoin(missing, ", ", [](auto* out, const auto& op) {
+                       absl::StrAppend(out, op.first, " (node \"", op.second, "\")");
+                     }));
+}
+
+absl::Status Specialize(Graph& graph, const ShapeMap& shapes, const TensorMap& elements,
+                        const Evaluator& evaluate, const Implements& implements) {
+  BRAID_RETURN_IF_ERROR(BindInputShapes(graph, shapes));
+  for (ValueId id : graph.inputs) {
+    const Tensor tensor = elements[graph.values[id].name];
+    if (tensor.has_value()) graph.values[id].facts = Facts::Of(tensor);
+  }
+  for (bool expanded = true; expanded;) {
+    const std::vector<bool> sources = FindShapeSources(graph);
+    // Each plan keeps what it folds, so large values that a run can compute are left to it.
+    const auto needed_or_small = [&](ValueId id) {
+      return id != kNoValue &&
+             (sources[id] || ElementCount(ConcreteShape(graph, id)) <= kMaxFollowedElements);
+    };
+    BRAID_RETURN_IF_ERROR(FoldConstants(graph, evaluate, [&](const Node& node) {
+      return std::ranges::any_of(node.outputs, needed_or_small) ||
+             (FindSchema(node.op)->kind == Schema::kKernel && !implements(node.op));
+    }));
+    RemoveDead(graph);
+    BRAID_ASSIGN_OR_RETURN(expanded, ExpandComposites(graph));
+  }
+  BRAID_RETURN_IF_ERROR(CheckConcrete(graph));
+  // Symbols can hide that a residual has its product's shape. Numbers cannot.
+  BRAID_RETURN_IF_ERROR(FuseEpilogues(graph, implements));
+  RemoveDead(graph);
+  return absl::OkStatus();
+}
+
+}  // namespace braid::engine

@@ -1,0 +1,34 @@
+// The order of the rewrites. Each stage takes a sorted graph and leaves it inferred.
+
+#ifndef BRAID_ENGINE_PASSES_PIPELINE_H_
+#define BRAID_ENGINE_PASSES_PIPELINE_H_
+
+#include <vector>
+
+#include "engine/core/status.h"
+#include "engine/graph/graph.h"
+#include "engine/passes/passes.h"
+
+namespace braid::engine {
+
+// Once for each model: what depends on neither the device nor the input shapes.
+absl::Status Simplify(Graph& graph, const Evaluator& evaluate);
+
+// Once for each model and device, after Simplify.
+absl::Status Fuse(Graph& graph, const Implements& implements);
+
+// By value, whether its elements settle some shape, and so must be known to make a plan.
+std::vector<bool> FindShapeSources(const Graph& graph);
+
+// Lists, in one error, every operator that depends on a run's data and that has no kernel.
+absl::Status CheckImplemented(const Graph& graph, const Implements& implements);
+
+// Once for each set of input shapes, after Fuse. `elements` holds the inputs that FindShapeSources
+// names, as tensors that nothing will write again. Afterwards every shape is made of numbers, and
+// only kernels, views and concatenations are left.
+absl::Status Specialize(Graph& graph, const ShapeMap& shapes, const TensorMap& elements,
+                        const Evaluator& evaluate, const Implements& implements);
+
+}  // namespace braid::engine
+
+#endif  // BRAID_ENGINE_PASSES_PIPELINE_H_

@@ -1,0 +1,32 @@
+#include <algorithm>
+#include <numeric>
+#include <vector>
+
+#include "engine/passes/passes.h"
+
+namespace braid::engine {
+namespace {
+
+bool IsIdentity(const Graph& graph, const Node& node) {
+  if (node.op == "Transpose") return node.Has("perm") && std::ranges::is_sorted(node.Ints("perm"));
+  if (node.op == "Cast") return node.Int("to") == graph.facts(node.inputs[0]).dtype;
+  return node.op == "Identity";
+}
+
+}  // namespace
+
+void RemoveIdentities(Graph& graph) {
+  std::vector<ValueId> source(graph.values.size());
+  std::iota(source.begin(), source.end(), 0);
+  const auto bypass = [&](ValueId& id) {
+    if (id != kNoValue) id = source[id];
+  };
+  for (Node& node : graph.nodes) {
+    std::ranges::for_each(node.inputs, bypass);
+    if (IsIdentity(graph, node)) source[node.outputs[0]] = node.inputs[0];
+  }
+  for (Graph::Output& output : graph.outputs) bypass(output.value);
+  for (Graph::State& state : graph.states) bypass(state.next);
+}
+
+}  // namespace braid::engine

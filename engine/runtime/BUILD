@@ -1,0 +1,92 @@
+package(default_visibility = [
+    "//engine:__subpackages__",
+    "//tests:__subpackages__",
+])
+
+# From a specialized graph to prepared kernels.
+cc_library(
+    name = "lower",
+    srcs = [
+        "constant_store.cc",
+        "kernel_request.h",
+        "lower.cc",
+        "program_builder.cc",
+        "program_builder.h",
+    ],
+    hdrs = [
+        "constant_store.h",
+        "lower.h",
+        "program.h",
+    ],
+    deps = [
+        "//engine/core",
+        "//engine/device",
+        "//engine/graph",
+        "//engine/ops",
+        "//engine/plan:planner",
+        "@deps//:absl",
+    ],
+)
+
+# Replays a program on streams.
+cc_library(
+    name = "executor",
+    srcs = [
+        "binding.cc",
+        "executable.cc",
+        "executor.cc",
+        "frame.cc",
+        "trace.cc",
+        "trace.h",
+    ],
+    hdrs = [
+        "binding.h",
+        "executable.h",
+        "executor.h",
+        "frame.h",
+    ],
+    deps = [
+        ":lower",
+        "//engine/core",
+        "//engine/device",
+        "//engine/graph",
+        "//engine/ops",
+        "//engine/plan",
+        "//engine/plan:planner",
+        "//engine/plan:verifier",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "runtime",
+    srcs = [
+        "compiler.cc",
+        "devices.cc",
+        "host_evaluator.cc",
+        "options.cc",
+        "options.h",
+        "run_queue.cc",
+        "session.cc",
+    ],
+    hdrs = [
+        "compiler.h",
+        "devices.h",
+        "host_evaluator.h",
+        "recently_used.h",
+        "run_queue.h",
+        "session.h",
+    ],
+    deps = [
+        ":executor",
+        ":lower",
+        "//engine/core",
+        "//engine/device",
+        "//engine/graph",
+        "//engine/include:headers",
+        "//engine/ops",
+        "//engine/passes",
+        "//engine/plan:planner",
+        "@deps//:absl",
+    ],
+)

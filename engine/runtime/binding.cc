@@ -1,0 +1,171 @@
+#include "engine/runtime/binding.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <utility>
+
+#include "engine/core/host_tensor.h"
+#include "engine/graph/print.h"
+#include "engine/ops/infer.h"
+
+namespace braid::engine {
+namespace {
+
+bool IsUsable(const Tensor& tensor) {
+  return tensor.is_row_major() &&
+         reinterpret_cast<uintptr_t>(tensor.data()) % DTypeSize(tensor.dtype()) == 0;
+}
+
+// Whether each axis steps over all those with smaller strides, so that no elements coincide.
+bool HasDistinctElements(const Tensor& tensor) {
+  if (tensor.is_row_major()) return true;
+  std::array<std::pair<int64_t, int64_t>, kMaxRank> storage;
+  const std::span axes = std::span(storage).first(tensor.shape().size());
+  for (size_t i = 0; i < axes.size(); ++i) {
+    axes[i] = {std::abs(tensor.strides()[i]), tensor.shape()[i]};
+  }
+  std::ranges::sort(axes);
+  int64_t reach = 0;
+  for (const auto& [stride, extent] : axes) {
+    if (extent > 1 && stride <= reach) return false;
+    reach += stride * (extent - 1);
+  }
+  return true;
+}
+
+}  // namespace
+
+Signature::Signature(const Graph& model) : graph(model) {
+  for (int i = 0; i < std::ssize(graph.inputs); ++i) inputs[graph.values[graph.inputs[i]].name] = i;
+  for (int i = 0; i < std::ssize(graph.outputs); ++i) outputs[graph.outputs[i].name] = i;
+}
+
+void Binding::Side::Reset(size_t count) {
+  given.assign(count, Tensor());
+  usable.assign(count, Tensor());
+  stand_ins.resize(count);
+}
+
+absl::Status Binding::Side::MakeUsable() {
+  for (size_t i = 0; i < given.size(); ++i) {
+    usable[i] = given[i];
+    if (IsUsable(given[i])) continue;
+    Tensor& stand_in = stand_ins[i];
+    if (!stand_in.has_value() || !std::ranges::equal(stand_in.shape(), given[i].shape())) {
+      BRAID_ASSIGN_OR_RETURN(stand_in, AllocateTensor(given[i].dtype(), given[i].shape()));
+    }
+    usable[i] = stand_in;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Binding::SetInputs(const Signature& signature, const TensorMap& inputs) {
+  const Graph& graph = signature.graph;
+  inputs_.Reset(graph.inputs.size());
+  for (const auto& [name, tensor] : inputs) {
+    const auto position = signature.inputs.find(name);
+    if (position == signature.inputs.end()) return NoSuchInput(graph, name);
+    Tensor& given = inputs_.given[position->second];
+    if (given.has_value()) return Invalid("input \"", name, "\" is given twice");
+    given = tensor;
+  }
+  for (size_t i = 0; i < graph.inputs.size(); ++i) {
+    const auto& [name, facts] = graph.values[graph.inputs[i]];
+    const Tensor& given = inputs_.given[i];
+    if (!given.has_value()) {
+      return Invalid("input \"", name, "\" is missing: it must be ", FactsToString(facts));
+    }
+    if (given.dtype() != facts.dtype) {
+      return Invalid("input \"", name, "\" is ", DTypeName(given.dtype()), ", but must be ",
+                     DTypeName(facts.dtype));
+    }
+  }
+  BRAID_RETURN_IF_ERROR(inputs_.MakeUsable());
+  for (size_t i = 0; i < graph.inputs.size(); ++i) {
+    if (!IsUsable(inputs_.given[i])) CopyElements(inputs_.given[i], inputs_.usable[i]);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Binding::SetOutputs(const Signature& signature, const Program& program,
+                                 const TensorMap& outputs) {
+  outputs_.Reset(program.outputs.size());
+  for (const auto& [name, tensor] : outputs) {
+    const auto position = signature.outputs.find(name);
+    if (position == signature.outputs.end()) {
+      return Invalid("the graph has no output \"", name, "\"");
+    }
+    Tensor& given = outputs_.given[position->second];
+    if (given.has_value()) return Invalid("output \"", name, "\" is given twice");
+    given = tensor;
+  }
+  for (size_t i = 0; i < program.outputs.size(); ++i) {
+    const auto& [name, desc] = program.outputs[i];
+    const Tensor& given = outputs_.given[i];
+    if (!given.has_value()) {
+      return Invalid("output \"", name, "\" has no buffer: it needs ", DTypeName(desc.dtype), " ",
+                     ShapeToString(desc.shape));
+    }
+    if (given.dtype() != desc.dtype || !std::ranges::equal(given.shape(), desc.shape)) {
+      return Invalid("output \"", name, "\" is ", DTypeName(desc.dtype), " ",
+                     ShapeToString(desc.shape), ", but its buffer is ", DTypeName(given.dtype()),
+                     " ", ShapeToString(given.shape()));
+    }
+    if (!HasDistinctElements(given)) {
+      return Invalid("output \"", name, "\" has strides ", ShapeToString(given.strides()),
+                     " that make its elements overlap");
+    }
+  }
+  BRAID_RETURN_IF_ERROR(CheckOverlaps(program));
+  return outputs_.MakeUsable();
+}
+
+absl::Status Binding::CheckOverlaps(const Program& program) {
+  extents_.clear();
+  const auto add = [&](const Tensor& tensor, bool is_output, const Program::Port& port) {
+    if (tensor.size() == 0) return;
+    const auto data = reinterpret_cast<uintptr_t>(tensor.data());
+    const int64_t element = DTypeSize(tensor.dtype());
+    Extent extent{data, data + element, is_output, &port.name};
+    for (size_t axis = 0; axis < tensor.shape().size(); ++axis) {
+      const int64_t reach = (tensor.shape()[axis] - 1) * tensor.strides()[axis] * element;
+      (reach < 0 ? extent.begin : extent.end) += reach;
+    }
+    extents_.push_back(extent);
+  };
+  for (size_t i = 0; i < program.inputs.size(); ++i)
+    add(inputs_.given[i], false, program.inputs[i]);
+  for (size_t i = 0; i < program.outputs.size(); ++i)
+    add(outputs_.given[i], true, program.outputs[i]);
+  std::ranges::sort(extents_, {}, &Extent::begin);
+  // Of the extents so far, the input and the output that reach farthest.
+  Extent input;
+  Extent output;
+  for (const Extent& extent : extents_) {
+    const Extent& other = extent.is_output && input.end > output.end ? input : output;
+    if (extent.begin < other.end) {
+      return Invalid(other.is_output ? "output \"" : "input \"", *other.name, "\" and ",
+                     extent.is_output ? "output \"" : "input \"", *extent.name,
+                     "\" overlap in memory");
+    }
+    Extent& farthest = extent.is_output ? output : input;
+    if (extent.end > farthest.end) farthest = extent;
+  }
+  return absl::OkStatus();
+}
+
+void Binding::DeliverOutputs() const {
+  for (size_t i = 0; i < outputs_.given.size(); ++i) {
+    if (!IsUsable(outputs_.given[i])) CopyElements(outputs_.usable[i], outputs_.given[i]);
+  }
+}
+
+void Binding::Clear() {
+  for (Side* side : {&inputs_, &outputs_}) {
+    side->given.clear();
+    side->usable.clear();
+  }
+}
+
+}  // namespace braid::engine

@@ -1,0 +1,170 @@
+#include "engine/runtime/compiler.h"
+
+#include <algorithm>
+#include <bit>
+#include <optional>
+#include <utility>
+
+#include "engine/core/host_tensor.h"
+#include "engine/graph/print.h"
+#include "engine/ops/infer.h"
+#include "engine/passes/pipeline.h"
+#include "engine/runtime/lower.h"
+
+namespace braid::engine {
+namespace {
+
+constexpr size_t kMaxExecutables = 128;
+constexpr size_t kMaxBuckets = 32;
+// An input that settles a shape is part of the cache's key, and every run compares it.
+constexpr int64_t kMaxKeyBytes = int64_t{64} << 10;
+
+// Powers of two while extents are small, then four steps to each doubling.
+int64_t BucketBound(int64_t extent) {
+  constexpr int64_t kCoarseUpTo = 256;
+  if (extent <= 1) return extent;
+  const auto above = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(extent)));
+  const int64_t step = above <= kCoarseUpTo ? above : above / 8;
+  return (extent + step - 1) / step * step;
+}
+
+bool Matches(const Shape& shape, const Tensor& elements, std::span<const int64_t> other_shape,
+             const Tensor& other) {
+  return std::ranges::equal(shape, other_shape) &&
+         (!elements.has_value() || std::ranges::equal(BytesOf(elements), BytesOf(other)));
+}
+
+}  // namespace
+
+Compiler::Compiler(const Graph& model, Device& device, Evaluator evaluate,
+                   std::vector<Memory> states, PlannerOptions options)
+    : model_(model),
+      device_(device),
+      evaluate_(std::move(evaluate)),
+      states_(std::move(states)),
+      options_(options),
+      settles_a_shape_(FindShapeSources(model)),
+      constants_(device),
+      buckets_(kMaxBuckets),
+      cache_(kMaxExecutables) {}
+
+template <class Predicate>
+std::shared_ptr<const Executable> Compiler::Find(const Predicate& matches) {
+  const std::scoped_lock lock(cache_mutex_);
+  const Entry* entry = cache_.Find([&](const Entry& e) { return matches(e.key); });
+  return entry != nullptr ? entry->executable : nullptr;
+}
+
+Compiler::Result Compiler::For(std::span<const Tensor> inputs) {
+  std::shared_ptr<const Executable> known = Find([&](const Key& key) {
+    return std::ranges::equal(key, inputs, [](const InputKey& a, const Tensor& b) {
+      return Matches(a.shape, a.elements, b.shape(), b);
+    });
+  });
+  if (known != nullptr) return known;
+  Key key;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    key.push_back({ToShape(inputs[i].shape())});
+    if (!settles_a_shape_[model_.inputs[i]]) continue;
+    if (inputs[i].bytes() > kMaxKeyBytes) {
+      return Unsupported("input \"", model_.values[model_.inputs[i]].name,
+                         "\" settles a shape in the graph, and such an input may have at most ",
+                         kMaxKeyBytes, " bytes");
+    }
+    BRAID_ASSIGN_OR_RETURN(key.back().elements, CloneTensor(inputs[i]));
+  }
+  return FindOrCompile(std::move(key));
+}
+
+Compiler::Result Compiler::ForShapes(const ShapeMap& shapes) {
+  Graph bound = model_;
+  BRAID_RETURN_IF_ERROR(BindInputShapes(bound, shapes));
+  Key key;
+  for (ValueId id : bound.inputs) {
+    const auto& [name, facts] = bound.values[id];
+    if (settles_a_shape_[id]) {
+      return Invalid("the elements of input \"", name,
+                     "\" settle a shape in the graph, so shapes alone give no plan");
+    }
+    const std::optional<Shape> shape = facts.shape ? ToNumbers(*facts.shape) : std::nullopt;
+    if (!shape)
+      return Invalid("input \"", name, "\" has no fixed shape: it is ", FactsToString(facts));
+    key.push_back({*shape});
+  }
+  return FindOrCompile(std::move(key));
+}
+
+Compiler::Result Compiler::FindOrCompile(Key key) {
+  const std::scoped_lock lock(compile_mutex_);
+  std::shared_ptr<const Executable> executable = Find([&](const Key& other) {
+    return std::ranges::equal(key, other, [](const InputKey& a, const InputKey& b) {
+      return Matches(a.shape, a.elements, b.shape, b.elements);
+    });
+  });
+  if (executable != nullptr) return executable;
+
+  ShapeMap shapes;
+  TensorMap elements;
+  for (size_t i = 0; i < key.size(); ++i) {
+    const std::string& name = model_.values[model_.inputs[i]].name;
+    shapes[name].assign(key[i].shape.begin(), key[i].shape.end());
+    if (key[i].elements.has_value()) elements.Set(name, key[i].elements);
+  }
+  BRAID_ASSIGN_OR_RETURN(Program program, LowerFor(shapes, elements));
+  std::shared_ptr<const Arrangement> arrangement;
+  if (compiled_any_ && elements.size() == 0) {
+    arrangement = ArrangementOfBucket(shapes, program.workload);
+  }
+  if (arrangement == nullptr) {
+    BRAID_ASSIGN_OR_RETURN(Arrangement exact, Arrange(program.workload, options_));
+    arrangement = std::make_shared<Arrangement>(std::move(exact));
+  }
+  BRAID_ASSIGN_OR_RETURN(Executable verified,
+                         MakeVerified(std::move(program), std::move(arrangement), device_));
+  executable = std::make_shared<Executable>(std::move(verified));
+  compiled_any_ = true;
+  const std::scoped_lock cache_lock(cache_mutex_);
+  cache_.Add({std::move(key), executable});
+  return executable;
+}
+
+absl::StatusOr<Program> Compiler::LowerFor(const ShapeMap& shapes, const TensorMap& elements) {
+  Graph graph = model_;
+  BRAID_RETURN_IF_ERROR(Specialize(graph, shapes, elements, evaluate_,
+                                   [&](std::string_view op) { return device_.Implements(op); }));
+  return Lower(graph, device_, constants_, states_);
+}
+
+std::shared_ptr<const Arrangement> Compiler::ArrangementOfBucket(const ShapeMap& shapes,
+                                                                 const Workload& workload) {
+  ShapeMap bound = shapes;
+  for (ValueId id : model_.inputs) {
+    const auto& [name, facts] = model_.values[id];
+    std::vector<int64_t>& extents = bound[name];
+    for (size_t axis = 0; axis < extents.size(); ++axis) {
+      const bool fixed = facts.shape && (*facts.shape)[axis].is_number();
+      if (!fixed) extents[axis] = BucketBound(extents[axis]);
+    }
+  }
+  const Bucket* bucket = buckets_.Find([&](const Bucket& b) { return b.bound == bound; });
+  if (bucket == nullptr) {
+    // The bound may not suit the model, or may not fit in memory. Its shapes are then planned one
+    // by one, and any error is theirs.
+    Bucket fresh{bound};
+    const auto plan = [&]() -> absl::Status {
+      fresh.workload = workload;
+      if (bound != shapes) {
+        BRAID_ASSIGN_OR_RETURN(Program program, LowerFor(bound, {}));
+        fresh.workload = std::move(program.workload);
+      }
+      BRAID_ASSIGN_OR_RETURN(Arrangement arrangement, Arrange(fresh.workload, options_));
+      fresh.arrangement = std::make_shared<Arrangement>(std::move(arrangement));
+      return absl::OkStatus();
+    };
+    plan().IgnoreError();
+    bucket = &buckets_.Add(std::move(fresh));
+  }
+  return Covers(bucket->workload, workload) ? bucket->arrangement : nullptr;
+}
+
+}  // namespace braid::engine

@@ -1,0 +1,81 @@
+#ifndef BRAID_ENGINE_RUNTIME_COMPILER_H_
+#define BRAID_ENGINE_RUNTIME_COMPILER_H_
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "engine/passes/passes.h"
+#include "engine/plan/planner.h"
+#include "engine/runtime/constant_store.h"
+#include "engine/runtime/executable.h"
+#include "engine/runtime/recently_used.h"
+
+namespace braid::engine {
+
+// Makes and keeps an executable for each set of input shapes. Any thread may call it, and a run
+// whose shapes are known never waits for another's compilation.
+//
+// Each set of shapes gets its own kernels. The first is also scheduled and placed exactly. Later
+// ones share what was decided for the upper bound of their bucket, where that serves them.
+class Compiler {
+ public:
+  using Result = absl::StatusOr<std::shared_ptr<const Executable>>;
+
+  // `model` has been through Fuse. It, the device and what `evaluate` uses must outlive this.
+  Compiler(const Graph& model, Device& device, Evaluator evaluate, std::vector<Memory> states,
+           PlannerOptions options);
+
+  // For row-major tensors of the right types, one for each of the model's inputs.
+  Result For(std::span<const Tensor> inputs);
+  Result ForShapes(const ShapeMap& shapes);
+
+ private:
+  // What an executable depends on, for each input.
+  struct InputKey {
+    Shape shape;
+    Tensor elements = {};  // Only if they settle a shape.
+  };
+  using Key = std::vector<InputKey>;
+
+  struct Entry {
+    Key key;
+    std::shared_ptr<const Executable> executable;
+  };
+
+  struct Bucket {
+    ShapeMap bound;
+    Workload workload = {};
+    std::shared_ptr<const Arrangement> arrangement = nullptr;  // Null if the bound has no plan.
+  };
+
+  template <class Predicate>
+  std::shared_ptr<const Executable> Find(const Predicate& matches);
+  Result FindOrCompile(Key key);
+
+  // These need `compile_mutex_`.
+  absl::StatusOr<Program> LowerFor(const ShapeMap& shapes, const TensorMap& elements);
+  std::shared_ptr<const Arrangement> ArrangementOfBucket(const ShapeMap& shapes,
+                                                         const Workload& workload);
+
+  const Graph& model_;
+  Device& device_;
+  const Evaluator evaluate_;
+  const std::vector<Memory> states_;
+  const PlannerOptions options_;
+  const std::vector<bool> settles_a_shape_;  // By value.
+
+  std::mutex compile_mutex_;
+  ConstantStore constants_;
+  RecentlyUsed<Bucket> buckets_;
+  bool compiled_any_ = false;
+
+  std::mutex cache_mutex_;
+  RecentlyUsed<Entry> cache_;
+};
+
+}  // namespace braid::engine
+
+#endif  // BRAID_ENGINE_RUNTIME_COMPILER_H_

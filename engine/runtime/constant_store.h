@@ -1,0 +1,44 @@
+#ifndef BRAID_ENGINE_RUNTIME_CONSTANT_STORE_H_
+#define BRAID_ENGINE_RUNTIME_CONSTANT_STORE_H_
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+#include "engine/device/device.h"
+
+namespace braid::engine {
+
+// Puts constants in a device's memory, once for all the programs that use them. A copy lives as
+// long as any of those does. One thread at a time may call it.
+class ConstantStore {
+ public:
+  explicit ConstantStore(Device& device) : device_(device) {}
+
+  // The elements as they are. A device that shares host memory reads the tensor itself.
+  absl::StatusOr<Memory> Plain(const Tensor& constant);
+
+  // See PrepareContext::PackConstant.
+  absl::StatusOr<Memory> Packed(const Tensor& constant, std::string_view layout, int64_t bytes,
+                                const PrepareContext::Packer& pack);
+
+ private:
+  absl::StatusOr<Memory> FindOrAdd(const Tensor& constant, std::string_view layout, int64_t bytes,
+                                   const PrepareContext::Packer& fill_on_device);
+
+  Device& device_;
+  absl::flat_hash_map<std::pair<const void*, std::string>, std::weak_ptr<std::byte>> copies_;
+  size_t next_sweep_ = 0;
+};
+
+// The bytes of a row-major tensor.
+inline std::span<const std::byte> BytesOf(const Tensor& tensor) {
+  return {static_cast<const std::byte*>(tensor.data()), static_cast<size_t>(tensor.bytes())};
+}
+
+}  // namespace braid::engine
+
+#endif  // BRAID_ENGINE_RUNTIME_CONSTANT_STORE_H_

@@ -1,0 +1,45 @@
+#include "engine/runtime/devices.h"
+
+#include <algorithm>
+#include <string>
+
+namespace braid::engine {
+namespace {
+
+absl::StatusOr<const Backend*> FindBackend(std::span<const Backend> backends, DeviceKind kind) {
+  const auto backend = std::ranges::find(backends, kind, &Backend::kind);
+  if (backend != backends.end()) return &*backend;
+  return absl::UnavailableError(
+      absl::StrCat("Braid was built without its ", DeviceKindName(kind), " back end"));
+}
+
+}  // namespace
+
+std::vector<DeviceInfo> DescribeDevices(std::span<const Backend> backends) {
+  std::vector<DeviceInfo> devices;
+  for (DeviceKind kind : {DeviceKind::kCpu, DeviceKind::kCuda}) {
+    const absl::StatusOr<const Backend*> backend = FindBackend(backends, kind);
+    const absl::StatusOr<std::vector<std::string>> listed =
+        backend.ok() ? (*backend)->list() : backend.status();
+    if (!listed.ok()) {
+      devices.push_back(
+          {std::string(DeviceKindName(kind)), false, std::string(listed.status().message())});
+      continue;
+    }
+    for (int index = 0; index < std::ssize(*listed); ++index) {
+      devices.push_back({Place{kind, index}.ToString(), true, (*listed)[index]});
+    }
+  }
+  return devices;
+}
+
+absl::StatusOr<std::unique_ptr<Device>> OpenDevice(std::span<const Backend> backends, Place place,
+                                                   const DeviceOptions& options) {
+  const absl::StatusOr<const Backend*> backend = FindBackend(backends, place.kind);
+  absl::StatusOr<std::unique_ptr<Device>> device =
+      backend.ok() ? (*backend)->open(place.index, options) : backend.status();
+  if (!device.ok()) return Annotate(absl::StrCat("device ", place.ToString()), device.status());
+  return device;
+}
+
+}  // namespace braid::engine

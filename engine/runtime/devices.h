@@ -1,0 +1,23 @@
+// Finding devices among the back ends.
+
+#ifndef BRAID_ENGINE_RUNTIME_DEVICES_H_
+#define BRAID_ENGINE_RUNTIME_DEVICES_H_
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "braid/session.h"
+#include "engine/device/device.h"
+
+namespace braid::engine {
+
+// Both kinds are listed, so a missing back end says that it is missing.
+std::vector<DeviceInfo> DescribeDevices(std::span<const Backend> backends);
+
+absl::StatusOr<std::unique_ptr<Device>> OpenDevice(std::span<const Backend> backends, Place place,
+                                                   const DeviceOptions& options);
+
+}  // namespace braid::engine
+
+#endif  // BRAID_ENGINE_RUNTIME_DEVICES_H_

@@ -1,0 +1,38 @@
+#include "engine/runtime/executable.h"
+
+#include <utility>
+
+#include "engine/plan/planner.h"
+#include "engine/plan/verifier.h"
+
+namespace braid::engine {
+
+Executable::Executable(Program lowered, std::shared_ptr<const Arrangement> decided)
+    : program(std::move(lowered)),
+      arrangement(std::move(decided)),
+      event_of(program.steps.size(), kNoEvent) {
+  for (const std::vector<int>& waits : arrangement->waits) {
+    for (int task : waits) {
+      if (event_of[task] == kNoEvent) event_of[task] = events++;
+    }
+  }
+  for (const Program::Step& step : program.steps) {
+    operands += step.inputs.size() + step.outputs.size();
+  }
+}
+
+Plan Executable::Describe(const Device& device) const {
+  return DescribePlan(program.workload, *arrangement, device.place(), device.rates());
+}
+
+absl::StatusOr<Executable> MakeVerified(Program program,
+                                        std::shared_ptr<const Arrangement> arrangement,
+                                        const Device& device) {
+  Executable executable(std::move(program), std::move(arrangement));
+  if (const absl::Status status = Verify(executable.Describe(device)); !status.ok()) {
+    return absl::InternalError(absl::StrCat("Braid made an unsafe plan: ", status.message()));
+  }
+  return executable;
+}
+
+}  // namespace braid::engine

@@ -1,0 +1,43 @@
+#ifndef BRAID_ENGINE_RUNTIME_EXECUTOR_H_
+#define BRAID_ENGINE_RUNTIME_EXECUTOR_H_
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "engine/device/context_pool.h"
+#include "engine/runtime/executable.h"
+#include "engine/runtime/frame.h"
+
+namespace braid::engine {
+
+// The most compute streams that a plan may have.
+inline constexpr int kMaxStreams = 64;
+
+// Replays executables on one device. Any thread may call it, each with a frame of its own.
+class Executor {
+ public:
+  Executor(Device& device, int max_frames, std::optional<int64_t> memory_limit)
+      : device_(device), frames_(device, max_frames, memory_limit) {}
+
+  // Waits for a free frame.
+  FramePool::Lease Lease() { return frames_.Acquire(); }
+
+  // Runs on the tensors of the frame's binding. It returns when all queued work has drained, after
+  // a failure too. State changes only if every other step succeeded. `trace` may be null.
+  absl::Status Run(const Executable& executable, Frame& frame, std::string* trace);
+
+ private:
+  absl::Status Equip(const Executable& executable, Frame& frame);
+
+  Device& device_;
+  ContextPool contexts_;
+  FramePool frames_;
+};
+
+// New tensors for a program's outputs.
+absl::StatusOr<TensorMap> AllocateOutputs(const Program& program);
+
+}  // namespace braid::engine
+
+#endif  // BRAID_ENGINE_RUNTIME_EXECUTOR_H_

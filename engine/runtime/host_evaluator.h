@@ -1,0 +1,36 @@
+#ifndef BRAID_ENGINE_RUNTIME_HOST_EVALUATOR_H_
+#define BRAID_ENGINE_RUNTIME_HOST_EVALUATOR_H_
+
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "engine/passes/passes.h"
+#include "engine/runtime/constant_store.h"
+#include "engine/runtime/executor.h"
+
+namespace braid::engine {
+
+// Folds constants with the kernels that would have computed them in a run. One thread at a time may
+// call it.
+class HostEvaluator {
+ public:
+  explicit HostEvaluator(std::unique_ptr<Device> cpu)
+      : device_(std::move(cpu)), constants_(*device_), executor_(*device_, 1, std::nullopt) {}
+
+  // Valid for as long as this is.
+  Evaluator AsFunction() {
+    return [this](const Graph& graph, const Node& node) { return Evaluate(graph, node); };
+  }
+
+ private:
+  absl::StatusOr<std::vector<Tensor>> Evaluate(const Graph& graph, const Node& node);
+
+  const std::unique_ptr<Device> device_;
+  ConstantStore constants_;
+  Executor executor_;
+};
+
+}  // namespace braid::engine
+
+#endif  // BRAID_ENGINE_RUNTIME_HOST_EVALUATOR_H_

@@ -1,0 +1,77 @@
+#ifndef BRAID_ENGINE_RUNTIME_KERNEL_REQUEST_H_
+#define BRAID_ENGINE_RUNTIME_KERNEL_REQUEST_H_
+
+#include <cstdint>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "engine/device/device.h"
+#include "engine/runtime/constant_store.h"
+
+namespace braid::engine {
+
+// Shows a kernel its operands, and notes what it asks for. Lowering acts on the notes afterwards.
+class KernelRequest final : public PrepareContext {
+ public:
+  struct Input {
+    TensorDesc desc = {};
+    Tensor constant = {};
+    std::optional<Shape> order = {};  // In which it must be made dense.
+    Memory packed = nullptr;
+    int64_t packed_bytes = 0;
+    bool ignored = false;
+    bool in_place = false;
+  };
+
+  KernelRequest(const Node& node, ConstantStore& constants, std::vector<Input> inputs,
+                std::vector<TensorDesc> outputs)
+      : node_(node),
+        constants_(constants),
+        inputs_(std::move(inputs)),
+        outputs_(std::move(outputs)) {}
+
+  const std::vector<Input>& inputs() const { return inputs_; }
+  int64_t scratch_bytes() const { return scratch_bytes_; }
+
+  const Node& node() const override { return node_; }
+  const TensorDesc& input(int index) const override { return inputs_[index].desc; }
+  Tensor constant(int index) const override { return inputs_[index].constant; }
+  const TensorDesc& output(int index) const override { return outputs_[index]; }
+
+  absl::Status RequireInputOrder(int index, std::span<const int64_t> order) override {
+    Input& input = inputs_[index];
+    input.order = ToShape(order);
+    input.desc = TensorDesc::Dense(input.desc.dtype, input.desc.shape, order);
+    return absl::OkStatus();
+  }
+
+  absl::Status PackConstant(int index, std::string_view layout, int64_t bytes,
+                            const Packer& pack) override {
+    Input& input = inputs_[index];
+    if (!input.constant.has_value()) return absl::InternalError("only a constant can be packed");
+    BRAID_ASSIGN_OR_RETURN(input.packed, constants_.Packed(input.constant, layout, bytes, pack));
+    input.packed_bytes = bytes;
+    return absl::OkStatus();
+  }
+
+  void SetOutputOrder(int index, std::span<const int64_t> order) override {
+    TensorDesc& output = outputs_[index];
+    output = TensorDesc::Dense(output.dtype, output.shape, order);
+  }
+
+  void IgnoreInput(int index) override { inputs_[index].ignored = true; }
+  void AllowInPlace(int input_index) override { inputs_[input_index].in_place = true; }
+  void SetScratchBytes(int64_t bytes) override { scratch_bytes_ = bytes; }
+
+ private:
+  const Node& node_;
+  ConstantStore& constants_;
+  std::vector<Input> inputs_;
+  std::vector<TensorDesc> outputs_;
+  int64_t scratch_bytes_ = 0;
+};
+
+}  // namespace braid::engine
+
+#endif  // BRAID_ENGINE_RUNTIME_KERNEL_REQUEST_H_

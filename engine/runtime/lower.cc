@@ -1,0 +1,282 @@
+#include "engine/runtime/lower.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "engine/ops/registry.h"
+#include "engine/ops/schema.h"
+#include "engine/runtime/kernel_request.h"
+#include "engine/runtime/program_builder.h"
+
+namespace braid::engine {
+namespace {
+
+TensorDesc RawBytes(int64_t bytes) { return TensorDesc::RowMajor(kUInt8, {bytes}); }
+
+// The storages that a kernel's first output may overwrite.
+std::vector<int> InPlaceDonors(const KernelRequest& request, const std::vector<Item>& inputs,
+                               const Item& output) {
+  std::vector<int> donors;
+  std::vector<int> barred = {Program::kNoStorage};
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const bool suits = request.inputs()[i].in_place && inputs[i].offset == 0 &&
+                       inputs[i].desc.SameLayout(output.desc);
+    (suits ? donors : barred).push_back(inputs[i].storage);
+  }
+  std::erase_if(donors, [&](int storage) { return std::ranges::count(barred, storage) > 0; });
+  return donors;
+}
+
+class Lowering {
+ public:
+  Lowering(const Graph& graph, Device& device, ConstantStore& constants)
+      : graph_(graph),
+        device_(device),
+        constants_(constants),
+        builder_(device, constants),
+        items_(graph.values.size()) {}
+
+  absl::StatusOr<Program> Run(std::span<const Memory> states) && {
+    for (int index = 0; index < std::ssize(graph_.inputs); ++index) {
+      const ValueId id = graph_.inputs[index];
+      builder_.program().inputs.push_back({Name(id), RowMajor(id)});
+      if (graph_.IsConstant(id)) continue;
+      items_[id] = builder_.AddItem(Name(id), RowMajor(id), BufferKind::kInput, {.index = index});
+    }
+    for (size_t index = 0; index < states.size(); ++index) {
+      const ValueId id = graph_.states[index].value;
+      items_[id] = builder_.AddItem(Name(id), RowMajor(id), BufferKind::kState, {states[index]});
+    }
+    for (const Node& node : graph_.nodes) BRAID_RETURN_IF_ERROR(LowerNode(node));
+    for (int index = 0; index < std::ssize(graph_.outputs); ++index) {
+      BRAID_RETURN_IF_ERROR(LowerOutput(index));
+    }
+    BRAID_RETURN_IF_ERROR(LowerAssignments());
+    return std::move(builder_.program());
+  }
+
+ private:
+  const std::string& Name(ValueId id) const { return graph_.values[id].name; }
+
+  TensorDesc RowMajor(ValueId id) const {
+    return TensorDesc::RowMajor(graph_.facts(id).dtype, ConcreteShape(graph_, id));
+  }
+
+  // The value in the device's memory. Constants and inputs go there when they are first needed.
+  absl::StatusOr<Item> Resident(ValueId id) {
+    std::optional<Item>& item = items_[id];
+    if (!item) {
+      const Tensor& constant = graph_.facts(id).constant;
+      if (constant.size() == 0) return Item{RowMajor(id)};
+      BRAID_ASSIGN_OR_RETURN(Memory memory, constants_.Plain(constant));
+      item = builder_.AddItem(Name(id), RowMajor(id), BufferKind::kConstant, {std::move(memory)});
+    }
+    if (!device_.shares_host_memory() && IsKind(*item, BufferKind::kInput)) {
+      const Item on_host = std::exchange(*item, builder_.AddItem(Name(id), item->desc));
+      BRAID_RETURN_IF_ERROR(builder_.Move(kUploadOp, Name(id), on_host, *item));
+    }
+    return *item;
+  }
+
+  bool IsKind(const Item& item, BufferKind kind) {
+    return item.storage != Program::kNoStorage && builder_.storage(item).kind == kind;
+  }
+
+  absl::StatusOr<Item> CopyOf(ValueId id, const Item& item, const Shape& order) {
+    const Item copy =
+        builder_.AddItem(Name(id), TensorDesc::Dense(item.desc.dtype, item.desc.shape, order));
+    BRAID_RETURN_IF_ERROR(builder_.Move(kCopyOp, Name(id), item, copy));
+    return copy;
+  }
+
+  // The value, dense in `order`. Its readers share one copy.
+  absl::StatusOr<Item> Dense(ValueId id, const Shape& order) {
+    BRAID_ASSIGN_OR_RETURN(Item item, Resident(id));
+    if (item.desc.IsDense(order)) {
+      item.desc = TensorDesc::Dense(item.desc.dtype, item.desc.shape, order);
+      return item;
+    }
+    const auto [copy, is_new] = dense_copies_.try_emplace({id, order});
+    if (is_new) {
+      BRAID_ASSIGN_OR_RETURN(copy->second, CopyOf(id, item, order));
+    }
+    return copy->second;
+  }
+
+  absl::StatusOr<Item> DenseRowMajor(ValueId id) {
+    return Dense(id, RowMajorOrder(RowMajor(id).rank()));
+  }
+
+  absl::Status LowerNode(const Node& node) {
+    bool has_elements = false;
+    for (ValueId id : node.outputs) {
+      if (id == kNoValue) continue;
+      items_[id] = Item{RowMajor(id)};
+      has_elements |= RowMajor(id).size() > 0;
+    }
+    if (!has_elements) return absl::OkStatus();
+    const Schema& schema = *FindSchema(node.op);
+    if (schema.kind == Schema::kView) return LowerView(node, schema);
+    if (schema.kind == Schema::kConcat) return LowerConcat(node);
+    return LowerKernel(node, schema);
+  }
+
+  absl::Status LowerView(const Node& node, const Schema& schema) {
+    for (int output = 0; output < std::ssize(node.outputs); ++output) {
+      if (!node.HasOutput(output) || RowMajor(node.outputs[output]).size() == 0) continue;
+      BRAID_ASSIGN_OR_RETURN(Item source, Resident(node.inputs[0]));
+      std::optional<View> view = schema.view(graph_, node, output, source.desc);
+      if (!view) {
+        BRAID_ASSIGN_OR_RETURN(source, DenseRowMajor(node.inputs[0]));
+        view = schema.view(graph_, node, output, source.desc);
+      }
+      items_[node.outputs[output]] = {view.value().desc, source.storage,
+                                      source.offset + view->offset * DTypeSize(source.desc.dtype)};
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status LowerConcat(const Node& node) {
+    std::vector<Item> parts;
+    for (ValueId id : node.inputs) {
+      BRAID_ASSIGN_OR_RETURN(parts.emplace_back(), Resident(id));
+    }
+    const ValueId id = node.outputs[0];
+    TensorDesc desc = RowMajor(id);
+    const auto size = [](const Item& part) { return part.desc.size(); };
+    if (const auto order = std::ranges::max_element(parts, {}, size)->desc.DenseOrder()) {
+      desc = TensorDesc::Dense(desc.dtype, desc.shape, *order);
+    }
+    const Item whole = builder_.AddItem(Name(id), desc);
+    items_[id] = whole;
+    return builder_.Join(node, parts, node.Int("axis"), whole);
+  }
+
+  KernelRequest MakeRequest(const Node& node) {
+    std::vector<KernelRequest::Input> inputs;
+    inputs.reserve(node.inputs.size());
+    for (ValueId id : node.inputs) {
+      if (id == kNoValue) {
+        inputs.push_back({.ignored = true});
+        continue;
+      }
+      const std::optional<Item>& item = items_[id];
+      inputs.push_back({item ? item->desc : RowMajor(id), graph_.facts(id).constant});
+    }
+    std::vector<TensorDesc> outputs;
+    outputs.reserve(node.outputs.size());
+    for (ValueId id : node.outputs) outputs.push_back(id != kNoValue ? RowMajor(id) : TensorDesc());
+    return {node, constants_, std::move(inputs), std::move(outputs)};
+  }
+
+  absl::StatusOr<Item> Provide(ValueId id, const KernelRequest::Input& wish) {
+    if (wish.ignored) return Item();
+    if (wish.packed != nullptr) {
+      return builder_.AddItem(absl::StrCat(Name(id), ":packed"), RawBytes(wish.packed_bytes),
+                              BufferKind::kConstant, {wish.packed});
+    }
+    return wish.order ? Dense(id, *wish.order) : Resident(id);
+  }
+
+  std::string Label(const Node& node) const {
+    std::string label = node.Label();
+    std::string_view separator = " on ";
+    for (ValueId id : node.inputs) {
+      if (id == kNoValue) continue;
+      absl::StrAppend(&label, std::exchange(separator, ", "), ShapeToString(RowMajor(id).shape));
+    }
+    return label;
+  }
+
+  absl::Status LowerKernel(const Node& node, const Schema& schema) {
+    KernelRequest request = MakeRequest(node);
+    KernelOr kernel = device_.Prepare(request);
+    if (!kernel.ok()) return Annotate(Label(node), kernel.status());
+    Program::Step step{.kernel = *std::move(kernel), .label = Label(node)};
+    Task task{.name = node.name, .op = node.op};
+    const TensorDesc& result = request.output(0);
+    task.flops = static_cast<double>(result.size());
+    if (schema.flops_per_element != nullptr) task.flops *= schema.flops_per_element(graph_, node);
+
+    std::vector<Item> inputs;
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      BRAID_ASSIGN_OR_RETURN(const Item item, Provide(node.inputs[i], request.inputs()[i]));
+      inputs.push_back(item);
+      step.inputs.push_back(item.operand());
+      const TensorDesc::Span span = item.desc.ByteSpan();
+      const int64_t most = schema.picks_elements ? result.bytes() : span.end - span.begin;
+      task.bytes_moved += static_cast<double>(std::min(item.desc.bytes(), most));
+    }
+    for (int i = 0; i < std::ssize(node.outputs); ++i) {
+      step.outputs.emplace_back();
+      if (!node.HasOutput(i)) continue;
+      const Item item = builder_.AddItem(Name(node.outputs[i]), request.output(i));
+      items_[node.outputs[i]] = item;
+      step.outputs.back() = item.operand();
+      task.bytes_moved += static_cast<double>(item.desc.bytes());
+      if (i == 0) task.in_place = InPlaceDonors(request, inputs, item);
+    }
+    step.scratch =
+        builder_.AddItem(absl::StrCat(node.name, ":scratch"), RawBytes(request.scratch_bytes()))
+            .operand();
+    builder_.AddStep(std::move(task), std::move(step));
+    return absl::OkStatus();
+  }
+
+  absl::Status LowerOutput(int index) {
+    const auto& [name, id] = graph_.outputs[index];
+    const TensorDesc desc = RowMajor(id);
+    builder_.program().outputs.push_back({name, desc});
+    if (desc.size() == 0) return absl::OkStatus();
+    const bool shared = device_.shares_host_memory();
+    BRAID_ASSIGN_OR_RETURN(const Item item, shared ? Resident(id) : DenseRowMajor(id));
+    Storage& storage = builder_.storage(item);
+    if (shared && storage.kind == BufferKind::kTemporary && storage.bytes == desc.bytes() &&
+        item.desc.IsRowMajor()) {
+      // The kernel writes straight into the caller's buffer.
+      storage.kind = BufferKind::kOutput;
+      builder_.program().homes[item.storage].index = index;
+      return absl::OkStatus();
+    }
+    const Item target = builder_.AddItem(name, desc, BufferKind::kOutput, {.index = index});
+    return builder_.Move(shared ? kCopyOp : kDownloadOp, name, item, target);
+  }
+
+  // Every source is ready before any state changes, so states can trade values.
+  absl::Status LowerAssignments() {
+    std::vector<std::pair<ValueId, Item>> assignments;
+    for (const Graph::State& state : graph_.states) {
+      if (state.next == kNoValue || state.initial.size() == 0) continue;
+      BRAID_ASSIGN_OR_RETURN(Item source, Resident(state.next));
+      if (IsKind(source, BufferKind::kState)) {
+        BRAID_ASSIGN_OR_RETURN(source,
+                               CopyOf(state.next, source, RowMajorOrder(source.desc.rank())));
+      }
+      assignments.emplace_back(state.value, source);
+    }
+    for (const auto& [id, source] : assignments) {
+      BRAID_ASSIGN_OR_RETURN(const Item target, Resident(id));
+      BRAID_RETURN_IF_ERROR(builder_.Move(kCopyOp, Name(id), source, target));
+    }
+    return absl::OkStatus();
+  }
+
+  const Graph& graph_;
+  Device& device_;
+  ConstantStore& constants_;
+  ProgramBuilder builder_;
+  std::vector<std::optional<Item>> items_;  // By value. A constant has none until it is needed.
+  absl::flat_hash_map<std::pair<ValueId, Shape>, Item> dense_copies_;
+};
+
+}  // namespace
+
+absl::StatusOr<Program> Lower(const Graph& graph, Device& device, ConstantStore& constants,
+                              std::span<const Memory> states) {
+  return Lowering(graph, device, constants).Run(states);
+}
+
+}  // namespace braid::engine

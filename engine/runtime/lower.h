@@ -1,0 +1,20 @@
+#ifndef BRAID_ENGINE_RUNTIME_LOWER_H_
+#define BRAID_ENGINE_RUNTIME_LOWER_H_
+
+#include <span>
+
+#include "engine/graph/graph.h"
+#include "engine/runtime/constant_store.h"
+#include "engine/runtime/program.h"
+
+namespace braid::engine {
+
+// Prepares a kernel for each node of a specialized graph. Views become offsets and strides, and
+// copies appear only where a kernel, an output or a state needs one. `states` holds the memory of
+// the graph's states.
+absl::StatusOr<Program> Lower(const Graph& graph, Device& device, ConstantStore& constants,
+                              std::span<const Memory> states);
+
+}  // namespace braid::engine
+
+#endif  // BRAID_ENGINE_RUNTIME_LOWER_H_

@@ -1,0 +1,72 @@
+#include "engine/runtime/options.h"
+
+#include <algorithm>
+#include <string>
+
+#include "engine/runtime/executor.h"
+
+namespace braid::engine {
+namespace {
+
+constexpr int kMaxThreads = 1024;
+
+absl::Status CheckRange(std::string_view name, int value, int least, int most) {
+  if (value >= least && value <= most) return absl::OkStatus();
+  return Invalid(name, " is ", value, ", but must be from ", least, " to ", most);
+}
+
+// A value that has a source, by name.
+ValueId FindValue(const Graph& graph, std::string_view name) {
+  const auto is_named = [&](ValueId id) { return id != kNoValue && graph.values[id].name == name; };
+  for (const Node& node : graph.nodes) {
+    for (const auto* ids : {&node.outputs, &node.inputs}) {
+      if (const auto found = std::ranges::find_if(*ids, is_named); found != ids->end())
+        return *found;
+    }
+  }
+  const auto input = std::ranges::find_if(graph.inputs, is_named);
+  return input != graph.inputs.end() ? *input : kNoValue;
+}
+
+}  // namespace
+
+absl::Status CheckRanges(const SessionOptions& options) {
+  BRAID_RETURN_IF_ERROR(CheckRange("threads", options.threads, 0, kMaxThreads));
+  BRAID_RETURN_IF_ERROR(CheckRange("streams", options.streams, 0, kMaxStreams));
+  BRAID_RETURN_IF_ERROR(
+      CheckRange("max_concurrent_runs", options.max_concurrent_runs, 1, kMaxThreads));
+  if (options.memory_limit.value_or(0) < 0) return Invalid("the memory limit is negative");
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::optional<Place>> NamedPlace(const SessionOptions& options) {
+  if (options.devices.empty()) return std::nullopt;
+  if (options.devices.find(',') != std::string::npos) {
+    return Unsupported("a session runs on one device, but \"", options.devices, "\" names several");
+  }
+  return Place::Parse(options.devices);
+}
+
+absl::Status ApplyOverridesAndKeep(const SessionOptions& options, Graph& graph) {
+  for (const std::string& name : options.overrides) {
+    const auto is_named = [&](ValueId id) { return graph.values[id].name == name; };
+    if (std::ranges::any_of(graph.inputs, is_named)) continue;
+    const auto found = std::ranges::find_if(graph.defaulted_inputs, is_named);
+    if (found == graph.defaulted_inputs.end()) {
+      return Invalid("cannot override \"", name, "\": the graph has no such defaulted input");
+    }
+    Facts& facts = graph.values[*found].facts;
+    facts = {facts.dtype, facts.shape};
+    graph.inputs.push_back(*found);
+    graph.defaulted_inputs.erase(found);
+  }
+  for (const std::string& name : options.keep) {
+    if (std::ranges::count(graph.outputs, name, &Graph::Output::name) > 0) continue;
+    const ValueId id = FindValue(graph, name);
+    if (id == kNoValue) return Invalid("cannot keep \"", name, "\": the graph has no such value");
+    graph.outputs.push_back({name, id});
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace braid::engine

@@ -1,0 +1,111 @@
+#include "engine/runtime/program_builder.h"
+
+#include <utility>
+#include <vector>
+
+#include "engine/runtime/kernel_request.h"
+
+namespace braid::engine {
+namespace {
+
+// Copies each input to its own part of the output.
+class JoinKernel final : public Kernel {
+ public:
+  struct Part {
+    std::unique_ptr<Kernel> copy;
+    int64_t offset = 0;
+  };
+
+  explicit JoinKernel(std::vector<Part> parts) : parts_(std::move(parts)) {}
+
+  absl::Status Launch(Context& context, const LaunchArgs& args) const override {
+    for (size_t i = 0; i < parts_.size(); ++i) {
+      Region target = args.outputs[0];
+      target.data += parts_[i].offset;
+      BRAID_RETURN_IF_ERROR(parts_[i].copy->Launch(
+          context, {args.inputs.subspan(i, 1), {&target, 1}, {}, args.faults}));
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  const std::vector<Part> parts_;
+};
+
+void AddUses(std::span<const Program::Operand> operands, std::vector<Use>& uses) {
+  for (const auto& [storage, offset, span] : operands) {
+    if (storage == Program::kNoStorage) continue;
+    uses.push_back({storage, offset + span.begin, span.end - span.begin});
+  }
+}
+
+}  // namespace
+
+Item ProgramBuilder::AddItem(std::string_view name, const TensorDesc& desc, BufferKind kind,
+                             Program::Home home) {
+  if (desc.size() == 0) return {desc};
+  const int storage = static_cast<int>(program_.homes.size());
+  std::string unique(name);
+  while (!names_.insert(unique).second) absl::StrAppend(&unique, "#", storage);
+  program_.workload.storages.push_back({std::move(unique), kind, desc.bytes()});
+  program_.homes.push_back(std::move(home));
+  return {desc, storage};
+}
+
+void ProgramBuilder::AddStep(Task task, Program::Step step) {
+  AddUses(step.inputs, task.reads);
+  AddUses(step.outputs, task.writes);
+  AddUses({&step.scratch, 1}, task.writes);
+  program_.workload.tasks.push_back(std::move(task));
+  program_.steps.push_back(std::move(step));
+}
+
+KernelOr ProgramBuilder::PrepareMove(std::string_view op, const std::string& name,
+                                     const TensorDesc& from, const TensorDesc& to) {
+  const Node node{name, std::string(op), {0}, {1}};
+  KernelRequest request(node, constants_, {{from}}, {to});
+  KernelOr kernel = device_.Prepare(request);
+  if (!kernel.ok()) return Annotate(node.Label(), kernel.status());
+  return kernel;
+}
+
+absl::Status ProgramBuilder::Move(std::string_view op, const std::string& name, const Item& from,
+                                  const Item& to) {
+  BRAID_ASSIGN_OR_RETURN(std::unique_ptr<Kernel> kernel, PrepareMove(op, name, from.desc, to.desc));
+  AddStep({.name = name,
+           .op = std::string(op),
+           .role = op == kCopyOp ? Role::kCompute : Role::kCopy,
+           .bytes_moved = 2 * static_cast<double>(to.desc.bytes()),
+           .commits = storage(to).kind == BufferKind::kState},
+          {.kernel = std::move(kernel),
+           .inputs = {from.operand()},
+           .outputs = {to.operand()},
+           .label = absl::StrCat(op, " of \"", name, "\" ", ShapeToString(to.desc.shape))});
+  return absl::OkStatus();
+}
+
+absl::Status ProgramBuilder::Join(const Node& node, std::span<const Item> parts, int64_t axis,
+                                  const Item& whole) {
+  std::vector<JoinKernel::Part> copies;
+  std::vector<Program::Operand> inputs;
+  int64_t offset = 0;
+  for (const Item& part : parts) {
+    if (part.desc.size() == 0) continue;
+    const TensorDesc target{whole.desc.dtype, part.desc.shape, whole.desc.strides};
+    BRAID_ASSIGN_OR_RETURN(std::unique_ptr<Kernel> copy,
+                           PrepareMove(kCopyOp, node.name, part.desc, target));
+    copies.push_back({std::move(copy), offset});
+    inputs.push_back(part.operand());
+    offset += target.shape[axis] * target.strides[axis] * DTypeSize(target.dtype);
+  }
+  AddStep({.name = node.name,
+           .op = node.op,
+           .bytes_moved = 2 * static_cast<double>(whole.desc.bytes())},
+          {.kernel = std::make_unique<JoinKernel>(std::move(copies)),
+           .inputs = std::move(inputs),
+           .outputs = {whole.operand()},
+           .label = node.Label()});
+  return absl::OkStatus();
+}
+
+}  // namespace braid::engine

@@ -1,0 +1,58 @@
+#ifndef BRAID_ENGINE_RUNTIME_PROGRAM_BUILDER_H_
+#define BRAID_ENGINE_RUNTIME_PROGRAM_BUILDER_H_
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "absl/container/flat_hash_set.h"
+#include "engine/runtime/constant_store.h"
+#include "engine/runtime/program.h"
+
+namespace braid::engine {
+
+// A tensor within a storage. An empty one has none.
+struct Item {
+  TensorDesc desc = {};
+  int storage = Program::kNoStorage;
+  int64_t offset = 0;  // Of the first element, in bytes.
+
+  Program::Operand operand() const { return {storage, offset, desc.ByteSpan()}; }
+};
+
+// Appends storages and steps to a program, and makes the steps that only move elements.
+class ProgramBuilder {
+ public:
+  ProgramBuilder(Device& device, ConstantStore& constants)
+      : device_(device), constants_(constants) {}
+
+  Program& program() { return program_; }
+  Storage& storage(const Item& item) { return program_.workload.storages[item.storage]; }
+
+  // Storage for a dense tensor. A name that is taken gets a suffix.
+  Item AddItem(std::string_view name, const TensorDesc& desc,
+               BufferKind kind = BufferKind::kTemporary, Program::Home home = {});
+
+  // Fills in the task's reads and writes from the step's operands.
+  void AddStep(Task task, Program::Step step);
+
+  // A Copy, an Upload or a Download, of a tensor that has elements.
+  absl::Status Move(std::string_view op, const std::string& name, const Item& from, const Item& to);
+
+  // One step that fills `whole` with `parts`, one after another along `axis`.
+  absl::Status Join(const Node& node, std::span<const Item> parts, int64_t axis, const Item& whole);
+
+ private:
+  KernelOr PrepareMove(std::string_view op, const std::string& name, const TensorDesc& from,
+                       const TensorDesc& to);
+
+  Device& device_;
+  ConstantStore& constants_;
+  Program program_;
+  absl::flat_hash_set<std::string> names_;
+};
+
+}  // namespace braid::engine
+
+#endif  // BRAID_ENGINE_RUNTIME_PROGRAM_BUILDER_H_

@@ -1,0 +1,62 @@
+#ifndef BRAID_ENGINE_RUNTIME_SESSION_H_
+#define BRAID_ENGINE_RUNTIME_SESSION_H_
+
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "braid/session.h"
+#include "engine/runtime/binding.h"
+#include "engine/runtime/compiler.h"
+#include "engine/runtime/executor.h"
+#include "engine/runtime/host_evaluator.h"
+
+namespace braid::engine {
+
+// What braid::Session does, apart from RunAsync. Any number of threads may call it at once, and a
+// run has finished when its call returns. A failed allocation on the host may throw.
+class Session {
+ public:
+  // `source` is sorted, and its operators are supported. `backends` includes the CPU, which folds
+  // constants. A `device` that is given takes the place of the one that the options name.
+  static absl::StatusOr<std::unique_ptr<Session>> Create(const Graph& source,
+                                                         const SessionOptions& options,
+                                                         std::span<const Backend> backends,
+                                                         std::unique_ptr<Device> device = nullptr);
+
+  // The graph after the rewrites that do not depend on shapes.
+  const Graph& model() const { return model_; }
+  const Device& device() const { return *device_; }
+  bool assigns_state() const { return assigns_state_; }
+
+  // The result must not outlive the session.
+  Compiler::Result Compile(const TensorMap& inputs);
+  Compiler::Result CompileForShapes(const ShapeMap& shapes) { return compiler_.ForShapes(shapes); }
+
+  absl::StatusOr<TensorMap> Run(const TensorMap& inputs, std::string* trace = nullptr);
+  absl::Status RunInto(const TensorMap& inputs, const TensorMap& outputs,
+                       std::string* trace = nullptr);
+
+ private:
+  Session(std::unique_ptr<HostEvaluator> evaluator, std::unique_ptr<Device> device, Graph model,
+          std::vector<Memory> states, const SessionOptions& options);
+
+  // With `allocated`, the outputs are made there and `outputs` must refer to the same map.
+  absl::Status Execute(const TensorMap& inputs, const TensorMap& outputs, TensorMap* allocated,
+                       std::string* trace);
+
+  const std::unique_ptr<HostEvaluator> evaluator_;
+  const std::unique_ptr<Device> device_;
+  const Graph model_;
+  const Signature signature_;
+  const bool assigns_state_;
+  Compiler compiler_;
+  Executor executor_;
+  std::mutex state_mutex_;
+};
+
+}  // namespace braid::engine
+
+#endif  // BRAID_ENGINE_RUNTIME_SESSION_H_
