@@ -21,6 +21,7 @@ cc_library(
         "//engine/core",
         "//engine/device",
         "//engine/device/cuda",
+        "//kernels/cuda",
         "//kernels/portable",
         "@deps//:absl",
         "@deps//:gtest",
@@ -36,9 +37,15 @@ cc_library(
         "elementwise_test.cc",
         "matmul_test.cc",
         "normalization_test.cc",
+        "session_test.cc",
     ],
+    data = ["//tests/cases"],
     target_compatible_with = CUDA_ONLY,
-    deps = [":fixture"],
+    deps = [
+        ":fixture",
+        "//:braid",
+        "//tools/cli",
+    ],
     alwayslink = True,
 )
 
@@ -70,7 +77,21 @@ cc_test(
     deps = [
         ":fixture",
         ":suite",
-        "//kernels/cuda",
+        "@deps//:gtest_main",
+    ],
+)
+
+cc_test(
+    name = "no_gpu_test",
+    size = "small",
+    srcs = ["no_gpu_test.cc"],
+    env = {"CUDA_VISIBLE_DEVICES": "-1"},
+    env_inherit = ["LD_LIBRARY_PATH"],
+    target_compatible_with = CUDA_ONLY,
+    deps = [
+        "//:braid",
+        "//engine/device/cuda",
+        "//kernels/cuda:bodies",
         "@deps//:gtest_main",
     ],
 )

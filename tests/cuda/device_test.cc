@@ -5,9 +5,9 @@
 #include <thread>
 
 #include "engine/device/cuda/cuda_device.h"
+#include "kernels/cuda/backend.h"
 #include "tests/cuda/products.h"
 #include "tests/cuda/relay.h"
-#include "tests/cuda/target.h"
 
 namespace braid::cuda::test {
 namespace {
@@ -19,9 +19,9 @@ using testing::HasSubstr;
 using DeviceTest = RelayTest;
 
 TEST_F(DeviceTest, NamesADeviceThatIsNotThere) {
-  const int count = static_cast<int>(Must(TargetBackend().list()).size());
+  const int count = static_cast<int>(Must(CudaBackend().list()).size());
   for (int index : {-1, count}) {
-    const absl::Status status = TargetBackend().open(index, {}).status();
+    const absl::Status status = CudaBackend().open(index, {}).status();
     EXPECT_EQ(status.code(), absl::StatusCode::kUnavailable);
     EXPECT_THAT(status.message(), HasSubstr(absl::StrCat("there is no cuda:", index)));
   }
@@ -86,7 +86,7 @@ TEST_F(DeviceTest, EachComputeContextHasItsOwnCublasHandle) {
 }
 
 TEST_F(DeviceTest, LeavesTheCallersCurrentDeviceAlone) {
-  if (Must(TargetBackend().list()).size() < 2) GTEST_SKIP() << "needs two GPUs";
+  if (Must(CudaBackend().list()).size() < 2) GTEST_SKIP() << "needs two GPUs";
   std::jthread([&] {
     ASSERT_EQ(cudaSetDevice(1), cudaSuccess);
     const Array a = Random(kFloat32, {3, 1, 4, 4});

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "engine/device/cuda/cuda_device.h"
+#include "kernels/cuda/backend.h"
 #include "tests/cuda/target.h"
 
 namespace braid::cuda::test {
@@ -97,7 +98,7 @@ Region RegionOf(const Array& array, std::byte* start) {
 TensorDesc Desc(DType dtype, const Shape& shape) { return TensorDesc::RowMajor(dtype, shape); }
 
 void CudaTest::SetUp() {
-  const engine::Backend backend = TargetBackend();
+  const engine::Backend backend = CudaBackend();
   if (const auto devices = backend.list(); !devices.ok()) {
     GTEST_SKIP() << "needs a GPU: " << devices.status().message();
   }

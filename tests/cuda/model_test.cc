@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "engine/device/cuda/cuda_device.h"
+#include "kernels/cuda/backend.h"
 #include "tests/cuda/products.h"
 #include "tests/cuda/relay.h"
 
@@ -76,7 +77,7 @@ TEST_F(ModelTest, CatchesAWorkspaceSharedByTwoStreams) {
 TEST_F(ModelTest, CatchesMemoryThatAKernelCannotReach) {
   Array x = Random(kFloat32, {4});
   const Prepared negate = Must(Prepare({"Neg", {x}, {x.desc}}));
-  const auto neighbour = Must(model::Backend().open(1, {}));
+  const auto neighbour = Must(CudaBackend().open(1, {}));
   const engine::Memory foreign = Must(neighbour->Allocate(16, engine::MemoryUse::kArena));
   for (std::byte* data : {x.bytes.data(), foreign.get()}) {
     const Region region[] = {{data, data, data + 16}};

@@ -1,12 +1,9 @@
 #include <cuda_runtime_api.h>
 #include <gtest/gtest.h>
 
-#include "kernels/cuda/backend.h"
 #include "tests/cuda/target.h"
 
 namespace braid::cuda::test {
-
-engine::Backend TargetBackend() { return CudaBackend(); }
 
 void SeedTarget(uint64_t /*seed*/) {}
 

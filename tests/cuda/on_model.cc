@@ -7,8 +7,6 @@
 
 namespace braid::cuda::test {
 
-engine::Backend TargetBackend() { return model::Backend(); }
-
 void SeedTarget(uint64_t seed) { model::Reset(seed); }
 
 void ExpectTargetClean() {

@@ -5,11 +5,7 @@
 
 #include <cstdint>
 
-#include "engine/device/device.h"
-
 namespace braid::cuda::test {
-
-engine::Backend TargetBackend();
 
 // Seeds the order in which streams run, where that can be chosen.
 void SeedTarget(uint64_t seed);

@@ -1,10 +1,12 @@
 load("//tools/build:cuda.bzl", "CUDA_ONLY")
 
-# Defines the CUDA runtime's symbols, so it cannot share a binary with //kernels/cuda or //:braid.
+# Defines CudaBackend, FindEntry and the CUDA runtime's functions. It depends on //kernels/cuda so as
+# to come first on the linker's command line, which then takes none of them from there.
 cc_library(
     name = "model",
     testonly = True,
     srcs = [
+        "backend.cc",
         "cublas.cc",
         "entry.cc",
         "machine.cc",
@@ -17,9 +19,11 @@ cc_library(
     deps = [
         "//engine/device",
         "//engine/device/cuda",
+        "//kernels/cuda",
         "//kernels/cuda:bodies",
         "//kernels/cuda:launchers",
         "@cuda//:headers",
         "@deps//:absl",
     ],
+    alwayslink = True,
 )

@@ -60,7 +60,7 @@ Pointers PointersOf(const LayerNormArgs& args) {
           args.bias.data, args.mean,   args.inverse_deviation};
 }
 
-Pointers PointersOf(const PointerArrayArgs& args) { return {args.arrays}; }
+Pointers PointersOf(const PointerArrayArgs& args) { return {static_cast<void*>(args.arrays)}; }
 
 Pointers PointersOf(const DirectProductArgs& args) {
   return {args.a.data, args.b.data, args.c.data};

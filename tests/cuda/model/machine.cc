@@ -1,6 +1,7 @@
 #include "tests/cuda/model/machine.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
@@ -8,7 +9,6 @@
 
 #include "absl/base/no_destructor.h"
 #include "absl/log/check.h"
-#include "kernels/cuda/registry.h"
 #include "tests/cuda/model/model.h"
 
 namespace braid::cuda::model {
@@ -52,8 +52,12 @@ bool Machine::Require(bool holds, std::string_view rule) {
   return holds;
 }
 
-void Machine::ExposeMemory(bool exposed) {
-  CHECK_EQ(mprotect(memory_, kMemoryBytes, exposed ? PROT_READ | PROT_WRITE : PROT_NONE), 0);
+template <class Access>
+void Machine::WithExposed(int64_t begin, int64_t end, Access access) {
+  begin -= begin % getpagesize();
+  CHECK_EQ(mprotect(memory_ + begin, end - begin, PROT_READ | PROT_WRITE), 0);
+  access();
+  CHECK_EQ(mprotect(memory_ + begin, end - begin, PROT_NONE), 0);
 }
 
 std::byte* Machine::Allocate(int64_t bytes, int device) {
@@ -65,9 +69,7 @@ std::byte* Machine::Allocate(int64_t bytes, int device) {
     offset = (start - memory_ + allocation.bytes) / kAlignment * kAlignment + kAlignment;
   }
   if (bytes > kMemoryBytes - offset) return nullptr;
-  ExposeMemory(true);
-  std::memset(memory_ + offset, 0xFF, bytes);
-  ExposeMemory(false);
+  WithExposed(offset, offset + bytes, [&] { std::memset(memory_ + offset, 0xFF, bytes); });
   allocations[memory_ + offset] = {.bytes = bytes, .device = device};
   return memory_ + offset;
 }
@@ -98,8 +100,20 @@ bool Machine::Reaches(int device, const void* start, int64_t bytes) const {
 }
 
 bool Machine::Drain(cudaStream_t stream) {
+  const auto is_due = [&](cudaStream_t candidate) {
+    return !candidate->queue.empty() && (stream == nullptr || candidate == stream);
+  };
+  if (std::ranges::none_of(streams, is_due)) return true;
+  int64_t used = 0;
+  for (const auto& [start, allocation] : allocations) {
+    if (!allocation.pinned) used = start - memory_ + allocation.bytes;
+  }
   const size_t earlier_violations = violations.size();
-  ExposeMemory(true);
+  WithExposed(0, used, [&] { RunUntilEmpty(stream); });
+  return violations.size() == earlier_violations;
+}
+
+void Machine::RunUntilEmpty(cudaStream_t stream) {
   while (stream == nullptr || !stream->queue.empty()) {
     std::vector<cudaStream_t> runnable;
     std::ranges::copy_if(streams, std::back_inserter(runnable),
@@ -114,11 +128,7 @@ bool Machine::Drain(cudaStream_t stream) {
       chosen.queue.pop_front();
     }
   }
-  ExposeMemory(false);
-  return violations.size() == earlier_violations;
 }
-
-engine::Backend Backend() { return BackendWith(CublasTable); }
 
 void Reset(uint64_t seed) {
   Machine& machine = Machine::Get();

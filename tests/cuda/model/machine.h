@@ -93,7 +93,10 @@ class Machine {
   std::vector<std::string> violations;
 
  private:
-  void ExposeMemory(bool exposed);
+  // Calls `access` while the host may touch these offsets of device memory.
+  template <class Access>
+  void WithExposed(int64_t begin, int64_t end, Access access);
+  void RunUntilEmpty(cudaStream_t stream);
 
   std::byte* memory_;
 };

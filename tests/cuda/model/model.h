@@ -1,6 +1,6 @@
 // A host stand-in for two GPUs: the CUDA runtime calls and the cuBLAS functions that Braid makes,
-// written from the vendors' rules. Linking it replaces the real runtime. It is not a GPU, and
-// docs/cuda.md says what it cannot show.
+// written from the vendors' rules. Linking it puts CudaBackend() on the stand-in. It is not a GPU,
+// and docs/cuda.md says what it cannot show.
 //
 // Nothing runs until a stream is synchronized, and then in a seeded order that only stream order
 // and waits constrain. Device memory starts as NaNs, and the host cannot touch it between runs.
@@ -15,15 +15,12 @@
 #include <vector>
 
 #include "engine/device/cuda/cublas.h"
-#include "engine/device/device.h"
 
 namespace braid::cuda::model {
 
 inline constexpr int kDevices = 2;
 inline constexpr int64_t kMemoryBytes = int64_t{1} << 30;  // Shared by the devices.
 
-// Braid's CUDA back end, on the stand-in.
-engine::Backend Backend();
 CublasApi CublasTable();
 
 // Seeds the order of streams, and forgets the calls counted and the failures not yet delivered.

@@ -1,0 +1,104 @@
+// A build with the real CUDA runtime, where there is no GPU to use. The BUILD file hides any.
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+#include <link.h>
+
+#include <string>
+#include <typeinfo>
+#include <vector>
+
+#include "braid/braid.h"
+#include "engine/device/cuda/cublas.h"
+#include "kernels/cuda/bodies/all.h"
+#include "kernels/cuda/entry.h"
+
+namespace braid::cuda {
+namespace {
+
+using testing::AllOf;
+using testing::AnyOf;
+using testing::HasSubstr;
+
+std::vector<std::string> LoadedLibraries() {
+  std::vector<std::string> paths;
+  dl_iterate_phdr(
+      [](dl_phdr_info* info, size_t /*size*/, void* list) {
+        static_cast<std::vector<std::string>*>(list)->emplace_back(info->dlpi_name);
+        return 0;
+      },
+      &paths);
+  return paths;
+}
+
+// Taken before main, so that no test has loaded anything yet.
+const std::vector<std::string> kLoadedAtStart = LoadedLibraries();
+
+auto NamesWhatIsMissing() { return AnyOf(HasSubstr("NVIDIA driver"), HasSubstr("no GPU")); }
+
+StatusOr<Graph> Square() {
+  GraphBuilder g;
+  const Value x = g.Input("x", kFloat32, {2, 2});
+  g.Output("y", g.MatMul(x, x));
+  return g.Build();
+}
+
+TEST(NoGpuTest, StartsWithNoCudaLibrary) {
+  EXPECT_THAT(kLoadedAtStart, testing::Contains(HasSubstr("/libc.so")));
+  EXPECT_THAT(kLoadedAtStart,
+              testing::Each(testing::Not(testing::ContainsRegex("/lib(cuda|cublas|nv)[^/]*$"))));
+}
+
+TEST(NoGpuTest, ListsTheReason) {
+  const std::vector<DeviceInfo> devices = ListDevices();
+  ASSERT_FALSE(devices.empty());
+  EXPECT_TRUE(devices.front().available);
+  EXPECT_EQ(devices.back().name, "cuda");
+  EXPECT_FALSE(devices.back().available);
+  EXPECT_THAT(devices.back().description, NamesWhatIsMissing());
+}
+
+TEST(NoGpuTest, ASessionRunsOnTheCpu) {
+  const StatusOr<Session> session = Session::Create(Square().value());
+  ASSERT_TRUE(session.ok()) << session.status();
+  EXPECT_EQ(session->devices(), "cpu:0");
+  const StatusOr<TensorMap> outputs =
+      session->Run({{"x", Tensor::FromValues<float>({2, 2}, {1, 2, 3, 4}).value()}});
+  ASSERT_TRUE(outputs.ok()) << outputs.status();
+  const std::span<float> y = (*outputs)["y"].values<float>();
+  EXPECT_EQ(std::vector(y.begin(), y.end()), (std::vector<float>{7, 10, 15, 22}));
+}
+
+TEST(NoGpuTest, AskingForTheGpuGivesTheReason) {
+  const Status status = Session::Create(Square().value(), {.devices = "cuda:0"}).status();
+  EXPECT_EQ(status.code(), StatusCode::kUnavailable);
+  EXPECT_THAT(status.message(), NamesWhatIsMissing());
+}
+
+// The launchers find a kernel by a type's name, on which g++ and nvcc must agree.
+TEST(NoGpuTest, NvccCompiledEveryBody) {
+  auto expect_entry = []<class Body>(Body /*body*/) {
+    EXPECT_NE(FindEntry(typeid(Body)), nullptr) << typeid(Body).name();
+  };
+  ForEachBody(expect_entry);
+  EXPECT_EQ(FindEntry(typeid(int)), nullptr);
+}
+
+TEST(NoGpuTest, NamesAMissingOrWrongCublas) {
+  const absl::Status missing = LoadCublas("libcublas.so.0").status();
+  EXPECT_EQ(missing.code(), absl::StatusCode::kUnavailable);
+  EXPECT_THAT(missing.message(), AllOf(HasSubstr("libcublas.so.0"), HasSubstr("LD_LIBRARY_PATH")));
+  EXPECT_THAT(LoadCublas("libm.so.6").status().message(), HasSubstr("lacks cublasCreate_v2"));
+}
+
+TEST(NoGpuTest, TheInstalledCublasHasEveryFunction) {
+  const absl::StatusOr<CublasApi> api = LoadCublas(CublasLibraryName());
+  if (api.status().message().find("LD_LIBRARY_PATH") != std::string::npos) {
+    GTEST_SKIP() << api.status().message();
+  }
+  ASSERT_TRUE(api.ok()) << api.status();
+  EXPECT_STREQ(api->status_name(CUBLAS_STATUS_ALLOC_FAILED), "CUBLAS_STATUS_ALLOC_FAILED");
+}
+
+}  // namespace
+}  // namespace braid::cuda

@@ -1,0 +1,224 @@
+// Whole graphs on cuda:0, through the public API.
+
+#include <gmock/gmock.h>
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "braid/braid.h"
+#include "tests/cuda/fixture.h"
+#include "tools/cli/builtin_graphs.h"
+#include "tools/cli/check.h"
+#include "tools/cli/compare.h"
+#include "tools/cli/elements.h"
+#include "tools/cli/inputs.h"
+
+namespace braid::cuda::test {
+namespace {
+
+using testing::AllOf;
+using testing::HasSubstr;
+
+constexpr cli::Tolerance kClose = {.relative = 1e-4, .absolute = 1e-4};
+constexpr cli::Tolerance kSame = {.relative = 0, .absolute = 0};
+
+testing::AssertionResult Agree(const StatusOr<TensorMap>& actual, const TensorMap& expected,
+                               const cli::Tolerance& tolerance) {
+  if (!actual.ok()) return testing::AssertionFailure() << actual.status();
+  for (const auto& [name, tensor] : expected) {
+    const Status status = cli::Compare((*actual)[name], tensor, tolerance);
+    if (!status.ok()) return testing::AssertionFailure() << name << ": " << status;
+  }
+  return testing::AssertionSuccess();
+}
+
+TensorMap OnCpu(const Graph& graph, const TensorMap& inputs) {
+  return Session::Create(graph, {.devices = "cpu", .streams = 1}).value().Run(inputs).value();
+}
+
+Session OnCuda(const Graph& graph, int streams, std::optional<int64_t> memory_limit = {}) {
+  return Session::Create(graph,
+                         {.devices = "cuda:0", .streams = streams, .memory_limit = memory_limit})
+      .value();
+}
+
+Tensor Floats(std::vector<int64_t> shape, int64_t seed) {
+  return cli::RandomTensor(kFloat32, std::move(shape), absl::StrCat(seed)).value();
+}
+
+class SessionTest : public CudaTest {
+ protected:
+  // Every value is a batch of 8 by 8 matrices that broadcasts with any other, and stays near 1.
+  Graph RandomGraph(int nodes) {
+    GraphBuilder g;
+    std::vector<Value> values = {g.Input("a", kFloat32, {"batch", 1, 8, 8}),
+                                 g.Input("b", kFloat32, {1, 3, 8, 8}),
+                                 g.Constant(Floats({1, 1, 8, 8}, Below(100)))};
+    std::vector<bool> read(values.size() + nodes);
+    const auto pick = [&] {
+      const int64_t index = Below(std::ssize(values));
+      read[index] = true;
+      return values[index];
+    };
+    for (int node = 0; node < nodes; ++node) {
+      const Value x = pick();
+      values.push_back(RandomNode(g, x, pick()));
+    }
+    for (size_t i = 3; i < values.size(); ++i) {
+      if (!read[i] || Below(10) == 0) g.Output(absl::StrCat("y", i), values[i]);
+    }
+    return g.Build().value();
+  }
+
+  Value RandomNode(GraphBuilder& g, Value x, Value y) {
+    switch (Below(8)) {
+      case 0:
+        return g.Tanh(g.Add(x, y));
+      case 1:
+        return g.Op("Max", {x, y});
+      case 2:
+        return g.Softmax(g.Mul(x, y), 2 + Below(2));
+      case 3:
+        return g.Transpose(x, {0, 1, 3, 2});
+      case 4:
+        return g.LayerNorm(x, g.Constant(Floats({8}, 1)), g.Constant(Floats({8}, 2)), 1);
+      case 5: {
+        const int64_t start = Below(8);
+        return g.Op("Slice", {g.Concat({x, g.Relu(x)}, 3), g.Ints({start}), g.Ints({start + 8}),
+                              g.Ints({3})});
+      }
+      default:
+        return g.Mul(g.MatMul(x, y), g.Scalar(0.25F));
+    }
+  }
+
+  TensorMap RandomInputs(int64_t batch) {
+    return {{"a", Floats({batch, 1, 8, 8}, Below(1000))}, {"b", Floats({1, 3, 8, 8}, Below(1000))}};
+  }
+};
+
+TEST_F(SessionTest, BuiltinGraphsMatchTheCpuOnOneStreamAndOnFour) {
+  for (const cli::BuiltinGraph& builtin : cli::BuiltinGraphs()) {
+    SCOPED_TRACE(builtin.name);
+    const Graph graph = builtin.build().value();
+    const TensorMap inputs = cli::MakeInputs(graph, {}).value();
+    const StatusOr<TensorMap> serial = OnCuda(graph, 1).Run(inputs);
+    ASSERT_TRUE(Agree(serial, OnCpu(graph, inputs), kClose));
+    const Session parallel = OnCuda(graph, 4);
+    EXPECT_GT(parallel.PlanFor(inputs)->compute_streams(), 1);
+    EXPECT_TRUE(Agree(parallel.Run(inputs), *serial, kSame));
+  }
+}
+
+TEST_F(SessionTest, RandomGraphsMatchTheCpuOnAnyStreamsAndUnderALimit) {
+  for (int round = 0; round < 100; ++round) {
+    SCOPED_TRACE(round);
+    const Graph graph = RandomGraph(1 + static_cast<int>(Below(24)));
+    const TensorMap inputs = RandomInputs(1 + Below(3));
+    const Session one = OnCuda(graph, 1);
+    const StatusOr<TensorMap> serial = one.Run(inputs);
+    ASSERT_TRUE(Agree(serial, OnCpu(graph, inputs), kClose));
+    const int streams = 2 + round % 3;
+    ASSERT_TRUE(Agree(OnCuda(graph, streams).Run(inputs), *serial, kSame));
+    const int64_t limit = one.PlanFor(inputs)->arena_bytes();
+    ASSERT_TRUE(Agree(OnCuda(graph, streams, limit).Run(inputs), *serial, kSame));
+  }
+}
+
+TEST_F(SessionTest, PassesEveryCaseThatItHasKernelsFor) {
+  int passed = 0;
+  for (const auto& entry : std::filesystem::directory_iterator("tests/cases")) {
+    if (!exists(entry.path() / "model.onnx")) continue;
+    for (int streams : {1, 4}) {
+      const auto [name, status] =
+          cli::CheckFolder(entry.path(), {.devices = "cuda:0", .streams = streams}, {});
+      EXPECT_TRUE(status.ok() || status.code() == StatusCode::kUnimplemented)
+          << name << ": " << status;
+      passed += status.ok() ? 1 : 0;
+    }
+  }
+  EXPECT_GE(passed, 2 * 15);
+}
+
+TEST_F(SessionTest, NewShapesGiveTheBitsOfFreshSessions) {
+  const Graph graph = RandomGraph(30);
+  const Session session = OnCuda(graph, 3);
+  for (int64_t batch : {2, 5, 0, 1, 2}) {
+    const TensorMap inputs = RandomInputs(batch);
+    const StatusOr<TensorMap> outputs = session.Run(inputs);
+    EXPECT_TRUE(Agree(outputs, OnCuda(graph, 3).Run(inputs).value(), kSame)) << batch;
+    EXPECT_TRUE(Agree(outputs, OnCpu(graph, inputs), kClose)) << batch;
+  }
+}
+
+TEST_F(SessionTest, ManyThreadsShareOneSession) {
+  const Graph graph = RandomGraph(30);
+  const Session session = OnCuda(graph, 3);
+  std::vector<std::jthread> callers;
+  for (int caller = 0; caller < 6; ++caller) {
+    const TensorMap inputs = RandomInputs(1 + caller % 3);
+    callers.emplace_back([&session, inputs, expected = OnCpu(graph, inputs)] {
+      for (int run = 0; run < 5; ++run) {
+        const PendingRun pending = session.RunAsync(inputs);
+        EXPECT_TRUE(Agree(session.Run(inputs), expected, kClose));
+        EXPECT_TRUE(Agree(pending.Wait(), expected, kClose));
+      }
+    });
+  }
+}
+
+TEST_F(SessionTest, ReadsAndWritesTheCallersViews) {
+  GraphBuilder g;
+  const Value x = g.Input("x", kFloat32, {2, 2});
+  g.Output("y", g.Add(x, g.Scalar(10)));
+  const float given[] = {1, 2, 3, 4};
+  float written[7] = {};
+  const Status status =
+      OnCuda(g.Build().value(), 1)
+          .RunInto({{"x", Tensor::Borrow(kFloat32, {2, 2}, given, {1, 2}).value()}},
+                   {{"y", Tensor::Borrow(kFloat32, {2, 2}, written, {4, 2}).value()}});
+  ASSERT_TRUE(status.ok()) << status;
+  EXPECT_THAT(written, testing::ElementsAre(11, 0, 13, 0, 12, 0, 14));
+}
+
+TEST_F(SessionTest, StateStaysOnTheDeviceAndAFailedRunLeavesIt) {
+  GraphBuilder g;
+  const Value total = g.State("total", Tensor::FromValues<int32_t>({1}, {1000}).value());
+  const Value next = g.Div(total, g.Input("by", kInt32, {1}));
+  g.Assign(total, next);
+  g.Output("y", next);
+  const Session session = OnCuda(g.Build().value(), 2);
+  const auto divide = [&](int32_t by) {
+    return session.Run({{"by", Tensor::FromValues<int32_t>({1}, {by}).value()}});
+  };
+  EXPECT_EQ(divide(2).value()["y"].values<int32_t>()[0], 500);
+  EXPECT_THAT(divide(0).status().message(), AllOf(HasSubstr("(Div)"), HasSubstr("by zero")));
+  EXPECT_EQ(divide(5).value()["y"].values<int32_t>()[0], 100);
+}
+
+TEST_F(SessionTest, TracesCopiesAndKernels) {
+  GraphBuilder g;
+  g.Output("y", g.Tanh(g.Input("x", kFloat32, {4})));
+  std::string trace;
+  ASSERT_TRUE(OnCuda(g.Build().value(), 1).Run({{"x", Floats({4}, 0)}}, {.trace = &trace}).ok());
+  EXPECT_THAT(trace, AllOf(HasSubstr("Upload"), HasSubstr("Tanh"), HasSubstr("Download")));
+}
+
+TEST_F(SessionTest, IsTheDefaultOnlyForGraphsThatItCanRun) {
+  EXPECT_EQ(Session::Create(RandomGraph(10)).value().devices(), "cuda:0");
+  GraphBuilder g;
+  const Value image = g.Input("x", kFloat32, {1, 1, 4, 4});
+  const Value features = g.Op("Conv", {image, g.Constant(Floats({2, 1, 3, 3}, 0))});
+  g.Output("y", g.Op("LRN", {features}, {{"size", int64_t{1}}}));
+  const Graph graph = g.Build().value();
+  EXPECT_EQ(Session::Create(graph).value().devices(), "cpu:0");
+  const Status status = Session::Create(graph, {.devices = "cuda:0"}).status();
+  EXPECT_EQ(status.code(), StatusCode::kUnimplemented);
+  EXPECT_THAT(status.message(), AllOf(HasSubstr("cuda:0"), HasSubstr("Conv"), HasSubstr("LRN")));
+}
+
+}  // namespace
+}  // namespace braid::cuda::test
