@@ -1,0 +1,15 @@
+cc_test(
+    name = "cli_test",
+    srcs = [
+        "command_test.cc",
+        "data_test.cc",
+    ],
+    data = ["//tools:braid"],
+    deps = [
+        "//:braid",
+        "//tests/onnx:fixtures",
+        "//tools/cli",
+        "@deps//:gtest_main",
+        "@deps//:json",
+    ],
+)

@@ -1,0 +1,307 @@
+// Runs the real binary, as a script would.
+
+#include <sys/wait.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "braid/braid.h"
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+#include "nlohmann/json.hpp"
+#include "tests/onnx/fixtures.h"
+#include "tools/cli/npy.h"
+
+namespace braid::fixtures {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::json;
+using ::testing::ElementsAre;
+using ::testing::EndsWith;
+using ::testing::HasSubstr;
+using ::testing::StartsWith;
+
+struct Outcome {
+  int status = 0;
+  std::string out;
+  std::string err;
+};
+
+// Each test has a folder with two models and an input.
+class CommandTest : public testing::Test {
+ protected:
+  CommandTest() {
+    Put(folder_ / "small.onnx", small_);
+    Put(folder_ / "forked.onnx", ModelBytes(R"((float[256, 256] x) => (y) {
+        a = MatMul(x, x) b = Softmax(a) c = MatMul(b, x)
+        d = Tanh(x) e = MatMul(d, x) f = Softmax(e)
+        y = MatMul(c, f)
+      })"));
+    Save("x.npy", *Tensor::FromValues<float>({1, 2}, {1, -5}));
+  }
+
+  void Save(const std::string& name, const Tensor& tensor) const {
+    EXPECT_TRUE(cli::SaveNpy(folder_ / name, tensor).ok());
+  }
+
+  std::vector<float> Floats(const std::string& name) const {
+    return Elements<float>(*cli::ParseNpy(Contents(folder_ / name)));
+  }
+
+  size_t TracedLanes(const std::string& name) const {
+    const Json trace = Json::parse(Contents(folder_ / name));
+    std::set<int> lanes;
+    for (const Json& event : trace.at("traceEvents")) {
+      if (event.at("ph") == "X") lanes.insert(event.at("tid").get<int>());
+    }
+    return lanes.size();
+  }
+
+  // As under `bazel run`, the process starts somewhere else than the user's folder.
+  Outcome Braid(const std::string& arguments) const {
+    const std::string line = "BUILD_WORKING_DIRECTORY='" + folder_.string() + "' tools/braid >'" +
+                             (logs_ / "out").string() + "' 2>'" + (logs_ / "err").string() + "' " +
+                             arguments;
+    const int status = std::system(line.c_str());  // NOLINT(bugprone-command-processor)
+    return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, Contents(logs_ / "out"),
+            Contents(logs_ / "err")};
+  }
+
+  std::string Output(const std::string& arguments) const {
+    const Outcome outcome = Braid(arguments);
+    EXPECT_EQ(outcome.status, 0) << arguments << ": " << outcome.err;
+    return outcome.out;
+  }
+
+  Json JsonOutput(const std::string& arguments) const {
+    return Json::parse(Output(arguments + " --json"));
+  }
+
+  void ExpectError(int status, const std::string& arguments, std::string_view message) const {
+    SCOPED_TRACE(arguments);
+    const Outcome outcome = Braid(arguments);
+    EXPECT_EQ(outcome.status, status);
+    EXPECT_EQ(outcome.out, "");
+    EXPECT_THAT(outcome.err, HasSubstr(message));
+  }
+
+  // Adds a data set for the small model to a folder that `check` reads.
+  void AddDataSet(const std::string& name, int number, const std::string& x,
+                  const std::string& y) const {
+    Put(folder_ / name / "model.onnx", small_);
+    const fs::path data_set = folder_ / name / ("test_data_set_" + std::to_string(number));
+    Put(data_set / "input_0.pb", TensorBytes(x));
+    Put(data_set / "output_0.pb", TensorBytes(y));
+  }
+
+  const std::string small_ = ModelBytes(R"((float[batch, 2] x, float[2] w = {10, 1}) => (y) {
+      sum = Add(x, w)
+      y = LeakyRelu<alpha = 0.5>(sum)
+    })");
+  const fs::path folder_ = NewFolder();
+  const fs::path logs_ = NewFolder();
+};
+
+TEST_F(CommandTest, RunPrintsAndWritesOutputsInOrder) {
+  EXPECT_EQ(Output("run --input x=x.npy small.onnx --device cpu --keep sum --out 'a b/é'"),
+            "y    float32  [1, 2]  11, -2\n"
+            "sum  float32  [1, 2]  11, -4\n");
+  EXPECT_THAT(Floats("a b/é/output_0.npy"), ElementsAre(11, -2));
+  EXPECT_THAT(Floats("a b/é/output_1.npy"), ElementsAre(11, -4));
+  EXPECT_EQ(std::distance(fs::directory_iterator(folder_ / "a b/é"), {}), 2);
+}
+
+TEST_F(CommandTest, RunOverridesADefaultFromAProtobufFile) {
+  Put(folder_ / "w.pb", TensorBytes("float[2] {0, 8}"));
+  EXPECT_EQ(JsonOutput("run small.onnx --device cpu --input x=x.npy --input w=w.pb"),
+            Json::parse(R"({"outputs": [{"name": "y", "dtype": "float32", "shape": [1, 2],
+                                         "min": 1, "max": 3, "mean": 2, "nans": 0}]})"));
+}
+
+TEST_F(CommandTest, GeneratedInputsRepeat) {
+  const std::string run = "run small.onnx --device cpu --shape x=50x2";
+  EXPECT_THAT(Output(run), StartsWith("y  float32  [50, 2]  min "));
+  EXPECT_EQ(Output(run), Output(run));
+}
+
+TEST_F(CommandTest, FailuresSayWhatToDoAndWriteNothing) {
+  Save("wide.npy", *Tensor::FromValues<double>({1, 2}, {1, 2}));
+  Put(folder_ / "cut.onnx", small_.substr(0, small_.size() / 2));
+  const std::string run = "run small.onnx --device cpu --json --out results ";
+  ExpectError(1, run,
+              "input \"x\" has no fixed shape [batch, 2]: pass --input x=FILE or --shape x=1x2");
+  ExpectError(1, run + "--shape z=1", "no input \"z\": its inputs are [\"x\"]");
+  ExpectError(1, run + "--shape x=1x3", "input \"x\" has shape [1, 3], but must be [batch, 2]");
+  ExpectError(1, run + "--shape x=99999999999999x2", "input \"x\": ");
+  ExpectError(1, run + "--input x=absent.npy", "input \"x\": absent.npy: no such file");
+  ExpectError(1, run + "--input x=wide.npy", "must be float32, but wide.npy holds float64");
+  ExpectError(1, run + "--input x=x.npy --keep nothing", "\"nothing\"");
+  ExpectError(1, "run absent.onnx", "absent.onnx: no such file");
+  ExpectError(1, "run cut.onnx", "truncated");
+  ExpectError(1, "run forked.onnx --device cuda:99", "cuda:99");
+  ExpectError(1, "run forked.onnx --device cpu --out x.npy", "x.npy: cannot make the folder");
+  ExpectError(1, "infer small.onnx >/dev/full", "cannot write to standard output");
+  EXPECT_FALSE(fs::exists(folder_ / "results"));
+}
+
+TEST_F(CommandTest, BadUsageExitsWithTwo) {
+  ExpectError(2, "", "bench");
+  ExpectError(2, "walk", "walk");
+  ExpectError(2, "run", "MODEL is required\nSee `braid run --help`");
+  ExpectError(2, "check", "DIR is required");
+  ExpectError(2, "run small.onnx --fast", "--fast");
+  ExpectError(2, "run small.onnx --input x.npy", "x=x.npy");
+  ExpectError(2, "run small.onnx --shape x=1xtwo", "is not a shape");
+  ExpectError(2, "run small.onnx --shape x=1x2 --input x=x.npy", "given twice");
+  ExpectError(2, "run small.onnx --streams 0", "--streams");
+  ExpectError(2, "run small.onnx --threads many", "--threads");
+  ExpectError(2, "run small.onnx --memory-limit lots", "512MiB");
+  ExpectError(2, "check . --rtol nan", "--rtol");
+  ExpectError(2, "plan small.onnx --json --dot", "excludes");
+  ExpectError(2, "bench --shape x=1", "MODEL");
+  ExpectError(2, "bench ''", "empty");
+}
+
+TEST_F(CommandTest, EveryCommandHasHelpWithAnExample) {
+  for (const std::string name : {"run", "bench", "check", "infer", "plan", "verify", "devices"}) {
+    EXPECT_THAT(Output("--help"), HasSubstr(name));
+    EXPECT_THAT(Output(name + " --help"), HasSubstr("Example: braid "));
+  }
+}
+
+TEST_F(CommandTest, CheckReportsEachFolder) {
+  AddDataSet("good", 0, "float[1, 2] {1, -5}", "float[1, 2] {11, -2}");
+  AddDataSet("good", 1, "float[2, 2] {0, 0, 1, 1}", "float[2, 2] {10, 1, 11, 2}");
+  AddDataSet("off", 2, "float[1, 2] {0, 0}", "float[1, 2] {10, 1.25}");
+  AddDataSet("off", 10, "float[1, 2] {0, 0}", "float[1, 2] {10.25, 1}");
+  AddDataSet("unfinished", 0, "float[1, 2] {0, 0}", "float {0}");
+  fs::remove(folder_ / "unfinished/test_data_set_0/output_0.pb");
+  Put(folder_ / "bare/model.onnx", small_);
+
+  const Outcome outcome = Braid("check off good/ --device cpu unfinished bare absent");
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_EQ(outcome.out,
+            "FAIL off: test_data_set_2: output \"y\": 1 of 2 elements wrong, the worst at [0, 1]: "
+            "got 1, expected 1.25\n"
+            "PASS good\n"
+            "FAIL unfinished: test_data_set_0: found 0 output files, but the model has 1 output\n"
+            "FAIL bare: there is no test_data_set_N folder beside model.onnx\n"
+            "FAIL absent: absent/model.onnx: no such file\n"
+            "1 passed, 4 failed\n");
+  EXPECT_THAT(Output("check good off --device cpu --atol 0.25"), EndsWith("2 passed, 0 failed\n"));
+  EXPECT_EQ(JsonOutput("check off --device cpu --rtol 0.25"),
+            Json::parse(R"({"cases": [{"name": "off", "ok": true, "reason": null}],
+                            "passed": 1, "failed": 0})"));
+}
+
+TEST_F(CommandTest, InferGivesShapesAndSettledAttributes) {
+  Put(folder_ / "m.onnx", ModelBytes(R"((float[2, seq, ?] x, int64[] any) => (y) {
+      joined = Concat<axis = -2>(x, x)
+      y = LeakyRelu(joined)
+    })"));
+  const Json inference = JsonOutput("infer m.onnx");
+  EXPECT_EQ(inference["values"], Json::parse(R"([
+      {"name": "x", "dtype": "float32", "shape": [2, "seq", null]},
+      {"name": "any", "dtype": "int64", "shape": null},
+      {"name": "joined", "dtype": "float32", "shape": [2, "2*seq", null]},
+      {"name": "y", "dtype": "float32", "shape": [2, "2*seq", null]}])"));
+  EXPECT_EQ(inference["nodes"], Json::parse(R"([
+      {"name": "joined", "op": "Concat", "inputs": ["x", "x"], "outputs": ["joined"],
+       "attributes": {"axis": 1}},
+      {"name": "y", "op": "LeakyRelu", "inputs": ["joined"], "outputs": ["y"],
+       "attributes": {"alpha": 0.01}}])"));
+  EXPECT_THAT(Output("infer m.onnx --shape x=2x5x3"), HasSubstr("y       float32  [2, 10, 3]\n"));
+  EXPECT_THAT(Output("infer small.onnx --input x=x.npy"), HasSubstr("y    float32  [1, 2]\n"));
+  ExpectError(1, "infer small.onnx --shape w=3", "must be [2] like its default");
+}
+
+TEST_F(CommandTest, VerifyAcceptsAPlanAndRejectsItWithoutItsWaits) {
+  Json plan = JsonOutput("plan forked.onnx --device cpu --streams 2");
+  EXPECT_EQ(plan["version"], 1);
+  Put(folder_ / "plan.json", plan.dump());
+  EXPECT_EQ(Output("verify plan.json"), "plan.json: no race, no deadlock\n");
+  EXPECT_EQ(JsonOutput("verify plan.json")["ok"], true);
+
+  for (Json& step : plan["steps"]) step["waits"] = Json::array();
+  Put(folder_ / "racy.json", plan.dump());
+  ExpectError(1, "verify racy.json", "step ");
+  EXPECT_EQ(Json::parse(Braid("verify racy.json --json").out)["ok"], false);
+  ExpectError(1, "verify small.onnx", "small.onnx: ");
+}
+
+TEST_F(CommandTest, PlanPrintsTextAndDot) {
+  EXPECT_THAT(Output("plan small.onnx --device cpu --input x=x.npy"), HasSubstr("LeakyRelu"));
+  EXPECT_THAT(Output("plan small.onnx --device cpu --shape x=4x2 --dot"), StartsWith("digraph"));
+  ExpectError(1, "plan small.onnx --device cpu", "--shape x=1x2");
+}
+
+TEST_F(CommandTest, AMemoryLimitCapsTheArena) {
+  const std::string bench = "bench forked.onnx --device cpu --runs 1 --streams ";
+  const int64_t serial = JsonOutput(bench + "1")["arena_bytes"];
+  EXPECT_GT(serial, 0);
+  EXPECT_LE(JsonOutput(bench + "4 --memory-limit " + std::to_string(serial))["arena_bytes"],
+            serial);
+  ExpectError(1, bench + "4 --memory-limit 1KiB", "limit");
+}
+
+TEST_F(CommandTest, ATraceHasALaneForEachStream) {
+  for (const std::string command : {"run", "bench --runs 1"}) {
+    fs::remove(folder_ / "trace.json");
+    Output(command + " forked.onnx --device cpu --streams 2 --trace trace.json");
+    EXPECT_EQ(TracedLanes("trace.json"), 2U) << command;
+  }
+}
+
+TEST_F(CommandTest, BenchTimesAModel) {
+  const Json alone = JsonOutput("bench forked.onnx --device cpu --threads 1 --streams 2 --runs 7");
+  EXPECT_EQ(alone["runs"], 7);
+  EXPECT_EQ(alone["streams"], 2);
+  EXPECT_LE(alone["min_ms"], alone["median_ms"]);
+  EXPECT_LE(alone["median_ms"], alone["p90_ms"]);
+  EXPECT_LE(alone["p90_ms"], alone["p99_ms"]);
+  for (const char* key : {"min_ms", "load_ms", "first_run_ms", "arena_bytes", "peak_rss_bytes"}) {
+    EXPECT_GT(alone.at(key), 0) << key;
+  }
+  EXPECT_FALSE(alone.contains("runs_per_second"));
+
+  const std::string shared =
+      "bench small.onnx --device cpu --shape x=8x2 --runs 50 --concurrency 6";
+  EXPECT_EQ(JsonOutput(shared)["runs"], 50);
+  EXPECT_GT(JsonOutput(shared).at("runs_per_second"), 0);
+  EXPECT_THAT(Output(shared), StartsWith("50 runs on cpu:0, 1 stream, 6 callers\nmedian"));
+}
+
+TEST_F(CommandTest, BareBenchComparesTheBuiltInGraphs) {
+  const Json bench = JsonOutput("bench --device cpu --runs 2 --trace trace.json");
+  EXPECT_EQ(TracedLanes("trace.json"), 4U);
+  std::vector<std::string> names;
+  for (const Json& graph : bench["graphs"]) {
+    names.push_back(graph["name"]);
+    SCOPED_TRACE(names.back());
+    EXPECT_EQ(graph["agree"], true);
+    EXPECT_EQ(graph["one_stream"]["streams"], 1);
+    EXPECT_EQ(graph["one_stream"]["runs"], 2);
+    EXPECT_GT(graph["several_streams"]["streams"], 1);
+    EXPECT_GT(graph["speedup"], 0);
+  }
+  EXPECT_THAT(names, ElementsAre("attention", "ranking", "matmuls"));
+}
+
+TEST_F(CommandTest, DevicesListsTheCpu) {
+  EXPECT_THAT(Output("devices"), HasSubstr("cpu:0"));
+  const Json devices = JsonOutput("devices").at("devices");
+  std::vector<std::string> available;
+  for (const Json& device : devices) {
+    EXPECT_NE(device["description"], "");
+    if (device["available"]) available.push_back(device["name"]);
+  }
+  EXPECT_THAT(available, testing::Contains("cpu:0"));
+}
+
+}  // namespace
+}  // namespace braid::fixtures

@@ -1,0 +1,114 @@
+#include "tools/cli/commands.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdio>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <vector>
+
+#include "tools/cli/bench.h"
+#include "tools/cli/check.h"
+#include "tools/cli/errors.h"
+#include "tools/cli/files.h"
+#include "tools/cli/inputs.h"
+#include "tools/cli/npy.h"
+#include "tools/cli/report.h"
+
+namespace braid::cli {
+namespace {
+
+Status Print(std::string_view text) {
+  std::fwrite(text.data(), 1, text.size(), stdout);
+  if (!text.ends_with('\n')) std::fputc('\n', stdout);
+  if (std::fflush(stdout) == 0 && std::ferror(stdout) == 0) return {};
+  return Invalid("cannot write to standard output: ", std::generic_category().message(errno));
+}
+
+template <class Result>
+Status Report(const Result& result, const Options& options) {
+  return Print(options.json ? ToJson(result) : ToText(result));
+}
+
+StatusOr<Plan> MakePlan(const Graph& graph, const Options& options) {
+  BRAID_RETURN_IF_ERROR(CheckComplete(graph, options.inputs));
+  BRAID_ASSIGN_OR_RETURN(const Session session, CreateSession(graph, options));
+  // Shapes alone cost no memory, but the elements in a file may settle a shape further on.
+  if (options.inputs.files.empty()) return session.PlanForShapes(options.inputs.shapes);
+  BRAID_ASSIGN_OR_RETURN(const TensorMap inputs, MakeInputs(graph, options.inputs));
+  return session.PlanFor(inputs);
+}
+
+}  // namespace
+
+Status RunCommand(const Options& options) {
+  BRAID_ASSIGN_OR_RETURN(const Graph graph, LoadOnnx(options.model));
+  BRAID_ASSIGN_OR_RETURN(const TensorMap inputs, MakeInputs(graph, options.inputs));
+  BRAID_ASSIGN_OR_RETURN(const Session session, CreateSession(graph, options));
+  std::string trace;
+  BRAID_ASSIGN_OR_RETURN(const TensorMap outputs,
+                         session.Run(inputs, {.trace = options.trace.empty() ? nullptr : &trace}));
+  if (!options.out.empty()) {
+    BRAID_RETURN_IF_ERROR(MakeFolder(options.out));
+    for (size_t i = 0; i < session.outputs().size(); ++i) {
+      BRAID_RETURN_IF_ERROR(SaveNpy(absl::StrCat(options.out, "/output_", i, ".npy"),
+                                    outputs[session.outputs()[i].name]));
+    }
+  }
+  if (!options.trace.empty()) BRAID_RETURN_IF_ERROR(WriteFile(options.trace, {trace}));
+  return Report(outputs, options);
+}
+
+Status BenchCommand(const Options& options) {
+  if (!options.model.empty()) {
+    BRAID_ASSIGN_OR_RETURN(const ModelBench bench, BenchModel(options));
+    return Report(bench, options);
+  }
+  BRAID_ASSIGN_OR_RETURN(const BuiltinBench bench, BenchBuiltins(options));
+  BRAID_RETURN_IF_ERROR(Report(bench, options));
+  for (const StreamComparison& graph : bench.graphs) {
+    BRAID_RETURN_IF_ERROR(Annotate(graph.name + " differs on several streams", graph.agreement));
+  }
+  return {};
+}
+
+Status CheckCommand(const Options& options) {
+  std::vector<CheckResult> results;
+  for (const std::string& folder : options.folders) {
+    results.push_back(CheckFolder(folder, options.session, options.tolerance));
+    if (!options.json) BRAID_RETURN_IF_ERROR(Print(ToText(results.back())));
+  }
+  BRAID_RETURN_IF_ERROR(Report(results, options));
+  // The report has said it all, and its totals stay the last line.
+  return std::ranges::all_of(results, &Status::ok, &CheckResult::status) ? Status() : Invalid("");
+}
+
+Status InferCommand(const Options& options) {
+  BRAID_ASSIGN_OR_RETURN(const Graph graph, LoadOnnx(options.model));
+  BRAID_ASSIGN_OR_RETURN(const ShapeMap shapes, InputShapes(graph, options.inputs));
+  BRAID_ASSIGN_OR_RETURN(const Inference inference, graph.Infer(shapes));
+  return Report(inference, options);
+}
+
+Status PlanCommand(const Options& options) {
+  BRAID_ASSIGN_OR_RETURN(const Graph graph, LoadOnnx(options.model));
+  BRAID_ASSIGN_OR_RETURN(const Plan plan, MakePlan(graph, options));
+  if (options.dot) return Print(plan.ToDot());
+  return Print(options.json ? plan.ToJson() : plan.ToText());
+}
+
+Status VerifyCommand(const Options& options) {
+  BRAID_ASSIGN_OR_RETURN(const std::string json, ReadFile(options.plan_file));
+  const Status verdict = VerifyPlan(json);
+  if (options.json) {
+    BRAID_RETURN_IF_ERROR(Print(VerdictToJson(verdict)));
+  } else if (verdict.ok()) {
+    return Print(options.plan_file + ": no race, no deadlock");
+  }
+  return Annotate(options.plan_file, verdict);
+}
+
+Status DevicesCommand(const Options& options) { return Report(ListDevices(), options); }
+
+}  // namespace braid::cli

@@ -1,0 +1,115 @@
+#include "tools/cli/elements.h"
+
+#include <bit>
+#include <cmath>
+#include <cstdlib>
+#include <limits>
+#include <random>
+#include <span>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+
+namespace braid::cli {
+namespace {
+
+// The upper half of a float32.
+class BFloat16 {
+ public:
+  explicit BFloat16(double value)
+      : bits_(std::bit_cast<uint32_t>(static_cast<float>(value)) >> 16) {}
+  explicit operator double() const { return std::bit_cast<float>(uint32_t{bits_} << 16); }
+
+ private:
+  uint16_t bits_;
+};
+
+// Calls `visitor` with a pointer to the elements, of their own type.
+template <class Visitor>
+auto Visit(const Tensor& tensor, Visitor visitor) {
+  void* data = tensor.data();
+  switch (tensor.dtype()) {
+    case kFloat32:
+      return visitor(static_cast<float*>(data));
+    case kFloat64:
+      return visitor(static_cast<double*>(data));
+    case kFloat16:
+      return visitor(static_cast<_Float16*>(data));
+    case kBFloat16:
+      return visitor(static_cast<BFloat16*>(data));
+    case kInt8:
+      return visitor(static_cast<int8_t*>(data));
+    case kInt16:
+      return visitor(static_cast<int16_t*>(data));
+    case kInt32:
+      return visitor(static_cast<int32_t*>(data));
+    case kInt64:
+      return visitor(static_cast<int64_t*>(data));
+    case kBool:
+    case kUInt8:
+      return visitor(static_cast<uint8_t*>(data));
+    case kUInt16:
+      return visitor(static_cast<uint16_t*>(data));
+    case kUInt32:
+      return visitor(static_cast<uint32_t*>(data));
+    case kUInt64:
+      return visitor(static_cast<uint64_t*>(data));
+  }
+  std::abort();  // No tensor can be made with another type.
+}
+
+}  // namespace
+
+bool IsFloat(DType dtype) {
+  return dtype == kFloat32 || dtype == kFloat64 || dtype == kFloat16 || dtype == kBFloat16;
+}
+
+double ElementAt(const Tensor& tensor, int64_t index) {
+  return Visit(tensor, [&](const auto* elements) { return static_cast<double>(elements[index]); });
+}
+
+std::string ElementText(const Tensor& tensor, int64_t index) {
+  if (tensor.dtype() == kInt64) return absl::StrCat(tensor.values<int64_t>()[index]);
+  if (tensor.dtype() == kUInt64) return absl::StrCat(tensor.values<uint64_t>()[index]);
+  const double element = ElementAt(tensor, index);
+  if (tensor.dtype() == kBool) return element != 0 ? "true" : "false";
+  return absl::StrFormat("%.*g", IsFloat(tensor.dtype()) ? 9 : 10, element);
+}
+
+StatusOr<Tensor> RandomTensor(DType dtype, std::vector<int64_t> shape, std::string_view seed,
+                              double scale) {
+  BRAID_ASSIGN_OR_RETURN(Tensor tensor, Tensor::Allocate(dtype, std::move(shape)));
+  // The standard fixes what the engine yields, but not what its distributions make of that.
+  std::seed_seq sequence(seed.begin(), seed.end());
+  std::mt19937_64 engine(sequence);
+  const bool real = IsFloat(dtype);
+  Visit(tensor, [&]<class T>(T* elements) {
+    for (T& element : std::span(elements, tensor.size())) {
+      const double unit = static_cast<double>(engine() >> 11) * 0x1p-53;
+      element = static_cast<T>(real ? (2 * unit - 1) * scale : std::floor(2 * unit));
+    }
+  });
+  return tensor;
+}
+
+Summary Summarize(const Tensor& tensor) {
+  constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+  Summary summary{.min = kNan, .max = kNan, .mean = kNan};
+  const int64_t size = tensor.size();
+  double sum = 0;
+  for (int64_t i = 0; i < size; ++i) {
+    const double element = ElementAt(tensor, i);
+    if (std::isnan(element)) {
+      ++summary.nans;
+      continue;
+    }
+    summary.min = std::fmin(summary.min, element);
+    summary.max = std::fmax(summary.max, element);
+    sum += element;
+  }
+  if (size > summary.nans) summary.mean = sum / static_cast<double>(size - summary.nans);
+  return summary;
+}
+
+}  // namespace braid::cli

@@ -1,0 +1,135 @@
+#include "tools/cli/inputs.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_join.h"
+#include "tools/cli/elements.h"
+#include "tools/cli/errors.h"
+#include "tools/cli/files.h"
+#include "tools/cli/npy.h"
+#include "tools/cli/text.h"
+
+namespace braid::cli {
+namespace {
+
+std::string Label(const ValueInfo& input) { return absl::StrCat("input \"", input.name, "\""); }
+
+// The required inputs, and then the defaulted ones that have a source.
+std::vector<ValueInfo> SuppliedInputs(const Graph& graph, const InputSources& sources) {
+  std::vector<ValueInfo> inputs = graph.inputs();
+  for (const ValueInfo& input : graph.defaulted_inputs()) {
+    if (sources.Has(input.name)) inputs.push_back(input);
+  }
+  return inputs;
+}
+
+Status CheckNames(const Graph& graph, const InputSources& sources) {
+  const std::vector<ValueInfo> inputs = SuppliedInputs(graph, sources);
+  const auto check = [&](const std::string& name) -> Status {
+    if (std::ranges::count(inputs, name, &ValueInfo::name) > 0) return {};
+    const auto quote = [](std::string* out, const ValueInfo& input) {
+      absl::StrAppend(out, "\"", input.name, "\"");
+    };
+    return Invalid("the model has no input \"", name, "\": its inputs are [",
+                   absl::StrJoin(graph.inputs(), ", ", quote), "]");
+  };
+  for (const auto& [name, path] : sources.files) BRAID_RETURN_IF_ERROR(check(name));
+  for (const auto& [name, shape] : sources.shapes) BRAID_RETURN_IF_ERROR(check(name));
+  return {};
+}
+
+// A value for --shape that suits what the model declares.
+std::string ExampleShape(const ValueInfo& input) {
+  if (!input.shape) return "1x128";
+  std::vector<int64_t> extents;
+  for (const Dimension& dimension : *input.shape) {
+    extents.push_back(dimension.extent().value_or(extents.empty() ? 1 : 128));
+  }
+  return absl::StrJoin(extents, "x");
+}
+
+StatusOr<Tensor> LoadTensor(const std::string& path) {
+  if (absl::EndsWithIgnoreCase(path, ".pb")) return LoadOnnxTensor(path);
+  BRAID_ASSIGN_OR_RETURN(const std::string bytes, ReadFile(path));
+  return Annotate(path, ParseNpy(bytes));
+}
+
+StatusOr<Tensor> LoadInput(const ValueInfo& input, const std::string& path) {
+  BRAID_ASSIGN_OR_RETURN(Tensor tensor, Annotate(Label(input), LoadTensor(path)));
+  if (tensor.dtype() == input.dtype) return tensor;
+  return Invalid(Label(input), " must be ", DTypeName(input.dtype), ", but ", path, " holds ",
+                 DTypeName(tensor.dtype()), ": convert it and save it again");
+}
+
+StatusOr<Tensor> MakeInput(const ValueInfo& input, const InputSources& sources) {
+  if (const auto file = sources.files.find(input.name); file != sources.files.end()) {
+    return LoadInput(input, file->second);
+  }
+  const auto given = sources.shapes.find(input.name);
+  const bool has_shape = given != sources.shapes.end();
+  if (!has_shape && !sources.files.empty()) {
+    // Beside real data, a forgotten input is likelier than a wish for random numbers.
+    std::fprintf(stderr, "braid: %s has no --input, so it is generated\n", Label(input).c_str());
+  }
+  std::vector<int64_t> shape = has_shape ? given->second : input.Extents().value();
+  return Annotate(Label(input), RandomTensor(input.dtype, std::move(shape), input.name));
+}
+
+}  // namespace
+
+Status CheckComplete(const Graph& graph, const InputSources& sources) {
+  BRAID_RETURN_IF_ERROR(CheckNames(graph, sources));
+  std::vector<std::string> missing;
+  for (const ValueInfo& input : graph.inputs()) {
+    if (sources.Has(input.name) || input.Extents()) continue;
+    missing.push_back(absl::StrCat(Label(input), " has no fixed shape ", input.ShapeText(),
+                                   ": pass --input ", input.name, "=FILE or --shape ", input.name,
+                                   "=", ExampleShape(input)));
+  }
+  return missing.empty() ? Status() : Invalid(absl::StrJoin(missing, "\n"));
+}
+
+StatusOr<TensorMap> MakeInputs(const Graph& graph, const InputSources& sources) {
+  BRAID_RETURN_IF_ERROR(CheckComplete(graph, sources));
+  TensorMap tensors;
+  for (const ValueInfo& input : SuppliedInputs(graph, sources)) {
+    BRAID_ASSIGN_OR_RETURN(Tensor tensor, MakeInput(input, sources));
+    tensors.Set(input.name, std::move(tensor));
+  }
+  return tensors;
+}
+
+StatusOr<ShapeMap> InputShapes(const Graph& graph, const InputSources& sources) {
+  BRAID_RETURN_IF_ERROR(CheckNames(graph, sources));
+  ShapeMap shapes = sources.shapes;
+  for (const ValueInfo& input : SuppliedInputs(graph, sources)) {
+    const auto file = sources.files.find(input.name);
+    if (file == sources.files.end()) continue;
+    BRAID_ASSIGN_OR_RETURN(const Tensor tensor, LoadInput(input, file->second));
+    shapes[input.name].assign(tensor.shape().begin(), tensor.shape().end());
+  }
+  for (const ValueInfo& input : graph.defaulted_inputs()) {
+    const auto given = shapes.extract(input.name);
+    if (given && given.mapped() != input.Extents()) {
+      return Invalid(Label(input), " has shape ", ShapeText(given.mapped()), ", but must be ",
+                     input.ShapeText(), " like its default");
+    }
+  }
+  return shapes;
+}
+
+StatusOr<Session> CreateSession(const Graph& graph, const Options& options) {
+  SessionOptions settings = options.session;
+  for (const ValueInfo& input : graph.defaulted_inputs()) {
+    if (options.inputs.Has(input.name)) settings.overrides.push_back(input.name);
+  }
+  settings.max_concurrent_runs = std::max(options.concurrency, 1);
+  return Session::Create(graph, settings);
+}
+
+}  // namespace braid::cli

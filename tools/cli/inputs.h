@@ -1,0 +1,25 @@
+// From --input and --shape to what a graph or a session takes.
+
+#ifndef BRAID_TOOLS_CLI_INPUTS_H_
+#define BRAID_TOOLS_CLI_INPUTS_H_
+
+#include "braid/braid.h"
+#include "tools/cli/options.h"
+
+namespace braid::cli {
+
+// Every input that a run needs: read from its file, or else generated with its name as the seed.
+StatusOr<TensorMap> MakeInputs(const Graph& graph, const InputSources& sources);
+
+// The shapes of the inputs that `sources` names, apart from those with a default.
+StatusOr<ShapeMap> InputShapes(const Graph& graph, const InputSources& sources);
+
+// Fails on a name that is no input, and on inputs that have neither a source nor a fixed shape.
+Status CheckComplete(const Graph& graph, const InputSources& sources);
+
+// A session that takes every input that the options name, defaulted ones included.
+StatusOr<Session> CreateSession(const Graph& graph, const Options& options);
+
+}  // namespace braid::cli
+
+#endif  // BRAID_TOOLS_CLI_INPUTS_H_

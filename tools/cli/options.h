@@ -1,0 +1,44 @@
+#ifndef BRAID_TOOLS_CLI_OPTIONS_H_
+#define BRAID_TOOLS_CLI_OPTIONS_H_
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "braid/braid.h"
+
+namespace braid::cli {
+
+// Where the inputs come from. No name is in both maps.
+struct InputSources {
+  std::map<std::string, std::string, std::less<>> files;
+  ShapeMap shapes;  // Of inputs to generate.
+
+  bool Has(const std::string& name) const { return files.contains(name) || shapes.contains(name); }
+};
+
+// Two floats agree when |actual - expected| <= absolute + relative * |expected|.
+struct Tolerance {
+  double relative = 1e-3;
+  double absolute = 1e-7;
+};
+
+// The command line, parsed. An empty path means that the argument was not given.
+struct Options {
+  std::string model;
+  std::string plan_file;
+  std::vector<std::string> folders;
+  InputSources inputs;
+  SessionOptions session;
+  Tolerance tolerance;
+  int runs = 0;         // 0 fills a fixed time.
+  int concurrency = 0;  // 0 is one caller, with no throughput reported.
+  std::string out;
+  std::string trace;
+  bool json = false;
+  bool dot = false;
+};
+
+}  // namespace braid::cli
+
+#endif  // BRAID_TOOLS_CLI_OPTIONS_H_

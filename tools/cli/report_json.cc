@@ -1,0 +1,143 @@
+#include <charconv>
+#include <cstdint>
+#include <utility>
+#include <variant>
+
+#include "nlohmann/json.hpp"
+#include "tools/cli/elements.h"
+#include "tools/cli/report.h"
+
+namespace braid::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+// Names come from the model, and need not be valid UTF-8.
+std::string Dump(const Json& json) {
+  return json.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+template <class Range, class Convert>
+Json Array(const Range& range, Convert convert) {
+  Json array = Json::array();
+  for (const auto& element : range) array.push_back(convert(element));
+  return array;
+}
+
+Json Describe(const Tensor& tensor) {
+  const Summary summary = Summarize(tensor);
+  return {{"dtype", DTypeName(tensor.dtype())},
+          {"shape", std::vector(tensor.shape().begin(), tensor.shape().end())},
+          {"min", summary.min},
+          {"max", summary.max},
+          {"mean", summary.mean},
+          {"nans", summary.nans}};
+}
+
+Json Describe(const Measurement& timed) {
+  return {{"median_ms", timed.median_ms},    {"p90_ms", timed.p90_ms}, {"p99_ms", timed.p99_ms},
+          {"min_ms", timed.min_ms},          {"runs", timed.runs},     {"streams", timed.streams},
+          {"arena_bytes", timed.arena_bytes}};
+}
+
+Json DimensionJson(const Dimension& dimension) {
+  if (dimension.extent()) return *dimension.extent();
+  return dimension.symbol().empty() ? Json() : Json(dimension.symbol());
+}
+
+Json ValueJson(const ValueInfo& value) {
+  return {{"name", value.name},
+          {"dtype", DTypeName(value.dtype)},
+          {"shape", value.shape ? Array(*value.shape, DimensionJson) : Json()}};
+}
+
+struct AttributeJson {
+  // Through its shortest text, so that 0.01F prints as 0.01.
+  Json operator()(float value) const {
+    char text[32];
+    double wide = value;
+    std::from_chars(text, std::to_chars(text, std::end(text), value).ptr, wide);
+    return wide;
+  }
+  Json operator()(const std::vector<float>& values) const { return Array(values, *this); }
+  Json operator()(const Tensor& tensor) const { return Describe(tensor); }
+  Json operator()(const auto& value) const { return value; }
+};
+
+Json NodeJson(const NodeInfo& node) {
+  Json attributes = Json::object();
+  for (const auto& [name, value] : node.attributes) {
+    attributes[name] = std::visit(AttributeJson(), value);
+  }
+  return {{"name", node.name},
+          {"op", node.op},
+          {"inputs", node.inputs},
+          {"outputs", node.outputs},
+          {"attributes", std::move(attributes)}};
+}
+
+Json Reason(const Status& status) { return status.ok() ? Json() : Json(status.message()); }
+
+}  // namespace
+
+std::string ToJson(const TensorMap& outputs) {
+  const auto describe = [](const TensorMap::Entry& output) {
+    Json json = {{"name", output.name}};
+    json.update(Describe(output.tensor));
+    return json;
+  };
+  return Dump({{"outputs", Array(outputs, describe)}});
+}
+
+std::string ToJson(const ModelBench& bench) {
+  Json json = Describe(bench.timed);
+  json["load_ms"] = bench.load_ms;
+  json["first_run_ms"] = bench.first_run_ms;
+  json["peak_rss_bytes"] = bench.peak_rss_bytes;
+  json["device"] = bench.device;
+  if (bench.runs_per_second) json["runs_per_second"] = *bench.runs_per_second;
+  return Dump(json);
+}
+
+std::string ToJson(const BuiltinBench& bench) {
+  const auto describe = [](const StreamComparison& graph) -> Json {
+    return {{"name", graph.name},
+            {"one_stream", Describe(graph.one)},
+            {"several_streams", Describe(graph.several)},
+            {"speedup", graph.speedup()},
+            {"agree", graph.agreement.ok()}};
+  };
+  return Dump({{"device", bench.device},
+               {"graphs", Array(bench.graphs, describe)},
+               {"peak_rss_bytes", bench.peak_rss_bytes}});
+}
+
+std::string ToJson(const std::vector<CheckResult>& results) {
+  const auto describe = [](const CheckResult& result) -> Json {
+    return {{"name", result.name}, {"ok", result.status.ok()}, {"reason", Reason(result.status)}};
+  };
+  const auto passed = std::ranges::count_if(results, &Status::ok, &CheckResult::status);
+  return Dump({{"cases", Array(results, describe)},
+               {"passed", passed},
+               {"failed", std::ssize(results) - passed}});
+}
+
+std::string ToJson(const Inference& inference) {
+  return Dump({{"values", Array(inference.values, ValueJson)},
+               {"nodes", Array(inference.nodes, NodeJson)}});
+}
+
+std::string ToJson(const std::vector<DeviceInfo>& devices) {
+  const auto describe = [](const DeviceInfo& device) -> Json {
+    return {{"name", device.name},
+            {"available", device.available},
+            {"description", device.description}};
+  };
+  return Dump({{"devices", Array(devices, describe)}});
+}
+
+std::string VerdictToJson(const Status& verdict) {
+  return Dump({{"ok", verdict.ok()}, {"reason", Reason(verdict)}});
+}
+
+}  // namespace braid::cli

@@ -1,0 +1,133 @@
+#include <algorithm>
+#include <cstdint>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
+#include "tools/cli/elements.h"
+#include "tools/cli/report.h"
+#include "tools/cli/text.h"
+
+namespace braid::cli {
+namespace {
+
+// Outputs up to this size are printed in full.
+constexpr int64_t kMostListedElements = 8;
+
+using Row = std::vector<std::string>;
+
+// `alignment` has an `l` or an `r` for each column.
+std::string Table(std::string_view alignment, const std::vector<Row>& rows) {
+  // A longer cell pushes its own row aside instead of widening all the others.
+  constexpr size_t kWidest = 72;
+  std::vector<size_t> widths(alignment.size());
+  for (const Row& row : rows) {
+    for (size_t i = 0; i < row.size(); ++i) {
+      if (row[i].size() <= kWidest) widths[i] = std::max(widths[i], row[i].size());
+    }
+  }
+  std::string text;
+  for (const Row& row : rows) {
+    std::string line;
+    for (size_t i = 0; i < row.size(); ++i) {
+      const int width = static_cast<int>(widths[i]);
+      absl::StrAppendFormat(&line, "%*s  ", alignment[i] == 'l' ? -width : width, row[i]);
+    }
+    absl::StrAppend(&text, absl::StripTrailingAsciiWhitespace(line), "\n");
+  }
+  return text;
+}
+
+std::string MsText(double ms) { return absl::StrFormat("%.*f ms", ms < 1 ? 3 : 2, ms); }
+
+std::string SummaryText(const Tensor& tensor) {
+  if (tensor.size() == 0) return "empty";
+  std::string text;
+  if (tensor.size() <= kMostListedElements) {
+    for (int64_t i = 0; i < tensor.size(); ++i) {
+      absl::StrAppend(&text, i > 0 ? ", " : "", ElementText(tensor, i));
+    }
+    return text;
+  }
+  const Summary summary = Summarize(tensor);
+  text = absl::StrFormat("min %g, max %g, mean %g", summary.min, summary.max, summary.mean);
+  if (summary.nans > 0) absl::StrAppend(&text, ", ", summary.nans, " NaN");
+  return text;
+}
+
+}  // namespace
+
+std::string ToText(const TensorMap& outputs) {
+  std::vector<Row> rows;
+  for (const auto& [name, tensor] : outputs) {
+    rows.push_back({name, std::string(DTypeName(tensor.dtype())), ShapeText(tensor.shape()),
+                    SummaryText(tensor)});
+  }
+  return Table("llll", rows);
+}
+
+std::string ToText(const ModelBench& bench) {
+  const Measurement& timed = bench.timed;
+  std::vector<Row> rows = {
+      {"median", MsText(timed.median_ms)},     {"p90", MsText(timed.p90_ms)},
+      {"p99", MsText(timed.p99_ms)},           {"min", MsText(timed.min_ms)},
+      {"load", MsText(bench.load_ms)},         {"first run", MsText(bench.first_run_ms)},
+      {"arena", BytesText(timed.arena_bytes)}, {"peak resident", BytesText(bench.peak_rss_bytes)},
+  };
+  std::string title = absl::StrCat(Counted(timed.runs, "run"), " on ", bench.device, ", ",
+                                   Counted(timed.streams, "stream"));
+  if (bench.runs_per_second) {
+    absl::StrAppend(&title, ", ", Counted(bench.callers, "caller"));
+    rows.push_back({"runs a second", absl::StrFormat("%.1f", *bench.runs_per_second)});
+  }
+  return absl::StrCat(title, "\n", Table("lr", rows));
+}
+
+std::string ToText(const BuiltinBench& bench) {
+  std::vector<Row> rows = {{"graph", "streams", "median", "speed-up", "arena", "results"}};
+  std::vector<Row> legend;
+  for (const StreamComparison& graph : bench.graphs) {
+    rows.push_back({graph.name, absl::StrCat(graph.one.streams), MsText(graph.one.median_ms), "",
+                    BytesText(graph.one.arena_bytes)});
+    rows.push_back({"", absl::StrCat(graph.several.streams), MsText(graph.several.median_ms),
+                    absl::StrFormat("%.2fx", graph.speedup()), BytesText(graph.several.arena_bytes),
+                    graph.agreement.ok() ? "agree" : "DIFFER"});
+    legend.push_back({graph.name, graph.description});
+  }
+  return absl::StrCat("Built-in graphs on ", bench.device, "\n\n", Table("lrrrrl", rows), "\n",
+                      Table("ll", legend),
+                      "\nPeak resident memory: ", BytesText(bench.peak_rss_bytes), "\n");
+}
+
+std::string ToText(const CheckResult& result) {
+  if (result.status.ok()) return absl::StrCat("PASS ", result.name, "\n");
+  // Scripts count on one line for each folder.
+  const std::string reason = absl::StrReplaceAll(result.status.message(), {{"\n", " "}});
+  return absl::StrCat("FAIL ", result.name, ": ", reason, "\n");
+}
+
+std::string ToText(const std::vector<CheckResult>& results) {
+  const auto passed = std::ranges::count_if(results, &Status::ok, &CheckResult::status);
+  return absl::StrCat(passed, " passed, ", std::ssize(results) - passed, " failed\n");
+}
+
+std::string ToText(const Inference& inference) {
+  std::vector<Row> rows;
+  rows.reserve(inference.values.size());
+  for (const ValueInfo& value : inference.values) {
+    rows.push_back({value.name, std::string(DTypeName(value.dtype)), value.ShapeText()});
+  }
+  return Table("lll", rows);
+}
+
+std::string ToText(const std::vector<DeviceInfo>& devices) {
+  std::vector<Row> rows;
+  rows.reserve(devices.size());
+  for (const DeviceInfo& device : devices) {
+    rows.push_back({device.name, (device.available ? "" : "unavailable: ") + device.description});
+  }
+  return Table("ll", rows);
+}
+
+}  // namespace braid::cli

@@ -1,0 +1,47 @@
+#ifndef BRAID_TOOLS_CLI_TIMING_H_
+#define BRAID_TOOLS_CLI_TIMING_H_
+
+#include <chrono>
+#include <cstdint>
+#include <vector>
+
+#include "braid/braid.h"
+
+namespace braid::cli {
+
+class Stopwatch {
+ public:
+  double ms() const {
+    return std::chrono::duration<double, std::milli>(Clock::now() - start_).count();
+  }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  Clock::time_point start_ = Clock::now();
+};
+
+// Runs go on until both minimums are met.
+struct Budget {
+  int runs = 1;
+  double ms = 0;
+};
+
+struct Timings {
+  std::vector<double> run_ms;
+  double wall_ms = 0;
+};
+
+// Times runs by one caller for each set of output buffers, all calling at once.
+StatusOr<Timings> TimeRuns(const Session& session, const TensorMap& inputs,
+                           const std::vector<TensorMap>& outputs, Budget budget);
+
+// The least sample that `percent` of the samples do not exceed. There must be one.
+double Percentile(std::vector<double> samples, int percent);
+
+// The most memory that this process has had resident, or 0 if the system does not say.
+int64_t PeakResidentBytes();
+
+}  // namespace braid::cli
+
+#endif  // BRAID_TOOLS_CLI_TIMING_H_
