@@ -91,6 +91,75 @@ TEST(InferTest, ShapeArithmeticIsFollowed) {
   });
 }
 
+TEST(InferTest, AxesComeAndGo) {
+  ExpectTypes({
+      {"float[1, n, 1] x", "y = Squeeze(x, last)", "float32 [1, n]"},
+      {"float[1, 3, 1] x", "y = Squeeze(x)", "float32 [3]"},
+      {"float[1, n] x", "y = Squeeze(x)", "float32 [...]"},
+      {"float[n, 3] x", "a = Concat<axis = 0>(last, first) y = Unsqueeze(x, a)",
+       "float32 [1, n, 3, 1]"},
+      {"float[n, 3] x", "y = Flatten<axis = 0>(x)", "float32 [1, 3*n]"},
+      {"float[n, 3, 4] x", "t = Concat<axis = 0>(first, last) y = Reshape(x, t)",
+       "float32 [n, 12]"},
+      {"float[2, 0] x", "t = Concat<axis = 0>(first, two) y = Reshape<allowzero = 1>(x, t)",
+       "float32 [0, 2]"},
+      {"float[n, 5, 3] x, int64 i", "y = Gather<axis = -2>(x, i)", "float32 [n, 3]"},
+      {"float[n, 3] x", "y = ReduceMax<keepdims = 0>(x)", "float32 []"},
+  });
+}
+
+TEST(InferTest, SlicesClampTheirBounds) {
+  const auto slice = [](const std::string& start, const std::string& end, const std::string& step) {
+    const auto list = [](const std::string& name, const std::string& number) {
+      return name + " = Constant<value_ints = [" + number + "]>() ";
+    };
+    return TypeOf(Infer("float[7] x", list("a", start) + list("b", end) + list("c", step) +
+                                          "y = Slice(x, a, b, first, c)"));
+  };
+  const std::string most = "9223372036854775807";
+  EXPECT_EQ(slice("1", "-1", "2"), "float32 [3]");
+  EXPECT_EQ(slice("-100", most, "1"), "float32 [7]");
+  EXPECT_EQ(slice("5", "2", "1"), "float32 [0]");
+  EXPECT_EQ(slice("5", "2", "-1"), "float32 [3]");
+  EXPECT_EQ(slice(most, "-" + most, "-3"), "float32 [3]");
+  EXPECT_EQ(slice("0", most, most), "float32 [1]");
+}
+
+TEST(InferTest, SplitsAndRangesCountTheirElements) {
+  ExpectTypes({
+      {"float[7] x", "y, b, c = Split<num_outputs = 3>(x)", "float32 [3]"},
+      {"float[7] x", "a, b, y = Split<num_outputs = 3>(x)", "float32 [1]"},
+      {"float[n, 3] x", "s = Concat<axis = 0>(second, two) a, y = Split<axis = -1>(x, s)",
+       "float32 [n, 2]"},
+      {"float x",
+       "a = Constant<value_float = 1.0>() b = Constant<value_float = 0.0>() "
+       "c = Constant<value_float = -0.3>() y = Range(a, b, c)",
+       "float32 [4]"},
+      {"float x", "y = Range(one, zero, one)", "int64 [0]"},
+      {"float[n, 3] x", "s = Size(x) y = Range(zero, s, one)", "int64 [3*n]"},
+  });
+}
+
+TEST(InferTest, FurtherOutputsHaveTypesOfTheirOwn) {
+  ExpectTypes({
+      {"float16[n, 3, 4] x", "a, y = LayerNormalization<axis = 1>(x, x)", "float32 [n, 1, 1]"},
+      {"float[n] x", "a, y = Dropout(x)", "bool [n]"},
+      {"float x", "y = ConstantOfShape<value = int32[1] {7}>(two)", "int32 [2]"},
+  });
+}
+
+TEST(InferTest, ExpressionsThatGrowWithoutBoundBecomeUnknown) {
+  std::string nodes = "d = Shape(x) v0 = Add(d, one) ";
+  for (int i = 0; i < 200; ++i) {
+    const std::string previous = "v" + std::to_string(i);
+    const std::string square = "s" + std::to_string(i);
+    nodes.append(square).append(" = Mul(").append(previous).append(", ").append(previous);
+    nodes.append(") v").append(std::to_string(i + 1)).append(" = Add(").append(square);
+    nodes.append(", d) ");
+  }
+  EXPECT_EQ(TypeOf(Infer("float[n] x", nodes + "y = ConstantOfShape(v200)")), "float32 [?]");
+}
+
 TEST(InferTest, UnknownInputsGetPartialAnswers) {
   ExpectTypes({
       {"float[?, 3, n] x", "y = Transpose(x)", "float32 [n, 3, ?]"},
@@ -175,6 +244,16 @@ TEST(InferTest, ErrorsNameTheNodeAndTheCause) {
       {"float[1, 3, 4] x, float[8, 2, 1] k", "y = Conv(x, k)", "channels differ"},
       {"float[1, 1, 2] x", "y = MaxPool<kernel_shape = [3]>(x)", "does not fit"},
       {"float[2] x", "y = Slice(x, first, two, first, first)", "a step is 0"},
+      {"float[2] x", "y = Squeeze(x, first)", "axis 0 of [2] is not 1"},
+      {"float[2] x", "a, y = Split(x, two)", "cannot split axis 0 of [2] into 2 parts"},
+      {"float[2] x", "d = Shape(x) y = Gather(d, two)", "index 2 is out of range"},
+      {"float x", "y = Range(zero, one, zero)", "delta is 0"},
+      {"float x", "y = ConstantOfShape(last)", "extent -1 is negative"},
+      {"float x", "y = MatMul(x, x)", "an operand is a scalar"},
+      {"float[2, 1, 1] x, float[3, 1, 1] w", "y = MatMul(x, w)", "batch dimensions"},
+      {"float[2, 2] x, float[3] c", "y = Gemm(x, x, c)", "C [3] does not broadcast to [2, 2]"},
+      {"float[2] x, float[2, 2] w", "y = LayerNormalization(x, w)", "scale [2, 2] does not"},
+      {"float[2] x", "y = Clip(x, x)", "must have one element"},
       {"float x", "y = Add(x)", "has 1 inputs, but needs at least 2"},
       {"float x", "y = Relu<alpha = 1.0>(x)", "has no attribute \"alpha\""},
       {"float x", "y = LeakyRelu<alpha = 1>(x)", "must be a float, not an integer"},
@@ -182,6 +261,23 @@ TEST(InferTest, ErrorsNameTheNodeAndTheCause) {
   for (const auto& [inputs, nodes, expected] : cases) {
     EXPECT_TRUE(IsInvalid(Infer(inputs, nodes), expected)) << nodes;
   }
+}
+
+TEST(InferTest, UnsupportedFormsAreRefused) {
+  const Case cases[] = {
+      {"float[1, 1, 2] x", "y, at = MaxPool<kernel_shape = [1]>(x)", "output 1 is not supported"},
+      {"float x, bool training", "y = Dropout(x, x, training)", "training mode"},
+      {"float x", "y = Cast<to = 8>(x)", "ONNX type 8"},
+      {"float[1, 1] x", "y = FusedMatMul(x, x)", "unsupported operator: FusedMatMul"},
+  };
+  for (const auto& [inputs, nodes, expected] : cases) {
+    EXPECT_TRUE(IsUnsupported(Infer(inputs, nodes), expected)) << nodes;
+  }
+}
+
+TEST(InferTest, AnImpossibleSizeIsRefused) {
+  EXPECT_TRUE(Fails(Infer("float x", "y = Expand(x, far)"), StatusCode::kResourceExhausted,
+                    "node \"y\" (Expand)"));
 }
 
 }  // namespace
