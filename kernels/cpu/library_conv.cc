@@ -10,6 +10,7 @@
 #include "kernels/cpu/copy.h"
 #include "kernels/cpu/matmul.h"
 #include "kernels/cpu/onednn/primitive.h"
+#include "kernels/cpu/simd/map.h"
 
 namespace braid::cpu {
 namespace {
@@ -34,16 +35,28 @@ struct LibraryConv final : engine::Kernel {
     if (copy_residual && args.input(kResidualInput) != args.output(0)) {
       copy_residual->Run(context, args.input(kResidualInput), args.output(0));
     }
-    return convolve.Execute(&context, {{DNNL_ARG_SRC, args.input(0)},
-                                       {DNNL_ARG_WEIGHTS, weights},
-                                       {DNNL_ARG_BIAS, args.input(kBiasInput)},
-                                       {DNNL_ARG_DST, args.output(0)},
-                                       {DNNL_ARG_SCRATCHPAD, scratchpad}});
+    BRAID_RETURN_IF_ERROR(convolve.Execute(&context, {{DNNL_ARG_SRC, args.input(0)},
+                                                      {DNNL_ARG_WEIGHTS, weights},
+                                                      {DNNL_ARG_BIAS, args.input(kBiasInput)},
+                                                      {DNNL_ARG_DST, args.output(0)},
+                                                      {DNNL_ARG_SCRATCHPAD, scratchpad}}));
+    if (rectified) Rectify(context, args.output(0));
+    return absl::OkStatus();
+  }
+
+  // oneDNN's own Relu would turn NaN into 0.
+  void Rectify(engine::Context& context, std::byte* y) const {
+    rectified->Run(context, [&](const Chunk& chunk) {
+      std::byte* first = y + chunk.begin * sizeof(float);
+      relu({.count = chunk.end - chunk.begin, .output = first, .inputs = {first}, .strides = {1}});
+    });
   }
 
   Primitive convolve;
   std::optional<Primitive> pack;  // Puts weights that are not constant at the start of scratch.
   std::optional<Copier> copy_residual;
+  std::optional<Partition> rectified;  // The elements of the result, if there is a Relu.
+  MapFunction relu = simd::FindMap("Relu");
   int64_t scratchpad_offset = 0;
 };
 
@@ -79,13 +92,12 @@ absl::StatusOr<Primitive> CreateConv(const engine::PrepareContext& context, int 
     before[i] = conv.window[i].pad_before;
     after[i] = conv.window[i].pad_after;
   }
-  const onednn::PostOps post_ops{.add_destination = context.node().HasInput(kResidualInput),
-                                 .activation = conv.relu ? dnnl_eltwise_relu : dnnl_alg_kind_undef};
-  return Primitive::Create(threads, post_ops, [&](auto* descriptor, auto engine, auto attributes) {
+  const auto describe = [&](auto* descriptor, auto engine, auto attributes) {
     return dnnl_convolution_forward_primitive_desc_create(
         descriptor, engine, dnnl_forward_inference, dnnl_convolution_direct, x.get(), w.get(),
         bias.get(), y.get(), strides, gaps, before, after, attributes);
-  });
+  };
+  return Primitive::Create(threads, describe, context.node().HasInput(kResidualInput));
 }
 
 }  // namespace
@@ -123,6 +135,7 @@ engine::KernelOr PrepareLibraryConv(engine::PrepareContext& context, int threads
   if (context.node().HasInput(kResidualInput)) {
     kernel->copy_residual.emplace(context.output(0), context.output(0), threads);
   }
+  if (conv.relu) kernel->rectified.emplace(context.output(0).size(), 0.1, threads, kLineFloats);
   context.SetScratchBytes(kernel->scratchpad_offset + scratchpad_bytes);
   return kernel;
 }

@@ -57,16 +57,12 @@ class Workers final : public dnnl::threadpool_interop::threadpool_iface {
   const int threads_;
 };
 
-absl::StatusOr<Owned<dnnl_primitive_attr_t>> MakeAttributes(const PostOps& post_ops) {
+absl::StatusOr<Owned<dnnl_primitive_attr_t>> MakeAttributes(bool accumulates) {
   constexpr std::string_view kAction = "set a primitive's attributes";
   BRAID_ASSIGN_OR_RETURN(const auto list,
                          Own(dnnl_post_ops_destroy, kAction, dnnl_post_ops_create));
-  if (post_ops.add_destination) {
+  if (accumulates) {
     BRAID_RETURN_IF_ERROR(Check(dnnl_post_ops_append_sum(list.get(), 1, 0, dnnl_f32), kAction));
-  }
-  if (post_ops.activation != dnnl_alg_kind_undef) {
-    BRAID_RETURN_IF_ERROR(
-        Check(dnnl_post_ops_append_eltwise(list.get(), post_ops.activation, 0, 0), kAction));
   }
   BRAID_ASSIGN_OR_RETURN(auto attributes,
                          Own(dnnl_primitive_attr_destroy, kAction, dnnl_primitive_attr_create));
@@ -97,8 +93,7 @@ absl::StatusOr<Layout> AnyLayout(std::span<const int64_t> shape) {
   });
 }
 
-absl::StatusOr<Primitive> Primitive::Create(int threads, const PostOps& post_ops,
-                                            Describer describe) {
+absl::StatusOr<Primitive> Primitive::Create(int threads, Describer describe, bool accumulates) {
   // oneDNN plans for a thread-local count, which the application may have set for its own use.
   int before = 0;
   BRAID_RETURN_IF_ERROR(Check(dnnl_threadpool_interop_get_max_concurrency(&before), "start"));
@@ -110,7 +105,7 @@ absl::StatusOr<Primitive> Primitive::Create(int threads, const PostOps& post_ops
   BRAID_ASSIGN_OR_RETURN(made.engine_, Own(dnnl_engine_destroy, "start", [](dnnl_engine_t* engine) {
                            return dnnl_engine_create(engine, dnnl_cpu, 0);
                          }));
-  BRAID_ASSIGN_OR_RETURN(const auto attributes, MakeAttributes(post_ops));
+  BRAID_ASSIGN_OR_RETURN(const auto attributes, MakeAttributes(accumulates));
   const auto choose = [&](dnnl_primitive_desc_t* descriptor) {
     return describe(descriptor, made.engine_.get(), attributes.get());
   };
@@ -125,7 +120,7 @@ absl::StatusOr<Primitive> Primitive::Create(int threads, const PostOps& post_ops
 
 absl::StatusOr<Primitive> Primitive::Reorder(int threads, const_dnnl_memory_desc_t from,
                                              const_dnnl_memory_desc_t to) {
-  return Create(threads, {}, [&](auto* descriptor, dnnl_engine_t engine, auto attributes) {
+  return Create(threads, [&](auto* descriptor, dnnl_engine_t engine, auto attributes) {
     return dnnl_reorder_primitive_desc_create(descriptor, from, engine, to, engine, attributes);
   });
 }

@@ -31,12 +31,6 @@ absl::StatusOr<Layout> StridedLayout(const engine::TensorDesc& desc);
 // Leaves the choice to the primitive.
 absl::StatusOr<Layout> AnyLayout(std::span<const int64_t> shape);
 
-// What a primitive does to its result before storing it.
-struct PostOps {
-  bool add_destination = false;
-  dnnl_alg_kind_t activation = dnnl_alg_kind_undef;
-};
-
 // Immutable: any number of threads may execute one at once. Copies share the generated code.
 class Primitive {
  public:
@@ -50,8 +44,10 @@ class Primitive {
     const void* data = nullptr;
   };
 
-  // Fails with kUnimplemented if oneDNN has no code for the problem.
-  static absl::StatusOr<Primitive> Create(int threads, const PostOps& post_ops, Describer describe);
+  // Fails with kUnimplemented if oneDNN has no code for the problem. A primitive that `accumulates`
+  // adds its result to what the destination holds.
+  static absl::StatusOr<Primitive> Create(int threads, Describer describe,
+                                          bool accumulates = false);
   // A copy from DNNL_ARG_FROM to DNNL_ARG_TO.
   static absl::StatusOr<Primitive> Reorder(int threads, const_dnnl_memory_desc_t from,
                                            const_dnnl_memory_desc_t to);

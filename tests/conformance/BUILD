@@ -1,0 +1,62 @@
+# What every back end's kernels must do. The suite is compiled once, and linked with a source that
+# defines Subjects() for each back end.
+
+cc_library(
+    name = "harness",
+    testonly = True,
+    srcs = [
+        "array.cc",
+        "call.cc",
+        "operand.cc",
+        "operand.h",
+    ],
+    hdrs = [
+        "array.h",
+        "call.h",
+    ],
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        "//engine/core",
+        "//engine/device",
+        "//engine/graph",
+        "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "suite",
+    testonly = True,
+    srcs = [
+        "conv_test.cc",
+        "elementwise_test.cc",
+        "matmul_test.cc",
+        "movement_test.cc",
+        "normalization_test.cc",
+        "pool_test.cc",
+        "sliding.cc",
+        "sliding.h",
+        "suite.cc",
+    ],
+    hdrs = ["suite.h"],
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        ":harness",
+        "//engine/core",
+        "//engine/device",
+        "@deps//:absl",
+        "@deps//:gtest",
+    ],
+    alwayslink = True,
+)
+
+cc_test(
+    name = "cpu_test",
+    size = "medium",
+    srcs = ["cpu_subjects.cc"],
+    deps = [
+        ":suite",
+        "//kernels/cpu",
+        "@deps//:gtest_main",
+        "@deps//:hwy",
+    ],
+)

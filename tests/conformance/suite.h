@@ -1,0 +1,59 @@
+// The fixture of the conformance suite.
+
+#ifndef BRAID_TESTS_CONFORMANCE_SUITE_H_
+#define BRAID_TESTS_CONFORMANCE_SUITE_H_
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <ostream>
+#include <string>
+#include <vector>
+
+#include "engine/device/device.h"
+#include "gtest/gtest.h"  // IWYU pragma: export
+#include "tests/conformance/array.h"
+#include "tests/conformance/call.h"
+
+namespace braid::conformance {
+
+// A device to test. Where opening it fails with kUnavailable, the tests are skipped.
+struct Subject {
+  friend void PrintTo(const Subject& subject, std::ostream* out) { *out << subject.name; }
+
+  std::string name;
+  std::function<absl::StatusOr<std::unique_ptr<engine::Device>>()> open;
+};
+
+// Each test binary defines this for its back end.
+std::vector<Subject> Subjects();
+
+// A float may be off by `ulps` * epsilon * (|expected| + `magnitude`), with the epsilon of the type
+// that it is computed in, and by one more rounding if it is stored in 16 bits. `magnitude` is the
+// size of the terms that may have cancelled. No `ulps` means exact, as other types always are.
+struct Tolerance {
+  Real ulps = 0;
+  Real magnitude = 0;
+};
+
+class Conformance : public testing::TestWithParam<Subject> {
+ protected:
+  Conformance();
+  void SetUp() override;
+
+  // Whether the kernel gives `expected`, which settles the outputs' types and shapes unless `call`
+  // does. It must also stay in bounds, report `fault` and no other, and give the same bits with
+  // unaligned operands and in each input that it offers to overwrite.
+  testing::AssertionResult Computes(Call call, const std::vector<Array>& expected,
+                                    const Tolerance& tolerance = {},
+                                    std::optional<engine::Fault> fault = std::nullopt);
+
+  Input Anyhow(Array array) { return Input::Anyhow(std::move(array), random_); }
+
+  Random random_;  // Seeded by --gtest_random_seed if that is given. A failure prints the seed.
+  std::unique_ptr<engine::Device> device_;
+};
+
+}  // namespace braid::conformance
+
+#endif  // BRAID_TESTS_CONFORMANCE_SUITE_H_
