@@ -38,6 +38,9 @@ class MapKernel final : public engine::Kernel {
   // For an output whose layout is settled.
   static KernelOr Create(const CudaDevice& device, const PrepareContext& context,
                          const Choice<MapArgs<N>>& choice, ElementRule rule) {
+    if (choice.body.type == nullptr) {
+      return engine::Unsupported("CUDA has no kernel for ", DTypeName(context.input(0).dtype));
+    }
     auto kernel = std::make_unique<MapKernel>();
     BRAID_RETURN_IF_ERROR(kernel->function_.Load(device, choice));
     std::array<TensorDesc, N> operands;

@@ -21,7 +21,7 @@ Element ElementOf(DType dtype) {
 }
 
 absl::Status AnyFunction::Load(const CudaDevice& device, const AnyBody& body) {
-  if (body.type == nullptr) return engine::Unsupported("CUDA has no kernel for these types");
+  if (body.type == nullptr) return absl::InternalError("no body was chosen");
   body_ = body;
   entry_ = FindEntry(*body.type);
   if (entry_ == nullptr) {

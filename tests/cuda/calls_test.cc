@@ -4,7 +4,7 @@
 #include <gmock/gmock.h>
 
 #include <string>
-#include <vector>
+#include <utility>
 
 #include "tests/cuda/fixture.h"
 #include "tests/cuda/model/model.h"
@@ -18,10 +18,11 @@ using testing::HasSubstr;
 class CallsTest : public CudaTest {
  protected:
   // The calls that one product makes, such as "1 kernel, 1 pointers".
-  std::string Route(const Array& a, const Array& b) {
-    const Prepared prepared = Must(Prepare(MatMulCall(a, b)));
+  std::string Route(const Shape& a, const Shape& b, DType dtype = kFloat32,
+                    int64_t misalignment = 0) {
+    const Call call = MatMulCall(Random(a, dtype), Random(b, dtype));
     model::Reset(0);
-    EXPECT_TRUE(IsProduct(Must(Launch(prepared)).outputs[0], a, b));
+    EXPECT_TRUE(IsProduct(Compute(call, {.misalignment = misalignment}), call));
     const std::pair<const char*, const char*> functions[] = {
         {"cudaMemsetAsync", "memset"},
         {"cudaLaunchKernel", "kernel"},
@@ -36,16 +37,10 @@ class CallsTest : public CudaTest {
     return route;
   }
 
-  std::string Route(const Shape& a, const Shape& b, DType dtype = kFloat32) {
-    return Route(Random(dtype, a), Random(dtype, b));
-  }
-
   absl::Status Multiply() {
-    const Array a = Random(kFloat32, {3, 1, 4, 4});
-    const Array b = Random(kFloat32, {2, 4, 4});
-    BRAID_ASSIGN_OR_RETURN(const Prepared prepared, Prepare(MatMulCall(a, b)));
-    BRAID_ASSIGN_OR_RETURN(const Outcome outcome, Launch(prepared));
-    EXPECT_TRUE(IsProduct(outcome.outputs[0], a, b));
+    const Call call = MatMulCall(Random({3, 1, 4, 4}), Random({2, 4, 4}));
+    BRAID_ASSIGN_OR_RETURN(const Array c, Compute(call));
+    EXPECT_TRUE(IsProduct(c, call));
     return absl::OkStatus();
   }
 };
@@ -58,25 +53,18 @@ TEST_F(CallsTest, MatMulTakesTheDocumentedRoute) {
   EXPECT_EQ(Route({2, 1, 105, 101}, {2, 101, 103}), "4 single");
   EXPECT_EQ(Route({2, 3, 65, 81}, {3, 81, 71}), "2 strided");
   EXPECT_EQ(Route({3, 1, 5, 7}, {4, 7, 3}), "1 kernel");
-  EXPECT_EQ(Route(Random(kFloat32, {3, 1, 4, 8}).Sliced(3, 1, 4), Random(kFloat32, {5, 4, 4})),
-            "1 kernel");
+  EXPECT_EQ(Route({3, 1, 4, 4}, {5, 4, 4}, kFloat32, /*misalignment=*/1), "1 kernel");
   EXPECT_EQ(Route({5, 7}, {7, 3}, kInt32), "1 kernel");
   EXPECT_EQ(Route({5, 0}, {0, 3}), "1 memset");
 }
 
 TEST_F(CallsTest, ALaunchOnlyEnqueues) {
-  const Array a = Random(kFloat32, {3, 1, 4, 4});
-  const Prepared prepared = Must(Prepare(MatMulCall(a, Random(kFloat32, {2, 4, 4}))));
-  const engine::Memory memory = ToDevice(std::vector<std::byte>(4096));
-  const auto region = [&](int index) {
-    std::byte* data = memory.get() + 1024 * index;
-    return engine::Region{data, data, data + 1024};
-  };
-  const engine::Region inputs[] = {region(0), region(1)};
-  const engine::Region outputs[] = {region(2)};
+  const Call call = MatMulCall(Random({3, 1, 4, 4}), Random({2, 4, 4}));
+  const Preparation prepared = Must(Prepare(device(), call));
+  const auto bound = Must(conformance::BoundCall::Bind(device(), call, prepared, {}));
   const int64_t objects = model::LiveObjects();
   model::Reset(0);
-  ASSERT_OK(context().Launch(*prepared.kernel, {inputs, outputs, region(3)}));
+  ASSERT_OK(context().Launch(*prepared.kernel, bound->args()));
   EXPECT_EQ(model::Queued(), 2);
   EXPECT_EQ(model::LiveObjects(), objects);
   for (const char* function : {"cudaMalloc", "cudaHostAlloc", "cudaFuncGetAttributes"}) {
@@ -87,11 +75,11 @@ TEST_F(CallsTest, ALaunchOnlyEnqueues) {
 }
 
 TEST_F(CallsTest, OnlyMatMulLoadsCublas) {
-  const Array x = Random(kFloat32, {4});
-  Compute({"Relu", {x}, {x.desc}});
+  ASSERT_OK(Compute(UnaryCall("Relu", Random({4}))).status());
   EXPECT_EQ(model::Calls("cublasCreate"), 0);
-  ASSERT_OK(Multiply());
-  ASSERT_OK(Multiply());
+  const Call call = MatMulCall(Random({4}), Random({4}));
+  ASSERT_OK(Prepare(device(), call).status());
+  ASSERT_OK(Prepare(device(), call).status());
   EXPECT_EQ(model::Calls("cublasCreate"), 1);
 }
 

@@ -1,13 +1,16 @@
 #include <cuda_runtime_api.h>
 #include <gmock/gmock.h>
 
+#include <algorithm>
 #include <cstdint>
+#include <functional>
+#include <numeric>
 #include <thread>
 
 #include "engine/device/cuda/cuda_device.h"
 #include "kernels/cuda/backend.h"
+#include "tests/cuda/fixture.h"
 #include "tests/cuda/products.h"
-#include "tests/cuda/relay.h"
 
 namespace braid::cuda::test {
 namespace {
@@ -16,7 +19,7 @@ using engine::MemoryUse;
 using engine::Role;
 using testing::HasSubstr;
 
-using DeviceTest = RelayTest;
+using DeviceTest = CudaTest;
 
 TEST_F(DeviceTest, NamesADeviceThatIsNotThere) {
   const int count = static_cast<int>(Must(CudaBackend().list()).size());
@@ -64,6 +67,18 @@ TEST_F(DeviceTest, StreamsAreNonBlockingAndCommunicationComesFirst) {
   EXPECT_EQ(priority(Role::kCopy), priority(Role::kCompute));
 }
 
+// A launch has at most 256 warps a multiprocessor.
+TEST_F(DeviceTest, KernelsCoverMoreWorkThanTheGrid) {
+  const int64_t rows = 257 * static_cast<CudaDevice&>(device()).properties().multiProcessorCount;
+  const Input x = Random({rows, 33});
+  const Array negated = Must(Compute(UnaryCall("Neg", x)));
+  EXPECT_TRUE(std::ranges::equal(x.array.values, negated.values, {}, std::negate()));
+  const Array shares = Must(Compute(UnaryCall("Softmax", x, {{"axis", 1}}), {.in_place_input = 0}));
+  for (auto row = shares.values.begin(); row != shares.values.end(); row += 33) {
+    ASSERT_NEAR(std::accumulate(row, row + 33, Real{0}), 1, 1e-6);
+  }
+}
+
 TEST_F(DeviceTest, TimesEvents) {
   const auto start = Must(device().CreateEvent(true));
   const auto end = Must(device().CreateEvent(true));
@@ -75,8 +90,7 @@ TEST_F(DeviceTest, TimesEvents) {
 }
 
 TEST_F(DeviceTest, EachComputeContextHasItsOwnCublasHandle) {
-  const Array a = Random(kFloat32, {4, 4});
-  const Prepared product = Must(Prepare(MatMulCall(a, a)));
+  ASSERT_OK(Prepare(device(), MatMulCall(Random({4, 4}), Random({4, 4}))).status());
   const auto later = Must(device().CreateContext(Role::kCompute));
   const Cublas* first = CudaContext::Of(context()).cublas();
   const Cublas* second = CudaContext::Of(*later).cublas();
@@ -89,9 +103,8 @@ TEST_F(DeviceTest, LeavesTheCallersCurrentDeviceAlone) {
   if (Must(CudaBackend().list()).size() < 2) GTEST_SKIP() << "needs two GPUs";
   std::jthread([&] {
     ASSERT_EQ(cudaSetDevice(1), cudaSuccess);
-    const Array a = Random(kFloat32, {3, 1, 4, 4});
-    const Array b = Random(kFloat32, {2, 4, 4});
-    EXPECT_TRUE(IsProduct(Compute(MatMulCall(a, b)), a, b));
+    const Call call = MatMulCall(Random({3, 1, 4, 4}), Random({2, 4, 4}));
+    EXPECT_TRUE(IsProduct(Compute(call), call));
     EXPECT_TRUE(Relay(true));
     int current = 0;
     ASSERT_EQ(cudaGetDevice(&current), cudaSuccess);

@@ -1,5 +1,3 @@
-// Runs one kernel at a time on the target's first device, as a plan would.
-
 #ifndef BRAID_TESTS_CUDA_FIXTURE_H_
 #define BRAID_TESTS_CUDA_FIXTURE_H_
 
@@ -7,42 +5,22 @@
 
 #include <cstdint>
 #include <memory>
-#include <random>
-#include <string>
 #include <vector>
 
 #include "engine/device/device.h"
-#include "tests/cuda/array.h"
+#include "tests/conformance/array.h"
+#include "tests/conformance/call.h"
 
 #define ASSERT_OK(expression) ASSERT_EQ(expression, absl::OkStatus())
 
 namespace braid::cuda::test {
 
-// One node, as inference leaves it.
-struct Call {
-  std::string op;
-  std::vector<Array> inputs;
-  std::vector<engine::TensorDesc> outputs;
-  Attributes attributes = {};
-  bool in_place = false;  // Lays output 0 over input 0, which the kernel must allow.
-};
-
-struct Prepared {
-  std::unique_ptr<engine::Kernel> kernel;
-  Call call;  // With the layouts that the kernel settled.
-  std::vector<bool> ignored;
-  int copies = 0;  // Inputs that had to be made dense.
-  int64_t scratch_bytes = 0;
-};
-
-struct Outcome {
-  std::vector<Array> outputs;
-  uint32_t error_word = 0;
-};
-
-inline constexpr uint32_t kStep = 7;  // What every launch reports its faults as.
-
-engine::TensorDesc Desc(DType dtype, const Shape& shape);
+using conformance::Array;
+using conformance::Call;
+using conformance::Input;
+using conformance::Preparation;
+using conformance::Real;
+using engine::Shape;
 
 // The value, or an exception that fails the test.
 template <class T>
@@ -50,9 +28,17 @@ T Must(absl::StatusOr<T> result) {
   return std::move(result).value();
 }
 
-// Skips, with the reason, where the target has no device.
+// A node with one input, and an output of the same type and shape.
+Call UnaryCall(const char* op, const Input& x, Attributes attributes = {});
+
+inline engine::Region RegionAt(std::byte* data, int64_t bytes) {
+  return {data, data, data + bytes};
+}
+
+// Opens the target's first device, or skips with the reason that there is none.
 class CudaTest : public testing::Test {
  protected:
+  CudaTest();
   void SetUp() override;
   void TearDown() override;
 
@@ -60,23 +46,23 @@ class CudaTest : public testing::Test {
   engine::Context& context() { return *context_; }
   absl::Status Drain(const std::vector<engine::Context*>& contexts);
 
-  Array Random(DType dtype, const Shape& shape, double low = -1, double high = 1);
-  // Random elements under a random layout: permuted, reversed, with gaps or off alignment.
-  Array RandomView(DType dtype, const Shape& shape);
-  int64_t Below(int64_t limit) { return static_cast<int64_t>(random_() % limit); }
+  // Row-major. Floats lie within [-1, 1].
+  Input Random(const Shape& shape, DType dtype = kFloat32);
 
-  absl::StatusOr<Prepared> Prepare(Call call);
-  // Also fails if a byte changed that is neither an output's element nor scratch.
-  absl::StatusOr<Outcome> Launch(const Prepared& prepared);
-  // The first output of a call that must succeed with no fault.
-  Array Compute(Call call);
+  // The first output. Fails if the kernel wrote anywhere but there and in its scratch.
+  absl::StatusOr<Array> Compute(const Call& call,
+                                const conformance::BoundCall::Options& options = {});
 
-  engine::Memory ToDevice(const std::vector<std::byte>& bytes);
-  std::vector<std::byte> FromDevice(const std::byte* data, int64_t count);
+  engine::Memory Zeros(int64_t bytes);
+
+  // Uploads x on a copy stream, negates it on a compute stream, and downloads the result on the
+  // first. Returns whether -x arrived. Without `wait`, the compute stream does not wait for x.
+  bool Relay(bool wait);
+
+  conformance::Random random_;  // Seeded by --gtest_random_seed, if that is given.
 
  private:
-  std::mt19937_64 random_;
-  std::unique_ptr<testing::ScopedTrace> seed_trace_;
+  testing::ScopedTrace seed_trace_;
   std::unique_ptr<engine::Device> device_;
   std::unique_ptr<engine::Context> context_;
 };

@@ -1,4 +1,6 @@
+#include <algorithm>
 #include <utility>
+#include <vector>
 
 #include "tests/cuda/fixture.h"
 #include "tests/cuda/products.h"
@@ -8,18 +10,24 @@ namespace {
 
 class MatMulTest : public CudaTest {
  protected:
-  // Checks the product, and returns how it was prepared.
-  Prepared Check(const Array& a, const Array& b) {
-    Prepared prepared = Must(Prepare(MatMulCall(a, b)));
-    EXPECT_TRUE(IsProduct(Must(Launch(prepared)).outputs[0], a, b));
-    return prepared;
+  // Checks the product on aligned operands and on others, and returns how many had to be copied.
+  int64_t Check(const Input& a, const Input& b) {
+    const Call call = MatMulCall(a, b);
+    EXPECT_TRUE(IsProduct(Compute(call), call));
+    EXPECT_TRUE(IsProduct(Compute(call, {.misalignment = 3}), call)) << "unaligned";
+    return std::ranges::count(Must(Prepare(device(), call)).inputs, true,
+                              &Preparation::InputUse::copied);
   }
 
-  Array RandomOperand(DType dtype, Shape batch, int64_t rows, int64_t columns) {
-    batch.erase(batch.begin(), batch.begin() + Below(2) * Below(std::ssize(batch) + 1));
-    for (int64_t& extent : batch) extent = Below(3) == 0 ? 1 : extent;
-    batch.insert(batch.end(), {rows, columns});
-    return Below(2) == 0 ? Random(dtype, batch) : RandomView(dtype, batch);
+  Input RandomOperand(DType dtype, const Shape& batch, int64_t rows, int64_t columns) {
+    Shape shape = random_.OneIn(2) ? batch : random_.Narrowed(batch);
+    shape.insert(shape.end(), {rows, columns});
+    return Input::Anyhow(random_.Values(dtype, shape, -1, 1), random_);
+  }
+
+  static Input Filled(DType dtype, const Shape& shape, Real value) {
+    return Input::RowMajor(
+        Array::Of(dtype, shape, std::vector(engine::ElementCount(shape), value)));
   }
 };
 
@@ -40,68 +48,63 @@ TEST_F(MatMulTest, FollowsNumpyInEveryType) {
       {{2, 5, 0}, {0, 3}},
       {{0}, {0}},
   };
-  for (DType dtype : AllTypes()) {
-    if (dtype == kBool) continue;
-    for (const auto& [a, b] : shapes)
-      EXPECT_EQ(Check(Random(dtype, a), Random(dtype, b)).copies, 0);
+  for (DType dtype : conformance::kNumberTypes) {
+    for (const auto& [a, b] : shapes) EXPECT_EQ(Check(Random(a, dtype), Random(b, dtype)), 0);
   }
 }
 
 TEST_F(MatMulTest, RandomBatchesAndLayouts) {
   for (int round = 0; round < 600 && !HasFailure(); ++round) {
-    SCOPED_TRACE(round);
-    const DType dtype = kFloatTypes[round % std::size(kFloatTypes)];
-    Shape batch(Below(4));
-    for (int64_t& extent : batch) extent = 1 + Below(3);
+    const DType dtype = random_.Pick(conformance::kFloatTypes);
+    Shape batch(random_.Int(0, 3));
+    for (int64_t& extent : batch) extent = random_.Int(1, 3);
     // Multiples of 8 keep every matrix aligned, as pointer arrays need.
-    const auto extent = [&] { return Below(2) == 0 ? 8 : 1 + Below(9); };
+    const auto extent = [&] { return random_.OneIn(2) ? 8 : random_.Int(1, 9); };
     const int64_t k = extent();
-    const Array a =
-        Below(8) == 0 ? RandomView(dtype, {k}) : RandomOperand(dtype, batch, extent(), k);
-    const Array b =
-        Below(8) == 0 ? RandomView(dtype, {k}) : RandomOperand(dtype, batch, k, extent());
+    const auto vector = [&] { return Input::Anyhow(Random({k}, dtype).array, random_); };
+    const Input a = random_.OneIn(8) ? vector() : RandomOperand(dtype, batch, extent(), k);
+    const Input b = random_.OneIn(8) ? vector() : RandomOperand(dtype, batch, k, extent());
     Check(a, b);
   }
 }
 
 TEST_F(MatMulTest, FoldsTransposes) {
-  const Array queries = Random(kFloat32, {2, 16, 3, 8}).Transposed({0, 2, 1, 3});
-  const Array keys = Random(kFloat32, {2, 16, 3, 8}).Transposed({0, 2, 3, 1});
-  EXPECT_EQ(Check(queries, keys).copies, 0);
-  const Array left = Random(kFloat32, {9, 5}).Transposed({1, 0});
-  EXPECT_EQ(Check(left, Random(kFloat32, {7, 9}).Transposed({1, 0})).copies, 0);
+  const Input queries = Input::Ordered(Random({2, 3, 16, 8}).array, {0, 2, 1, 3});
+  const Input keys = Input::Ordered(Random({2, 3, 8, 16}).array, {0, 3, 1, 2});
+  EXPECT_EQ(Check(queries, keys), 0);
+  const Input left = Input::Ordered(Random({5, 9}).array, {1, 0});
+  EXPECT_EQ(Check(left, Input::Ordered(Random({9, 7}).array, {1, 0})), 0);
 }
 
 TEST_F(MatMulTest, PointerArraysAreScratch) {
-  const Prepared prepared = Check(Random(kFloat32, {4, 1, 8, 4}), Random(kFloat32, {1, 6, 4, 8}));
-  EXPECT_EQ(prepared.scratch_bytes, 3 * 4 * 6 * static_cast<int64_t>(sizeof(void*)));
+  const Call call = MatMulCall(Random({4, 1, 8, 4}), Random({1, 6, 4, 8}));
+  EXPECT_EQ(Must(Prepare(device(), call)).scratch_bytes, 3 * 4 * 6 * int64_t{sizeof(void*)});
 }
 
 TEST_F(MatMulTest, NeverExpandsABroadcastOperand) {
-  // No BLAS layout describes either: the first repeats a row, and the second has gaps both ways.
-  const Array repeated = Random(kFloat32, {1, 6}).Expanded({40, 6});
-  EXPECT_EQ(Check(repeated, Random(kFloat32, {6, 5})).copies, 0);
-  const Array gapped = Random(kFloat32, {5, 12}).Sliced(1, 0, 6, 2);
-  EXPECT_EQ(Check(gapped.Expanded({30, 5, 6}), Random(kFloat32, {30, 6, 4})).copies, 0);
-  EXPECT_EQ(Check(gapped, Random(kFloat32, {30, 6, 4})).copies, 1);
+  const auto repeated = [](const Array& x, const Shape& shape, const Shape& strides) {
+    return Input{Array::Generate(x.dtype, shape, [&](const Shape& at) { return x[at]; }), strides};
+  };
+  // No BLAS layout describes these: the first repeats a row, and the others have gaps both ways.
+  EXPECT_EQ(Check(repeated(Random({6}).array, {40, 6}, {0, 1}), Random({6, 5})), 0);
+  const Array matrix = Random({5, 6}).array;
+  EXPECT_EQ(Check(repeated(matrix, {30, 5, 6}, {0, 12, 2}), Random({30, 6, 4})), 0);
+  EXPECT_EQ(Check({matrix, {12, 2}}, Random({30, 6, 4})), 1);
 }
 
 TEST_F(MatMulTest, LargeBatchesOffAlignment) {
-  Check(Random(kFloat32, {2, 1, 105, 101}), Random(kFloat32, {1, 2, 101, 103}));
-  Check(Random(kFloat32, {2, 1, 104, 108}).Sliced(3, 1, 104), Random(kFloat32, {1, 2, 104, 104}));
-  Check(Random(kFloat16, {2, 3, 65, 81}), Random(kFloat16, {3, 81, 71}));
+  Check(Random({2, 1, 105, 101}), Random({1, 2, 101, 103}));
+  Check(Random({2, 1, 104, 104}), Random({1, 2, 104, 104}));
+  Check(Random({2, 3, 65, 81}, kFloat16), Random({3, 81, 71}, kFloat16));
 }
 
 // TF32 would drop the last bit of the left operand, and float16 sums would stall at 2,048.
 TEST_F(MatMulTest, KeepsFullPrecision) {
-  const Number fine = 1 + 0x1p-14L;
-  EXPECT_TRUE(Equal(Compute(MatMulCall(Array::Of(kFloat32, {64, 64}, Numbers(4096, fine)),
-                                       Array::Of(kFloat32, {64, 64}, Numbers(4096, 1)))),
-                    Numbers(4096, 64 * fine)));
-  const Numbers ones(8 * 4096, 1);
-  EXPECT_TRUE(Equal(Compute(MatMulCall(Array::Of(kFloat16, {8, 4096}, ones),
-                                       Array::Of(kFloat16, {4096, 8}, ones))),
-                    Numbers(64, 4096)));
+  const Real fine = 1 + 0x1p-14L;
+  const Call wide = MatMulCall(Filled(kFloat32, {64, 64}, fine), Filled(kFloat32, {64, 64}, 1));
+  EXPECT_EQ(Must(Compute(wide)).values, std::vector(4096, 64 * fine));
+  const Call deep = MatMulCall(Filled(kFloat16, {8, 4096}, 1), Filled(kFloat16, {4096, 8}, 1));
+  EXPECT_EQ(Must(Compute(deep)).values, std::vector(64, Real{4096}));
 }
 
 }  // namespace

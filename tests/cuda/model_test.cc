@@ -4,13 +4,14 @@
 
 #include <gmock/gmock.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
 #include "engine/device/cuda/cuda_device.h"
 #include "kernels/cuda/backend.h"
+#include "tests/cuda/fixture.h"
 #include "tests/cuda/products.h"
-#include "tests/cuda/relay.h"
 
 namespace braid::cuda::test {
 namespace {
@@ -22,7 +23,7 @@ using testing::HasSubstr;
 constexpr float kOne = 1;
 constexpr float kZero = 0;
 
-class ModelTest : public RelayTest {
+class ModelTest : public CudaTest {
  protected:
   const Cublas& BlasOf(engine::Context& owner) {
     EXPECT_EQ(static_cast<CudaDevice&>(device()).RequireCublas(), absl::OkStatus());
@@ -42,21 +43,22 @@ class ModelTest : public RelayTest {
 };
 
 TEST_F(ModelTest, CublasIsColumnMajor) {
-  Array all = Array::Of(kFloat32, {16}, {1, 4, 2, 5, 3, 6, 7, 9, 11, 8, 10, 12, 0, 0, 0, 0});
-  const engine::Memory memory = ToDevice(all.bytes);
+  const engine::Memory memory = Must(device().Allocate(64, engine::MemoryUse::kShared));
+  auto* elements = reinterpret_cast<float*>(memory.get());
+  std::ranges::copy(std::vector<float>{1, 4, 2, 5, 3, 6, 7, 9, 11, 8, 10, 12}, elements);
   ASSERT_EQ(Gemm(BlasOf(context()), memory.get(), 2, 3), CUBLAS_STATUS_SUCCESS);
-  all.bytes = FromDevice(memory.get(), 64);
-  EXPECT_TRUE(Equal(all.Sliced(0, 12, 4), {58, 139, 64, 154}));
+  ASSERT_OK(Drain({&context()}));
+  EXPECT_THAT(std::vector(elements + 12, elements + 16), ElementsAre(58, 139, 64, 154));
 }
 
 TEST_F(ModelTest, CatchesSwappedLeadingDimensions) {
-  const engine::Memory memory = ToDevice(std::vector<std::byte>(64));
+  const engine::Memory memory = Zeros(64);
   EXPECT_EQ(Gemm(BlasOf(context()), memory.get(), 3, 2), CUBLAS_STATUS_INVALID_VALUE);
   ExpectBroken("a leading dimension");
 }
 
 TEST_F(ModelTest, CatchesAMatrixPastItsAllocation) {
-  const engine::Memory memory = ToDevice(std::vector<std::byte>(60));
+  const engine::Memory memory = Zeros(60);
   ASSERT_EQ(Gemm(BlasOf(context()), memory.get(), 2, 3), CUBLAS_STATUS_SUCCESS);
   EXPECT_FALSE(Drain({&context()}).ok());
   ExpectBroken("a matrix leaves the device's memory");
@@ -64,7 +66,7 @@ TEST_F(ModelTest, CatchesAMatrixPastItsAllocation) {
 
 TEST_F(ModelTest, CatchesAWorkspaceSharedByTwoStreams) {
   const auto other = Must(device().CreateContext(engine::Role::kCompute));
-  const engine::Memory memory = ToDevice(std::vector<std::byte>(1024));
+  const engine::Memory memory = Zeros(1024);
   for (engine::Context* owner : {&context(), other.get()}) {
     const Cublas& blas = BlasOf(*owner);
     ASSERT_EQ(blas.api().set_workspace(blas.handle(), memory.get() + 256, 256),
@@ -75,12 +77,12 @@ TEST_F(ModelTest, CatchesAWorkspaceSharedByTwoStreams) {
 }
 
 TEST_F(ModelTest, CatchesMemoryThatAKernelCannotReach) {
-  Array x = Random(kFloat32, {4});
-  const Prepared negate = Must(Prepare({"Neg", {x}, {x.desc}}));
+  const Preparation negate = Must(Prepare(device(), UnaryCall("Neg", Random({4}))));
+  std::vector<std::byte> pageable(16);
   const auto neighbour = Must(CudaBackend().open(1, {}));
   const engine::Memory foreign = Must(neighbour->Allocate(16, engine::MemoryUse::kArena));
-  for (std::byte* data : {x.bytes.data(), foreign.get()}) {
-    const Region region[] = {{data, data, data + 16}};
+  for (std::byte* data : {pageable.data(), foreign.get()}) {
+    const Region region[] = {RegionAt(data, 16)};
     ASSERT_OK(context().Launch(*negate.kernel, {region, region}));
     EXPECT_FALSE(Drain({&context()}).ok());
     ExpectBroken("cannot reach");
@@ -88,7 +90,7 @@ TEST_F(ModelTest, CatchesMemoryThatAKernelCannotReach) {
 }
 
 TEST_F(ModelTest, CatchesTheHostReadingDeviceMemory) {
-  const engine::Memory memory = ToDevice(std::vector<std::byte>(4));
+  const engine::Memory memory = Zeros(4);
   const volatile std::byte* data = memory.get();
   EXPECT_DEATH([[maybe_unused]] const std::byte read = *data, "");
 }
@@ -101,20 +103,15 @@ TEST_F(ModelTest, ShowsAMissingWait) {
 
 // Another stream takes the scratch once the launch has returned, not once the step has completed.
 TEST_F(ModelTest, ShowsPointerArraysReleasedTooEarly) {
-  const Prepared product =
-      Must(Prepare(MatMulCall(Random(kFloat32, {3, 1, 4, 4}), Random(kFloat32, {2, 4, 4}))));
+  const Call call = MatMulCall(Random({3, 1, 4, 4}), Random({2, 4, 4}));
+  const Preparation product = Must(Prepare(device(), call));
+  const auto bound = Must(conformance::BoundCall::Bind(device(), call, product, {}));
   const auto other = Must(device().CreateContext(engine::Role::kCompute));
-  const engine::Memory memory = ToDevice(std::vector<std::byte>(4096));
-  const auto region = [&](int index) {
-    std::byte* data = memory.get() + 1024 * index;
-    return Region{data, data, data + 1024};
-  };
-  const Region inputs[] = {region(0), region(1)};
-  const Region outputs[] = {region(2)};
   int corrupted = 0;
   for (int round = 0; round < 200; ++round) {
-    ASSERT_OK(context().Launch(*product.kernel, {inputs, outputs, region(3)}));
-    ASSERT_EQ(cudaMemsetAsync(region(3).data, 0, 1024, CudaContext::Of(*other).stream()),
+    ASSERT_OK(context().Launch(*product.kernel, bound->args()));
+    ASSERT_EQ(cudaMemsetAsync(bound->args().scratch.data, 0, product.scratch_bytes,
+                              CudaContext::Of(*other).stream()),
               cudaSuccess);
     if (Drain({&context(), other.get()}).ok()) continue;
     ++corrupted;

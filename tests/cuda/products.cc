@@ -2,69 +2,62 @@
 
 #include <algorithm>
 #include <cmath>
+#include <vector>
 
 namespace braid::cuda::test {
 namespace {
 
-Shape BatchOf(const Shape& shape) {
-  return {shape.begin(), shape.end() - std::min<int64_t>(std::ssize(shape), 2)};
+// The result's shape, with the axes that a vector operand lacks.
+Shape FullShape(Shape a, Shape b) {
+  if (b.size() == 1) b.push_back(1);
+  const size_t rank = std::max(a.size(), b.size());
+  a.insert(a.begin(), rank - a.size(), 1);
+  b.insert(b.begin(), rank - b.size(), 1);
+  for (size_t axis = 0; axis + 2 < rank; ++axis) a[axis] = std::max(a[axis], b[axis]);
+  a.back() = b.back();
+  return a;
 }
 
-struct Sizes {
-  Sizes(const Shape& a, const Shape& b)
-      : batch(BroadcastShapes(BatchOf(a), BatchOf(b))),
-        m(a.size() == 1 ? 1 : a[a.size() - 2]),
-        k(a.back()),
-        n(b.size() == 1 ? 1 : b.back()) {}
-
-  // An operand's elements, once for each product.
-  Numbers Repeated(const Array& operand) const {
-    const Shape& own = operand.desc.shape;
-    Shape shape = batch;
-    shape.insert(shape.end(), own.begin() + std::ssize(BatchOf(own)), own.end());
-    return operand.Expanded(shape).Values();
-  }
-
-  Shape batch;
-  int64_t m;
-  int64_t k;
-  int64_t n;
-};
+// A few roundings of the type. The 16-bit ones are summed in float32, and rounded only once.
+Real Tolerance(DType dtype) {
+  return conformance::Epsilon(dtype) * (DTypeSize(dtype) == 2 ? 0.5 : 8);
+}
 
 }  // namespace
 
-Call MatMulCall(const Array& a, const Array& b) {
-  const Sizes sizes(a.desc.shape, b.desc.shape);
-  Shape shape = sizes.batch;
-  if (a.desc.rank() > 1) shape.push_back(sizes.m);
-  if (b.desc.rank() > 1) shape.push_back(sizes.n);
-  return {"MatMul", {a, b}, {Desc(a.desc.dtype, shape)}};
+Call MatMulCall(const Input& a, const Input& b) {
+  Shape shape = FullShape(a.array.shape, b.array.shape);
+  if (a.array.shape.size() == 1) shape.erase(shape.end() - 2);
+  if (b.array.shape.size() == 1) shape.pop_back();
+  return {"MatMul", {a, b}, {}, {engine::TensorDesc::RowMajor(a.array.dtype, shape)}};
 }
 
-testing::AssertionResult IsProduct(const Array& c, const Array& a, const Array& b) {
-  const Sizes sizes(a.desc.shape, b.desc.shape);
-  const auto& [batch, m, k, n] = sizes;
-  const Numbers left = sizes.Repeated(a);
-  const Numbers right = sizes.Repeated(b);
-  const bool floats = engine::IsFloat(c.desc.dtype);
-  Numbers expected;
-  for (int64_t row = 0; row < engine::ElementCount(batch) * m; ++row) {
-    for (int64_t column = 0; column < n; ++column) {
-      Number sum = 0;
-      uint64_t bits = 0;
-      for (int64_t i = 0; i < k; ++i) {
-        const Number x = left[row * k + i];
-        const Number y = right[(row / m * k + i) * n + column];
-        sum += x * y;
-        if (!floats) bits += Bits(x) * Bits(y);
-      }
-      expected.push_back(floats ? sum : Wrap(c.desc.dtype, bits));
+testing::AssertionResult IsProduct(const absl::StatusOr<Array>& c, const Call& call) {
+  if (!c.ok()) return testing::AssertionFailure() << call.Describe() << ": " << c.status();
+  const Array& a = call.inputs[0]->array;
+  Array b = call.inputs[1]->array;
+  if (b.shape.size() == 1) b.shape.push_back(1);
+  const int64_t depth = a.shape.back();
+  std::vector<Real> expected;
+  conformance::ForEachIndex(FullShape(a.shape, b.shape), [&](const Shape& at) {
+    Shape left = at;
+    Shape right = at;
+    Real sum = 0;
+    for (int64_t k = 0; k < depth; ++k) {
+      left.back() = right[at.size() - 2] = k;
+      sum += a[left] * b[right];
     }
+    expected.push_back(engine::IsFloat(a.dtype) ? sum : conformance::Round(a.dtype, sum));
+  });
+  for (size_t i = 0; i < expected.size(); ++i) {
+    const Real want = expected[i];
+    // Partial sums wander about as far as the root of their length, and their roundings with them.
+    const Real scale = std::abs(want) + std::sqrt(static_cast<Real>(depth));
+    if (std::abs(c->values.at(i) - want) <= Tolerance(a.dtype) * scale) continue;
+    return testing::AssertionFailure()
+           << call.Describe() << ": element " << i << " is " << c->values[i] << ", not " << want;
   }
-  // Partial sums wander about this far, and their roundings with them.
-  return Near(c, expected, std::sqrt(static_cast<Number>(k)))
-         << " in " << engine::ShapeToString(a.desc.shape) << " x "
-         << engine::ShapeToString(b.desc.shape);
+  return testing::AssertionSuccess();
 }
 
 }  // namespace braid::cuda::test

@@ -5,15 +5,14 @@
 
 #include <gtest/gtest.h>
 
-#include "tests/cuda/array.h"
 #include "tests/cuda/fixture.h"
 
 namespace braid::cuda::test {
 
-Call MatMulCall(const Array& a, const Array& b);
+Call MatMulCall(const Input& a, const Input& b);
 
-// For floats within [-1, 1], and for any integers.
-testing::AssertionResult IsProduct(const Array& c, const Array& a, const Array& b);
+// Whether `c` is the result of a MatMulCall whose floats lie within [-1, 1].
+testing::AssertionResult IsProduct(const absl::StatusOr<Array>& c, const Call& call);
 
 }  // namespace braid::cuda::test
 

@@ -51,6 +51,8 @@ Tensor Floats(std::vector<int64_t> shape, int64_t seed) {
 
 class SessionTest : public CudaTest {
  protected:
+  int64_t Below(int64_t limit) { return random_.Int(0, limit - 1); }
+
   // Every value is a batch of 8 by 8 matrices that broadcasts with any other, and stays near 1.
   Graph RandomGraph(int nodes) {
     GraphBuilder g;

@@ -75,24 +75,26 @@ struct LayerNormRows {
       const auto x = [&](int64_t column) {
         return Class::Load(args.x, start.of[1] + args.columns.At(column).of[1]);
       };
-      // Two passes, since E[x^2] - E[x]^2 cancels when the mean is large.
-      const T mean = average(x);
+      // When the mean is large, E[x^2] - E[x]^2 cancels, and so does x less a rounded mean. So the
+      // mean is kept in two parts, of which the second is what the first lost.
+      const T rough = average(x);
+      const T rest = average([&](int64_t column) { return x(column) - rough; });
       const T variance = average([&](int64_t column) {
-        const T centred = x(column) - mean;
+        const T centred = x(column) - rough - rest;
         return centred * centred;
       });
       const T inverse_deviation = T{1} / ::sqrt(variance + static_cast<T>(args.epsilon));
 
       ForEachColumn(warp, columns, [&](int64_t column) {
         const portable::Offsets<4> at = args.columns.At(column);
-        T y = (Class::Load(args.x, start.of[1] + at.of[1]) - mean) * inverse_deviation *
+        T y = (Class::Load(args.x, start.of[1] + at.of[1]) - rough - rest) * inverse_deviation *
               Class::Load(args.scale, start.of[2] + at.of[2]);
         if (args.bias.data != nullptr) y += Class::Load(args.bias, start.of[3] + at.of[3]);
         Class::Store(args.y, start.of[0] + at.of[0], y);
       });
       warp.ForEachLane([&](int lane) {
         if (lane != 0) return;
-        if (args.mean != nullptr) args.mean[row] = static_cast<float>(mean);
+        if (args.mean != nullptr) args.mean[row] = static_cast<float>(rough + rest);
         if (args.inverse_deviation != nullptr) {
           args.inverse_deviation[row] = static_cast<float>(inverse_deviation);
         }
