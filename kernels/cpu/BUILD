@@ -29,6 +29,7 @@ cc_library(
         "tiled_matmul.cc",
         "window.cc",
         "window.h",
+        "winograd_conv.cc",
     ],
     hdrs = ["backend.h"],
     visibility = [

@@ -64,7 +64,33 @@ engine::KernelOr PreparePlainConv(engine::PrepareContext& context, int threads,
   });
 }
 
-// oneDNN computes with 32-bit extents, and its padding must leave a tap in every window.
+bool IsPointwise(const Convolution& conv) {
+  return conv.groups == 1 && std::ranges::all_of(conv.window, [](const WindowAxis& axis) {
+           return axis.kernel == 1 && axis.stride == 1 && axis.pad_before == 0 &&
+                  axis.pad_after == 0;
+         });
+}
+
+// The axes in the order that they have in channels-last memory.
+TensorDesc ChannelsMovedLast(TensorDesc desc) {
+  for (engine::Shape* list : {&desc.shape, &desc.strides}) {
+    std::rotate(list->begin() + kChannelAxis, list->begin() + kFirstSpatialAxis, list->end());
+  }
+  return desc;
+}
+
+// A matrix product, of the pixels by the weights.
+engine::KernelOr PreparePointwiseConv(engine::PrepareContext& context, int threads,
+                                      const Convolution& conv) {
+  BRAID_RETURN_IF_ERROR(UseContiguousChannels(context));
+  BRAID_RETURN_IF_ERROR(context.RequireRowMajor(1));
+  const TensorDesc weights{kFloat32, {conv.channels, conv.filters}, {1, conv.channels}};
+  const portable::MatMulLowering product = portable::LowerMatMul(
+      ChannelsMovedLast(context.input(0)), weights, ChannelsMovedLast(context.output(0)));
+  return PrepareTiledMatMul(context, threads, product, /*transposed=*/true);
+}
+
+// oneDNN computes with 32-bit extents.
 bool SuitsLibrary(const WindowAxis& axis) {
   const int64_t reach = (axis.kernel - 1) * axis.dilation + 1;
   return std::max({axis.input, reach, axis.stride, axis.dilation}) < int64_t{1} << 28 &&
@@ -96,6 +122,10 @@ engine::KernelOr PrepareConv(engine::PrepareContext& context, int threads) {
   if (w.dtype != kFloat32 || context.input(0).size() == 0 ||
       conv.window.size() > kMostLibraryAxes || !std::ranges::all_of(conv.window, SuitsLibrary)) {
     return PreparePlainConv(context, threads, conv);
+  }
+  if (context.constant(1).has_value()) {
+    if (SuitsWinograd(conv)) return PrepareWinogradConv(context, threads, conv);
+    if (IsPointwise(conv)) return PreparePointwiseConv(context, threads, conv);
   }
   return PrepareLibraryConv(context, threads, conv);
 }

@@ -24,6 +24,11 @@ struct Convolution {
 engine::KernelOr PrepareLibraryConv(engine::PrepareContext& context, int threads,
                                     const Convolution& conv);
 
+// Float32 with constant weights, by Highway.
+bool SuitsWinograd(const Convolution& conv);
+engine::KernelOr PrepareWinogradConv(engine::PrepareContext& context, int threads,
+                                     const Convolution& conv);
+
 }  // namespace braid::cpu
 
 #endif  // BRAID_KERNELS_CPU_CONV_H_

@@ -27,6 +27,11 @@ struct Chunk {
   int slot = 0;
 };
 
+// Whether equal tasks leave the threads idle for no more than a sixteenth of the time.
+inline bool SharesEvenly(int64_t tasks, int threads) {
+  return portable::RoundUp(tasks, threads) * 16 <= tasks * 17;
+}
+
 // Cuts items into chunks when a kernel is prepared. The cuts never depend on timing.
 class Partition {
  public:

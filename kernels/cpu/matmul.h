@@ -12,14 +12,18 @@ namespace braid::cpu {
 inline constexpr int kBiasInput = 2;
 inline constexpr int kResidualInput = 3;
 
+// A rough rate of one thread, by which to share out work.
+inline constexpr double kMultiplyAddsPerNs = 40;
+
 // Any type, by plain loops. Not for FusedMatMul.
 engine::KernelOr PreparePlainMatMul(engine::PrepareContext& context, int threads,
                                     const portable::MatMulLowering& product);
 
 // Float32, by Highway. The result's rows and the bias are contiguous, and the residual is laid out
-// like the result.
+// like the result. Where input 1 is `transposed`, its row-major contents are b's columns.
 engine::KernelOr PrepareTiledMatMul(engine::PrepareContext& context, int threads,
-                                    const portable::MatMulLowering& product);
+                                    const portable::MatMulLowering& product,
+                                    bool transposed = false);
 
 }  // namespace braid::cpu
 

@@ -24,7 +24,6 @@ constexpr int64_t kFewestBandRows = 96;
 constexpr int64_t kMostBandRows = 512;
 // Below this many rows, copying a panel costs more than it saves.
 constexpr int64_t kFewestRowsToPack = 24;
-constexpr double kMultiplyAddsPerNs = 40;
 
 // Where a task finds its panel.
 enum class Panels {
@@ -33,6 +32,21 @@ enum class Panels {
   kCopied,     // In scratch, where the task packs it.
   kColumns,    // Nowhere: the product is so thin that it is done as dot products.
 };
+
+// Relu is applied in registers. The others take a pass over the finished strip.
+struct Activation {
+  bool relu = false;
+  MapFunction pass = nullptr;
+};
+
+absl::StatusOr<Activation> ReadActivation(const engine::Node& node) {
+  const std::string name = node.Has("activation") ? node.String("activation") : "none";
+  if (name == "none" || name == "Relu") return Activation{.relu = name == "Relu"};
+  if (name == "Gelu" || name == "Tanh" || name == "Sigmoid") {
+    return Activation{.pass = simd::FindMap(name)};
+  }
+  return engine::Unsupported("a matrix product cannot be fused with ", name);
+}
 
 // The size of each part, when `extent` is cut evenly into parts no larger than `most`.
 int64_t EvenPart(int64_t extent, int64_t most) {
@@ -45,8 +59,7 @@ int64_t BandRows(const MatMulLowering& product, int64_t panels, int threads) {
   // Further bands, until the tasks divide almost evenly among the threads.
   int64_t bands = CeilDiv(product.m(), most);
   for (; CeilDiv(product.m(), bands + 1) >= 2 * simd::kTileRows; ++bands) {
-    const int64_t tasks = product.batch.size * bands * panels;
-    if (RoundUp(tasks, threads) * 16 <= tasks * 17) break;
+    if (SharesEvenly(product.batch.size * bands * panels, threads)) break;
   }
   return CeilDiv(product.m(), bands);
 }
@@ -54,7 +67,7 @@ int64_t BandRows(const MatMulLowering& product, int64_t panels, int threads) {
 class TiledMatMul final : public engine::Kernel {
  public:
   TiledMatMul(const MatMulLowering& product, const simd::TileFunctions& tiles, Panels source,
-              MapFunction activation, int threads)
+              Activation activation, int threads)
       : product_(product),
         tiles_(tiles),
         source_(source),
@@ -106,7 +119,8 @@ class TiledMatMul final : public engine::Kernel {
                       .a_row_stride = product_.a.row_stride,
                       .a_column_stride = product_.a.column_stride,
                       .c = args.output<float>(0) + c_offset,
-                      .c_row_stride = product_.c.row_stride};
+                      .c_row_stride = product_.c.row_stride,
+                      .relu = activation_.relu};
     if (const auto* bias = args.input<float>(kBiasInput)) strip.bias = bias + column;
     if (const auto* residual = args.input<float>(kResidualInput)) {
       strip.addend = residual + c_offset;
@@ -125,7 +139,7 @@ class TiledMatMul final : public engine::Kernel {
         MultiplyPanel(strip, b, column, args.scratch.data, slot);
       }
     }
-    if (activation_ != nullptr) Activate(strip);
+    if (activation_.pass != nullptr) Activate(strip);
   }
 
   void MultiplyPanel(simd::Strip strip, const float* b, int64_t column, std::byte* scratch,
@@ -136,6 +150,7 @@ class TiledMatMul final : public engine::Kernel {
       strip.depth = std::min(depth_, product_.k() - k);
       strip.a = a + k * strip.a_column_stride;
       strip.b_row_stride = width;
+      strip.relu = activation_.relu && k + strip.depth == product_.k();
       if (source_ == Panels::kPrepacked) {
         const int64_t begin = column * product_.k() + k * width;
         const int64_t end = begin + strip.depth * width;
@@ -166,7 +181,7 @@ class TiledMatMul final : public engine::Kernel {
         const int64_t offset = i * strip.c_row_stride + j;
         if (strip.bias != nullptr) sum += strip.bias[j];
         if (strip.addend != nullptr) sum += strip.addend[offset];
-        strip.c[offset] = sum;
+        strip.c[offset] = strip.relu && sum < 0 ? 0 : sum;
       }
     }
   }
@@ -176,14 +191,14 @@ class TiledMatMul final : public engine::Kernel {
     for (int64_t i = 0; i < strip.rows; ++i) {
       row.output = reinterpret_cast<std::byte*>(strip.c + i * strip.c_row_stride);
       row.inputs[0] = row.output;
-      activation_(row);
+      activation_.pass(row);
     }
   }
 
   const MatMulLowering product_;
   const simd::TileFunctions& tiles_;
   const Panels source_;
-  const MapFunction activation_;  // Null for none.
+  const Activation activation_;
   const int64_t depth_;
   const int64_t panel_width_;
   const int64_t panels_;
@@ -194,17 +209,20 @@ class TiledMatMul final : public engine::Kernel {
 
 // Packs b if it is one constant matrix. The layout depends on nothing but b and the processor.
 absl::StatusOr<bool> Prepack(engine::PrepareContext& context, const simd::TileFunctions& tiles,
-                             int64_t k, int64_t n) {
+                             int64_t k, int64_t n, bool transposed) {
   // Padding a few columns to a vector would multiply their size.
   if (k == 0 || n < tiles.lanes / 2 || context.input(1).size() != k * n) return false;
   const Tensor weights = context.constant(1);
   if (!weights.has_value()) return false;
-  const std::string layout = absl::StrCat("panels ", k, "x", n, " by ", tiles.panel_width);
+  const std::string layout = absl::StrCat(transposed ? "transposed " : "", "panels ", k, "x", n,
+                                          " by ", tiles.panel_width);
+  const int64_t row_stride = transposed ? 1 : n;
+  const int64_t column_stride = transposed ? k : 1;
   const int64_t bytes = k * RoundUp(n, tiles.lanes) * int64_t{sizeof(float)};
   BRAID_RETURN_IF_ERROR(context.PackConstant(1, layout, bytes, [=, &tiles](std::byte* packed) {
     for (int64_t column = 0; column < n; column += tiles.panel_width) {
-      tiles.pack(weights.values<float>().data() + column, k,
-                 std::min(tiles.panel_width, n - column), n, 1,
+      tiles.pack(weights.values<float>().data() + column * column_stride, k,
+                 std::min(tiles.panel_width, n - column), row_stride, column_stride,
                  reinterpret_cast<float*>(packed) + column * k);
     }
     return absl::OkStatus();
@@ -226,15 +244,11 @@ Panels ChoosePanels(const MatMulLowering& product, const simd::TileFunctions& ti
 }  // namespace
 
 engine::KernelOr PrepareTiledMatMul(engine::PrepareContext& context, int threads,
-                                    const MatMulLowering& product) {
-  const engine::Node& node = context.node();
-  MapFunction activation = nullptr;
-  if (node.Has("activation") && node.String("activation") != "none") {
-    activation = simd::FindMap(node.String("activation"));
-    if (activation == nullptr) return engine::Unsupported("activation ", node.String("activation"));
-  }
+                                    const MatMulLowering& product, bool transposed) {
+  BRAID_ASSIGN_OR_RETURN(const Activation activation, ReadActivation(context.node()));
   const simd::TileFunctions& tiles = simd::Tiles();
-  BRAID_ASSIGN_OR_RETURN(const bool prepacked, Prepack(context, tiles, product.k(), product.n()));
+  BRAID_ASSIGN_OR_RETURN(const bool prepacked,
+                         Prepack(context, tiles, product.k(), product.n(), transposed));
   auto kernel = std::make_unique<TiledMatMul>(
       product, tiles, prepacked ? Panels::kPrepacked : ChoosePanels(product, tiles), activation,
       threads);

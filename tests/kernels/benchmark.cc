@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
-#include <cstdlib>
-#include <iterator>
+#include <ctime>
+#include <functional>
 #include <memory>
 #include <string>
 #include <utility>
@@ -188,6 +188,13 @@ Preparation PrepareLibrary(const Problem& problem, const Call& call, int threads
   return prepared;
 }
 
+// One thread is timed by its use of the processor, which other programs disturb less.
+double Microseconds(const engine::Device& device) {
+  if (device.rates().lanes == 1) return 1e6 * static_cast<double>(std::clock()) / CLOCKS_PER_SEC;
+  const auto now = std::chrono::steady_clock::now().time_since_epoch();
+  return std::chrono::duration<double, std::micro>(now).count();
+}
+
 class Timer {
  public:
   Timer(engine::Device& device, const Call& call, Preparation prepared, int64_t copies)
@@ -208,14 +215,14 @@ class Timer {
   }
 
   absl::Status Round() {
-    const auto start = std::chrono::steady_clock::now();
+    const double start = Microseconds(device_);
     for (const engine::LaunchArgs& args : launches_) {
       BRAID_RETURN_IF_ERROR(context_->Launch(*prepared_.kernel, args));
     }
     engine::Context* const contexts[] = {context_.get()};
     BRAID_RETURN_IF_ERROR(device_.Synchronize(contexts));
-    const std::chrono::duration<double, std::micro> time = std::chrono::steady_clock::now() - start;
-    microseconds_.push_back(time.count() / static_cast<double>(launches_.size()));
+    microseconds_.push_back((Microseconds(device_) - start) /
+                            static_cast<double>(launches_.size()));
     return absl::OkStatus();
   }
 

@@ -5,11 +5,13 @@ cc_library(
         "map.cc",
         "rows.cc",
         "tile.cc",
+        "winograd.cc",
     ],
     hdrs = [
         "map.h",
         "rows.h",
         "tile.h",
+        "winograd.h",
     ],
     # The other targets add no instruction that these loops use.
     local_defines = [
@@ -21,6 +23,7 @@ cc_library(
         "math-inl.h",
         "rows.cc",
         "tile.cc",
+        "winograd.cc",
     ],
     visibility = ["//kernels/cpu:__pkg__"],
     deps = ["@deps//:hwy"],

@@ -21,16 +21,29 @@ constexpr int64_t kTileVectors = kLanes == 16 ? 4 : 2;
 constexpr int64_t kPanelWidth = kTileVectors * kLanes;
 constexpr int64_t kLineFloats = 16;
 
+// Unrolled, so that the sums stay in registers.
+template <int kRows, int kVectors, class Visitor>
+HWY_INLINE void ForEachSum(Vec (&sums)[kRows][kVectors], Visitor visit) {
+#pragma GCC unroll 8
+  for (int row = 0; row < kRows; ++row) {
+#pragma GCC unroll 8
+    for (int v = 0; v < kVectors; ++v) visit(sums[row][v], row, v * kLanes);
+  }
+}
+
+template <int kRows, int kVectors>
+HWY_INLINE void AddRows(const float* first, int64_t stride, Vec (&sums)[kRows][kVectors]) {
+  ForEachSum(sums, [=](Vec& sum, int row, int column) HWY_ATTR {
+    sum = hn::Add(sum, hn::LoadU(kFloats, first + row * stride + column));
+  });
+}
+
 // A strip of kRows rows and kVectors whole vectors. It fetches one upcoming line for each step of
 // the depth.
 template <int kRows, int kVectors>
 void MultiplyTile(const Strip& tile) {
   Vec sums[kRows][kVectors];
-#pragma GCC unroll 8
-  for (int row = 0; row < kRows; ++row) {
-#pragma GCC unroll 8
-    for (int v = 0; v < kVectors; ++v) sums[row][v] = hn::Zero(kFloats);
-  }
+  ForEachSum(sums, [](Vec& sum, int /*row*/, int /*column*/) HWY_ATTR { sum = hn::Zero(kFloats); });
   const int64_t fetched = tile.upcoming_size / kLineFloats;
   for (int64_t k = 0; k < tile.depth; ++k) {
     if (k < fetched) __builtin_prefetch(tile.upcoming + k * kLineFloats, 0, 2);
@@ -46,21 +59,13 @@ void MultiplyTile(const Strip& tile) {
       for (int v = 0; v < kVectors; ++v) sums[row][v] = hn::MulAdd(left, right[v], sums[row][v]);
     }
   }
-  const float* const bias = tile.bias;
-  const float* const addend = tile.addend;
-  float* const c = tile.c;
-  const int64_t stride = tile.c_row_stride;
-#pragma GCC unroll 8
-  for (int row = 0; row < kRows; ++row) {
-#pragma GCC unroll 8
-    for (int v = 0; v < kVectors; ++v) {
-      Vec sum = sums[row][v];
-      if (bias != nullptr) sum = hn::Add(sum, hn::LoadU(kFloats, bias + v * kLanes));
-      const int64_t offset = row * stride + v * kLanes;
-      if (addend != nullptr) sum = hn::Add(sum, hn::LoadU(kFloats, addend + offset));
-      hn::StoreU(sum, kFloats, c + offset);
-    }
+  if (tile.bias != nullptr) AddRows(tile.bias, 0, sums);
+  if (tile.addend != nullptr) AddRows(tile.addend, tile.c_row_stride, sums);
+  if (tile.relu) {
+    ForEachSum(sums, [](Vec& sum, int /*row*/, int /*column*/) HWY_ATTR { sum = Relu(sum); });
   }
+  ForEachSum(sums, [c = tile.c, stride = tile.c_row_stride](Vec& sum, int row, int column)
+                       HWY_ATTR { hn::StoreU(sum, kFloats, c + row * stride + column); });
 }
 
 using TileFunction = void (*)(const Strip&);
@@ -80,6 +85,7 @@ void MultiplyRagged(TileFunction multiply, const Strip& tile) {
   bare.c = product;
   bare.c_row_stride = kPanelWidth;
   bare.bias = bare.addend = nullptr;
+  bare.relu = false;
   multiply(bare);
   for (int64_t row = 0; row < tile.rows; ++row) {
     for (int64_t i = 0, left = tile.columns; left > 0; i += kLanes, left -= kLanes) {
@@ -87,7 +93,7 @@ void MultiplyRagged(TileFunction multiply, const Strip& tile) {
       if (tile.bias != nullptr) sum = hn::Add(sum, LoadUpTo(tile.bias + i, left));
       const int64_t offset = row * tile.c_row_stride + i;
       if (tile.addend != nullptr) sum = hn::Add(sum, LoadUpTo(tile.addend + offset, left));
-      StoreUpTo(sum, tile.c + offset, left);
+      StoreUpTo(tile.relu ? Relu(sum) : sum, tile.c + offset, left);
     }
   }
 }

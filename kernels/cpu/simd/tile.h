@@ -10,7 +10,8 @@ namespace braid::cpu::simd {
 // The rows of the result that are held in registers together.
 inline constexpr int64_t kTileRows = 6;
 
-// c = a b + bias + addend, for a strip of c no wider than a panel. Strides count elements.
+// c = a b + bias + addend, or its Relu, for a strip of c no wider than a panel. Strides count
+// elements.
 struct Strip {
   int64_t rows = 0;
   int64_t columns = 0;
@@ -26,6 +27,7 @@ struct Strip {
 
   const float* bias = nullptr;    // One element for each column, or null.
   const float* addend = nullptr;  // Laid out like c, which it may be, or null.
+  bool relu = false;
 
   // Memory to bring into the cache meanwhile, for the next strip.
   const float* upcoming = nullptr;
