@@ -56,6 +56,7 @@ cc_test(
     deps = [
         ":fixture",
         ":suite",
+        "//:braid",
         "//tests/cuda/model",
         "@deps//:gtest_main",
     ],

@@ -5,7 +5,9 @@
 
 #include <string>
 #include <utility>
+#include <vector>
 
+#include "braid/braid.h"
 #include "tests/cuda/fixture.h"
 #include "tests/cuda/model/model.h"
 #include "tests/cuda/products.h"
@@ -114,6 +116,32 @@ TEST_F(CallsTest, AFailedCallNamesItsCause) {
     EXPECT_EQ(cudaGetLastError(), cudaSuccess);
   }
   ASSERT_OK(Multiply());
+}
+
+TEST_F(CallsTest, ASessionOutlivesAFailedRunAndAWarmOneAllocatesNothing) {
+  GraphBuilder g;
+  const Value x = g.Input("x", kFloat32, {2});
+  g.Output("y", g.Add(g.MatMul(g.Relu(x), x), g.Mul(x, x)));
+  const Session session =
+      Session::Create(g.Build().value(), {.devices = "cuda:1", .streams = 2}).value();
+  const TensorMap inputs = {{"x", Tensor::FromValues<float>({2}, {-1, 3}).value()}};
+  for (const char* function :
+       {"cudaMalloc", "cudaEventCreateWithFlags", "cudaStreamCreateWithPriority", "cudaMemcpyAsync",
+        "cudaLaunchKernel", "cudaEventRecord", "cudaStreamWaitEvent"}) {
+    model::FailNext(function, cudaErrorMemoryAllocation);
+    const Status status = session.Run(inputs).status();
+    EXPECT_EQ(status.code(), StatusCode::kResourceExhausted);
+    EXPECT_THAT(status.message(), HasSubstr(function));
+    EXPECT_EQ(model::Queued(), 0) << function;
+  }
+  model::Reset(0);
+  const Tensor y = session.Run(inputs).value()["y"];
+  EXPECT_EQ(std::vector(y.values<float>().begin(), y.values<float>().end()),
+            (std::vector<float>{10, 18}));
+  for (const char* function : {"cudaMalloc", "cudaHostAlloc", "cudaEventCreateWithFlags",
+                               "cudaStreamCreateWithPriority", "cublasCreate"}) {
+    EXPECT_EQ(model::Calls(function), 0) << function;
+  }
 }
 
 TEST_F(CallsTest, SynchronizeDrainsEveryStreamAfterAFailure) {

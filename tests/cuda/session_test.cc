@@ -110,7 +110,9 @@ TEST_F(SessionTest, BuiltinGraphsMatchTheCpuOnOneStreamAndOnFour) {
     const StatusOr<TensorMap> serial = OnCuda(graph, 1).Run(inputs);
     ASSERT_TRUE(Agree(serial, OnCpu(graph, inputs), kClose));
     const Session parallel = OnCuda(graph, 4);
-    EXPECT_GT(parallel.PlanFor(inputs)->compute_streams(), 1);
+    const Plan plan = parallel.PlanFor(inputs).value();
+    EXPECT_GT(plan.compute_streams(), 1);
+    EXPECT_EQ(VerifyPlan(plan.ToJson()).message(), "");
     EXPECT_TRUE(Agree(parallel.Run(inputs), *serial, kSame));
   }
 }
@@ -142,6 +144,7 @@ TEST_F(SessionTest, PassesEveryCaseThatItHasKernelsFor) {
       passed += status.ok() ? 1 : 0;
     }
   }
+  // The rest need control flow, Conv, pooling or a reduction.
   EXPECT_GE(passed, 2 * 15);
 }
 
