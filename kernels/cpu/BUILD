@@ -17,6 +17,7 @@ cc_library(
         "launch.h",
         "layer_norm.cc",
         "library_conv.cc",
+        "library_matmul.cc",
         "lrn.cc",
         "map_kernel.cc",
         "map_kernel.h",

@@ -91,7 +91,7 @@ engine::KernelOr PreparePointwiseConv(engine::PrepareContext& context, int threa
 }
 
 // oneDNN computes with 32-bit extents.
-bool SuitsLibrary(const WindowAxis& axis) {
+bool FitsLibrary(const WindowAxis& axis) {
   const int64_t reach = (axis.kernel - 1) * axis.dilation + 1;
   return std::max({axis.input, reach, axis.stride, axis.dilation}) < int64_t{1} << 28 &&
          std::max(axis.pad_before, axis.pad_after) < int64_t{1} << 28;
@@ -120,7 +120,7 @@ engine::KernelOr PrepareConv(engine::PrepareContext& context, int threads) {
     context.AllowInPlace(kResidualInput);
   }
   if (w.dtype != kFloat32 || context.input(0).size() == 0 ||
-      conv.window.size() > kMostLibraryAxes || !std::ranges::all_of(conv.window, SuitsLibrary)) {
+      conv.window.size() > kMostLibraryAxes || !std::ranges::all_of(conv.window, FitsLibrary)) {
     return PreparePlainConv(context, threads, conv);
   }
   if (context.constant(1).has_value()) {

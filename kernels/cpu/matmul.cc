@@ -7,6 +7,7 @@
 #include "kernels/cpu/element.h"
 #include "kernels/cpu/families.h"
 #include "kernels/cpu/launch.h"
+#include "kernels/cpu/simd/tile.h"
 #include "kernels/portable/layout.h"
 
 namespace braid::cpu {
@@ -53,8 +54,6 @@ void MultiplyRow(const MatMulLowering& product, const engine::LaunchArgs& args, 
   }
 }
 
-}  // namespace
-
 engine::KernelOr PreparePlainMatMul(engine::PrepareContext& context, int threads,
                                     const MatMulLowering& product) {
   const auto multiply = VisitType(context.output(0).dtype,
@@ -74,6 +73,40 @@ engine::KernelOr PreparePlainMatMul(engine::PrepareContext& context, int threads
   });
 }
 
+// Products so small that the tiled kernel would spend more on each call than in it.
+bool IsBatchOfTiny(const MatMulLowering& product) {
+  constexpr int64_t kMostExtent = 16;
+  return product.batch.size > 1 && product.k() > 0 && product.b.column_stride == 1 &&
+         std::max({product.m(), product.n(), product.k()}) <= kMostExtent;
+}
+
+engine::KernelOr PrepareTinyMatMul(int threads, const MatMulLowering& product) {
+  const auto multiply = simd::Tiles().multiply_tiny;
+  const Partition partition(product.batch.size, 4 + 0.2 * product.m() * product.k(), threads);
+  const auto& steps = product.batch.axes[0].strides;
+  const simd::Steps spacing{steps[MatMulLowering::kA], steps[MatMulLowering::kB],
+                            steps[MatMulLowering::kC]};
+  return MakeKernel([=](engine::Context& device, const engine::LaunchArgs& args) {
+    partition.Run(device, [&](const Chunk& chunk) {
+      ForEachRow(product.batch, chunk.begin, chunk.end, [&](const auto& first, int64_t count) {
+        multiply({.rows = product.m(),
+                  .columns = product.n(),
+                  .depth = product.k(),
+                  .a = args.input<float>(0) + first.of[MatMulLowering::kA],
+                  .a_row_stride = product.a.row_stride,
+                  .a_column_stride = product.a.column_stride,
+                  .b = args.input<float>(1) + first.of[MatMulLowering::kB],
+                  .b_row_stride = product.b.row_stride,
+                  .c = args.output<float>(0) + first.of[MatMulLowering::kC],
+                  .c_row_stride = product.c.row_stride},
+                 spacing, count);
+      });
+    });
+  });
+}
+
+}  // namespace
+
 engine::KernelOr PrepareMatMul(engine::PrepareContext& context, int threads) {
   const engine::Node& node = context.node();
   if (node.HasInput(kBiasInput)) BRAID_RETURN_IF_ERROR(context.RequireRowMajor(kBiasInput));
@@ -85,9 +118,16 @@ engine::KernelOr PrepareMatMul(engine::PrepareContext& context, int threads) {
   }
   const MatMulLowering product =
       portable::LowerMatMul(context.input(0), context.input(1), context.output(0));
-  if (context.output(0).dtype == kFloat32) return PrepareTiledMatMul(context, threads, product);
-  if (node.op != "MatMul") return engine::Unsupported(node.op, " is defined only on float32");
-  return PreparePlainMatMul(context, threads, product);
+  const bool fused = node.op != "MatMul";
+  if (context.output(0).dtype != kFloat32) {
+    if (fused) return engine::Unsupported(node.op, " is defined only on float32");
+    return PreparePlainMatMul(context, threads, product);
+  }
+  if (!fused && IsBatchOfTiny(product)) return PrepareTinyMatMul(threads, product);
+  if (!fused && SuitsLibrary(product) && !context.constant(1).has_value()) {
+    return PrepareLibraryMatMul(context, threads, product);
+  }
+  return PrepareTiledMatMul(context, threads, product);
 }
 
 }  // namespace braid::cpu

@@ -15,9 +15,10 @@ inline constexpr int kResidualInput = 3;
 // A rough rate of one thread, by which to share out work.
 inline constexpr double kMultiplyAddsPerNs = 40;
 
-// Any type, by plain loops. Not for FusedMatMul.
-engine::KernelOr PreparePlainMatMul(engine::PrepareContext& context, int threads,
-                                    const portable::MatMulLowering& product);
+// Float32, by oneDNN. Not for FusedMatMul.
+bool SuitsLibrary(const portable::MatMulLowering& product);
+engine::KernelOr PrepareLibraryMatMul(engine::PrepareContext& context, int threads,
+                                      const portable::MatMulLowering& product);
 
 // Float32, by Highway. The result's rows and the bias are contiguous, and the residual is laid out
 // like the result. Where input 1 is `transposed`, its row-major contents are b's columns.

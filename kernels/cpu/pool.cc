@@ -1,6 +1,7 @@
 // MaxPool and AveragePool. A window that holds no element gives the lowest value, or the average of
 // nothing: 0 if padding counts, and otherwise NaN.
 
+#include <algorithm>
 #include <type_traits>
 
 #include "kernels/cpu/element.h"
@@ -51,13 +52,21 @@ void PoolVectors(const Pooling& plan, const engine::LaunchArgs& args, const Chun
   const int64_t row_stride = plan.x.strides[kFirstSpatialAxis];
   const int64_t column_stride = plan.x.strides.back();
   const int64_t channels = plan.x.shape[kChannelAxis];
+  const int64_t whole_end =
+      (across.pad_before + across.input - 1 - (across.kernel - 1) * across.dilation) /
+          across.stride +
+      1;
+  const auto pool = plan.average ? plan.vectors->average_pool : plan.vectors->max_pool;
   for (int64_t pixel = chunk.begin; pixel < chunk.end;) {
     const int64_t row = pixel / across.output % down.output;
     const int64_t image = pixel / across.output / down.output;
     const WindowAxis::Taps rows = down.Inside(row);
-    for (int64_t column = pixel % across.output; column < across.output && pixel < chunk.end;
-         ++column, ++pixel) {
+    int64_t column = pixel % across.output;
+    const int64_t end = std::min(across.output, column + chunk.end - pixel);
+    while (column < end) {
       const WindowAxis::Taps columns = across.Inside(column);
+      // The windows that lie wholly inside the row differ only in where they start.
+      const int64_t count = columns.count == across.kernel ? std::min(end, whole_end) - column : 1;
       simd::Patch patch;
       if (rows.count > 0 && columns.count > 0) {
         patch = {.first = args.input<float>(0) + image * plan.x.strides[kBatchAxis] +
@@ -67,15 +76,14 @@ void PoolVectors(const Pooling& plan, const engine::LaunchArgs& args, const Chun
                  .row_stride = rows.count > 1 ? down.dilation * row_stride : 0,
                  .column_stride = columns.count > 1 ? across.dilation * column_stride : 0};
       }
-      float* y = args.output<float>(0) + pixel * channels;
-      if (plan.average) {
-        const int64_t divisor = plan.counts_padding
-                                    ? down.InsidePadding(row) * across.InsidePadding(column)
-                                    : rows.count * columns.count;
-        plan.vectors->average_pool(patch, static_cast<float>(divisor), y, channels);
-      } else {
-        plan.vectors->max_pool(patch, y, channels);
-      }
+      const int64_t step = patch.rows > 0 && count > 1 ? across.stride * column_stride : 0;
+      const int64_t divisor = plan.counts_padding
+                                  ? down.InsidePadding(row) * across.InsidePadding(column)
+                                  : rows.count * columns.count;
+      pool(patch, step, count, static_cast<float>(divisor),
+           args.output<float>(0) + pixel * channels, channels);
+      column += count;
+      pixel += count;
     }
   }
 }

@@ -123,6 +123,22 @@ TEST_P(Conformance, MatMulInManyBlocks) {
   }
 }
 
+TEST_P(Conformance, MatMulOfLargeVariables) {
+  // Small integers, so that any order of summing is exact and one row stands for its multiples.
+  constexpr int64_t kRows = 515;
+  const Array row = random_.Independent(kInt8, {2, 1, 520}, -3, 3);
+  Array b = random_.Independent(kInt8, {520, 530}, -3, 3);
+  b.dtype = kFloat32;
+  const auto multiples = [](const Array& x) {
+    return Array::Generate(kFloat32, {2, kRows, x.shape.back()},
+                           [&](const Shape& i) { return x[i] * (i[1] + 1); });
+  };
+  const Array a = multiples(row);
+  const Array c = multiples(Product(row, b));
+  EXPECT_TRUE(Computes({"MatMul", {Input::RowMajor(a), Input::RowMajor(b)}}, {c}));
+  EXPECT_TRUE(Computes({"MatMul", {Input::Ordered(a, {0, 2, 1}), Input::Ordered(b, {1, 0})}}, {c}));
+}
+
 TEST_P(Conformance, MatMulOfAttentionHeadsWhereTheyLie) {
   const Shape heads = {0, 2, 1, 3};
   const Array queries = random_.Independent(kFloat32, {2, 3, 45, 32}, -1, 1);

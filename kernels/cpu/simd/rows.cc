@@ -119,6 +119,13 @@ Moments LayerNorm(const float* x, const float* scale, const float* bias, float e
   return {rounded, inverse};
 }
 
+HWY_INLINE Vec InversePower(Vec base, float exponent) {
+  if (exponent != 0.75F) return Exp(hn::Mul(Log(base), Splat(-exponent)));
+  // LRN's default.
+  const Vec root = hn::Sqrt(base);
+  return hn::Div(Splat(1), hn::Mul(root, hn::Sqrt(root)));
+}
+
 void NormalizeResponse(const Response& response, const float* x, float* squares, float* y,
                        int64_t count) {
   std::fill_n(squares, response.before, 0.0F);
@@ -133,38 +140,54 @@ void NormalizeResponse(const Response& response, const float* x, float* squares,
     for (int64_t j = 0; j < window; ++j) sum = hn::Add(sum, LoadUpTo(squares + i + j, left));
     const Vec base =
         hn::MulAdd(sum, Splat(static_cast<float>(response.scale)), Splat(response.bias));
-    const Vec factor = Exp(hn::Mul(Log(base), Splat(-response.beta)));
-    StoreUpTo(hn::Mul(LoadUpTo(x + i, left), factor), y + i, left);
+    StoreUpTo(hn::Mul(LoadUpTo(x + i, left), InversePower(base, response.beta)), y + i, left);
   }
 }
 
-HWY_INLINE Vec Plus(Vec a, Vec b) { return hn::Add(a, b); }
-
-template <auto kCombine>
-HWY_INLINE Vec FoldPatch(const Patch& patch, float identity, int64_t channel, int64_t left) {
-  Vec total = Splat(identity);
+// Folds kVectors vectors of channels, of which the last has `left` lanes or more. A maximum is
+// found beside a sum of magnitudes, which is NaN only if an element is.
+template <bool kAverage, int kVectors>
+HWY_INLINE void FoldChannels(const Patch& patch, int64_t channel, int64_t left, float divisor,
+                             float* y) {
+  Vec sums[kVectors];
+  Vec peaks[kVectors];
+#pragma GCC unroll 4
+  for (int v = 0; v < kVectors; ++v) {
+    sums[v] = hn::Zero(kFloats);
+    peaks[v] = Splat(-kInfinity);
+  }
   for (int64_t row = 0; row < patch.rows; ++row) {
-    const float* pixels = patch.first + row * patch.row_stride + channel;
-    Vec part = LoadUpTo(pixels, left);
-    for (int64_t column = 1; column < patch.columns; ++column) {
-      part = kCombine(part, LoadUpTo(pixels + column * patch.column_stride, left));
+    for (int64_t column = 0; column < patch.columns; ++column) {
+      const float* x =
+          patch.first + row * patch.row_stride + column * patch.column_stride + channel;
+#pragma GCC unroll 4
+      for (int v = 0; v < kVectors; ++v) {
+        const Vec element = LoadUpTo(x + v * kLanes, left);
+        sums[v] = hn::Add(sums[v], kAverage ? element : hn::Abs(element));
+        if constexpr (!kAverage) peaks[v] = hn::Max(peaks[v], element);
+      }
     }
-    total = kCombine(total, part);
   }
-  return total;
-}
-
-void MaxPool(const Patch& patch, float* y, int64_t channels) {
-  const Patch local = patch;
-  for (int64_t i = 0, left = channels; left > 0; i += kLanes, left -= kLanes) {
-    StoreUpTo(FoldPatch<Larger>(local, -kInfinity, i, left), y + i, left);
+#pragma GCC unroll 4
+  for (int v = 0; v < kVectors; ++v) {
+    const Vec result = kAverage ? hn::Div(sums[v], Splat(divisor))
+                                : hn::IfThenElse(hn::IsNaN(sums[v]), sums[v], peaks[v]);
+    StoreUpTo(result, y + channel + v * kLanes, left);
   }
 }
 
-void AveragePool(const Patch& patch, float divisor, float* y, int64_t channels) {
-  const Patch local = patch;
-  for (int64_t i = 0, left = channels; left > 0; i += kLanes, left -= kLanes) {
-    StoreUpTo(hn::Div(FoldPatch<Plus>(local, 0, i, left), Splat(divisor)), y + i, left);
+template <bool kAverage>
+void Pool(const Patch& first, int64_t step, int64_t pixels, float divisor, float* y,
+          int64_t channels) {
+  constexpr int kVectors = 4;
+  Patch patch = first;
+  for (int64_t pixel = 0; pixel < pixels; ++pixel, y += channels) {
+    patch.first = first.first + pixel * step;
+    int64_t i = 0;
+    for (; i + kVectors * kLanes <= channels; i += kVectors * kLanes) {
+      FoldChannels<kAverage, kVectors>(patch, i, kLanes, divisor, y);
+    }
+    for (; i < channels; i += kLanes) FoldChannels<kAverage, 1>(patch, i, channels - i, divisor, y);
   }
 }
 
@@ -188,8 +211,8 @@ const RowFunctions* Table() {
       .log_softmax = LogSoftmax,
       .layer_norm = LayerNorm,
       .normalize_response = NormalizeResponse,
-      .max_pool = MaxPool,
-      .average_pool = AveragePool,
+      .max_pool = Pool<false>,
+      .average_pool = Pool<true>,
       .sum = Sum,
       .max = Extreme<true>,
       .min = Extreme<false>,

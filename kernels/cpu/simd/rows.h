@@ -44,8 +44,11 @@ struct RowFunctions {
   void (*normalize_response)(const Response& response, const float* x, float* squares, float* y,
                              int64_t count);
 
-  void (*max_pool)(const Patch& patch, float* y, int64_t channels);
-  void (*average_pool)(const Patch& patch, float divisor, float* y, int64_t channels);
+  // For `pixels` windows, each `step` elements after the last. Only averages use `divisor`.
+  using Pool = void (*)(const Patch& first, int64_t step, int64_t pixels, float divisor, float* y,
+                        int64_t channels);
+  Pool max_pool;
+  Pool average_pool;
 
   double (*sum)(const float* x, int64_t count);
   float (*max)(const float* x, int64_t count);

@@ -121,6 +121,45 @@ void Multiply(const Strip& strip) {
   }
 }
 
+// One vector's width of kRows rows of a tiny product.
+template <int kRows>
+HWY_INLINE void MultiplyTinyRows(const Strip& shape, const float* a, const float* b, float* c,
+                                 int64_t columns) {
+  Vec sums[kRows][1];
+  ForEachSum(sums, [](Vec& sum, int /*row*/, int /*column*/) HWY_ATTR { sum = hn::Zero(kFloats); });
+  for (int64_t k = 0; k < shape.depth; ++k, a += shape.a_column_stride, b += shape.b_row_stride) {
+    const Vec right = hn::LoadN(kFloats, b, columns);
+    ForEachSum(sums, [&](Vec& sum, int row, int /*column*/) HWY_ATTR {
+      sum = hn::MulAdd(Splat(a[row * shape.a_row_stride]), right, sum);
+    });
+  }
+  ForEachSum(sums, [&](Vec& sum, int row, int /*column*/) HWY_ATTR {
+    hn::StoreN(sum, kFloats, c + row * shape.c_row_stride, columns);
+  });
+}
+
+void MultiplyTiny(const Strip& first, const Steps& steps, int64_t count) {
+  constexpr int kRows = 4;
+  const Strip shape = first;
+  for (int64_t column = 0; column < shape.columns; column += kLanes) {
+    const int64_t columns = std::min(kLanes, shape.columns - column);
+    for (int64_t i = 0; i < count; ++i) {
+      const float* a = shape.a + i * steps.a;
+      const float* b = shape.b + i * steps.b + column;
+      float* c = shape.c + i * steps.c + column;
+      int64_t row = 0;
+      for (; row + kRows <= shape.rows; row += kRows) {
+        MultiplyTinyRows<kRows>(shape, a + row * shape.a_row_stride, b,
+                                c + row * shape.c_row_stride, columns);
+      }
+      for (; row < shape.rows; ++row) {
+        MultiplyTinyRows<1>(shape, a + row * shape.a_row_stride, b, c + row * shape.c_row_stride,
+                            columns);
+      }
+    }
+  }
+}
+
 // Four contiguous columns of four elements become four rows.
 HWY_INLINE void TransposeBlock(const float* from, int64_t column_stride, float* to,
                                int64_t row_stride) {
@@ -185,8 +224,12 @@ float Dot(const float* a, const float* b, int64_t count) {
 }
 
 const TileFunctions* Table() {
-  static constexpr TileFunctions kTable = {
-      .lanes = kLanes, .panel_width = kPanelWidth, .multiply = Multiply, .pack = Pack, .dot = Dot};
+  static constexpr TileFunctions kTable = {.lanes = kLanes,
+                                           .panel_width = kPanelWidth,
+                                           .multiply = Multiply,
+                                           .multiply_tiny = MultiplyTiny,
+                                           .pack = Pack,
+                                           .dot = Dot};
   return &kTable;
 }
 

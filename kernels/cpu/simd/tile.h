@@ -34,11 +34,21 @@ struct Strip {
   int64_t upcoming_size = 0;
 };
 
+// The elements from one product's operands to the next one's.
+struct Steps {
+  int64_t a = 0;
+  int64_t b = 0;
+  int64_t c = 0;
+};
+
 struct TileFunctions {
   int64_t lanes;        // The elements of a vector.
   int64_t panel_width;  // A multiple of `lanes`.
 
   void (*multiply)(const Strip& strip);
+  // c = a b and no more, `count` times. It reads nothing beyond b's rows, which may be of any
+  // width.
+  void (*multiply_tiny)(const Strip& first, const Steps& steps, int64_t count);
   // Copies a matrix to dense rows that are padded with zeros to whole vectors.
   void (*pack)(const float* from, int64_t rows, int64_t columns, int64_t row_stride,
                int64_t column_stride, float* packed);
