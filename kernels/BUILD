@@ -7,7 +7,10 @@ cc_library(
         ["backends_with_cuda.cc"],
         ["backends_cpu_only.cc"],
     ),
-    visibility = ["//:__pkg__"],
+    visibility = [
+        "//:__pkg__",
+        "//tests:__subpackages__",
+    ],
     deps = [
         "//engine/device",
         "//kernels/cpu",

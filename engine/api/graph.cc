@@ -1,8 +1,8 @@
 #include "braid/graph.h"
 
+#include <unordered_set>
 #include <utility>
 
-#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_join.h"
 #include "engine/api/access.h"
 #include "engine/graph/print.h"
@@ -20,7 +20,7 @@ namespace engine {
 namespace {
 
 absl::Status CheckNames(const Graph& graph) {
-  absl::flat_hash_set<std::string_view> names;
+  std::unordered_set<std::string_view> names;
   for (ValueId id : graph.inputs) {
     const std::string& name = graph.values[id].name;
     if (!names.insert(name).second) return Invalid("two inputs are named \"", name, "\"");

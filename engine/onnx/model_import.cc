@@ -3,11 +3,11 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <unordered_map>
+#include <unordered_set>
 #include <utility>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
-#include "absl/container/flat_hash_set.h"
 #include "absl/strings/ascii.h"
 #include "engine/core/host_tensor.h"
 #include "engine/onnx/opsets.h"
@@ -250,8 +250,8 @@ class GraphImporter {
 
   Source& source_;
   Graph graph_;
-  absl::flat_hash_map<std::string, ValueId> ids_;
-  absl::flat_hash_set<ValueId> inputs_;
+  std::unordered_map<std::string, ValueId> ids_;
+  std::unordered_set<ValueId> inputs_;
   int64_t unknowns_ = 0;
 };
 

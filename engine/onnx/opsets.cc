@@ -7,11 +7,11 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <unordered_set>
 #include <utility>
 #include <variant>
 #include <vector>
 
-#include "absl/container/flat_hash_set.h"
 #include "engine/core/host_tensor.h"
 #include "engine/ops/infer.h"
 
@@ -220,9 +220,9 @@ class Upgrader {
 
   const int opset_;
   Graph& graph_;
-  absl::flat_hash_set<std::string> names_;
+  std::unordered_set<std::string> names_;
   int64_t clashes_ = 0;
-  absl::flat_hash_set<ValueId> read_;
+  std::unordered_set<ValueId> read_;
 
   // The nodes that wait for inference, by index.
   std::vector<std::pair<size_t, std::vector<ValueId>>> clips_;  // With their bounds.

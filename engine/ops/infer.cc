@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <string>
+#include <unordered_map>
 
 #include "absl/strings/str_join.h"
 #include "engine/core/host_tensor.h"
@@ -44,6 +45,9 @@ absl::Status SettleDefaults(const Schema& schema, Node& node) {
     if (spec->value.index() != value.index()) {
       return Invalid("attribute \"", name, "\" must be ", kTypeNames[spec->value.index()], ", not ",
                      kTypeNames[value.index()]);
+    }
+    if (spec->is_switch && node.Int(name) != 0 && node.Int(name) != 1) {
+      return Invalid("attribute \"", name, "\" must be 0 or 1, not ", node.Int(name));
     }
   }
   for (const AttributeSpec& spec : schema.attributes) {
@@ -154,7 +158,7 @@ absl::Status NoSuchInput(const Graph& graph, std::string_view name) {
 
 absl::Status BindInputShapes(Graph& graph, const ShapeMap& shapes) {
   Constraints constraints;
-  absl::flat_hash_map<std::string, std::string_view> bound_by;
+  std::unordered_map<std::string, std::string_view> bound_by;
   size_t bound = 0;
   for (ValueId id : graph.inputs) {
     Value& input = graph.values[id];

@@ -4,9 +4,9 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "engine/core/status.h"
 #include "engine/graph/graph.h"
 
@@ -31,7 +31,7 @@ class Constraints {
 
  private:
   int64_t last_id_ = 0;
-  absl::flat_hash_map<std::string, Dim> solved_;
+  std::unordered_map<std::string, Dim> solved_;
 };
 
 // One node, as its operator's inference sees it. Errors need not name the node.

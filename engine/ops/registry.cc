@@ -2,17 +2,17 @@
 
 #include <map>
 #include <string>
+#include <unordered_map>
 
 #include "absl/base/no_destructor.h"
-#include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_join.h"
 #include "engine/ops/families.h"
 
 namespace braid::engine {
 
 const Schema* FindSchema(std::string_view op) {
-  static const absl::NoDestructor<absl::flat_hash_map<std::string_view, Schema>> schemas([] {
-    absl::flat_hash_map<std::string_view, Schema> all;
+  static const absl::NoDestructor<std::unordered_map<std::string_view, Schema>> schemas([] {
+    std::unordered_map<std::string_view, Schema> all;
     for (auto family : {ElementwiseSchemas, MatMulSchemas, NormalizationSchemas, ReshapingSchemas,
                         SelectionSchemas, WindowSchemas}) {
       for (const Schema& schema : family()) all[schema.op] = schema;

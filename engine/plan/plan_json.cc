@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <limits>
+#include <unordered_map>
 #include <utility>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/strings/str_join.h"
 #include "nlohmann/json.hpp"
 
@@ -16,7 +16,7 @@ using Json = nlohmann::json;
 constexpr int64_t kVersion = 1;
 
 // The positions of the streams, buffers or steps with each id.
-using Ids = absl::flat_hash_map<int64_t, int>;
+using Ids = std::unordered_map<int64_t, int>;
 
 // Notes the first fault and goes on with harmless values, so that callers need no checks.
 class Reader {
@@ -145,6 +145,7 @@ class Reader {
   Plan::Step ReadStep(const Json& item) {
     Plan::Step step{Enter(item, "step"), Find(streams_, "stream", Member(item, "stream")),
                     Text(Member(item, "op"))};
+    if (item.contains("name")) step.name = Text(Member(item, "name"));
     for (const Json& id : List(item, "waits")) step.waits.push_back(Find(steps_, "step", id));
     for (const Json& range : List(item, "reads")) step.reads.push_back(ReadRange(range));
     for (const Json& range : List(item, "writes")) step.writes.push_back(ReadRange(range));

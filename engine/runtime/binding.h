@@ -5,9 +5,9 @@
 #include <cstdint>
 #include <span>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "engine/graph/graph.h"
 #include "engine/runtime/program.h"
 
@@ -18,8 +18,8 @@ struct Signature {
   explicit Signature(const Graph& model);
 
   const Graph& graph;
-  absl::flat_hash_map<std::string_view, int> inputs;
-  absl::flat_hash_map<std::string_view, int> outputs;
+  std::unordered_map<std::string_view, int> inputs;
+  std::unordered_map<std::string_view, int> outputs;
 };
 
 // The caller's tensors for one run, checked and in graph order. Kernels need them row-major and

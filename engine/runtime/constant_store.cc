@@ -27,7 +27,7 @@ absl::StatusOr<Memory> ConstantStore::FindOrAdd(const Tensor& constant, std::str
                                                 int64_t bytes,
                                                 const PrepareContext::Packer& fill_on_device) {
   if (copies_.size() >= next_sweep_) {
-    absl::erase_if(copies_, [](const auto& entry) { return entry.second.expired(); });
+    std::erase_if(copies_, [](const auto& entry) { return entry.second.expired(); });
     next_sweep_ = 2 * copies_.size() + 1;
   }
   std::weak_ptr<std::byte>& known =

@@ -2,12 +2,12 @@
 #define BRAID_ENGINE_RUNTIME_CONSTANT_STORE_H_
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
 
-#include "absl/container/flat_hash_map.h"
 #include "engine/device/device.h"
 
 namespace braid::engine {
@@ -30,7 +30,7 @@ class ConstantStore {
                                    const PrepareContext::Packer& fill_on_device);
 
   Device& device_;
-  absl::flat_hash_map<std::pair<const void*, std::string>, std::weak_ptr<std::byte>> copies_;
+  std::map<std::pair<const void*, std::string>, std::weak_ptr<std::byte>> copies_;
   size_t next_sweep_ = 0;
 };
 

@@ -1,11 +1,11 @@
 #include "engine/runtime/lower.h"
 
 #include <algorithm>
+#include <map>
 #include <optional>
 #include <utility>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
 #include "engine/runtime/kernel_request.h"
@@ -269,7 +269,7 @@ class Lowering {
   ConstantStore& constants_;
   ProgramBuilder builder_;
   std::vector<std::optional<Item>> items_;  // By value. A constant has none until it is needed.
-  absl::flat_hash_map<std::pair<ValueId, Shape>, Item> dense_copies_;
+  std::map<std::pair<ValueId, Shape>, Item> dense_copies_;
 };
 
 }  // namespace

@@ -5,8 +5,8 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <unordered_set>
 
-#include "absl/container/flat_hash_set.h"
 #include "engine/runtime/constant_store.h"
 #include "engine/runtime/program.h"
 
@@ -50,7 +50,7 @@ class ProgramBuilder {
   Device& device_;
   ConstantStore& constants_;
   Program program_;
-  absl::flat_hash_set<std::string> names_;
+  std::unordered_set<std::string> names_;
 };
 
 }  // namespace braid::engine
