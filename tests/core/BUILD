@@ -1,0 +1,13 @@
+cc_test(
+    name = "core_test",
+    size = "small",
+    srcs = [
+        "dim_test.cc",
+        "tensor_test.cc",
+    ],
+    deps = [
+        "//engine/core",
+        "//tests/support:helpers",
+        "@deps//:gtest_main",
+    ],
+)

@@ -1,0 +1,20 @@
+cc_test(
+    name = "passes_test",
+    size = "small",
+    srcs = [
+        "composites_test.cc",
+        "fusion_test.cc",
+        "rewritten.cc",
+        "rewritten.h",
+    ],
+    deps = [
+        "//engine/api:graph",
+        "//engine/api:session",
+        "//engine/runtime",
+        "//kernels:backends",
+        "//tests/support:helpers",
+        "//tests/support:random_graph",
+        "@deps//:absl",
+        "@deps//:gtest_main",
+    ],
+)

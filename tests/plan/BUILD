@@ -1,0 +1,17 @@
+cc_test(
+    name = "plan_test",
+    size = "small",
+    srcs = [
+        "planner_test.cc",
+        "verifier_test.cc",
+    ],
+    data = ["plan_v1.json"],
+    tags = ["sanitize"],
+    deps = [
+        "//engine/plan",
+        "//engine/plan:planner",
+        "//engine/plan:verifier",
+        "//tests/support:helpers",
+        "@deps//:gtest_main",
+    ],
+)

@@ -1,0 +1,156 @@
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <cstdlib>
+#include <fstream>
+#include <new>
+#include <optional>
+#include <vector>
+
+#include "tests/runtime/graphs.h"
+#include "tests/support/helpers.h"
+
+namespace {
+
+std::atomic<int64_t> allocations = 0;
+// This thread's allocation of that number from now fails, once.
+thread_local int64_t doomed = -1;
+
+bool MayAllocate() {
+  ++allocations;
+  return doomed < 0 || doomed-- > 0;
+}
+
+}  // namespace
+
+// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming): the linker's names.
+extern "C" int __real_posix_memalign(void** data, size_t alignment, size_t size);
+extern "C" int __wrap_posix_memalign(void** data, size_t alignment, size_t size) {
+  return MayAllocate() ? __real_posix_memalign(data, alignment, size) : ENOMEM;
+}
+// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
+
+[[gnu::noinline]] void* operator new(size_t size) {
+  void* data = MayAllocate() ? std::malloc(size > 0 ? size : 1) : nullptr;
+  if (data == nullptr) throw std::bad_alloc();
+  return data;
+}
+[[gnu::noinline]] void operator delete(void* data) noexcept { std::free(data); }
+[[gnu::noinline]] void operator delete(void* data, size_t /*size*/) noexcept { std::free(data); }
+
+namespace braid::test {
+namespace {
+
+int64_t ResidentBytes() {
+  int64_t total = 0;
+  int64_t resident = 0;
+  std::ifstream("/proc/self/statm") >> total >> resident;
+  return resident * sysconf(_SC_PAGESIZE);
+}
+
+TEST(AllocationTest, AWarmRunIntoTheCallersBuffersAllocatesNothing) {
+  for (int streams : {1, 4}) {
+    const Session session = CpuSession(Heads(), {.streams = streams});
+    const TensorMap small = HeadsInput(1, 8);
+    const TensorMap large = HeadsInput(4, 128);
+    const int64_t cold = allocations;
+    const TensorMap small_outputs = Must(session.Run(small));
+    const TensorMap large_outputs = Must(session.Run(large));
+    const int64_t warm = allocations;
+    int failures = 0;
+    for (int i = 0; i < 50; ++i) {
+      failures += session.RunInto(small, small_outputs).ok() ? 0 : 1;
+      failures += session.RunInto(large, large_outputs).ok() ? 0 : 1;
+    }
+    EXPECT_EQ(allocations - warm, 0) << streams << " streams";
+    EXPECT_GT(warm, cold);
+    EXPECT_EQ(failures, 0);
+  }
+}
+
+TEST(AllocationTest, TenThousandRunsLeaveResidentMemoryFlat) {
+  const Session session = CpuSession(Heads(), {.streams = 3});
+  const std::vector<TensorMap> inputs = {HeadsInput(1, 8), HeadsInput(2, 20), {}};
+  const auto run = [&](int count) {
+    for (int i = 0; i < count; ++i) {
+      const TensorMap& given = inputs[i % 3];
+      const bool ok = (i % 2 == 0 ? session.Run(given) : session.RunAsync(given).Wait()).ok();
+      ASSERT_EQ(ok, given.size() > 0);
+    }
+  };
+  run(600);
+  const int64_t before = ResidentBytes();
+  run(15'000);
+  ASSERT_GT(before, 0);
+  // A leak of one smallest block in each run would be twice this.
+  EXPECT_LT(ResidentBytes() - before, 240'000);
+}
+
+// Has folding, packing, fusion, views, symbols and two streams.
+GraphBuilder SmallGraph() {
+  GraphBuilder g;
+  const Value x = g.Input("x", kFloat32, {"n", 4});
+  const Value weights = g.Transpose(g.Constant(RandomFloats({4, 4}, 1)), {1, 0});
+  const Value product = g.Relu(g.MatMul(x, weights));
+  g.Output("y", g.Reshape(g.Concat({g.Softmax(product), g.Tanh(x)}, 1), {-1}));
+  return g;
+}
+
+// Makes the `nth` allocation of `work` fail. Returns nothing if there are fewer.
+template <class Work>
+auto Sabotage(int64_t nth, const Work& work) -> std::optional<decltype(work())> {
+  doomed = nth;
+  auto result = work();
+  if (std::exchange(doomed, -1) >= 0) return std::nullopt;
+  EXPECT_TRUE(result.ok() || Fails(result, StatusCode::kResourceExhausted, "memory"))
+      << "allocation " << nth << ": " << result.status();
+  return result;
+}
+
+TEST(AllocationTest, AnyAllocationOfARunMayFail) {
+  const Graph graph = Must(SmallGraph().Build());
+  const TensorMap inputs = {{"x", RandomFloats({30, 4}, 2)}};
+  const TensorMap expected = Must(CpuSession(graph).Run(inputs));
+  int64_t nth = 0;
+  for (; !HasFailure(); ++nth) {
+    const Session session = CpuSession(graph, {.streams = 2});
+    const auto outputs = Sabotage(nth, [&] { return session.Run(inputs); });
+    if (!outputs) break;
+    EXPECT_TRUE(!outputs->ok() || SameBits(**outputs, expected)) << "allocation " << nth;
+    EXPECT_TRUE(SameBits(Must(session.Run(inputs)), expected)) << "allocation " << nth;
+  }
+  EXPECT_GT(nth, 100);
+}
+
+TEST(AllocationTest, AnyAllocationOfBuildOrCreateMayFail) {
+  const GraphBuilder builder = SmallGraph();
+  const Graph graph = Must(builder.Build());
+  const SessionOptions options = {.devices = "cpu", .threads = 2};
+  int64_t nth = 0;
+  while (Sabotage(nth, [&] { return builder.Build(); })) ++nth;
+  EXPECT_GT(nth, 50);
+  nth = 0;
+  while (Sabotage(nth, [&] { return Session::Create(graph, options); })) ++nth;
+  EXPECT_GT(nth, 100);
+}
+
+TEST(AllocationTest, MemoryThatCannotBeHadIsNamed) {
+  GraphBuilder g;
+  const Value column = g.Input("column", kFloat32, {"n", 1});
+  const Value table = g.Add(column, g.Transpose(column, {1, 0}));
+  g.Output("y", g.Op("ReduceSum", {table}));
+  const Graph graph = Must(g.Build());
+  const TensorMap huge = {{"column", RandomFloats({2'000'000, 1}, 1)}};
+  const TensorMap tiny = {{"column", Floats({2, 1}, {1, 2})}};
+
+  const Session session = CpuSession(graph);
+  EXPECT_TRUE(Fails(session.Run(huge), StatusCode::kResourceExhausted,
+                    "temporary memory: out of host memory: could not allocate"));
+  EXPECT_EQ(ToVector(Must(session.Run(tiny))["y"]), std::vector<float>{12});
+  EXPECT_TRUE(Fails(CpuSession(graph, {.keep = {"Add_1"}}).Run(huge),
+                    StatusCode::kResourceExhausted, R"(output "Add_1": out of host memory)"));
+}
+
+}  // namespace
+}  // namespace braid::test
