@@ -10,3 +10,8 @@ cc_library(
         "//kernels:backends",
     ],
 )
+
+exports_files(
+    ["README.md"],
+    visibility = ["//tests/examples:__pkg__"],
+)

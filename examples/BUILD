@@ -1,0 +1,18 @@
+package(default_visibility = ["//tests/examples:__pkg__"])
+
+exports_files(
+    ["quickstart.cc"],
+    visibility = ["//tests/examples:__pkg__"],
+)
+
+cc_binary(
+    name = "quickstart",
+    srcs = ["quickstart.cc"],
+    deps = ["//:braid"],
+)
+
+cc_binary(
+    name = "serve",
+    srcs = ["serve.cc"],
+    deps = ["//:braid"],
+)
