@@ -158,8 +158,8 @@ std::vector<Schema> NormalizationSchemas() {
         {.op = op,
          .max_inputs = 2,
          .attributes = {{"axes", std::vector<int64_t>(), AttributeSpec::kOptional},
-                        {"keepdims", 1},
-                        {"noop_with_empty_axes", 0}},
+                        AttributeSpec::Switch("keepdims", true),
+                        AttributeSpec::Switch("noop_with_empty_axes", false)},
          .shape_inputs = {1},
          .infer = adds ? InferReduce<Context::kNumbers> : InferReduce<Context::kAnyType>});
   }

@@ -247,7 +247,7 @@ std::vector<Schema> ReshapingSchemas() {
        .kind = Schema::kView,
        .min_inputs = 2,
        .max_inputs = 2,
-       .attributes = {{"allowzero", 0}},
+       .attributes = {AttributeSpec::Switch("allowzero", false)},
        .shape_inputs = {1},
        .infer = InferReshape,
        .view = ReshapeView},

@@ -19,9 +19,15 @@ class InferContext;
 struct AttributeSpec {
   enum Presence { kDefaulted, kOptional, kRequired };
 
+  // An integer that must be 0 or 1. Engines disagree on what any other value means.
+  static AttributeSpec Switch(std::string_view name, bool on) {
+    return {.name = name, .value = int64_t{on}, .is_switch = true};
+  }
+
   std::string_view name;
   Attribute value;  // The default, or else only an example of the type.
   Presence presence = kDefaulted;
+  bool is_switch = false;
 };
 
 // An output that is part of input 0, seen another way.

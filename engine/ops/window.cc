@@ -185,11 +185,14 @@ std::vector<Schema> WindowSchemas() {
        .infer = InferConv,
        .flops_per_element = ConvFlops},
       {.op = "MaxPool",
-       .attributes = WindowAttributes(kRequired, {{"ceil_mode", 0}, {"storage_order", 0}}),
+       .attributes = WindowAttributes(
+           kRequired, {AttributeSpec::Switch("ceil_mode", false), {"storage_order", 0}}),
        .infer = InferPool<Context::kNumbers>,
        .flops_per_element = PoolFlops},
       {.op = "AveragePool",
-       .attributes = WindowAttributes(kRequired, {{"ceil_mode", 0}, {"count_include_pad", 0}}),
+       .attributes =
+           WindowAttributes(kRequired, {AttributeSpec::Switch("ceil_mode", false),
+                                        AttributeSpec::Switch("count_include_pad", false)}),
        .infer = InferPool<Context::kFloats>,
        .flops_per_element = PoolFlops},
   };

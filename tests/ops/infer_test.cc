@@ -254,6 +254,7 @@ TEST(InferTest, ErrorsNameTheNodeAndTheCause) {
       {"float[2, 2] x, float[3] c", "y = Gemm(x, x, c)", "C [3] does not broadcast to [2, 2]"},
       {"float[2] x, float[2, 2] w", "y = LayerNormalization(x, w)", "scale [2, 2] does not"},
       {"float[2] x", "y = Clip(x, x)", "must have one element"},
+      {"float[2] x", "y = ReduceSum<keepdims = 2>(x)", "\"keepdims\" must be 0 or 1, not 2"},
       {"float x", "y = Add(x)", "has 1 inputs, but needs at least 2"},
       {"float x", "y = Relu<alpha = 1.0>(x)", "has no attribute \"alpha\""},
       {"float x", "y = LeakyRelu<alpha = 1>(x)", "must be a float, not an integer"},
