@@ -149,6 +149,14 @@ TEST_F(CommandTest, FailuresSayWhatToDoAndWriteNothing) {
   EXPECT_FALSE(fs::exists(folder_ / "results"));
 }
 
+TEST_F(CommandTest, TheSuggestedShapesWorkTogether) {
+  Put(folder_ / "m.onnx", ModelBytes("(float[n, k] a, float[k, 2] b) => (y) { y = MatMul(a, b) }"));
+  ExpectError(1, "run m.onnx", "--shape a=1x128\n");
+  ExpectError(1, "run m.onnx", "--shape b=128x2\n");
+  EXPECT_THAT(Output("run m.onnx --device cpu --shape a=1x128 --shape b=128x2"),
+              StartsWith("y  float32  [1, 2]"));
+}
+
 TEST_F(CommandTest, BadUsageExitsWithTwo) {
   ExpectError(2, "", "bench");
   ExpectError(2, "walk", "walk");
@@ -159,6 +167,7 @@ TEST_F(CommandTest, BadUsageExitsWithTwo) {
   ExpectError(2, "run small.onnx --shape x=1xtwo", "is not a shape");
   ExpectError(2, "run small.onnx --shape x=1x2 --input x=x.npy", "given twice");
   ExpectError(2, "run small.onnx --streams 0", "--streams");
+  ExpectError(2, "run small.onnx --streams 65", "from 1 to 64");
   ExpectError(2, "run small.onnx --threads many", "--threads");
   ExpectError(2, "run small.onnx --memory-limit lots", "512MiB");
   ExpectError(2, "check . --rtol nan", "--rtol");

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <map>
 #include <string>
 #include <utility>
 #include <vector>
@@ -43,12 +44,17 @@ Status CheckNames(const Graph& graph, const InputSources& sources) {
   return {};
 }
 
-// A value for --shape that suits what the model declares.
-std::string ExampleShape(const ValueInfo& input) {
+// A value for --shape that suits what the model declares. `symbols` keeps the examples of several
+// inputs consistent.
+std::string ExampleShape(const ValueInfo& input, std::map<std::string, int64_t>& symbols) {
   if (!input.shape) return "1x128";
   std::vector<int64_t> extents;
   for (const Dimension& dimension : *input.shape) {
-    extents.push_back(dimension.extent().value_or(extents.empty() ? 1 : 128));
+    int64_t extent = dimension.extent().value_or(extents.empty() ? 1 : 128);
+    if (!dimension.symbol().empty()) {
+      extent = symbols.try_emplace(dimension.symbol(), extent).first->second;
+    }
+    extents.push_back(extent);
   }
   return absl::StrJoin(extents, "x");
 }
@@ -85,11 +91,12 @@ StatusOr<Tensor> MakeInput(const ValueInfo& input, const InputSources& sources) 
 Status CheckComplete(const Graph& graph, const InputSources& sources) {
   BRAID_RETURN_IF_ERROR(CheckNames(graph, sources));
   std::vector<std::string> missing;
+  std::map<std::string, int64_t> symbols;
   for (const ValueInfo& input : graph.inputs()) {
     if (sources.Has(input.name) || input.Extents()) continue;
     missing.push_back(absl::StrCat(Label(input), " has no fixed shape ", input.ShapeText(),
                                    ": pass --input ", input.name, "=FILE or --shape ", input.name,
-                                   "=", ExampleShape(input)));
+                                   "=", ExampleShape(input, symbols)));
   }
   return missing.empty() ? Status() : Invalid(absl::StrJoin(missing, "\n"));
 }

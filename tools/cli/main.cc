@@ -26,6 +26,8 @@ enum ExitStatus { kSuccess = 0, kFailure = 1, kBadUsage = 2 };
 // Far above any use, and low enough that a slip of the finger cannot exhaust the machine.
 constexpr int kMostThreads = 1024;
 constexpr int kMostRuns = 10'000'000;
+// The most that a session accepts.
+constexpr int kMostStreams = 64;
 
 // The parsers of flags throw CLI11's errors, which all mean bad usage.
 template <class T>
@@ -175,7 +177,7 @@ class CommandLine {
              "Workers of a CPU device. Default: every core");
     Add(app, "--streams", "N", "Compute streams. Default: auto, by a cost model",
         [&session](const std::string& text) {
-          session.streams = text == "auto" ? 0 : ParseCount("--streams", text, kMostThreads);
+          session.streams = text == "auto" ? 0 : ParseCount("--streams", text, kMostStreams);
         });
     Add(app, "--memory-limit", "SIZE", "Cap on temporary memory, such as 512MiB",
         [&session](const std::string& text) {
