@@ -204,11 +204,11 @@ class GraphImporter {
     Node node = NameNode(proto);
     for (const AttributeProto& attribute : proto.attribute()) {
       absl::StatusOr<Attribute> value = ImportAttribute(attribute);
-      if (value.ok() && node.attributes.try_emplace(attribute.name(), *std::move(value)).second) {
-        continue;
+      if (node.Has(attribute.name())) value = Invalid("it is given twice");
+      if (!value.ok()) {
+        return Annotate(absl::StrCat("attribute \"", attribute.name(), "\""), value.status());
       }
-      return Annotate(absl::StrCat("attribute \"", attribute.name(), "\""),
-                      value.ok() ? Invalid("it is given twice") : value.status());
+      node.attributes.emplace(attribute.name(), *std::move(value));
     }
     if (node.op == kConstant) {
       if (proto.input_size() != 0 || proto.output_size() != 1) {

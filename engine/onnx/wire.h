@@ -25,20 +25,20 @@ std::optional<WireField> TakeField(std::string_view& bytes);
 template <class Message>
 bool MergeExcept(std::string_view bytes, uint64_t number, Message& message,
                  std::vector<std::string_view>& skipped) {
-  const char* unmerged = bytes.data();
-  const auto merge_up_to = [&](const char* end) {
-    return end - unmerged <= INT_MAX && message.MergeFromString(std::string_view(unmerged, end));
+  const auto merge = [&](std::string_view part) {
+    return part.size() <= INT_MAX && message.MergeFromString(part);
   };
+  std::string_view unmerged = bytes;
   while (!bytes.empty()) {
-    const char* start = bytes.data();
+    const std::string_view before = unmerged.substr(0, unmerged.size() - bytes.size());
     const std::optional<WireField> field = TakeField(bytes);
     if (!field) return false;
     if (field->number != number || !field->payload) continue;
-    if (!merge_up_to(start)) return false;
+    if (!merge(before)) return false;
     skipped.push_back(*field->payload);
-    unmerged = bytes.data();
+    unmerged = bytes;
   }
-  return merge_up_to(bytes.data());
+  return merge(unmerged);
 }
 
 }  // namespace braid::engine::importer
