@@ -8,6 +8,7 @@
 
 #include "kernels/cpu/element.h"
 #include "kernels/cpu/families.h"
+#include "kernels/cpu/simd/tile.h"
 #include "kernels/portable/layout.h"
 
 namespace braid::cpu {
@@ -21,6 +22,8 @@ constexpr int kFrom = 1;
 constexpr int64_t kBlockBytes = 8192;
 // A transposing block keeps a line open for each of this many rows.
 constexpr int64_t kTransposedEdge = 16;
+// Vectors transpose squares of this edge.
+constexpr int64_t kNarrowestTransposed = 4;
 // Shorter rows are not worth a call of memcpy.
 constexpr int64_t kShortRow = 8;
 
@@ -30,6 +33,13 @@ bool IsContiguous(const Axis& axis) {
 
 template <class Bits>
 void CopyBlock(Axis inner, Axis outer, const std::byte* from, std::byte* to) {
+  if (sizeof(Bits) == sizeof(float) && inner.strides[kTo] == 1 && outer.strides[kFrom] == 1 &&
+      std::min(inner.extent, outer.extent) >= kNarrowestTransposed) {
+    simd::Tiles().transpose(reinterpret_cast<const float*>(from), inner.strides[kFrom],
+                            outer.extent, inner.extent, reinterpret_cast<float*>(to),
+                            outer.strides[kTo]);
+    return;
+  }
   if (inner.extent < kShortRow && outer.extent > inner.extent) std::swap(inner, outer);
   for (int64_t row = 0; row < outer.extent; ++row) {
     const Bits* source = reinterpret_cast<const Bits*>(from) + row * outer.strides[kFrom];

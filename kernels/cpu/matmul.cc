@@ -20,10 +20,12 @@ using portable::MatMulLowering;
 // A result laid out the same way has its heads merged again without a copy.
 engine::Shape ResultOrder(const TensorDesc& a, const TensorDesc& b, const TensorDesc& c) {
   const int rank = c.rank();
-  if (a.rank() >= 2 && b.rank() == rank && rank > 2 &&
+  if (a.rank() >= 2 && b.rank() == rank && rank > 2 && b.strides.back() == 1 &&
       std::equal(b.shape.begin(), b.shape.end() - 2, c.shape.begin())) {
     engine::Shape order = portable::ElementwiseOrder(b.shape, {&b, 1});
-    if (order.back() == rank - 1) return order;
+    order.erase(std::ranges::find(order, rank - 1));
+    order.push_back(rank - 1);
+    return order;
   }
   return engine::RowMajorOrder(rank);
 }

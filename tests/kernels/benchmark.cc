@@ -17,7 +17,7 @@
 #include "absl/strings/numbers.h"
 #include "kernels/cpu/backend.h"
 #include "kernels/cpu/onednn/primitive.h"
-#include "tests/conformance/call.h"
+#include "tests/kernels/samples.h"
 
 namespace braid::conformance {
 namespace {
@@ -25,7 +25,6 @@ namespace {
 using cpu::onednn::AnyLayout;
 using cpu::onednn::Primitive;
 using cpu::onednn::StridedLayout;
-using engine::TensorDesc;
 
 // A model's weights do not stay in the cache from one run to the next, so launches take turns with
 // copies that fill this much memory.
@@ -35,85 +34,20 @@ constexpr int kRounds = 9;
 
 struct Problem {
   std::string name;
-  double flops = 0;
   std::function<Call()> call;
-  std::function<absl::StatusOr<Primitive>(const Call&, int threads)> library;
 };
 
-Array Filled(const Shape& shape) { return Random(1).Independent(kFloat32, shape, -1, 1); }
-
-cpu::onednn::Layout LayoutOf(const Input& input) {
-  const Shape& shape = input.array.shape;
-  return (input.constant ? AnyLayout(shape) : StridedLayout({kFloat32, shape, input.strides}))
-      .value();
-}
-
-// Both shapes have the same rank.
 Problem MatMul(const Shape& a, const Shape& b, bool constant) {
-  Shape c = a;
-  for (size_t axis = 0; axis + 2 < c.size(); ++axis) c[axis] = std::max(a[axis], b[axis]);
-  c.back() = b.back();
-  const auto call = [=] {
-    return Call{
-        "MatMul",
-        {Input::RowMajor(Filled(a)), (constant ? Input::Constant : Input::RowMajor)(Filled(b))},
-        {},
-        {TensorDesc::RowMajor(kFloat32, c)}};
-  };
-  const auto library = [](const Call& made, int threads) {
-    return Primitive::Create(threads, [&](auto* descriptor, auto engine, auto attributes) {
-      return dnnl_matmul_primitive_desc_create(descriptor, engine, LayoutOf(*made.inputs[0]).get(),
-                                               LayoutOf(*made.inputs[1]).get(), nullptr,
-                                               StridedLayout(made.outputs[0])->get(), attributes);
-    });
-  };
   return {absl::StrCat("matmul ", engine::ShapeToString(a), constant ? " constant " : " ",
                        engine::ShapeToString(b)),
-          2.0 * engine::ElementCount(c) * a.back(), call, library};
+          [=] { return MatMulCall(a, b, constant); }};
 }
 
-// On a square image, padded by half the kernel. Without filters it is a MaxPool.
 Problem Window(int64_t edge, int64_t channels, int64_t filters, int64_t kernel, int64_t stride) {
-  using Ints = std::vector<int64_t>;
-  const bool pools = filters == 0;
-  const int64_t out = (edge - 1) / stride + 1;
-  const auto y = TensorDesc::Dense(kFloat32, {1, pools ? channels : filters, out, out},
-                                   engine::ChannelsLastOrder(4));
-  const Ints kernels(2, kernel);
-  const Ints strides(2, stride);
-  const Ints pads(4, kernel / 2);
-  const auto call = [=] {
-    Call made{pools ? "MaxPool" : "Conv",
-              {Input::ChannelsLast(Filled({1, channels, edge, edge}))},
-              {{"kernel_shape", kernels},
-               {"strides", strides},
-               {"dilations", Ints(2, 1)},
-               {"pads", pads},
-               {"group", 1}},
-              {y}};
-    if (!pools)
-      made.inputs.emplace_back(Input::Constant(Filled({filters, channels, kernel, kernel})));
-    return made;
-  };
-  const auto library = [=](const Call& made, int threads) {
-    return Primitive::Create(threads, [&](auto* descriptor, auto engine, auto attributes) {
-      const dnnl_dims_t gaps = {};
-      const auto x = LayoutOf(*made.inputs[0]);
-      if (pools) {
-        return dnnl_pooling_forward_primitive_desc_create(
-            descriptor, engine, dnnl_forward_inference, dnnl_pooling_max, x.get(),
-            StridedLayout(y)->get(), strides.data(), kernels.data(), gaps, pads.data(), pads.data(),
-            attributes);
-      }
-      return dnnl_convolution_forward_primitive_desc_create(
-          descriptor, engine, dnnl_forward_inference, dnnl_convolution_direct, x.get(),
-          LayoutOf(*made.inputs[1]).get(), nullptr, StridedLayout(y)->get(), strides.data(), gaps,
-          pads.data(), pads.data(), attributes);
-    });
-  };
-  return {absl::StrCat(pools ? "pool " : "conv ", kernel, "x", kernel, "/", stride, " on ", edge,
-                       "x", edge, "x", channels, pools ? "" : absl::StrCat(" to ", filters)),
-          (pools ? 1.0 : 2.0 * channels) * y.size() * kernel * kernel, call, library};
+  return {
+      absl::StrCat(filters == 0 ? "pool " : "conv ", kernel, "x", kernel, "/", stride, " on ", edge,
+                   "x", edge, "x", channels, filters == 0 ? "" : absl::StrCat(" to ", filters)),
+      [=] { return WindowCall({edge, channels, filters, kernel, stride}); }};
 }
 
 std::vector<Problem> Problems() {
@@ -159,6 +93,47 @@ std::vector<Problem> Problems() {
   };
 }
 
+const int64_t* List(const Call& call, const std::string& attribute) {
+  return std::get<std::vector<int64_t>>(call.attributes.at(attribute)).data();
+}
+
+// As the operator's definition counts them, whatever an algorithm saves.
+double Flops(const Call& call) {
+  const auto outputs = static_cast<double>(call.outputs[0].size());
+  const Shape& x = call.inputs[0]->array.shape;
+  if (call.op == "MatMul") return 2 * outputs * x.back();
+  const int64_t edge = *List(call, "kernel_shape");
+  return outputs * edge * edge * (call.op == "Conv" ? 2 * x[1] : 1);
+}
+
+cpu::onednn::Layout LayoutOf(const Input& input) {
+  const Shape& shape = input.array.shape;
+  return (input.constant ? AnyLayout(shape) : StridedLayout({kFloat32, shape, input.strides}))
+      .value();
+}
+
+absl::StatusOr<Primitive> CreatePrimitive(const Call& call, int threads) {
+  const auto x = LayoutOf(*call.inputs.front());
+  const auto w = LayoutOf(*call.inputs.back());
+  const auto y = StridedLayout(call.outputs[0]).value();
+  const dnnl_dims_t gaps = {};
+  return Primitive::Create(threads, [&](auto* descriptor, auto engine, auto attributes) {
+    if (call.op == "MatMul") {
+      return dnnl_matmul_primitive_desc_create(descriptor, engine, x.get(), w.get(), nullptr,
+                                               y.get(), attributes);
+    }
+    const int64_t* pads = List(call, "pads");
+    if (call.op == "MaxPool") {
+      return dnnl_pooling_forward_primitive_desc_create(
+          descriptor, engine, dnnl_forward_inference, dnnl_pooling_max, x.get(), y.get(),
+          List(call, "strides"), List(call, "kernel_shape"), gaps, pads, pads, attributes);
+    }
+    return dnnl_convolution_forward_primitive_desc_create(
+        descriptor, engine, dnnl_forward_inference, dnnl_convolution_direct, x.get(), w.get(),
+        nullptr, y.get(), List(call, "strides"), gaps, pads, pads, attributes);
+  });
+}
+
 class LibraryKernel final : public engine::Kernel {
  public:
   explicit LibraryKernel(Primitive primitive) : primitive_(std::move(primitive)) {}
@@ -175,8 +150,8 @@ class LibraryKernel final : public engine::Kernel {
 };
 
 // Only the time matters, so the library's packed weights are zeros.
-Preparation PrepareLibrary(const Problem& problem, const Call& call, int threads) {
-  const Primitive primitive = problem.library(call, threads).value();
+Preparation PrepareLibrary(const Call& call, int threads) {
+  const Primitive primitive = CreatePrimitive(call, threads).value();
   Preparation prepared{.outputs = call.outputs,
                        .scratch_bytes = primitive.bytes(DNNL_ARG_SCRATCHPAD),
                        .kernel = std::make_unique<LibraryKernel>(primitive)};
@@ -253,7 +228,7 @@ absl::Status Compare(const std::string& filter, int threads) {
     const int64_t copies = std::clamp<int64_t>(kWeightBytes / bytes, 1, kMostCopies);
     BRAID_ASSIGN_OR_RETURN(Preparation prepared, Prepare(*device, call));
     Timer ours(*device, call, std::move(prepared), copies);
-    Timer theirs(*device, call, PrepareLibrary(problem, call, threads), copies);
+    Timer theirs(*device, call, PrepareLibrary(call, threads), copies);
     for (int round = 0; round < kRounds; ++round) {
       BRAID_RETURN_IF_ERROR(ours.Round());
       BRAID_RETURN_IF_ERROR(theirs.Round());
@@ -261,7 +236,7 @@ absl::Status Compare(const std::string& filter, int threads) {
     const double a = ours.Median();
     const double b = theirs.Median();
     std::printf("%-48s %9.1f %8.0f %10.1f %8.0f %6.2f\n", problem.name.c_str(), a,
-                problem.flops / a / 1000, b, problem.flops / b / 1000, a / b);
+                Flops(call) / a / 1000, b, Flops(call) / b / 1000, a / b);
   }
   return absl::OkStatus();
 }

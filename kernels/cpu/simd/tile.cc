@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <utility>
 
 #undef HWY_TARGET_INCLUDE
@@ -178,6 +179,27 @@ HWY_INLINE void TransposeBlock(const float* from, int64_t column_stride, float* 
   hn::StoreU(hn::InterleaveUpper(kQuad, high02, high13), kQuad, to + 3 * row_stride);
 }
 
+void Transpose(const float* from, int64_t column_stride, int64_t rows, int64_t columns, float* to,
+               int64_t row_stride) {
+  if (std::min(rows, columns) < 4) {
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t i = 0; i < columns; ++i) {
+        std::memcpy(to + row * row_stride + i, from + row + i * column_stride, sizeof(float));
+      }
+    }
+    return;
+  }
+  // The last block on each axis overlaps the one before.
+  for (int64_t row = 0; row < rows; row += 4) {
+    const int64_t top = std::min(row, rows - 4);
+    for (int64_t column = 0; column < columns; column += 4) {
+      const int64_t left = std::min(column, columns - 4);
+      TransposeBlock(from + top + left * column_stride, column_stride, to + top * row_stride + left,
+                     row_stride);
+    }
+  }
+}
+
 void Pack(const float* from, int64_t rows, int64_t columns, int64_t row_stride,
           int64_t column_stride, float* packed) {
   const int64_t width = (columns + kLanes - 1) / kLanes * kLanes;
@@ -190,16 +212,9 @@ void Pack(const float* from, int64_t rows, int64_t columns, int64_t row_stride,
     }
     return;
   }
-  const int64_t block_rows = row_stride == 1 ? rows / 4 * 4 : 0;
-  const int64_t block_columns = columns / 4 * 4;
-  for (int64_t row = 0; row < block_rows; row += 4) {
-    for (int64_t i = 0; i < block_columns; i += 4) {
-      TransposeBlock(from + row + i * column_stride, column_stride, packed + row * width + i,
-                     width);
-    }
-  }
+  if (row_stride == 1) Transpose(from, column_stride, rows, columns, packed, width);
   for (int64_t row = 0; row < rows; ++row) {
-    for (int64_t i = row < block_rows ? block_columns : 0; i < width; ++i) {
+    for (int64_t i = row_stride == 1 ? columns : 0; i < width; ++i) {
       packed[row * width + i] = i < columns ? from[row * row_stride + i * column_stride] : 0;
     }
   }
@@ -229,6 +244,7 @@ const TileFunctions* Table() {
                                            .multiply = Multiply,
                                            .multiply_tiny = MultiplyTiny,
                                            .pack = Pack,
+                                           .transpose = Transpose,
                                            .dot = Dot};
   return &kTable;
 }

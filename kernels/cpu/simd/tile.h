@@ -52,6 +52,9 @@ struct TileFunctions {
   // Copies a matrix to dense rows that are padded with zeros to whole vectors.
   void (*pack)(const float* from, int64_t rows, int64_t columns, int64_t row_stride,
                int64_t column_stride, float* packed);
+  // Copies a matrix of any 32-bit elements from contiguous columns to contiguous rows.
+  void (*transpose)(const float* from, int64_t column_stride, int64_t rows, int64_t columns,
+                    float* to, int64_t row_stride);
   // The dot product of two contiguous rows.
   float (*dot)(const float* a, const float* b, int64_t count);
 };

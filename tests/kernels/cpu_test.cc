@@ -1,0 +1,112 @@
+// What the CPU kernels promise beyond their results, which the conformance suite checks.
+
+#include <memory>
+#include <thread>
+#include <vector>
+
+#include "gtest/gtest.h"
+#include "kernels/cpu/backend.h"
+#include "tests/kernels/samples.h"
+
+namespace braid::conformance {
+namespace {
+
+using engine::TensorDesc;
+
+class CpuKernels : public testing::Test {
+ protected:
+  Preparation Prepared(const Call& call) { return Prepare(*device_, call).value(); }
+
+  const std::unique_ptr<engine::Device> device_ = cpu::CpuBackend().open(0, {.threads = 3}).value();
+};
+
+TEST_F(CpuKernels, ConcurrentLaunchesOfOneKernelGiveTheSameBits) {
+  constexpr int kCallers = 3;
+  for (const Sample& sample : Samples()) {
+    SCOPED_TRACE(sample.call.Describe());
+    const Preparation prepared = Prepared(sample.call);
+    const auto bind = [&] { return BoundCall::Bind(*device_, sample.call, prepared, {}).value(); };
+    const auto alone = bind();
+    ASSERT_TRUE(alone->Launch().ok());
+    const std::vector<Real> expected = alone->Outputs()[0].values;
+
+    std::vector<std::unique_ptr<BoundCall>> calls(kCallers);
+    for (auto& call : calls) call = bind();
+    {
+      std::vector<std::jthread> callers;
+      callers.reserve(kCallers);
+      for (const auto& call : calls) {
+        callers.emplace_back([&call] {
+          for (int i = 0; i < 3; ++i) EXPECT_TRUE(call->Launch().ok());
+        });
+      }
+    }
+    for (const auto& call : calls) {
+      EXPECT_TRUE(call->CheckBounds().ok());
+      EXPECT_TRUE(call->Outputs()[0].values == expected);
+    }
+  }
+}
+
+TEST_F(CpuKernels, OnePackingServesEveryShape) {
+  const std::pair<Call, Call> pairs[] = {
+      {MatMulCall({1, 90}, {90, 140}, true), MatMulCall({600, 90}, {90, 140}, true)},
+      {WindowCall({3, 40, 70, 1, 1}), WindowCall({30, 40, 70, 1, 1})},
+      {WindowCall({8, 24, 70, 3, 1}), WindowCall({41, 24, 70, 3, 1})},
+      {WindowCall({20, 32, 64, 3, 2}), WindowCall({24, 32, 64, 3, 2})}};
+  for (const auto& [small, large] : pairs) {
+    SCOPED_TRACE(large.Describe());
+    const auto first = Prepared(small).inputs[1].packed;
+    const auto second = Prepared(large).inputs[1].packed;
+    ASSERT_TRUE(first && second);
+    EXPECT_EQ(first->layout, second->layout);
+    EXPECT_TRUE(first->bytes == second->bytes);
+  }
+}
+
+TEST_F(CpuKernels, BroadcastMatMulNeitherCopiesNorExpands) {
+  const Preparation few = Prepared(MatMulCall({4, 1, 40, 33}, {1, 4, 33, 70}, false));
+  const Preparation many = Prepared(MatMulCall({64, 1, 40, 33}, {1, 32, 33, 70}, false));
+  EXPECT_FALSE(many.inputs[0].copied);
+  EXPECT_FALSE(many.inputs[1].copied);
+  EXPECT_EQ(many.scratch_bytes, few.scratch_bytes);
+}
+
+TEST_F(CpuKernels, AttentionHeadsComeOutInterleavedAsTheyWentIn) {
+  const Shape interleaved = {0, 2, 1, 3};
+  for (int64_t batch : {1, 2}) {
+    Call call = MatMulCall({batch, 3, 20, 20}, {batch, 3, 20, 16}, false);
+    call.inputs[1] = Input::Ordered(call.inputs[1]->array, interleaved);
+    // An axis of extent 1 may have any stride.
+    if (batch == 1) call.inputs[1]->strides[0] = 0;
+    EXPECT_TRUE(Prepared(call).outputs[0].IsDense(interleaved)) << call.Describe();
+  }
+}
+
+TEST_F(CpuKernels, ChannelsLastPassesThroughWithoutACopy) {
+  const Input x = Input::ChannelsLast(Filled({1, 20, 9, 9}));
+  const Call scale{"Mul",
+                   {Input::Constant(Filled({20, 1, 1})), x},
+                   {},
+                   {TensorDesc::RowMajor(kFloat32, x.array.shape)}};
+  for (Call call : {scale, WindowCall({9, 20, 0, 3, 2}), WindowCall({9, 20, 24, 1, 1}),
+                    WindowCall({9, 20, 24, 3, 1}), WindowCall({9, 20, 24, 5, 2})}) {
+    SCOPED_TRACE(call.Describe());
+    call.outputs[0] = TensorDesc::RowMajor(kFloat32, call.outputs[0].shape);
+    const Preparation prepared = Prepared(call);
+    EXPECT_TRUE(prepared.outputs[0].IsDense(engine::ChannelsLastOrder(4)));
+    for (const Preparation::InputUse& use : prepared.inputs) EXPECT_FALSE(use.copied);
+  }
+}
+
+TEST_F(CpuKernels, FusedOperatorsOverwriteOnlyTheirResidual) {
+  for (const Sample& sample : Samples()) {
+    if (!sample.call.op.starts_with("Fused")) continue;
+    const Preparation prepared = Prepared(sample.call);
+    for (int i = 0; i < 4; ++i)
+      EXPECT_EQ(prepared.inputs[i].in_place, i == 3) << sample.call.Describe();
+  }
+}
+
+}  // namespace
+}  // namespace braid::conformance
