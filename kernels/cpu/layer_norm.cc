@@ -44,15 +44,19 @@ simd::Moments Normalize(const LayerNorm& plan, const engine::LaunchArgs& args,
   double mean = 0;
   ForEach(plan.row, 0, count, [&](const Offsets& at) { mean += read(0, at); });
   mean /= static_cast<double>(count);
+  // What rounding left in the mean, which a small spread would magnify.
+  double rest = 0;
+  ForEach(plan.row, 0, count, [&](const Offsets& at) { rest += read(0, at) - mean; });
+  rest /= static_cast<double>(count);
   double squares = 0;
   ForEach(plan.row, 0, count, [&](const Offsets& at) {
-    const double deviation = read(0, at) - mean;
+    const double deviation = read(0, at) - mean - rest;
     squares += deviation * deviation;
   });
   const double inverse = 1 / std::sqrt(squares / static_cast<double>(count) + plan.epsilon);
   ForEach(plan.row, 0, count, [&](const Offsets& at) {
     const double bias = args.input(2) != nullptr ? read(2, at) : 0;
-    Store<T>((read(0, at) - mean) * inverse * read(1, at) + bias, args.output(0),
+    Store<T>((read(0, at) - mean - rest) * inverse * read(1, at) + bias, args.output(0),
              first.of[kY] + at.of[kY]);
   });
   return {static_cast<float>(mean), static_cast<float>(inverse)};

@@ -49,9 +49,9 @@ cc_library(
     alwayslink = True,
 )
 
-cc_test(
-    name = "cpu_test",
-    size = "medium",
+cc_library(
+    name = "cpu_subjects",
+    testonly = True,
     srcs = ["cpu_subjects.cc"],
     deps = [
         ":suite",
@@ -59,4 +59,23 @@ cc_test(
         "@deps//:gtest_main",
         "@deps//:hwy",
     ],
+    alwayslink = True,
 )
+
+cc_test(
+    name = "cpu_test",
+    size = "medium",
+    deps = [":cpu_subjects"],
+)
+
+# oneDNN settles its instruction set once for a process, so each older one needs a test of its own.
+[cc_test(
+    name = "cpu_%s_test" % isa.lower(),
+    size = "medium",
+    args = ["--gtest_filter=*Convolution*%s*:*LargeVariables*%s*" % (subject, subject)],
+    env = {"ONEDNN_MAX_CPU_ISA": isa},
+    deps = [":cpu_subjects"],
+) for isa, subject in [
+    ("AVX2", "AVX2"),
+    ("SSE41", "SSE2"),
+]]

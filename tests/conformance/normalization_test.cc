@@ -86,7 +86,10 @@ TEST_P(Conformance, ReductionsOverAnyAxes) {
     for (int round = 0; round < 100; ++round) {
       const DType dtype = round % 2 == 0 ? kFloat32 : kNumberTypes[round / 2 % 12];
       const int rank = static_cast<int>(random_.Int(0, 4));
-      const Array x = random_.Values(dtype, random_.SmallShape(rank), -9, 9);
+      // Doubles get a float's digits, so that sums of repeated values do not pile up one error.
+      Array x =
+          random_.Values(dtype == kFloat64 ? kFloat32 : dtype, random_.SmallShape(rank), -9, 9);
+      x.dtype = dtype;
       Axes axes;
       for (int axis = 0; axis < rank; ++axis) {
         if (random_.OneIn(2)) axes.push_back(axis);
@@ -172,8 +175,7 @@ TEST_P(Conformance, LayerNormalizationFromAnyAxis) {
     }
     std::vector<Array> expected = LayerNorm(x, call.inputs[1]->array, bias, axis);
     expected.resize(random_.Int(1, 3));
-    // In double, a spread near epsilon's root magnifies the mean's rounding some 300 times.
-    EXPECT_TRUE(Computes(call, expected, {dtype == kFloat64 ? 2000.0L : 4.0L, 2}));
+    EXPECT_TRUE(Computes(call, expected, {dtype == kFloat64 ? 32.0L : 4.0L, 2}));
   }
 }
 

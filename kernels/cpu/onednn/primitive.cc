@@ -6,6 +6,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
 #include "engine/device/cpu/cpu_device.h"
 #include "oneapi/dnnl/dnnl_debug.h"
 #include "oneapi/dnnl/dnnl_threadpool.h"
@@ -77,6 +78,19 @@ absl::StatusOr<Owned<dnnl_primitive_attr_t>> MakeAttributes(bool accumulates) {
   return attributes;
 }
 
+// oneDNN's code for SSE4.1 crashes on operands that are not aligned to 16 bytes.
+absl::Status SkipAlignedCode(dnnl_primitive_desc_t descriptor) {
+  constexpr std::string_view kAction = "choose an algorithm for unaligned operands";
+  while (true) {
+    const char* name = nullptr;
+    BRAID_RETURN_IF_ERROR(Check(dnnl_primitive_desc_query(descriptor, dnnl_query_impl_info_str, 0,
+                                                          static_cast<void*>(&name)),
+                                kAction));
+    if (!absl::StrContains(name, "sse41")) return absl::OkStatus();
+    BRAID_RETURN_IF_ERROR(Check(dnnl_primitive_desc_next_impl(descriptor), kAction));
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<Layout> StridedLayout(const engine::TensorDesc& desc) {
@@ -111,6 +125,7 @@ absl::StatusOr<Primitive> Primitive::Create(int threads, Describer describe, boo
   };
   BRAID_ASSIGN_OR_RETURN(made.descriptor_,
                          Own(dnnl_primitive_desc_destroy, "choose an algorithm", choose));
+  BRAID_RETURN_IF_ERROR(SkipAlignedCode(made.descriptor_.get()));
   const auto generate = [&](dnnl_primitive_t* primitive) {
     return dnnl_primitive_create(primitive, made.descriptor_.get());
   };

@@ -151,9 +151,11 @@ HWY_INLINE void FoldChannels(const Patch& patch, int64_t channel, int64_t left, 
                              float* y) {
   Vec sums[kVectors];
   Vec peaks[kVectors];
+  // A large window loses less to rounding if each row is summed by itself.
+  Vec row_sums[kVectors];
 #pragma GCC unroll 4
   for (int v = 0; v < kVectors; ++v) {
-    sums[v] = hn::Zero(kFloats);
+    sums[v] = row_sums[v] = hn::Zero(kFloats);
     peaks[v] = Splat(-kInfinity);
   }
   for (int64_t row = 0; row < patch.rows; ++row) {
@@ -163,8 +165,19 @@ HWY_INLINE void FoldChannels(const Patch& patch, int64_t channel, int64_t left, 
 #pragma GCC unroll 4
       for (int v = 0; v < kVectors; ++v) {
         const Vec element = LoadUpTo(x + v * kLanes, left);
-        sums[v] = hn::Add(sums[v], kAverage ? element : hn::Abs(element));
-        if constexpr (!kAverage) peaks[v] = hn::Max(peaks[v], element);
+        if constexpr (kAverage) {
+          row_sums[v] = hn::Add(row_sums[v], element);
+        } else {
+          sums[v] = hn::Add(sums[v], hn::Abs(element));
+          peaks[v] = hn::Max(peaks[v], element);
+        }
+      }
+    }
+    if constexpr (kAverage) {
+#pragma GCC unroll 4
+      for (int v = 0; v < kVectors; ++v) {
+        sums[v] = hn::Add(sums[v], row_sums[v]);
+        row_sums[v] = hn::Zero(kFloats);
       }
     }
   }
