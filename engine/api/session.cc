@@ -46,6 +46,7 @@ struct PendingRun::Rep {
 
   TensorMap inputs;
   AsyncOptions options;
+  engine::Session::ActiveRun started;  // Only with a stream.
   std::mutex mutex;
   std::condition_variable finished;
   std::optional<StatusOr<TensorMap>> result;
@@ -95,6 +96,10 @@ const std::vector<ValueInfo>& Session::inputs() const { return rep_->inputs; }
 const std::vector<ValueInfo>& Session::outputs() const { return rep_->outputs; }
 const std::string& Session::devices() const { return rep_->devices; }
 
+StatusOr<Tensor> Session::AllocatePinned(DType dtype, const std::vector<int64_t>& shape) const {
+  return AtBoundary([&] { return rep_->session->AllocatePinned(dtype, shape); });
+}
+
 StatusOr<Plan> Session::PlanFor(const TensorMap& inputs) const {
   return AtBoundary([&] { return Describe(*rep_->session, rep_->session->Compile(inputs)); });
 }
@@ -105,28 +110,40 @@ StatusOr<Plan> Session::PlanForShapes(const ShapeMap& shapes) const {
 }
 
 StatusOr<TensorMap> Session::Run(const TensorMap& inputs, const RunOptions& options) const {
-  return AtBoundary([&] { return rep_->session->Run(inputs, options.trace); });
+  return AtBoundary([&] { return rep_->session->Run(inputs, options); });
 }
 
 Status Session::RunInto(const TensorMap& inputs, const TensorMap& outputs,
                         const RunOptions& options) const {
-  return AtBoundary([&] { return rep_->session->RunInto(inputs, outputs, options.trace); });
+  return AtBoundary([&] { return rep_->session->RunInto(inputs, outputs, options); });
 }
 
 PendingRun Session::RunAsync(TensorMap inputs, AsyncOptions options) const {
   auto run = std::make_shared<PendingRun::Rep>();
   run->inputs = std::move(inputs);
   run->options = std::move(options);
-  const auto job = [run, session = rep_->session.get()] {
+  engine::Session* session = rep_->session.get();
+  absl::Status started;
+  if (const std::optional<void*> stream = run->options.stream) {
+    started = engine::CatchOutOfMemory([&]() -> absl::Status {
+      BRAID_ASSIGN_OR_RETURN(run->started,
+                             session->Start(run->inputs, run->options.outputs, *stream));
+      return absl::OkStatus();
+    });
+  }
+  const auto job = [run, session, started] {
     run->Finish(AtBoundary([&]() -> absl::StatusOr<TensorMap> {
-      if (run->options.outputs.size() == 0) return session->Run(run->inputs);
-      BRAID_RETURN_IF_ERROR(session->RunInto(run->inputs, run->options.outputs));
-      return std::move(run->options.outputs);
+      BRAID_RETURN_IF_ERROR(started);
+      TensorMap& outputs = run->options.outputs;
+      if (!run->options.stream && outputs.size() == 0) return session->Run(run->inputs);
+      BRAID_RETURN_IF_ERROR(run->options.stream ? session->Finish(std::move(run->started))
+                                                : session->RunInto(run->inputs, outputs));
+      return std::move(outputs);
     }));
   };
-  if (Status queued = AtBoundary([&] { return rep_->queue.Add(job); }); !queued.ok()) {
-    run->Finish(std::move(queued));
-  }
+  // Queued runs may be waiting for the frame that a started one holds.
+  const bool holds_a_frame = run->started.frame != nullptr;
+  if (!AtBoundary([&] { return rep_->queue.Add(job, holds_a_frame); }).ok()) job();
   return PendingRun(run);
 }
 

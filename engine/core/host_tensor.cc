@@ -25,23 +25,17 @@ std::vector<int64_t> Widen(const Tensor& tensor) {
   return {values.begin(), values.end()};
 }
 
-void CopyFromAxis(size_t axis, const Tensor& from, const std::byte* source, const Tensor& to,
-                  std::byte* target) {
-  const int64_t element = DTypeSize(from.dtype());
-  if (axis == from.shape().size()) {
-    std::memcpy(target, source, element);
-    return;
-  }
-  const int64_t extent = from.shape()[axis];
-  const int64_t source_step = from.strides()[axis] * element;
-  const int64_t target_step = to.strides()[axis] * element;
-  if (axis + 1 == from.shape().size() && source_step == element && target_step == element) {
-    std::memcpy(target, source, extent * element);
-    return;
-  }
-  for (int64_t i = 0; i < extent; ++i) {
-    CopyFromAxis(axis + 1, from, source + i * source_step, to, target + i * target_step);
-  }
+// Calls `copy(address, bytes)` for each run of adjacent elements, in row-major sequence.
+template <class Copy>
+void ForEachRun(const Tensor& tensor, size_t axis, std::byte* address, const Copy& copy) {
+  const int64_t element = DTypeSize(tensor.dtype());
+  if (tensor.size() == 0) return;
+  if (tensor.is_row_major()) return copy(address, tensor.bytes());
+  if (axis == tensor.shape().size()) return copy(address, element);
+  const int64_t extent = tensor.shape()[axis];
+  const int64_t step = tensor.strides()[axis] * element;
+  if (axis + 1 == tensor.shape().size() && step == element) return copy(address, extent * element);
+  for (int64_t i = 0; i < extent; ++i) ForEachRun(tensor, axis + 1, address + i * step, copy);
 }
 
 }  // namespace
@@ -74,19 +68,24 @@ std::vector<int64_t> ReadInts(const Tensor& tensor) {
   return tensor.dtype() == kInt32 ? Widen<int32_t>(tensor) : Widen<int64_t>(tensor);
 }
 
-void CopyElements(const Tensor& from, const Tensor& to) {
-  if (from.size() == 0) return;
-  if (from.is_row_major() && to.is_row_major()) {
-    std::memcpy(to.data(), from.data(), from.bytes());
-    return;
-  }
-  CopyFromAxis(0, from, static_cast<const std::byte*>(from.data()), to,
-               static_cast<std::byte*>(to.data()));
+void PackElements(const Tensor& from, void* to) {
+  auto* next = static_cast<std::byte*>(to);
+  ForEachRun(from, 0, static_cast<std::byte*>(from.data()),
+             [&](const std::byte* run, int64_t bytes) { next = std::copy_n(run, bytes, next); });
+}
+
+void UnpackElements(const void* from, const Tensor& to) {
+  const auto* next = static_cast<const std::byte*>(from);
+  ForEachRun(to, 0, static_cast<std::byte*>(to.data()), [&](std::byte* run, int64_t bytes) {
+    std::memcpy(run, next, bytes);
+    next += bytes;
+  });
 }
 
 absl::StatusOr<Tensor> CloneTensor(const Tensor& tensor) {
+  if (!tensor.is_on_host()) return Invalid("the tensor must be in host memory");
   BRAID_ASSIGN_OR_RETURN(Tensor copy, AllocateTensor(tensor.dtype(), tensor.shape()));
-  CopyElements(tensor, copy);
+  PackElements(tensor, copy.data());
   return copy;
 }
 

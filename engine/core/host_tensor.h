@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "braid/tensor.h"
+#include "engine/core/place.h"
 #include "engine/core/shape.h"
 #include "engine/core/status.h"
 
@@ -26,6 +27,14 @@ absl::StatusOr<HostMemory> AllocateHost(int64_t bytes);
 
 absl::StatusOr<Tensor> AllocateTensor(DType dtype, std::span<const int64_t> shape);
 
+// What the engine may do with a tensor, and its users may not.
+struct TensorAccess {
+  // A row-major tensor that keeps host memory alive, for a shape that CheckedBytes accepts.
+  static Tensor Adopt(DType dtype, std::span<const int64_t> shape,
+                      std::shared_ptr<std::byte> memory);
+  static Place PlaceOf(const Tensor& tensor);
+};
+
 // Small constants. These throw std::bad_alloc, as a vector would.
 Tensor IntsTensor(std::span<const int64_t> values);
 Tensor ScalarTensor(float value);
@@ -33,8 +42,9 @@ Tensor ScalarTensor(float value);
 // The elements of a row-major int32, int64 or bool tensor.
 std::vector<int64_t> ReadInts(const Tensor& tensor);
 
-// Copies between tensors of one type and shape, with any strides and alignment.
-void CopyElements(const Tensor& from, const Tensor& to);
+// These copy the elements of a host tensor, with any strides and alignment, to and from row-major.
+void PackElements(const Tensor& from, void* to);
+void UnpackElements(const void* from, const Tensor& to);
 
 // A row-major copy that owns its elements.
 absl::StatusOr<Tensor> CloneTensor(const Tensor& tensor);

@@ -24,7 +24,7 @@ absl::StatusOr<Place> Place::Parse(std::string_view text) {
 std::string Place::ToString() const { return absl::StrCat(DeviceKindName(kind), ":", index); }
 
 std::string_view RoleName(Role role) {
-  if (role == Role::kCompute) return "compute";
+  if (role == Role::kCompute || role == Role::kFallback) return "compute";
   return role == Role::kCommunication ? "communication" : "copy";
 }
 

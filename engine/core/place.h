@@ -25,8 +25,8 @@ struct Place {
   auto operator<=>(const Place&) const = default;
 };
 
-// What a stream is for.
-enum class Role { kCompute, kCommunication, kCopy };
+// What a stream is for. kFallback is the CPU computing for a device that lacks a kernel.
+enum class Role { kCompute, kCommunication, kCopy, kFallback };
 
 std::string_view RoleName(Role role);
 

@@ -15,18 +15,26 @@ struct Tensor::Rep {
   int64_t size = 0;
   bool row_major = true;
   void* data = nullptr;
-  engine::HostMemory owned;
+  std::shared_ptr<std::byte> owned;
+  engine::Place place = {};
 };
 
 StatusOr<Tensor> Tensor::Allocate(DType dtype, std::vector<int64_t> shape) {
   BRAID_ASSIGN_OR_RETURN(int64_t bytes, engine::ToPublic(engine::CheckedBytes(dtype, shape)));
   BRAID_ASSIGN_OR_RETURN(engine::HostMemory memory, engine::ToPublic(engine::AllocateHost(bytes)));
+  return engine::TensorAccess::Adopt(dtype, shape, std::move(memory));
+}
+
+Tensor engine::TensorAccess::Adopt(DType dtype, std::span<const int64_t> shape,
+                                   std::shared_ptr<std::byte> memory) {
   void* data = memory.get();
   Tensor tensor;
-  tensor.rep_ = std::make_shared<Rep>(engine::TensorDesc::RowMajor(dtype, engine::ToShape(shape)),
-                                      engine::ElementCount(shape), true, data, std::move(memory));
+  tensor.rep_ = std::make_shared<Tensor::Rep>(TensorDesc::RowMajor(dtype, ToShape(shape)),
+                                              ElementCount(shape), true, data, std::move(memory));
   return tensor;
 }
+
+engine::Place engine::TensorAccess::PlaceOf(const Tensor& tensor) { return tensor.rep().place; }
 
 StatusOr<Tensor> Tensor::Borrow(DType dtype, std::vector<int64_t> shape, const void* data,
                                 std::vector<int64_t> strides) {
@@ -56,6 +64,16 @@ StatusOr<Tensor> Tensor::Borrow(DType dtype, std::vector<int64_t> shape, const v
   return tensor;
 }
 
+StatusOr<Tensor> Tensor::BorrowOn(std::string_view device, DType dtype, std::vector<int64_t> shape,
+                                  const void* data) {
+  BRAID_ASSIGN_OR_RETURN(const engine::Place place, engine::ToPublic(engine::Place::Parse(device)));
+  BRAID_ASSIGN_OR_RETURN(Tensor tensor, Borrow(dtype, std::move(shape), data));
+  auto rep = std::make_shared<Rep>(tensor.rep());
+  rep->place = place;
+  tensor.rep_ = std::move(rep);
+  return tensor;
+}
+
 StatusOr<Tensor> Tensor::AllocateFor(DType dtype, std::vector<int64_t> shape, size_t count) {
   BRAID_ASSIGN_OR_RETURN(int64_t bytes, engine::ToPublic(engine::CheckedBytes(dtype, shape)));
   if (static_cast<size_t>(bytes / DTypeSize(dtype)) != count) {
@@ -77,6 +95,7 @@ std::span<const int64_t> Tensor::strides() const { return rep().desc.strides; }
 int64_t Tensor::size() const { return rep().size; }
 int64_t Tensor::bytes() const { return size() * DTypeSize(dtype()); }
 bool Tensor::is_row_major() const { return rep().row_major; }
+bool Tensor::is_on_host() const { return rep().place.kind == engine::DeviceKind::kCpu; }
 void* Tensor::data() const { return rep().data; }
 
 void TensorMap::Set(std::string_view name, Tensor tensor) {

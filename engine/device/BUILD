@@ -15,5 +15,6 @@ cc_library(
     deps = [
         "//engine/core",
         "//engine/graph",
+        "@deps//:absl",
     ],
 )

@@ -7,25 +7,27 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "engine/core/place.h"
 #include "engine/core/status.h"
 #include "engine/device/kernel.h"
 
 namespace braid::engine {
 
-// Owns device memory, which must not be in use when the last copy of the handle goes. Handles,
-// events, contexts and kernels all go before their device does.
+// Owns device memory, which must not be in use when the last copy of the handle goes. Events,
+// contexts, kernels and recordings go before their device does; memory need not.
 using Memory = std::shared_ptr<std::byte>;
 
 enum class MemoryUse {
   kArena,       // Temporaries, whose bytes are reused within a run.
   kPersistent,  // Constants and state.
-  kShared,      // A few bytes that host code and kernels both access, through the same pointer.
+  kShared,      // Pinned host memory, which kernels can also access through the same pointer.
 };
 
 // A point in a stream that other streams can wait for.
@@ -46,8 +48,8 @@ class Context {
 
   virtual absl::Status Launch(const Kernel& kernel, const LaunchArgs& args) = 0;
 
-  // The event completes once all work queued here so far has. It may be recorded again only after
-  // that, and after every wait for it.
+  // The event completes once all work queued here so far has. On a CPU it may be recorded again
+  // only after that, and after every wait for it.
   virtual absl::Status Record(Event& event) = 0;
 
   // Later work waits for the event's latest record. An event never recorded orders nothing.
@@ -55,6 +57,37 @@ class Context {
 
   // A stream may hold queued work back, to hand it over in one piece. This lets it start.
   virtual void Flush() {}
+};
+
+// Work of several streams that was captured once, with its arguments, to be launched as a whole.
+class Recording {
+ public:
+  virtual ~Recording() = default;
+
+  // Queues all of the work on one context.
+  virtual absl::Status Replay(Context& context) const = 0;
+};
+
+// What a pointer is to a device.
+enum class PointerKind { kPageable, kPinned, kOnThisDevice, kOnAnotherDevice };
+
+// What a device offers when it has memory and streams of its own, which its users also see.
+class Accelerator {
+ public:
+  virtual PointerKind Classify(const void* pointer) const = 0;
+
+  // Context's Record and Wait, for a stream of the caller's.
+  virtual absl::Status RecordOn(void* stream, Event& event) = 0;
+  virtual absl::Status WaitOn(void* stream, Event& event) = 0;
+
+  // Records, and does not run, what `enqueue` queues on `origin` and on contexts that wait for it.
+  // `origin` must in turn wait for those. Afterwards nothing may wait for an event that was
+  // recorded meanwhile, until it is recorded again. The contexts are usable after a failure.
+  virtual absl::StatusOr<std::unique_ptr<Recording>> Capture(
+      Context& origin, absl::FunctionRef<absl::Status()> enqueue) = 0;
+
+ protected:
+  ~Accelerator() = default;
 };
 
 // The rates that the scheduler assumes. They are fixed, never measured, so plans repeat.
@@ -78,6 +111,8 @@ class Device {
   virtual DeviceRates rates() const = 0;
   // If not, inputs and outputs travel through Upload and Download steps on a copy stream.
   virtual bool shares_host_memory() const = 0;
+  // Null if the device shares host memory.
+  virtual Accelerator* accelerator() { return nullptr; }
 
   // Whether there is a kernel for the operator, for some element type at least.
   virtual bool Implements(std::string_view op) const = 0;
@@ -99,6 +134,8 @@ class Device {
 
 struct DeviceOptions {
   int threads = 0;  // A CPU device's compute slots. 0 means the cores that the process may use.
+  bool allow_tf32 = false;
+  std::optional<bool> fuse = {};  // See SessionOptions.
 };
 
 // A kind of device.

@@ -36,7 +36,8 @@ struct Region {
 };
 
 // Scratch and packed constants start on a multiple of this. Other operands may be views or the
-// caller's buffers, aligned only to their element size, and results must not depend on alignment.
+// caller's buffers, aligned only to their element size. Where kernels see the caller's buffers, as
+// on the CPU, results must not depend on alignment. Elsewhere the graph and its shapes settle it.
 inline constexpr int64_t kScratchAlignment = 256;
 
 // Valid during Kernel::Launch. The memory that it points to stays so until the step has completed.

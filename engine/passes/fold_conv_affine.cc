@@ -33,7 +33,7 @@ absl::Status Absorb(Graph& graph, Node conv, const Tensor& operand, Node& node) 
   const bool scales = node.op == "Mul";
   BRAID_ASSIGN_OR_RETURN(const Tensor bias, AllocateTensor(kFloat32, Shape{channels}));
   std::ranges::fill(bias.values<float>(), 0);
-  if (conv.HasInput(2)) CopyElements(graph.facts(conv.inputs[2]).constant, bias);
+  if (conv.HasInput(2)) PackElements(graph.facts(conv.inputs[2]).constant, bias.data());
   for (int64_t channel = 0; channel < channels; ++channel) {
     float& term = bias.values<float>()[channel];
     term = scales ? term * of_channel(channel) : term + of_channel(channel);

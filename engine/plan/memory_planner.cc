@@ -1,6 +1,7 @@
 #include "engine/plan/memory_planner.h"
 
 #include <algorithm>
+#include <functional>
 #include <iterator>
 #include <limits>
 #include <map>
@@ -32,20 +33,23 @@ struct Block {
 
 class MemoryPlanner {
  public:
-  MemoryPlanner(const Workload& workload, const Edges& edges, const Schedule& schedule, int window)
+  MemoryPlanner(const Workload& workload, const Edges& edges, const Schedule& schedule, int window,
+                bool on_host)
       : workload_(workload),
         edges_(edges),
         schedule_(schedule),
         ordering_(schedule, edges),
         window_(window),
+        on_host_(on_host),
         users_(workload.storages.size()),
         block_of_(workload.storages.size(), -1) {}
 
-  Arrangement Run() {
+  // The placement, and the edges with those that it needs.
+  std::pair<Placement, Edges> Run() {
     FindLastUsers();
     FormBlocks();
     const Placement placement = BestPlacement();
-    return {schedule_, placement, Ordering(schedule_, WithReuseEdges(placement)).waits()};
+    return {placement, WithReuseEdges(placement)};
   }
 
  private:
@@ -53,7 +57,8 @@ class MemoryPlanner {
   static constexpr int kStretch = 64;
 
   bool IsTemporary(int storage) const {
-    return workload_.storages[storage].kind == BufferKind::kTemporary;
+    const Storage& own = workload_.storages[storage];
+    return own.kind == BufferKind::kTemporary && own.on_host == on_host_;
   }
 
   void FindLastUsers() {
@@ -219,6 +224,7 @@ class MemoryPlanner {
   const Schedule& schedule_;
   const Ordering ordering_;
   const int window_;
+  const bool on_host_;            // Which of the two arenas this plans.
   std::vector<LastUsers> users_;  // By storage.
   std::vector<int> block_of_;
   std::vector<Block> blocks_;
@@ -229,7 +235,15 @@ class MemoryPlanner {
 Arrangement PlaceTemporaries(const Workload& workload, const Edges& edges, const Schedule& schedule,
                              int window) {
   // On one stream every earlier task precedes, so a window would only widen the search.
-  return MemoryPlanner(workload, edges, schedule, schedule.streams.size() > 1 ? window : 0).Run();
+  if (schedule.streams.size() == 1) window = 0;
+  auto [placement, all_edges] = MemoryPlanner(workload, edges, schedule, window, false).Run();
+  if (std::ranges::any_of(workload.storages, &Storage::on_host)) {
+    auto [host, more_edges] = MemoryPlanner(workload, all_edges, schedule, window, true).Run();
+    std::ranges::transform(placement.offsets, host.offsets, placement.offsets.begin(), std::plus());
+    placement.host_arena_bytes = host.arena_bytes;
+    all_edges = std::move(more_edges);
+  }
+  return {schedule, std::move(placement), Ordering(schedule, all_edges).waits()};
 }
 
 }  // namespace braid::engine

@@ -60,18 +60,15 @@ struct Plan {
   std::vector<Buffer> buffers;
   std::vector<Step> steps;  // In an order in which they could run.
 
+  // These two are for a plan that the planner made. Its first buffer is its device's arena.
+  int64_t ArenaBytes() const { return buffers[0].bytes; }
+
   int ComputeStreams() const {
     int count = 0;
-    for (const Stream& stream : streams) count += stream.role == Role::kCompute ? 1 : 0;
-    return count;
-  }
-
-  int64_t ArenaBytes() const {
-    int64_t bytes = 0;
-    for (const Buffer& buffer : buffers) {
-      if (buffer.kind == BufferKind::kTemporary) bytes += buffer.bytes;
+    for (const Stream& stream : streams) {
+      if (stream.role == Role::kCompute && stream.device == buffers[0].device) ++count;
     }
-    return bytes;
+    return count;
   }
 };
 

@@ -49,7 +49,9 @@ std::string MemoryText(const Plan& plan) {
   for (const Plan::Buffer& buffer : plan.buffers) {
     totals[static_cast<int>(buffer.kind)] += buffer.bytes;
   }
-  std::string text = absl::StrCat("arena ", BytesText(totals[0]), " (", totals[0], " bytes)");
+  const int64_t arena = plan.ArenaBytes();
+  std::string text = absl::StrCat("arena ", BytesText(arena), " (", arena, " bytes)");
+  if (totals[0] > arena) absl::StrAppend(&text, ", host arena ", BytesText(totals[0] - arena));
   for (size_t kind = 1; kind < totals.size(); ++kind) {
     if (totals[kind] == 0) continue;
     absl::StrAppend(&text, ", ", kBufferKindNames[kind], " ", BytesText(totals[kind]));

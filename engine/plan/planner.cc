@@ -71,18 +71,26 @@ absl::StatusOr<Arrangement> Arrange(const Workload& workload, const PlannerOptio
 Plan DescribePlan(const Workload& workload, const Arrangement& arrangement, Place place,
                   const DeviceRates& rates) {
   const std::string device = place.ToString();
+  const std::string host = place.kind == DeviceKind::kCpu ? device : Place().ToString();
   Plan plan;
-  for (Role role : arrangement.schedule.streams) plan.streams.push_back({device, role});
+  for (Role role : arrangement.schedule.streams) {
+    plan.streams.push_back(role == Role::kFallback ? Plan::Stream{host}
+                                                   : Plan::Stream{device, role});
+  }
   plan.buffers.push_back({0, device, BufferKind::kTemporary, arrangement.placement.arena_bytes});
+  if (const int64_t bytes = arrangement.placement.host_arena_bytes; bytes > 0) {
+    plan.buffers.push_back({1, host, BufferKind::kTemporary, bytes});
+  }
   std::vector<int> buffer_of;
   for (const Storage& storage : workload.storages) {
-    const bool in_arena = storage.kind == BufferKind::kTemporary;
-    buffer_of.push_back(in_arena ? 0 : static_cast<int>(plan.buffers.size()));
-    if (in_arena) continue;
+    if (storage.kind == BufferKind::kTemporary) {
+      buffer_of.push_back(storage.on_host ? 1 : 0);
+      continue;
+    }
+    buffer_of.push_back(static_cast<int>(plan.buffers.size()));
     const bool callers = storage.kind == BufferKind::kInput || storage.kind == BufferKind::kOutput;
-    const bool on_host = callers && place.kind != DeviceKind::kCpu;
-    plan.buffers.push_back(
-        {buffer_of.back(), on_host ? Place().ToString() : device, storage.kind, storage.bytes});
+    plan.buffers.push_back({buffer_of.back(), callers || storage.on_host ? host : device,
+                            storage.kind, storage.bytes});
   }
   const auto ranges = [&](const std::vector<Use>& uses) {
     std::vector<Plan::Range> result;

@@ -8,25 +8,26 @@ Edges DataEdges(const Workload& workload) {
   const int count = static_cast<int>(workload.tasks.size());
   Edges edges(count);
   std::vector<int> writer(workload.storages.size(), -1);
-  std::vector<bool> followed(count);
-  for (int task = 0; task < count; ++task) {
+  std::vector<bool> followed(count);  // By a task of the same phase.
+  std::vector<int> barrier;           // The tasks that end the phase before.
+  for (int task = 0, phase_start = 0; task < count; ++task) {
     const Task& current = workload.tasks[task];
-    if (current.commits) continue;
-    for (const Use& read : current.reads) {
-      if (writer[read.storage] < 0) continue;
-      edges[task].push_back(writer[read.storage]);
-      followed[writer[read.storage]] = true;
+    if (current.phase != workload.tasks[phase_start].phase) {
+      barrier.clear();
+      for (; phase_start < task; ++phase_start) {
+        if (!followed[phase_start]) barrier.push_back(phase_start);
+      }
     }
-    std::ranges::sort(edges[task]);
-    edges[task].erase(std::ranges::unique(edges[task]).begin(), edges[task].end());
+    std::vector<int>& before = edges[task];
+    if (current.phase != Phase::kBody && task > phase_start) before.push_back(task - 1);
+    for (const Use& read : current.reads) {
+      if (writer[read.storage] >= phase_start) before.push_back(writer[read.storage]);
+    }
+    std::ranges::sort(before);
+    before.erase(std::ranges::unique(before).begin(), before.end());
+    for (int earlier : before) followed[earlier] = true;
+    if (before.empty()) before = barrier;
     for (const Use& write : current.writes) writer[write.storage] = task;
-  }
-  std::vector<int> ends;
-  for (int task = 0; task < count; ++task) {
-    if (!workload.tasks[task].commits && !followed[task]) ends.push_back(task);
-  }
-  for (int task = 0; task < count; ++task) {
-    if (workload.tasks[task].commits) edges[task] = ends;
   }
   return edges;
 }
@@ -36,11 +37,11 @@ bool Covers(const Workload& bound, const Workload& actual) {
     return std::ranges::equal(a, b, {}, &Use::storage, &Use::storage);
   };
   const auto holds = [](const Storage& big, const Storage& small) {
-    return big.kind == small.kind &&
+    return big.kind == small.kind && big.on_host == small.on_host &&
            (big.kind != BufferKind::kTemporary || big.bytes >= small.bytes);
   };
   const auto alike = [&](const Task& a, const Task& b) {
-    return a.role == b.role && a.commits == b.commits && a.in_place == b.in_place &&
+    return a.role == b.role && a.phase == b.phase && a.in_place == b.in_place &&
            same_storages(a.reads, b.reads) && same_storages(a.writes, b.writes);
   };
   return std::ranges::equal(bound.storages, actual.storages, holds) &&

@@ -16,12 +16,21 @@ struct Storage {
   std::string name;
   BufferKind kind = BufferKind::kTemporary;
   int64_t bytes = 0;
+  bool on_host = false;  // For a fallback step. Such temporaries have their own arena.
 };
 
 struct Use {
   int storage = 0;
   int64_t offset = 0;
   int64_t bytes = 0;
+};
+
+// Every task follows all those of earlier phases. Only the body's tasks run side by side.
+enum class Phase {
+  kUpload,
+  kBody,  // Touches none of the caller's memory on a GPU, so it can be captured.
+  kDownload,
+  kCommit,  // Overwrites state.
 };
 
 struct Task {
@@ -34,19 +43,18 @@ struct Task {
   std::vector<Use> writes = {};
   // Storages that the task reads, whose bytes its first write may take.
   std::vector<int> in_place = {};
-  // It overwrites state, and so follows every task that does not.
-  bool commits = false;
+  Phase phase = Phase::kBody;
 };
 
 struct Workload {
   std::vector<Storage> storages;
-  std::vector<Task> tasks;  // In an order in which one stream could run them.
+  std::vector<Task> tasks;  // By phase, in an order in which one stream could run them.
 };
 
 // For each task, the tasks that must complete before it starts.
 using Edges = std::vector<std::vector<int>>;
 
-// The edges that follow from reads and writes alone.
+// The edges that follow from reads, writes and phases.
 Edges DataEdges(const Workload& workload);
 
 // Whether what was decided for `bound` serves `actual` too: the same tasks, on storages no larger.
@@ -59,8 +67,9 @@ struct Schedule {
 };
 
 struct Placement {
-  std::vector<int64_t> offsets;  // In the arena, by storage. Only temporaries have one.
+  std::vector<int64_t> offsets;  // In its arena, by storage. Only temporaries have one.
   int64_t arena_bytes = 0;
+  int64_t host_arena_bytes = 0;
 };
 
 struct Arrangement {

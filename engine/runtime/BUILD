@@ -8,6 +8,7 @@ cc_library(
     name = "lower",
     srcs = [
         "constant_store.cc",
+        "fallback.cc",
         "kernel_request.h",
         "lower.cc",
         "program_builder.cc",
@@ -15,6 +16,7 @@ cc_library(
     ],
     hdrs = [
         "constant_store.h",
+        "fallback.h",
         "lower.h",
         "program.h",
     ],
@@ -33,6 +35,8 @@ cc_library(
     name = "executor",
     srcs = [
         "binding.cc",
+        "enqueuer.cc",
+        "enqueuer.h",
         "executable.cc",
         "executor.cc",
         "frame.cc",
@@ -50,6 +54,7 @@ cc_library(
         "//engine/core",
         "//engine/device",
         "//engine/graph",
+        "//engine/include:headers",
         "//engine/ops",
         "//engine/plan",
         "//engine/plan:planner",

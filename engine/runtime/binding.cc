@@ -12,9 +12,26 @@
 namespace braid::engine {
 namespace {
 
-bool IsUsable(const Tensor& tensor) {
-  return tensor.is_row_major() &&
-         reinterpret_cast<uintptr_t>(tensor.data()) % DTypeSize(tensor.dtype()) == 0;
+// Whether steps can access the tensor where it lies.
+absl::StatusOr<bool> IsUsable(Device& device, const Tensor& tensor) {
+  const bool regular = tensor.is_row_major() &&
+                       reinterpret_cast<uintptr_t>(tensor.data()) % DTypeSize(tensor.dtype()) == 0;
+  const Place place = TensorAccess::PlaceOf(tensor);
+  if (!tensor.is_on_host() && place != device.place()) {
+    return Invalid("it is on ", place.ToString(), ", but the session runs on ",
+                   device.place().ToString());
+  }
+  if (tensor.size() == 0) return true;
+  if (device.accelerator() == nullptr) return regular;
+  const PointerKind kind = device.accelerator()->Classify(tensor.data());
+  if (!tensor.is_on_host()) {
+    if (kind == PointerKind::kOnThisDevice) return true;
+    return Invalid("it is said to be on ", place.ToString(), ", but its memory is not");
+  }
+  if (kind == PointerKind::kPageable || kind == PointerKind::kPinned) {
+    return regular && kind == PointerKind::kPinned;
+  }
+  return Invalid("its memory is on a GPU: make it with Tensor::BorrowOn");
 }
 
 // Whether each axis steps over all those with smaller strides, so that no elements coincide.
@@ -36,27 +53,30 @@ bool HasDistinctElements(const Tensor& tensor) {
 
 }  // namespace
 
-Signature::Signature(const Graph& model) : graph(model) {
+Signature::Signature(const Graph& model, Device& target) : graph(model), device(target) {
   for (int i = 0; i < std::ssize(graph.inputs); ++i) inputs[graph.values[graph.inputs[i]].name] = i;
   for (int i = 0; i < std::ssize(graph.outputs); ++i) outputs[graph.outputs[i].name] = i;
 }
 
+absl::Status GrowingBuffer::Reserve(Device& device, int64_t bytes) {
+  if (bytes <= bytes_) return absl::OkStatus();
+  bytes = std::max(bytes, std::exchange(bytes_, 0) * 3 / 2);
+  memory_ = nullptr;
+  BRAID_ASSIGN_OR_RETURN(memory_, device.Allocate(bytes, MemoryUse::kShared));
+  bytes_ = bytes;
+  return absl::OkStatus();
+}
+
 void Binding::Side::Reset(size_t count) {
   given.assign(count, Tensor());
-  usable.assign(count, Tensor());
+  data.resize(count);
   stand_ins.resize(count);
 }
 
-absl::Status Binding::Side::MakeUsable() {
-  for (size_t i = 0; i < given.size(); ++i) {
-    usable[i] = given[i];
-    if (IsUsable(given[i])) continue;
-    Tensor& stand_in = stand_ins[i];
-    if (!stand_in.has_value() || !std::ranges::equal(stand_in.shape(), given[i].shape())) {
-      BRAID_ASSIGN_OR_RETURN(stand_in, AllocateTensor(given[i].dtype(), given[i].shape()));
-    }
-    usable[i] = stand_in;
-  }
+absl::Status Binding::Side::Locate(Device& device, size_t index) {
+  BRAID_ASSIGN_OR_RETURN(const bool usable, IsUsable(device, given[index]));
+  if (!usable) BRAID_RETURN_IF_ERROR(stand_ins[index].Reserve(device, given[index].bytes()));
+  data[index] = usable ? static_cast<std::byte*>(given[index].data()) : stand_ins[index].data();
   return absl::OkStatus();
 }
 
@@ -80,10 +100,10 @@ absl::Status Binding::SetInputs(const Signature& signature, const TensorMap& inp
       return Invalid("input \"", name, "\" is ", DTypeName(given.dtype()), ", but must be ",
                      DTypeName(facts.dtype));
     }
-  }
-  BRAID_RETURN_IF_ERROR(inputs_.MakeUsable());
-  for (size_t i = 0; i < graph.inputs.size(); ++i) {
-    if (!IsUsable(inputs_.given[i])) CopyElements(inputs_.given[i], inputs_.usable[i]);
+    if (const absl::Status status = inputs_.Locate(signature.device, i); !status.ok()) {
+      return Annotate(absl::StrCat("input \"", name, "\""), status);
+    }
+    if (inputs_.HasStandIn(i)) PackElements(given, inputs_.data[i]);
   }
   return absl::OkStatus();
 }
@@ -116,9 +136,11 @@ absl::Status Binding::SetOutputs(const Signature& signature, const Program& prog
       return Invalid("output \"", name, "\" has strides ", ShapeToString(given.strides()),
                      " that make its elements overlap");
     }
+    if (const absl::Status status = outputs_.Locate(signature.device, i); !status.ok()) {
+      return Annotate(absl::StrCat("output \"", name, "\""), status);
+    }
   }
-  BRAID_RETURN_IF_ERROR(CheckOverlaps(program));
-  return outputs_.MakeUsable();
+  return CheckOverlaps(program);
 }
 
 absl::Status Binding::CheckOverlaps(const Program& program) {
@@ -157,15 +179,13 @@ absl::Status Binding::CheckOverlaps(const Program& program) {
 
 void Binding::DeliverOutputs() const {
   for (size_t i = 0; i < outputs_.given.size(); ++i) {
-    if (!IsUsable(outputs_.given[i])) CopyElements(outputs_.usable[i], outputs_.given[i]);
+    if (outputs_.HasStandIn(i)) UnpackElements(outputs_.data[i], outputs_.given[i]);
   }
 }
 
 void Binding::Clear() {
-  for (Side* side : {&inputs_, &outputs_}) {
-    side->given.clear();
-    side->usable.clear();
-  }
+  inputs_.given.clear();
+  outputs_.given.clear();
 }
 
 }  // namespace braid::engine

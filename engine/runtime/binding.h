@@ -13,17 +13,32 @@
 
 namespace braid::engine {
 
-// The positions of a graph's inputs and outputs, by name. The graph must outlive it.
+// The positions of a graph's inputs and outputs, by name, and the device that takes them. Both must
+// outlive it.
 struct Signature {
-  explicit Signature(const Graph& model);
+  Signature(const Graph& model, Device& target);
 
   const Graph& graph;
+  Device& device;
   std::unordered_map<std::string_view, int> inputs;
   std::unordered_map<std::string_view, int> outputs;
 };
 
-// The caller's tensors for one run, checked and in graph order. Kernels need them row-major and
-// aligned; any that is not gets a stand-in, which later runs use again.
+// Host memory that a device can reach, and that only grows, since pinning is slow.
+class GrowingBuffer {
+ public:
+  // Loses the contents if it has to grow.
+  absl::Status Reserve(Device& device, int64_t bytes);
+  std::byte* data() const { return memory_.get(); }
+
+ private:
+  Memory memory_;
+  int64_t bytes_ = 0;
+};
+
+// The caller's tensors for one run, checked and in graph order. Steps need them row-major and
+// aligned, and a GPU needs host memory pinned. Any that is not gets a stand-in, which later runs
+// use again.
 class Binding {
  public:
   // Checks names and types. Shapes are checked when a program is made for them.
@@ -33,9 +48,10 @@ class Binding {
   absl::Status SetOutputs(const Signature& signature, const Program& program,
                           const TensorMap& outputs);
 
-  // Row-major and aligned.
-  std::span<const Tensor> inputs() const { return inputs_.usable; }
-  std::span<const Tensor> outputs() const { return outputs_.usable; }
+  std::span<const Tensor> inputs() const { return inputs_.given; }
+  // The elements as steps see them.
+  std::byte* input_data(size_t index) const { return inputs_.data[index]; }
+  std::byte* output_data(size_t index) const { return outputs_.data[index]; }
 
   // Copies results from stand-ins to the caller's tensors.
   void DeliverOutputs() const;
@@ -46,11 +62,12 @@ class Binding {
  private:
   struct Side {
     void Reset(size_t count);
-    absl::Status MakeUsable();
+    absl::Status Locate(Device& device, size_t index);
+    bool HasStandIn(size_t index) const { return data[index] != given[index].data(); }
 
     std::vector<Tensor> given;
-    std::vector<Tensor> usable;
-    std::vector<Tensor> stand_ins;
+    std::vector<std::byte*> data;
+    std::vector<GrowingBuffer> stand_ins;
   };
 
   struct Extent {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 #include <optional>
 #include <utility>
 
@@ -29,24 +30,35 @@ int64_t BucketBound(int64_t extent) {
 }
 
 bool Matches(const Shape& shape, const Tensor& elements, std::span<const int64_t> other_shape,
-             const Tensor& other) {
+             const void* other_elements) {
   return std::ranges::equal(shape, other_shape) &&
-         (!elements.has_value() || std::ranges::equal(BytesOf(elements), BytesOf(other)));
+         (elements.size() == 0 ||
+          std::memcmp(elements.data(), other_elements, elements.bytes()) == 0);
+}
+
+// A fallback step waits for the GPU, which a capture forbids.
+bool CanCapture(const Executable& executable) {
+  return !executable.TasksOf(Phase::kBody).empty() &&
+         std::ranges::count(executable.arrangement->schedule.streams, Role::kFallback) == 0;
 }
 
 }  // namespace
 
-Compiler::Compiler(const Graph& model, Device& device, Evaluator evaluate,
-                   std::vector<Memory> states, PlannerOptions options)
+Compiler::Compiler(const Graph& model, Device& device, HostEvaluator& host,
+                   std::vector<Memory> states, const SessionOptions& options)
     : model_(model),
       device_(device),
-      evaluate_(std::move(evaluate)),
+      evaluate_(host.AsFunction()),
       states_(std::move(states)),
-      options_(options),
+      options_{options.streams, options.memory_limit, device.rates()},
+      frames_that_capture_(
+          options.capture && device.accelerator() != nullptr ? options.max_concurrent_runs : 0),
       settles_a_shape_(FindShapeSources(model)),
       constants_(device),
       buckets_(kMaxBuckets),
-      cache_(kMaxExecutables) {}
+      cache_(kMaxExecutables) {
+  if (options.fallback && !device.shares_host_memory()) fallback_.emplace(device, host.device());
+}
 
 template <class Predicate>
 std::shared_ptr<const Executable> Compiler::Find(const Predicate& matches) {
@@ -55,22 +67,29 @@ std::shared_ptr<const Executable> Compiler::Find(const Predicate& matches) {
   return entry != nullptr ? entry->executable : nullptr;
 }
 
-Compiler::Result Compiler::For(std::span<const Tensor> inputs) {
+Compiler::Result Compiler::For(const Binding& binding) {
+  const std::span<const Tensor> inputs = binding.inputs();
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (!settles_a_shape_[model_.inputs[i]]) continue;
+    if (inputs[i].bytes() > kMaxKeyBytes || !inputs[i].is_on_host()) {
+      return Unsupported(
+          "input \"", model_.values[model_.inputs[i]].name,
+          "\" settles a shape in the graph, so it must be in host memory and have at most ",
+          kMaxKeyBytes, " bytes");
+    }
+  }
   std::shared_ptr<const Executable> known = Find([&](const Key& key) {
-    return std::ranges::equal(key, inputs, [](const InputKey& a, const Tensor& b) {
-      return Matches(a.shape, a.elements, b.shape(), b);
-    });
+    for (size_t i = 0; i < key.size(); ++i) {
+      if (!Matches(key[i].shape, key[i].elements, inputs[i].shape(), binding.input_data(i)))
+        return false;
+    }
+    return true;
   });
   if (known != nullptr) return known;
   Key key;
   for (size_t i = 0; i < inputs.size(); ++i) {
     key.push_back({ToShape(inputs[i].shape())});
     if (!settles_a_shape_[model_.inputs[i]]) continue;
-    if (inputs[i].bytes() > kMaxKeyBytes) {
-      return Unsupported("input \"", model_.values[model_.inputs[i]].name,
-                         "\" settles a shape in the graph, and such an input may have at most ",
-                         kMaxKeyBytes, " bytes");
-    }
     BRAID_ASSIGN_OR_RETURN(key.back().elements, CloneTensor(inputs[i]));
   }
   return FindOrCompile(std::move(key));
@@ -98,7 +117,7 @@ Compiler::Result Compiler::FindOrCompile(Key key) {
   const std::scoped_lock lock(compile_mutex_);
   std::shared_ptr<const Executable> executable = Find([&](const Key& other) {
     return std::ranges::equal(key, other, [](const InputKey& a, const InputKey& b) {
-      return Matches(a.shape, a.elements, b.shape, b.elements);
+      return Matches(a.shape, a.elements, b.shape, b.elements.data());
     });
   });
   if (executable != nullptr) return executable;
@@ -121,6 +140,7 @@ Compiler::Result Compiler::FindOrCompile(Key key) {
   }
   BRAID_ASSIGN_OR_RETURN(Executable verified,
                          MakeVerified(std::move(program), std::move(arrangement), device_));
+  if (CanCapture(verified)) verified.captures.resize(frames_that_capture_);
   executable = std::make_shared<Executable>(std::move(verified));
   compiled_any_ = true;
   const std::scoped_lock cache_lock(cache_mutex_);
@@ -132,7 +152,7 @@ absl::StatusOr<Program> Compiler::LowerFor(const ShapeMap& shapes, const TensorM
   Graph graph = model_;
   BRAID_RETURN_IF_ERROR(Specialize(graph, shapes, elements, evaluate_,
                                    [&](std::string_view op) { return device_.Implements(op); }));
-  return Lower(graph, device_, constants_, states_);
+  return Lower(graph, device_, constants_, states_, fallback_ ? &*fallback_ : nullptr);
 }
 
 std::shared_ptr<const Arrangement> Compiler::ArrangementOfBucket(const ShapeMap& shapes,

@@ -4,13 +4,16 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
-#include <span>
+#include <optional>
 #include <vector>
 
+#include "braid/session.h"
 #include "engine/passes/passes.h"
 #include "engine/plan/planner.h"
 #include "engine/runtime/constant_store.h"
 #include "engine/runtime/executable.h"
+#include "engine/runtime/fallback.h"
+#include "engine/runtime/host_evaluator.h"
 #include "engine/runtime/recently_used.h"
 
 namespace braid::engine {
@@ -24,12 +27,12 @@ class Compiler {
  public:
   using Result = absl::StatusOr<std::shared_ptr<const Executable>>;
 
-  // `model` has been through Fuse. It, the device and what `evaluate` uses must outlive this.
-  Compiler(const Graph& model, Device& device, Evaluator evaluate, std::vector<Memory> states,
-           PlannerOptions options);
+  // `model` has been through Fuse. It and the devices must outlive this.
+  Compiler(const Graph& model, Device& device, HostEvaluator& host, std::vector<Memory> states,
+           const SessionOptions& options);
 
-  // For row-major tensors of the right types, one for each of the model's inputs.
-  Result For(std::span<const Tensor> inputs);
+  // For a binding whose inputs are set.
+  Result For(const Binding& binding);
   Result ForShapes(const ShapeMap& shapes);
 
  private:
@@ -65,10 +68,12 @@ class Compiler {
   const Evaluator evaluate_;
   const std::vector<Memory> states_;
   const PlannerOptions options_;
+  const size_t frames_that_capture_;
   const std::vector<bool> settles_a_shape_;  // By value.
 
   std::mutex compile_mutex_;
   ConstantStore constants_;
+  std::optional<Fallback> fallback_;
   RecentlyUsed<Bucket> buckets_;
   bool compiled_any_ = false;
 

@@ -1,5 +1,6 @@
 #include "engine/runtime/executable.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "engine/plan/planner.h"
@@ -19,6 +20,11 @@ Executable::Executable(Program lowered, std::shared_ptr<const Arrangement> decid
   for (const Program::Step& step : program.steps) {
     operands += step.inputs.size() + step.outputs.size();
   }
+}
+
+std::span<const int> Executable::TasksOf(Phase phase) const {
+  return std::ranges::equal_range(arrangement->schedule.order, phase, {},
+                                  [&](int task) { return program.workload.tasks[task].phase; });
 }
 
 Plan Executable::Describe(const Device& device) const {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "engine/core/host_tensor.h"
+#include "engine/runtime/enqueuer.h"
 #include "engine/runtime/trace.h"
 
 namespace braid::engine {
@@ -18,11 +19,13 @@ std::byte* BaseOf(const Executable& executable, const Frame& frame, size_t stora
   const Program::Home& home = executable.program.homes[storage];
   switch (executable.program.workload.storages[storage].kind) {
     case BufferKind::kTemporary:
-      return frame.arena.get() + executable.arrangement->placement.offsets[storage];
+      return (executable.program.workload.storages[storage].on_host ? frame.host_arena.data()
+                                                                    : frame.arena.get()) +
+             executable.arrangement->placement.offsets[storage];
     case BufferKind::kInput:
-      return static_cast<std::byte*>(frame.binding.inputs()[home.index].data());
+      return frame.binding.input_data(home.index);
     case BufferKind::kOutput:
-      return static_cast<std::byte*>(frame.binding.outputs()[home.index].data());
+      return frame.binding.output_data(home.index);
     default:
       return home.memory.get();
   }
@@ -55,27 +58,6 @@ void BindArguments(const Executable& executable, Frame& frame) {
   }
 }
 
-absl::Status Enqueue(const Executable& executable, Frame& frame, std::span<const int> tasks,
-                     const Trace* trace) {
-  const Arrangement& arrangement = *executable.arrangement;
-  for (int task : tasks) {
-    Context& context = *frame.contexts[arrangement.schedule.stream_of[task]];
-    for (int awaited : arrangement.waits[task]) {
-      BRAID_RETURN_IF_ERROR(context.Wait(*frame.events[executable.event_of[awaited]]));
-    }
-    if (trace != nullptr) BRAID_RETURN_IF_ERROR(context.Record(trace->start(task)));
-    const Program::Step& step = executable.program.steps[task];
-    if (absl::Status status = context.Launch(*step.kernel, frame.args[task]); !status.ok()) {
-      return Annotate(step.label, status);
-    }
-    if (trace != nullptr) BRAID_RETURN_IF_ERROR(context.Record(trace->end(task)));
-    if (const int event = executable.event_of[task]; event != Executable::kNoEvent) {
-      BRAID_RETURN_IF_ERROR(context.Record(*frame.events[event]));
-    }
-  }
-  return absl::OkStatus();
-}
-
 // Adds what the error word knows to the status of a run that has drained.
 absl::Status ExplainFault(const Program& program, uint32_t word, const absl::Status& status) {
   if (word == 0) return status;
@@ -94,12 +76,14 @@ absl::Status ExplainFault(const Program& program, uint32_t word, const absl::Sta
 
 absl::Status Executor::Equip(const Executable& executable, Frame& frame) {
   BRAID_RETURN_IF_ERROR(frames_.Reserve(frame, executable.arena_bytes()));
+  BRAID_RETURN_IF_ERROR(
+      frame.host_arena.Reserve(device_, executable.arrangement->placement.host_arena_bytes));
   if (frame.error_word == nullptr) {
     BRAID_ASSIGN_OR_RETURN(frame.error_word,
                            device_.Allocate(sizeof(uint32_t), MemoryUse::kShared));
   }
   *ErrorWord(frame) = 0;
-  while (std::ssize(frame.events) < executable.events) {
+  while (frame.events.size() < Enqueuer::EventsFor(executable)) {
     BRAID_ASSIGN_OR_RETURN(std::unique_ptr<Event> event, device_.CreateEvent(/*timed=*/false));
     frame.events.push_back(std::move(event));
   }
@@ -111,35 +95,48 @@ absl::Status Executor::Equip(const Executable& executable, Frame& frame) {
                            contexts_.Get(device_, *role, frame.index * kMaxStreams + nth));
     frame.contexts.push_back(context);
   }
+  BindArguments(executable, frame);
   return absl::OkStatus();
 }
 
-absl::Status Executor::Run(const Executable& executable, Frame& frame, std::string* trace) {
+absl::Status Executor::Drain(const Executable& executable, Frame& frame, absl::Status enqueued) {
+  enqueued.Update(device_.Synchronize(frame.contexts));
+  return ExplainFault(executable.program, *ErrorWord(frame), enqueued);
+}
+
+absl::Status Executor::Run(const Executable& executable, Frame& frame, const RunOptions& options) {
   BRAID_RETURN_IF_ERROR(Equip(executable, frame));
-  BindArguments(executable, frame);
-  std::optional<Trace> timeline;
-  if (trace != nullptr) {
-    BRAID_ASSIGN_OR_RETURN(timeline, Trace::Create(device_, executable));
+  std::optional<Trace> trace;
+  if (options.trace != nullptr) {
+    BRAID_ASSIGN_OR_RETURN(trace, Trace::Create(device_, executable));
   }
-  const std::span<const int> order = executable.arrangement->schedule.order;
-  const auto first_commit = std::ranges::partition_point(
-      order, [&](int task) { return !executable.program.workload.tasks[task].commits; });
-  for (const std::span<const int> tasks :
-       {std::span(order.begin(), first_commit), std::span(first_commit, order.end())}) {
-    if (tasks.empty()) continue;
-    absl::Status status = CatchOutOfMemory([&] {
-      if (timeline && tasks.begin() == order.begin()) {
-        BRAID_RETURN_IF_ERROR(timeline->Begin(frame.contexts));
-      }
-      return Enqueue(executable, frame, tasks, timeline ? &*timeline : nullptr);
-    });
-    status.Update(device_.Synchronize(frame.contexts));
-    BRAID_RETURN_IF_ERROR(ExplainFault(executable.program, *ErrorWord(frame), status));
+  Enqueuer enqueuer(device_, executable, frame, trace ? &*trace : nullptr);
+  BRAID_RETURN_IF_ERROR(Drain(
+      executable, frame, CatchOutOfMemory([&] { return enqueuer.UpToCommit(options.stream); })));
+  if (!executable.TasksOf(Phase::kCommit).empty()) {
+    BRAID_RETURN_IF_ERROR(
+        Drain(executable, frame, CatchOutOfMemory([&] { return enqueuer.Commit(); })));
   }
   frame.binding.DeliverOutputs();
-  if (timeline) {
-    BRAID_ASSIGN_OR_RETURN(*trace, timeline->ToJson(executable, device_.place()));
+  if (trace) {
+    BRAID_ASSIGN_OR_RETURN(*options.trace, trace->ToJson(executable, device_.place()));
   }
+  return absl::OkStatus();
+}
+
+absl::Status Executor::Start(const Executable& executable, Frame& frame, void* stream) {
+  BRAID_RETURN_IF_ERROR(Equip(executable, frame));
+  Enqueuer enqueuer(device_, executable, frame, nullptr);
+  const absl::Status status = CatchOutOfMemory([&] {
+    BRAID_RETURN_IF_ERROR(enqueuer.UpToCommit(stream));
+    return enqueuer.HoldUp(stream);
+  });
+  return status.ok() ? status : Drain(executable, frame, status);
+}
+
+absl::Status Executor::Finish(const Executable& executable, Frame& frame) {
+  BRAID_RETURN_IF_ERROR(Drain(executable, frame, absl::OkStatus()));
+  frame.binding.DeliverOutputs();
   return absl::OkStatus();
 }
 

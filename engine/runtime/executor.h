@@ -3,8 +3,8 @@
 
 #include <cstdint>
 #include <optional>
-#include <string>
 
+#include "braid/session.h"
 #include "engine/device/context_pool.h"
 #include "engine/runtime/executable.h"
 #include "engine/runtime/frame.h"
@@ -24,11 +24,18 @@ class Executor {
   FramePool::Lease Lease() { return frames_.Acquire(); }
 
   // Runs on the tensors of the frame's binding. It returns when all queued work has drained, after
-  // a failure too. State changes only if every other step succeeded. `trace` may be null.
-  absl::Status Run(const Executable& executable, Frame& frame, std::string* trace);
+  // a failure too. State changes only if every other step succeeded.
+  absl::Status Run(const Executable& executable, Frame& frame, const RunOptions& options = {});
+
+  // Run in two halves, for an accelerator and a program that assigns no state. Start only enqueues,
+  // between what the caller's `stream` holds now and what it gets later. If it succeeds, Finish
+  // must follow, on any thread.
+  absl::Status Start(const Executable& executable, Frame& frame, void* stream);
+  absl::Status Finish(const Executable& executable, Frame& frame);
 
  private:
   absl::Status Equip(const Executable& executable, Frame& frame);
+  absl::Status Drain(const Executable& executable, Frame& frame, absl::Status enqueued);
 
   Device& device_;
   ContextPool contexts_;

@@ -18,6 +18,7 @@ struct Frame {
   int index = 0;
   Memory arena;
   int64_t arena_bytes = 0;
+  GrowingBuffer host_arena;
   Memory error_word;
   Binding binding;
   std::vector<std::unique_ptr<Event>> events;

@@ -36,8 +36,9 @@ absl::StatusOr<std::vector<Tensor>> HostEvaluator::Evaluate(const Graph& graph, 
   const absl::StatusOr<TensorMap> outputs = AllocateOutputs(executable.program);
   if (!outputs.ok()) return Annotate(node.Label(), outputs.status());
   const FramePool::Lease frame = executor_.Lease();
-  BRAID_RETURN_IF_ERROR(frame->binding.SetOutputs(Signature(alone), executable.program, *outputs));
-  BRAID_RETURN_IF_ERROR(executor_.Run(executable, *frame, nullptr));
+  BRAID_RETURN_IF_ERROR(
+      frame->binding.SetOutputs(Signature(alone, *device_), executable.program, *outputs));
+  BRAID_RETURN_IF_ERROR(executor_.Run(executable, *frame));
   std::vector<Tensor> tensors(node.outputs.size());
   for (size_t i = 0, next = 0; i < tensors.size(); ++i) {
     if (node.HasOutput(i)) tensors[i] = (*outputs)[next++];

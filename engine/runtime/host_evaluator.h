@@ -18,6 +18,8 @@ class HostEvaluator {
   explicit HostEvaluator(std::unique_ptr<Device> cpu)
       : device_(std::move(cpu)), constants_(*device_), executor_(*device_, 1, std::nullopt) {}
 
+  Device& device() const { return *device_; }
+
   // Valid for as long as this is.
   Evaluator AsFunction() {
     return [this](const Graph& graph, const Node& node) { return Evaluate(graph, node); };

@@ -32,10 +32,11 @@ std::vector<int> InPlaceDonors(const KernelRequest& request, const std::vector<I
 
 class Lowering {
  public:
-  Lowering(const Graph& graph, Device& device, ConstantStore& constants)
+  Lowering(const Graph& graph, Device& device, ConstantStore& constants, Fallback* fallback)
       : graph_(graph),
         device_(device),
         constants_(constants),
+        fallback_(fallback),
         builder_(device, constants),
         items_(graph.values.size()) {}
 
@@ -55,7 +56,7 @@ class Lowering {
       BRAID_RETURN_IF_ERROR(LowerOutput(index));
     }
     BRAID_RETURN_IF_ERROR(LowerAssignments());
-    return std::move(builder_.program());
+    return std::move(builder_).Finish();
   }
 
  private:
@@ -65,7 +66,7 @@ class Lowering {
     return TensorDesc::RowMajor(graph_.facts(id).dtype, ConcreteShape(graph_, id));
   }
 
-  // The value in the device's memory. Constants and inputs go there when they are first needed.
+  // The value in the device's memory. What starts elsewhere goes there when it is first needed.
   absl::StatusOr<Item> Resident(ValueId id) {
     std::optional<Item>& item = items_[id];
     if (!item) {
@@ -74,7 +75,7 @@ class Lowering {
       BRAID_ASSIGN_OR_RETURN(Memory memory, constants_.Plain(constant));
       item = builder_.AddItem(Name(id), RowMajor(id), BufferKind::kConstant, {std::move(memory)});
     }
-    if (!device_.shares_host_memory() && IsKind(*item, BufferKind::kInput)) {
+    if (!device_.shares_host_memory() && (IsKind(*item, BufferKind::kInput) || IsOnHost(*item))) {
       const Item on_host = std::exchange(*item, builder_.AddItem(Name(id), item->desc));
       BRAID_RETURN_IF_ERROR(builder_.Move(kUploadOp, Name(id), on_host, *item));
     }
@@ -83,6 +84,10 @@ class Lowering {
 
   bool IsKind(const Item& item, BufferKind kind) {
     return item.storage != Program::kNoStorage && builder_.storage(item).kind == kind;
+  }
+
+  bool IsOnHost(const Item& item) {
+    return item.storage != Program::kNoStorage && builder_.storage(item).on_host;
   }
 
   absl::StatusOr<Item> CopyOf(ValueId id, const Item& item, const Shape& order) {
@@ -155,7 +160,7 @@ class Lowering {
     return builder_.Join(node, parts, node.Int("axis"), whole);
   }
 
-  KernelRequest MakeRequest(const Node& node) {
+  KernelRequest MakeRequest(const Node& node, bool on_host) {
     std::vector<KernelRequest::Input> inputs;
     inputs.reserve(node.inputs.size());
     for (ValueId id : node.inputs) {
@@ -164,12 +169,14 @@ class Lowering {
         continue;
       }
       const std::optional<Item>& item = items_[id];
-      inputs.push_back({item ? item->desc : RowMajor(id), graph_.facts(id).constant});
+      const bool as_it_lies = item && (!on_host || item->desc.DenseOrder());
+      inputs.push_back({as_it_lies ? item->desc : RowMajor(id), graph_.facts(id).constant});
     }
     std::vector<TensorDesc> outputs;
     outputs.reserve(node.outputs.size());
     for (ValueId id : node.outputs) outputs.push_back(id != kNoValue ? RowMajor(id) : TensorDesc());
-    return {node, constants_, std::move(inputs), std::move(outputs)};
+    return {node, on_host ? fallback_->constants() : constants_, std::move(inputs),
+            std::move(outputs)};
   }
 
   absl::StatusOr<Item> Provide(ValueId id, const KernelRequest::Input& wish) {
@@ -179,6 +186,28 @@ class Lowering {
                               BufferKind::kConstant, {wish.packed});
     }
     return wish.order ? Dense(id, *wish.order) : Resident(id);
+  }
+
+  // The same for a fallback step, which has been shown a dense layout.
+  absl::StatusOr<Item> ProvideOnHost(ValueId id, const KernelRequest::Input& wish) {
+    if (wish.ignored) return Item();
+    if (wish.packed != nullptr) {
+      return builder_.AddHostItem(absl::StrCat(Name(id), ":packed"), RawBytes(wish.packed_bytes),
+                                  BufferKind::kConstant, {wish.packed});
+    }
+    if (wish.desc.size() == 0) return Item{wish.desc};
+    if (wish.constant.has_value() && wish.desc.IsRowMajor()) {
+      BRAID_ASSIGN_OR_RETURN(Memory memory, fallback_->constants().Plain(wish.constant));
+      return builder_.AddHostItem(Name(id), wish.desc, BufferKind::kConstant, {std::move(memory)});
+    }
+    if (const std::optional<Item>& item = items_[id];
+        item && IsOnHost(*item) && item->desc.SameLayout(wish.desc)) {
+      return *item;
+    }
+    BRAID_ASSIGN_OR_RETURN(const Item dense, Dense(id, wish.desc.DenseOrder().value()));
+    const Item copy = builder_.AddHostItem(Name(id), wish.desc);
+    BRAID_RETURN_IF_ERROR(builder_.Move(kDownloadOp, Name(id), dense, copy));
+    return copy;
   }
 
   std::string Label(const Node& node) const {
@@ -192,18 +221,33 @@ class Lowering {
   }
 
   absl::Status LowerKernel(const Node& node, const Schema& schema) {
-    KernelRequest request = MakeRequest(node);
+    KernelRequest request = MakeRequest(node, false);
     KernelOr kernel = device_.Prepare(request);
+    if (fallback_ == nullptr || !absl::IsUnimplemented(kernel.status())) {
+      return AddKernel(node, schema, request, std::move(kernel), false);
+    }
+    KernelRequest on_host = MakeRequest(node, true);
+    kernel = fallback_->Prepare(on_host);
+    return AddKernel(node, schema, on_host, std::move(kernel), true);
+  }
+
+  absl::Status AddKernel(const Node& node, const Schema& schema, const KernelRequest& request,
+                         KernelOr kernel, bool on_host) {
     if (!kernel.ok()) return Annotate(Label(node), kernel.status());
+    const auto add_item = [&](std::string_view name, const TensorDesc& desc) {
+      return on_host ? builder_.AddHostItem(name, desc) : builder_.AddItem(name, desc);
+    };
     Program::Step step{.kernel = *std::move(kernel), .label = Label(node)};
-    Task task{.name = node.name, .op = node.op};
+    Task task{.name = node.name, .op = node.op, .role = on_host ? Role::kFallback : Role::kCompute};
     const TensorDesc& result = request.output(0);
     task.flops = static_cast<double>(result.size());
     if (schema.flops_per_element != nullptr) task.flops *= schema.flops_per_element(graph_, node);
 
     std::vector<Item> inputs;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
-      BRAID_ASSIGN_OR_RETURN(const Item item, Provide(node.inputs[i], request.inputs()[i]));
+      const KernelRequest::Input& wish = request.inputs()[i];
+      BRAID_ASSIGN_OR_RETURN(const Item item, on_host ? ProvideOnHost(node.inputs[i], wish)
+                                                      : Provide(node.inputs[i], wish));
       inputs.push_back(item);
       step.inputs.push_back(item.operand());
       const TensorDesc::Span span = item.desc.ByteSpan();
@@ -213,15 +257,14 @@ class Lowering {
     for (int i = 0; i < std::ssize(node.outputs); ++i) {
       step.outputs.emplace_back();
       if (!node.HasOutput(i)) continue;
-      const Item item = builder_.AddItem(Name(node.outputs[i]), request.output(i));
+      const Item item = add_item(Name(node.outputs[i]), request.output(i));
       items_[node.outputs[i]] = item;
       step.outputs.back() = item.operand();
       task.bytes_moved += static_cast<double>(item.desc.bytes());
       if (i == 0) task.in_place = InPlaceDonors(request, inputs, item);
     }
     step.scratch =
-        builder_.AddItem(absl::StrCat(node.name, ":scratch"), RawBytes(request.scratch_bytes()))
-            .operand();
+        add_item(absl::StrCat(node.name, ":scratch"), RawBytes(request.scratch_bytes())).operand();
     builder_.AddStep(std::move(task), std::move(step));
     return absl::OkStatus();
   }
@@ -267,6 +310,7 @@ class Lowering {
   const Graph& graph_;
   Device& device_;
   ConstantStore& constants_;
+  Fallback* const fallback_;
   ProgramBuilder builder_;
   std::vector<std::optional<Item>> items_;  // By value. A constant has none until it is needed.
   std::map<std::pair<ValueId, Shape>, Item> dense_copies_;
@@ -275,8 +319,8 @@ class Lowering {
 }  // namespace
 
 absl::StatusOr<Program> Lower(const Graph& graph, Device& device, ConstantStore& constants,
-                              std::span<const Memory> states) {
-  return Lowering(graph, device, constants).Run(states);
+                              std::span<const Memory> states, Fallback* fallback) {
+  return Lowering(graph, device, constants, fallback).Run(states);
 }
 
 }  // namespace braid::engine

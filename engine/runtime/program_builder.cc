@@ -1,5 +1,7 @@
 #include "engine/runtime/program_builder.h"
 
+#include <algorithm>
+#include <numeric>
 #include <utility>
 #include <vector>
 
@@ -52,6 +54,13 @@ Item ProgramBuilder::AddItem(std::string_view name, const TensorDesc& desc, Buff
   return {desc, storage};
 }
 
+Item ProgramBuilder::AddHostItem(std::string_view name, const TensorDesc& desc, BufferKind kind,
+                                 Program::Home home) {
+  Item item = AddItem(name, desc, kind, std::move(home));
+  if (item.storage != Program::kNoStorage) storage(item).on_host = true;
+  return item;
+}
+
 void ProgramBuilder::AddStep(Task task, Program::Step step) {
   AddUses(step.inputs, task.reads);
   AddUses(step.outputs, task.writes);
@@ -69,14 +78,23 @@ KernelOr ProgramBuilder::PrepareMove(std::string_view op, const std::string& nam
   return kernel;
 }
 
+Phase ProgramBuilder::PhaseOfMove(std::string_view op, const Item& from, const Item& to) {
+  if (op == kUploadOp && storage(from).kind == BufferKind::kInput) return Phase::kUpload;
+  if (op == kDownloadOp && storage(to).kind == BufferKind::kOutput) return Phase::kDownload;
+  return storage(to).kind == BufferKind::kState ? Phase::kCommit : Phase::kBody;
+}
+
 absl::Status ProgramBuilder::Move(std::string_view op, const std::string& name, const Item& from,
                                   const Item& to) {
-  BRAID_ASSIGN_OR_RETURN(std::unique_ptr<Kernel> kernel, PrepareMove(op, name, from.desc, to.desc));
+  const TensorDesc block = TensorDesc::RowMajor(to.desc.dtype, {to.desc.size()});
+  BRAID_ASSIGN_OR_RETURN(std::unique_ptr<Kernel> kernel,
+                         op == kCopyOp ? PrepareMove(op, name, from.desc, to.desc)
+                                       : PrepareMove(op, name, block, block));
   AddStep({.name = name,
            .op = std::string(op),
            .role = op == kCopyOp ? Role::kCompute : Role::kCopy,
            .bytes_moved = 2 * static_cast<double>(to.desc.bytes()),
-           .commits = storage(to).kind == BufferKind::kState},
+           .phase = PhaseOfMove(op, from, to)},
           {.kernel = std::move(kernel),
            .inputs = {from.operand()},
            .outputs = {to.operand()},
@@ -106,6 +124,19 @@ absl::Status ProgramBuilder::Join(const Node& node, std::span<const Item> parts,
            .outputs = {whole.operand()},
            .label = node.Label()});
   return absl::OkStatus();
+}
+
+Program ProgramBuilder::Finish() && {
+  std::vector<Task> tasks = std::exchange(program_.workload.tasks, {});
+  std::vector<Program::Step> steps = std::exchange(program_.steps, {});
+  std::vector<size_t> order(tasks.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](size_t i) { return std::pair(tasks[i].phase, i); });
+  for (size_t i : order) {
+    program_.workload.tasks.push_back(std::move(tasks[i]));
+    program_.steps.push_back(std::move(steps[i]));
+  }
+  return std::move(program_);
 }
 
 }  // namespace braid::engine

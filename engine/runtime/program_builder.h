@@ -33,17 +33,25 @@ class ProgramBuilder {
   // Storage for a dense tensor. A name that is taken gets a suffix.
   Item AddItem(std::string_view name, const TensorDesc& desc,
                BufferKind kind = BufferKind::kTemporary, Program::Home home = {});
+  // The same in host memory, for a fallback step.
+  Item AddHostItem(std::string_view name, const TensorDesc& desc,
+                   BufferKind kind = BufferKind::kTemporary, Program::Home home = {});
 
   // Fills in the task's reads and writes from the step's operands.
   void AddStep(Task task, Program::Step step);
 
-  // A Copy, an Upload or a Download, of a tensor that has elements.
+  // A Copy, an Upload or a Download, of a tensor that has elements. The last two need one dense
+  // layout on both sides.
   absl::Status Move(std::string_view op, const std::string& name, const Item& from, const Item& to);
 
   // One step that fills `whole` with `parts`, one after another along `axis`.
   absl::Status Join(const Node& node, std::span<const Item> parts, int64_t axis, const Item& whole);
 
+  // Puts the steps in the order of their phases.
+  Program Finish() &&;
+
  private:
+  Phase PhaseOfMove(std::string_view op, const Item& from, const Item& to);
   KernelOr PrepareMove(std::string_view op, const std::string& name, const TensorDesc& from,
                        const TensorDesc& to);
 

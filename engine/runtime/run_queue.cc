@@ -16,6 +16,7 @@ struct RunQueue::Shared {
   void RunNext(std::unique_lock<std::mutex>& lock) {
     std::function<void()> job = std::move(jobs.front());
     jobs.pop_front();
+    if (urgent_jobs > 0) --urgent_jobs;
     ++running;
     lock.unlock();
     job();
@@ -41,6 +42,7 @@ struct RunQueue::Shared {
   std::deque<std::function<void()>> jobs;
   std::vector<std::thread> threads;
   size_t running = 0;
+  size_t urgent_jobs = 0;  // At the front.
   bool closing = false;
   bool closed = false;
 };
@@ -69,21 +71,26 @@ RunQueue::~RunQueue() {
     thread.get_id() == self ? thread.detach() : thread.join();
 }
 
-absl::Status RunQueue::Add(std::function<void()> job) {
+absl::Status RunQueue::Add(std::function<void()> job, bool urgent) {
   Shared& shared = *shared_;
   const std::scoped_lock lock(shared.mutex);
-  if (shared.threads.size() <
-      std::min(shared.running + shared.jobs.size() + 1, shared.max_threads)) {
+  const size_t wanted = urgent
+                            ? shared.running + shared.urgent_jobs + 1
+                            : std::min(shared.running + shared.jobs.size() + 1, shared.max_threads);
+  if (shared.threads.size() < wanted) {
     try {
       shared.threads.emplace_back([held = shared_] { held->Serve(); });
     } catch (const std::system_error& error) {
-      if (shared.threads.empty()) {
+      if (urgent || shared.threads.empty()) {
         return absl::ResourceExhaustedError(
             absl::StrCat("could not start a thread: ", error.what()));
       }
     }
   }
-  shared.jobs.push_back(std::move(job));
+  shared.jobs.insert(urgent ? shared.jobs.begin() + static_cast<std::ptrdiff_t>(shared.urgent_jobs)
+                            : shared.jobs.end(),
+                     std::move(job));
+  if (urgent) ++shared.urgent_jobs;
   shared.closing ? shared.changed.notify_all() : shared.changed.notify_one();
   return absl::OkStatus();
 }

@@ -18,8 +18,9 @@ class RunQueue {
   // Finishes all jobs, and those that they add. A job may destroy its own queue.
   ~RunQueue();
 
-  // Fails, and drops the job, only if there is no thread and none can be started.
-  absl::Status Add(std::function<void()> job);
+  // Fails, and drops the job, only if no thread can be started and the job needs one. An urgent job
+  // is one that others may be waiting for: it goes first, and gets a thread even beyond the limit.
+  absl::Status Add(std::function<void()> job, bool urgent = false);
 
  private:
   struct Shared;

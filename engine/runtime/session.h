@@ -35,17 +35,32 @@ class Session {
   Compiler::Result Compile(const TensorMap& inputs);
   Compiler::Result CompileForShapes(const ShapeMap& shapes) { return compiler_.ForShapes(shapes); }
 
-  absl::StatusOr<TensorMap> Run(const TensorMap& inputs, std::string* trace = nullptr);
+  absl::StatusOr<TensorMap> Run(const TensorMap& inputs, const RunOptions& options = {});
   absl::Status RunInto(const TensorMap& inputs, const TensorMap& outputs,
-                       std::string* trace = nullptr);
+                       const RunOptions& options = {});
+
+  // A run that holds its frame.
+  struct ActiveRun {
+    FramePool::Lease frame = {};
+    std::shared_ptr<const Executable> executable = nullptr;
+  };
+
+  // See Executor::Start. If `outputs` is empty, it gets new tensors. A graph that assigns state
+  // runs to its end here. Either way Finish must follow a success, on any thread.
+  absl::StatusOr<ActiveRun> Start(const TensorMap& inputs, TensorMap& outputs, void* stream);
+  absl::Status Finish(ActiveRun run);
+
+  absl::StatusOr<Tensor> AllocatePinned(DType dtype, std::span<const int64_t> shape);
 
  private:
   Session(std::unique_ptr<HostEvaluator> evaluator, std::unique_ptr<Device> device, Graph model,
           std::vector<Memory> states, const SessionOptions& options);
 
   // With `allocated`, the outputs are made there and `outputs` must refer to the same map.
+  absl::StatusOr<ActiveRun> Bind(const TensorMap& inputs, const TensorMap& outputs,
+                                 TensorMap* allocated);
   absl::Status Execute(const TensorMap& inputs, const TensorMap& outputs, TensorMap* allocated,
-                       std::string* trace);
+                       const RunOptions& options);
 
   const std::unique_ptr<HostEvaluator> evaluator_;
   const std::unique_ptr<Device> device_;

@@ -38,18 +38,18 @@ cuda_library(
 # Needs FindEntry and a CUDA runtime at link time: :entry brings the real ones, and tests their own.
 cc_library(
     name = "launchers",
-    srcs = [
-        "copy.cc",
-        "elementwise.cc",
-        "families.h",
-        "function.cc",
-        "function.h",
-        "gemm.cc",
-        "gemm.h",
-        "matmul.cc",
-        "normalization.cc",
-        "registry.cc",
-    ],
+    srcs = glob(
+        [
+            "*.cc",
+            "*.h",
+            "libraries/*",
+        ],
+        exclude = [
+            "backend.*",
+            "entry.h",
+            "registry.h",
+        ],
+    ),
     hdrs = ["registry.h"],
     target_compatible_with = CUDA_ONLY,
     visibility = ["//tests:__subpackages__"],

@@ -3,10 +3,16 @@
 #ifndef BRAID_KERNELS_CUDA_FAMILIES_H_
 #define BRAID_KERNELS_CUDA_FAMILIES_H_
 
+#include <string_view>
+
 #include "engine/device/cuda/cuda_device.h"
 #include "engine/device/kernel.h"
 
 namespace braid::cuda {
+
+using Preparer = decltype(CudaKernels::prepare);
+
+CudaKernels AllKernels();
 
 // Upload and Download.
 engine::KernelOr PrepareTransfer(CudaDevice& device, engine::PrepareContext& context);
@@ -25,7 +31,8 @@ engine::KernelOr PrepareStridedCopy(CudaDevice& device, engine::PrepareContext& 
 engine::KernelOr PrepareSoftmax(CudaDevice& device, engine::PrepareContext& context);
 engine::KernelOr PrepareLayerNorm(CudaDevice& device, engine::PrepareContext& context);
 
-engine::KernelOr PrepareMatMul(CudaDevice& device, engine::PrepareContext& context);
+// For the operators that run on the vendor's libraries. Null for any other.
+Preparer FindLibraryPreparer(std::string_view op);
 
 }  // namespace braid::cuda
 

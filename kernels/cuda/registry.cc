@@ -10,8 +10,6 @@
 namespace braid::cuda {
 namespace {
 
-using Preparer = decltype(CudaKernels::prepare);
-
 constexpr std::pair<std::string_view, Preparer> kPreparers[] = {
     {engine::kUploadOp, PrepareTransfer},
     {engine::kDownloadOp, PrepareTransfer},
@@ -19,7 +17,7 @@ constexpr std::pair<std::string_view, Preparer> kPreparers[] = {
     {"Cast", PrepareCast},
     {"LayerNormalization", PrepareLayerNorm},
     {"LogSoftmax", PrepareSoftmax},
-    {"MatMul", PrepareMatMul},
+
     {"Pow", PreparePow},
     {"Softmax", PrepareSoftmax},
     {"Where", PrepareWhere},
@@ -31,10 +29,12 @@ Preparer FindPreparer(std::string_view op) {
   for (const auto& [name, preparer] : kPreparers) {
     if (name == op) return preparer;
   }
-  return nullptr;
+  return FindLibraryPreparer(op);
 }
 
-bool Implements(std::string_view op) { return FindPreparer(op) != nullptr; }
+bool Implements(const CudaDevice& /*device*/, std::string_view op) {
+  return FindPreparer(op) != nullptr;
+}
 
 engine::KernelOr Prepare(CudaDevice& device, engine::PrepareContext& context) {
   const Preparer preparer = FindPreparer(context.node().op);
@@ -44,13 +44,6 @@ engine::KernelOr Prepare(CudaDevice& device, engine::PrepareContext& context) {
 
 }  // namespace
 
-engine::Backend BackendWith(CublasLoader load_cublas) {
-  auto open = [load_cublas = std::move(load_cublas)](int index,
-                                                     const engine::DeviceOptions& /*options*/)
-      -> absl::StatusOr<std::unique_ptr<engine::Device>> {
-    return CudaDevice::Open(index, {Implements, Prepare}, load_cublas);
-  };
-  return {.kind = engine::DeviceKind::kCuda, .list = ListCudaDevices, .open = std::move(open)};
-}
+CudaKernels AllKernels() { return {Implements, Prepare}; }
 
 }  // namespace braid::cuda

@@ -5,20 +5,24 @@ cc_library(
     testonly = True,
     srcs = [
         "fixture.cc",
+        "graphs.cc",
         "products.cc",
     ],
     hdrs = [
         "fixture.h",
+        "graphs.h",
         "products.h",
         "target.h",
     ],
     target_compatible_with = CUDA_ONLY,
     deps = [
+        "//:braid",
         "//engine/core",
         "//engine/device",
         "//engine/device/cuda",
         "//kernels/cuda",
         "//tests/conformance:harness",
+        "//tools/cli",
         "@deps//:absl",
         "@deps//:gtest",
     ],
@@ -28,18 +32,14 @@ cc_library(
 cc_library(
     name = "suite",
     testonly = True,
-    srcs = [
-        "conformance_subjects.cc",
-        "device_test.cc",
-        "matmul_test.cc",
-        "session_test.cc",
-    ],
+    srcs = glob(["suite/*.cc"]),
     data = ["//tests/cases"],
     target_compatible_with = CUDA_ONLY,
     deps = [
         ":fixture",
         "//:braid",
         "//tests/conformance:suite",
+        "//tests/support:random_graph",
         "//tools/cli",
     ],
     alwayslink = True,
@@ -47,11 +47,7 @@ cc_library(
 
 cc_test(
     name = "model_test",
-    srcs = [
-        "calls_test.cc",
-        "model_test.cc",
-        "on_model.cc",
-    ],
+    srcs = glob(["on_model/*.cc"]),
     target_compatible_with = CUDA_ONLY,
     deps = [
         ":fixture",

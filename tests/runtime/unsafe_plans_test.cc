@@ -43,7 +43,7 @@ class Rig {
     Arrangement result = Planned(1);
     result.schedule.streams.assign(std::ranges::max(stream_of) + 1, engine::Role::kCompute);
     result.schedule.stream_of = stream_of;
-    auto& [offsets, arena_bytes] = result.placement;
+    auto& [offsets, arena_bytes, host_arena_bytes] = result.placement;
     arena_bytes = 0;
     const int64_t largest = std::ranges::max(workload_.storages, {}, &engine::Storage::bytes).bytes;
     const int64_t slot = (largest / engine::kScratchAlignment + 1) * engine::kScratchAlignment;
@@ -80,12 +80,12 @@ class Rig {
   engine::Program Lower() { return Must(engine::Lower(graph_, *device_, constants_, {})); }
 
   TensorMap Run(const engine::Executable& executable) {
-    const engine::Signature signature(graph_);
+    const engine::Signature signature(graph_, *device_);
     const engine::FramePool::Lease frame = executor_.Lease();
     TensorMap outputs = Must(engine::AllocateOutputs(executable.program));
     EXPECT_TRUE(Succeeds(frame->binding.SetInputs(signature, inputs_)));
     EXPECT_TRUE(Succeeds(frame->binding.SetOutputs(signature, executable.program, outputs)));
-    EXPECT_TRUE(Succeeds(executor_.Run(executable, *frame, nullptr)));
+    EXPECT_TRUE(Succeeds(executor_.Run(executable, *frame)));
     return outputs;
   }
 

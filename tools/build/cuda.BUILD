@@ -4,7 +4,7 @@ load("@//tools/build:cuda.bzl", "CUDA_ONLY")
 
 package(default_visibility = [
     "@//engine/device/cuda:__pkg__",
-    "@//kernels/cuda:__pkg__",
+    "@//kernels/cuda:__subpackages__",
     "@//tests:__subpackages__",
 ])
 

@@ -183,6 +183,27 @@ class CommandLine {
         [&session](const std::string& text) {
           session.memory_limit = OrThrow("--memory-limit", ParseBytes(text));
         });
+    Add(app, "--precision", "TYPE", "Arithmetic for a float32 model: fp32, or tf32 on a GPU",
+        [&session](const std::string& text) {
+          if (text != "fp32" && text != "tf32") {
+            throw CLI::ValidationError("--precision",
+                                       "expected fp32 or tf32, not \"" + text + "\"");
+          }
+          session.precision = text == "tf32" ? Precision::kTf32 : Precision::kFloat32;
+        });
+    app.add_flag_callback(
+        "--no-fallback", [&session] { session.fallback = false; },
+        "An operator that the GPU lacks is an error, not a CPU step");
+    app.add_flag_callback(
+        "--no-capture", [&session] { session.capture = false; },
+        "Launch a GPU's steps one by one, not as a CUDA Graph");
+    app.add_flag_callback(
+        "--fuse", [&session] { session.fuse = true; },
+        "Compile a GPU's element-wise chains, and warn if NVRTC is missing");
+    app.add_flag_callback(
+           "--no-fuse", [&session] { session.fuse = false; },
+           "Leave a GPU's element-wise chains unfused")
+        ->excludes("--fuse");
   }
 
   void AddKeep(CLI::App& app) {

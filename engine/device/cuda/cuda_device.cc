@@ -38,7 +38,9 @@ absl::StatusOr<std::vector<std::string>> ListCudaDevices() {
   return descriptions;
 }
 
-absl::StatusOr<std::unique_ptr<CudaDevice>> CudaDevice::Open(int index, CudaKernels kernels,
+absl::StatusOr<std::unique_ptr<CudaDevice>> CudaDevice::Open(int index,
+                                                             const engine::DeviceOptions& options,
+                                                             CudaKernels kernels,
                                                              CublasLoader load_cublas) {
   BRAID_RETURN_IF_ERROR(AllProperties().status());
   const std::vector<cudaDeviceProp>& all = *AllProperties();
@@ -52,13 +54,15 @@ absl::StatusOr<std::unique_ptr<CudaDevice>> CudaDevice::Open(int index, CudaKern
         "cuda:", index, " cannot address pinned host memory, where kernels report bad data"));
   }
   BRAID_ASSIGN_OR_RETURN(Stream write_stream, CreateStream(index, engine::Role::kCopy));
-  return absl::WrapUnique(
-      new CudaDevice(index, properties, kernels, std::move(load_cublas), std::move(write_stream)));
+  return absl::WrapUnique(new CudaDevice(index, options, properties, kernels,
+                                         std::move(load_cublas), std::move(write_stream)));
 }
 
-CudaDevice::CudaDevice(int index, const cudaDeviceProp& properties, CudaKernels kernels,
+CudaDevice::CudaDevice(int index, const engine::DeviceOptions& options,
+                       const cudaDeviceProp& properties, CudaKernels kernels,
                        CublasLoader load_cublas, Stream write_stream)
     : index_(index),
+      options_(options),
       properties_(properties),
       kernels_(kernels),
       load_cublas_(std::move(load_cublas)),

@@ -3,14 +3,17 @@
 
 #include <cuda_runtime_api.h>
 
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <typeindex>
 #include <vector>
 
+#include "engine/device/cuda/accelerator.h"
 #include "engine/device/cuda/cublas.h"
 #include "engine/device/cuda/handles.h"
 #include "engine/device/device.h"
@@ -46,7 +49,7 @@ class CudaContext final : public engine::Context {
 
 // The kernels of a CUDA device. Any thread may call them; `prepare` finds the device current.
 struct CudaKernels {
-  bool (*implements)(std::string_view op) = nullptr;
+  bool (*implements)(const CudaDevice& device, std::string_view op) = nullptr;
   engine::KernelOr (*prepare)(CudaDevice& device, engine::PrepareContext& context) = nullptr;
 };
 
@@ -56,10 +59,22 @@ absl::StatusOr<std::vector<std::string>> ListCudaDevices();
 // Every method leaves the calling thread's current device as it found it.
 class CudaDevice final : public engine::Device {
  public:
-  static absl::StatusOr<std::unique_ptr<CudaDevice>> Open(int index, CudaKernels kernels,
+  static absl::StatusOr<std::unique_ptr<CudaDevice>> Open(int index,
+                                                          const engine::DeviceOptions& options,
+                                                          CudaKernels kernels,
                                                           CublasLoader load_cublas);
 
   const cudaDeviceProp& properties() const { return properties_; }
+  const engine::DeviceOptions& options() const { return options_; }
+
+  // The device's one `T`, such as a cache that kernels share. The first call makes it.
+  template <class T>
+  T& Shared() const {
+    const std::scoped_lock lock(shared_mutex_);
+    std::shared_ptr<void>& object = shared_[typeid(T)];
+    if (object == nullptr) object = std::make_shared<T>();
+    return *static_cast<T*>(object.get());
+  }
 
   // Loads cuBLAS and gives a handle to every compute context, present and future. A kernel calls
   // this while it is prepared, since making a handle allocates and a launch must not.
@@ -68,7 +83,8 @@ class CudaDevice final : public engine::Device {
   engine::Place place() const override { return {engine::DeviceKind::kCuda, index_}; }
   engine::DeviceRates rates() const override;
   bool shares_host_memory() const override { return false; }
-  bool Implements(std::string_view op) const override { return kernels_.implements(op); }
+  engine::Accelerator* accelerator() override { return &accelerator_; }
+  bool Implements(std::string_view op) const override { return kernels_.implements(*this, op); }
   engine::KernelOr Prepare(engine::PrepareContext& context) override;
   absl::StatusOr<engine::Memory> Allocate(int64_t bytes, engine::MemoryUse use) override;
   absl::Status Write(std::byte* target, std::span<const std::byte> source) override;
@@ -79,18 +95,23 @@ class CudaDevice final : public engine::Device {
  private:
   friend class CudaContext;
 
-  CudaDevice(int index, const cudaDeviceProp& properties, CudaKernels kernels,
-             CublasLoader load_cublas, Stream write_stream);
+  CudaDevice(int index, const engine::DeviceOptions& options, const cudaDeviceProp& properties,
+             CudaKernels kernels, CublasLoader load_cublas, Stream write_stream);
 
   // Needs the mutex, and cuBLAS loaded.
   absl::Status GiveCublas(CudaContext& context);
   void Forget(CudaContext& context);
 
   const int index_;
+  const engine::DeviceOptions options_;
+  CudaAccelerator accelerator_{index_};
   const cudaDeviceProp& properties_;
   const CudaKernels kernels_;
   const CublasLoader load_cublas_;
   const Stream write_stream_;
+
+  mutable std::mutex shared_mutex_;
+  mutable std::map<std::type_index, std::shared_ptr<void>> shared_;
 
   std::mutex mutex_;
   std::optional<CublasApi> cublas_;

@@ -18,7 +18,6 @@ namespace braid {
 
 namespace engine {
 struct Access;
-struct Graph;
 }  // namespace engine
 
 // One dimension: a number, a symbol such as "batch", or unknown. Inference also reports

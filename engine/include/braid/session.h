@@ -25,9 +25,14 @@ struct DeviceInfo {
 // Every device, and every back end that has none.
 std::vector<DeviceInfo> ListDevices();
 
+// The arithmetic that a float32 model may be run in.
+enum class Precision {
+  kFloat32,
+  kTf32,  // On a GPU, products and convolutions may round their operands to TF32.
+};
+
 struct SessionOptions {
-  // Such as "cpu" or "cuda:0". By default the first GPU, if it has every operator of the graph,
-  // and otherwise the CPU.
+  // Such as "cpu" or "cuda:0". By default the first GPU, or else the CPU.
   std::string devices = {};
   // The cores that a CPU device keeps busy. 0 means all that this process may use.
   int threads = 0;
@@ -42,11 +47,22 @@ struct SessionOptions {
   std::vector<std::string> keep = {};
   // The defaulted inputs that runs will supply. All others are compiled in as constants.
   std::vector<std::string> overrides = {};
+  Precision precision = Precision::kFloat32;
+  // Run an operator that the GPU lacks on the CPU. If false, it is an error.
+  bool fallback = true;
+  // On a GPU, replay a plan that has run before as one CUDA Graph.
+  bool capture = true;
+  // On a GPU, compile each chain of element-wise operators into one kernel. By default this happens
+  // where NVRTC is present. With true, its absence also prints a warning.
+  std::optional<bool> fuse = {};
 };
 
 struct RunOptions {
   // Receives the run's timeline as Chrome trace JSON, which Perfetto opens.
   std::string* trace = nullptr;
+  // A cudaStream_t of the session's GPU. The run reads tensors on the GPU, and pinned ones, only
+  // after the work that is queued there now.
+  std::optional<void*> stream = {};
 };
 
 struct AsyncOptions {
@@ -55,6 +71,10 @@ struct AsyncOptions {
   // Called once, on a thread of the session, before the run counts as done. It may call Run and
   // RunAsync, but must not throw or wait for a PendingRun of the same session.
   std::function<void(const StatusOr<TensorMap>&)> on_done = {};
+  // As in RunOptions, and work that is queued there afterwards sees the outputs that are on the GPU
+  // or pinned. The calling thread enqueues such a run, so it waits if the shapes are new, no more
+  // runs fit, or the graph assigns state or falls back to the CPU.
+  std::optional<void*> stream = {};
 };
 
 // A run that RunAsync started. Dropping the handle does not stop the run.
@@ -87,6 +107,10 @@ class Session {
   const std::vector<ValueInfo>& outputs() const;
   // Where the session runs, such as "cpu:0".
   const std::string& devices() const;
+
+  // An uninitialized host tensor that the session's GPU reads and writes with no further copy. For
+  // a CPU it is an ordinary one. It may outlive the session.
+  StatusOr<Tensor> AllocatePinned(DType dtype, const std::vector<int64_t>& shape) const;
 
   // The plan for these inputs, and with it the outputs' sizes. Also readies the session for them.
   StatusOr<Plan> PlanFor(const TensorMap& inputs) const;

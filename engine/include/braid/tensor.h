@@ -16,6 +16,10 @@
 
 namespace braid {
 
+namespace engine {
+struct TensorAccess;
+}  // namespace engine
+
 // Element types. The numbers are ONNX's.
 enum DType : int {
   kFloat32 = 1,
@@ -51,7 +55,8 @@ constexpr DType DTypeOf() {
   return kSigned ? kInt64 : kUInt64;
 }
 
-// A handle to an array in host memory. Copies share the elements and allocate nothing.
+// A handle to an array in host memory, or in a GPU's. Copies share the elements and allocate
+// nothing.
 class Tensor {
  public:
   // A handle to nothing: `has_value()` is false.
@@ -64,6 +69,11 @@ class Tensor {
   // elements; leave them out for row-major. Braid never writes through an input.
   static StatusOr<Tensor> Borrow(DType dtype, std::vector<int64_t> shape, const void* data,
                                  std::vector<int64_t> strides = {});
+
+  // A row-major view of the caller's memory on a device, such as "cuda:0". It can be an input or an
+  // output of a session on that device.
+  static StatusOr<Tensor> BorrowOn(std::string_view device, DType dtype, std::vector<int64_t> shape,
+                                   const void* data);
 
   // A row-major tensor that owns a copy of `values`.
   template <class T>
@@ -82,16 +92,21 @@ class Tensor {
   int64_t size() const;   // The number of elements.
   int64_t bytes() const;  // size() times the size of one.
   bool is_row_major() const;
+  bool is_on_host() const;
   void* data() const;
 
-  // The elements. Empty unless the tensor is row-major and holds `T`.
+  // The elements. Empty unless the tensor is on the host, is row-major and holds `T`.
   template <class T>
+#if __has_cpp_attribute(gnu::no_dangling)
+  [[gnu::no_dangling]]  // They outlive a temporary handle, as in `outputs["y"].values<float>()`.
+#endif
   std::span<T> values() const {
-    if (dtype() != DTypeOf<T>() || !is_row_major()) return {};
+    if (dtype() != DTypeOf<T>() || !is_row_major() || !is_on_host()) return {};
     return {static_cast<T*>(data()), static_cast<size_t>(size())};
   }
 
  private:
+  friend struct engine::TensorAccess;
   struct Rep;
 
   static StatusOr<Tensor> AllocateFor(DType dtype, std::vector<int64_t> shape, size_t count);

@@ -5,14 +5,13 @@ load("//tools/build:cuda.bzl", "CUDA_ONLY")
 cc_library(
     name = "model",
     testonly = True,
-    srcs = [
-        "backend.cc",
-        "cublas.cc",
-        "entry.cc",
-        "machine.cc",
-        "machine.h",
-        "runtime.cc",
-    ],
+    srcs = glob(
+        [
+            "*.cc",
+            "*.h",
+        ],
+        exclude = ["model.h"],
+    ),
     hdrs = ["model.h"],
     target_compatible_with = CUDA_ONLY,
     visibility = ["//tests:__subpackages__"],

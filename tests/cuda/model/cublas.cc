@@ -170,12 +170,12 @@ bool Enqueue(Machine& machine, const cublasContext& handle, Product product, con
   constexpr int kModeBits = CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION - 1;
   product.tf32 =
       type == CUDA_R_32F && (fast || (handle.mode & kModeBits) == CUBLAS_TF32_TENSOR_OP_MATH);
-  handle.stream->queue.push_back(
-      {.run = [&machine, product, alignment, device = handle.device, locate = std::move(locate)] {
-        const std::vector<Pointers> batch = locate();
-        if (!product.MayRun(machine, device, batch, alignment)) return;
-        for (const Pointers& at : batch) product.Compute(at);
-      }});
+  machine.Enqueue(handle.stream, [&machine, product, alignment, device = handle.device,
+                                  locate = std::move(locate)] {
+    const std::vector<Pointers> batch = locate();
+    if (!product.MayRun(machine, device, batch, alignment)) return;
+    for (const Pointers& at : batch) product.Compute(at);
+  });
   return true;
 }
 

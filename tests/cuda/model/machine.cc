@@ -17,6 +17,8 @@ namespace {
 // What cudaMalloc promises.
 constexpr int64_t kAlignment = 256;
 
+thread_local int64_t blocking_calls = 0;
+
 bool IsRunnable(const CUstream_st& stream) {
   if (stream.queue.empty()) return false;
   const Mark& awaited = stream.queue.front().awaited;
@@ -44,12 +46,44 @@ Machine::Machine()
 int Machine::Enter(std::string_view function) {
   ++calls[std::string(function)];
   const auto failure = failures.extract(std::string(function));
-  return failure.empty() ? 0 : failure.mapped();
+  if (!failure.empty()) return failure.mapped();
+  // Objects can still be released, so that tests see leaks.
+  const bool releases = function.ends_with("Destroy") || function.starts_with("cudaFree");
+  return lost && function.starts_with("cuda") && !releases ? cudaErrorLaunchFailure : 0;
 }
 
 bool Machine::Require(bool holds, std::string_view rule) {
   if (!holds) violations.emplace_back(rule);
   return holds;
+}
+
+bool Machine::IsLive(cudaStream_t stream) {
+  return Require(std::ranges::count(streams, stream) == 1, "no such stream");
+}
+
+bool Machine::IsLive(cudaEvent_t event) { return Require(events.contains(event), "no such event"); }
+
+void Machine::Enqueue(cudaStream_t stream, std::function<void()> run) {
+  if (lost) return;
+  if (stream->capture == nullptr) return stream->queue.push_back({.run = std::move(run)});
+  std::vector<Node>& nodes = stream->capture->nodes;
+  nodes.push_back({std::move(run), std::exchange(stream->frontier, {nodes.size()})});
+}
+
+bool Machine::MayBlock() {
+  ++blocking_calls;
+  for (cudaStream_t stream : streams) {
+    if (stream->capture == nullptr || stream->capture->thread != std::this_thread::get_id())
+      continue;
+    stream->capture->invalid = true;
+    return Require(false, "a capturing thread made a call that can block");
+  }
+  return true;
+}
+
+cudaError_t& LastError() {
+  thread_local cudaError_t error = cudaSuccess;
+  return error;
 }
 
 template <class Access>
@@ -136,7 +170,17 @@ void Reset(uint64_t seed) {
   machine.random.seed(seed);
   machine.calls.clear();
   machine.failures.clear();
+  machine.lost = false;
 }
+
+void LoseDevices() {
+  Machine& machine = Machine::Get();
+  const std::scoped_lock lock(machine.mutex);
+  machine.lost = true;
+  for (cudaStream_t stream : machine.streams) stream->queue.clear();
+}
+
+int64_t BlockingCallsOfThisThread() { return blocking_calls; }
 
 std::vector<std::string> TakeViolations() {
   const std::scoped_lock lock(Machine::Get().mutex);
@@ -164,7 +208,7 @@ int64_t LiveObjects() {
   Machine& machine = Machine::Get();
   const std::scoped_lock lock(machine.mutex);
   return machine.allocations.size() + machine.streams.size() + machine.events.size() +
-         machine.cublas_handles.size();
+         machine.cublas_handles.size() + machine.other_objects.size();
 }
 
 }  // namespace braid::cuda::model

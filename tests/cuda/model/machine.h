@@ -17,6 +17,8 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <thread>
+#include <utility>
 #include <vector>
 
 namespace braid::cuda::model {
@@ -35,6 +37,8 @@ struct Allocation {
   bool pinned = false;  // Host memory, which every device can reach.
 };
 
+struct Capture;
+
 // Returns the work of one launch, with the parameters copied.
 using Entry = std::function<void()> (*)(void** parameters, int64_t warps, int device);
 
@@ -46,15 +50,34 @@ struct CUstream_st {
   unsigned flags = 0;
   int priority = 0;
   std::deque<braid::cuda::model::Work> queue = {};
+  // While the stream is being captured: the nodes that its next one follows.
+  std::shared_ptr<braid::cuda::model::Capture> capture = {};
+  std::set<size_t> frontier = {};
 };
 
 struct CUevent_st {
   int device = 0;
   bool timed = false;
   braid::cuda::model::Mark latest = {};
+  // If the latest record was captured: the nodes that it stands for.
+  std::shared_ptr<braid::cuda::model::Capture> capture = {};
+  std::set<size_t> frontier = {};
 };
 
 namespace braid::cuda::model {
+
+struct Node {
+  std::function<void()> run;
+  std::set<size_t> follows;  // Earlier nodes.
+};
+
+struct Capture {
+  cudaStream_t origin = nullptr;
+  std::thread::id thread;
+  std::vector<Node> nodes = {};
+  bool invalid = false;
+  bool ended = false;
+};
 
 // Everything needs `mutex`, which is also held while queued work runs.
 class Machine {
@@ -68,6 +91,16 @@ class Machine {
   int Enter(std::string_view function);
   // Notes a violation unless `holds`, and returns `holds`.
   bool Require(bool holds, std::string_view rule);
+
+  // The default stream is refused too: nothing orders it with the non-blocking ones.
+  bool IsLive(cudaStream_t stream);
+  bool IsLive(cudaEvent_t event);
+
+  // Queues work on a stream, or adds it to the stream's capture. So it may run any number of times.
+  void Enqueue(cudaStream_t stream, std::function<void()> run);
+  // For a call that can block the host. It is a violation, and false, on a thread that is
+  // capturing.
+  bool MayBlock();
 
   // Null when the memory has run out.
   std::byte* Allocate(int64_t bytes, int device);
@@ -88,6 +121,8 @@ class Machine {
   std::vector<cudaStream_t> streams;  // In the order made, so that a seed repeats.
   std::set<cudaEvent_t> events;
   std::set<const void*> cublas_handles;
+  std::set<const void*> other_objects;  // Any that a test should see leak.
+  bool lost = false;
   std::map<std::string, int64_t, std::less<>> calls;
   std::map<std::string, int, std::less<>> failures;
   std::vector<std::string> violations;
@@ -100,6 +135,21 @@ class Machine {
 
   std::byte* memory_;
 };
+
+// The calling thread's result of cudaGetLastError.
+cudaError_t& LastError();
+
+// Runs the `body(machine)` of a runtime function, unless a test has asked for a failure.
+template <class Body>
+cudaError_t Call(std::string_view function, Body body) {
+  Machine& machine = Machine::Get();
+  const std::scoped_lock lock(machine.mutex);
+  auto error = static_cast<cudaError_t>(machine.Enter(function));
+  if (error == cudaSuccess) error = body(machine);
+
+  if (error != cudaSuccess) LastError() = error;
+  return error;
+}
 
 }  // namespace braid::cuda::model
 

@@ -33,10 +33,16 @@ std::vector<std::string> TakeViolations();
 // Makes the next call of a function return a cudaError_t or cublasStatus_t, and do nothing.
 void FailNext(std::string_view function, int error);
 
+// Drops all queued work, and makes every call of the runtime fail until the next Reset.
+void LoseDevices();
+
+// Copies to or from pageable memory also count as calls of "pageable copy".
 int64_t Calls(std::string_view function);
+// Synchronizations, allocations, frees and pageable copies.
+int64_t BlockingCallsOfThisThread();
 // Work that is queued and has not run.
 int64_t Queued();
-// Allocations, streams, events and cuBLAS handles.
+// Allocations, streams, events, graphs and libraries' handles.
 int64_t LiveObjects();
 
 }  // namespace braid::cuda::model

@@ -7,42 +7,34 @@
 #include <cstring>
 #include <utility>
 
-#include "kernels/cuda/bodies/warp.h"
 #include "tests/cuda/model/machine.h"
 #include "tests/cuda/model/model.h"
 
 namespace {
 
 namespace model = braid::cuda::model;
+using model::Call;
 using model::Machine;
 
 constexpr int kHighestPriority = -5;
-
-thread_local cudaError_t last_error = cudaSuccess;
-
-template <class Body>
-cudaError_t Call(std::string_view function, Body body) {
-  Machine& machine = Machine::Get();
-  const std::scoped_lock lock(machine.mutex);
-  auto error = static_cast<cudaError_t>(machine.Enter(function));
-  if (error == cudaSuccess) error = body(machine);
-  if (error != cudaSuccess) last_error = error;
-  return error;
-}
-
-// The default stream is refused too: nothing orders it with the non-blocking ones.
-bool IsLive(Machine& machine, cudaStream_t stream) {
-  return machine.Require(std::ranges::count(machine.streams, stream) == 1, "no such stream");
-}
-
-bool IsLive(Machine& machine, cudaEvent_t event) {
-  return machine.Require(machine.events.contains(event), "no such event");
-}
 
 bool MayCopy(Machine& machine, const void* start, size_t bytes) {
   return machine.Require(
       start != nullptr && (!machine.InDeviceMemory(start) || machine.Find(start, bytes) != nullptr),
       "a copy leaves its allocation");
+}
+
+// A stream that waits for a captured record joins that capture.
+cudaError_t WaitInCapture(Machine& machine, CUstream_st& stream, const CUevent_st& event) {
+  const bool joinable = event.capture != nullptr && !event.capture->ended &&
+                        (stream.capture == nullptr || stream.capture == event.capture);
+  if (!machine.Require(joinable, "a wait crosses the boundary of a capture")) {
+    if (stream.capture != nullptr) stream.capture->invalid = true;
+    return cudaErrorStreamCaptureIsolation;
+  }
+  stream.capture = event.capture;
+  stream.frontier.insert(event.frontier.begin(), event.frontier.end());
+  return cudaSuccess;
 }
 
 cudaError_t Free(Machine& machine, void* data, bool pinned) {
@@ -51,6 +43,7 @@ cudaError_t Free(Machine& machine, void* data, bool pinned) {
                        "freed what was not allocated that way")) {
     return cudaErrorInvalidValue;
   }
+  if (!machine.MayBlock()) return cudaErrorStreamCaptureUnsupported;
   machine.Drain(nullptr);
   machine.allocations.erase(found);
   if (pinned) std::free(data);
@@ -59,7 +52,7 @@ cudaError_t Free(Machine& machine, void* data, bool pinned) {
 
 }  // namespace
 
-cudaError_t cudaGetLastError() { return std::exchange(last_error, cudaSuccess); }
+cudaError_t cudaGetLastError() { return std::exchange(model::LastError(), cudaSuccess); }
 const char* cudaGetErrorName(cudaError_t /*error*/) { return "a modelled error"; }
 const char* cudaGetErrorString(cudaError_t /*error*/) { return "a modelled error"; }
 
@@ -98,6 +91,7 @@ cudaError_t cudaSetDevice(int device) {
 
 cudaError_t cudaMalloc(void** devPtr, size_t size) {
   return Call(__func__, [&](Machine& machine) {
+    if (!machine.MayBlock()) return cudaErrorStreamCaptureUnsupported;
     *devPtr = size == 0 ? nullptr : machine.Allocate(size, Machine::CurrentDevice());
     return size == 0 || *devPtr != nullptr ? cudaSuccess : cudaErrorMemoryAllocation;
   });
@@ -109,6 +103,7 @@ cudaError_t cudaFree(void* devPtr) {
 
 cudaError_t cudaHostAlloc(void** pHost, size_t size, unsigned /*flags*/) {
   return Call(__func__, [&](Machine& machine) {
+    if (!machine.MayBlock()) return cudaErrorStreamCaptureUnsupported;
     *pHost = std::malloc(size);
     if (*pHost == nullptr) return cudaErrorMemoryAllocation;
     std::memset(*pHost, 0xFF, size);
@@ -126,6 +121,17 @@ cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
   return Call(__func__, [&](Machine& machine) {
     *free = machine.FreeBytes();
     *total = model::kMemoryBytes;
+    return cudaSuccess;
+  });
+}
+
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* ptr) {
+  return Call(__func__, [&](Machine& machine) {
+    *attributes = {.type = cudaMemoryTypeUnregistered, .device = cudaInvalidDeviceId};
+    if (const model::Allocation* allocation = machine.Find(ptr, 1)) {
+      attributes->type = allocation->pinned ? cudaMemoryTypeHost : cudaMemoryTypeDevice;
+      attributes->device = allocation->device;
+    }
     return cudaSuccess;
   });
 }
@@ -156,7 +162,7 @@ cudaError_t cudaStreamGetPriority(cudaStream_t hStream, int* priority) {
 
 cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   return Call(__func__, [&](Machine& machine) {
-    if (!IsLive(machine, stream)) return cudaErrorInvalidResourceHandle;
+    if (!machine.IsLive(stream)) return cudaErrorInvalidResourceHandle;
     machine.Drain(stream);
     std::erase(machine.streams, stream);
     delete stream;
@@ -166,7 +172,11 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
   return Call(__func__, [&](Machine& machine) {
-    if (!IsLive(machine, stream)) return cudaErrorInvalidResourceHandle;
+    if (!machine.IsLive(stream)) return cudaErrorInvalidResourceHandle;
+    if (!machine.MayBlock() ||
+        !machine.Require(stream->capture == nullptr, "synchronized a capturing stream")) {
+      return cudaErrorStreamCaptureUnsupported;
+    }
     return machine.Drain(stream) ? cudaSuccess : cudaErrorIllegalAddress;
   });
 }
@@ -181,7 +191,7 @@ cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
 
 cudaError_t cudaEventDestroy(cudaEvent_t event) {
   return Call(__func__, [&](Machine& machine) {
-    if (!IsLive(machine, event)) return cudaErrorInvalidResourceHandle;
+    if (!machine.IsLive(event)) return cudaErrorInvalidResourceHandle;
     machine.events.erase(event);
     delete event;
     return cudaSuccess;
@@ -190,12 +200,15 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   return Call(__func__, [&](Machine& machine) {
-    if (!IsLive(machine, event) || !IsLive(machine, stream) ||
+    if (!machine.IsLive(event) || !machine.IsLive(stream) ||
         !machine.Require(event->device == stream->device, "recorded on another device's stream")) {
       return cudaErrorInvalidResourceHandle;
     }
+    event->capture = stream->capture;
+    event->frontier = stream->frontier;
+    if (event->capture != nullptr) return cudaSuccess;
     event->latest = std::make_shared<std::optional<int64_t>>();
-    stream->queue.push_back({.run = [&machine, mark = event->latest] { *mark = machine.ticks; }});
+    machine.Enqueue(stream, [&machine, mark = event->latest] { *mark = machine.ticks; });
     return cudaSuccess;
   });
 }
@@ -203,7 +216,9 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
 // Binds to the latest record as of now. With none, it orders nothing.
 cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned /*flags*/) {
   return Call(__func__, [&](Machine& machine) {
-    if (!IsLive(machine, event) || !IsLive(machine, stream)) return cudaErrorInvalidResourceHandle;
+    if (!machine.IsLive(event) || !machine.IsLive(stream)) return cudaErrorInvalidResourceHandle;
+    if (event->capture != nullptr || stream->capture != nullptr)
+      return WaitInCapture(machine, *stream, *event);
     stream->queue.push_back({.awaited = event->latest});
     return cudaSuccess;
   });
@@ -213,8 +228,9 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
 cudaError_t cudaEventElapsedTime(float* ms, cudaEvent_t start, cudaEvent_t end) {
   return Call(__func__, [&](Machine& machine) {
     for (cudaEvent_t event : {start, end}) {
-      if (!IsLive(machine, event) ||
-          !machine.Require(event->timed && event->latest, "an event has no time")) {
+      if (!machine.IsLive(event) ||
+          !machine.Require(event->timed && event->latest && !event->capture,
+                           "an event has no time")) {
         return cudaErrorInvalidResourceHandle;
       }
       if (!event->latest->has_value()) return cudaErrorNotReady;
@@ -228,7 +244,7 @@ cudaError_t cudaEventElapsedTime(float* ms, cudaEvent_t start, cudaEvent_t end) 
 cudaError_t cudaMemcpyAsync(void* dst, const void* src, size_t count, cudaMemcpyKind kind,
                             cudaStream_t stream) {
   return Call(__func__, [&](Machine& machine) {
-    if (!IsLive(machine, stream)) return cudaErrorInvalidResourceHandle;
+    if (!machine.IsLive(stream)) return cudaErrorInvalidResourceHandle;
     const auto* from = static_cast<const std::byte*>(src);
     const auto* to = static_cast<const std::byte*>(dst);
     if (!machine.Require(kind == cudaMemcpyDefault, "only cudaMemcpyDefault is modelled") ||
@@ -236,49 +252,30 @@ cudaError_t cudaMemcpyAsync(void* dst, const void* src, size_t count, cudaMemcpy
         !machine.Require(from + count <= to || to + count <= from, "a copy overlaps itself")) {
       return cudaErrorInvalidValue;
     }
-    stream->queue.push_back({.run = [=] { std::memcpy(dst, src, count); }});
+    if (machine.Find(src, count) == nullptr || machine.Find(dst, count) == nullptr) {
+      machine.Enter("pageable copy");
+      if (!machine.MayBlock()) return cudaErrorStreamCaptureUnsupported;
+      machine.Enqueue(stream, [=] { std::memcpy(dst, src, count); });
+      return cudaSuccess;
+    }
+    machine.Enqueue(stream, [=, &machine] {
+      if (machine.Require(machine.Find(src, count) && machine.Find(dst, count),
+                          "a copy outlived its memory")) {
+        std::memcpy(dst, src, count);
+      }
+    });
     return cudaSuccess;
   });
 }
 
 cudaError_t cudaMemsetAsync(void* devPtr, int value, size_t count, cudaStream_t stream) {
   return Call(__func__, [&](Machine& machine) {
-    if (!IsLive(machine, stream)) return cudaErrorInvalidResourceHandle;
+    if (!machine.IsLive(stream)) return cudaErrorInvalidResourceHandle;
     if (!machine.Require(machine.Reaches(stream->device, devPtr, count),
                          "a memset leaves the device's memory")) {
       return cudaErrorInvalidValue;
     }
-    stream->queue.push_back({.run = [=] { std::memset(devPtr, value, count); }});
-    return cudaSuccess;
-  });
-}
-
-cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attr, const void* /*func*/) {
-  return Call(__func__, [&](Machine& /*machine*/) {
-    *attr = {};
-    return cudaSuccess;
-  });
-}
-
-cudaError_t cudaLaunchKernel(const void* func, dim3 gridDim, dim3 blockDim, void** args,
-                             size_t sharedMem, cudaStream_t stream) {
-  return Call(__func__, [&](Machine& machine) {
-    using braid::cuda::kLanes;
-    if (!IsLive(machine, stream) || !machine.Require(stream->device == Machine::CurrentDevice(),
-                                                     "launched into another device's stream")) {
-      return cudaErrorInvalidResourceHandle;
-    }
-    if (!machine.Require(
-            gridDim.x >= 1 && gridDim.x < 1U << 31 && blockDim.x >= 1 && blockDim.x <= 1024,
-            "a launch is empty or too large") ||
-        !machine.Require(gridDim.y * gridDim.z * blockDim.y * blockDim.z == 1 &&
-                             blockDim.x % kLanes == 0 && sharedMem == 0,
-                         "only whole warps along x, with no shared memory, are modelled")) {
-      return cudaErrorInvalidConfiguration;
-    }
-    const int64_t warps = int64_t{gridDim.x} * blockDim.x / kLanes;
-    const model::Entry entry = *static_cast<const model::Entry*>(func);
-    stream->queue.push_back({.run = entry(args, warps, stream->device)});
+    machine.Enqueue(stream, [=] { std::memset(devPtr, value, count); });
     return cudaSuccess;
   });
 }

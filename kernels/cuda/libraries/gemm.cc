@@ -1,7 +1,7 @@
 // cuBLAS is column-major, and a row-major matrix read that way is its transpose. As c' = b' a',
 // every call passes b before a and n before m, and no data moves.
 
-#include "kernels/cuda/gemm.h"
+#include "kernels/cuda/libraries/gemm.h"
 
 namespace braid::cuda {
 namespace {

@@ -10,9 +10,9 @@
 
 #include "engine/device/cuda/error.h"
 #include "kernels/cuda/bodies/products.h"
-#include "kernels/cuda/families.h"
 #include "kernels/cuda/function.h"
-#include "kernels/cuda/gemm.h"
+#include "kernels/cuda/libraries/gemm.h"
+#include "kernels/cuda/libraries/operators.h"
 
 namespace braid::cuda {
 namespace {

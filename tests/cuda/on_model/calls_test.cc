@@ -123,7 +123,8 @@ TEST_F(CallsTest, ASessionOutlivesAFailedRunAndAWarmOneAllocatesNothing) {
   const Value x = g.Input("x", kFloat32, {2});
   g.Output("y", g.Add(g.MatMul(g.Relu(x), x), g.Mul(x, x)));
   const Session session =
-      Session::Create(g.Build().value(), {.devices = "cuda:1", .streams = 2}).value();
+      Session::Create(g.Build().value(), {.devices = "cuda:1", .streams = 2, .capture = false})
+          .value();
   const TensorMap inputs = {{"x", Tensor::FromValues<float>({2}, {-1, 3}).value()}};
   for (const char* function :
        {"cudaMalloc", "cudaEventCreateWithFlags", "cudaStreamCreateWithPriority", "cudaMemcpyAsync",

@@ -1,9 +1,10 @@
+#include "tests/cuda/target.h"
+
 #include <gtest/gtest.h>
 
 #include <string>
 
 #include "tests/cuda/model/model.h"
-#include "tests/cuda/target.h"
 
 namespace braid::cuda::test {
 

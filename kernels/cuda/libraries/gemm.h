@@ -1,7 +1,7 @@
 // cuBLAS's matrix products, on row-major operands.
 
-#ifndef BRAID_KERNELS_CUDA_GEMM_H_
-#define BRAID_KERNELS_CUDA_GEMM_H_
+#ifndef BRAID_KERNELS_CUDA_LIBRARIES_GEMM_H_
+#define BRAID_KERNELS_CUDA_LIBRARIES_GEMM_H_
 
 #include <cstddef>
 #include <cstdint>
@@ -61,4 +61,4 @@ class Gemm {
 
 }  // namespace braid::cuda
 
-#endif  // BRAID_KERNELS_CUDA_GEMM_H_
+#endif  // BRAID_KERNELS_CUDA_LIBRARIES_GEMM_H_

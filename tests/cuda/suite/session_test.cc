@@ -10,6 +10,7 @@
 
 #include "braid/braid.h"
 #include "tests/cuda/fixture.h"
+#include "tests/cuda/graphs.h"
 #include "tools/cli/builtin_graphs.h"
 #include "tools/cli/check.h"
 #include "tools/cli/compare.h"
@@ -21,33 +22,6 @@ namespace {
 
 using testing::AllOf;
 using testing::HasSubstr;
-
-constexpr cli::Tolerance kClose = {.relative = 1e-4, .absolute = 1e-4};
-constexpr cli::Tolerance kSame = {.relative = 0, .absolute = 0};
-
-testing::AssertionResult Agree(const StatusOr<TensorMap>& actual, const TensorMap& expected,
-                               const cli::Tolerance& tolerance) {
-  if (!actual.ok()) return testing::AssertionFailure() << actual.status();
-  for (const auto& [name, tensor] : expected) {
-    const Status status = cli::Compare((*actual)[name], tensor, tolerance);
-    if (!status.ok()) return testing::AssertionFailure() << name << ": " << status;
-  }
-  return testing::AssertionSuccess();
-}
-
-TensorMap OnCpu(const Graph& graph, const TensorMap& inputs) {
-  return Session::Create(graph, {.devices = "cpu", .streams = 1}).value().Run(inputs).value();
-}
-
-Session OnCuda(const Graph& graph, int streams, std::optional<int64_t> memory_limit = {}) {
-  return Session::Create(graph,
-                         {.devices = "cuda:0", .streams = streams, .memory_limit = memory_limit})
-      .value();
-}
-
-Tensor Floats(std::vector<int64_t> shape, int64_t seed) {
-  return cli::RandomTensor(kFloat32, std::move(shape), absl::StrCat(seed)).value();
-}
 
 class SessionTest : public CudaTest {
  protected:
@@ -212,17 +186,8 @@ TEST_F(SessionTest, TracesCopiesAndKernels) {
   EXPECT_THAT(trace, AllOf(HasSubstr("Upload"), HasSubstr("Tanh"), HasSubstr("Download")));
 }
 
-TEST_F(SessionTest, IsTheDefaultOnlyForGraphsThatItCanRun) {
+TEST_F(SessionTest, IsTheDefault) {
   EXPECT_EQ(Session::Create(RandomGraph(10)).value().devices(), "cuda:0");
-  GraphBuilder g;
-  const Value image = g.Input("x", kFloat32, {1, 1, 4, 4});
-  const Value features = g.Op("Conv", {image, g.Constant(Floats({2, 1, 3, 3}, 0))});
-  g.Output("y", g.Op("LRN", {features}, {{"size", int64_t{1}}}));
-  const Graph graph = g.Build().value();
-  EXPECT_EQ(Session::Create(graph).value().devices(), "cpu:0");
-  const Status status = Session::Create(graph, {.devices = "cuda:0"}).status();
-  EXPECT_EQ(status.code(), StatusCode::kUnimplemented);
-  EXPECT_THAT(status.message(), AllOf(HasSubstr("cuda:0"), HasSubstr("Conv"), HasSubstr("LRN")));
 }
 
 }  // namespace

@@ -1,0 +1,41 @@
+#include "engine/runtime/fallback.h"
+
+#include <memory>
+#include <mutex>
+#include <utility>
+
+namespace braid::engine {
+namespace {
+
+class FallbackKernel final : public Kernel {
+ public:
+  FallbackKernel(Device& device, Device& cpu, std::unique_ptr<Kernel> kernel,
+                 std::unique_ptr<Context> stream)
+      : device_(device), cpu_(cpu), kernel_(std::move(kernel)), stream_(std::move(stream)) {}
+
+  absl::Status Launch(Context& context, const LaunchArgs& args) const override {
+    Context* const waiting = &context;
+    BRAID_RETURN_IF_ERROR(device_.Synchronize({&waiting, 1}));
+    const std::scoped_lock lock(mutex_);
+    Context* const stream = stream_.get();
+    BRAID_RETURN_IF_ERROR(stream->Launch(*kernel_, args));
+    return cpu_.Synchronize({&stream, 1});
+  }
+
+ private:
+  Device& device_;
+  Device& cpu_;
+  const std::unique_ptr<Kernel> kernel_;
+  mutable std::mutex mutex_;  // Concurrent runs take turns on the one stream.
+  const std::unique_ptr<Context> stream_;
+};
+
+}  // namespace
+
+KernelOr Fallback::Prepare(PrepareContext& request) {
+  BRAID_ASSIGN_OR_RETURN(std::unique_ptr<Kernel> kernel, cpu_.Prepare(request));
+  BRAID_ASSIGN_OR_RETURN(std::unique_ptr<Context> stream, cpu_.CreateContext(Role::kCompute));
+  return std::make_unique<FallbackKernel>(device_, cpu_, std::move(kernel), std::move(stream));
+}
+
+}  // namespace braid::engine
