@@ -127,6 +127,11 @@ absl::Status InferCast(Context& context) {
   }
   MaybeDims elements = context.input(0).elements;
   if (*to == kBool && elements && !ToNumbers(*elements)) elements.reset();
+  if (*to == kInt32 && elements) {
+    for (Dim& element : *elements) {
+      if (element.is_number()) element = static_cast<int32_t>(element.number());
+    }
+  }
   context.SetOutput(0, *to, context.shape(0), std::move(elements));
   return absl::OkStatus();
 }

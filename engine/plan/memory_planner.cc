@@ -55,6 +55,8 @@ class MemoryPlanner {
  private:
   // Blocks are indexed by stretches of this many positions, so that placing one looks at few.
   static constexpr int kStretch = 64;
+  // A stretch with this many blocks takes further ones only on top, which bounds the search.
+  static constexpr size_t kCrowd = 1024;
 
   bool IsTemporary(int storage) const {
     const Storage& own = workload_.storages[storage];
@@ -117,6 +119,7 @@ class MemoryPlanner {
   Placement PlaceInOrder(const std::vector<int>& order) const {
     const int stretches = static_cast<int>(schedule_.order.size()) / kStretch + 1;
     std::vector<std::vector<int>> placed(stretches);
+    std::vector<int64_t> tops(stretches);
     std::vector<int> met_by(blocks_.size(), -1);
     std::vector<std::pair<int64_t, int64_t>> taken;
     Placement result{std::vector<int64_t>(blocks_.size())};
@@ -125,6 +128,10 @@ class MemoryPlanner {
       const int last_stretch = std::min((block.last + window_) / kStretch, stretches - 1);
       taken.clear();
       for (int stretch = block.first / kStretch; stretch <= last_stretch; ++stretch) {
+        if (placed[stretch].size() == kCrowd) {
+          taken.emplace_back(0, tops[stretch]);
+          continue;
+        }
         for (int other : placed[stretch]) {
           if (std::exchange(met_by[other], index) == index) continue;
           if (MayShare(block, blocks_[other])) continue;
@@ -134,7 +141,11 @@ class MemoryPlanner {
         met_by[index] = index;
       }
       result.offsets[index] = TightestGap(taken, block.bytes);
-      result.arena_bytes = std::max(result.arena_bytes, result.offsets[index] + block.bytes);
+      const int64_t end = result.offsets[index] + block.bytes;
+      for (int stretch = block.first / kStretch; stretch <= last_stretch; ++stretch) {
+        tops[stretch] = std::max(tops[stretch], end);
+      }
+      result.arena_bytes = std::max(result.arena_bytes, end);
     }
     return result;
   }

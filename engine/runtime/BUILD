@@ -73,6 +73,7 @@ cc_library(
         "options.h",
         "run_queue.cc",
         "session.cc",
+        "shape_check.cc",
     ],
     hdrs = [
         "compiler.h",
@@ -81,6 +82,7 @@ cc_library(
         "recently_used.h",
         "run_queue.h",
         "session.h",
+        "shape_check.h",
     ],
     deps = [
         ":executor",

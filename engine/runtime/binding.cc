@@ -100,10 +100,17 @@ absl::Status Binding::SetInputs(const Signature& signature, const TensorMap& inp
       return Invalid("input \"", name, "\" is ", DTypeName(given.dtype()), ", but must be ",
                      DTypeName(facts.dtype));
     }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Binding::StageInputs(const Signature& signature) {
+  for (size_t i = 0; i < inputs_.given.size(); ++i) {
     if (const absl::Status status = inputs_.Locate(signature.device, i); !status.ok()) {
+      const std::string& name = signature.graph.values[signature.graph.inputs[i]].name;
       return Annotate(absl::StrCat("input \"", name, "\""), status);
     }
-    if (inputs_.HasStandIn(i)) PackElements(given, inputs_.data[i]);
+    if (inputs_.HasStandIn(i)) PackElements(inputs_.given[i], inputs_.data[i]);
   }
   return absl::OkStatus();
 }

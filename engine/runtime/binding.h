@@ -44,6 +44,9 @@ class Binding {
   // Checks names and types. Shapes are checked when a program is made for them.
   absl::Status SetInputs(const Signature& signature, const TensorMap& inputs);
 
+  // Then checks where the inputs lie, and fills their stand-ins.
+  absl::Status StageInputs(const Signature& signature);
+
   // Checks that these are the program's outputs, and that each has its bytes to itself.
   absl::Status SetOutputs(const Signature& signature, const Program& program,
                           const TensorMap& outputs);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstring>
 #include <optional>
 #include <utility>
 
@@ -30,10 +29,10 @@ int64_t BucketBound(int64_t extent) {
 }
 
 bool Matches(const Shape& shape, const Tensor& elements, std::span<const int64_t> other_shape,
-             const void* other_elements) {
-  return std::ranges::equal(shape, other_shape) &&
-         (elements.size() == 0 ||
-          std::memcmp(elements.data(), other_elements, elements.bytes()) == 0);
+             const Tensor& other) {
+  if (!std::ranges::equal(shape, other_shape)) return false;
+  return !elements.has_value() || (other.is_on_host() && other.is_row_major() &&
+                                   std::ranges::equal(BytesOf(elements), BytesOf(other)));
 }
 
 // A fallback step waits for the GPU, which a capture forbids.
@@ -44,9 +43,10 @@ bool CanCapture(const Executable& executable) {
 
 }  // namespace
 
-Compiler::Compiler(const Graph& model, Device& device, HostEvaluator& host,
+Compiler::Compiler(const Graph& model, ShapeCheck check, Device& device, HostEvaluator& host,
                    std::vector<Memory> states, const SessionOptions& options)
     : model_(model),
+      check_(std::move(check)),
       device_(device),
       evaluate_(host.AsFunction()),
       states_(std::move(states)),
@@ -67,29 +67,25 @@ std::shared_ptr<const Executable> Compiler::Find(const Predicate& matches) {
   return entry != nullptr ? entry->executable : nullptr;
 }
 
-Compiler::Result Compiler::For(const Binding& binding) {
-  const std::span<const Tensor> inputs = binding.inputs();
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (!settles_a_shape_[model_.inputs[i]]) continue;
-    if (inputs[i].bytes() > kMaxKeyBytes || !inputs[i].is_on_host()) {
-      return Unsupported(
-          "input \"", model_.values[model_.inputs[i]].name,
-          "\" settles a shape in the graph, so it must be in host memory and have at most ",
-          kMaxKeyBytes, " bytes");
-    }
-  }
-  std::shared_ptr<const Executable> known = Find([&](const Key& key) {
-    for (size_t i = 0; i < key.size(); ++i) {
-      if (!Matches(key[i].shape, key[i].elements, inputs[i].shape(), binding.input_data(i)))
-        return false;
-    }
-    return true;
+std::shared_ptr<const Executable> Compiler::Known(std::span<const Tensor> inputs) {
+  return Find([&](const Key& key) {
+    return std::ranges::equal(key, inputs, [](const InputKey& a, const Tensor& b) {
+      return Matches(a.shape, a.elements, b.shape(), b);
+    });
   });
-  if (known != nullptr) return known;
+}
+
+Compiler::Result Compiler::For(std::span<const Tensor> inputs) {
+  if (std::shared_ptr<const Executable> known = Known(inputs)) return known;
   Key key;
   for (size_t i = 0; i < inputs.size(); ++i) {
     key.push_back({ToShape(inputs[i].shape())});
     if (!settles_a_shape_[model_.inputs[i]]) continue;
+    if (inputs[i].bytes() > kMaxKeyBytes || !inputs[i].is_on_host()) {
+      return Unsupported("input \"", model_.values[model_.inputs[i]].name,
+                         "\" settles a shape, so it must be in host memory and have at most ",
+                         kMaxKeyBytes, " bytes");
+    }
     BRAID_ASSIGN_OR_RETURN(key.back().elements, CloneTensor(inputs[i]));
   }
   return FindOrCompile(std::move(key));
@@ -117,7 +113,7 @@ Compiler::Result Compiler::FindOrCompile(Key key) {
   const std::scoped_lock lock(compile_mutex_);
   std::shared_ptr<const Executable> executable = Find([&](const Key& other) {
     return std::ranges::equal(key, other, [](const InputKey& a, const InputKey& b) {
-      return Matches(a.shape, a.elements, b.shape, b.elements.data());
+      return Matches(a.shape, a.elements, b.shape, b.elements);
     });
   });
   if (executable != nullptr) return executable;
@@ -129,6 +125,7 @@ Compiler::Result Compiler::FindOrCompile(Key key) {
     shapes[name].assign(key[i].shape.begin(), key[i].shape.end());
     if (key[i].elements.has_value()) elements.Set(name, key[i].elements);
   }
+  BRAID_RETURN_IF_ERROR(check_.Run(shapes, elements));
   BRAID_ASSIGN_OR_RETURN(Program program, LowerFor(shapes, elements));
   std::shared_ptr<const Arrangement> arrangement;
   if (compiled_any_ && elements.size() == 0) {

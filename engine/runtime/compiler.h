@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "braid/session.h"
@@ -15,6 +16,7 @@
 #include "engine/runtime/fallback.h"
 #include "engine/runtime/host_evaluator.h"
 #include "engine/runtime/recently_used.h"
+#include "engine/runtime/shape_check.h"
 
 namespace braid::engine {
 
@@ -28,11 +30,13 @@ class Compiler {
   using Result = absl::StatusOr<std::shared_ptr<const Executable>>;
 
   // `model` has been through Fuse. It and the devices must outlive this.
-  Compiler(const Graph& model, Device& device, HostEvaluator& host, std::vector<Memory> states,
-           const SessionOptions& options);
+  Compiler(const Graph& model, ShapeCheck check, Device& device, HostEvaluator& host,
+           std::vector<Memory> states, const SessionOptions& options);
 
-  // For a binding whose inputs are set.
-  Result For(const Binding& binding);
+  // These take tensors of the right types, one for each of the model's inputs. Known returns null
+  // where For may have to compile, and allocates nothing.
+  std::shared_ptr<const Executable> Known(std::span<const Tensor> inputs);
+  Result For(std::span<const Tensor> inputs);
   Result ForShapes(const ShapeMap& shapes);
 
  private:
@@ -64,6 +68,7 @@ class Compiler {
                                                          const Workload& workload);
 
   const Graph& model_;
+  const ShapeCheck check_;
   Device& device_;
   const Evaluator evaluate_;
   const std::vector<Memory> states_;

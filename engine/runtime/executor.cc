@@ -58,6 +58,21 @@ void BindArguments(const Executable& executable, Frame& frame) {
   }
 }
 
+// The label of the step that writes the most temporary bytes. The program has such a step.
+const std::string& HungriestStep(const Program& program) {
+  const Workload& workload = program.workload;
+  const auto appetite = [&](const Task& task) {
+    int64_t bytes = 0;
+    for (const Use& use : task.writes) {
+      if (workload.storages[use.storage].kind == BufferKind::kTemporary) bytes += use.bytes;
+    }
+    return bytes;
+  };
+  return program
+      .steps[std::ranges::max_element(workload.tasks, {}, appetite) - workload.tasks.begin()]
+      .label;
+}
+
 // Adds what the error word knows to the status of a run that has drained.
 absl::Status ExplainFault(const Program& program, uint32_t word, const absl::Status& status) {
   if (word == 0) return status;
@@ -75,7 +90,11 @@ absl::Status ExplainFault(const Program& program, uint32_t word, const absl::Sta
 }  // namespace
 
 absl::Status Executor::Equip(const Executable& executable, Frame& frame) {
-  BRAID_RETURN_IF_ERROR(frames_.Reserve(frame, executable.arena_bytes()));
+  if (const absl::Status status = frames_.Reserve(frame, executable.arena_bytes()); !status.ok()) {
+    return Annotate(absl::StrCat("temporary memory, of which ", HungriestStep(executable.program),
+                                 " needs the most"),
+                    status);
+  }
   BRAID_RETURN_IF_ERROR(
       frame.host_arena.Reserve(device_, executable.arrangement->placement.host_arena_bytes));
   if (frame.error_word == nullptr) {

@@ -64,9 +64,7 @@ absl::Status FramePool::Reserve(Frame& frame, int64_t bytes) {
   changed_.wait(lock, take_or_make_room);
   if (--starved_ == 0) changed_.notify_all();
   if (frame.arena_bytes >= bytes) return absl::OkStatus();
-  absl::StatusOr<Memory> arena = device_.Allocate(bytes, MemoryUse::kArena);
-  if (!arena.ok()) return Annotate("the run's temporary memory", arena.status());
-  frame.arena = *std::move(arena);
+  BRAID_ASSIGN_OR_RETURN(frame.arena, device_.Allocate(bytes, MemoryUse::kArena));
   frame.arena_bytes = bytes;
   arena_bytes_ += bytes;
   return absl::OkStatus();

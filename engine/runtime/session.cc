@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "engine/core/host_tensor.h"
+#include "engine/ops/infer.h"
 #include "engine/passes/pipeline.h"
 #include "engine/runtime/devices.h"
 #include "engine/runtime/options.h"
@@ -47,6 +48,8 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Create(const Graph& source,
   }
   Graph model = source;
   BRAID_RETURN_IF_ERROR(ApplyOverridesAndKeep(options, model));
+  BRAID_RETURN_IF_ERROR(InferGraph(model));
+  ShapeCheck check(model);
   const bool falls_back = options.fallback && !device->shares_host_memory();
   BRAID_ASSIGN_OR_RETURN(std::unique_ptr<Device> host,
                          OpenDevice(backends, {}, {.threads = falls_back ? options.threads : 1}));
@@ -60,24 +63,26 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Create(const Graph& source,
   }
   BRAID_ASSIGN_OR_RETURN(std::vector<Memory> states, CreateStates(model, *device));
   return std::unique_ptr<Session>(new Session(std::move(evaluator), std::move(device),
-                                              std::move(model), std::move(states), options));
+                                              std::move(model), std::move(check), std::move(states),
+                                              options));
 }
 
 Session::Session(std::unique_ptr<HostEvaluator> evaluator, std::unique_ptr<Device> device,
-                 Graph model, std::vector<Memory> states, const SessionOptions& options)
+                 Graph model, ShapeCheck check, std::vector<Memory> states,
+                 const SessionOptions& options)
     : evaluator_(std::move(evaluator)),
       device_(std::move(device)),
       model_(std::move(model)),
       signature_(model_, *device_),
       assigns_state_(std::ranges::any_of(
           model_.states, [](const Graph::State& state) { return state.next != kNoValue; })),
-      compiler_(model_, *device_, *evaluator_, std::move(states), options),
+      compiler_(model_, std::move(check), *device_, *evaluator_, std::move(states), options),
       executor_(*device_, options.max_concurrent_runs, options.memory_limit) {}
 
 Compiler::Result Session::Compile(const TensorMap& inputs) {
   Binding binding;
   BRAID_RETURN_IF_ERROR(binding.SetInputs(signature_, inputs));
-  return compiler_.For(binding);
+  return compiler_.For(binding.inputs());
 }
 
 absl::StatusOr<TensorMap> Session::Run(const TensorMap& inputs, const RunOptions& options) {
@@ -94,9 +99,17 @@ absl::Status Session::RunInto(const TensorMap& inputs, const TensorMap& outputs,
 absl::StatusOr<Session::ActiveRun> Session::Bind(const TensorMap& inputs, const TensorMap& outputs,
                                                  TensorMap* allocated) {
   ActiveRun run{executor_.Lease()};
+  BRAID_RETURN_IF_ERROR(run.frame->binding.SetInputs(signature_, inputs));
+  run.executable = compiler_.Known(run.frame->binding.inputs());
+  if (run.executable == nullptr) {
+    // Other runs can use the frame and its arena meanwhile.
+    run.frame = nullptr;
+    BRAID_ASSIGN_OR_RETURN(run.executable, Compile(inputs));
+    run.frame = executor_.Lease();
+    BRAID_RETURN_IF_ERROR(run.frame->binding.SetInputs(signature_, inputs));
+  }
   Binding& binding = run.frame->binding;
-  BRAID_RETURN_IF_ERROR(binding.SetInputs(signature_, inputs));
-  BRAID_ASSIGN_OR_RETURN(run.executable, compiler_.For(binding));
+  BRAID_RETURN_IF_ERROR(binding.StageInputs(signature_));
   if (allocated != nullptr) {
     BRAID_ASSIGN_OR_RETURN(*allocated, AllocateOutputs(run.executable->program));
   }

@@ -54,7 +54,7 @@ class Session {
 
  private:
   Session(std::unique_ptr<HostEvaluator> evaluator, std::unique_ptr<Device> device, Graph model,
-          std::vector<Memory> states, const SessionOptions& options);
+          ShapeCheck check, std::vector<Memory> states, const SessionOptions& options);
 
   // With `allocated`, the outputs are made there and `outputs` must refer to the same map.
   absl::StatusOr<ActiveRun> Bind(const TensorMap& inputs, const TensorMap& outputs,

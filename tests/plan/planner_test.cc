@@ -109,6 +109,15 @@ TEST(MemoryPlannerTest, ATighterLimitAddsWaitsBeforeItDropsStreams) {
   EXPECT_LT(tight.ArenaBytes(), free.ArenaBytes());
 }
 
+TEST(MemoryPlannerTest, ThousandsOfValuesMayBeAliveAtOnce) {
+  Workload fan;
+  const int input = AddStorage(fan, 256, BufferKind::kInput);
+  std::vector<int> parts(2500);
+  for (int& part : parts) part = AddTask(fan, {input}, 256, 1);
+  AddTask(fan, parts, 256, 1);
+  EXPECT_EQ(Planned(fan, 2).ArenaBytes(), 2501 * 256);
+}
+
 TEST(PlannerTest, RandomWorkloadsAreSafeUnderEveryLimitDownToOneStreamsSize) {
   for (int seed = 0; seed < 200 && !HasFailure(); ++seed) {
     SCOPED_TRACE(testing::Message() << "seed " << seed);

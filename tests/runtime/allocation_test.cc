@@ -52,7 +52,10 @@ int64_t ResidentBytes() {
 TEST(AllocationTest, AWarmRunIntoTheCallersBuffersAllocatesNothing) {
   for (int streams : {1, 4}) {
     const Session session = CpuSession(Heads(), {.streams = streams});
-    const TensorMap small = HeadsInput(1, 8);
+    // One of them needs a stand-in.
+    const Tensor row = RandomFloats({16}, 1);
+    const TensorMap small = {
+        {"x", Must(Tensor::Borrow(kFloat32, {1, 8, 16}, row.data(), {0, 0, 1}))}};
     const TensorMap large = HeadsInput(4, 128);
     const int64_t cold = allocations;
     const TensorMap small_outputs = Must(session.Run(small));
@@ -146,7 +149,7 @@ TEST(AllocationTest, MemoryThatCannotBeHadIsNamed) {
 
   const Session session = CpuSession(graph);
   EXPECT_TRUE(Fails(session.Run(huge), StatusCode::kResourceExhausted,
-                    "temporary memory: out of host memory: could not allocate"));
+                    "(Add) on [2000000, 1], [1, 2000000] needs the most: out of host memory"));
   EXPECT_EQ(ToVector(Must(session.Run(tiny))["y"]), std::vector<float>{12});
   EXPECT_TRUE(Fails(CpuSession(graph, {.keep = {"Add_1"}}).Run(huge),
                     StatusCode::kResourceExhausted, R"(output "Add_1": out of host memory)"));

@@ -74,6 +74,19 @@ TEST_F(BadInputTest, NamesTheOutputBufferAtFault) {
       Fails(session_.RunInto(inputs_, {{"other", picked}}), kInvalid, R"(no output "other")"));
 }
 
+TEST_F(BadInputTest, WhatIsMeantForAGpuIsRefused) {
+  const Tensor on_gpu = Must(Tensor::BorrowOn("cuda:0", kInt64, {2}, b_.data()));
+  EXPECT_TRUE(on_gpu.values<int64_t>().empty());
+  EXPECT_TRUE(Fails(session_.Run({{"a", a_}, {"b", on_gpu}}), kInvalid,
+                    R"(input "b": it is on cuda:0, but the session runs on cpu:0)"));
+  EXPECT_TRUE(Fails(session_.Run(inputs_, {.stream = nullptr}), kInvalid, "a stream was given"));
+  EXPECT_TRUE(Fails(session_.RunAsync(inputs_, {.stream = nullptr}).Wait(), kInvalid,
+                    "a stream was given"));
+  GraphBuilder g;
+  g.Constant(on_gpu);
+  EXPECT_TRUE(Fails(g.Build(), kInvalid, "must be in host memory"));
+}
+
 TEST_F(BadInputTest, InputsMayShareMemory) {
   const TensorMap outputs = Must(session_.Run({{"a", b_}, {"b", b_}}));
   EXPECT_TRUE(SameBits({{"q", outputs["quotient"]}}, {{"q", Int64s({2}, {1, 1})}}));
@@ -86,6 +99,32 @@ TEST(BadShapeTest, AMismatchInsideTheGraphNamesTheNodeAndBothShapes) {
   EXPECT_TRUE(Fails(CpuSession(Must(g.Build())).PlanForShapes({{"a", {2, 3}}, {"b", {4, 2}}}),
                     kInvalid,
                     R"(node "MatMul_0" (MatMul): inner dimensions differ: [2, 3] x [4, 2])"));
+}
+
+TEST(BadShapeTest, NodesThatRewritesRemoveStillCheckTheirShapes) {
+  GraphBuilder g;
+  const Value a = g.Input("a", kFloat32, {"m", 2});
+  g.Output("y", g.Op("Gemm", {a, g.Constant(RandomFloats({2, 4}, 1)),
+                              g.Constant(RandomFloats({3, 4}, 2))}));
+  g.Concat({a, g.Input("unused", kFloat32, {"k", 5})}, 1);
+  const Session session = CpuSession(Must(g.Build()));
+  EXPECT_TRUE(Succeeds(session.PlanForShapes({{"a", {3, 2}}, {"unused", {3, 5}}})));
+  EXPECT_TRUE(Fails(session.PlanForShapes({{"a", {1, 2}}, {"unused", {1, 5}}}), kInvalid,
+                    "(Gemm): C [3, 4] does not broadcast to [1, 4]"));
+  EXPECT_TRUE(Fails(session.PlanForShapes({{"a", {3, 2}}, {"unused", {4, 5}}}), kInvalid,
+                    "(Concat): cannot join"));
+}
+
+// A 0 in Reshape's target copies the input's extent.
+TEST(BadShapeTest, AValueThatWasFoldedOnASymbolIsNotUsedWhereItIsWrong) {
+  GraphBuilder g;
+  const Value target = g.Op("Shape", {g.Input("z", kFloat32, {"k"})});
+  const Value reshaped = g.Op("Reshape", {g.Input("x", kFloat32, {"n"}), target});
+  g.Output("y", g.Sub(g.Op("Shape", {reshaped}), target));
+  const Session session = CpuSession(Must(g.Build()));
+  EXPECT_TRUE(Succeeds(session.PlanForShapes({{"x", {0}}, {"z", {0}}})));
+  EXPECT_TRUE(Fails(session.PlanForShapes({{"x", {6}}, {"z", {0}}}), StatusCode::kUnimplemented,
+                    "(Sub): its value was worked out for extents that are not 0"));
 }
 
 TEST(BadShapeTest, AShapeThatDependsOnStateIsRefused) {

@@ -7,6 +7,7 @@
 
 #include "engine/runtime/devices.h"
 #include "engine/runtime/frame.h"
+#include "engine/runtime/run_queue.h"
 #include "tests/runtime/graphs.h"
 #include "tests/support/helpers.h"
 
@@ -79,6 +80,27 @@ TEST(FramePoolTest, TheLimitCoversAllFramesTogether) {
       --leases;
     }
   });
+}
+
+TEST(RunQueueTest, AnUrgentJobRunsWhileAllThreadsWaitForIt) {
+  std::latch started(1);
+  std::latch released(1);
+  std::vector<int> order;
+  {
+    engine::RunQueue queue(1);
+    EXPECT_TRUE(Succeeds(queue.Add([&] {
+      started.count_down();
+      released.wait();
+      order.push_back(2);
+    })));
+    started.wait();
+    const auto release = [&] {
+      order.push_back(1);
+      released.count_down();
+    };
+    EXPECT_TRUE(Succeeds(queue.Add(release, /*urgent=*/true)));
+  }
+  EXPECT_EQ(order, (std::vector{1, 2}));
 }
 
 TEST(RunAsyncTest, CallsBackOnceWithoutItsCallerAndFillsTheCallersBuffers) {

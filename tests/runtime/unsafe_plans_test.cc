@@ -84,6 +84,7 @@ class Rig {
     const engine::FramePool::Lease frame = executor_.Lease();
     TensorMap outputs = Must(engine::AllocateOutputs(executable.program));
     EXPECT_TRUE(Succeeds(frame->binding.SetInputs(signature, inputs_)));
+    EXPECT_TRUE(Succeeds(frame->binding.StageInputs(signature)));
     EXPECT_TRUE(Succeeds(frame->binding.SetOutputs(signature, executable.program, outputs)));
     EXPECT_TRUE(Succeeds(executor_.Run(executable, *frame)));
     return outputs;

@@ -1,0 +1,35 @@
+#include "engine/runtime/shape_check.h"
+
+#include <utility>
+
+#include "engine/ops/infer.h"
+
+namespace braid::engine {
+
+ShapeCheck::ShapeCheck(Graph graph) : graph_(std::move(graph)) {
+  for (Value& value : graph_.values) {
+    if (value.facts.constant.size() > kMaxFollowedElements) value.facts.constant = {};
+  }
+  for (Graph::State& state : graph_.states) state.initial = {};
+}
+
+absl::Status ShapeCheck::Run(const ShapeMap& shapes, const TensorMap& elements) const {
+  Graph graph = graph_;
+  BRAID_RETURN_IF_ERROR(BindInputShapes(graph, shapes));
+  for (ValueId id : graph.inputs) {
+    const Tensor tensor = elements[graph.values[id].name];
+    if (tensor.has_value()) graph.values[id].facts = Facts::Of(tensor);
+  }
+  BRAID_RETURN_IF_ERROR(InferGraph(graph));
+  // Algebra on symbols takes n / n for 1, and a Reshape to [n] to give that extent. Neither holds
+  // for 0, and the model has been folded on both.
+  for (const Node& node : graph.nodes) {
+    const ValueId id = node.outputs[0];
+    if (graph_.IsConstant(id) && graph.facts(id).elements != graph_.facts(id).elements) {
+      return Unsupported(node.Label(), ": its value was worked out for extents that are not 0");
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace braid::engine

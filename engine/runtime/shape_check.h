@@ -1,0 +1,24 @@
+#ifndef BRAID_ENGINE_RUNTIME_SHAPE_CHECK_H_
+#define BRAID_ENGINE_RUNTIME_SHAPE_CHECK_H_
+
+#include "engine/graph/graph.h"
+
+namespace braid::engine {
+
+// Rewrites drop and replace nodes, and with them what those assumed of symbols. This keeps the
+// user's graph, without its weights, to hold each set of input shapes to all of it.
+class ShapeCheck {
+ public:
+  // For a graph that has been inferred and not rewritten.
+  explicit ShapeCheck(Graph graph);
+
+  // The arguments are those of Specialize.
+  absl::Status Run(const ShapeMap& shapes, const TensorMap& elements) const;
+
+ private:
+  Graph graph_;
+};
+
+}  // namespace braid::engine
+
+#endif  // BRAID_ENGINE_RUNTIME_SHAPE_CHECK_H_
