@@ -4,7 +4,7 @@
 
 #include "kernels/cuda/bodies/map.h"
 #include "kernels/cuda/families.h"
-#include "kernels/cuda/function.h"
+#include "kernels/cuda/map_launcher.h"
 #include "kernels/portable/dispatch.h"
 #include "kernels/portable/layout.h"
 
@@ -15,68 +15,40 @@ using engine::KernelOr;
 using engine::PrepareContext;
 using engine::TensorDesc;
 
-// Gives the type that a body takes an operand as.
-using ElementRule = Element (*)(DType dtype);
-
-// The unsigned integer of the same size, for moving bits. A bool is a byte that holds 0 or 1.
-Element BitsOf(DType dtype) {
-  switch (DTypeSize(dtype)) {
-    case 1:
-      return kElementOf<uint8_t>;
-    case 2:
-      return kElementOf<uint16_t>;
-    case 4:
-      return kElementOf<uint32_t>;
-    default:
-      return kElementOf<uint64_t>;
-  }
-}
-
 template <int N>
 class MapKernel final : public engine::Kernel {
  public:
   // For an output whose layout is settled.
   static KernelOr Create(const CudaDevice& device, const PrepareContext& context,
-                         const Choice<MapArgs<N>>& choice, ElementRule rule) {
-    if (choice.body.type == nullptr) {
-      return engine::Unsupported("CUDA has no kernel for ", DTypeName(context.input(0).dtype));
-    }
+                         const MapChoice<N>& choice) {
+    std::array<TensorDesc, N> operands = {context.output(0)};
+    for (int i = 1; i < N; ++i) operands[i] = context.input(i - 1);
     auto kernel = std::make_unique<MapKernel>();
-    BRAID_RETURN_IF_ERROR(kernel->function_.Load(device, choice));
-    std::array<TensorDesc, N> operands;
-    for (int i = 0; i < N; ++i) {
-      operands[i] = i == 0 ? context.output(0) : context.input(i - 1);
-      kernel->args_.operands[i].element = rule(operands[i].dtype);
-    }
-    kernel->args_.loop = portable::MakeLoop<N>(operands);
+    BRAID_RETURN_IF_ERROR(kernel->map_.Prepare(device, choice, operands));
     return kernel;
   }
 
   absl::Status Launch(engine::Context& context, const engine::LaunchArgs& launch) const override {
-    MapArgs<N> args = args_;
-    args.operands[0].data = launch.outputs[0].data;
-    for (int i = 1; i < N; ++i) args.operands[i].data = launch.inputs[i - 1].data;
-    args.division_by_zero = {launch.faults.word,
-                             launch.faults.Code(engine::Fault::kDivisionByZero)};
-    return function_.Launch(context, WarpsFor(args.loop.size), args);
+    std::array<const std::byte*, N> operands = {launch.output(0)};
+    for (int i = 1; i < N; ++i) operands[i] = launch.input(i - 1);
+    return map_.Launch(context, operands,
+                       {launch.faults.word, launch.faults.Code(engine::Fault::kDivisionByZero)});
   }
 
  private:
-  Function<MapArgs<N>> function_;
-  MapArgs<N> args_;
+  MapLauncher<N> map_;
 };
 
 // The output follows the inputs' layout, and may replace any of them.
 template <int N>
-KernelOr PrepareMap(const CudaDevice& device, PrepareContext& context,
-                    const Choice<MapArgs<N>>& choice, ElementRule rule = ElementOf) {
+KernelOr PrepareMap(const CudaDevice& device, PrepareContext& context, const MapChoice<N>& choice) {
   std::array<TensorDesc, N - 1> inputs;
   for (int i = 0; i < N - 1; ++i) {
     inputs[i] = context.input(i);
     context.AllowInPlace(i);
   }
   context.SetOutputOrder(0, portable::ElementwiseOrder(context.output(0).shape, inputs));
-  return MapKernel<N>::Create(device, context, choice, rule);
+  return MapKernel<N>::Create(device, context, choice);
 }
 
 // Calls `visit(Class{})` for the class of an input's elements.
@@ -89,7 +61,7 @@ void VisitClass(const PrepareContext& context, int input, Visitor visit) {
 }
 
 template <class... In, class List>
-void ChooseListed(List list, const engine::Node& node, Choice<MapArgs<1 + sizeof...(In)>>& choice) {
+void ChooseListed(List list, const engine::Node& node, MapChoice<1 + sizeof...(In)>& choice) {
   portable::VisitFunctor(list, node, [&]<class Functor>(const Functor& functor) {
     if constexpr ((Functor::template kAccepts<typename In::Type> && ...)) {
       choice.Set(ListedMap<Functor, In...>{functor});
@@ -100,7 +72,7 @@ void ChooseListed(List list, const engine::Node& node, Choice<MapArgs<1 + sizeof
 }  // namespace
 
 KernelOr PrepareUnary(CudaDevice& device, PrepareContext& context) {
-  Choice<MapArgs<2>> choice;
+  MapChoice<2> choice;
   VisitClass(context, 0, [&]<class Class>(Class /*elements*/) {
     ChooseListed<Class>(portable::UnaryFunctors{}, context.node(), choice);
   });
@@ -108,7 +80,7 @@ KernelOr PrepareUnary(CudaDevice& device, PrepareContext& context) {
 }
 
 KernelOr PrepareBinary(CudaDevice& device, PrepareContext& context) {
-  Choice<MapArgs<3>> choice;
+  MapChoice<3> choice;
   VisitClass(context, 0, [&]<class Class>(Class /*elements*/) {
     ChooseListed<Class, Class>(portable::BinaryFunctors{}, context.node(), choice);
   });
@@ -116,7 +88,7 @@ KernelOr PrepareBinary(CudaDevice& device, PrepareContext& context) {
 }
 
 KernelOr PreparePow(CudaDevice& device, PrepareContext& context) {
-  Choice<MapArgs<3>> choice;
+  MapChoice<3> choice;
   VisitClass(context, 0, [&]<class Base>(Base /*base*/) {
     VisitClass(context, 1, [&]<class Exponent>(Exponent /*exponent*/) {
       using B = typename Base::Type;
@@ -133,21 +105,21 @@ KernelOr PreparePow(CudaDevice& device, PrepareContext& context) {
 }
 
 KernelOr PrepareCast(CudaDevice& device, PrepareContext& context) {
-  Choice<MapArgs<2>> choice;
+  MapChoice<2> choice;
   VisitClass(context, 0, [&]<class Class>(Class /*elements*/) { choice.Set(CastMap<Class>{}); });
   return PrepareMap(device, context, choice);
 }
 
 KernelOr PrepareWhere(CudaDevice& device, PrepareContext& context) {
-  Choice<MapArgs<4>> choice;
+  MapChoice<4> choice;
   choice.Set(WhereMap{});
-  return PrepareMap(device, context, choice, BitsOf);
+  return PrepareMap(device, context, choice);
 }
 
 KernelOr PrepareStridedCopy(CudaDevice& device, PrepareContext& context) {
-  Choice<MapArgs<2>> choice;
+  MapChoice<2> choice;
   choice.Set(CopyMap{});
-  return MapKernel<2>::Create(device, context, choice, BitsOf);
+  return MapKernel<2>::Create(device, context, choice);
 }
 
 }  // namespace braid::cuda

@@ -1,4 +1,4 @@
-// All the code that only a GPU can run: the Warp of bodies/warp.h, and the wrapper that finds it.
+// All the code that only a GPU can run: the Thread of bodies/warp.h, and the wrapper that finds it.
 
 #include "kernels/cuda/bodies/all.h"
 #include "kernels/cuda/entry.h"
@@ -6,40 +6,38 @@
 namespace braid::cuda {
 namespace {
 
-struct DeviceWarp {
-  template <class Visitor>
-  __device__ void ForEachLane(Visitor visit) const {
-    visit(lane);
-  }
-
-  template <class Combine, class Partial>
-  __device__ auto Reduce(Combine combine, Partial partial) const {
-    constexpr unsigned kAllLanes = ~0U;
-    auto value = partial(lane);
-    for (int distance = kLanes / 2; distance > 0; distance /= 2) {
-      value = combine(value, __shfl_xor_sync(kAllLanes, value, distance));
-    }
-    return value;
-  }
-
-  // The word is in host memory, hence the system scope.
+struct DeviceThread {
+  // The word is in host memory, hence the system scope. Reading it first spares the bus an atomic
+  // from each of the many threads that may see the same bad data.
   __device__ void Report(const FaultReport& fault) const {
-    atomicCAS_system(fault.word, 0U, fault.code);
+    if (*static_cast<volatile uint32_t*>(fault.word) == 0) {
+      atomicCAS_system(fault.word, 0U, fault.code);
+    }
   }
 
-  int64_t index;
-  int64_t count;
-  int lane;
+  template <class T>
+  __device__ T Shuffle(T value, int mask) const {
+    constexpr unsigned kAllLanes = ~0U;
+    return static_cast<T>(__shfl_xor_sync(kAllLanes, +value, mask));  // The + widens a bool.
+  }
+
+  __device__ void Barrier() const { __syncthreads(); }
+
+  __device__ void* Shared() const {
+    __shared__ uint64_t words[kSharedBytes / sizeof(uint64_t)];
+    return words;
+  }
+
+  int64_t block;
+  int64_t blocks;
+  int index;
 };
 
 // Without __grid_constant__, indexing a loop's axes would make each thread copy the arguments.
 template <class Body>
 __global__ void __launch_bounds__(kBlockThreads)
     Run(const __grid_constant__ typename Body::Args args, const Body body) {
-  const int64_t block_warps = blockDim.x / kLanes;
-  body(DeviceWarp{blockIdx.x * block_warps + threadIdx.x / kLanes, gridDim.x * block_warps,
-                  static_cast<int>(threadIdx.x % kLanes)},
-       args);
+  body(DeviceThread{blockIdx.x, gridDim.x, static_cast<int>(threadIdx.x)}, args);
 }
 
 struct Finder {

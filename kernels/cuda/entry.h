@@ -5,13 +5,13 @@
 
 #include <typeinfo>
 
+#include "kernels/cuda/bodies/warp.h"
+
 namespace braid::cuda {
 
 // The function to give cudaLaunchKernel for a body, or null if ForEachBody does not list it. Its
-// parameters are the body's Args and the body. Blocks must be whole warps, along x.
+// parameters are the body's Args and the body. Blocks must be kBlockThreads along x.
 const void* FindEntry(const std::type_info& body);
-
-inline constexpr int kBlockThreads = 256;
 
 }  // namespace braid::cuda
 

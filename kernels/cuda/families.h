@@ -3,6 +3,7 @@
 #ifndef BRAID_KERNELS_CUDA_FAMILIES_H_
 #define BRAID_KERNELS_CUDA_FAMILIES_H_
 
+#include <memory>
 #include <string_view>
 
 #include "engine/device/cuda/cuda_device.h"
@@ -13,6 +14,14 @@ namespace braid::cuda {
 using Preparer = decltype(CudaKernels::prepare);
 
 CudaKernels AllKernels();
+
+// For a kernel that has `absl::Status Prepare(device, context)`.
+template <class Kernel>
+engine::KernelOr MakeKernel(CudaDevice& device, engine::PrepareContext& context) {
+  auto kernel = std::make_unique<Kernel>();
+  BRAID_RETURN_IF_ERROR(kernel->Prepare(device, context));
+  return kernel;
+}
 
 // Upload and Download.
 engine::KernelOr PrepareTransfer(CudaDevice& device, engine::PrepareContext& context);
@@ -30,6 +39,15 @@ engine::KernelOr PrepareStridedCopy(CudaDevice& device, engine::PrepareContext& 
 // Softmax and LogSoftmax.
 engine::KernelOr PrepareSoftmax(CudaDevice& device, engine::PrepareContext& context);
 engine::KernelOr PrepareLayerNorm(CudaDevice& device, engine::PrepareContext& context);
+// ReduceSum, ReduceMean, ReduceMax and ReduceMin.
+engine::KernelOr PrepareReduce(CudaDevice& device, engine::PrepareContext& context);
+// MaxPool and AveragePool.
+engine::KernelOr PreparePool(CudaDevice& device, engine::PrepareContext& context);
+engine::KernelOr PrepareGather(CudaDevice& device, engine::PrepareContext& context);
+
+// These are Eigen expressions.
+engine::KernelOr PrepareLrn(CudaDevice& device, engine::PrepareContext& context);
+engine::KernelOr PrepareRange(CudaDevice& device, engine::PrepareContext& context);
 
 // For the operators that run on the vendor's libraries. Null for any other.
 Preparer FindLibraryPreparer(std::string_view op);

@@ -20,6 +20,19 @@ Element ElementOf(DType dtype) {
       dtype, []<class T>(std::type_identity<T> /*type*/) { return kElementOf<T>; });
 }
 
+Element BitsOf(DType dtype) {
+  switch (DTypeSize(dtype)) {
+    case 1:
+      return kElementOf<uint8_t>;
+    case 2:
+      return kElementOf<uint16_t>;
+    case 4:
+      return kElementOf<uint32_t>;
+    default:
+      return kElementOf<uint64_t>;
+  }
+}
+
 absl::Status AnyFunction::Load(const CudaDevice& device, const AnyBody& body) {
   if (body.type == nullptr) return absl::InternalError("no body was chosen");
   body_ = body;
@@ -34,7 +47,7 @@ absl::Status AnyFunction::Load(const CudaDevice& device, const AnyBody& body) {
 
 absl::Status AnyFunction::Launch(engine::Context& context, int64_t warps, const void* args) const {
   if (warps == 0) return absl::OkStatus();
-  const int64_t blocks = std::min(portable::CeilDiv(warps, kBlockThreads / kLanes), max_blocks_);
+  const int64_t blocks = std::min(portable::CeilDiv(warps, kBlockWarps), max_blocks_);
   // The runtime only reads these, and has copied them when it returns.
   void* parameters[] = {const_cast<void*>(args), const_cast<std::byte*>(body_.state.data())};
   return Check(cudaLaunchKernel(entry_, dim3(blocks), dim3(kBlockThreads), parameters, 0,

@@ -16,6 +16,8 @@
 namespace braid::cuda {
 
 Element ElementOf(DType dtype);
+// The unsigned integer of the same size, for the class Bits.
+Element BitsOf(DType dtype);
 
 // A body whose type is known only at run time.
 struct AnyBody {

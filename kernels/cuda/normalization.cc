@@ -1,10 +1,10 @@
 #include <array>
-#include <memory>
 #include <span>
 
 #include "kernels/cuda/bodies/rows.h"
 #include "kernels/cuda/families.h"
 #include "kernels/cuda/function.h"
+#include "kernels/cuda/teams.h"
 #include "kernels/portable/layout.h"
 
 namespace braid::cuda {
@@ -45,7 +45,9 @@ class SoftmaxKernel final : public engine::Kernel {
     args_.y.element = args_.x.element = ElementOf(x.dtype);
     args_.logarithm = context.node().op == "LogSoftmax";
     args_.columns = {x.shape[axis], {y.strides[axis], x.strides[axis]}};
-    args_.rows = portable::MakeLoop<2>({y, x}, others);
+    const portable::Loop<2> rows = portable::MakeLoop<2>({y, x}, others);
+    args_.rows = Walk<2>::Of(rows);
+    args_.team = ChooseTeam({rows.size, x.shape[axis], Abreast(rows, 1, x.strides[axis])});
     return function_.Load(device, ChooseRows<SoftmaxRows>(args_.x.element));
   }
 
@@ -53,7 +55,7 @@ class SoftmaxKernel final : public engine::Kernel {
     SoftmaxArgs args = args_;
     args.y.data = launch.outputs[0].data;
     args.x.data = launch.inputs[0].data;
-    return function_.Launch(context, args.rows.size, args);
+    return function_.Launch(context, WarpsFor(args.rows.size, args.team), args);
   }
 
  private:
@@ -73,8 +75,12 @@ class LayerNormKernel final : public engine::Kernel {
     // Row-major, as the statistics are.
     const Shape order = engine::RowMajorOrder(x.rank());
     const std::span<const int64_t> axes(order);
-    args_.rows = portable::MakeLoop<4>(operands, axes.first(node.Int("axis")));
-    args_.columns = portable::MakeLoop<4>(operands, axes.subspan(node.Int("axis")));
+    const auto rows = portable::MakeLoop<4>(operands, axes.first(node.Int("axis")));
+    const auto columns = portable::MakeLoop<4>(operands, axes.subspan(node.Int("axis")));
+    args_.rows = Walk<4>::Of(rows);
+    args_.columns = Walk<4>::Of(columns);
+    args_.team =
+        ChooseTeam({rows.size, columns.size, Abreast(rows, 1, columns.axes[0].strides[1])});
     const Element element = ElementOf(x.dtype);
     args_.y.element = args_.x.element = args_.scale.element = args_.bias.element = element;
     args_.epsilon = node.Float("epsilon");
@@ -89,7 +95,7 @@ class LayerNormKernel final : public engine::Kernel {
     if (has_bias_) args.bias.data = launch.inputs[2].data;
     args.mean = launch.output<float>(1);
     args.inverse_deviation = launch.output<float>(2);
-    return function_.Launch(context, args.rows.size, args);
+    return function_.Launch(context, WarpsFor(args.rows.size, args.team), args);
   }
 
  private:
@@ -101,15 +107,11 @@ class LayerNormKernel final : public engine::Kernel {
 }  // namespace
 
 KernelOr PrepareSoftmax(CudaDevice& device, PrepareContext& context) {
-  auto kernel = std::make_unique<SoftmaxKernel>();
-  BRAID_RETURN_IF_ERROR(kernel->Prepare(device, context));
-  return kernel;
+  return MakeKernel<SoftmaxKernel>(device, context);
 }
 
 KernelOr PrepareLayerNorm(CudaDevice& device, PrepareContext& context) {
-  auto kernel = std::make_unique<LayerNormKernel>();
-  BRAID_RETURN_IF_ERROR(kernel->Prepare(device, context));
-  return kernel;
+  return MakeKernel<LayerNormKernel>(device, context);
 }
 
 }  // namespace braid::cuda

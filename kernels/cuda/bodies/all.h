@@ -4,8 +4,11 @@
 #define BRAID_KERNELS_CUDA_BODIES_ALL_H_
 
 #include "kernels/cuda/bodies/element.h"
+#include "kernels/cuda/bodies/gather.h"
 #include "kernels/cuda/bodies/map.h"
+#include "kernels/cuda/bodies/pool.h"
 #include "kernels/cuda/bodies/products.h"
+#include "kernels/cuda/bodies/reduce.h"
 #include "kernels/cuda/bodies/rows.h"
 
 namespace braid::cuda {
@@ -28,12 +31,19 @@ void ForEachBody(Visitor& visit) {
     ForEachListedMap<Class>(portable::UnaryFunctors{}, visit);
     ForEachListedMap<Class, Class>(portable::BinaryFunctors{}, visit);
     visit(CastMap<Class>{});
-    if constexpr (!std::is_same_v<Class, Bools>) visit(DirectProduct<Class>{});
+    if constexpr (!std::is_same_v<Class, Bools>) {
+      visit(DirectProduct<Class>{});
+      visit(MaxPool<Class>{});
+    }
   });
   ForEachFloatClass([&]<class Class>(Class /*elements*/) {
     visit(SoftmaxRows<Class>{});
     visit(LayerNormRows<Class>{});
+    visit(EpilogueMap<Class>{});
   });
+  ForEachReducedClass([&]<class Class>(Class /*elements*/) { visit(ReduceRows<Class>{}); });
+  visit(AveragePool{});
+  visit(GatherElements{});
   visit(PowMap<Floats, Floats>{});
   visit(PowMap<Signed, Signed>{});
   visit(PowMap<Signed, Unsigned>{});

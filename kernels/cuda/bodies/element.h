@@ -66,7 +66,12 @@ struct SeenAs {
     if constexpr (sizeof...(Others) > 0) {
       if (operand.element != kElementOf<Stored>) return SeenAs<T, Others...>::Load(operand, offset);
     }
-    return ConvertElement<T>(static_cast<const Stored*>(operand.data)[offset]);
+    if constexpr (portable::kSame<Stored, bool>) {
+      // A caller's bools may be any bytes.
+      return ConvertElement<T>(static_cast<const uint8_t*>(operand.data)[offset] != 0);
+    } else {
+      return ConvertElement<T>(static_cast<const Stored*>(operand.data)[offset]);
+    }
   }
 
   BRAID_HOST_DEVICE static void Store(const Operand& operand, int64_t offset, T value) {
@@ -77,6 +82,20 @@ struct SeenAs {
     }
     static_cast<Stored*>(operand.data)[offset] = ConvertElement<Stored>(value);
   }
+
+  // The highest or the lowest value of a stored type. Those of floats are infinite.
+  BRAID_HOST_DEVICE static T Extreme([[maybe_unused]] Element element, bool highest) {
+    if constexpr (portable::kIsFloat<T>) {
+      return static_cast<T>(highest ? INFINITY : -INFINITY);
+    } else if constexpr (portable::kSame<T, bool>) {
+      return highest;
+    } else {
+      if constexpr (sizeof...(Others) > 0) {
+        if (element != kElementOf<Stored>) return SeenAs<T, Others...>::Extreme(element, highest);
+      }
+      return highest ? T{portable::kHighest<Stored>} : T{portable::kLowest<Stored>};
+    }
+  }
 };
 
 // The classes. Integer results wrap around when stored, as they would have in the narrow type.
@@ -85,6 +104,11 @@ using Doubles = SeenAs<double, double>;
 using Signed = SeenAs<int64_t, int64_t, int32_t, int16_t, int8_t>;
 using Unsigned = SeenAs<uint64_t, uint32_t, uint16_t, uint64_t, uint8_t>;
 using Bools = SeenAs<bool, bool>;
+
+// Every float, for long sums.
+using Reals = SeenAs<double, float, __half, __nv_bfloat16, double>;
+// For moving elements of any type, each named as the unsigned integer of its size.
+using Bits = SeenAs<uint64_t, uint32_t, uint16_t, uint8_t, uint64_t>;
 
 // Every type, converted by the rules of Cast.
 template <class T>

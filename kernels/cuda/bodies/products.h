@@ -23,9 +23,9 @@ struct PointerArrayArgs {
 struct FillPointerArrays {
   using Args = PointerArrayArgs;
 
-  template <class Warp>
-  BRAID_HOST_DEVICE void operator()(const Warp& warp, const Args& args) const {
-    ForEachItem(warp, args.batch.size, [&](int64_t product) {
+  template <class Thread>
+  BRAID_HOST_DEVICE void operator()(const Thread& thread, const Args& args) const {
+    ForEachItem(thread, args.batch.size, [&](int64_t product) {
       const portable::Offsets<3> at = args.batch.At(product);
       for (int i = 0; i < 3; ++i) {
         args.arrays[i * args.batch.size + product] =
@@ -48,9 +48,9 @@ template <class Class>
 struct DirectProduct {
   using Args = DirectProductArgs;
 
-  template <class Warp>
-  BRAID_HOST_DEVICE void operator()(const Warp& warp, const Args& args) const {
-    ForEachItem(warp, args.elements.size, [&](int64_t element) {
+  template <class Thread>
+  BRAID_HOST_DEVICE void operator()(const Thread& thread, const Args& args) const {
+    ForEachItem(thread, args.elements.size, [&](int64_t element) {
       const portable::Offsets<3> at = args.elements.At(element);
       typename Class::Type sum = 0;
       for (int64_t k = 0; k < args.depth.extent; ++k) {

@@ -1,10 +1,11 @@
-// The bodies that normalize rows. A warp takes a row at a time, and its lanes share the columns.
+// The bodies that normalize rows. A team takes a row at a time, and its members share the columns.
 
 #ifndef BRAID_KERNELS_CUDA_BODIES_ROWS_H_
 #define BRAID_KERNELS_CUDA_BODIES_ROWS_H_
 
 #include "kernels/cuda/bodies/element.h"
-#include "kernels/cuda/bodies/warp.h"
+#include "kernels/cuda/bodies/team.h"
+#include "kernels/cuda/bodies/walk.h"
 #include "kernels/portable/functors.h"
 
 namespace braid::cuda {
@@ -14,34 +15,36 @@ struct SoftmaxArgs {
   Operand y;
   Operand x;
   bool logarithm = false;
+  TeamShape team;
   portable::Loop<2>::Axis columns;
-  portable::Loop<2> rows;
+  Walk<2> rows;
 };
 
 template <class Class>
 struct SoftmaxRows {
   using Args = SoftmaxArgs;
   using T = typename Class::Type;
+  static constexpr bool kCooperates = true;
 
-  template <class Warp>
-  BRAID_HOST_DEVICE void operator()(const Warp& warp, const Args& args) const {
+  template <class Thread>
+  BRAID_HOST_DEVICE void operator()(const Thread& thread, const Args& args) const {
     const int64_t columns = args.columns.extent;
-    for (int64_t row = warp.index; row < args.rows.size; row += warp.count) {
+    ForEachRow(thread, args.team, args.rows.size, [&](const Team<Thread>& team, int64_t row) {
       const portable::Offsets<2> start = args.rows.At(row);
       const auto x = [&](int64_t column) {
         return Class::Load(args.x, start.of[1] + column * args.columns.strides[1]);
       };
       // Less the row's peak, no exponent is positive, so nothing overflows.
-      const T peak = ReduceColumns(warp, columns, static_cast<T>(-INFINITY), portable::Max{}, x);
-      const T sum = ReduceColumns(warp, columns, T{0}, portable::Add{},
-                                  [&](int64_t column) { return ::exp(x(column) - peak); });
+      const T peak = team.Reduce(columns, static_cast<T>(-INFINITY), portable::Max{}, x);
+      const T sum = team.Reduce(columns, T{0}, portable::Add{},
+                                [&](int64_t column) { return ::exp(x(column) - peak); });
       const T log_sum = ::log(sum);
-      ForEachColumn(warp, columns, [&](int64_t column) {
+      team.ForEachColumn(columns, [&](int64_t column) {
         const T shifted = x(column) - peak;
         Class::Store(args.y, start.of[0] + column * args.columns.strides[0],
                      args.logarithm ? shifted - log_sum : ::exp(shifted) / sum);
       });
-    }
+    });
   }
 };
 
@@ -55,22 +58,24 @@ struct LayerNormArgs {
   float* mean = nullptr;
   float* inverse_deviation = nullptr;
   float epsilon = 0;
-  portable::Loop<4> columns;
-  portable::Loop<4> rows;
+  TeamShape team;
+  Walk<4> columns;
+  Walk<4> rows;
 };
 
 template <class Class>
 struct LayerNormRows {
   using Args = LayerNormArgs;
   using T = typename Class::Type;
+  static constexpr bool kCooperates = true;
 
-  template <class Warp>
-  BRAID_HOST_DEVICE void operator()(const Warp& warp, const Args& args) const {
+  template <class Thread>
+  BRAID_HOST_DEVICE void operator()(const Thread& thread, const Args& args) const {
     const int64_t columns = args.columns.size;
-    const auto average = [&](auto term) {
-      return ReduceColumns(warp, columns, T{0}, portable::Add{}, term) / static_cast<T>(columns);
-    };
-    for (int64_t row = warp.index; row < args.rows.size; row += warp.count) {
+    ForEachRow(thread, args.team, args.rows.size, [&](const Team<Thread>& team, int64_t row) {
+      const auto average = [&](auto term) {
+        return team.Reduce(columns, T{0}, portable::Add{}, term) / static_cast<T>(columns);
+      };
       const portable::Offsets<4> start = args.rows.At(row);
       const auto x = [&](int64_t column) {
         return Class::Load(args.x, start.of[1] + args.columns.At(column).of[1]);
@@ -85,21 +90,19 @@ struct LayerNormRows {
       });
       const T inverse_deviation = T{1} / ::sqrt(variance + static_cast<T>(args.epsilon));
 
-      ForEachColumn(warp, columns, [&](int64_t column) {
+      team.ForEachColumn(columns, [&](int64_t column) {
         const portable::Offsets<4> at = args.columns.At(column);
         T y = (Class::Load(args.x, start.of[1] + at.of[1]) - rough - rest) * inverse_deviation *
               Class::Load(args.scale, start.of[2] + at.of[2]);
         if (args.bias.data != nullptr) y += Class::Load(args.bias, start.of[3] + at.of[3]);
         Class::Store(args.y, start.of[0] + at.of[0], y);
       });
-      warp.ForEachLane([&](int lane) {
-        if (lane != 0) return;
-        if (args.mean != nullptr) args.mean[row] = static_cast<float>(rough + rest);
-        if (args.inverse_deviation != nullptr) {
-          args.inverse_deviation[row] = static_cast<float>(inverse_deviation);
-        }
-      });
-    }
+      if (!team.leads()) return;
+      if (args.mean != nullptr) args.mean[row] = static_cast<float>(rough + rest);
+      if (args.inverse_deviation != nullptr) {
+        args.inverse_deviation[row] = static_cast<float>(inverse_deviation);
+      }
+    });
   }
 };
 

@@ -2,45 +2,18 @@
 
 #include "kernels/cuda/entry.h"
 
-#include <array>
-#include <atomic>
+#include <algorithm>
 #include <span>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
 #include "kernels/cuda/bodies/all.h"
+#include "tests/cuda/model/fibers.h"
 #include "tests/cuda/model/machine.h"
 
 namespace braid::cuda {
 namespace {
-
-struct HostWarp {
-  // Last lane first, so that a body cannot get by on ascending order.
-  template <class Visitor>
-  void ForEachLane(Visitor visit) const {
-    for (int lane = kLanes; lane-- > 0;) visit(lane);
-  }
-
-  template <class Combine, class Partial>
-  auto Reduce(Combine combine, Partial partial) const {
-    std::array<decltype(partial(0)), kLanes> values;
-    ForEachLane([&](int lane) { values[lane] = partial(lane); });
-    for (int distance = kLanes / 2; distance > 0; distance /= 2) {
-      for (int lane = 0; lane < distance; ++lane) {
-        values[lane] = combine(values[lane], values[lane + distance]);
-      }
-    }
-    return values[0];
-  }
-
-  static void Report(const FaultReport& fault) {
-    uint32_t none = 0;
-    std::atomic_ref(*fault.word).compare_exchange_strong(none, fault.code);
-  }
-
-  int64_t index;
-  int64_t count;
-};
 
 // The pointers that a launch may follow.
 using Pointers = std::vector<const void*>;
@@ -58,6 +31,20 @@ Pointers PointersOf(const LayerNormArgs& args) {
   if (args.columns.size == 0) return {args.mean, args.inverse_deviation};
   return {args.y.data,    args.x.data, args.scale.data,
           args.bias.data, args.mean,   args.inverse_deviation};
+}
+
+Pointers PointersOf(const ReduceArgs& args) {
+  return {args.y.data, args.reduced.size > 0 ? args.x.data : nullptr};
+}
+
+Pointers PointersOf(const GatherArgs& args) {
+  return {args.y.data, args.indices.data, args.out_of_range.word,
+          args.choices > 0 ? args.table.data : nullptr};
+}
+
+Pointers PointersOf(const PoolArgs& args) {
+  const bool empty = std::ranges::count(args.axes, 0, &PoolAxis::input) > 0;
+  return {args.y.data, empty ? nullptr : args.x.data};
 }
 
 Pointers PointersOf(const PointerArrayArgs& args) { return {static_cast<void*>(args.arrays)}; }
@@ -78,25 +65,42 @@ bool AllReachable(std::span<const void* const> pointers, int device) {
 }
 
 // One of these for each Args, not each body, which keeps this file quick to compile.
-template <class Args>
-std::function<void()> Defer(const Args& args, std::vector<std::byte> body, int64_t warps,
-                            int device, void (*run)(const void*, const HostWarp&, const Args&)) {
-  return [=, body = std::move(body)] {
-    if (!AllReachable(PointersOf(args), device)) return;
-    for (int64_t warp = warps; warp-- > 0;) run(body.data(), {warp, warps}, args);
+template <class Thread, class Args>
+std::function<void()> Defer(const Args& args, const void* body, size_t body_bytes, int64_t warps,
+                            int device, void (*run)(const void*, const Thread&, const Args&)) {
+  const auto* first = static_cast<const std::byte*>(body);
+  return [=, state = std::vector(first, first + body_bytes)] {
+    model::Machine& machine = model::Machine::Get();
+    if (!machine.Require(warps % kBlockWarps == 0, "a body's blocks are not whole") ||
+        !AllReachable(PointersOf(args), device)) {
+      return;
+    }
+    const model::Grid grid{warps / kBlockWarps};
+    const auto run_thread = [&](const Thread& thread) { run(state.data(), thread, args); };
+    if constexpr (std::is_same_v<Thread, model::FiberThread>) {
+      const absl::Status status = model::RunOnFibers(grid, machine.random, run_thread);
+      machine.Require(status.ok(), status.message());
+    } else {
+      model::RunPlainly(grid, machine.random, run_thread);
+    }
   };
 }
 
 template <class Body>
-void RunWarp(const void* body, const HostWarp& warp, const typename Body::Args& args) {
-  (*static_cast<const Body*>(body))(warp, args);
+concept Cooperates = Body::kCooperates;
+
+template <class Body>
+using ThreadOf = std::conditional_t<Cooperates<Body>, model::FiberThread, model::PlainThread>;
+
+template <class Body>
+void RunThread(const void* body, const ThreadOf<Body>& thread, const typename Body::Args& args) {
+  (*static_cast<const Body*>(body))(thread, args);
 }
 
 template <class Body>
 std::function<void()> Launch(void** parameters, int64_t warps, int device) {
-  const auto* body = static_cast<const std::byte*>(parameters[1]);
-  return Defer(*static_cast<const typename Body::Args*>(parameters[0]), {body, body + sizeof(Body)},
-               warps, device, RunWarp<Body>);
+  return Defer(*static_cast<const typename Body::Args*>(parameters[0]), parameters[1], sizeof(Body),
+               warps, device, RunThread<Body>);
 }
 
 template <class Body>

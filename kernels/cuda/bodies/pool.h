@@ -1,0 +1,143 @@
+// The bodies of MaxPool and AveragePool: one thread for each element of the result. A window that
+// holds no element gives the lowest value, or the average of nothing: 0 if padding counts, else
+// NaN.
+
+#ifndef BRAID_KERNELS_CUDA_BODIES_POOL_H_
+#define BRAID_KERNELS_CUDA_BODIES_POOL_H_
+
+#include "kernels/cuda/bodies/element.h"
+#include "kernels/cuda/bodies/walk.h"
+#include "kernels/cuda/bodies/warp.h"
+#include "kernels/portable/functors.h"
+
+namespace braid::cuda {
+
+// How a window slides along one spatial axis. The defaults describe an axis that is not there.
+struct PoolAxis {
+  // Those of one window that fall inside the input.
+  struct Taps {
+    int64_t count = 0;
+    int64_t offset = 0;  // Of the first in x, and from one to the next.
+    int64_t step = 0;
+  };
+
+  BRAID_HOST_DEVICE Taps Inside(int64_t position) const {
+    const int64_t start = position * stride - pad_before;
+    const int64_t first = TapsBefore(-start);
+    const int64_t count = TapsBefore(input - start) - first;
+    // The products could overflow where they are of no use.
+    return {count, count > 0 ? (start + first * dilation) * x_stride : 0,
+            count > 1 ? dilation * x_stride : 0};
+  }
+
+  // With ceil_mode, a window may reach beyond the padding too.
+  BRAID_HOST_DEVICE int64_t InsidePadding(int64_t position) const {
+    return TapsBefore(pad_before + input + pad_after - position * stride);
+  }
+
+  // How many are less than `distance` from the window's start.
+  BRAID_HOST_DEVICE int64_t TapsBefore(int64_t distance) const {
+    if (distance <= 0) return 0;
+    return portable::Min{}(dilation == 1 ? distance : portable::CeilDiv(distance, dilation),
+                           kernel);
+  }
+
+  Divisor output;
+  int64_t input = 1;
+  int64_t kernel = 1;
+  int64_t stride = 1;
+  int64_t dilation = 1;
+  int64_t pad_before = 0;
+  int64_t pad_after = 0;
+  int64_t x_stride = 0;
+};
+
+struct PoolArgs {
+  Operand y;  // Dense and channels-last.
+  Operand x;
+  int64_t size = 0;  // Of y.
+  Divisor channels;
+  int64_t channel_stride = 0;  // These two are of x.
+  int64_t batch_stride = 0;
+  bool counts_padding = false;
+  int rank = 2;                               // At least 2.
+  PoolAxis axes[portable::kMaxLoopRank - 2];  // The innermost first.
+};
+
+// Calls `visit(offset)` for the elements of x under the window of an element of y, and returns how
+// many there are. The two innermost axes make a plane, which plain loops walk.
+template <class Visitor>
+BRAID_HOST_DEVICE int64_t ForEachTap(const PoolArgs& args, int64_t item, Visitor visit) {
+  const int64_t channel = args.channels.Split(item);
+  const PoolAxis::Taps columns = args.axes[0].Inside(args.axes[0].output.Split(item));
+  const PoolAxis::Taps rows = args.axes[1].Inside(args.axes[1].output.Split(item));
+  int64_t planes = 1;
+  for (int64_t plane = 0; plane < planes; ++plane) {
+    int64_t offset = channel * args.channel_stride + columns.offset + rows.offset;
+    int64_t position = item;
+    int64_t outer_tap = plane;
+    planes = 1;
+    BRAID_NO_UNROLL
+    for (int axis = 2; axis < args.rank; ++axis) {
+      const PoolAxis::Taps taps = args.axes[axis].Inside(args.axes[axis].output.Split(position));
+      if (taps.count == 0) return 0;
+      planes *= taps.count;
+      offset += taps.offset + outer_tap % taps.count * taps.step;
+      outer_tap /= taps.count;
+    }
+    offset += position * args.batch_stride;
+    for (int64_t row = 0; row < rows.count; ++row) {
+      for (int64_t column = 0; column < columns.count; ++column) {
+        visit(offset + row * rows.step + column * columns.step);
+      }
+    }
+  }
+  return planes * rows.count * columns.count;
+}
+
+template <class Class>
+struct MaxPool {
+  using Args = PoolArgs;
+
+  template <class Thread>
+  BRAID_HOST_DEVICE void operator()(const Thread& thread, const Args& args) const {
+    ForEachItem(thread, args.size, [&](int64_t item) {
+      auto peak = Class::Extreme(args.x.element, /*highest=*/false);
+      ForEachTap(args, item, [&](int64_t offset) {
+        peak = portable::Max{}(peak, Class::Load(args.x, offset));
+      });
+      Class::Store(args.y, item, peak);
+    });
+  }
+};
+
+struct AveragePool {
+  using Args = PoolArgs;
+
+  template <class Thread>
+  BRAID_HOST_DEVICE void operator()(const Thread& thread, const Args& args) const {
+    ForEachItem(thread, args.size, [&](int64_t item) {
+      double sum = 0;
+      const int64_t taps =
+          ForEachTap(args, item, [&](int64_t offset) { sum += Reals::Load(args.x, offset); });
+      const double divisor =
+          args.counts_padding ? PaddedSize(args, item) : static_cast<double>(taps);
+      Reals::Store(args.y, item, sum / divisor);
+    });
+  }
+
+  BRAID_HOST_DEVICE static double PaddedSize(const Args& args, int64_t item) {
+    args.channels.Split(item);
+    double size = 1;
+    BRAID_NO_UNROLL
+    for (int axis = 0; axis < args.rank; ++axis) {
+      size *=
+          static_cast<double>(args.axes[axis].InsidePadding(args.axes[axis].output.Split(item)));
+    }
+    return size;
+  }
+};
+
+}  // namespace braid::cuda
+
+#endif  // BRAID_KERNELS_CUDA_BODIES_POOL_H_

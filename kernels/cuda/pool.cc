@@ -1,0 +1,78 @@
+// MaxPool and AveragePool. They read the input where it lies, and write channels-last.
+
+#include "kernels/cuda/bodies/pool.h"
+
+#include <algorithm>
+#include <type_traits>
+
+#include "kernels/cuda/families.h"
+#include "kernels/cuda/function.h"
+
+namespace braid::cuda {
+namespace {
+
+constexpr int kFirstSpatialAxis = 2;
+
+PoolArgs ReadWindow(const engine::PrepareContext& context) {
+  const engine::Node& node = context.node();
+  const engine::TensorDesc& x = context.input(0);
+  const engine::TensorDesc& y = context.output(0);
+  const int rank = x.rank() - kFirstSpatialAxis;
+  PoolArgs args{.y = {.element = ElementOf(y.dtype)},
+                .x = {.element = ElementOf(x.dtype)},
+                .size = y.size(),
+                .channels = Divisor::Of(x.shape[1]),
+                .channel_stride = x.strides[1],
+                .batch_stride = x.strides[0],
+                .rank = std::max(rank, 2)};
+  for (int i = 0; i < rank; ++i) {
+    args.axes[rank - 1 - i] = {.output = Divisor::Of(y.shape[kFirstSpatialAxis + i]),
+                               .input = x.shape[kFirstSpatialAxis + i],
+                               .kernel = node.Ints("kernel_shape")[i],
+                               .stride = node.Ints("strides")[i],
+                               .dilation = node.Ints("dilations")[i],
+                               .pad_before = node.Ints("pads")[i],
+                               .pad_after = node.Ints("pads")[rank + i],
+                               .x_stride = x.strides[kFirstSpatialAxis + i]};
+  }
+  return args;
+}
+
+class PoolKernel final : public engine::Kernel {
+ public:
+  absl::Status Prepare(const CudaDevice& device, engine::PrepareContext& context) {
+    context.SetOutputOrder(0, engine::ChannelsLastOrder(context.input(0).rank()));
+    args_ = ReadWindow(context);
+    Choice<PoolArgs> choice;
+    if (context.node().op == "AveragePool") {
+      args_.counts_padding = context.node().Int("count_include_pad") != 0;
+      choice.Set(AveragePool{});
+    } else {
+      ForEachClass([&]<class Class>(Class /*elements*/) {
+        if constexpr (!std::is_same_v<Class, Bools>) {
+          if (Class::Holds(args_.x.element)) choice.Set(MaxPool<Class>{});
+        }
+      });
+    }
+    return function_.Load(device, choice);
+  }
+
+  absl::Status Launch(engine::Context& context, const engine::LaunchArgs& launch) const override {
+    PoolArgs args = args_;
+    args.y.data = launch.outputs[0].data;
+    args.x.data = launch.inputs[0].data;
+    return function_.Launch(context, WarpsFor(args.size), args);
+  }
+
+ private:
+  Function<PoolArgs> function_;
+  PoolArgs args_;
+};
+
+}  // namespace
+
+engine::KernelOr PreparePool(CudaDevice& device, engine::PrepareContext& context) {
+  return MakeKernel<PoolKernel>(device, context);
+}
+
+}  // namespace braid::cuda
