@@ -52,7 +52,7 @@ bool IsDense(const portable::Matrix& matrix) {
 
 bool SuitsLibrary(const MatMulLowering& product) {
   return std::min({product.m(), product.n(), product.k()}) >= kLeastExtent && IsDense(product.a) &&
-         IsDense(product.b) && IsDense(product.c);
+         IsDense(product.b) && IsDense(product.c) && onednn::HasTunedCode();
 }
 
 engine::KernelOr PrepareLibraryMatMul(engine::PrepareContext& context, int threads,

@@ -118,7 +118,10 @@ void ForEachIndex(const Shape& shape, absl::FunctionRef<void(const Shape&)> visi
   Shape index(shape.size(), 0);
   for (int64_t left = engine::ElementCount(shape); left > 0; --left) {
     visit(index);
-    for (size_t axis = shape.size(); axis-- > 0 && ++index[axis] == shape[axis];) index[axis] = 0;
+    for (size_t axis = shape.size(); axis-- > 0;) {
+      if (++index[axis] < shape[axis]) break;
+      index[axis] = 0;
+    }
   }
 }
 

@@ -44,11 +44,15 @@ absl::Status Check(engine::Device& device, const Call& call, const std::vector<A
     if (bound->fault() != fault) return absl::InternalError("did not report the expected fault");
     return bound->Outputs();
   };
+  const auto compare = [&](const std::vector<Array>& outputs) -> absl::Status {
+    for (size_t i = 0; i < expected.size(); ++i) {
+      BRAID_RETURN_IF_ERROR(engine::Annotate(absl::StrCat("output ", i),
+                                             Compare(outputs[i], expected[i], tolerance)));
+    }
+    return absl::OkStatus();
+  };
   BRAID_ASSIGN_OR_RETURN(const std::vector<Array> first, run({}));
-  for (size_t i = 0; i < expected.size(); ++i) {
-    BRAID_RETURN_IF_ERROR(
-        engine::Annotate(absl::StrCat("output ", i), Compare(first[i], expected[i], tolerance)));
-  }
+  BRAID_RETURN_IF_ERROR(compare(first));
 
   std::vector<BoundCall::Options> others = {{.misalignment = 3}};
   for (int i = 0; i < std::ssize(prepared.inputs); ++i) {
@@ -60,6 +64,11 @@ absl::Status Check(engine::Device& device, const Call& call, const std::vector<A
   }
   for (const BoundCall::Options& options : others) {
     BRAID_ASSIGN_OR_RETURN(const std::vector<Array> again, run(options));
+    // Alignment may choose the algorithm of a device with memory of its own.
+    if (options.misalignment != 0 && !device.shares_host_memory()) {
+      BRAID_RETURN_IF_ERROR(engine::Annotate("unaligned", compare(again)));
+      continue;
+    }
     for (size_t i = 0; i < first.size(); ++i) {
       if (std::ranges::equal(first[i].values, again[i].values, SameBits)) continue;
       return absl::InternalError(options.in_place_input < 0 ? "differs when unaligned"

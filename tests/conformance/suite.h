@@ -42,8 +42,9 @@ class Conformance : public testing::TestWithParam<Subject> {
   void SetUp() override;
 
   // Whether the kernel gives `expected`, which settles the outputs' types and shapes unless `call`
-  // does. It must also stay in bounds, report `fault` and no other, and give the same bits with
-  // unaligned operands and in each input that it offers to overwrite.
+  // does. It must also stay in bounds, report `fault` and no other, and give the same bits in
+  // each input that it offers to overwrite. With unaligned operands it must be as right, and give
+  // the same bits too if the device shares host memory.
   testing::AssertionResult Computes(Call call, const std::vector<Array>& expected,
                                     const Tolerance& tolerance = {},
                                     std::optional<engine::Fault> fault = std::nullopt);

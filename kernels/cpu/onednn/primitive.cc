@@ -93,6 +93,10 @@ absl::Status SkipAlignedCode(dnnl_primitive_desc_t descriptor) {
 
 }  // namespace
 
+bool HasTunedCode() {
+  return (dnnl_get_effective_cpu_isa() & dnnl_cpu_isa_avx2) == dnnl_cpu_isa_avx2;
+}
+
 absl::StatusOr<Layout> StridedLayout(const engine::TensorDesc& desc) {
   return Own(dnnl_memory_desc_destroy, "describe a tensor", [&](dnnl_memory_desc_t* layout) {
     return dnnl_memory_desc_create_with_strides(layout, desc.rank(), desc.shape.data(), dnnl_f32,

@@ -23,6 +23,9 @@ namespace braid::cpu::onednn {
 template <class Handle>
 using Owned = std::shared_ptr<std::remove_pointer_t<Handle>>;
 
+// Without AVX2, most primitives are reference loops.
+bool HasTunedCode();
+
 // The layout of a float32 tensor.
 using Layout = Owned<dnnl_memory_desc_t>;
 
