@@ -8,6 +8,7 @@
 namespace braid::engine {
 
 std::vector<Schema> ElementwiseSchemas();
+std::vector<Schema> FusedPointwiseSchemas();
 std::vector<Schema> MatMulSchemas();
 std::vector<Schema> NormalizationSchemas();
 std::vector<Schema> ReshapingSchemas();

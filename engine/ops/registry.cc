@@ -1,5 +1,6 @@
 #include "engine/ops/registry.h"
 
+#include <algorithm>
 #include <map>
 #include <string>
 #include <unordered_map>
@@ -13,14 +14,21 @@ namespace braid::engine {
 const Schema* FindSchema(std::string_view op) {
   static const absl::NoDestructor<std::unordered_map<std::string_view, Schema>> schemas([] {
     std::unordered_map<std::string_view, Schema> all;
-    for (auto family : {ElementwiseSchemas, MatMulSchemas, NormalizationSchemas, ReshapingSchemas,
-                        SelectionSchemas, WindowSchemas}) {
+    for (auto family : {ElementwiseSchemas, FusedPointwiseSchemas, MatMulSchemas,
+                        NormalizationSchemas, ReshapingSchemas, SelectionSchemas, WindowSchemas}) {
       for (const Schema& schema : family()) all[schema.op] = schema;
     }
     return all;
   }());
   const auto found = schemas->find(op);
   return found != schemas->end() ? &found->second : nullptr;
+}
+
+bool IsElementwise(std::string_view op) {
+  static const absl::NoDestructor<std::vector<Schema>> family(ElementwiseSchemas());
+  return std::ranges::any_of(*family, [&](const Schema& schema) {
+    return schema.op == op && schema.kind == Schema::kKernel;
+  });
 }
 
 absl::Status CheckSupported(std::span<const Node> nodes) {

@@ -14,6 +14,9 @@ struct Schema;
 // Null for an operator that Braid lacks.
 const Schema* FindSchema(std::string_view op);
 
+// Whether a kernel computes each element from the same element of its broadcast inputs.
+bool IsElementwise(std::string_view op);
+
 // Lists, in one error, every operator among the nodes that a user's graph may not contain. It reads
 // only their names and operators.
 absl::Status CheckSupported(std::span<const Node> nodes);

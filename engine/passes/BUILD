@@ -7,6 +7,7 @@ cc_library(
         "fuse_epilogues.cc",
         "fuse_gelu.cc",
         "fuse_layer_norm.cc",
+        "fuse_pointwise.cc",
         "match.cc",
         "match.h",
         "pipeline.cc",
@@ -17,6 +18,7 @@ cc_library(
         "passes.h",
         "pipeline.h",
     ],
+    implementation_deps = ["//engine/ops:pointwise_chain"],
     visibility = [
         "//engine:__subpackages__",
         "//tests:__subpackages__",

@@ -43,6 +43,10 @@ void FuseGelu(Graph& graph);
 // Makes FusedMatMul and FusedConv of a product and the bias, residual and activation after it.
 absl::Status FuseEpilogues(Graph& graph, const Implements& implements);
 
+// Makes a FusedPointwise of each chain of element-wise operators whose inner values nothing else
+// reads. Every shape must be made of numbers.
+void FusePointwise(Graph& graph);
+
 }  // namespace braid::engine
 
 #endif  // BRAID_ENGINE_PASSES_PASSES_H_

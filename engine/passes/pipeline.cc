@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "engine/graph/print.h"
 #include "engine/ops/infer.h"
+#include "engine/ops/pointwise_chain.h"
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
 
@@ -147,6 +148,11 @@ absl::Status Specialize(Graph& graph, const ShapeMap& shapes, const TensorMap& e
   // Symbols can hide that a residual has its product's shape. Numbers cannot.
   BRAID_RETURN_IF_ERROR(FuseEpilogues(graph, implements));
   RemoveDead(graph);
+  // Last, because no rewrite sees into a chain, and the host cannot fold one.
+  if (implements(kFusedPointwiseOp)) {
+    FusePointwise(graph);
+    RemoveDead(graph);
+  }
   return absl::OkStatus();
 }
 

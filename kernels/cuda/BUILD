@@ -14,6 +14,7 @@ cc_library(
         ":entry",
         ":launchers",
         "//engine/device",
+        "//engine/device/cuda/cudnn",
     ],
 )
 
@@ -58,6 +59,7 @@ cc_library(
         "//engine/core",
         "//engine/device",
         "//engine/device/cuda",
+        "//kernels/cuda/fusion",
         "//kernels/portable",
     ],
 )

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "kernels/cuda/families.h"
+#include "kernels/cuda/fusion/pointwise.h"
 #include "kernels/portable/dispatch.h"
 
 namespace braid::cuda {
@@ -15,6 +16,7 @@ constexpr std::pair<std::string_view, Preparer> kPreparers[] = {
     {engine::kDownloadOp, PrepareTransfer},
     {engine::kCopyOp, PrepareCopy},
     {"Cast", PrepareCast},
+    {"FusedPointwise", PrepareFusedPointwise},
     {"LayerNormalization", PrepareLayerNorm},
     {"LogSoftmax", PrepareSoftmax},
 
@@ -32,8 +34,9 @@ Preparer FindPreparer(std::string_view op) {
   return FindLibraryPreparer(op);
 }
 
-bool Implements(const CudaDevice& /*device*/, std::string_view op) {
-  return FindPreparer(op) != nullptr;
+bool Implements(const CudaDevice& device, std::string_view op) {
+  const Preparer preparer = FindPreparer(op);
+  return preparer == PrepareFusedPointwise ? CanFusePointwise(device) : preparer != nullptr;
 }
 
 engine::KernelOr Prepare(CudaDevice& device, engine::PrepareContext& context) {

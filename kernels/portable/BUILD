@@ -21,6 +21,15 @@ cc_library(
     ],
 )
 
+# Fused kernels are compiled from their text.
+exports_files(
+    [
+        "functors.h",
+        "scalar.h",
+    ],
+    visibility = ["//kernels/cuda/fusion:__pkg__"],
+)
+
 # The part that a GPU runs. It depends on nothing, so a change to the engine does not rerun nvcc.
 cc_library(
     name = "device_code",

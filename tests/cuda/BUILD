@@ -1,4 +1,13 @@
+load("@cuda//:config.bzl", "CUDNN_FOUND")
 load("//tools/build:cuda.bzl", "CUDA_ONLY")
+
+package(default_visibility = ["//tests/cuda:__subpackages__"])
+
+# The tests in fusion/ link these with other compilers.
+exports_files([
+    "on_model/target.cc",
+    "suite/fusion_test.cc",
+])
 
 cc_library(
     name = "fixture",
@@ -38,6 +47,7 @@ cc_library(
     deps = [
         ":fixture",
         "//:braid",
+        "//engine/ops:pointwise_chain",
         "//tests/conformance:suite",
         "//tests/support:random_graph",
         "//tools/cli",
@@ -47,7 +57,10 @@ cc_library(
 
 cc_test(
     name = "model_test",
-    srcs = glob(["on_model/*.cc"]),
+    srcs = glob(
+        ["on_model/*.cc"],
+        exclude = [] if CUDNN_FOUND else ["on_model/cudnn_*"],
+    ),
     target_compatible_with = CUDA_ONLY,
     deps = [
         ":fixture",
@@ -77,7 +90,7 @@ cc_test(
 cc_test(
     name = "no_gpu_test",
     size = "small",
-    srcs = ["no_gpu_test.cc"],
+    srcs = ["no_gpu_test.cc"] + (["no_gpu_cudnn_test.cc"] if CUDNN_FOUND else []),
     env = {"CUDA_VISIBLE_DEVICES": "-1"},
     env_inherit = ["LD_LIBRARY_PATH"],
     target_compatible_with = CUDA_ONLY,

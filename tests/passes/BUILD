@@ -4,12 +4,15 @@ cc_test(
     srcs = [
         "composites_test.cc",
         "fusion_test.cc",
+        "pointwise_test.cc",
         "rewritten.cc",
         "rewritten.h",
     ],
     deps = [
         "//engine/api:graph",
         "//engine/api:session",
+        "//engine/ops",
+        "//engine/passes",
         "//engine/runtime",
         "//kernels:backends",
         "//tests/support:helpers",

@@ -39,6 +39,18 @@ config_setting(
     visibility = ["//visibility:public"],
 )
 
+# --//tools/build:nvrtc=false builds a CUDA back end that compiles nothing at run time.
+bool_flag(
+    name = "nvrtc",
+    build_setting_default = True,
+)
+
+config_setting(
+    name = "nvrtc_enabled",
+    flag_values = {":nvrtc": "true"},
+    visibility = ["//kernels/cuda/fusion:__pkg__"],
+)
+
 # No platform has this value. @platforms//:incompatible would do, but its package needs a download.
 constraint_setting(name = "unmet_need")
 

@@ -1,3 +1,4 @@
+load("@cuda//:config.bzl", "CUDNN_FOUND")
 load("//tools/build:cuda.bzl", "CUDA_ONLY")
 
 # Defines CudaBackend, FindEntry and the CUDA runtime's functions. It depends on //kernels/cuda so as
@@ -10,7 +11,7 @@ cc_library(
             "*.cc",
             "*.h",
         ],
-        exclude = ["model.h"],
+        exclude = ["model.h"] + ([] if CUDNN_FOUND else ["cudnn_*"]),
     ),
     hdrs = ["model.h"],
     target_compatible_with = CUDA_ONLY,
@@ -18,9 +19,13 @@ cc_library(
     deps = [
         "//engine/device",
         "//engine/device/cuda",
+        "//engine/device/cuda/cudnn",
         "//kernels/cuda",
         "//kernels/cuda:bodies",
         "//kernels/cuda:launchers",
+        "//kernels/cuda/fusion:nvrtc",
+        "//kernels/cuda/fusion:source",
+        "//kernels/portable",
         "@cuda//:headers",
         "@deps//:absl",
     ],

@@ -1,0 +1,143 @@
+#include <algorithm>
+#include <map>
+#include <set>
+#include <utility>
+#include <vector>
+
+#include "engine/core/shape.h"
+#include "engine/ops/pointwise_chain.h"
+#include "engine/ops/registry.h"
+#include "engine/ops/schema.h"
+#include "engine/passes/passes.h"
+
+namespace braid::engine {
+namespace {
+
+// Bounds the time that one kernel takes to compile.
+constexpr size_t kMaxSteps = 32;
+constexpr int kNoNode = -1;
+
+bool IsChainable(const Node& node) {
+  // A ChainStep can say what the attributes of these three do, and those of no other.
+  return IsElementwise(node.op) && (node.attributes.empty() || node.op == "Cast" ||
+                                    node.op == "Gelu" || node.op == "LeakyRelu");
+}
+
+// Extents decide nothing here unless the result is empty, so that new shapes give the same chains.
+// The price is that a step smaller than the result is computed again for each element.
+class PointwiseFuser {
+ public:
+  explicit PointwiseFuser(Graph& graph)
+      : graph_(graph),
+        producers_(graph.values.size(), kNoNode),
+        uses_(graph.values.size()),
+        absorbed_(graph.nodes.size()) {
+    for (int index = 0; index < std::ssize(graph.nodes); ++index) {
+      const Node& node = graph.nodes[index];
+      if (IsChainable(node)) producers_[node.outputs[0]] = index;
+      for (ValueId id : node.inputs) {
+        if (id != kNoValue) ++uses_[id];
+      }
+    }
+    for (ValueId id : graph.Results()) ++uses_[id];
+  }
+
+  void Run() {
+    for (int last = static_cast<int>(graph_.nodes.size()) - 1; last >= 0; --last) {
+      if (absorbed_[last] || !CanEndChain(graph_.nodes[last])) continue;
+      const Chain chain = Grow(last);
+      if (chain.members.size() < 2) continue;
+      for (int member : chain.members) absorbed_[member] = true;
+      graph_.nodes[last] = MakeNode(chain);
+    }
+  }
+
+ private:
+  struct Chain {
+    std::set<int> members;
+    std::map<ValueId, int> reads;  // How often the members read each value from outside.
+    int divider = kNoNode;         // The member that can report a division by zero.
+  };
+
+  // An empty result launches nothing, which would hide a division by zero in an earlier step.
+  bool CanEndChain(const Node& node) const {
+    if (!IsChainable(node)) return false;
+    const Shape shape = ConcreteShape(graph_, node.outputs[0]);
+    return shape.size() <= kMaxChainRank && ElementCount(shape) > 0;
+  }
+
+  bool CanDivideByZero(const Node& node) const {
+    return (node.op == "Div" || node.op == "Pow") &&
+           std::ranges::all_of(node.inputs,
+                               [&](ValueId id) { return IsInteger(graph_.facts(id).dtype); });
+  }
+
+  Chain With(Chain chain, int index) const {
+    const Node& node = graph_.nodes[index];
+    chain.members.insert(index);
+    chain.reads.erase(node.outputs[0]);
+    for (ValueId id : node.inputs) ++chain.reads[id];
+    if (CanDivideByZero(node)) chain.divider = index;
+    return chain;
+  }
+
+  // The latest node before `limit` that the chain reads and could hold.
+  int LatestProducer(const Chain& chain, int limit) const {
+    int latest = kNoNode;
+    for (const auto& [id, count] : chain.reads) {
+      if (producers_[id] < limit) latest = std::max(latest, producers_[id]);
+    }
+    return latest;
+  }
+
+  // Goes backward, so that all of a value's readers are settled before its producer is.
+  Chain Grow(int last) const {
+    Chain chain = With({}, last);
+    for (int index = LatestProducer(chain, last);
+         index != kNoNode && chain.members.size() < kMaxSteps;
+         index = LatestProducer(chain, index)) {
+      const Node& node = graph_.nodes[index];
+      if (chain.reads.at(node.outputs[0]) != uses_[node.outputs[0]]) continue;
+      if (chain.divider != kNoNode && CanDivideByZero(node)) continue;
+      Chain longer = With(chain, index);
+      if (longer.reads.size() <= kMaxChainInputs) chain = std::move(longer);
+    }
+    return chain;
+  }
+
+  Node MakeNode(const Chain& chain) const {
+    const int last = *chain.members.rbegin();
+    // A run's error names the node, so a chain has at most one divider and takes its name.
+    Node fused{.name = graph_.nodes[chain.divider != kNoNode ? chain.divider : last].name,
+               .op = std::string(kFusedPointwiseOp),
+               .outputs = graph_.nodes[last].outputs};
+    // Inputs are numbered as they are first read, so that like chains share a kernel.
+    std::map<ValueId, int> numbers;
+    std::vector<ChainStep> steps;
+    for (int member : chain.members) {
+      const Node& node = graph_.nodes[member];
+      ChainStep step{.op = node.op, .dtype = graph_.facts(node.outputs[0]).dtype};
+      if (node.op == "Gelu" && node.String("approximate") == "tanh") step.op = "GeluTanh";
+      if (node.op == "LeakyRelu") step.alpha = node.Float("alpha");
+      for (ValueId id : node.inputs) {
+        if (numbers.try_emplace(id, fused.inputs.size()).second) fused.inputs.push_back(id);
+        step.operands.push_back(numbers[id]);
+      }
+      numbers[node.outputs[0]] = static_cast<int>(chain.reads.size() + steps.size());
+      steps.push_back(std::move(step));
+    }
+    fused.attributes = EncodeChain(steps);
+    return fused;
+  }
+
+  Graph& graph_;
+  std::vector<int> producers_;  // By value. Only chainable nodes.
+  std::vector<int> uses_;
+  std::vector<bool> absorbed_;  // By node.
+};
+
+}  // namespace
+
+void FusePointwise(Graph& graph) { PointwiseFuser(graph).Run(); }
+
+}  // namespace braid::engine

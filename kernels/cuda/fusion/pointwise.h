@@ -1,0 +1,19 @@
+// FusedPointwise, whose kernels are compiled while planning. See docs/cuda-fusion.md.
+
+#ifndef BRAID_KERNELS_CUDA_FUSION_POINTWISE_H_
+#define BRAID_KERNELS_CUDA_FUSION_POINTWISE_H_
+
+#include "engine/device/cuda/cuda_device.h"
+#include "engine/device/kernel.h"
+
+namespace braid::cuda {
+
+// Whether the options allow fusion and there is a compiler. If they ask for it and there is none,
+// the first such call in the process warns on standard error.
+bool CanFusePointwise(const CudaDevice& device);
+
+engine::KernelOr PrepareFusedPointwise(CudaDevice& device, engine::PrepareContext& context);
+
+}  // namespace braid::cuda
+
+#endif  // BRAID_KERNELS_CUDA_FUSION_POINTWISE_H_
