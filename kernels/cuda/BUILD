@@ -5,6 +5,7 @@ cc_library(
     name = "cuda",
     srcs = ["backend.cc"],
     hdrs = ["backend.h"],
+    implementation_deps = [":eigen_kernels"],
     target_compatible_with = CUDA_ONLY,
     visibility = [
         "//kernels:__pkg__",
@@ -36,13 +37,39 @@ cuda_library(
     deps = [":bodies"],
 )
 
-# Needs FindEntry and a CUDA runtime at link time: :entry brings the real ones, and tests their own.
+cc_library(
+    name = "eigen_expressions",
+    hdrs = [
+        "eigen/enqueue.h",
+        "eigen/expressions.h",
+        "eigen/tensor.h",
+    ],
+    target_compatible_with = CUDA_ONLY,
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        ":bodies",
+        "@deps//:eigen",
+    ],
+)
+
+cuda_library(
+    name = "eigen_kernels",
+    srcs = ["eigen/enqueue.cu"],
+    # Eigen marks the constructor of a binary operator's evaluator for the device too, but not that
+    # of a reduction's, which it calls. Evaluators are only ever constructed on the host.
+    copts = ["-diag-suppress=20014"],
+    deps = [":eigen_expressions"],
+)
+
+# Needs FindEntry, Enqueue and a CUDA runtime at link time: :entry and :eigen_kernels bring the real
+# ones, and tests their own.
 cc_library(
     name = "launchers",
     srcs = glob(
         [
             "*.cc",
             "*.h",
+            "eigen/*.cc",
             "libraries/*",
         ],
         exclude = [
@@ -51,7 +78,11 @@ cc_library(
             "registry.h",
         ],
     ),
-    hdrs = ["registry.h"],
+    hdrs = [
+        "eigen/stream.h",
+        "registry.h",
+    ],
+    implementation_deps = [":eigen_expressions"],
     target_compatible_with = CUDA_ONLY,
     visibility = ["//tests:__subpackages__"],
     deps = [

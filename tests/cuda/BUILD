@@ -37,6 +37,21 @@ cc_library(
     ],
 )
 
+# Optimized in every configuration: it is inlining that gives each unit statics of its own.
+cc_library(
+    name = "eigen_suite",
+    testonly = True,
+    srcs = glob(["eigen/*"]),
+    copts = ["-O2"],
+    implementation_deps = ["//kernels/cuda:eigen_expressions"],
+    target_compatible_with = CUDA_ONLY,
+    deps = [
+        ":fixture",
+        "//kernels/cuda:launchers",
+    ],
+    alwayslink = True,
+)
+
 # Compiled once, and linked with each target.
 cc_library(
     name = "suite",
@@ -45,6 +60,7 @@ cc_library(
     data = ["//tests/cases"],
     target_compatible_with = CUDA_ONLY,
     deps = [
+        ":eigen_suite",
         ":fixture",
         "//:braid",
         "//engine/ops:pointwise_chain",

@@ -1,8 +1,8 @@
 load("@cuda//:config.bzl", "CUDNN_FOUND")
 load("//tools/build:cuda.bzl", "CUDA_ONLY")
 
-# Defines CudaBackend, FindEntry and the CUDA runtime's functions. It depends on //kernels/cuda so as
-# to come first on the linker's command line, which then takes none of them from there.
+# Defines CudaBackend, FindEntry, Enqueue and the CUDA runtime's functions. It depends on
+# //kernels/cuda so as to come first on the linker's command line, which then takes none from there.
 cc_library(
     name = "model",
     testonly = True,
@@ -14,6 +14,7 @@ cc_library(
         exclude = ["model.h"] + ([] if CUDNN_FOUND else ["cudnn_*"]),
     ),
     hdrs = ["model.h"],
+    implementation_deps = ["//kernels/cuda:eigen_expressions"],
     target_compatible_with = CUDA_ONLY,
     visibility = ["//tests:__subpackages__"],
     deps = [

@@ -1,0 +1,3 @@
+// The expressions, with Eigen's own launcher and kernel.
+
+#include "kernels/cuda/eigen/expressions.h"
