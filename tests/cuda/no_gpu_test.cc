@@ -10,6 +10,7 @@
 
 #include "braid/braid.h"
 #include "engine/device/cuda/cublas.h"
+#include "engine/device/cuda/cublas_lt.h"
 #include "kernels/cuda/bodies/all.h"
 #include "kernels/cuda/entry.h"
 
@@ -45,8 +46,9 @@ StatusOr<Graph> Square() {
 
 TEST(NoGpuTest, StartsWithNoCudaLibrary) {
   EXPECT_THAT(kLoadedAtStart, testing::Contains(HasSubstr("/libc.so")));
-  EXPECT_THAT(kLoadedAtStart,
-              testing::Each(testing::Not(testing::ContainsRegex("/lib(cuda|cublas|nv)[^/]*$"))));
+  EXPECT_THAT(
+      kLoadedAtStart,
+      testing::Each(testing::Not(testing::ContainsRegex("/lib(cuda|cublas|cudnn|nv)[^/]*$"))));
 }
 
 TEST(NoGpuTest, ListsTheReason) {
@@ -86,7 +88,7 @@ TEST(NoGpuTest, NvccCompiledEveryBody) {
 
 TEST(NoGpuTest, NamesAMissingOrWrongCublas) {
   const absl::Status missing = LoadCublas("libcublas.so.0").status();
-  EXPECT_EQ(missing.code(), absl::StatusCode::kUnavailable);
+  EXPECT_EQ(missing.code(), absl::StatusCode::kUnimplemented);
   EXPECT_THAT(missing.message(), AllOf(HasSubstr("libcublas.so.0"), HasSubstr("LD_LIBRARY_PATH")));
   EXPECT_THAT(LoadCublas("libm.so.6").status().message(), HasSubstr("lacks cublasCreate_v2"));
 }
@@ -98,6 +100,25 @@ TEST(NoGpuTest, TheInstalledCublasHasEveryFunction) {
   }
   ASSERT_TRUE(api.ok()) << api.status();
   EXPECT_STREQ(api->status_name(CUBLAS_STATUS_ALLOC_FAILED), "CUBLAS_STATUS_ALLOC_FAILED");
+}
+
+TEST(NoGpuTest, TheInstalledCublasLtAcceptsTheDescriptors) {
+  const absl::StatusOr<CublasLtApi> api = LoadCublasLt(CublasLtLibraryName());
+  if (api.status().message().find("LD_LIBRARY_PATH") != std::string::npos) {
+    GTEST_SKIP() << api.status().message();
+  }
+  ASSERT_TRUE(api.ok()) << api.status();
+  const CublasLt library(*api, 0);
+  const float bias[8] = {};
+  const LtProduct product{
+      .m = 8, .n = 4, .k = 2, .a = {CUBLAS_OP_T, 2}, .b = {CUBLAS_OP_N, 2}, .has_bias = true};
+  CublasLt::Descriptors described;
+  EXPECT_EQ(library.Describe(product, bias, described), absl::OkStatus());
+  cublasLtMatmulPreferenceOpaque_t limits;
+  EXPECT_EQ(library.DescribeLimits(1 << 20, limits), absl::OkStatus());
+  // So the sizes of the attributes above were checked.
+  EXPECT_EQ(api->set_preference(&limits, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, bias, 4),
+            CUBLAS_STATUS_INVALID_VALUE);
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 #include <vector>
 
 namespace braid::cuda::test {
@@ -25,11 +26,51 @@ Real Tolerance(DType dtype) {
 
 }  // namespace
 
+Input Filled(DType dtype, const Shape& shape, Real value) {
+  return Input::RowMajor(Array::Of(dtype, shape, std::vector(engine::ElementCount(shape), value)));
+}
+
 Call MatMulCall(const Input& a, const Input& b) {
   Shape shape = FullShape(a.array.shape, b.array.shape);
   if (a.array.shape.size() == 1) shape.erase(shape.end() - 2);
   if (b.array.shape.size() == 1) shape.pop_back();
   return {"MatMul", {a, b}, {}, {engine::TensorDesc::RowMajor(a.array.dtype, shape)}};
+}
+
+Call FusedMatMulCall(const Input& a, const Input& b, const std::optional<Input>& bias,
+                     const std::optional<Input>& residual, const char* activation) {
+  return {"FusedMatMul",
+          {a, b, bias, residual},
+          {{"activation", activation}},
+          MatMulCall(a, b).outputs};
+}
+
+Call ConvCall(const Input& x, const Input& w, Shape pads) {
+  const Shape& filters = w.array.shape;
+  const std::vector<int64_t> kernel(filters.begin() + 2, filters.end());
+  const size_t axes = kernel.size();
+  pads.resize(2 * axes);
+  Shape shape = x.array.shape;
+  shape[1] = filters[0];
+  for (size_t i = 0; i < axes; ++i) shape[2 + i] += pads[i] + pads[axes + i] - kernel[i] + 1;
+  return {"Conv",
+          {x, w},
+          {{"kernel_shape", kernel},
+           {"strides", std::vector<int64_t>(axes, 1)},
+           {"dilations", std::vector<int64_t>(axes, 1)},
+           {"pads", std::vector(pads.begin(), pads.end())},
+           {"group", x.array.shape[1] / filters[1]}},
+          {engine::TensorDesc::RowMajor(x.array.dtype, shape)}};
+}
+
+absl::StatusOr<Array> ComputeOn(engine::Device& device, const Call& call,
+                                const conformance::BoundCall::Options& options) {
+  BRAID_ASSIGN_OR_RETURN(const Preparation prepared, Prepare(device, call));
+  BRAID_ASSIGN_OR_RETURN(const auto bound,
+                         conformance::BoundCall::Bind(device, call, prepared, options));
+  BRAID_RETURN_IF_ERROR(bound->Launch());
+  BRAID_RETURN_IF_ERROR(bound->CheckBounds());
+  return std::move(bound->Outputs()[0]);
 }
 
 testing::AssertionResult IsProduct(const absl::StatusOr<Array>& c, const Call& call) {

@@ -3,6 +3,9 @@
 # The first release whose nvcc accepts g++ 14.
 _MINIMUM_VERSION = [12, 8]
 
+# The first release that can plan for a GPU that is not there, which the tests rely on.
+_MINIMUM_CUDNN = [9, 8]
+
 _DEFAULT_ARCHITECTURES = "80,90"
 
 def _candidates(ctx):
@@ -39,6 +42,20 @@ def _inspect(ctx, root):
         return None, "it lacks libcudart_static.a"
     return struct(nvcc = nvcc, version = result.stdout, include = include, lib = lib), None
 
+def _has_cudnn(ctx, toolkit):
+    header = ctx.path(toolkit.include + "/cudnn_version.h")
+    words = ctx.read(header).split("#define CUDNN_") if header.exists else []
+    version = [
+        int(word[len(name):].split("\n")[0].strip())
+        for name in ["MAJOR ", "MINOR "]
+        for word in words
+        if word.startswith(name)
+    ]
+    if version < _MINIMUM_CUDNN:
+        why = "%s has no headers of release %d.%d or later" % tuple([toolkit.include] + _MINIMUM_CUDNN)
+        print("Building without cuDNN, so Conv runs on the CPU: " + why)  # buildifier: disable=print
+    return version >= _MINIMUM_CUDNN
+
 def _architectures(ctx):
     text = ctx.getenv("BRAID_CUDA_ARCHS") or _DEFAULT_ARCHITECTURES
     if not all([part.isdigit() for part in text.split(",")]):
@@ -63,8 +80,9 @@ def _cuda_repository_impl(ctx):
         print("Building without CUDA: " + why)  # buildifier: disable=print
 
     ctx.file("version.txt", toolkit.version if toolkit else "", executable = False)
-    ctx.file("config.bzl", "CUDA_FOUND = %r\nNVCC = %r\nARCHITECTURES = %r\n" % (
+    ctx.file("config.bzl", "CUDA_FOUND = %r\nCUDNN_FOUND = %r\nNVCC = %r\nARCHITECTURES = %r\n" % (
         toolkit != None,
+        toolkit != None and _has_cudnn(ctx, toolkit),
         toolkit.nvcc if toolkit else "",
         _architectures(ctx),
     ))

@@ -8,6 +8,7 @@ cc_library(
     linkopts = ["-ldl"],
     target_compatible_with = CUDA_ONLY,
     visibility = [
+        ":__subpackages__",
         "//kernels/cuda:__subpackages__",
         "//tests:__subpackages__",
     ],

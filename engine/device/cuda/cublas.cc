@@ -1,49 +1,31 @@
 #include "engine/device/cuda/cublas.h"
 
-#include <dlfcn.h>
-
-#include <cstdint>
-
 #include "engine/device/cuda/handles.h"
+#include "engine/device/cuda/shared_library.h"
 
 namespace braid::cuda {
-namespace {
-
-// What the cuBLAS manual advises.
-int64_t WorkspaceBytes(const cudaDeviceProp& properties) {
-  constexpr int kHopper = 9;
-  return int64_t{properties.major >= kHopper ? 32 : 4} << 20;
-}
-
-}  // namespace
 
 std::string CublasLibraryName() { return absl::StrCat("libcublas.so.", CUBLAS_VER_MAJOR); }
 
 absl::StatusOr<CublasApi> LoadCublas(const std::string& library) {
-  void* module = dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (module == nullptr) {
-    return absl::UnavailableError(absl::StrCat("cannot load cuBLAS (", dlerror(),
-                                               "): install it, or add the folder of ", library,
-                                               " to LD_LIBRARY_PATH"));
-  }
-  std::string missing;
-  const auto find = [&]<class Function>(Function& function, const char* name) {
-    function = reinterpret_cast<Function>(dlsym(module, name));
-    if (function == nullptr) absl::StrAppend(&missing, missing.empty() ? "" : ", ", name);
-  };
   CublasApi api;
-  find(api.create, "cublasCreate_v2");
-  find(api.destroy, "cublasDestroy_v2");
-  find(api.set_stream, "cublasSetStream_v2");
-  find(api.set_workspace, "cublasSetWorkspace_v2");
-  find(api.set_math_mode, "cublasSetMathMode");
-  find(api.status_name, "cublasGetStatusName");
-  find(api.gemm, "cublasGemmEx_64");
-  find(api.gemm_strided, "cublasGemmStridedBatchedEx_64");
-  find(api.gemm_pointers, "cublasGemmBatchedEx_64");
-  if (missing.empty()) return api;
-  dlclose(module);
-  return absl::UnavailableError(absl::StrCat("cannot load cuBLAS: ", library, " lacks ", missing));
+  BRAID_RETURN_IF_ERROR(LoadSymbols("cuBLAS", library,
+                                    {{api.create, "cublasCreate_v2"},
+                                     {api.destroy, "cublasDestroy_v2"},
+                                     {api.set_stream, "cublasSetStream_v2"},
+                                     {api.set_workspace, "cublasSetWorkspace_v2"},
+                                     {api.set_math_mode, "cublasSetMathMode"},
+                                     {api.status_name, "cublasGetStatusName"},
+                                     {api.gemm, "cublasGemmEx_64"},
+                                     {api.gemm_strided, "cublasGemmStridedBatchedEx_64"},
+                                     {api.gemm_pointers, "cublasGemmBatchedEx_64"}}));
+  return api;
+}
+
+// What the cuBLAS manual advises.
+int64_t Cublas::WorkspaceBytes(const cudaDeviceProp& properties) {
+  constexpr int kHopper = 9;
+  return int64_t{properties.major >= kHopper ? 32 : 4} << 20;
 }
 
 absl::StatusOr<std::unique_ptr<Cublas>> Cublas::Create(const CublasApi& api, int device,
@@ -54,6 +36,7 @@ absl::StatusOr<std::unique_ptr<Cublas>> Cublas::Create(const CublasApi& api, int
   auto blas = std::make_unique<Cublas>(api, device);
   const int64_t bytes = WorkspaceBytes(properties);
   BRAID_ASSIGN_OR_RETURN(blas->workspace_, AllocateOnDevice(device, bytes));
+  blas->workspace_bytes_ = bytes;
   cublasHandle_t handle = nullptr;
   BRAID_RETURN_IF_ERROR(blas->Check(api.create(&handle), "cublasCreate"));
   blas->handle_ = handle;
@@ -77,15 +60,20 @@ Cublas::~Cublas() {
 
 absl::Status Cublas::Check(cublasStatus_t status, std::string_view call) const {
   if (status == CUBLAS_STATUS_SUCCESS) return absl::OkStatus();
-  const std::string result = absl::StrCat(call, " returned ", api_.status_name(status));
+  return CublasFailure(status, api_.status_name(status), call, device_);
+}
+
+absl::Status CublasFailure(cublasStatus_t status, std::string_view status_name,
+                           std::string_view call, int device) {
+  const std::string result = absl::StrCat(call, " returned ", status_name);
   switch (status) {
     case CUBLAS_STATUS_ALLOC_FAILED:
       return absl::ResourceExhaustedError(
-          absl::StrCat("cuBLAS is out of memory on cuda:", device_, " (", result, ")"));
+          absl::StrCat("cuBLAS is out of memory on cuda:", device, " (", result, ")"));
     case CUBLAS_STATUS_NOT_INITIALIZED:
     case CUBLAS_STATUS_ARCH_MISMATCH:
       return absl::UnavailableError(
-          absl::StrCat("cuBLAS cannot use cuda:", device_, " (", result, ")"));
+          absl::StrCat("cuBLAS cannot use cuda:", device, " (", result, ")"));
     default:
       return absl::InternalError(result);
   }

@@ -5,8 +5,10 @@
 
 #include <cublas_v2.h>
 
+#include <cstdint>
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -35,10 +37,16 @@ std::string CublasLibraryName();
 // The table of a shared library, which stays loaded until the process ends.
 absl::StatusOr<CublasApi> LoadCublas(const std::string& library);
 
+// A failure of the cuBLAS or cuBLASLt function `call`.
+absl::Status CublasFailure(cublasStatus_t status, std::string_view status_name,
+                           std::string_view call, int device);
+
 // A handle and its workspace, bound to one stream for life. Sharing either between streams would
 // make results depend on how they interleave.
 class Cublas {
  public:
+  static int64_t WorkspaceBytes(const cudaDeviceProp& properties);
+
   // Any thread may create and destroy one. Both may wait for the device.
   static absl::StatusOr<std::unique_ptr<Cublas>> Create(const CublasApi& api, int device,
                                                         const cudaDeviceProp& properties,
@@ -51,6 +59,8 @@ class Cublas {
 
   const CublasApi& api() const { return api_; }
   cublasHandle_t handle() const { return handle_; }
+  // Other work on the same stream may use it too.
+  std::span<std::byte> workspace() const { return {workspace_.get(), workspace_bytes_}; }
 
   // The result of the cuBLAS function `call`.
   absl::Status Check(cublasStatus_t status, std::string_view call) const;
@@ -59,6 +69,7 @@ class Cublas {
   CublasApi api_;
   int device_;
   engine::Memory workspace_;
+  size_t workspace_bytes_ = 0;
   cublasHandle_t handle_ = nullptr;
 };
 

@@ -41,7 +41,7 @@ absl::StatusOr<std::vector<std::string>> ListCudaDevices() {
 absl::StatusOr<std::unique_ptr<CudaDevice>> CudaDevice::Open(int index,
                                                              const engine::DeviceOptions& options,
                                                              CudaKernels kernels,
-                                                             CublasLoader load_cublas) {
+                                                             CudaLibraries libraries) {
   BRAID_RETURN_IF_ERROR(AllProperties().status());
   const std::vector<cudaDeviceProp>& all = *AllProperties();
   if (index < 0 || index >= std::ssize(all)) {
@@ -54,18 +54,18 @@ absl::StatusOr<std::unique_ptr<CudaDevice>> CudaDevice::Open(int index,
         "cuda:", index, " cannot address pinned host memory, where kernels report bad data"));
   }
   BRAID_ASSIGN_OR_RETURN(Stream write_stream, CreateStream(index, engine::Role::kCopy));
-  return absl::WrapUnique(new CudaDevice(index, options, properties, kernels,
-                                         std::move(load_cublas), std::move(write_stream)));
+  return absl::WrapUnique(new CudaDevice(index, options, properties, kernels, std::move(libraries),
+                                         std::move(write_stream)));
 }
 
 CudaDevice::CudaDevice(int index, const engine::DeviceOptions& options,
                        const cudaDeviceProp& properties, CudaKernels kernels,
-                       CublasLoader load_cublas, Stream write_stream)
+                       CudaLibraries libraries, Stream write_stream)
     : index_(index),
       options_(options),
       properties_(properties),
       kernels_(kernels),
-      load_cublas_(std::move(load_cublas)),
+      libraries_(std::move(libraries)),
       write_stream_(std::move(write_stream)) {}
 
 engine::DeviceRates CudaDevice::rates() const {
@@ -83,17 +83,50 @@ engine::DeviceRates CudaDevice::rates() const {
 absl::Status CudaDevice::RequireCublas() {
   const std::scoped_lock lock(mutex_);
   if (!cublas_.has_value()) {
-    BRAID_ASSIGN_OR_RETURN(cublas_, load_cublas_());
+    BRAID_ASSIGN_OR_RETURN(cublas_, libraries_.cublas());
   }
-  for (CudaContext* context : compute_contexts_) {
-    if (context->cublas_ == nullptr) BRAID_RETURN_IF_ERROR(GiveCublas(*context));
+  return EquipAll();
+}
+
+absl::StatusOr<const CublasLt*> CudaDevice::RequireCublasLt() {
+  BRAID_RETURN_IF_ERROR(RequireCublas());
+  const std::scoped_lock lock(mutex_);
+  if (cublas_lt_ == nullptr) {
+    BRAID_ASSIGN_OR_RETURN(const CublasLtApi api, libraries_.cublas_lt());
+    BRAID_ASSIGN_OR_RETURN(cublas_lt_, CublasLt::Create(api, index_));
+  }
+  BRAID_RETURN_IF_ERROR(EquipAll());
+  return cublas_lt_.get();
+}
+
+absl::StatusOr<Cudnn*> CudaDevice::RequireCudnn() {
+  if (libraries_.cudnn == nullptr) {
+    return engine::Unsupported("this build has no cuDNN: its toolkit lacked the headers");
+  }
+  const std::scoped_lock lock(mutex_);
+  if (cudnn_ == nullptr) {
+    BRAID_ASSIGN_OR_RETURN(cudnn_, libraries_.cudnn(index_, write_stream_.get()));
+  }
+  BRAID_RETURN_IF_ERROR(EquipAll());
+  return cudnn_.get();
+}
+
+absl::Status CudaDevice::Equip(CudaContext& context) {
+  if (cublas_.has_value() && context.cublas_ == nullptr) {
+    BRAID_ASSIGN_OR_RETURN(context.cublas_,
+                           Cublas::Create(*cublas_, index_, properties_, context.stream()));
+  }
+  if (cublas_lt_ != nullptr && context.cublas_lt_ == nullptr) {
+    BRAID_ASSIGN_OR_RETURN(context.cublas_lt_, CublasLt::Create(cublas_lt_->api(), index_));
+  }
+  if (cudnn_ != nullptr && context.cudnn_ == nullptr) {
+    BRAID_ASSIGN_OR_RETURN(context.cudnn_, libraries_.cudnn(index_, context.stream()));
   }
   return absl::OkStatus();
 }
 
-absl::Status CudaDevice::GiveCublas(CudaContext& context) {
-  BRAID_ASSIGN_OR_RETURN(context.cublas_,
-                         Cublas::Create(*cublas_, index_, properties_, context.stream()));
+absl::Status CudaDevice::EquipAll() {
+  for (CudaContext* context : compute_contexts_) BRAID_RETURN_IF_ERROR(Equip(*context));
   return absl::OkStatus();
 }
 
@@ -129,7 +162,7 @@ absl::StatusOr<std::unique_ptr<engine::Context>> CudaDevice::CreateContext(engin
   auto context = std::make_unique<CudaContext>(*this, std::move(stream));
   if (role == engine::Role::kCompute) {
     const std::scoped_lock lock(mutex_);
-    if (cublas_.has_value()) BRAID_RETURN_IF_ERROR(GiveCublas(*context));
+    BRAID_RETURN_IF_ERROR(Equip(*context));
     compute_contexts_.push_back(context.get());
   }
   return context;

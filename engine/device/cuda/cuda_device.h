@@ -15,6 +15,8 @@
 
 #include "engine/device/cuda/accelerator.h"
 #include "engine/device/cuda/cublas.h"
+#include "engine/device/cuda/cublas_lt.h"
+#include "engine/device/cuda/cudnn.h"
 #include "engine/device/cuda/handles.h"
 #include "engine/device/device.h"
 
@@ -32,8 +34,10 @@ class CudaContext final : public engine::Context {
   ~CudaContext() override;
 
   cudaStream_t stream() const { return stream_.get(); }
-  // Null unless this is a compute context. Only for kernels that called CudaDevice::RequireCublas.
+  // Null unless this is a compute context. Each only for kernels that required it of the device.
   const Cublas* cublas() const { return cublas_.get(); }
+  const CublasLt* cublas_lt() const { return cublas_lt_.get(); }
+  Cudnn* cudnn() const { return cudnn_.get(); }
 
   absl::Status Launch(const engine::Kernel& kernel, const engine::LaunchArgs& args) override;
   absl::Status Record(engine::Event& event) override;
@@ -44,13 +48,23 @@ class CudaContext final : public engine::Context {
 
   CudaDevice& device_;
   Stream stream_;
-  std::unique_ptr<Cublas> cublas_;  // Set once, under the device's mutex.
+  // Each is set once, under the device's mutex.
+  std::unique_ptr<Cublas> cublas_;
+  std::unique_ptr<CublasLt> cublas_lt_;
+  std::unique_ptr<Cudnn> cudnn_;
 };
 
 // The kernels of a CUDA device. Any thread may call them; `prepare` finds the device current.
 struct CudaKernels {
   bool (*implements)(const CudaDevice& device, std::string_view op) = nullptr;
   engine::KernelOr (*prepare)(CudaDevice& device, engine::PrepareContext& context) = nullptr;
+};
+
+// Where a device gets the vendor's libraries, when a kernel first needs each.
+struct CudaLibraries {
+  CublasLoader cublas;
+  CublasLtLoader cublas_lt;
+  CudnnFactory cudnn;  // Empty in a build without cuDNN.
 };
 
 // A description of each GPU, by index, or why there is none.
@@ -62,7 +76,7 @@ class CudaDevice final : public engine::Device {
   static absl::StatusOr<std::unique_ptr<CudaDevice>> Open(int index,
                                                           const engine::DeviceOptions& options,
                                                           CudaKernels kernels,
-                                                          CublasLoader load_cublas);
+                                                          CudaLibraries libraries);
 
   const cudaDeviceProp& properties() const { return properties_; }
   const engine::DeviceOptions& options() const { return options_; }
@@ -76,9 +90,13 @@ class CudaDevice final : public engine::Device {
     return *static_cast<T*>(object.get());
   }
 
-  // Loads cuBLAS and gives a handle to every compute context, present and future. A kernel calls
-  // this while it is prepared, since making a handle allocates and a launch must not.
+  // Each loads a library and gives a handle to every compute context, present and future. A kernel
+  // calls them while it is prepared, since making a handle allocates and a launch must not. After a
+  // failure the next call tries again. A result is the device's own handle, for planning only.
   absl::Status RequireCublas();
+  // Requires cuBLAS too, whose workspaces it uses.
+  absl::StatusOr<const CublasLt*> RequireCublasLt();
+  absl::StatusOr<Cudnn*> RequireCudnn();
 
   engine::Place place() const override { return {engine::DeviceKind::kCuda, index_}; }
   engine::DeviceRates rates() const override;
@@ -96,10 +114,11 @@ class CudaDevice final : public engine::Device {
   friend class CudaContext;
 
   CudaDevice(int index, const engine::DeviceOptions& options, const cudaDeviceProp& properties,
-             CudaKernels kernels, CublasLoader load_cublas, Stream write_stream);
+             CudaKernels kernels, CudaLibraries libraries, Stream write_stream);
 
-  // Needs the mutex, and cuBLAS loaded.
-  absl::Status GiveCublas(CudaContext& context);
+  // These need the mutex. They make the missing handles of the libraries that are in use.
+  absl::Status Equip(CudaContext& context);
+  absl::Status EquipAll();
   void Forget(CudaContext& context);
 
   const int index_;
@@ -107,7 +126,7 @@ class CudaDevice final : public engine::Device {
   CudaAccelerator accelerator_{index_};
   const cudaDeviceProp& properties_;
   const CudaKernels kernels_;
-  const CublasLoader load_cublas_;
+  const CudaLibraries libraries_;
   const Stream write_stream_;
 
   mutable std::mutex shared_mutex_;
@@ -115,6 +134,8 @@ class CudaDevice final : public engine::Device {
 
   std::mutex mutex_;
   std::optional<CublasApi> cublas_;
+  std::unique_ptr<CublasLt> cublas_lt_;
+  std::unique_ptr<Cudnn> cudnn_;
   std::vector<CudaContext*> compute_contexts_;
 };
 

@@ -30,6 +30,11 @@ cudaDataType DataType(DType dtype) {
   }
 }
 
+cublasComputeType_t ComputeType(DType dtype, bool tf32) {
+  if (dtype == kFloat64) return CUBLAS_COMPUTE_64F;
+  return dtype == kFloat32 && tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+}
+
 }  // namespace
 
 Gemm::Side Gemm::SideOf(const portable::Matrix& matrix) {
@@ -37,7 +42,7 @@ Gemm::Side Gemm::SideOf(const portable::Matrix& matrix) {
   return {layout.transposed ? CUBLAS_OP_T : CUBLAS_OP_N, layout.leading};
 }
 
-Gemm::Gemm(DType dtype, const MatMulLowering& product)
+Gemm::Gemm(DType dtype, const MatMulLowering& product, const GemmOptions& options)
     : m_(product.m()),
       n_(product.n()),
       k_(product.k()),
@@ -45,24 +50,25 @@ Gemm::Gemm(DType dtype, const MatMulLowering& product)
       b_(SideOf(product.b)),
       c_(SideOf(product.c)),
       type_(DataType(dtype)),
-      compute_(dtype == kFloat64 ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F),
-      one_(Scalar(dtype, 1)),
-      zero_(Scalar(dtype, 0)) {}
+      compute_(ComputeType(dtype, options.tf32)),
+      alpha_(Scalar(dtype, 1)),
+      beta_(Scalar(dtype, options.accumulate ? 1 : 0)) {}
 
 absl::Status Gemm::Single(const Cublas& blas, const GemmOperands& operands) const {
-  return blas.Check(blas.api().gemm(blas.handle(), b_.operation, a_.operation, n_, m_, k_, one_,  //
-                                    operands.b, type_, b_.leading,                                //
-                                    operands.a, type_, a_.leading, zero_,                         //
-                                    operands.c, type_, c_.leading, compute_, CUBLAS_GEMM_DEFAULT),
-                    "cublasGemmEx");
+  return blas.Check(
+      blas.api().gemm(blas.handle(), b_.operation, a_.operation, n_, m_, k_, alpha_,  //
+                      operands.b, type_, b_.leading,                                  //
+                      operands.a, type_, a_.leading, beta_,                           //
+                      operands.c, type_, c_.leading, compute_, CUBLAS_GEMM_DEFAULT),
+      "cublasGemmEx");
 }
 
 absl::Status Gemm::Strided(const Cublas& blas, const GemmOperands& first,
                            const portable::Loop<3>::Axis& batch) const {
   return blas.Check(
-      blas.api().gemm_strided(blas.handle(), b_.operation, a_.operation, n_, m_, k_, one_,  //
+      blas.api().gemm_strided(blas.handle(), b_.operation, a_.operation, n_, m_, k_, alpha_,  //
                               first.b, type_, b_.leading, batch.strides[MatMulLowering::kB],
-                              first.a, type_, a_.leading, batch.strides[MatMulLowering::kA], zero_,
+                              first.a, type_, a_.leading, batch.strides[MatMulLowering::kA], beta_,
                               first.c, type_, c_.leading, batch.strides[MatMulLowering::kC],
                               batch.extent, compute_, CUBLAS_GEMM_DEFAULT),
       "cublasGemmStridedBatchedEx");
@@ -73,10 +79,10 @@ absl::Status Gemm::Pointers(const Cublas& blas, std::byte* const* arrays, int64_
     return reinterpret_cast<void* const*>(arrays + operand * count);
   };
   return blas.Check(
-      blas.api().gemm_pointers(blas.handle(), b_.operation, a_.operation, n_, m_, k_, one_,  //
-                               array(MatMulLowering::kB), type_, b_.leading,                 //
-                               array(MatMulLowering::kA), type_, a_.leading, zero_,          //
-                               array(MatMulLowering::kC), type_, c_.leading,                 //
+      blas.api().gemm_pointers(blas.handle(), b_.operation, a_.operation, n_, m_, k_, alpha_,  //
+                               array(MatMulLowering::kB), type_, b_.leading,                   //
+                               array(MatMulLowering::kA), type_, a_.leading, beta_,            //
+                               array(MatMulLowering::kC), type_, c_.leading,                   //
                                count, compute_, CUBLAS_GEMM_DEFAULT),
       "cublasGemmBatchedEx");
 }

@@ -18,13 +18,18 @@ struct GemmOperands {
   std::byte* c = nullptr;
 };
 
+struct GemmOptions {
+  bool tf32 = false;        // Matters to float32 only.
+  bool accumulate = false;  // Adds to c, before rounding.
+};
+
 // c = a b, for one set of sizes and layouts. Sums are in float32, or float64 for that type. Each
 // method returns once its work is queued on the handle's stream.
 class Gemm {
  public:
   // For a floating-point type, no empty extent, matrices that have a BlasLayout, and an
   // untransposed c.
-  Gemm(DType dtype, const portable::MatMulLowering& product);
+  Gemm(DType dtype, const portable::MatMulLowering& product, const GemmOptions& options);
 
   absl::Status Single(const Cublas& blas, const GemmOperands& operands) const;
 
@@ -55,8 +60,8 @@ class Gemm {
   Side c_;
   cudaDataType type_;
   cublasComputeType_t compute_;
-  const void* one_;
-  const void* zero_;
+  const void* alpha_;
+  const void* beta_;
 };
 
 }  // namespace braid::cuda

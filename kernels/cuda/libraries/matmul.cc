@@ -1,4 +1,4 @@
-// Broadcast MatMul. docs/cuda.md has a table of which kernel gets which product.
+// Broadcast MatMul. docs/cuda-libraries.md has a table of which kernel gets which product.
 
 #include "kernels/portable/matmul.h"
 
@@ -30,10 +30,8 @@ GemmOperands OperandsOf(const LaunchArgs& launch) {
   return {launch.inputs[0].data, launch.inputs[1].data, launch.outputs[0].data};
 }
 
-absl::StatusOr<const Cublas*> CublasOf(engine::Context& context) {
-  const Cublas* blas = CudaContext::Of(context).cublas();
-  if (blas == nullptr) return absl::InternalError("MatMul runs only on a compute stream");
-  return blas;
+Gemm GemmOf(const CudaDevice& device, DType dtype, const MatMulLowering& product) {
+  return {dtype, product, {.tf32 = device.options().allow_tf32}};
 }
 
 // The sum of no terms. All bits clear is zero in every type.
@@ -108,11 +106,13 @@ struct Runs {
 // One call to cuBLAS for each run.
 class RunsKernel final : public engine::Kernel {
  public:
-  RunsKernel(DType dtype, const MatMulLowering& product)
-      : gemm_(dtype, product), runs_(Runs::Of(product.batch)), element_bytes_(DTypeSize(dtype)) {}
+  RunsKernel(const CudaDevice& device, DType dtype, const MatMulLowering& product)
+      : gemm_(GemmOf(device, dtype, product)),
+        runs_(Runs::Of(product.batch)),
+        element_bytes_(DTypeSize(dtype)) {}
 
   absl::Status Launch(engine::Context& context, const LaunchArgs& launch) const override {
-    BRAID_ASSIGN_OR_RETURN(const Cublas* blas, CublasOf(context));
+    BRAID_ASSIGN_OR_RETURN(const Cublas* blas, OnComputeStream(CudaContext::Of(context).cublas()));
     const GemmOperands base = OperandsOf(launch);
     for (int64_t i = 0; i < runs_.starts.size; ++i) {
       const portable::Offsets<3> at = runs_.starts.At(i);
@@ -144,9 +144,9 @@ class PointersKernel final : public engine::Kernel {
     return true;
   }
 
-  PointersKernel(DType dtype, const MatMulLowering& product,
+  PointersKernel(const CudaDevice& device, DType dtype, const MatMulLowering& product,
                  std::unique_ptr<engine::Kernel> unaligned)
-      : gemm_(dtype, product),
+      : gemm_(GemmOf(device, dtype, product)),
         args_{.element_bytes = DTypeSize(dtype), .batch = product.batch},
         unaligned_(std::move(unaligned)) {}
 
@@ -160,12 +160,10 @@ class PointersKernel final : public engine::Kernel {
   absl::Status Launch(engine::Context& context, const LaunchArgs& launch) const override {
     const GemmOperands base = OperandsOf(launch);
     // A view may start anywhere, and only now is it known where.
-    for (const std::byte* start : {base.a, base.b, base.c}) {
-      if (reinterpret_cast<uintptr_t>(start) % Gemm::kPointerAlignment != 0) {
-        return unaligned_->Launch(context, launch);
-      }
+    if (!AreAligned({base.a, base.b, base.c}, Gemm::kPointerAlignment)) {
+      return unaligned_->Launch(context, launch);
     }
-    BRAID_ASSIGN_OR_RETURN(const Cublas* blas, CublasOf(context));
+    BRAID_ASSIGN_OR_RETURN(const Cublas* blas, OnComputeStream(CudaContext::Of(context).cublas()));
     PointerArrayArgs args = args_;
     args.arrays = reinterpret_cast<std::byte**>(launch.scratch.data);
     args.operands[MatMulLowering::kA] = base.a;
@@ -188,7 +186,7 @@ KernelOr WithoutPointers(const CudaDevice& device, DType dtype, const MatMulLowe
   const double work_per_call = static_cast<double>(runs.run.extent * product.m() * product.n()) *
                                static_cast<double>(product.k());
   if (work_per_call < kWorkWorthACall) return DirectKernel::Create(device, dtype, product);
-  return std::make_unique<RunsKernel>(dtype, product);
+  return std::make_unique<RunsKernel>(device, dtype, product);
 }
 
 // Whether a dense copy would hold some element more than once.
@@ -225,10 +223,11 @@ KernelOr PrepareMatMul(CudaDevice& device, PrepareContext& context) {
   product = Lower(context);
 
   BRAID_RETURN_IF_ERROR(device.RequireCublas());
-  if (Runs::Of(product.batch).starts.size == 1) return std::make_unique<RunsKernel>(dtype, product);
+  if (Runs::Of(product.batch).starts.size == 1)
+    return std::make_unique<RunsKernel>(device, dtype, product);
   BRAID_ASSIGN_OR_RETURN(auto fallback, WithoutPointers(device, dtype, product));
   if (!PointersKernel::Fits(dtype, product.batch)) return fallback;
-  auto kernel = std::make_unique<PointersKernel>(dtype, product, std::move(fallback));
+  auto kernel = std::make_unique<PointersKernel>(device, dtype, product, std::move(fallback));
   BRAID_RETURN_IF_ERROR(kernel->Prepare(device, context));
   return kernel;
 }

@@ -1,9 +1,32 @@
 #include "kernels/cuda/libraries/operators.h"
 
+#include <algorithm>
+#include <string>
+
 namespace braid::cuda {
 
+bool NeedsCudnn(std::string_view op) { return op == "Conv" || op == "FusedConv"; }
+
 Preparer FindLibraryPreparer(std::string_view op) {
-  return op == "MatMul" ? PrepareMatMul : nullptr;
+  if (op == "MatMul") return PrepareMatMul;
+  if (op == "FusedMatMul") return PrepareFusedMatMul;
+  return NeedsCudnn(op) ? PrepareConv : nullptr;
+}
+
+absl::StatusOr<Epilogue> PrepareEpilogue(const CudaDevice& device,
+                                         const engine::PrepareContext& context,
+                                         const std::optional<engine::TensorDesc>& bias) {
+  const engine::Node& node = context.node();
+  const std::string activation = node.Has("activation") ? node.String("activation") : "none";
+  std::optional<engine::TensorDesc> residual;
+  if (node.HasInput(kResidualInput)) residual = context.input(kResidualInput);
+  return Epilogue::Prepare(device, context.output(0), bias, residual, activation);
+}
+
+bool AreAligned(std::initializer_list<const std::byte*> pointers, int64_t alignment) {
+  return std::ranges::all_of(pointers, [&](const std::byte* pointer) {
+    return reinterpret_cast<uintptr_t>(pointer) % alignment == 0;
+  });
 }
 
 }  // namespace braid::cuda

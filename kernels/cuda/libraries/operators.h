@@ -1,11 +1,45 @@
+// The operators that run on the vendor's libraries, and what they share.
+
 #ifndef BRAID_KERNELS_CUDA_LIBRARIES_OPERATORS_H_
 #define BRAID_KERNELS_CUDA_LIBRARIES_OPERATORS_H_
 
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <optional>
+#include <string_view>
+
+#include "kernels/cuda/epilogue.h"
 #include "kernels/cuda/families.h"
 
 namespace braid::cuda {
 
+// The product of the first two inputs, whatever others the node has.
 engine::KernelOr PrepareMatMul(CudaDevice& device, engine::PrepareContext& context);
+engine::KernelOr PrepareFusedMatMul(CudaDevice& device, engine::PrepareContext& context);
+// Conv and FusedConv.
+engine::KernelOr PrepareConv(CudaDevice& device, engine::PrepareContext& context);
+
+bool NeedsCudnn(std::string_view op);
+
+inline constexpr int kBiasInput = 2;
+inline constexpr int kResidualInput = 3;
+
+// Adds `bias`, which has the result's shape, and the node's residual, and applies its activation.
+// The output's order must be settled.
+absl::StatusOr<Epilogue> PrepareEpilogue(const CudaDevice& device,
+                                         const engine::PrepareContext& context,
+                                         const std::optional<engine::TensorDesc>& bias);
+
+// Null pointers are aligned.
+bool AreAligned(std::initializer_list<const std::byte*> pointers, int64_t alignment);
+
+// A context's handle of a library, which only a compute context has.
+template <class Handle>
+absl::StatusOr<Handle*> OnComputeStream(Handle* handle) {
+  if (handle == nullptr) return absl::InternalError("the operator runs only on a compute stream");
+  return handle;
+}
 
 }  // namespace braid::cuda
 

@@ -1,10 +1,10 @@
-// The cuBLAS functions, as the manual defines them: column-major, with sums in double.
+// The cuBLAS functions, as the manual defines them: column-major.
 
 #include <algorithm>
-#include <bit>
 #include <utility>
 #include <vector>
 
+#include "tests/cuda/model/arithmetic.h"
 #include "tests/cuda/model/machine.h"
 #include "tests/cuda/model/model.h"
 
@@ -19,18 +19,6 @@ struct cublasContext {
 namespace braid::cuda::model {
 namespace {
 
-int64_t SizeOf(cudaDataType type) { return type == CUDA_R_64F ? 8 : type == CUDA_R_32F ? 4 : 2; }
-
-// Calls `visit` with a pointer of the right type.
-template <class Visitor>
-void VisitElements(cudaDataType type, const void* data, Visitor visit) {
-  void* elements = const_cast<void*>(data);
-  if (type == CUDA_R_64F) visit(static_cast<double*>(elements));
-  if (type == CUDA_R_32F) visit(static_cast<float*>(elements));
-  if (type == CUDA_R_16F) visit(static_cast<__half*>(elements));
-  if (type == CUDA_R_16BF) visit(static_cast<__nv_bfloat16*>(elements));
-}
-
 // An operand that is `rows` by `columns` once its operation has been applied.
 struct Matrix {
   int64_t stored_rows() const { return operation == CUBLAS_OP_N ? rows : columns; }
@@ -42,17 +30,8 @@ struct Matrix {
     return operation == CUBLAS_OP_N ? row + column * leading : column + row * leading;
   }
 
-  // Dense and column-major. TF32 keeps ten bits of the fraction.
-  std::vector<double> Read(const void* data, bool tf32) const {
-    std::vector<double> values(rows * columns);
-    VisitElements(type, data, [&](const auto* elements) {
-      for (int64_t i = 0; i < std::ssize(values); ++i) {
-        const auto value = static_cast<double>(elements[At(i % rows, i / rows)]);
-        values[i] =
-            tf32 ? std::bit_cast<double>(std::bit_cast<uint64_t>(value) >> 42 << 42) : value;
-      }
-    });
-    return values;
+  View In(const void* data) const {
+    return {data, Steps(rows, At(1, 0)), Steps(columns, At(0, 1))};
   }
 
   cublasOperation_t operation;
@@ -70,22 +49,15 @@ struct Pointers {
 
 struct Product {
   void Compute(const Pointers& at) const {
-    const std::vector<double> left = a.Read(at.a, tf32);
-    const std::vector<double> right = b.Read(at.b, tf32);
-    for (int64_t column = 0; column < c.columns; ++column) {
-      std::vector<double> sums(c.rows);
-      for (int64_t k = 0; k < b.rows; ++k) {
-        const double factor = right[k + column * b.rows];
-        for (int64_t row = 0; row < c.rows; ++row) sums[row] += left[row + k * a.rows] * factor;
-      }
-      VisitElements(c.type, at.c, [&]<class T>(T* elements) {
-        for (int64_t row = 0; row < c.rows; ++row) {
-          T& element = elements[c.At(row, column)];
-          const double kept = beta == 0 ? 0 : beta * static_cast<double>(element);
-          element = static_cast<T>(alpha * sums[row] + kept);
-        }
-      });
-    }
+    Multiplication{.type = c.type,
+                   .a = a.In(at.a),
+                   .b = b.In(at.b),
+                   .d = c.In(at.c),
+                   .c = c.In(at.c),
+                   .alpha = alpha,
+                   .beta = beta,
+                   .dropped_bits = tf32 ? kTf32DroppedBits : 0}
+        .Run();
   }
 
   bool MayRun(Machine& machine, int device, const std::vector<Pointers>& batch,
@@ -95,8 +67,7 @@ struct Product {
       for (const auto& [matrix, data] : {std::pair(a, at.a), {b, at.b}, {c, at.c}}) {
         if (!machine.Require(machine.Reaches(device, data, matrix.bytes()),
                              "a matrix leaves the device's memory") ||
-            !machine.Require(reinterpret_cast<uintptr_t>(data) % alignment == 0,
-                             "a matrix is misaligned")) {
+            !machine.Require(IsAligned(data, alignment), "a matrix is misaligned")) {
           return false;
         }
       }
@@ -164,9 +135,12 @@ bool Enqueue(Machine& machine, const cublasContext& handle, Product product, con
       return false;
     }
   }
-  const cudaDataType scalar = type == CUDA_R_64F ? CUDA_R_64F : CUDA_R_32F;
-  VisitElements(scalar, alpha, [&](const auto* x) { product.alpha = static_cast<double>(*x); });
-  VisitElements(scalar, beta, [&](const auto* x) { product.beta = static_cast<double>(*x); });
+  const auto scalar = [&](const void* value) {
+    return type == CUDA_R_64F ? *static_cast<const double*>(value)
+                              : *static_cast<const float*>(value);
+  };
+  product.alpha = scalar(alpha);
+  product.beta = scalar(beta);
   constexpr int kModeBits = CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION - 1;
   product.tf32 =
       type == CUDA_R_32F && (fast || (handle.mode & kModeBits) == CUBLAS_TF32_TENSOR_OP_MATH);
@@ -277,9 +251,9 @@ cublasStatus_t SetStream(cublasHandle_t handle, cudaStream_t stream) {
 cublasStatus_t SetWorkspace(cublasHandle_t handle, void* workspace, size_t bytes) {
   return Call("cublasSetWorkspace", handle, [&](Machine& machine) {
     handle->workspace = workspace;
-    return machine.Require(machine.Reaches(handle->device, workspace, bytes) &&
-                               reinterpret_cast<uintptr_t>(workspace) % 256 == 0,
-                           "a workspace is misaligned, or leaves the device's memory");
+    return machine.Require(
+        machine.Reaches(handle->device, workspace, bytes) && IsAligned(workspace, 256),
+        "a workspace is misaligned, or leaves the device's memory");
   });
 }
 

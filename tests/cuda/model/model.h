@@ -1,4 +1,4 @@
-// A host stand-in for two GPUs: the CUDA runtime calls and the cuBLAS functions that Braid makes,
+// A host stand-in for two GPUs: the calls of the CUDA runtime and its libraries that Braid makes,
 // written from the vendors' rules. Linking it puts CudaBackend() on the stand-in. It is not a GPU,
 // and docs/cuda.md says what it cannot show.
 //
@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "engine/device/cuda/cublas.h"
+#include "engine/device/cuda/cublas_lt.h"
 
 namespace braid::cuda::model {
 
@@ -22,6 +23,7 @@ inline constexpr int kDevices = 2;
 inline constexpr int64_t kMemoryBytes = int64_t{1} << 30;  // Shared by the devices.
 
 CublasApi CublasTable();
+CublasLtApi CublasLtTable();
 
 // Seeds the order of streams, and forgets the calls counted and the failures not yet delivered.
 void Reset(uint64_t seed);
@@ -30,7 +32,8 @@ void Reset(uint64_t seed);
 // work, has also returned an error.
 std::vector<std::string> TakeViolations();
 
-// Makes the next call of a function return a cudaError_t or cublasStatus_t, and do nothing.
+// Makes the next call of a function return an error of its library, and do nothing. A failure of
+// "cuBLASLt algorithm" leaves the heuristics without one, and one of "cuDNN graph" refuses a graph.
 void FailNext(std::string_view function, int error);
 
 // Drops all queued work, and makes every call of the runtime fail until the next Reset.

@@ -89,13 +89,21 @@ TEST_F(DeviceTest, TimesEvents) {
   EXPECT_GT(Must(end->MicrosecondsSince(*start)), 0);
 }
 
-TEST_F(DeviceTest, EachComputeContextHasItsOwnCublasHandle) {
-  ASSERT_OK(Prepare(device(), MatMulCall(Random({4, 4}), Random({4, 4}))).status());
+TEST_F(DeviceTest, EachComputeContextHasItsOwnHandles) {
+  auto& gpu = static_cast<CudaDevice&>(device());
+  ASSERT_OK(gpu.RequireCublasLt().status());
+  if (gpu.Implements("Conv")) {
+    ASSERT_OK(gpu.RequireCudnn().status());
+  }
   const auto later = Must(device().CreateContext(Role::kCompute));
-  const Cublas* first = CudaContext::Of(context()).cublas();
-  const Cublas* second = CudaContext::Of(*later).cublas();
-  ASSERT_TRUE(first != nullptr && second != nullptr);
-  EXPECT_NE(first->handle(), second->handle());
+  const CudaContext& first = CudaContext::Of(context());
+  const CudaContext& second = CudaContext::Of(*later);
+  ASSERT_TRUE(first.cublas() && second.cublas() && first.cublas_lt() && second.cublas_lt());
+  EXPECT_NE(first.cublas()->handle(), second.cublas()->handle());
+  EXPECT_NE(first.cublas()->workspace().data(), second.cublas()->workspace().data());
+  EXPECT_NE(first.cublas_lt()->handle(), second.cublas_lt()->handle());
+  EXPECT_EQ(first.cudnn() && second.cudnn() && first.cudnn() != second.cudnn(),
+            gpu.Implements("Conv"));
   EXPECT_EQ(CudaContext::Of(*Must(device().CreateContext(Role::kCopy))).cublas(), nullptr);
 }
 

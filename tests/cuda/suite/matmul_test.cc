@@ -24,11 +24,6 @@ class MatMulTest : public CudaTest {
     shape.insert(shape.end(), {rows, columns});
     return Input::Anyhow(random_.Values(dtype, shape, -1, 1), random_);
   }
-
-  static Input Filled(DType dtype, const Shape& shape, Real value) {
-    return Input::RowMajor(
-        Array::Of(dtype, shape, std::vector(engine::ElementCount(shape), value)));
-  }
 };
 
 TEST_F(MatMulTest, FollowsNumpyInEveryType) {

@@ -1,0 +1,135 @@
+#include "engine/device/cuda/cublas_lt.h"
+
+#include <array>
+#include <utility>
+
+#include "engine/device/cuda/cublas.h"
+#include "engine/device/cuda/handles.h"
+#include "engine/device/cuda/shared_library.h"
+
+namespace braid::cuda {
+
+std::string CublasLtLibraryName() { return absl::StrCat("libcublasLt.so.", CUBLAS_VER_MAJOR); }
+
+absl::StatusOr<CublasLtApi> LoadCublasLt(const std::string& library) {
+  CublasLtApi api;
+  BRAID_RETURN_IF_ERROR(LoadSymbols("cuBLASLt", library,
+                                    {{api.create, "cublasLtCreate"},
+                                     {api.destroy, "cublasLtDestroy"},
+                                     {api.status_name, "cublasLtGetStatusName"},
+                                     {api.init_layout, "cublasLtMatrixLayoutInit_internal"},
+                                     {api.init_operation, "cublasLtMatmulDescInit_internal"},
+                                     {api.set_operation, "cublasLtMatmulDescSetAttribute"},
+                                     {api.init_preference, "cublasLtMatmulPreferenceInit_internal"},
+                                     {api.set_preference, "cublasLtMatmulPreferenceSetAttribute"},
+                                     {api.heuristic, "cublasLtMatmulAlgoGetHeuristic"},
+                                     {api.matmul, "cublasLtMatmul"}}));
+  return api;
+}
+
+absl::StatusOr<std::unique_ptr<CublasLt>> CublasLt::Create(const CublasLtApi& api, int device) {
+  const DeviceScope scope(device);
+  BRAID_RETURN_IF_ERROR(scope.status());
+  auto library = std::make_unique<CublasLt>(api, device);
+  cublasLtHandle_t handle = nullptr;
+  BRAID_RETURN_IF_ERROR(library->Check(api.create(&handle), "cublasLtCreate"));
+  library->handle_ = handle;
+  return library;
+}
+
+CublasLt::~CublasLt() {
+  if (handle_ == nullptr) return;
+  const DeviceScope scope(device_);
+  api_.destroy(handle_);
+}
+
+absl::Status CublasLt::Describe(const LtProduct& product, const void* bias,
+                                Descriptors& out) const {
+  const auto lay_out = [&](cublasLtMatrixLayoutOpaque_t& layout, int64_t rows, int64_t columns,
+                           const LtProduct::Factor& factor) {
+    // A layout describes the matrix as it is stored.
+    if (factor.operation == CUBLAS_OP_T) std::swap(rows, columns);
+    return Check(
+        api_.init_layout(&layout, sizeof(layout), CUDA_R_32F, rows, columns, factor.leading),
+        "cublasLtMatrixLayoutInit");
+  };
+  BRAID_RETURN_IF_ERROR(lay_out(out.a, product.m, product.k, product.a));
+  BRAID_RETURN_IF_ERROR(lay_out(out.b, product.k, product.n, product.b));
+  BRAID_RETURN_IF_ERROR(lay_out(out.d, product.m, product.n, {CUBLAS_OP_N, product.m}));
+
+  const auto compute = product.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+  BRAID_RETURN_IF_ERROR(
+      Check(api_.init_operation(&out.operation, sizeof(out.operation), compute, CUDA_R_32F),
+            "cublasLtMatmulDescInit"));
+  const auto set = [&]<class T>(cublasLtMatmulDescAttributes_t attribute, const T& value) {
+    return Check(
+        api_.set_operation(&out.operation, attribute, static_cast<const void*>(&value), sizeof(T)),
+        "cublasLtMatmulDescSetAttribute");
+  };
+  BRAID_RETURN_IF_ERROR(set(CUBLASLT_MATMUL_DESC_TRANSA, product.a.operation));
+  BRAID_RETURN_IF_ERROR(set(CUBLASLT_MATMUL_DESC_TRANSB, product.b.operation));
+  if (!product.has_bias) return absl::OkStatus();
+  BRAID_RETURN_IF_ERROR(set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS));
+  return set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
+}
+
+absl::Status CublasLt::DescribeLimits(uint64_t workspace_bytes,
+                                      cublasLtMatmulPreferenceOpaque_t& out) const {
+  BRAID_RETURN_IF_ERROR(
+      Check(api_.init_preference(&out, sizeof(out)), "cublasLtMatmulPreferenceInit"));
+  const auto set = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
+    return Check(api_.set_preference(&out, attribute, &value, sizeof(value)),
+                 "cublasLtMatmulPreferenceSetAttribute");
+  };
+  for (auto attribute :
+       {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
+        CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
+    BRAID_RETURN_IF_ERROR(set(attribute, LtProduct::kAlignment));
+  }
+  return set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_bytes);
+}
+
+absl::StatusOr<std::optional<cublasLtMatmulAlgo_t>> CublasLt::Choose(
+    const LtProduct& product, int64_t workspace_bytes) const {
+  // The heuristics take the bias's alignment from its pointer, which they do not follow. This one
+  // has the alignment promised, and no more.
+  alignas(2 *
+          LtProduct::kAlignment) static constexpr std::byte kBias[2 * LtProduct::kAlignment] = {};
+  Descriptors described;
+  BRAID_RETURN_IF_ERROR(Describe(product, kBias + LtProduct::kAlignment, described));
+  cublasLtMatmulPreferenceOpaque_t limits;
+  BRAID_RETURN_IF_ERROR(DescribeLimits(workspace_bytes, limits));
+
+  std::array<cublasLtMatmulHeuristicResult_t, 4> results = {};
+  int count = 0;
+  const cublasStatus_t status =
+      api_.heuristic(handle_, &described.operation, &described.a, &described.b, &described.d,
+                     &described.d, &limits, results.size(), results.data(), &count);
+  if (status == CUBLAS_STATUS_NOT_SUPPORTED) return std::nullopt;
+  BRAID_RETURN_IF_ERROR(Check(status, "cublasLtMatmulAlgoGetHeuristic"));
+  for (const cublasLtMatmulHeuristicResult_t& result : std::span(results).first(count)) {
+    if (result.state == CUBLAS_STATUS_SUCCESS) return result.algo;
+  }
+  return std::nullopt;
+}
+
+absl::Status CublasLt::Multiply(const LtProduct& product, const cublasLtMatmulAlgo_t& algorithm,
+                                const LtOperands& operands, std::span<std::byte> workspace,
+                                cudaStream_t stream) const {
+  Descriptors described;
+  BRAID_RETURN_IF_ERROR(Describe(product, operands.bias, described));
+  const float alpha = 1;
+  const float beta = operands.c != nullptr ? 1 : 0;
+  const std::byte* c = operands.c != nullptr ? operands.c : operands.d;
+  return Check(api_.matmul(handle_, &described.operation, &alpha, operands.a, &described.a,
+                           operands.b, &described.b, &beta, c, &described.d, operands.d,
+                           &described.d, &algorithm, workspace.data(), workspace.size(), stream),
+               "cublasLtMatmul");
+}
+
+absl::Status CublasLt::Check(cublasStatus_t status, std::string_view call) const {
+  if (status == CUBLAS_STATUS_SUCCESS) return absl::OkStatus();
+  return CublasFailure(status, api_.status_name(status), call, device_);
+}
+
+}  // namespace braid::cuda

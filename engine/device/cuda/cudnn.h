@@ -1,0 +1,72 @@
+// What kernels see of cuDNN. Its own headers stay in cudnn/, since a toolkit may lack them.
+
+#ifndef BRAID_ENGINE_DEVICE_CUDA_CUDNN_H_
+#define BRAID_ENGINE_DEVICE_CUDA_CUDNN_H_
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+
+#include "engine/core/shape.h"
+
+namespace braid::cuda {
+
+// y = conv(x, w), summed in float32, or float64 for that type. The tensors have one floating-point
+// type, one to three spatial axes, and elements. All are row-major, or all channels-last.
+struct ConvolutionProblem {
+  engine::TensorDesc x;
+  engine::TensorDesc w;  // Its second extent settles the groups.
+  engine::TensorDesc y;
+  engine::Shape pads;  // One for each spatial axis, which gets it on both sides.
+  engine::Shape strides;
+  engine::Shape dilations;
+  bool accumulate = false;  // Adds to y, before rounding.
+  bool tf32 = false;
+  int64_t alignment = 16;  // Of x, w and y, in bytes.
+  int64_t max_workspace_bytes = 0;
+};
+
+// In device memory. The workspace is aligned like scratch, and nothing else uses it meanwhile.
+struct ConvolutionOperands {
+  std::byte* x = nullptr;
+  std::byte* w = nullptr;
+  std::byte* y = nullptr;
+  std::byte* workspace = nullptr;
+};
+
+class Cudnn;
+
+// A convolution with its engine chosen. It goes before the handle that planned it does.
+class ConvolutionPlan {
+ public:
+  virtual ~ConvolutionPlan() = default;
+
+  virtual int64_t workspace_bytes() const = 0;
+
+  // Queues it on the stream of any handle of the same device. Any thread may call it.
+  virtual absl::Status Execute(Cudnn& handle, const ConvolutionOperands& operands) const = 0;
+};
+
+// A handle, bound to one stream for life. Its device must be current.
+class Cudnn {
+ public:
+  virtual ~Cudnn() = default;
+
+  // Takes the first engine that the heuristics name among those that repeat their results and keep
+  // full precision. Null if there is none. Any thread may call it, on a handle that executes
+  // nothing.
+  virtual absl::StatusOr<std::unique_ptr<ConvolutionPlan>> Plan(
+      const ConvolutionProblem& problem) = 0;
+};
+
+// Loads the library if need be. Any thread may create and destroy a handle, and both may wait for
+// the device.
+using CudnnFactory =
+    std::function<absl::StatusOr<std::unique_ptr<Cudnn>>(int device, cudaStream_t stream)>;
+
+}  // namespace braid::cuda
+
+#endif  // BRAID_ENGINE_DEVICE_CUDA_CUDNN_H_

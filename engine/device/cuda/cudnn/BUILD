@@ -1,0 +1,43 @@
+load("@cuda//:config.bzl", "CUDNN_FOUND")
+load("//tools/build:cuda.bzl", "CUDA_ONLY")
+
+package(default_visibility = [
+    "//kernels/cuda:__pkg__",
+    "//tests:__subpackages__",
+])
+
+# Defines InstalledCudnn, whatever the toolkit has.
+alias(
+    name = "cudnn",
+    actual = ":present" if CUDNN_FOUND else ":absent",
+)
+
+cc_library(
+    name = "present",
+    srcs = [
+        "api.cc",
+        "convolution.cc",
+        "descriptor.cc",
+        "installed.cc",
+    ],
+    hdrs = [
+        "api.h",
+        "convolution.h",
+        "descriptor.h",
+        "installed.h",
+    ],
+    target_compatible_with = CUDA_ONLY if CUDNN_FOUND else ["//tools/build:needs_cuda"],
+    deps = [
+        "//engine/core",
+        "//engine/device/cuda",
+        "@cuda//:headers",
+    ],
+)
+
+cc_library(
+    name = "absent",
+    srcs = ["absent.cc"],
+    hdrs = ["installed.h"],
+    target_compatible_with = CUDA_ONLY,
+    deps = ["//engine/device/cuda"],
+)

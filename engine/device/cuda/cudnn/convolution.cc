@@ -1,0 +1,278 @@
+#include "engine/device/cuda/cudnn/convolution.h"
+
+#include <algorithm>
+#include <array>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "engine/device/cuda/handles.h"
+
+namespace braid::cuda {
+namespace {
+
+using engine::TensorDesc;
+using Descriptor = cudnnBackendDescriptor_t;
+
+constexpr auto kDescriptorType = CUDNN_TYPE_BACKEND_DESCRIPTOR;
+// What ties the tensors of an operation to their pointers.
+constexpr std::array<int64_t, 3> kIds = {'x', 'w', 'y'};
+
+cudnnDataType_t DataType(DType dtype) {
+  switch (dtype) {
+    case kFloat16:
+      return CUDNN_DATA_HALF;
+    case kBFloat16:
+      return CUDNN_DATA_BFLOAT16;
+    case kFloat64:
+      return CUDNN_DATA_DOUBLE;
+    default:
+      return CUDNN_DATA_FLOAT;
+  }
+}
+
+// cuDNN's engines want two or three spatial axes, so a line becomes an image of one row.
+ConvolutionProblem WithTwoAxes(ConvolutionProblem problem) {
+  if (problem.pads.size() > 1) return problem;
+  for (TensorDesc* desc : {&problem.x, &problem.w, &problem.y}) {
+    desc->strides.insert(desc->strides.begin() + 2, desc->shape[2] * desc->strides[2]);
+    desc->shape.insert(desc->shape.begin() + 2, 1);
+  }
+  problem.pads.insert(problem.pads.begin(), 0);
+  problem.strides.insert(problem.strides.begin(), 1);
+  problem.dilations.insert(problem.dilations.begin(), 1);
+  return problem;
+}
+
+// Whether an engine with this note gives repeatable sums of the very products asked for. Winograd
+// and FFT engines do not: they round more, and spread a NaN over a whole tile.
+bool Allows(const ConvolutionProblem& problem, cudnnBackendNumericalNote_t note) {
+  if (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE) return problem.x.dtype != kFloat32 || problem.tf32;
+  return note == CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP;
+}
+
+// Room for notes that a later library may add.
+constexpr int kMostNotes = 32;
+
+absl::StatusOr<bool> Suits(const ConvolutionProblem& problem, Descriptor configuration,
+                           Descriptors& descriptors) {
+  BRAID_ASSIGN_OR_RETURN(Descriptor engine, descriptors.AddBlank(CUDNN_BACKEND_ENGINE_DESCRIPTOR));
+  BRAID_RETURN_IF_ERROR(
+      descriptors
+          .Get(configuration, CUDNN_ATTR_ENGINECFG_ENGINE, kDescriptorType, std::span(&engine, 1))
+          .status());
+  std::vector<cudnnBackendNumericalNote_t> numerics(kMostNotes);
+  BRAID_ASSIGN_OR_RETURN(int64_t count,
+                         descriptors.Get(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE,
+                                         CUDNN_TYPE_NUMERICAL_NOTE, std::span(numerics)));
+  numerics.resize(count);
+  std::vector<cudnnBackendBehaviorNote_t> habits(kMostNotes);
+  BRAID_ASSIGN_OR_RETURN(count, descriptors.Get(engine, CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE,
+                                                CUDNN_TYPE_BEHAVIOR_NOTE, std::span(habits)));
+  habits.resize(count);
+  // Compiling an engine takes seconds, for every new shape.
+  return std::ranges::count(habits, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) == 0 &&
+         std::ranges::all_of(numerics, [&](auto note) { return Allows(problem, note); });
+}
+
+// The engines' configurations, the likely fastest first.
+absl::StatusOr<std::vector<Descriptor>> Candidates(Descriptor graph, cudnnBackendHeurMode_t mode,
+                                                   Descriptors& descriptors) {
+  const absl::StatusOr<Descriptor> heuristics =
+      descriptors.Add(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR,
+                      {{CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, kDescriptorType, graph},
+                       {CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode}});
+  std::vector<Descriptor> configurations;
+  if (absl::IsUnimplemented(heuristics.status())) return configurations;
+  BRAID_RETURN_IF_ERROR(heuristics.status());
+  const auto fill = [&] {
+    return descriptors.Get(*heuristics, CUDNN_ATTR_ENGINEHEUR_RESULTS, kDescriptorType,
+                           std::span(configurations));
+  };
+  BRAID_ASSIGN_OR_RETURN(int64_t count, fill());
+  if (count == 0) return configurations;
+  configurations.resize(count);
+  for (Descriptor& configuration : configurations) {
+    BRAID_ASSIGN_OR_RETURN(configuration, descriptors.AddBlank(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR));
+  }
+  BRAID_ASSIGN_OR_RETURN(count, fill());
+  configurations.resize(std::min(count, std::ssize(configurations)));
+  return configurations;
+}
+
+class Handle final : public Cudnn {
+ public:
+  Handle(const CudnnApi& api, int device) : api_(api), device_(device) {}
+  Handle(const Handle&) = delete;
+  Handle& operator=(const Handle&) = delete;
+
+  ~Handle() override {
+    if (handle_ == nullptr) return;
+    const DeviceScope scope(device_);
+    api_.destroy(handle_);
+  }
+
+  absl::Status Open(cudaStream_t stream) {
+    const DeviceScope scope(device_);
+    BRAID_RETURN_IF_ERROR(scope.status());
+    cudnnHandle_t handle = nullptr;
+    BRAID_RETURN_IF_ERROR(api_.Check(api_.create(&handle), "cudnnCreate"));
+    handle_ = handle;
+    return api_.Check(api_.set_stream(handle_, stream), "cudnnSetStream");
+  }
+
+  cudnnHandle_t get() const { return handle_; }
+
+  absl::StatusOr<std::unique_ptr<ConvolutionPlan>> Plan(
+      const ConvolutionProblem& problem) override {
+    const std::scoped_lock lock(planning_);
+    return PlanConvolution(api_, handle_, problem);
+  }
+
+ private:
+  const CudnnApi api_;
+  const int device_;
+  cudnnHandle_t handle_ = nullptr;
+  std::mutex planning_;  // A handle serves one thread at a time.
+};
+
+class EnginePlan final : public ConvolutionPlan {
+ public:
+  explicit EnginePlan(const CudnnApi& api) : descriptors_(api) {}
+
+  // False if no engine will do.
+  absl::StatusOr<bool> Choose(cudnnHandle_t handle, const ConvolutionProblem& problem) {
+    absl::StatusOr<Descriptor> graph = DescribeOperation(problem, descriptors_);
+    if (graph.ok()) {
+      graph = descriptors_.Add(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR,
+                               {{CUDNN_ATTR_OPERATIONGRAPH_OPS, kDescriptorType, *graph},
+                                {CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle}});
+    }
+    if (absl::IsUnimplemented(graph.status())) return false;
+    BRAID_RETURN_IF_ERROR(graph.status());
+    // Neither mode times anything. The second names engines that are slower and take more cases.
+    for (cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
+      BRAID_ASSIGN_OR_RETURN(const auto configurations, Candidates(*graph, mode, descriptors_));
+      for (Descriptor configuration : configurations) {
+        BRAID_ASSIGN_OR_RETURN(const bool taken, Take(handle, problem, configuration));
+        if (taken) return true;
+      }
+    }
+    return false;
+  }
+
+  int64_t workspace_bytes() const override { return workspace_bytes_; }
+
+  absl::Status Execute(Cudnn& handle, const ConvolutionOperands& operands) const override {
+    const CudnnApi& api = descriptors_.api();
+    Descriptors own(api);
+    BRAID_ASSIGN_OR_RETURN(Descriptor pointers, DescribeOperands(operands, own));
+    const std::scoped_lock lock(executing_);
+    return api.Check(api.execute(static_cast<Handle&>(handle).get(), plan_, pointers),
+                     "cudnnBackendExecute");
+  }
+
+ private:
+  absl::StatusOr<bool> Take(cudnnHandle_t handle, const ConvolutionProblem& problem,
+                            Descriptor configuration) {
+    BRAID_ASSIGN_OR_RETURN(const bool suits, Suits(problem, configuration, descriptors_));
+    if (!suits) return false;
+    const absl::StatusOr<Descriptor> plan =
+        descriptors_.Add(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR,
+                         {{CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, kDescriptorType, configuration},
+                          {CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, handle}});
+    // Passing over an engine for want of memory would make the choice depend on the moment.
+    if (absl::IsResourceExhausted(plan.status())) return plan.status();
+    // The heuristics only suggest, and engines refuse with codes of several kinds.
+    if (!plan.ok()) return false;
+    plan_ = *plan;
+    BRAID_RETURN_IF_ERROR(descriptors_
+                              .Get(plan_, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE,
+                                   CUDNN_TYPE_INT64, std::span(&workspace_bytes_, 1))
+                              .status());
+    return workspace_bytes_ <= problem.max_workspace_bytes;
+  }
+
+  Descriptors descriptors_;
+  Descriptor plan_ = nullptr;
+  int64_t workspace_bytes_ = 0;
+  mutable std::mutex executing_;  // Not every engine can be enqueued by two threads at once.
+};
+
+}  // namespace
+
+CudnnFactory CudnnWith(CudnnLoader load) {
+  return [load = std::move(load)](int device,
+                                  cudaStream_t stream) -> absl::StatusOr<std::unique_ptr<Cudnn>> {
+    BRAID_ASSIGN_OR_RETURN(const CudnnApi api, load());
+    auto handle = std::make_unique<Handle>(api, device);
+    BRAID_RETURN_IF_ERROR(handle->Open(stream));
+    return handle;
+  };
+}
+
+absl::StatusOr<std::unique_ptr<ConvolutionPlan>> PlanConvolution(
+    const CudnnApi& api, cudnnHandle_t handle, const ConvolutionProblem& problem) {
+  auto plan = std::make_unique<EnginePlan>(api);
+  BRAID_ASSIGN_OR_RETURN(const bool found, plan->Choose(handle, problem));
+  if (!found) return nullptr;
+  return plan;
+}
+
+absl::StatusOr<Descriptor> DescribeOperation(const ConvolutionProblem& problem,
+                                             Descriptors& descriptors) {
+  const ConvolutionProblem image = WithTwoAxes(problem);
+  const auto tensor = [&](const TensorDesc& desc, int64_t id) {
+    return descriptors.Add(
+        CUDNN_BACKEND_TENSOR_DESCRIPTOR,
+        {{CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, DataType(desc.dtype)},
+         {CUDNN_ATTR_TENSOR_DIMENSIONS, CUDNN_TYPE_INT64, desc.shape},
+         {CUDNN_ATTR_TENSOR_STRIDES, CUDNN_TYPE_INT64, desc.strides},
+         {CUDNN_ATTR_TENSOR_UNIQUE_ID, CUDNN_TYPE_INT64, id},
+         {CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, CUDNN_TYPE_INT64, image.alignment}});
+  };
+  BRAID_ASSIGN_OR_RETURN(Descriptor x, tensor(image.x, kIds[0]));
+  BRAID_ASSIGN_OR_RETURN(Descriptor w, tensor(image.w, kIds[1]));
+  BRAID_ASSIGN_OR_RETURN(Descriptor y, tensor(image.y, kIds[2]));
+
+  const bool wide = image.x.dtype == kFloat64;
+  const cudnnDataType_t sums = wide ? CUDNN_DATA_DOUBLE : CUDNN_DATA_FLOAT;
+  const int64_t axes = std::ssize(image.pads);
+  BRAID_ASSIGN_OR_RETURN(
+      Descriptor window,
+      descriptors.Add(
+          CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR,
+          {{CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, sums},
+           {CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, CUDNN_CROSS_CORRELATION},
+           {CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, CUDNN_TYPE_INT64, axes},
+           {CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, CUDNN_TYPE_INT64, image.pads},
+           {CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, CUDNN_TYPE_INT64, image.pads},
+           {CUDNN_ATTR_CONVOLUTION_DILATIONS, CUDNN_TYPE_INT64, image.dilations},
+           {CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, CUDNN_TYPE_INT64, image.strides}}));
+
+  // Alpha and beta have the type of the sums.
+  const auto operation = [&]<class T>(T alpha, cudnnBackendAttributeType_t type) {
+    const T beta = image.accumulate ? 1 : 0;
+    return descriptors.Add(
+        CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR,
+        {{CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, kDescriptorType, x},
+         {CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W, kDescriptorType, w},
+         {CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y, kDescriptorType, y},
+         {CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC, kDescriptorType, window},
+         {CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA, type, alpha},
+         {CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA, type, beta}});
+  };
+  return wide ? operation(1.0, CUDNN_TYPE_DOUBLE) : operation(1.0F, CUDNN_TYPE_FLOAT);
+}
+
+absl::StatusOr<Descriptor> DescribeOperands(const ConvolutionOperands& operands,
+                                            Descriptors& descriptors) {
+  const std::array<void*, 3> pointers = {operands.x, operands.w, operands.y};
+  return descriptors.Add(
+      CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR,
+      {{CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, pointers},
+       {CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, kIds},
+       {CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, operands.workspace}});
+}
+
+}  // namespace braid::cuda

@@ -1,0 +1,28 @@
+// Convolutions on cuDNN's graph API.
+
+#ifndef BRAID_ENGINE_DEVICE_CUDA_CUDNN_CONVOLUTION_H_
+#define BRAID_ENGINE_DEVICE_CUDA_CUDNN_CONVOLUTION_H_
+
+#include "engine/device/cuda/cudnn.h"
+#include "engine/device/cuda/cudnn/api.h"
+#include "engine/device/cuda/cudnn/descriptor.h"
+
+namespace braid::cuda {
+
+// Makes handles of the library that `load` gives.
+CudnnFactory CudnnWith(CudnnLoader load);
+
+// What Cudnn::Plan does. The table and the handle must outlive the plan.
+absl::StatusOr<std::unique_ptr<ConvolutionPlan>> PlanConvolution(const CudnnApi& api,
+                                                                 cudnnHandle_t handle,
+                                                                 const ConvolutionProblem& problem);
+
+// The descriptors of the operation, for planning, and of its pointers, for one launch.
+absl::StatusOr<cudnnBackendDescriptor_t> DescribeOperation(const ConvolutionProblem& problem,
+                                                           Descriptors& descriptors);
+absl::StatusOr<cudnnBackendDescriptor_t> DescribeOperands(const ConvolutionOperands& operands,
+                                                          Descriptors& descriptors);
+
+}  // namespace braid::cuda
+
+#endif  // BRAID_ENGINE_DEVICE_CUDA_CUDNN_CONVOLUTION_H_

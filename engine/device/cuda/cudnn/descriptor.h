@@ -1,0 +1,67 @@
+#ifndef BRAID_ENGINE_DEVICE_CUDA_CUDNN_DESCRIPTOR_H_
+#define BRAID_ENGINE_DEVICE_CUDA_CUDNN_DESCRIPTOR_H_
+
+#include <cstdint>
+#include <initializer_list>
+#include <span>
+#include <vector>
+
+#include "engine/device/cuda/cudnn/api.h"
+
+namespace braid::cuda {
+
+// A view of one value or of a list, for a descriptor to copy.
+struct Attribute {
+  template <class T>
+  Attribute(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, const T& value)
+      : name(name), type(type) {
+    if constexpr (requires { value.data(); }) {
+      count = std::ssize(value);
+      values = static_cast<const void*>(value.data());
+    } else {
+      values = static_cast<const void*>(&value);
+    }
+  }
+
+  cudnnBackendAttributeName_t name;
+  cudnnBackendAttributeType_t type;
+  int64_t count = 1;
+  const void* values = nullptr;
+};
+
+// Owns descriptors of the graph API. They refer to earlier ones, so they go together, the last
+// first. The table must outlive them.
+class Descriptors {
+ public:
+  explicit Descriptors(const CudnnApi& api) : api_(api) {}
+  Descriptors(const Descriptors&) = delete;
+  Descriptors& operator=(const Descriptors&) = delete;
+  ~Descriptors();
+
+  const CudnnApi& api() const { return api_; }
+
+  // One for the library to fill.
+  absl::StatusOr<cudnnBackendDescriptor_t> AddBlank(cudnnBackendDescriptorType_t type);
+  // A finalized one.
+  absl::StatusOr<cudnnBackendDescriptor_t> Add(cudnnBackendDescriptorType_t type,
+                                               std::initializer_list<Attribute> attributes);
+
+  // Fills the front of `room`, and returns how many elements the attribute has.
+  template <class T>
+  absl::StatusOr<int64_t> Get(cudnnBackendDescriptor_t descriptor, cudnnBackendAttributeName_t name,
+                              cudnnBackendAttributeType_t type, std::span<T> room) const {
+    int64_t count = 0;
+    BRAID_RETURN_IF_ERROR(api_.Check(api_.get_attribute(descriptor, name, type, std::ssize(room),
+                                                        &count, static_cast<void*>(room.data())),
+                                     "cudnnBackendGetAttribute"));
+    return count;
+  }
+
+ private:
+  const CudnnApi& api_;
+  std::vector<cudnnBackendDescriptor_t> owned_;
+};
+
+}  // namespace braid::cuda
+
+#endif  // BRAID_ENGINE_DEVICE_CUDA_CUDNN_DESCRIPTOR_H_

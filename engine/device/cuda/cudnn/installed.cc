@@ -1,0 +1,11 @@
+#include "engine/device/cuda/cudnn/installed.h"
+
+#include "engine/device/cuda/cudnn/convolution.h"
+
+namespace braid::cuda {
+
+CudnnFactory InstalledCudnn() {
+  return CudnnWith([] { return LoadCudnn(CudnnLibraryName()); });
+}
+
+}  // namespace braid::cuda

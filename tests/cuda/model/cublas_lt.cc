@@ -1,0 +1,327 @@
+// The cuBLASLt functions, as its header defines them, for single column-major products.
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <utility>
+
+#include "tests/cuda/model/arithmetic.h"
+#include "tests/cuda/model/machine.h"
+#include "tests/cuda/model/model.h"
+
+// What a cublasLtHandle_t points to.
+struct cublasLtContext {
+  int device = 0;
+};
+
+namespace braid::cuda::model {
+namespace {
+
+// The descriptors live in their caller's opaque space, and a tag tells that they were initialized.
+
+struct Layout {
+  static constexpr uint32_t kTag = 0x4c61796f;
+
+  int64_t bytes() const { return ((columns - 1) * leading + rows) * SizeOf(type); }
+
+  uint32_t tag = kTag;
+  cudaDataType type = CUDA_R_32F;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t leading = 0;
+};
+
+struct Operation {
+  static constexpr uint32_t kTag = 0x4f706572;
+
+  uint32_t tag = kTag;
+  cublasComputeType_t compute = CUBLAS_COMPUTE_32F;
+  cudaDataType scale = CUDA_R_32F;
+  int32_t transpose_a = CUBLAS_OP_N;
+  int32_t transpose_b = CUBLAS_OP_N;
+  uint32_t epilogue = CUBLASLT_EPILOGUE_DEFAULT;
+  const void* bias = nullptr;
+};
+
+struct Preference {
+  static constexpr uint32_t kTag = 0x50726566;
+
+  uint32_t tag = kTag;
+  uint32_t alignments[4] = {256, 256, 256, 256};  // Of A to D.
+  uint64_t workspace_bytes = 0;
+};
+
+// The heuristics' choice takes all that it is offered.
+struct Algorithm {
+  static constexpr uint32_t kTag = 0x416c676f;
+
+  uint32_t tag = kTag;
+  uint32_t alignments[5] = {};  // Of A to D, and the bias.
+  uint64_t workspace_bytes = 0;
+};
+
+template <class T, class Opaque>
+bool Store(Machine& machine, const T& value, Opaque* opaque, size_t bytes = sizeof(Opaque)) {
+  static_assert(sizeof(T) <= sizeof(Opaque));
+  if (!machine.Require(bytes == sizeof(Opaque), "a descriptor has the wrong size")) return false;
+  std::memcpy(opaque, &value, sizeof(T));
+  return true;
+}
+
+template <class T, class Opaque>
+bool Load(Machine& machine, const Opaque* opaque, T& value) {
+  if (opaque != nullptr) std::memcpy(static_cast<void*>(&value), opaque, sizeof(T));
+  return machine.Require(opaque != nullptr && value.tag == T::kTag,
+                         "a cuBLASLt descriptor was not initialized");
+}
+
+template <class T>
+bool Assign(Machine& machine, T& field, const void* value, size_t bytes) {
+  if (!machine.Require(bytes == sizeof(T), "an attribute has the wrong size")) return false;
+  std::memcpy(static_cast<void*>(&field), value, bytes);
+  return true;
+}
+
+template <class Body>
+cublasStatus_t Call(std::string_view function, Body body) {
+  Machine& machine = Machine::Get();
+  const std::scoped_lock lock(machine.mutex);
+  if (const int error = machine.Enter(function)) return static_cast<cublasStatus_t>(error);
+  return body(machine) ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_INVALID_VALUE;
+}
+
+bool IsUsable(Machine& machine, cublasLtHandle_t handle) {
+  return machine.Require(machine.other_objects.contains(handle), "no such cuBLASLt handle") &&
+         machine.Require(handle->device == Machine::CurrentDevice(),
+                         "a cuBLASLt handle was used on another device");
+}
+
+View ViewOf(const void* data, const Layout& layout, int32_t operation = CUBLAS_OP_N) {
+  View view{data, Steps(layout.rows, 1), Steps(layout.columns, layout.leading)};
+  if (operation != CUBLAS_OP_N) view.rows.swap(view.columns);
+  return view;
+}
+
+struct Problem {
+  bool Read(Machine& machine, cublasLtMatmulDesc_t opaque,
+            const std::array<cublasLtMatrixLayout_t, 4>& matrices) {
+    if (!Load(machine, opaque, operation)) return false;
+    for (int i = 0; i < 4; ++i) {
+      if (!Load(machine, matrices[i], layouts[i])) return false;
+    }
+    const auto& [a, b, c, d] = layouts;
+    for (const Layout& layout : layouts) {
+      if (!machine.Require(layout.rows > 0 && layout.columns > 0,
+                           "empty products are not modelled") ||
+          !machine.Require(layout.leading >= layout.rows,
+                           "a leading dimension is below the stored rows") ||
+          !machine.Require(layout.type == CUDA_R_32F, "cuBLASLt is modelled for float32 only")) {
+        return false;
+      }
+    }
+    const auto shape = [](const Layout& layout, int32_t transpose) {
+      return transpose == CUBLAS_OP_N ? std::pair(layout.rows, layout.columns)
+                                      : std::pair(layout.columns, layout.rows);
+    };
+    const auto [m, k] = shape(a, operation.transpose_a);
+    return machine.Require(shape(b, operation.transpose_b) == std::pair(k, d.columns) &&
+                               d.rows == m && c.rows == m && c.columns == d.columns,
+                           "the sizes of a product do not match") &&
+           machine.Require(
+               operation.scale == CUDA_R_32F && (operation.compute == CUBLAS_COMPUTE_32F || tf32()),
+               "the compute type does not suit the data") &&
+           machine.Require(operation.epilogue == CUBLASLT_EPILOGUE_DEFAULT || has_bias(),
+                           "only the bias epilogue is modelled");
+  }
+
+  bool tf32() const { return operation.compute == CUBLAS_COMPUTE_32F_FAST_TF32; }
+  bool has_bias() const { return operation.epilogue == CUBLASLT_EPILOGUE_BIAS; }
+
+  Operation operation;
+  std::array<Layout, 4> layouts;
+};
+
+cublasStatus_t Heuristic(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation,
+                         cublasLtMatrixLayout_t a, cublasLtMatrixLayout_t b,
+                         cublasLtMatrixLayout_t c, cublasLtMatrixLayout_t d,
+                         cublasLtMatmulPreference_t limits, int room,
+                         cublasLtMatmulHeuristicResult_t results[], int* count) {
+  return Call("cublasLtMatmulAlgoGetHeuristic", [&](Machine& machine) {
+    Problem problem;
+    Preference preference;
+    if (!IsUsable(machine, handle) || !problem.Read(machine, operation, {a, b, c, d}) ||
+        !Load(machine, limits, preference) || !machine.Require(room > 0, "no room for a result")) {
+      return false;
+    }
+    Algorithm algorithm{.workspace_bytes = preference.workspace_bytes};
+    std::ranges::copy(preference.alignments, algorithm.alignments);
+    const auto bias = reinterpret_cast<uintptr_t>(problem.operation.bias) | 256;
+    algorithm.alignments[4] = bias & -bias;
+    // A result may be a bad one, and success may bring none.
+    *count = 0;
+    if (room > 1) results[(*count)++] = {.state = CUBLAS_STATUS_NOT_SUPPORTED};
+    if (machine.Enter("cuBLASLt algorithm") != 0) return true;
+    cublasLtMatmulHeuristicResult_t& result = results[(*count)++];
+    result = {.workspaceSize = algorithm.workspace_bytes, .state = CUBLAS_STATUS_SUCCESS};
+    return Store(machine, algorithm, &result.algo);
+  });
+}
+
+// Once the product's turn has come.
+void Compute(Machine& machine, int device, const Problem& problem,
+             const std::array<const void*, 4>& data, float alpha, float beta) {
+  const Operation& operation = problem.operation;
+  const auto& [a, b, c, d] = problem.layouts;
+  const void* bias = problem.has_bias() ? operation.bias : nullptr;
+  bool inside = !problem.has_bias() || machine.Reaches(device, bias, d.rows * SizeOf(d.type));
+  for (int i = 0; i < 4; ++i) {
+    inside = inside && machine.Reaches(device, data[i], problem.layouts[i].bytes());
+  }
+  if (!machine.Require(inside, "a matrix leaves the device's memory")) return;
+  Multiplication{.a = ViewOf(data[0], a, operation.transpose_a),
+                 .b = ViewOf(data[1], b, operation.transpose_b),
+                 .d = ViewOf(data[3], d),
+                 .c = ViewOf(data[2], c),
+                 .bias = bias,
+                 .alpha = alpha,
+                 .beta = beta,
+                 .dropped_bits = problem.tf32() ? kTf32DroppedBits : 0}
+      .Run();
+}
+
+cublasStatus_t Matmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation, const void* alpha,
+                      const void* a, cublasLtMatrixLayout_t a_layout, const void* b,
+                      cublasLtMatrixLayout_t b_layout, const void* beta, const void* c,
+                      cublasLtMatrixLayout_t c_layout, void* d, cublasLtMatrixLayout_t d_layout,
+                      const cublasLtMatmulAlgo_t* chosen, void* workspace, size_t workspace_bytes,
+                      cudaStream_t stream) {
+  return Call("cublasLtMatmul", [&](Machine& machine) {
+    Problem problem;
+    Algorithm algorithm;
+    if (!IsUsable(machine, handle) || !machine.IsLive(stream) ||
+        !problem.Read(machine, operation, {a_layout, b_layout, c_layout, d_layout}) ||
+        !Load(machine, chosen, algorithm)) {
+      return false;
+    }
+    const std::array<const void*, 4> data = {a, b, c, d};
+    bool aligned = IsAligned(problem.operation.bias, algorithm.alignments[4]);
+    for (int i = 0; i < 4; ++i) aligned = aligned && IsAligned(data[i], algorithm.alignments[i]);
+    if (!machine.Require(aligned, "a matrix is misaligned") ||
+        !machine.Require(stream->device == handle->device, "used another device's stream") ||
+        !machine.Require(c != d || problem.layouts[2].leading == problem.layouts[3].leading,
+                         "a product in place needs one layout for C and D") ||
+        !machine.Require(workspace_bytes >= algorithm.workspace_bytes && IsAligned(workspace, 256),
+                         "a workspace is misaligned or too small") ||
+        !machine.Require(!machine.InDeviceMemory(alpha) && !machine.InDeviceMemory(beta),
+                         "alpha and beta must be in host memory")) {
+      return false;
+    }
+    EnqueueWithWorkspace(
+        machine, stream, {static_cast<std::byte*>(workspace), algorithm.workspace_bytes},
+        [&machine, problem, data, device = handle->device,
+         scale = *static_cast<const float*>(alpha), kept = *static_cast<const float*>(beta)] {
+          Compute(machine, device, problem, data, scale, kept);
+        });
+    return true;
+  });
+}
+
+cublasStatus_t Create(cublasLtHandle_t* handle) {
+  return Call("cublasLtCreate", [&](Machine& machine) {
+    if (!machine.MayBlock()) return false;
+    *handle = new cublasLtContext{Machine::CurrentDevice()};
+    machine.other_objects.insert(*handle);
+    return true;
+  });
+}
+
+cublasStatus_t Destroy(cublasLtHandle_t handle) {
+  return Call("cublasLtDestroy", [&](Machine& machine) {
+    if (!IsUsable(machine, handle) || !machine.MayBlock()) return false;
+    machine.Drain(nullptr);
+    machine.other_objects.erase(handle);
+    delete handle;
+    return true;
+  });
+}
+
+cublasStatus_t InitLayout(cublasLtMatrixLayout_t opaque, size_t bytes, cudaDataType type,
+                          uint64_t rows, uint64_t columns, int64_t leading) {
+  return Call("cublasLtMatrixLayoutInit", [&](Machine& machine) {
+    const Layout layout{.type = type,
+                        .rows = static_cast<int64_t>(rows),
+                        .columns = static_cast<int64_t>(columns),
+                        .leading = leading};
+    return Store(machine, layout, opaque, bytes);
+  });
+}
+
+cublasStatus_t InitOperation(cublasLtMatmulDesc_t opaque, size_t bytes, cublasComputeType_t compute,
+                             cudaDataType scale) {
+  return Call("cublasLtMatmulDescInit", [&](Machine& machine) {
+    return Store(machine, Operation{.compute = compute, .scale = scale}, opaque, bytes);
+  });
+}
+
+cublasStatus_t SetOperation(cublasLtMatmulDesc_t opaque, cublasLtMatmulDescAttributes_t attribute,
+                            const void* value, size_t bytes) {
+  return Call("cublasLtMatmulDescSetAttribute", [&](Machine& machine) {
+    Operation operation;
+    const auto set = [&](auto& field) {
+      return Load(machine, opaque, operation) && Assign(machine, field, value, bytes) &&
+             Store(machine, operation, opaque);
+    };
+    switch (attribute) {
+      case CUBLASLT_MATMUL_DESC_TRANSA:
+        return set(operation.transpose_a);
+      case CUBLASLT_MATMUL_DESC_TRANSB:
+        return set(operation.transpose_b);
+      case CUBLASLT_MATMUL_DESC_EPILOGUE:
+        return set(operation.epilogue);
+      case CUBLASLT_MATMUL_DESC_BIAS_POINTER:
+        return set(operation.bias);
+      default:
+        return machine.Require(false, "the attribute is not modelled");
+    }
+  });
+}
+
+cublasStatus_t InitPreference(cublasLtMatmulPreference_t opaque, size_t bytes) {
+  return Call("cublasLtMatmulPreferenceInit",
+              [&](Machine& machine) { return Store(machine, Preference{}, opaque, bytes); });
+}
+
+cublasStatus_t SetPreference(cublasLtMatmulPreference_t opaque,
+                             cublasLtMatmulPreferenceAttributes_t attribute, const void* value,
+                             size_t bytes) {
+  return Call("cublasLtMatmulPreferenceSetAttribute", [&](Machine& machine) {
+    Preference preference;
+    const auto set = [&](auto& field) {
+      return Load(machine, opaque, preference) && Assign(machine, field, value, bytes) &&
+             Store(machine, preference, opaque);
+    };
+    if (attribute == CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES) {
+      return set(preference.workspace_bytes);
+    }
+    const int matrix = attribute - CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES;
+    return machine.Require(matrix >= 0 && matrix < 4, "the attribute is not modelled") &&
+           set(preference.alignments[matrix]);
+  });
+}
+
+}  // namespace
+
+CublasLtApi CublasLtTable() {
+  return {.create = Create,
+          .destroy = Destroy,
+          .status_name = [](cublasStatus_t /*status*/) { return "a modelled status"; },
+          .init_layout = InitLayout,
+          .init_operation = InitOperation,
+          .set_operation = SetOperation,
+          .init_preference = InitPreference,
+          .set_preference = SetPreference,
+          .heuristic = Heuristic,
+          .matmul = Matmul};
+}
+
+}  // namespace braid::cuda::model

@@ -1,0 +1,181 @@
+#include "tests/cuda/model/cudnn_descriptor.h"
+
+#include <algorithm>
+#include <cstring>
+#include <string_view>
+
+namespace braid::cuda::model {
+namespace {
+
+using Descriptor = CudnnDescriptor;
+using Name = cudnnBackendAttributeName_t;
+using Type = cudnnBackendAttributeType_t;
+using List = std::vector<int64_t>;
+
+constexpr Type kDescriptor = CUDNN_TYPE_BACKEND_DESCRIPTOR;
+
+// Takes a descriptor's attributes one by one. After a violation it gives empty values.
+class Reader {
+ public:
+  Reader(Machine& machine, Descriptor& descriptor) : machine_(machine), descriptor_(descriptor) {}
+
+  bool Require(bool holds, std::string_view rule) {
+    return ok_ = ok_ && machine_.Require(holds, rule);
+  }
+
+  template <class T>
+  std::vector<T> Many(Name name, Type type) {
+    const auto entry = descriptor_.attributes.extract(name);
+    if (!Require(!entry.empty() && entry.mapped().first == type,
+                 "an attribute is missing, or of the wrong type")) {
+      return {};
+    }
+    const std::vector<std::byte>& bytes = entry.mapped().second;
+    std::vector<T> values(bytes.size() / sizeof(T));
+    std::memcpy(static_cast<void*>(values.data()), bytes.data(), bytes.size());
+    return values;
+  }
+
+  template <class T>
+  T One(Name name, Type type) {
+    const std::vector<T> values = Many<T>(name, type);
+    return Require(values.size() == 1, "an attribute must have one element") ? values[0] : T{};
+  }
+
+  List AtLeast(int64_t least, Name name, size_t count) {
+    const List values = Many<int64_t>(name, CUDNN_TYPE_INT64);
+    Require(values.size() == count && std::ranges::min(values) >= least,
+            "a list has the wrong length, or an element that is too small");
+    return values;
+  }
+
+  Descriptor Part(Name name, cudnnBackendDescriptorType_t type) {
+    const auto* part = static_cast<const Descriptor*>(One<void*>(name, kDescriptor));
+    const bool fits = machine_.other_objects.contains(part) && part->type == type;
+    return Require(fits && part->finalized,
+                   "a descriptor's part is of the wrong kind or unfinished")
+               ? *part
+               : Descriptor{type};
+  }
+
+  cudnnHandle_t Handle(Name name) {
+    auto* handle = static_cast<cudnnHandle_t>(One<void*>(name, CUDNN_TYPE_HANDLE));
+    Require(machine_.other_objects.contains(handle) && handle->device == Machine::CurrentDevice(),
+            "no such cuDNN handle on the current device");
+    return handle;
+  }
+
+  bool Finish() { return Require(descriptor_.attributes.empty(), "an attribute is not modelled"); }
+
+ private:
+  Machine& machine_;
+  Descriptor& descriptor_;
+  bool ok_ = true;
+};
+
+CudnnTensor ReadTensor(Reader& read) {
+  CudnnTensor tensor{
+      .type = read.One<cudnnDataType_t>(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE),
+      .shape = read.Many<int64_t>(CUDNN_ATTR_TENSOR_DIMENSIONS, CUDNN_TYPE_INT64),
+      .id = read.One<int64_t>(CUDNN_ATTR_TENSOR_UNIQUE_ID, CUDNN_TYPE_INT64),
+      .alignment = read.One<int64_t>(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, CUDNN_TYPE_INT64)};
+  if (read.Require(!tensor.shape.empty() && tensor.shape.size() <= CUDNN_DIM_MAX &&
+                       std::ranges::min(tensor.shape) > 0 && tensor.alignment > 0,
+                   "a tensor is empty, has too many axes or has no alignment")) {
+    tensor.strides = read.AtLeast(1, CUDNN_ATTR_TENSOR_STRIDES, tensor.shape.size());
+  }
+  return tensor;
+}
+
+CudnnConvolution ReadWindow(Reader& read) {
+  const auto axes = read.One<int64_t>(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, CUDNN_TYPE_INT64);
+  const auto mode = read.One<cudnnConvolutionMode_t>(CUDNN_ATTR_CONVOLUTION_CONV_MODE,
+                                                     CUDNN_TYPE_CONVOLUTION_MODE);
+  read.Require(mode == CUDNN_CROSS_CORRELATION, "flipped filters are not modelled");
+  if (!read.Require(axes == 2 || axes == 3, "a convolution needs two or three axes")) return {};
+  return {.sums = read.One<cudnnDataType_t>(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE),
+          .pads_before = read.AtLeast(0, CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, axes),
+          .pads_after = read.AtLeast(0, CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, axes),
+          .strides = read.AtLeast(1, CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, axes),
+          .dilations = read.AtLeast(1, CUDNN_ATTR_CONVOLUTION_DILATIONS, axes)};
+}
+
+CudnnConvolution ReadOperation(Reader& read) {
+  CudnnConvolution convolution = read.Part(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC,
+                                           CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR)
+                                     .convolution;
+  const auto tensor = [&](Name name) {
+    return read.Part(name, CUDNN_BACKEND_TENSOR_DESCRIPTOR).tensor;
+  };
+  const auto scalar = [&](Name name) {
+    return convolution.sums == CUDNN_DATA_DOUBLE ? read.One<double>(name, CUDNN_TYPE_DOUBLE)
+                                                 : read.One<float>(name, CUDNN_TYPE_FLOAT);
+  };
+  convolution.x = tensor(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X);
+  convolution.w = tensor(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W);
+  convolution.y = tensor(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y);
+  convolution.alpha = scalar(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA);
+  convolution.beta = scalar(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA);
+  return convolution;
+}
+
+void ReadPointers(Reader& read, Descriptor& pack) {
+  const List ids = read.Many<int64_t>(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64);
+  const auto data = read.Many<void*>(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR);
+  pack.workspace = read.One<void*>(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR);
+  if (!read.Require(ids.size() == data.size(), "each pointer needs an id")) return;
+  for (size_t i = 0; i < ids.size(); ++i) pack.pointers[ids[i]] = data[i];
+}
+
+}  // namespace
+
+cudnnStatus_t CudnnDescriptor::Finalize(Machine& machine) {
+  Reader read(machine, *this);
+  const auto inherit = [&](Name name, cudnnBackendDescriptorType_t kind) {
+    const Descriptor part = read.Part(name, kind);
+    convolution = part.convolution;
+    engines = part.engines;
+  };
+  switch (type) {
+    case CUDNN_BACKEND_TENSOR_DESCRIPTOR:
+      tensor = ReadTensor(read);
+      break;
+    case CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR:
+      convolution = ReadWindow(read);
+      break;
+    case CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR:
+      convolution = ReadOperation(read);
+      if (!read.Finish() || !convolution.IsValid(machine)) return CUDNN_STATUS_BAD_PARAM;
+      break;
+    case CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR:
+      inherit(CUDNN_ATTR_OPERATIONGRAPH_OPS,
+              CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR);
+      read.Handle(CUDNN_ATTR_OPERATIONGRAPH_HANDLE);
+      if (const int error = machine.Enter("cuDNN graph")) {
+        return static_cast<cudnnStatus_t>(error);
+      }
+      break;
+    case CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR: {
+      inherit(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
+      const auto mode =
+          read.One<cudnnBackendHeurMode_t>(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE);
+      if (read.Finish()) engines = EnginesFor(convolution, mode);
+      break;
+    }
+    case CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR:
+      inherit(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR);
+      handle = read.Handle(CUDNN_ATTR_EXECUTION_PLAN_HANDLE);
+      if (!read.Finish() || !machine.MayBlock()) return CUDNN_STATUS_BAD_PARAM;
+      if (!engines[0].workspace_bytes) return CUDNN_STATUS_NOT_SUPPORTED;
+      break;
+    case CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR:
+      ReadPointers(read, *this);
+      break;
+    default:
+      read.Require(false, "the descriptor is not modelled");
+  }
+  finalized = read.Finish();
+  return finalized ? CUDNN_STATUS_SUCCESS : CUDNN_STATUS_BAD_PARAM;
+}
+
+}  // namespace braid::cuda::model

@@ -1,0 +1,182 @@
+// Which engine a convolution gets, how it takes failures, and that the stand-in catches mistakes.
+
+#include <cudnn_graph.h>
+#include <gmock/gmock.h>
+
+#include <string>
+#include <vector>
+
+#include "engine/device/cuda/cudnn/convolution.h"
+#include "kernels/cuda/backend.h"
+#include "kernels/cuda/registry.h"
+#include "tests/cuda/fixture.h"
+#include "tests/cuda/model/model.h"
+#include "tests/cuda/products.h"
+
+namespace braid::cuda::test {
+namespace {
+
+using conformance::BoundCall;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+class CudnnTest : public CudaTest {
+ protected:
+  // Two groups, and sums that every type holds exactly.
+  Call Grouped(DType dtype = kFloat32, const Shape& pads = {1, 1, 1, 1}) {
+    const auto integers = [&](const Shape& shape) {
+      Array array = random_.Independent(kInt8, shape, -2, 2);
+      array.dtype = dtype;
+      return Input::RowMajor(array);
+    };
+    Call call = ConvCall(integers({2, 8, 6, 5}), integers({6, 4, 3, 3}), pads);
+    call.inputs.emplace_back(integers({6}));
+    return call;
+  }
+
+  // The work queued since the last call, such as "vector, kernel".
+  static std::string Route() {
+    std::string route;
+    const auto note = [&](const std::string& function, const char* name) {
+      for (int64_t i = 0; i < model::Calls(function); ++i) {
+        absl::StrAppend(&route, route.empty() ? "" : ", ", name);
+      }
+    };
+    for (const char* engine :
+         {"inexact", "compiled", "greedy", "tensor-core", "vector", "generic"}) {
+      note(absl::StrCat("cuDNN ", engine, " engine"), engine);
+    }
+    note("cublasGemmStridedBatchedEx", "cuBLAS");
+    note("cudaMemsetAsync", "memset");
+    note("cudaLaunchKernel", "kernel");
+    model::Reset(0);
+    return route;
+  }
+
+  static std::string Route(engine::Device& device, const Call& call, int64_t misalignment = 0) {
+    EXPECT_EQ(ComputeOn(device, call, {.misalignment = misalignment}).status(), absl::OkStatus());
+    return Route();
+  }
+
+  // Launches a convolution whose operands a test has tampered with, and returns the rules broken.
+  template <class Tamper>
+  std::vector<std::string> Violations(Tamper tamper) {
+    const Call call = Grouped();
+    const Preparation prepared = Must(Prepare(device(), call));
+    const auto bound = Must(BoundCall::Bind(device(), call, prepared, {}));
+    engine::LaunchArgs args = bound->args();
+    std::vector inputs(args.inputs.begin(), args.inputs.end());
+    args.inputs = inputs;
+    tamper(inputs[0], args);
+    absl::Status status = context().Launch(*prepared.kernel, args);
+    status.Update(Drain({&context()}));
+    EXPECT_FALSE(status.ok());
+    return model::TakeViolations();
+  }
+};
+
+TEST_F(CudnnTest, TakesTheFirstEngineThatIsExactAndFits) {
+  EXPECT_EQ(Route(device(), Grouped()), "vector, kernel");
+  EXPECT_EQ(Route(device(), Grouped(kFloat64)), "vector, kernel");
+  EXPECT_EQ(Route(device(), Grouped(kFloat16)), "tensor-core, kernel");
+  EXPECT_EQ(Route(device(), Grouped(kBFloat16)), "tensor-core, kernel");
+  EXPECT_EQ(Route(device(), Grouped(), /*misalignment=*/1), "generic, kernel");
+  EXPECT_EQ(Route(*Must(CudaBackend().open(0, {.allow_tf32 = true})), Grouped()),
+            "tensor-core, kernel");
+}
+
+TEST_F(CudnnTest, CopiesOnlyForPaddingThatIsUnevenInEffect) {
+  EXPECT_EQ(Route(device(), Grouped(kFloat32, {0, 1, 1, 1})), "vector, memset, kernel, kernel");
+  // The last window starts at row 2 of 6, and never reaches the padding.
+  Call strided = Grouped(kFloat32, {0, 1, 0, 1});
+  strided.attributes["pads"] = std::vector<int64_t>{0, 1, 1, 1};
+  strided.attributes["strides"] = std::vector<int64_t>{3, 1};
+  strided.outputs = {engine::TensorDesc::RowMajor(kFloat32, {2, 6, 2, 5})};
+  EXPECT_EQ(Route(device(), strided), "vector, kernel");
+}
+
+TEST_F(CudnnTest, UnfoldsWhatCudnnRefuses) {
+  for (DType dtype : conformance::kFloatTypes) {
+    const Call call = Grouped(dtype);
+    const Array expected = Must(Compute(call));
+    model::Reset(0);
+    model::FailNext("cuDNN graph", CUDNN_STATUS_NOT_SUPPORTED_GRAPH_PATTERN);
+    EXPECT_EQ(Must(Compute(call)).values, expected.values);
+    EXPECT_EQ(Route(), "cuBLAS, memset, kernel, kernel, kernel");
+  }
+}
+
+TEST_F(CudnnTest, HandlesAreMadeOnceAndWhilePlanning) {
+  const Call call = Grouped();
+  ASSERT_OK(Prepare(device(), call).status());
+  const Preparation prepared = Must(Prepare(device(), call));
+  // One to plan with, and one for the fixture's context.
+  EXPECT_EQ(model::Calls("cudnnCreate"), 2);
+  EXPECT_EQ(model::Calls("cublasCreate"), 0);
+  const auto bound = Must(BoundCall::Bind(device(), call, prepared, {}));
+  EXPECT_EQ(model::Calls("cudnnCreate"), 3);
+  EXPECT_EQ(CudaContext::Of(*Must(device().CreateContext(engine::Role::kCopy))).cudnn(), nullptr);
+
+  const int64_t objects = model::LiveObjects();
+  const int64_t blocking = model::BlockingCallsOfThisThread();
+  ASSERT_OK(context().Launch(*prepared.kernel, bound->args()));
+  EXPECT_EQ(model::LiveObjects(), objects);
+  EXPECT_EQ(model::BlockingCallsOfThisThread(), blocking);
+  ASSERT_OK(Drain({&context()}));
+}
+
+TEST_F(CudnnTest, AFailedCallIsNamedAndTriedAgain) {
+  for (const char* function :
+       {"cudnnCreate", "cudnnSetStream", "cudnnBackendCreateDescriptor", "cudnnBackendSetAttribute",
+        "cudnnBackendFinalize", "cudnnBackendGetAttribute", "cudnnBackendExecute"}) {
+    model::FailNext(function, CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED);
+    const absl::Status status = Compute(Grouped()).status();
+    EXPECT_EQ(status.code(), absl::StatusCode::kResourceExhausted);
+    EXPECT_THAT(status.message(), HasSubstr(function));
+  }
+  ASSERT_OK(Compute(Grouped()).status());
+}
+
+TEST_F(CudnnTest, AMissingLibraryIsNamedAndUnimplemented) {
+  const auto device = Must(
+      BackendWith({.cudnn = CudnnWith([] { return LoadCudnn("libcudnn.so.0"); })}).open(0, {}));
+  const absl::Status status = Prepare(*device, Grouped()).status();
+  EXPECT_EQ(status.code(), absl::StatusCode::kUnimplemented);
+  EXPECT_THAT(status.message(), HasSubstr("libcudnn.so.0"));
+  ASSERT_OK(ComputeOn(*device, UnaryCall("Neg", Random({4}))).status());
+}
+
+TEST_F(CudnnTest, TheModelCatchesBadPointers) {
+  alignas(16) static std::byte pageable[4096];
+  EXPECT_THAT(
+      Violations([](engine::Region& x, engine::LaunchArgs& /*args*/) { x.data = pageable; }),
+      ElementsAre("a tensor leaves the device's memory"));
+  EXPECT_THAT(Violations([](engine::Region& x, auto& args) { x = args.outputs[0]; }),
+              ElementsAre("a convolution cannot work in place"));
+  const engine::Memory small = Zeros(16);
+  EXPECT_THAT(Violations([&](auto& /*x*/, auto& args) { args.scratch.data = small.get(); }),
+              testing::Contains("a workspace leaves the device's memory"));
+}
+
+TEST_F(CudnnTest, TheModelCatchesAWorkspaceSharedByTwoStreams) {
+  const Call call = Grouped();
+  const Preparation prepared = Must(Prepare(device(), call));
+  const auto first = Must(BoundCall::Bind(device(), call, prepared, {}));
+  const auto second = Must(BoundCall::Bind(device(), call, prepared, {}));
+  const auto other = Must(device().CreateContext(engine::Role::kCompute));
+  const auto race = [&](const engine::Region& scratch) {
+    engine::LaunchArgs args = second->args();
+    args.scratch = scratch;
+    for (int round = 0; round < 200; ++round) {
+      EXPECT_EQ(context().Launch(*prepared.kernel, first->args()), absl::OkStatus());
+      EXPECT_EQ(other->Launch(*prepared.kernel, args), absl::OkStatus());
+      Drain({&context(), other.get()}).IgnoreError();
+    }
+    return model::TakeViolations();
+  };
+  EXPECT_THAT(race(second->args().scratch), testing::IsEmpty());
+  EXPECT_THAT(race(first->args().scratch), testing::Contains("two streams share a workspace"));
+}
+
+}  // namespace
+}  // namespace braid::cuda::test
