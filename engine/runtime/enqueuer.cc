@@ -77,8 +77,8 @@ const Recording* Enqueuer::RecordedBody() {
 }
 
 absl::Status Enqueuer::CaptureBody() {
-  absl::Status status = Fork(Role::kCompute);
-  if (status.ok()) status = Steps(Phase::kBody, true);
+  BRAID_RETURN_IF_ERROR(Fork(Role::kCompute));
+  absl::Status status = Steps(Phase::kBody, true);
   status.Update(Join(Role::kCompute));
   return status;
 }
