@@ -21,8 +21,8 @@ class MapKernel final : public engine::Kernel {
   // For an output whose layout is settled.
   static KernelOr Create(const CudaDevice& device, const PrepareContext& context,
                          const MapChoice<N>& choice) {
-    std::array<TensorDesc, N> operands = {context.output(0)};
-    for (int i = 1; i < N; ++i) operands[i] = context.input(i - 1);
+    std::array<TensorDesc, N> operands;
+    for (int i = 0; i < N; ++i) operands[i] = i == 0 ? context.output(0) : context.input(i - 1);
     auto kernel = std::make_unique<MapKernel>();
     BRAID_RETURN_IF_ERROR(kernel->map_.Prepare(device, choice, operands));
     return kernel;
