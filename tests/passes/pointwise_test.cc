@@ -78,7 +78,8 @@ TEST_F(PointwiseTest, AChainHasOneIntegerDivisionAndItsName) {
 
 TEST_F(PointwiseTest, AnEmptyResultHidesNoDivision) {
   const Value x = Input({1}, kInt32);
-  EXPECT_THAT(Fused(g_.Add(g_.Div(x, x), Input({0}, kInt32))), ElementsAre("Div", "Add"));
+  const Value quotient = g_.Cast(g_.Div(x, x), kFloat32);
+  EXPECT_THAT(Fused(g_.Add(quotient, Input({0}))), ElementsAre("[Div Cast]", "Add"));
 }
 
 TEST_F(PointwiseTest, SplitsAChainWithTooManyInputs) {
