@@ -96,6 +96,7 @@ cc_test(
         "LD_LIBRARY_PATH",
     ],
     target_compatible_with = CUDA_ONLY,
+    visibility = ["//tools:__pkg__"],
     deps = [
         ":fixture",
         ":suite",
