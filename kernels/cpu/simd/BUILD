@@ -13,6 +13,8 @@ cc_library(
         "tile.h",
         "winograd.h",
     ],
+    # To catch a use after return, ASan moves locals to frames that GCC 14 misaligns for AVX-512.
+    copts = ["--param=asan-use-after-return=0"],
     # The other targets add no instruction that these loops use.
     local_defines = [
         "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2)",
