@@ -40,14 +40,22 @@ cc_library(
 )
 
 cc_library(
-    name = "main",
-    srcs = ["main.cc"],
+    name = "command_line",
+    srcs = ["command_line.cc"],
+    hdrs = ["command_line.h"],
     # CLI11 is slow to optimize, and runs once.
     copts = ["-O1"],
-    visibility = ["//tools:__pkg__"],
+    visibility = ["//tests:__subpackages__"],
     deps = [
         ":cli",
         "//:braid",
         "@deps//:cli11",
     ],
+)
+
+cc_library(
+    name = "main",
+    srcs = ["main.cc"],
+    visibility = ["//tools:__pkg__"],
+    deps = [":command_line"],
 )

@@ -87,10 +87,20 @@ Budget TimedBudget(const Options& options) {
   return options.runs > 0 ? Budget{.runs = options.runs} : kDefaultBudget;
 }
 
+StatusOr<Session> CreateSessionToTime(const Graph& graph, const Options& options) {
+  BRAID_ASSIGN_OR_RETURN(Session session, CreateSession(graph, options));
+  if (options.modelled_gpus && IsGpu(session.devices())) {
+    return Invalid("refusing to time ", session.devices(),
+                   ": it is modelled on the host, so its speed says nothing about a GPU's. Pass "
+                   "--device cpu, or use //tools:braid on a GPU");
+  }
+  return session;
+}
+
 StatusOr<Trial> WarmUpOnStreams(const Graph& graph, const TensorMap& inputs, Options options,
                                 int streams) {
   options.session.streams = streams;
-  BRAID_ASSIGN_OR_RETURN(Session session, CreateSession(graph, options));
+  BRAID_ASSIGN_OR_RETURN(Session session, CreateSessionToTime(graph, options));
   return Trial::WarmUp(std::move(session), inputs, 1);
 }
 
@@ -135,7 +145,7 @@ StatusOr<ModelBench> BenchModel(const Options& options) {
   bench.load_ms = reading.ms();
   BRAID_ASSIGN_OR_RETURN(TensorMap inputs, MakeInputs(graph, options.inputs));
   const Stopwatch creating;
-  BRAID_ASSIGN_OR_RETURN(Session session, CreateSession(graph, options));
+  BRAID_ASSIGN_OR_RETURN(Session session, CreateSessionToTime(graph, options));
   bench.load_ms += creating.ms();
 
   BRAID_ASSIGN_OR_RETURN(Trial trial,

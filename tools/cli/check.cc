@@ -80,11 +80,18 @@ Status Check(const fs::path& folder, const SessionOptions& options, const Tolera
   BRAID_ASSIGN_OR_RETURN(const NumberedPaths data_sets, ListNumbered(folder, "test_data_set_", ""));
   if (data_sets.empty()) return Invalid("there is no test_data_set_N folder beside model.onnx");
   BRAID_ASSIGN_OR_RETURN(const Session session, Session::Create(graph, options));
-  for (const auto& [number, data_set] : data_sets) {
-    BRAID_RETURN_IF_ERROR(
-        Annotate(data_set.filename().string(), CheckDataSet(session, data_set, tolerance)));
-  }
-  return {};
+  const auto check_all = [&]() -> Status {
+    for (const auto& [number, data_set] : data_sets) {
+      BRAID_RETURN_IF_ERROR(
+          Annotate(data_set.filename().string(), CheckDataSet(session, data_set, tolerance)));
+    }
+    return {};
+  };
+  BRAID_RETURN_IF_ERROR(check_all());
+  if (!options.capture || !IsGpu(session.devices())) return {};
+  // Only a plan that has run before is captured. In a second pass, unlike in a second run, what the
+  // last run left on the device is another data set's and cannot pass for the result.
+  return Annotate("second pass, with capture", check_all());
 }
 
 std::string FolderName(const std::string& folder) {

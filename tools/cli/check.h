@@ -14,7 +14,8 @@ struct CheckResult {
 };
 
 // Runs `model.onnx` on every `test_data_set_N` beside it, in order on one session, and compares the
-// outputs. A folder with nothing to compare fails.
+// outputs. A GPU that captures plans then does it all again. A folder with nothing to compare
+// fails.
 CheckResult CheckFolder(const std::string& folder, const SessionOptions& options,
                         const Tolerance& tolerance);
 

@@ -109,6 +109,12 @@ Status VerifyCommand(const Options& options) {
   return Annotate(options.plan_file, verdict);
 }
 
-Status DevicesCommand(const Options& options) { return Report(ListDevices(), options); }
+Status DevicesCommand(const Options& options) {
+  std::vector<DeviceInfo> devices = ListDevices();
+  for (DeviceInfo& device : devices) {
+    if (options.modelled_gpus && IsGpu(device.name)) device.description.insert(0, "modelled: ");
+  }
+  return Report(devices, options);
+}
 
 }  // namespace braid::cli

@@ -3,6 +3,7 @@
 
 #include <map>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "braid/braid.h"
@@ -23,6 +24,8 @@ struct Tolerance {
   double absolute = 1e-7;
 };
 
+inline bool IsGpu(std::string_view device) { return device.starts_with("cuda"); }
+
 // The command line, parsed. An empty path means that the argument was not given.
 struct Options {
   std::string model;
@@ -37,6 +40,7 @@ struct Options {
   std::string trace;
   bool json = false;
   bool dot = false;
+  bool modelled_gpus = false;  // Set by the program, not by a flag.
 };
 
 }  // namespace braid::cli

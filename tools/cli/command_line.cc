@@ -1,0 +1,296 @@
+// The command line of `braid`. This is the only file that sees CLI11.
+
+#include "tools/cli/command_line.h"
+
+#include <unistd.h>
+
+#include <charconv>
+#include <cstdio>
+#include <cstdlib>
+#include <exception>
+#include <functional>
+#include <limits>
+#include <new>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "CLI/CLI.hpp"
+#include "tools/cli/commands.h"
+#include "tools/cli/options.h"
+#include "tools/cli/text.h"
+
+namespace braid::cli {
+namespace {
+
+enum ExitStatus { kSuccess = 0, kFailure = 1, kBadUsage = 2 };
+
+// Far above any use, and low enough that a slip of the finger cannot exhaust the machine.
+constexpr int kMostThreads = 1024;
+constexpr int kMostRuns = 10'000'000;
+// The most that a session accepts.
+constexpr int kMostStreams = 64;
+
+// The parsers of flags throw CLI11's errors, which all mean bad usage.
+template <class T>
+T OrThrow(const std::string& flag, StatusOr<T> result) {
+  if (!result.ok()) throw CLI::ValidationError(flag, result.status().message());
+  return *std::move(result);
+}
+
+template <class T>
+T ParseNumber(const std::string& flag, const std::string& text, T least, T most,
+              const std::string& expected) {
+  T number = 0;
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, number);
+  if (error == std::errc() && stop == end && number >= least && number <= most) return number;
+  throw CLI::ValidationError(flag, "expected " + expected + ", not \"" + text + "\"");
+}
+
+int ParseCount(const std::string& flag, const std::string& text, int most) {
+  return ParseNumber(flag, text, 1, most, "a number from 1 to " + std::to_string(most));
+}
+
+class CommandLine {
+ public:
+  explicit CommandLine(Gpus gpus) {
+    options_.modelled_gpus = gpus == Gpus::kModelled;
+    app_.require_subcommand(0, 1);
+    app_.footer("Start with `braid bench`. `braid COMMAND --help` lists a command's flags.");
+    DeclareRun();
+    DeclareBench();
+    DeclareCheck();
+    DeclareInfer();
+    DeclarePlan();
+    CLI::App& verify = Declare("verify", VerifyCommand, "Prove a saved plan free of races",
+                               "plan model.onnx --json > plan.json && braid verify plan.json");
+    AddText(verify, "PLAN", "FILE", options_.plan_file, "From `braid plan --json`")->required();
+    Declare("devices", DevicesCommand, "List devices, and why a back end is unavailable",
+            "devices --json");
+  }
+
+  ExitStatus Execute(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::Success& help) {
+      app_.exit(help);
+      return kSuccess;
+    } catch (const CLI::ParseError& error) {
+      const std::vector<CLI::App*> chosen = app_.get_subcommands();
+      const std::string name = chosen.empty() ? "" : " " + chosen[0]->get_name();
+      std::fprintf(stderr, "braid: %s\nSee `braid%s --help`.\n", error.what(), name.c_str());
+      return kBadUsage;
+    }
+    if (command_ == nullptr) {
+      std::fputs(app_.help().c_str(), stderr);
+      return kBadUsage;
+    }
+    const Status status = command_(options_);
+    if (!status.message().empty()) std::fprintf(stderr, "braid: %s\n", status.message().c_str());
+    return status.ok() ? kSuccess : kFailure;
+  }
+
+ private:
+  using Command = Status (*)(const Options&);
+  using Setter = std::function<void(const std::string&)>;
+
+  CLI::App& Declare(const std::string& name, Command command, const std::string& description,
+                    const std::string& example) {
+    CLI::App& app = *app_.add_subcommand(name, description);
+    app.footer("Example: braid " + example);
+    app.callback([this, command] { command_ = command; });
+    app.add_flag("--json", options_.json, "Print one JSON document and nothing else");
+    return app;
+  }
+
+  void DeclareRun() {
+    CLI::App& app = Declare("run", RunCommand, "Run a model once and summarize its outputs",
+                            "run model.onnx --input x=x.npy --out results");
+    AddModel(app)->required();
+    AddSessionFlags(app);
+    AddKeep(app);
+    AddText(app, "--out", "DIR", options_.out, "Write output_0.npy, output_1.npy, ... here");
+    AddTrace(app);
+  }
+
+  void DeclareBench() {
+    CLI::App& app = Declare("bench", BenchCommand,
+                            "Time a model, or built-in graphs on one stream and on several",
+                            "bench model.onnx --shape x=1x128 --runs 100");
+    CLI::Option* model = AddModel(app);
+    AddSessionFlags(app);
+    AddCount(app, "--runs", options_.runs, kMostRuns, "Timed runs. Default: a second's worth");
+    AddCount(app, "--concurrency", options_.concurrency, kMostThreads,
+             "Callers that share the session");
+    AddTrace(app);
+    for (const char* flag : {"--input", "--shape", "--concurrency"}) {
+      app.get_option(flag)->needs(model);
+    }
+  }
+
+  void DeclareCheck() {
+    CLI::App& app = Declare("check", CheckCommand, "Run folders in the ONNX backend-test layout",
+                            "check tests/cases/matmul_* --streams 4");
+    AddRepeated(app, "DIR", "", "Holds model.onnx and test_data_set_N/",
+                [this](const std::string& folder) { options_.folders.push_back(folder); })
+        ->allow_extra_args()
+        ->required();
+    AddSessionFlags(app);
+    AddTolerance(app, "--rtol", options_.tolerance.relative, "Relative tolerance. Default: 1e-3");
+    AddTolerance(app, "--atol", options_.tolerance.absolute, "Absolute tolerance. Default: 1e-7");
+  }
+
+  void DeclareInfer() {
+    CLI::App& app = Declare("infer", InferCommand, "Print the type and shape of every value",
+                            "infer model.onnx --shape x=1x128");
+    AddModel(app)->required();
+  }
+
+  void DeclarePlan() {
+    CLI::App& app =
+        Declare("plan", PlanCommand, "Print the plan, its memory and its critical path",
+                "plan model.onnx --shape x=1x128 --streams 4 --dot | dot -Tsvg > plan.svg");
+    AddModel(app)->required();
+    AddSessionFlags(app);
+    AddKeep(app);
+    app.add_flag("--dot", options_.dot, "Print a Graphviz drawing")
+        ->excludes(app.get_option("--json"));
+  }
+
+  // The model, and the flags that give it inputs.
+  CLI::Option* AddModel(CLI::App& app) {
+    AddRepeated(app, "--input", "NAME=FILE", "Read an input from .npy or ONNX .pb. Repeatable",
+                [this](const std::string& text) {
+                  options_.inputs.files.insert(SplitInput("--input", text, "x=x.npy"));
+                });
+    AddRepeated(app, "--shape", "NAME=1x128", "Generate an input of this shape. Repeatable",
+                [this](const std::string& text) {
+                  const auto [name, shape] = SplitInput("--shape", text, "x=1x128");
+                  options_.inputs.shapes[name] = OrThrow("--shape", ParseShape(shape));
+                });
+    return AddText(app, "MODEL", "FILE", options_.model, "An ONNX model");
+  }
+
+  void AddSessionFlags(CLI::App& app) {
+    SessionOptions& session = options_.session;
+    AddText(app, "--device", "DEVICE", session.devices,
+            "Such as cpu or cuda:0. Default: the first GPU, else cpu");
+    AddCount(app, "--threads", session.threads, kMostThreads,
+             "Workers of a CPU device. Default: every core");
+    Add(app, "--streams", "N", "Compute streams. Default: auto, by a cost model",
+        [&session](const std::string& text) {
+          session.streams = text == "auto" ? 0 : ParseCount("--streams", text, kMostStreams);
+        });
+    Add(app, "--memory-limit", "SIZE", "Cap on temporary memory, such as 512MiB",
+        [&session](const std::string& text) {
+          session.memory_limit = OrThrow("--memory-limit", ParseBytes(text));
+        });
+    Add(app, "--precision", "TYPE", "Arithmetic for a float32 model: fp32, or tf32 on a GPU",
+        [&session](const std::string& text) {
+          if (text != "fp32" && text != "tf32") {
+            throw CLI::ValidationError("--precision",
+                                       "expected fp32 or tf32, not \"" + text + "\"");
+          }
+          session.precision = text == "tf32" ? Precision::kTf32 : Precision::kFloat32;
+        });
+    app.add_flag_callback(
+        "--no-fallback", [&session] { session.fallback = false; },
+        "An operator that the GPU lacks is an error, not a CPU step");
+    app.add_flag_callback(
+        "--no-capture", [&session] { session.capture = false; },
+        "Launch a GPU's steps one by one, not as a CUDA Graph");
+    app.add_flag_callback(
+        "--fuse", [&session] { session.fuse = true; },
+        "Compile a GPU's element-wise chains, and warn if NVRTC is missing");
+    app.add_flag_callback(
+           "--no-fuse", [&session] { session.fuse = false; },
+           "Leave a GPU's element-wise chains unfused")
+        ->excludes("--fuse");
+  }
+
+  void AddKeep(CLI::App& app) {
+    AddRepeated(app, "--keep", "NAME", "Also output this intermediate value. Repeatable",
+                [this](const std::string& name) { options_.session.keep.push_back(name); });
+  }
+
+  void AddTrace(CLI::App& app) {
+    AddText(app, "--trace", "FILE", options_.trace, "Write a run's timeline for Perfetto");
+  }
+
+  std::pair<std::string, std::string> SplitInput(const std::string& flag, const std::string& text,
+                                                 const std::string& example) const {
+    const size_t equals = text.find('=');
+    if (equals == std::string::npos || equals == 0 || equals + 1 == text.size()) {
+      throw CLI::ValidationError(flag, "expected an input's name and a value, as in " + example +
+                                           ", not \"" + text + "\"");
+    }
+    const std::string name = text.substr(0, equals);
+    if (options_.inputs.Has(name)) {
+      throw CLI::ValidationError(flag, "input \"" + name + "\" is given twice");
+    }
+    return {name, text.substr(equals + 1)};
+  }
+
+  // Every value reaches its setter as typed, and none may be empty.
+  static CLI::Option* Add(CLI::App& app, const std::string& name, const std::string& value_name,
+                          const std::string& help, const Setter& set) {
+    const auto set_each = [name, set](const CLI::results_t& values) {
+      for (const std::string& value : values) {
+        if (value.empty()) throw CLI::ValidationError(name, "the value is empty");
+        set(value);
+      }
+      return true;
+    };
+    return app.add_option(name, CLI::callback_t(set_each), help)->type_name(value_name);
+  }
+
+  static CLI::Option* AddRepeated(CLI::App& app, const std::string& name,
+                                  const std::string& value_name, const std::string& help,
+                                  const Setter& set) {
+    return Add(app, name, value_name, help, set)->take_all();
+  }
+
+  static CLI::Option* AddText(CLI::App& app, const std::string& name, const std::string& value_name,
+                              std::string& target, const std::string& help) {
+    return Add(app, name, value_name, help, [&target](const std::string& text) { target = text; });
+  }
+
+  static void AddCount(CLI::App& app, const std::string& flag, int& target, int most,
+                       const std::string& help) {
+    Add(app, flag, "N", help,
+        [&target, flag, most](const std::string& text) { target = ParseCount(flag, text, most); });
+  }
+
+  static void AddTolerance(CLI::App& app, const std::string& flag, double& target,
+                           const std::string& help) {
+    Add(app, flag, "X", help, [&target, flag](const std::string& text) {
+      target = ParseNumber(flag, text, 0.0, std::numeric_limits<double>::max(),
+                           "a number that is not negative");
+    });
+  }
+
+  CLI::App app_{"Braid runs tensor graphs on several streams.", "braid"};
+  Options options_;
+  Command command_ = nullptr;
+};
+
+}  // namespace
+
+int Main(int argc, char** argv, Gpus gpus) {
+  // `bazel run` starts a program in its runfiles, but relative paths mean the user's directory.
+  if (const char* folder = std::getenv("BUILD_WORKING_DIRECTORY"); folder && chdir(folder) != 0) {
+    std::fprintf(stderr, "braid: cannot enter BUILD_WORKING_DIRECTORY, which is %s\n", folder);
+    return kFailure;
+  }
+  try {
+    return CommandLine(gpus).Execute(argc, argv);
+  } catch (const std::bad_alloc&) {
+    std::fputs("braid: out of host memory\n", stderr);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "braid: %s\n", error.what());
+  }
+  return kFailure;
+}
+
+}  // namespace braid::cli
