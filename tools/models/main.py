@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from tools.models import accuracy, benchmark, braid, catalog
+from tools.models import accuracy, benchmark, braid, catalog, cuda_model
 
 
 def _model(text: str) -> str:
@@ -24,11 +24,12 @@ def _parse() -> argparse.Namespace:
     commands = parser.add_subparsers(dest="command", required=True)
     prepare = commands.add_parser("prepare", help="write the models and print their folders")
     check = commands.add_parser("check", help="check accuracy, stream use and arena sizes")
+    modelled = commands.add_parser("cuda-model", help="check accuracy on the host model of CUDA")
     bench = commands.add_parser("bench", help="time MiniLM and ResNet-50 on both engines")
     for command in (prepare, check):
         every = f"default: all of {', '.join(catalog.NAMES)}"
         command.add_argument("models", nargs="*", type=_model, metavar="MODEL", help=every)
-    for command in (check, bench):
+    for command in (check, modelled, bench):
         command.add_argument("--braid", type=Path, help="use this binary instead of building one")
     bench.add_argument("--threads", type=_positive, default=2, help="default: %(default)s")
     bench.add_argument("--rounds", type=_positive, default=9, help="default: %(default)s")
@@ -41,6 +42,10 @@ def _run(arguments: argparse.Namespace) -> bool:
         for name in arguments.models or catalog.NAMES:
             print(catalog.prepare(name).folder)
         return True
+    if arguments.command == "cuda-model":
+        return cuda_model.check(
+            arguments.braid.resolve() if arguments.braid else cuda_model.build()
+        )
     engine = braid.Braid(arguments.braid.resolve() if arguments.braid else braid.build())
     if arguments.command == "check":
         return accuracy.check(engine, arguments.models or catalog.NAMES)
