@@ -1,0 +1,39 @@
+#include "tests/gpu_bundle/trial.h"
+
+#include <cmath>
+#include <utility>
+
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+#include "tests/cuda/model/model.h"
+
+namespace braid::bundle {
+namespace {
+
+namespace model = cuda::model;
+
+TEST(TrialTest, TimedRunsReplayAGraphOnDeviceMemoryAndWriteTheOutputs) {
+  GraphBuilder g;
+  const Value x = g.Input("x", kFloat32, {2, 2});
+  g.Output("y", g.MatMul(x, x));
+  {
+    StatusOr<Trial> trial =
+        Trial::WarmUp(*Session::Create(*g.Build(), {.devices = "cuda:0"}),
+                      {{"x", *Tensor::FromValues<float>({2, 2}, {1, 2, 3, 4})}});
+    ASSERT_TRUE(trial.ok()) << trial.status();
+    EXPECT_TRUE(std::isnan((*trial->Outputs())["y"].values<float>()[0]));
+
+    model::Reset(0);
+    ASSERT_TRUE(trial->Time(0).ok());
+    EXPECT_EQ(trial->run_ms().size(), 1);
+    EXPECT_EQ(model::Calls("cudaGraphLaunch"), 1);
+    EXPECT_EQ(model::Calls("cudaStreamBeginCapture"), 0);
+    const Tensor y = (*trial->Outputs())["y"];
+    EXPECT_THAT(y.values<float>(), testing::ElementsAre(7, 10, 15, 22));
+  }
+  EXPECT_THAT(model::TakeViolations(), testing::IsEmpty());
+  EXPECT_EQ(model::LiveObjects(), 0);
+}
+
+}  // namespace
+}  // namespace braid::bundle

@@ -1,0 +1,39 @@
+"""Packs programs, with their libraries and data, and the script that runs them."""
+
+load("@deps//:config.bzl", "PREFIX")
+
+def _gpu_bundle_impl(ctx):
+    files = {"run": ctx.file._run}
+    for source in ctx.files._python:
+        files["python/braid_bundle/" + source.basename] = source
+    for program in ctx.attr.programs:
+        info = program[DefaultInfo]
+        executable = info.files_to_run.executable
+        files["bin/" + executable.basename] = executable
+
+        # The programs start in the bundle's root, as tests do in that of their runfiles.
+        for data in info.default_runfiles.files.to_list():
+            if data != executable:
+                files[data.short_path] = data
+
+    archive = ctx.actions.declare_file(ctx.label.name + ".tar.xz")
+    ctx.actions.run(
+        executable = ctx.file._pack,
+        arguments = [archive.path, PREFIX] + [name + "=" + file.path for name, file in files.items()],
+        inputs = files.values(),
+        outputs = [archive],
+        mnemonic = "PackBundle",
+        progress_message = "Packing " + archive.short_path,
+        use_default_shell_env = True,
+    )
+    return [DefaultInfo(files = depset([archive]))]
+
+gpu_bundle = rule(
+    implementation = _gpu_bundle_impl,
+    attrs = {
+        "programs": attr.label_list(doc = "C++ binaries and tests, for bin/."),
+        "_pack": attr.label(default = ":pack.sh", allow_single_file = True),
+        "_python": attr.label(default = ":python"),
+        "_run": attr.label(default = ":run.sh", allow_single_file = True),
+    },
+)

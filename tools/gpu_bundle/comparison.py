@@ -1,0 +1,143 @@
+"""Runs one workload on Braid and on PyTorch, and holds both to ONNX Runtime's float32 result."""
+
+import importlib.util
+import json
+import math
+import subprocess
+import tempfile
+import traceback
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from . import onnx_layers, targets
+from .host import Bundle
+from .layers import Array, Shape, Weights
+from .results import FAILED, PASSED, Json, Result
+from .workloads import Timed, Workload
+
+# Shares of an output's largest magnitude. A 16-bit result gets two units in its last place.
+_TOLERANCES = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 2**-9, "bf16": 2**-6}
+_SIXTEEN_BITS = {"fp16": onnx.TensorProto.FLOAT16, "bf16": onnx.TensorProto.BFLOAT16}
+_STREAMS = {targets.DEFAULT: 0, targets.ONE_STREAM: 1, targets.FOUR_STREAMS: 4}
+
+
+def error(actual: Sequence[Array], expected: Sequence[Array]) -> float | None:
+    """The worst, as a share of an output's largest magnitude. None for a NaN or a wrong shape."""
+    if [a.shape for a in actual] != [e.shape for e in expected]:
+        return None
+    pairs = zip(actual, expected, strict=True)
+    worst = float(np.max([np.abs(a - e).max() / np.abs(e).max() for a, e in pairs]))
+    return worst if math.isfinite(worst) else None
+
+
+def _load(folder: Path, role: str) -> list[Array]:
+    count = len(list(folder.glob(f"{role}_*.npy")))
+    arrays = (np.load(folder / f"{role}_{index}.npy") for index in range(count))
+    return [array.astype(np.float32) if array.dtype == np.float16 else array for array in arrays]
+
+
+def _weights(workload: Workload, folder: Path) -> Weights:
+    """Every call starts the same sequence again."""
+    if workload.inputs is None:
+        saved = iter(_load(folder, "weight"))
+        return lambda _shape, _fan_in: next(saved)
+    rng = np.random.default_rng(0)
+
+    def draw(shape: Shape, fan_in: int) -> Array:
+        return (2 * rng.random(shape, np.float32) - 1) * np.float32(math.sqrt(3 / fan_in))
+
+    return draw
+
+
+def _write_model(workload: Workload, folder: Path) -> str:
+    """Returns what the timer calls the model."""
+    if workload.inputs is None:
+        return workload.name
+    for index, given in enumerate(workload.inputs):
+        if not isinstance(given, tuple):
+            np.save(folder / f"input_{index}.npy", given)
+    floats = _SIXTEEN_BITS.get(workload.precision, onnx.TensorProto.FLOAT)
+    model = onnx_layers.build(workload.network, _weights(workload, folder), workload.inputs, floats)
+    onnx.save(model, folder / "model.onnx")
+    return str(folder / "model.onnx")
+
+
+def _time_braid(
+    bundle: Bundle, workload: Workload, folder: Path, device: str, ms: int
+) -> Iterator[tuple[str, Timed]]:
+    streams = {targets.DEFAULT: 0} if workload.kind is targets.Kind.PRODUCT else _STREAMS
+    arithmetic = "tf32" if workload.precision == "tf32" else "fp32"
+    arguments = (_write_model(workload, folder), folder, device, arithmetic, ms, *streams.values())
+    done = subprocess.run(
+        [bundle.program("timer"), *map(str, arguments)],
+        env=bundle.environment(),
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    if done.returncode != 0:
+        raise RuntimeError(f"Braid's timer exited with {done.returncode}: {done.stderr.strip()}")
+    for (engine, count), line in zip(streams.items(), done.stdout.splitlines(), strict=True):
+        yield engine, Timed(json.loads(line), _load(folder / f"streams_{count}", "output"))
+
+
+def _reference(workload: Workload, folder: Path, inputs: Sequence[Array]) -> list[Array]:
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    model: Path | bytes = folder / "model.onnx"
+    if workload.inputs is None or workload.precision in _SIXTEEN_BITS:
+        weights = _weights(workload, folder)
+        model = onnx_layers.build(workload.network, weights, inputs).SerializeToString()
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    return list(session.run(None, {f"x{index}": value for index, value in enumerate(inputs)}))
+
+
+def _time_torch(
+    workload: Workload, folder: Path, inputs: Sequence[Array], device: str, ms: int
+) -> Iterator[tuple[str, Timed]]:
+    if importlib.util.find_spec("torch") is None:
+        return
+    from . import torch_timer
+
+    if torch_timer.can_use(device):
+        yield from torch_timer.measure(workload, _weights(workload, folder), inputs, device, ms)
+
+
+def compare(bundle: Bundle, workload: Workload, device: str, ms: int) -> Result:
+    """Each engine is timed for `ms`. After an exception, the result holds those that had run."""
+    tolerance = _TOLERANCES[workload.precision]
+    engines: dict[str, Json] = {}
+    problems = []
+
+    def add(engine: str, timed: Timed, expected: Sequence[Array]) -> None:
+        worst = error(timed.outputs, expected)
+        agrees = worst is not None and worst <= tolerance
+        engines[engine] = {**timed.figures, "error": worst, "agrees": agrees}
+        if not agrees:
+            problems.append(f"{engine}: " + (f"error {worst:.1e}" if worst else "NaN or bad shape"))
+
+    with tempfile.TemporaryDirectory(dir=bundle.scratch) as name:
+        folder = Path(name)
+        try:
+            braid = list(_time_braid(bundle, workload, folder, device, ms))
+            inputs = _load(folder, "input")
+            expected = _reference(workload, folder, inputs)
+            for engine, timed in braid:
+                add(engine, timed, expected)
+            for engine, timed in _time_torch(workload, folder, inputs, device, ms):
+                add(engine, timed, expected)
+        except Exception:  # Of three libraries, which share no base class.
+            problems.append(traceback.format_exc(limit=-2))
+
+    data = {
+        "device": device,
+        "tolerance": tolerance,
+        "engines": engines,
+        "speedups": targets.speedups(workload.kind, engines, device != "cpu"),
+    }
+    note = "" if targets.EAGER in engines else f"found no PyTorch for {device}"
+    return Result(workload.title, FAILED if problems else PASSED, "; ".join(problems) or note, data)

@@ -1,0 +1,85 @@
+"""Tests and times Braid on this machine's first GPU, or its CPU if it has none."""
+
+import argparse
+import signal
+import sys
+import tempfile
+import threading
+import time
+import traceback
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+from . import benchmarks, cases, gpu_tests
+from .host import Bundle
+from .process import Deadline
+from .report import Report
+from .results import FAILED, Result
+
+Part = Callable[[Bundle, Deadline, bool], list[Result]]
+
+# In order, with their seconds. What one leaves goes to the next.
+_PARTS: dict[str, tuple[Part, int]] = {
+    "compiled-only": (gpu_tests.compiled_only, 30),
+    "conformance": (gpu_tests.conformance, 65),
+    "other-tests": (gpu_tests.others, 65),
+    "cases": (cases.check, 25),
+    "sanitizer": (gpu_tests.sanitized, 60),
+    "matmul": (partial(benchmarks.measure, "matmul"), 90),
+    "graphs": (partial(benchmarks.measure, "graphs"), 115),
+}
+_SECONDS = sum(seconds for _, seconds in _PARTS.values())
+_SECONDS_TO_LIST_DEVICES = 20
+
+
+def _parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="run", description=__doc__)
+    parser.add_argument("--bundle", type=Path, required=True, help=argparse.SUPPRESS)
+    default = "default: %(default)s"
+    parser.add_argument("--report", type=Path, default="report.json", metavar="FILE", help=default)
+    parser.add_argument("--only", nargs="+", choices=_PARTS, help="run just these parts")
+    parser.add_argument("--seconds", type=int, default=_SECONDS, help=f"for all parts; {default}")
+    arguments = parser.parse_args()
+    if arguments.seconds < 1:
+        parser.error("--seconds must be positive")
+    return arguments
+
+
+def _run(bundle: Bundle, names: Sequence[str], seconds: int, path: Path) -> bool:
+    # A signal ends the time, so that the children die and the report is finished.
+    interrupted = threading.Event()
+    for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: interrupted.set())
+
+    end = time.monotonic()
+    host = bundle.describe(Deadline(end + _SECONDS_TO_LIST_DEVICES, interrupted))
+    try:
+        report = Report(path, host)
+    except OSError as error:
+        sys.exit(f"run: cannot write {path}: {error.strerror}")
+    print(report.headline)
+    scale = seconds / sum(_PARTS[name][1] for name in names)
+    for name in names:
+        part, budget = _PARTS[name]
+        start = time.monotonic()
+        end += scale * budget
+        try:
+            results = part(bundle, Deadline(end, interrupted), host["gpu"] is not None)
+        except Exception:  # The other parts are still worth the GPU's time.
+            results = [Result("the script", FAILED, traceback.format_exc())]
+        report.add(name, results, time.monotonic() - start)
+    return report.finish()
+
+
+def main() -> None:
+    arguments = _parse()
+    names = [name for name in _PARTS if name in (arguments.only or _PARTS)]
+    with tempfile.TemporaryDirectory(prefix="braid-", ignore_cleanup_errors=True) as scratch:
+        bundle = Bundle(arguments.bundle, Path(scratch))
+        succeeded = _run(bundle, names, arguments.seconds, arguments.report.absolute())
+    sys.exit(0 if succeeded else 1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,77 @@
+"""Tests what the script does only on a GPU host, or when something goes wrong."""
+
+import json
+import os
+import tempfile
+import time
+import unittest
+from pathlib import Path
+
+import numpy as np
+
+from tools.gpu_bundle import benchmarks, comparison, gpu_tests, host, process, targets
+from tools.gpu_bundle.process import Deadline, Outcome
+from tools.gpu_bundle.results import FAILED, OUT_OF_TIME, PASSED, SKIPPED, verdict
+
+
+class ScriptTest(unittest.TestCase):
+    def test_pips_libraries_precede_the_toolkits(self) -> None:
+        top = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        names = ("lib", "site/nvidia/cu13/lib", "site/nvidia/cudnn/lib", "mine", "cuda/lib64")
+        for name in names:
+            (top / name).mkdir(parents=True)
+        environment = {"LD_LIBRARY_PATH": f":{top}/mine:{top}/gone", "CUDA_HOME": f"{top}/cuda"}
+        found = host.library_path(top, [f"{top}/site"], environment)
+        self.assertEqual(found[: len(names)], [str(top / name) for name in names])
+
+    def test_a_deadline_ends_a_program(self) -> None:
+        start = time.monotonic()
+        outcome = process.run(["sleep", "100"], Deadline(start + 0.1), Path(), os.environ)
+        self.assertEqual(outcome.failure("sleep").status, OUT_OF_TIME)
+        self.assertLess(time.monotonic() - start, 50)
+
+    def test_lists_tests_without_their_parameters(self) -> None:
+        listing = "Running main() from main.cc\nA.\n  One/cuda  # GetParam() = 1.\nB.\n  Two\n"
+        self.assertEqual(gpu_tests.parse_listing(listing), ["A.One/cuda", "B.Two"])
+
+    def test_a_test_passes_only_if_it_ran_and_its_process_succeeded(self) -> None:
+        ok, skipped = "[       OK ] A.B (1 ms)", "a.cc:1: Skipped\nwhy\n[  SKIPPED ] A.B (0 ms)"
+        outcomes = (Outcome(0, ok), Outcome(86, ok), Outcome(0, "0 tests"), Outcome(0, skipped))
+        results = [gpu_tests.judge("A.B", outcome) for outcome in outcomes]
+        self.assertEqual([r.status for r in results], [PASSED, FAILED, FAILED, SKIPPED])
+        self.assertEqual(results[-1].detail, "why")
+        self.assertEqual(verdict([]), FAILED)
+
+    def test_a_killed_worker_keeps_its_results_and_names_the_rest(self) -> None:
+        lines = (["a", "b", "c"], {"name": "a", "status": PASSED})
+        out = "".join(f"noise\n{benchmarks.MARK}{json.dumps(line)}\n" for line in lines)
+        results = benchmarks.collect(Outcome(None, out + benchmarks.MARK + '{"name": "b'))
+        expected = [("a", PASSED), ("b", OUT_OF_TIME), ("c", OUT_OF_TIME)]
+        self.assertEqual([(r.name, r.status) for r in results], expected)
+        self.assertEqual([r.status for r in benchmarks.collect(Outcome(1))], [FAILED])
+
+    def test_errors_are_relative_and_a_nan_or_a_wrong_shape_has_none(self) -> None:
+        right = np.array([1.0, -4.0])
+        self.assertEqual(comparison.error([right, right + 1], [right, right]), 0.25)
+        self.assertIsNone(comparison.error([right, right * np.nan], [right, right]))
+        self.assertIsNone(comparison.error([right[np.newaxis]], [right]))
+
+    def test_only_right_results_on_a_gpu_meet_or_miss_targets(self) -> None:
+        engines = {
+            targets.DEFAULT: {"median_ms": 2, "agrees": True},
+            targets.ONE_STREAM: {"median_ms": 3, "agrees": True},
+            targets.FOUR_STREAMS: {"median_ms": 1, "agrees": False},
+            targets.EAGER: {"median_ms": 3, "agrees": True},
+        }
+        rows = targets.speedups(targets.Kind.BRANCHY, engines, gpu=True)
+        self.assertEqual(
+            [targets.describe(row) for row in rows],
+            [
+                "Braid over Braid on 1 stream: 1.50x (H100 target 1.4x: met)",
+                "Braid on 4 streams over Braid on 1 stream: not measured (H100 target 1.4x)",
+                "Braid over PyTorch eager: 1.50x (H100 target 2.0x: MISSED)",
+                "Braid over PyTorch CUDA Graph: not measured",
+            ],
+        )
+        rows = targets.speedups(targets.Kind.BRANCHY, engines, gpu=False)
+        self.assertEqual({row["met"] for row in rows}, {None})

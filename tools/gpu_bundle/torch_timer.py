@@ -1,0 +1,90 @@
+"""Times PyTorch as the timer does Braid: on the device's tensors, until the outputs can be read."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+import torch
+
+from .layers import Array, Value, Weights
+from .targets import EAGER, GRAPH
+from .torch_layers import TorchLayers
+from .workloads import Timed, Workload
+
+_TYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
+_WARM_UP_MS = 50
+
+Step = Callable[[], list[Value]]
+
+
+def can_use(device: str) -> bool:
+    return device == "cpu" or bool(torch.cuda.is_available())
+
+
+def _set_precision(precision: str) -> None:
+    # By default PyTorch takes TF32 in convolutions, and may sum 16-bit products in 16 bits.
+    torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
+    torch.backends.cudnn.allow_tf32 = precision == "tf32"
+    torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+    torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
+    torch.backends.cudnn.benchmark = True
+
+
+def _repeat(step: Step, wait: Callable[[], None], ms: float) -> Timed:
+    run_ms: list[float] = []
+    end = time.perf_counter() + ms / 1000
+    while not run_ms or time.perf_counter() < end:
+        start = time.perf_counter()
+        outputs = step()
+        wait()
+        run_ms.append(1000 * (time.perf_counter() - start))
+    figures = {"runs": len(run_ms), "median_ms": statistics.median(run_ms)}
+    return Timed(figures, [output.float().cpu().numpy() for output in outputs])
+
+
+def _time(step: Step, wait: Callable[[], None], ms: float) -> Timed:
+    # The first run loads libraries and tunes convolutions, and would use up the warm-up.
+    _repeat(step, wait, 0)
+    _repeat(step, wait, _WARM_UP_MS)
+    return _repeat(step, wait, ms)
+
+
+def _captured(step: Step) -> Step:
+    # Libraries must have run on a side stream before a capture.
+    side = torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        for _ in range(3):
+            step()
+    torch.cuda.current_stream().wait_stream(side)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        outputs = step()
+
+    def replay() -> list[Value]:
+        graph.replay()
+        return outputs
+
+    return replay
+
+
+def measure(
+    workload: Workload, weights: Weights, inputs: Sequence[Array], device: str, ms: float
+) -> Iterator[tuple[str, Timed]]:
+    _set_precision(workload.precision)
+    layers = TorchLayers(device, _TYPES.get(workload.precision, torch.float32))
+    forward = workload.network(layers, weights)
+    given = [layers.constant(value) for value in inputs]
+
+    def step() -> list[Value]:
+        return forward(given)
+
+    # Lighter than torch.cuda.synchronize, which counts in a run of some microseconds.
+    wait = (lambda: None) if device == "cpu" else torch.cuda.current_stream().synchronize
+    with torch.inference_mode():
+        eager = _time(step, wait, ms)
+    yield EAGER, eager
+    if device != "cpu":
+        with torch.no_grad():
+            replayed = _time(_captured(step), wait, ms)
+        yield GRAPH, replayed

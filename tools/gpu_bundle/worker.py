@@ -1,0 +1,29 @@
+"""The process that benchmarks.py starts: worker matmul|graphs DEVICE BUNDLE SCRATCH."""
+
+import json
+import sys
+from dataclasses import asdict
+from pathlib import Path
+
+from . import comparison, workloads
+from .benchmarks import MARK
+from .host import Bundle
+
+# Each group's workloads, and the milliseconds for which a GPU runs each of them on each engine.
+_GROUPS = {"matmul": (workloads.matmul, 100), "graphs": (workloads.graphs, 400)}
+_MS_ON_A_CPU = 50
+
+
+def main(group: str, device: str, root: str, scratch: str) -> None:
+    gpu = device != "cpu"
+    make, ms = _GROUPS[group]
+    chosen = list(make(gpu))
+    print(MARK + json.dumps([workload.title for workload in chosen]), flush=True)
+    bundle = Bundle(Path(root), Path(scratch))
+    for workload in chosen:
+        result = comparison.compare(bundle, workload, device, ms if gpu else _MS_ON_A_CPU)
+        print(MARK + json.dumps(asdict(result)), flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
