@@ -1,0 +1,150 @@
+// The engine's random graphs on cuda:0, against their serial reference: captured and not, and with
+// some operators left to the CPU.
+
+#include <gmock/gmock.h>
+
+#include <memory>
+#include <set>
+#include <string>
+#include <utility>
+
+#include "engine/api/access.h"
+#include "engine/plan/plan_text.h"
+#include "engine/runtime/session.h"
+#include "kernels/cuda/backend.h"
+#include "tests/cuda/fixture.h"
+#include "tests/cuda/graphs.h"
+#include "tests/support/random_graph.h"
+
+namespace braid::cuda::test {
+namespace {
+
+using braid::test::RandomGraph;
+using testing::HasSubstr;
+using Operators = std::set<std::string, std::less<>>;
+
+// cuda:0 without some of its kernels.
+class LackingDevice final : public engine::Device {
+ public:
+  explicit LackingDevice(Operators lacking)
+      : gpu_(Must(CudaBackend().open(0, {.fuse = false}))), lacking_(std::move(lacking)) {}
+
+  bool Implements(std::string_view op) const override {
+    return !lacking_.contains(op) && gpu_->Implements(op);
+  }
+
+  engine::KernelOr Prepare(engine::PrepareContext& context) override {
+    if (!Implements(context.node().op)) return engine::Unsupported("no kernel");
+    return gpu_->Prepare(context);
+  }
+
+  engine::Place place() const override { return gpu_->place(); }
+  engine::DeviceRates rates() const override { return gpu_->rates(); }
+  bool shares_host_memory() const override { return false; }
+  engine::Accelerator* accelerator() override { return gpu_->accelerator(); }
+
+  absl::StatusOr<engine::Memory> Allocate(int64_t bytes, engine::MemoryUse use) override {
+    return gpu_->Allocate(bytes, use);
+  }
+
+  absl::Status Write(std::byte* target, std::span<const std::byte> source) override {
+    return gpu_->Write(target, source);
+  }
+
+  absl::StatusOr<std::unique_ptr<engine::Context>> CreateContext(engine::Role role) override {
+    return gpu_->CreateContext(role);
+  }
+
+  absl::StatusOr<std::unique_ptr<engine::Event>> CreateEvent(bool timed) override {
+    return gpu_->CreateEvent(timed);
+  }
+
+  absl::Status Synchronize(std::span<engine::Context* const> contexts) override {
+    return gpu_->Synchronize(contexts);
+  }
+
+ private:
+  const std::unique_ptr<engine::Device> gpu_;
+  const Operators lacking_;
+};
+
+absl::StatusOr<std::unique_ptr<engine::Session>> Lacking(Operators lacking, const Graph& graph,
+                                                         const SessionOptions& options) {
+  return engine::Session::Create(engine::Access::Source(graph), options, engine::LinkedBackends(),
+                                 std::make_unique<LackingDevice>(std::move(lacking)));
+}
+
+using WholeGraphsTest = CudaTest;
+
+TEST_F(WholeGraphsTest, MatchASerialReferenceOnAnyStreamsCapturedOrNot) {
+  for (int seed = 0; seed < 400 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(testing::Message() << "graph " << seed);
+    const RandomGraph random = RandomGraph::Make(seed);
+    SessionOptions options = {.devices = "cuda:0", .streams = 1, .fallback = false, .fuse = false};
+    const Session serial = Session::Create(random.graph, options).value();
+    const StatusOr<TensorMap> first = serial.Run(random.inputs);
+    ASSERT_TRUE(first.ok()) << first.status();
+    EXPECT_TRUE(random.IsMatchedBy(*first));
+
+    options.streams = 1 + seed % 4;
+    if (seed % 8 >= 4) options.memory_limit = serial.PlanFor(random.inputs)->arena_bytes();
+    const Session session = Session::Create(random.graph, options).value();
+    // Step by step, then captured, then replayed.
+    for (int run = 0; run < 3; ++run) EXPECT_TRUE(Agree(session.Run(random.inputs), *first, kSame));
+  }
+}
+
+TEST_F(WholeGraphsTest, MatchASerialReferenceWithAnyOperatorsOnTheCpu) {
+  int fell_back = 0;
+  for (int seed = 0; seed < 200 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(testing::Message() << "graph " << seed);
+    const RandomGraph random = RandomGraph::Make(seed);
+    Operators lacking = {"FusedMatMul"};
+    for (const char* op :
+         {"Add", "Gather", "LayerNormalization", "MatMul", "Mul", "Softmax", "Tanh"}) {
+      if (random_.Int(0, 1) == 0) lacking.insert(op);
+    }
+    const auto session =
+        Must(Lacking(lacking, random.graph, {.threads = 2, .streams = 1 + seed % 4}));
+    for (int run = 0; run < 2; ++run)
+      EXPECT_TRUE(random.IsMatchedBy(Must(session->Run(random.inputs))));
+    fell_back +=
+        Must(session->Compile(random.inputs))->arrangement->placement.host_arena_bytes > 0 ? 1 : 0;
+  }
+  EXPECT_GT(fell_back, 150);
+}
+
+TEST_F(WholeGraphsTest, ThePlanShowsAFallbackWhichAnOptionForbids) {
+  GraphBuilder g;
+  const Value x = g.Input("x", kFloat32, {100});
+  g.Output("y", g.Relu(g.Softmax(g.Tanh(g.Sigmoid(x)))));
+  const Graph graph = g.Build().value();
+  const auto session = Must(Lacking({"Tanh", "Softmax"}, graph, {}));
+  const engine::Plan plan = Must(session->CompileForShapes({}))->Describe(session->device());
+  std::string steps;
+  for (const engine::Plan::Step& step : plan.steps) {
+    absl::StrAppend(&steps, step.op, "@", plan.streams[step.stream].device, " ");
+  }
+  EXPECT_EQ(steps,
+            "Upload@cuda:0 Sigmoid@cuda:0 Download@cuda:0 Tanh@cpu:0 Softmax@cpu:0 Upload@cuda:0 "
+            "Relu@cuda:0 Download@cuda:0 ");
+  EXPECT_THAT(engine::PlanToText(plan), HasSubstr("cpu:0 compute, 2 steps"));
+  EXPECT_EQ(Lacking({"Tanh", "Softmax"}, graph, {.fallback = false}).status().message(),
+            R"(device cuda:0: no kernel for Softmax (node "Softmax_2"), Tanh (node "Tanh_1"))");
+}
+
+TEST_F(WholeGraphsTest, BadDataInAFallbackStepNamesItsNode) {
+  GraphBuilder g;
+  g.Output("y", g.Gather(g.Input("x", kFloat32, {3}), g.Input("i", kInt64, {1})));
+  const auto session = Must(Lacking({"Gather"}, g.Build().value(), {}));
+  const auto pick = [&](int64_t index) {
+    return session->Run(
+        {{"x", Floats({3}, 0)}, {"i", Tensor::FromValues<int64_t>({1}, {index}).value()}});
+  };
+  EXPECT_THAT(pick(3).status().message(),
+              HasSubstr("(Gather) on [3], [1]: an index is out of range"));
+  EXPECT_EQ(Must(pick(2))["y"].values<float>()[0], Floats({3}, 0).values<float>()[2]);
+}
+
+}  // namespace
+}  // namespace braid::cuda::test
