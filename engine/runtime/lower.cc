@@ -91,7 +91,7 @@ class Lowering {
   }
 
   absl::StatusOr<Item> CopyOf(ValueId id, const Item& item, const Shape& order) {
-    const Item copy =
+    Item copy =
         builder_.AddItem(Name(id), TensorDesc::Dense(item.desc.dtype, item.desc.shape, order));
     BRAID_RETURN_IF_ERROR(builder_.Move(kCopyOp, Name(id), item, copy));
     return copy;
@@ -205,7 +205,7 @@ class Lowering {
       return *item;
     }
     BRAID_ASSIGN_OR_RETURN(const Item dense, Dense(id, wish.desc.DenseOrder().value()));
-    const Item copy = builder_.AddHostItem(Name(id), wish.desc);
+    Item copy = builder_.AddHostItem(Name(id), wish.desc);
     BRAID_RETURN_IF_ERROR(builder_.Move(kDownloadOp, Name(id), dense, copy));
     return copy;
   }

@@ -1,4 +1,5 @@
-// MaxPool and AveragePool. They read the input where it lies, and write channels-last.
+// MaxPool and AveragePool. They read the input where it lies, and write channels-last unless that
+// is row-major, as a float32 convolution before or after them is.
 
 #include "kernels/cuda/bodies/pool.h"
 
@@ -25,6 +26,11 @@ PoolArgs ReadWindow(const engine::PrepareContext& context) {
                 .channel_stride = x.strides[1],
                 .batch_stride = x.strides[0],
                 .rank = std::max(rank, 2)};
+  if (x.IsRowMajor()) {
+    // Each channel of each image counts as an image of one channel.
+    args.channels = Divisor::Of(1);
+    args.batch_stride = x.size() / (x.shape[0] * x.shape[1]);
+  }
   for (int i = 0; i < rank; ++i) {
     args.axes[rank - 1 - i] = {.output = Divisor::Of(y.shape[kFirstSpatialAxis + i]),
                                .input = x.shape[kFirstSpatialAxis + i],
@@ -41,7 +47,9 @@ PoolArgs ReadWindow(const engine::PrepareContext& context) {
 class PoolKernel final : public engine::Kernel {
  public:
   absl::Status Prepare(const CudaDevice& device, engine::PrepareContext& context) {
-    context.SetOutputOrder(0, engine::ChannelsLastOrder(context.input(0).rank()));
+    if (const engine::TensorDesc& x = context.input(0); !x.IsRowMajor()) {
+      context.SetOutputOrder(0, engine::ChannelsLastOrder(x.rank()));
+    }
     args_ = ReadWindow(context);
     Choice<PoolArgs> choice;
     if (context.node().op == "AveragePool") {
