@@ -9,7 +9,7 @@ namespace {
 
 std::string OutputOf(const char* program) {
   std::string output;
-  FILE* pipe = popen(program, "r");
+  FILE* pipe = popen(program, "r");  // NOLINT(bugprone-command-processor): a fixed path.
   if (pipe == nullptr) return "could not start";
   for (int c = std::fgetc(pipe); c != EOF; c = std::fgetc(pipe)) output += static_cast<char>(c);
   EXPECT_EQ(pclose(pipe), 0) << program;

@@ -19,7 +19,8 @@ thread_local int64_t doomed = -1;
 
 bool MayAllocate() {
   ++allocations;
-  return doomed < 0 || doomed-- > 0;
+  if (doomed < 0) return true;
+  return doomed-- > 0;
 }
 
 }  // namespace
