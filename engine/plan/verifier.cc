@@ -49,7 +49,9 @@ class Verifier {
       : plan_(plan),
         clocks_(plan.steps.size()),
         last_on_stream_(plan.streams.size(), kNobody),
-        histories_(plan.buffers.size(), Histories{{0, History()}}) {}
+        histories_(plan.buffers.size()) {
+    for (Histories& histories : histories_) histories.try_emplace(0);
+  }
 
   absl::Status Run() {
     for (int step = 0; step < std::ssize(plan_.steps); ++step) {
