@@ -4,6 +4,12 @@
 #include <utility>
 
 namespace braid::engine {
+namespace {
+
+// Another thread can spoil a capture, by synchronizing the device, so one failure proves little.
+constexpr int kMaxCaptureFailures = 3;
+
+}  // namespace
 
 absl::Status Enqueuer::UpToCommit(std::optional<void*> stream) {
   if (stream) {
@@ -62,14 +68,16 @@ const Recording* Enqueuer::RecordedBody() {
   if (executable_.captures.empty() || trace_ != nullptr) return nullptr;
   Executable::Capture& capture = executable_.captures[frame_.index];
   // A shape that comes once is not worth a capture, and libraries finish loading in the first run.
-  if (!std::exchange(capture.has_run, true) || capture.failed) return nullptr;
+  if (!std::exchange(capture.has_run, true) || capture.failures == kMaxCaptureFailures) {
+    return nullptr;
+  }
   if (capture.recording == nullptr || capture.arena != frame_.arena.get()) {
     capture.recording = nullptr;
     auto recording = device_.accelerator()->Capture(*frame_.contexts[Origin()], [&] {
       return CatchOutOfMemory([&] { return CaptureBody(); });
     });
     // If the fault is a step's own, launching that by itself reports it.
-    capture.failed = !recording.ok();
+    capture.failures = recording.ok() ? 0 : capture.failures + 1;
     if (recording.ok()) capture.recording = *std::move(recording);
     capture.arena = frame_.arena.get();
   }

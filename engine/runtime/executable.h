@@ -28,7 +28,7 @@ struct Executable {
   // The body as one frame has captured it.
   struct Capture {
     bool has_run = false;
-    bool failed = false;
+    int failures = 0;
     const std::byte* arena = nullptr;  // Which the recording points into.
     std::unique_ptr<Recording> recording;
   };

@@ -119,7 +119,10 @@ absl::Status Executor::Equip(const Executable& executable, Frame& frame) {
 }
 
 absl::Status Executor::Drain(const Executable& executable, Frame& frame, absl::Status enqueued) {
-  enqueued.Update(device_.Synchronize(frame.contexts));
+  absl::Status drained = device_.Synchronize(frame.contexts);
+  // A library that meets a lost device first reports only that its call failed.
+  if (absl::IsUnavailable(drained)) return drained;
+  enqueued.Update(drained);
   return ExplainFault(executable.program, *ErrorWord(frame), enqueued);
 }
 

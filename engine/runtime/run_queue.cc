@@ -16,7 +16,8 @@ struct RunQueue::Shared {
   void RunNext(std::unique_lock<std::mutex>& lock) {
     std::function<void()> job = std::move(jobs.front());
     jobs.pop_front();
-    if (urgent_jobs > 0) --urgent_jobs;
+    const bool urgent = urgent_jobs > 0;
+    urgent ? --urgent_jobs : ++running_ordinary;
     ++running;
     lock.unlock();
     job();
@@ -24,13 +25,16 @@ struct RunQueue::Shared {
     job = nullptr;
     lock.lock();
     --running;
+    if (!urgent) --running_ordinary;
     if (closing) changed.notify_all();
   }
 
   void Serve() {
     std::unique_lock lock(mutex);
     for (;;) {
-      changed.wait(lock, [&] { return closed || !jobs.empty(); });
+      changed.wait(lock, [&] {
+        return closed || urgent_jobs > 0 || (!jobs.empty() && running_ordinary < max_threads);
+      });
       if (closed) return;
       RunNext(lock);
     }
@@ -42,6 +46,8 @@ struct RunQueue::Shared {
   std::deque<std::function<void()>> jobs;
   std::vector<std::thread> threads;
   size_t running = 0;
+  size_t running_ordinary =
+      0;                   // Threads that urgent jobs added must not raise this past the limit.
   size_t urgent_jobs = 0;  // At the front.
   bool closing = false;
   bool closed = false;

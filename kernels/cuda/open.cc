@@ -2,6 +2,7 @@
 #include <string_view>
 #include <utility>
 
+#include "kernels/cuda/epilogue.h"
 #include "kernels/cuda/families.h"
 #include "kernels/cuda/libraries/operators.h"
 #include "kernels/cuda/registry.h"
@@ -19,7 +20,15 @@ engine::Backend BackendWith(CudaLibraries libraries) {
       [kernels, libraries = std::move(libraries)](
           int index,
           const engine::DeviceOptions& options) -> absl::StatusOr<std::unique_ptr<engine::Device>> {
-    return CudaDevice::Open(index, options, kernels, libraries);
+    BRAID_ASSIGN_OR_RETURN(std::unique_ptr<CudaDevice> device,
+                           CudaDevice::Open(index, options, kernels, libraries));
+    // Loading any one kernel shows whether this build has code for the GPU.
+    const DeviceScope scope(index);
+    BRAID_RETURN_IF_ERROR(scope.status());
+    BRAID_RETURN_IF_ERROR(
+        Epilogue::Prepare(*device, engine::TensorDesc::RowMajor(kFloat32, {1}), {}, {}, "Relu")
+            .status());
+    return device;
   };
   return {.kind = engine::DeviceKind::kCuda, .list = ListCudaDevices, .open = std::move(open)};
 }

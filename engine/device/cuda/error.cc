@@ -52,6 +52,9 @@ absl::Status Cause(cudaError_t error) {
     case cudaErrorLaunchFailure:
     case cudaErrorLaunchTimeout:
     case cudaErrorMisalignedAddress:
+    case cudaErrorExternalDevice:
+    case cudaErrorMpsClientTerminated:
+    case cudaErrorNvlinkUncorrectable:
       return absl::UnavailableError(
           absl::StrCat("the GPU is lost until the process restarts: ", cudaGetErrorString(error)));
     default:

@@ -164,6 +164,11 @@ BRAID_HOST_DEVICE inline Site Locate(const Args& args, int width, int64_t item) 
   return site;
 }
 
+template <class T>
+inline constexpr bool kIsBool = false;
+template <>
+inline constexpr bool kIsBool<bool> = true;
+
 // An item's elements. The alignment is what lets one instruction move them all.
 template <class T, int kWidth>
 struct alignas(sizeof(T) * kWidth < 16 ? sizeof(T) * kWidth : 16) Pack {
@@ -179,7 +184,7 @@ BRAID_HOST_DEVICE bool IsWholePack(const T* first, int64_t stride, int count) {
 
 // A short item repeats its last element, so the spare lanes divide by zero only if that one does.
 template <class T, int kWidth>
-BRAID_HOST_DEVICE Pack<T, kWidth> Load(const Args& args, const Site& site, int operand) {
+BRAID_HOST_DEVICE Pack<T, kWidth> LoadAsIs(const Args& args, const Site& site, int operand) {
   const T* first = static_cast<const T*>(args.data[operand]) + site.offsets[operand];
   const int64_t stride = args.axes[0].strides[operand];
   if (IsWholePack<kWidth>(first, stride, site.count)) {
@@ -192,6 +197,20 @@ BRAID_HOST_DEVICE Pack<T, kWidth> Load(const Args& args, const Site& site, int o
     pack.of[lane] = stride != 0 && lane < site.count ? first[lane * stride] : pack.of[lane - 1];
   }
   return pack;
+}
+
+template <class T, int kWidth>
+BRAID_HOST_DEVICE Pack<T, kWidth> Load(const Args& args, const Site& site, int operand) {
+  if constexpr (kIsBool<T>) {
+    // A caller's bools may be any bytes.
+    const Pack<unsigned char, kWidth> bytes = LoadAsIs<unsigned char, kWidth>(args, site, operand);
+    Pack<bool, kWidth> pack;
+    BRAID_UNROLL
+    for (int lane = 0; lane < kWidth; ++lane) pack.of[lane] = bytes.of[lane] != 0;
+    return pack;
+  } else {
+    return LoadAsIs<T, kWidth>(args, site, operand);
+  }
 }
 
 // The output is dense. It may lie exactly over an input, since an item's loads come first.

@@ -152,7 +152,9 @@ struct Program {
                  (site.offsets[i] + lane * args.axes[0].strides[i]) * element_bytes[i];
         };
         for (size_t i = 1; i <= inputs; ++i) {
-          std::memcpy(&cells[i - 1], element(i), element_bytes[i]);
+          const bool truth = *element(i) != std::byte{0};
+          const void* loaded = input_is_bool[i - 1] ? static_cast<const void*>(&truth) : element(i);
+          std::memcpy(&cells[i - 1], loaded, element_bytes[i]);
         }
         for (size_t i = 0; i < steps.size(); ++i) {
           cells[inputs + i] = steps[i].function(steps[i], cells.data(), fault);
@@ -166,6 +168,7 @@ struct Program {
 
   int width = 0;
   std::vector<int> element_bytes = {0};
+  std::vector<bool> input_is_bool;
   std::vector<Step> steps;
 };
 
@@ -181,6 +184,7 @@ absl::StatusOr<Interpreted> Interpret(std::string_view source) {
     BRAID_ASSIGN_OR_RETURN(const DType dtype, ParseType(Field(line, "<", ",>")));
     if (absl::StrContains(line, "= Load<")) {
       program.element_bytes.push_back(DTypeSize(dtype));
+      program.input_is_bool.push_back(dtype == kBool);
     } else {
       BRAID_ASSIGN_OR_RETURN(program.steps.emplace_back(), ParseStep(line, dtype, types));
     }

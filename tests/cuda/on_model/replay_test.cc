@@ -74,7 +74,7 @@ TEST_F(ReplayTest, APlanIsCapturedAgainWhenItsArenaHasMoved) {
   EXPECT_EQ(model::Calls("cudaStreamBeginCapture"), 2);
 }
 
-TEST_F(ReplayTest, AFailedCaptureLeavesStepsToBeLaunchedOneByOne) {
+TEST_F(ReplayTest, AFailedCaptureCostsNoRunAndIsTriedAgain) {
   for (const char* function : {"cudaStreamBeginCapture", "cudaLaunchKernel", "cudaStreamWaitEvent",
                                "cudaGraphInstantiate"}) {
     const Session session = Open();
@@ -82,9 +82,35 @@ TEST_F(ReplayTest, AFailedCaptureLeavesStepsToBeLaunchedOneByOne) {
     model::Reset(0);
     model::FailNext(function, cudaErrorMemoryAllocation);
     for (int run = 0; run < 3; ++run) EXPECT_TRUE(RunsRight(session)) << function;
-    EXPECT_EQ(model::Calls("cudaStreamBeginCapture"), 1) << function;
-    EXPECT_EQ(model::Calls("cudaGraphLaunch"), 0) << function;
+    EXPECT_EQ(model::Calls("cudaStreamBeginCapture"), 2) << function;
+    EXPECT_EQ(model::Calls("cudaGraphLaunch"), 2) << function;
   }
+}
+
+TEST_F(ReplayTest, APlanThatCannotBeCapturedIsLaunchedStepByStep) {
+  const Session session = Open();
+  for (int run = 0; run < 10; ++run) {
+    model::FailNext("cudaGraphInstantiate", cudaErrorNotSupported);
+    EXPECT_TRUE(RunsRight(session));
+  }
+  EXPECT_EQ(model::Calls("cudaStreamBeginCapture"), 3);
+  EXPECT_EQ(model::Calls("cudaGraphLaunch"), 0);
+}
+
+TEST_F(ReplayTest, ALossIsReportedAsOneWhateverFailedFirst) {
+  const Session session = Open(/*capture=*/false);
+  ASSERT_TRUE(RunsRight(session));
+  model::FailNext("cudaLaunchKernel", cudaErrorUnknown);
+  model::FailNext("cudaStreamSynchronize", cudaErrorLaunchFailure);
+  EXPECT_EQ(session.Run({{"x", Floats({2, 4}, 0)}}).status().code(), StatusCode::kUnavailable);
+}
+
+TEST_F(ReplayTest, AGpuThatCannotRunTheKernelsIsNotTheDefault) {
+  model::FailNext("cudaFuncGetAttributes", cudaErrorNoKernelImageForDevice);
+  EXPECT_EQ(Session::Create(graph_).value().devices(), "cpu:0");
+  model::FailNext("cudaFuncGetAttributes", cudaErrorNoKernelImageForDevice);
+  EXPECT_THAT(Session::Create(graph_, {.devices = "cuda:0"}).status().message(),
+              HasSubstr("BRAID_CUDA_ARCHS"));
 }
 
 TEST_F(ReplayTest, RunAsyncOnAWarmPlanMakesNoCallThatCanBlock) {

@@ -293,6 +293,15 @@ TEST_F(FusionTest, AGraphGivesTheSameResultsFusedAndNot) {
   }
 }
 
+TEST_F(FusionTest, AnyByteButZeroIsTrue) {
+  GraphBuilder g;
+  g.Output("y", g.Op("Neg", {g.Cast(g.Input("mask", kBool, {5}), kFloat32)}));
+  const uint8_t bytes[] = {0, 1, 2, 128, 255};
+  EXPECT_TRUE(
+      Agree(OnCuda(g.Build().value(), 1).Run({{"mask", Tensor::Borrow(kBool, {5}, bytes).value()}}),
+            {{"y", Tensor::FromValues<float>({5}, {0, -1, -1, -1, -1}).value()}}, kSame));
+}
+
 TEST_F(FusionTest, ADivisionByZeroFailsItsRunOnly) {
   GraphBuilder g;
   const Value x = g.Input("x", kInt32, {1});
