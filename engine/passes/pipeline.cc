@@ -63,7 +63,6 @@ absl::Status Simplify(Graph& graph, const Evaluator& evaluate) {
     allowance -= std::max<int64_t>(growth, 0);
     return true;
   };
-  BRAID_RETURN_IF_ERROR(InferGraph(graph));
   for (bool folded = false;; folded = true) {
     RemoveIdentities(graph);
     RemoveDead(graph);
@@ -123,13 +122,18 @@ absl::Status CheckImplemented(const Graph& graph, const Implements& implements) 
                      }));
 }
 
-absl::Status Specialize(Graph& graph, const ShapeMap& shapes, const TensorMap& elements,
-                        const Evaluator& evaluate, const Implements& implements) {
+absl::Status BindInputs(Graph& graph, const ShapeMap& shapes, const TensorMap& elements) {
   BRAID_RETURN_IF_ERROR(BindInputShapes(graph, shapes));
   for (ValueId id : graph.inputs) {
     const Tensor tensor = elements[graph.values[id].name];
     if (tensor.has_value()) graph.values[id].facts = Facts::Of(tensor);
   }
+  return absl::OkStatus();
+}
+
+absl::Status Specialize(Graph& graph, const ShapeMap& shapes, const TensorMap& elements,
+                        const Evaluator& evaluate, const Implements& implements) {
+  BRAID_RETURN_IF_ERROR(BindInputs(graph, shapes, elements));
   for (bool expanded = true; expanded;) {
     const std::vector<bool> sources = FindShapeSources(graph);
     // Each plan keeps what it folds, so large values that a run can compute are left to it.

@@ -1,4 +1,4 @@
-// The order of the rewrites. Each stage takes a sorted graph and leaves it inferred.
+// The order of the rewrites. Each stage takes a sorted, inferred graph, and leaves it so.
 
 #ifndef BRAID_ENGINE_PASSES_PIPELINE_H_
 #define BRAID_ENGINE_PASSES_PIPELINE_H_
@@ -22,6 +22,9 @@ std::vector<bool> FindShapeSources(const Graph& graph);
 
 // Lists, in one error, every operator that depends on a run's data and that has no kernel.
 absl::Status CheckImplemented(const Graph& graph, const Implements& implements);
+
+// Gives the inputs their shapes, and makes constants of those in `elements`. It infers nothing.
+absl::Status BindInputs(Graph& graph, const ShapeMap& shapes, const TensorMap& elements);
 
 // Once for each set of input shapes, after Fuse. `elements` holds the inputs that FindShapeSources
 // names, as tensors that nothing will write again. Afterwards every shape is made of numbers, and

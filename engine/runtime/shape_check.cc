@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "engine/ops/infer.h"
+#include "engine/passes/pipeline.h"
 
 namespace braid::engine {
 
@@ -15,11 +16,7 @@ ShapeCheck::ShapeCheck(Graph graph) : graph_(std::move(graph)) {
 
 absl::Status ShapeCheck::Run(const ShapeMap& shapes, const TensorMap& elements) const {
   Graph graph = graph_;
-  BRAID_RETURN_IF_ERROR(BindInputShapes(graph, shapes));
-  for (ValueId id : graph.inputs) {
-    const Tensor tensor = elements[graph.values[id].name];
-    if (tensor.has_value()) graph.values[id].facts = Facts::Of(tensor);
-  }
+  BRAID_RETURN_IF_ERROR(BindInputs(graph, shapes, elements));
   BRAID_RETURN_IF_ERROR(InferGraph(graph));
   // Algebra on symbols takes n / n for 1, and a Reshape to [n] to give that extent. Neither holds
   // for 0, and the model has been folded on both.
