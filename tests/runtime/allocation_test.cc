@@ -1,11 +1,11 @@
-#include <unistd.h>
-
 #include <atomic>
 #include <cerrno>
 #include <cstdlib>
 #include <fstream>
+#include <latch>
 #include <new>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "tests/runtime/graphs.h"
@@ -43,11 +43,25 @@ extern "C" int __wrap_posix_memalign(void** data, size_t alignment, size_t size)
 namespace braid::test {
 namespace {
 
+// Counted from the page tables, and without code, which is paged in whenever a rare path runs.
 int64_t ResidentBytes() {
-  int64_t total = 0;
-  int64_t resident = 0;
-  std::ifstream("/proc/self/statm") >> total >> resident;
-  return resident * sysconf(_SC_PAGESIZE);
+  std::ifstream file("/proc/self/smaps_rollup");
+  std::string word;
+  while (file >> word && word != "Anonymous:") continue;
+  int64_t kibibytes = 0;
+  file >> kibibytes;
+  return kibibytes * 1024;
+}
+
+// A session makes its threads as it needs them, up to a bound. This takes it there.
+void UseEveryThread(const Session& session, const TensorMap& inputs) {
+  const int threads = SessionOptions().max_concurrent_runs;
+  std::latch together(threads);
+  const auto meet = [&](const StatusOr<TensorMap>& /*outputs*/) { together.arrive_and_wait(); };
+  std::vector<PendingRun> runs;
+  runs.reserve(threads);
+  for (int i = 0; i < threads; ++i) runs.push_back(session.RunAsync(inputs, {.on_done = meet}));
+  for (const PendingRun& run : runs) EXPECT_EQ(run.Wait().ok(), inputs.size() > 0);
 }
 
 TEST(AllocationTest, AWarmRunIntoTheCallersBuffersAllocatesNothing) {
@@ -83,6 +97,7 @@ TEST(AllocationTest, TenThousandRunsLeaveResidentMemoryFlat) {
       ASSERT_EQ(ok, given.size() > 0);
     }
   };
+  for (int i = 0; i < 30; ++i) UseEveryThread(session, inputs[i % 3]);
   run(600);
   const int64_t before = ResidentBytes();
   run(15'000);
