@@ -1,16 +1,30 @@
 #include "braid/graph_builder.h"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "engine/api/access.h"
+#include "engine/core/collective.h"
 #include "engine/core/host_tensor.h"
+#include "engine/ops/communication.h"
 
 namespace braid {
 
 using engine::Invalid;
 using engine::kNoValue;
 using engine::ValueId;
+
+namespace {
+
+// A number outside the enumeration gets a name that inference refuses.
+std::string NameOf(Reduction reduction) {
+  const auto index = static_cast<size_t>(reduction);
+  return index < engine::kReductionNames.size() ? std::string(engine::kReductionNames[index])
+                                                : absl::StrCat(index);
+}
+
+}  // namespace
 
 struct GraphBuilder::Rep {
   static constexpr int kMaxOutputs = 1 << 16;
@@ -155,6 +169,50 @@ Value GraphBuilder::Concat(const std::vector<Value>& parts, int64_t axis) {
 
 Value GraphBuilder::Gather(Value table, Value indices, int64_t axis) {
   return Op("Gather", {table, indices}, {{"axis", axis}});
+}
+
+Value GraphBuilder::AllReduce(Value x, Reduction reduction) {
+  return Op("AllReduce", {x}, {{"reduction", NameOf(reduction)}});
+}
+
+Value GraphBuilder::AllGather(Value x, int64_t axis) {
+  return Op("AllGather", {x}, {{"axis", axis}});
+}
+
+Value GraphBuilder::ReduceScatter(Value x, Reduction reduction, int64_t axis) {
+  return Op("ReduceScatter", {x}, {{"reduction", NameOf(reduction)}, {"axis", axis}});
+}
+
+Value GraphBuilder::Broadcast(Value x, int root) {
+  return Op("Broadcast", {x}, {{"root", int64_t{root}}});
+}
+Value GraphBuilder::AllToAll(Value x, int64_t axis) {
+  return Op("AllToAll", {x}, {{"axis", axis}});
+}
+Value GraphBuilder::Rank() { return Op(engine::kRankOp, {}); }
+
+Value GraphBuilder::Send(Value x, int from, int to) {
+  return Op("Send", {x}, {{"from", int64_t{from}}, {"to", int64_t{to}}});
+}
+
+Value GraphBuilder::Recv(Value message) { return Op("Recv", {message}); }
+
+Value GraphBuilder::Pin(Value value, std::string place) {
+  const ValueId id = rep_->Require(value, "Pin");
+  if (id == kNoValue) return value;
+  auto newest_first = std::views::reverse(rep_->graph.nodes);
+  const auto node = std::ranges::find_if(newest_first, [&](const engine::Node& each) {
+    return std::ranges::count(each.outputs, id) > 0;
+  });
+  if (node == newest_first.end()) {
+    rep_->error.Update(Invalid("Pin: no node computes \"", rep_->graph.values[id].name,
+                               "\", which every rank has"));
+  } else if (place.empty()) {
+    rep_->error.Update(Invalid("Pin: the place of ", node->Label(), " is empty"));
+  } else {
+    node->place = std::move(place);
+  }
+  return value;
 }
 
 StatusOr<Graph> GraphBuilder::Build() const {

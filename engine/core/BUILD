@@ -1,6 +1,7 @@
 cc_library(
     name = "core",
     srcs = [
+        "collective.cc",
         "dim.cc",
         "dtype.cc",
         "host_tensor.cc",
@@ -10,6 +11,7 @@ cc_library(
         "tensor.cc",
     ],
     hdrs = [
+        "collective.h",
         "dim.h",
         "dtype.h",
         "host_tensor.h",
@@ -18,6 +20,7 @@ cc_library(
         "status.h",
     ],
     visibility = [
+        "//comm:__subpackages__",
         "//engine:__subpackages__",
         "//kernels:__subpackages__",
         "//tests:__subpackages__",

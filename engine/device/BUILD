@@ -2,12 +2,14 @@ cc_library(
     name = "device",
     srcs = ["context_pool.cc"],
     hdrs = [
+        "communicator.h",
         "context_pool.h",
         "device.h",
         "fault.h",
         "kernel.h",
     ],
     visibility = [
+        "//comm:__subpackages__",
         "//engine:__subpackages__",
         "//kernels:__subpackages__",
         "//tests:__subpackages__",

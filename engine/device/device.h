@@ -92,14 +92,16 @@ class Accelerator {
 
 // The rates that the scheduler assumes. They are fixed, never measured, so plans repeat.
 struct DeviceRates {
-  int lanes = 1;             // Shares of the device that can work on different steps at once.
-  double flops_per_ns = 1;   // Of one lane.
-  double bytes_per_ns = 1;   // Of one lane.
-  double grain_ns = 1;       // The least work that is worth another lane within a step.
-  double launch_ns = 0;      // Paid by every step.
-  double fork_ns = 0;        // Paid by a step that uses several lanes.
-  double wait_ns = 0;        // Paid by a step that waits for another stream.
-  int max_auto_streams = 1;  // The most streams that are worth trying.
+  int lanes = 1;                   // Shares of the device that can work on different steps at once.
+  double flops_per_ns = 1;         // Of one lane.
+  double bytes_per_ns = 1;         // Of one lane.
+  double grain_ns = 1;             // The least work that is worth another lane within a step.
+  double launch_ns = 0;            // Paid by every step.
+  double fork_ns = 0;              // Paid by a step that uses several lanes.
+  double wait_ns = 0;              // Paid by a step that waits for another stream.
+  int max_auto_streams = 1;        // The most streams that are worth trying.
+  double link_bytes_per_ns = 10;   // To other ranks, in each direction.
+  double link_latency_ns = 10000;  // Paid by every collective.
 };
 
 // One place, as one session uses it. Every method may be called from any thread.

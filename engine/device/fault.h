@@ -8,7 +8,13 @@
 
 namespace braid::engine {
 
-enum class Fault : uint32_t { kIndexOutOfRange = 1, kDivisionByZero = 2, kLaunchFailed = 3 };
+enum class Fault : uint32_t {
+  kIndexOutOfRange = 1,
+  kDivisionByZero = 2,
+  kLaunchFailed = 3,
+  kOutOfTime = 4,
+  kBadValue = 5,
+};
 
 struct FaultSink {
   static constexpr uint32_t kFaultBits = 4;

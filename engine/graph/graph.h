@@ -46,6 +46,7 @@ struct Node {
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
   Attributes attributes = {};
+  std::string place = {};  // Where the user pinned it. See GraphBuilder::Pin.
 
   bool HasInput(size_t index) const { return index < inputs.size() && inputs[index] != kNoValue; }
   bool HasOutput(size_t index) const {

@@ -1,6 +1,7 @@
 cc_library(
     name = "ops",
     srcs = [
+        "communication.cc",
         "elementwise.cc",
         "families.h",
         "fused_pointwise.cc",
@@ -15,6 +16,7 @@ cc_library(
         "window.cc",
     ],
     hdrs = [
+        "communication.h",
         "infer.h",
         "registry.h",
         "schema.h",

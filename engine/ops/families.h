@@ -7,6 +7,7 @@
 
 namespace braid::engine {
 
+std::vector<Schema> CommunicationSchemas();
 std::vector<Schema> ElementwiseSchemas();
 std::vector<Schema> FusedPointwiseSchemas();
 std::vector<Schema> MatMulSchemas();

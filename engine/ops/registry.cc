@@ -7,6 +7,7 @@
 
 #include "absl/base/no_destructor.h"
 #include "absl/strings/str_join.h"
+#include "engine/ops/communication.h"
 #include "engine/ops/families.h"
 
 namespace braid::engine {
@@ -14,8 +15,9 @@ namespace braid::engine {
 const Schema* FindSchema(std::string_view op) {
   static const absl::NoDestructor<std::unordered_map<std::string_view, Schema>> schemas([] {
     std::unordered_map<std::string_view, Schema> all;
-    for (auto family : {ElementwiseSchemas, FusedPointwiseSchemas, MatMulSchemas,
-                        NormalizationSchemas, ReshapingSchemas, SelectionSchemas, WindowSchemas}) {
+    for (auto family :
+         {CommunicationSchemas, ElementwiseSchemas, FusedPointwiseSchemas, MatMulSchemas,
+          NormalizationSchemas, ReshapingSchemas, SelectionSchemas, WindowSchemas}) {
       for (const Schema& schema : family()) all[schema.op] = schema;
     }
     return all;
@@ -35,7 +37,9 @@ absl::Status CheckSupported(std::span<const Node> nodes) {
   std::map<std::string_view, std::vector<const Node*>> missing;
   for (const Node& node : nodes) {
     const Schema* schema = FindSchema(node.op);
-    if (schema == nullptr || schema->kind == Schema::kFused) missing[node.op].push_back(&node);
+    if (schema == nullptr || schema->kind == Schema::kFused || node.op == kElsewhereOp) {
+      missing[node.op].push_back(&node);
+    }
   }
   if (missing.empty()) return absl::OkStatus();
   const auto describe = [](std::string* out, const auto& entry) {

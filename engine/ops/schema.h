@@ -39,12 +39,13 @@ struct View {
 // All that the engine knows of an operator, kernels apart.
 struct Schema {
   enum Kind {
-    kKernel,     // A back end computes it.
-    kFused,      // The same, but only rewrites may create it.
-    kView,       // Its outputs alias input 0.
-    kConcat,     // A copy of each input.
-    kShapeOnly,  // It reads no element, so inference finds the result.
-    kComposite,  // A rewrite spells it out in other operators.
+    kKernel,         // A back end computes it.
+    kFused,          // The same, but only rewrites may create it.
+    kView,           // Its outputs alias input 0.
+    kConcat,         // A copy of each input.
+    kShapeOnly,      // It reads no element, so inference finds the result.
+    kComposite,      // A rewrite spells it out in other operators.
+    kCommunication,  // It involves other ranks. See communication.h.
   };
   static constexpr int kAnyNumber = std::numeric_limits<int>::max();
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "engine/ops/communication.h"
 #include "engine/ops/infer.h"
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
@@ -16,7 +17,7 @@ absl::Status FoldConstants(Graph& graph, const Evaluator& evaluate,
       return absl::OkStatus();
     }
     const bool composite = FindSchema(node.op)->kind == Schema::kComposite || node.Has("flatten");
-    if (composite || !wanted(node)) return absl::OkStatus();
+    if (composite || Communicates(node) || !wanted(node)) return absl::OkStatus();
     BRAID_ASSIGN_OR_RETURN(const std::vector<Tensor> outputs, evaluate(graph, node));
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (node.HasOutput(i)) graph.values[node.outputs[i]].facts = Facts::Of(outputs[i]);

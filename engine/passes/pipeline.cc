@@ -72,12 +72,16 @@ absl::Status Simplify(Graph& graph, const Evaluator& evaluate) {
   }
 }
 
-absl::Status Fuse(Graph& graph, const Implements& implements) {
+absl::Status Fuse(Graph& graph, const Implements& implements, const Rewrite& before_epilogues) {
   if (implements("LayerNormalization")) FuseLayerNorm(graph);
   if (implements("Gelu")) FuseGelu(graph);
   RemoveDead(graph);
   BRAID_RETURN_IF_ERROR(FoldConvAffine(graph));
   RemoveDead(graph);
+  if (before_epilogues) {
+    BRAID_RETURN_IF_ERROR(InferGraph(graph));
+    BRAID_RETURN_IF_ERROR(before_epilogues(graph));
+  }
   BRAID_RETURN_IF_ERROR(FuseEpilogues(graph, implements));
   RemoveDead(graph);
   return InferGraph(graph);
@@ -108,6 +112,7 @@ absl::Status CheckImplemented(const Graph& graph, const Implements& implements) 
   std::map<std::string_view, std::string_view> missing;
   for (const Node& node : graph.nodes) {
     const Schema::Kind kind = FindSchema(node.op)->kind;
+    if (kind == Schema::kCommunication) continue;
     if (kind == Schema::kShapeOnly || std::ranges::all_of(node.inputs, is_known)) {
       for (ValueId id : node.outputs) {
         if (id != kNoValue) known[id] = true;
@@ -132,7 +137,8 @@ absl::Status BindInputs(Graph& graph, const ShapeMap& shapes, const TensorMap& e
 }
 
 absl::Status Specialize(Graph& graph, const ShapeMap& shapes, const TensorMap& elements,
-                        const Evaluator& evaluate, const Implements& implements) {
+                        const Evaluator& evaluate, const Implements& implements,
+                        const Rewrite& on_numbers) {
   BRAID_RETURN_IF_ERROR(BindInputs(graph, shapes, elements));
   for (bool expanded = true; expanded;) {
     const std::vector<bool> sources = FindShapeSources(graph);
@@ -149,6 +155,7 @@ absl::Status Specialize(Graph& graph, const ShapeMap& shapes, const TensorMap& e
     BRAID_ASSIGN_OR_RETURN(expanded, ExpandComposites(graph));
   }
   BRAID_RETURN_IF_ERROR(CheckConcrete(graph));
+  if (on_numbers) BRAID_RETURN_IF_ERROR(on_numbers(graph));
   // Symbols can hide that a residual has its product's shape. Numbers cannot.
   BRAID_RETURN_IF_ERROR(FuseEpilogues(graph, implements));
   RemoveDead(graph);

@@ -3,6 +3,7 @@
 #ifndef BRAID_ENGINE_PASSES_PIPELINE_H_
 #define BRAID_ENGINE_PASSES_PIPELINE_H_
 
+#include <functional>
 #include <vector>
 
 #include "engine/core/status.h"
@@ -11,11 +12,16 @@
 
 namespace braid::engine {
 
+// A further stage, which likewise leaves the graph sorted and inferred.
+using Rewrite = std::function<absl::Status(Graph&)>;
+
 // Once for each model: what depends on neither the device nor the input shapes.
 absl::Status Simplify(Graph& graph, const Evaluator& evaluate);
 
-// Once for each model and device, after Simplify.
-absl::Status Fuse(Graph& graph, const Implements& implements);
+// Once for each model and device, after Simplify. `before_epilogues` sees normalizations and
+// activations as single nodes, and products still bare.
+absl::Status Fuse(Graph& graph, const Implements& implements,
+                  const Rewrite& before_epilogues = nullptr);
 
 // By value, whether its elements settle some shape, and so must be known to make a plan.
 std::vector<bool> FindShapeSources(const Graph& graph);
@@ -28,9 +34,11 @@ absl::Status BindInputs(Graph& graph, const ShapeMap& shapes, const TensorMap& e
 
 // Once for each set of input shapes, after Fuse. `elements` holds the inputs that FindShapeSources
 // names, as tensors that nothing will write again. Afterwards every shape is made of numbers, and
-// only kernels, views and concatenations are left.
+// only kernels, views, concatenations and communication are left. `on_numbers` sees it so, but
+// before element-wise chains are fused.
 absl::Status Specialize(Graph& graph, const ShapeMap& shapes, const TensorMap& elements,
-                        const Evaluator& evaluate, const Implements& implements);
+                        const Evaluator& evaluate, const Implements& implements,
+                        const Rewrite& on_numbers = nullptr);
 
 }  // namespace braid::engine
 

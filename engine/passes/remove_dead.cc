@@ -2,6 +2,7 @@
 #include <utility>
 #include <vector>
 
+#include "engine/ops/communication.h"
 #include "engine/passes/passes.h"
 
 namespace braid::engine {
@@ -16,7 +17,7 @@ std::vector<bool> SweepNodes(Graph& graph) {
   };
   std::vector<Node> kept;
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    if (std::ranges::none_of(node->outputs, needs_computing)) continue;
+    if (std::ranges::none_of(node->outputs, needs_computing) && !Communicates(*node)) continue;
     for (const auto* ids : {&node->inputs, &node->outputs}) {
       for (ValueId id : *ids) {
         if (id != kNoValue) live[id] = true;

@@ -3,10 +3,12 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "engine/core/collective.h"
 #include "engine/core/place.h"
 
 namespace braid::engine {
@@ -22,6 +24,7 @@ struct Plan {
   struct Stream {
     std::string device;
     Role role = Role::kCompute;
+    int rank = 0;
   };
 
   struct Buffer {
@@ -29,6 +32,7 @@ struct Plan {
     std::string device;
     BufferKind kind = BufferKind::kTemporary;
     int64_t bytes = 0;
+    int rank = 0;
   };
 
   struct Repeat {
@@ -54,7 +58,17 @@ struct Plan {
     std::vector<Range> writes = {};  // Scratch too.
     std::string name = {};           // Of the node.
     double predicted_ns = 0;
+    std::optional<Collective> collective = {};
   };
+
+  // What was done with a weight when the model was spread over the ranks.
+  struct Split {
+    std::string value;
+    std::string how;  // Such as "by columns" or "replicated: ..." with the reason.
+  };
+
+  int ranks = 1;  // In all. The plan may hold the streams of only some.
+  std::vector<Split> splits = {};
 
   std::vector<Stream> streams;
   std::vector<Buffer> buffers;
@@ -66,7 +80,10 @@ struct Plan {
   int ComputeStreams() const {
     int count = 0;
     for (const Stream& stream : streams) {
-      if (stream.role == Role::kCompute && stream.device == buffers[0].device) ++count;
+      if (stream.role == Role::kCompute && stream.device == buffers[0].device &&
+          stream.rank == buffers[0].rank) {
+        ++count;
+      }
     }
     return count;
   }

@@ -4,6 +4,7 @@
 #define BRAID_ENGINE_PLAN_WORKLOAD_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -44,17 +45,20 @@ struct Task {
   // Storages that the task reads, whose bytes its first write may take.
   std::vector<int> in_place = {};
   Phase phase = Phase::kBody;
+  // Such tasks keep their order, which is the same on every rank.
+  std::optional<Collective> collective = {};
 };
 
 struct Workload {
   std::vector<Storage> storages;
   std::vector<Task> tasks;  // By phase, in an order in which one stream could run them.
+  Share share = {};
 };
 
 // For each task, the tasks that must complete before it starts.
 using Edges = std::vector<std::vector<int>>;
 
-// The edges that follow from reads, writes and phases.
+// The edges that follow from reads, writes, phases and the order of collectives.
 Edges DataEdges(const Workload& workload);
 
 // Whether what was decided for `bound` serves `actual` too: the same tasks, on storages no larger.

@@ -3,6 +3,7 @@
 #ifndef BRAID_BRAID_H_
 #define BRAID_BRAID_H_
 
+#include "braid/collectives.h"    // IWYU pragma: export
 #include "braid/graph.h"          // IWYU pragma: export
 #include "braid/graph_builder.h"  // IWYU pragma: export
 #include "braid/onnx.h"           // IWYU pragma: export

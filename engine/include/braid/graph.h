@@ -55,6 +55,9 @@ struct ValueInfo {
   std::string ShapeText() const;
 };
 
+// How a collective combines the ranks' elements. A mean of integers rounds toward zero.
+enum class Reduction { kSum, kMean, kMin, kMax };
+
 using Attribute =
     std::variant<int64_t, float, std::string, std::vector<int64_t>, std::vector<float>, Tensor>;
 using Attributes = std::map<std::string, Attribute, std::less<>>;

@@ -74,6 +74,28 @@ class GraphBuilder {
   Value Concat(const std::vector<Value>& parts, int64_t axis);
   Value Gather(Value table, Value indices, int64_t axis = 0);
 
+  // Every rank of a session runs the whole graph, and these combine the ranks' values.
+  Value AllReduce(Value x, Reduction reduction = Reduction::kSum);
+  // The ranks' values, concatenated in the order of their ranks.
+  Value AllGather(Value x, int64_t axis = 0);
+  // AllReduce, of which rank r keeps the r-th of equal parts along the axis.
+  Value ReduceScatter(Value x, Reduction reduction = Reduction::kSum, int64_t axis = 0);
+  Value Broadcast(Value x, int root = 0);
+  // Along the axis, part j of rank i becomes part i of rank j.
+  Value AllToAll(Value x, int64_t axis = 0);
+  // The rank's number, as an int64 scalar.
+  Value Rank();
+
+  // Rank `from` sends its `x`. The result is a message, which one Recv must take.
+  Value Send(Value x, int from, int to);
+  // The value that was sent, which only the receiver holds.
+  Value Recv(Value message);
+
+  // Runs the node that computes `value` only at one of the session's devices, such as "cuda:1", or
+  // only on one rank, such as "rank:1". Nodes that are not pinned follow their inputs, and a value
+  // is copied to wherever it is needed. Returns `value`.
+  Value Pin(Value value, std::string place);
+
   // Infers and checks the graph as it stands. The builder can go on afterwards.
   StatusOr<Graph> Build() const;
 

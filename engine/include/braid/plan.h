@@ -19,6 +19,7 @@ class Plan {
  public:
   // The outputs, with every extent known.
   const std::vector<ValueInfo>& outputs() const;
+  // These two are of the first rank in the plan.
   int compute_streams() const;
   // The temporary memory that one run holds.
   int64_t arena_bytes() const;
@@ -39,7 +40,8 @@ class Plan {
   std::shared_ptr<const Rep> rep_;
 };
 
-// Proves a saved plan free of races and deadlock, or names two steps and the bytes at fault.
+// Proves a saved plan free of races and deadlock, on all its ranks together, or names two steps and
+// the bytes at fault.
 Status VerifyPlan(std::string_view json);
 
 }  // namespace braid

@@ -1,6 +1,7 @@
 #ifndef BRAID_SESSION_H_
 #define BRAID_SESSION_H_
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -31,10 +32,21 @@ enum class Precision {
   kTf32,  // On a GPU, products and convolutions may round their operands to TF32.
 };
 
+// How a model that was written for one device is spread over several ranks. Every rank must be
+// given the same inputs, and gets the whole outputs.
+enum class Parallel {
+  kNone,
+  kData,    // Each rank computes some rows of the batch, which is the inputs' first axis.
+  kTensor,  // Each rank holds and multiplies a share of the weights.
+};
+
 struct SessionOptions {
-  // Such as "cpu" or "cuda:0". By default the first GPU, or else the CPU.
+  // Such as "cpu" or "cuda:0". By default the first GPU, or else the CPU. With a list, such as
+  // "cuda:0,cuda:1", each is a rank. Under MPI each process is one, and those on a machine take the
+  // listed devices in turn.
   std::string devices = {};
-  // The cores that a CPU device keeps busy. 0 means all that this process may use.
+  // The cores that a CPU device keeps busy. With 0, the CPU ranks of a machine share those
+  // that this process may use.
   int threads = 0;
   // Spread work over this many compute streams wherever the graph allows. With 0, a cost model
   // decides.
@@ -55,6 +67,13 @@ struct SessionOptions {
   // On a GPU, compile each chain of element-wise operators into one kernel. By default this happens
   // where NVRTC is present. With true, its absence also prints a warning.
   std::optional<bool> fuse = {};
+  Parallel parallel = Parallel::kNone;
+  // Ends a run that takes longer, and any wait for another rank. By default only the latter ends,
+  // after five minutes.
+  std::optional<std::chrono::duration<double>> timeout = {};
+  // The address of an MPI_Comm, whose processes all create this session and are its ranks. Without
+  // it, a graph that communicates uses the processes that mpiexec started, if it did.
+  const void* mpi_communicator = nullptr;
 };
 
 struct RunOptions {
@@ -73,7 +92,7 @@ struct AsyncOptions {
   std::function<void(const StatusOr<TensorMap>&)> on_done = {};
   // As in RunOptions, and work that is queued there afterwards sees the outputs that are on the GPU
   // or pinned. The calling thread enqueues such a run, so it waits if the shapes are new, no more
-  // runs fit, or the graph assigns state or falls back to the CPU.
+  // runs fit, or the graph assigns state, communicates or falls back to the CPU.
   std::optional<void*> stream = {};
 };
 
@@ -93,8 +112,10 @@ class PendingRun {
   std::shared_ptr<Rep> rep_;
 };
 
-// A graph made ready for a device. Any number of threads may call one session at once. A failed
-// run leaves it usable. Destruction waits for runs that RunAsync started.
+// A graph made ready for its devices. Any number of threads may call one session at once; with
+// several ranks their runs take turns, and each process must make them in the same order. A failed
+// run leaves it usable, unless a device or a rank was lost. Destruction waits for runs that
+// RunAsync started.
 class Session {
  public:
   static StatusOr<Session> Create(const Graph& graph, const SessionOptions& options = {});
@@ -105,22 +126,31 @@ class Session {
 
   const std::vector<ValueInfo>& inputs() const;
   const std::vector<ValueInfo>& outputs() const;
-  // Where the session runs, such as "cpu:0".
+  // Where the session runs in this process, such as "cpu:0" or "cuda:0,cuda:1".
   const std::string& devices() const;
+  // The first rank of this process, and the number in all processes.
+  int rank() const;
+  int ranks() const;
 
   // An uninitialized host tensor that the session's GPU reads and writes with no further copy. For
   // a CPU it is an ordinary one. It may outlive the session.
   StatusOr<Tensor> AllocatePinned(DType dtype, const std::vector<int64_t>& shape) const;
 
   // The plan for these inputs, and with it the outputs' sizes. Also readies the session for them.
+  // It holds the ranks of this process, and waits for no other.
   StatusOr<Plan> PlanFor(const TensorMap& inputs) const;
   // The same from shapes alone; inputs with a fixed shape may be left out. Fails where a shape in
   // the graph depends on an input's elements.
   StatusOr<Plan> PlanForShapes(const ShapeMap& shapes) const;
 
   // Returns the outputs, in graph order, when they can be read. Row-major, aligned inputs are read
-  // where they lie; others are copied first.
+  // where they lie; others are copied first. All ranks of this process get these inputs, and the
+  // outputs are those of the first.
   StatusOr<TensorMap> Run(const TensorMap& inputs, const RunOptions& options = {}) const;
+
+  // The same with inputs and outputs for each rank of this process.
+  StatusOr<std::vector<TensorMap>> RunEach(const std::vector<TensorMap>& inputs,
+                                           const RunOptions& options = {}) const;
 
   // Writes every output into the caller's tensor of that name, which must have the right type and
   // shape and overlap no other. With shapes that the session has seen, this allocates nothing.
@@ -128,7 +158,7 @@ class Session {
                  const RunOptions& options = {}) const;
 
   // Queues a run and returns at once. Borrowed memory must stay untouched until it is done. Runs
-  // that assign state happen in the order that they were queued.
+  // that assign state or communicate happen in the order that they were queued.
   PendingRun RunAsync(TensorMap inputs, AsyncOptions options = {}) const;
 
  private:
@@ -138,6 +168,16 @@ class Session {
 
   std::unique_ptr<Rep> rep_;
 };
+
+// Ranks that need not exist.
+struct Cluster {
+  int ranks = 1;                        // Up to 64, each like the first device of the options.
+  double link_bytes_per_second = 25e9;  // In each direction, for each rank.
+};
+
+// Plans and verifies all the ranks of a cluster, and predicts their time. It communicates nothing.
+StatusOr<Plan> PredictPlan(const Graph& graph, const ShapeMap& shapes,
+                           const SessionOptions& options, const Cluster& cluster);
 
 }  // namespace braid
 
