@@ -3,6 +3,7 @@ cc_library(
     name = "braid",
     visibility = ["//visibility:public"],
     deps = [
+        "//comm:transports",
         "//engine/api:graph",
         "//engine/api:session",
         "//engine/include:headers",

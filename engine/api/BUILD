@@ -21,7 +21,7 @@ cc_library(
     ],
 )
 
-# Needs //kernels:backends at link time.
+# Needs //kernels:backends and //comm:transports at link time.
 cc_library(
     name = "session",
     srcs = [

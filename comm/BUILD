@@ -1,0 +1,15 @@
+# Registers the transports of this build with the engine.
+cc_library(
+    name = "transports",
+    srcs = ["transports.cc"],
+    visibility = [
+        "//:__pkg__",
+        "//tests:__subpackages__",
+        "//tools:__subpackages__",
+    ],
+    deps = [
+        "//comm/local",
+        "//engine/device",
+    ],
+    alwayslink = True,
+)
