@@ -1,0 +1,27 @@
+cc_library(
+    name = "parallel",
+    srcs = [
+        "chunk_collectives.cc",
+        "portion.cc",
+        "portion.h",
+        "region.cc",
+        "region.h",
+        "rules.cc",
+        "rules.h",
+        "split_batch.cc",
+        "split_weights.cc",
+    ],
+    hdrs = ["parallel.h"],
+    visibility = [
+        "//engine:__subpackages__",
+        "//tests:__subpackages__",
+    ],
+    deps = [
+        "//engine/core",
+        "//engine/graph",
+        "//engine/ops",
+        "//engine/passes",
+        "//engine/plan",
+        "@deps//:absl",
+    ],
+)
