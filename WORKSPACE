@@ -2,6 +2,7 @@ workspace(name = "braid")
 
 load("//tools/build:cuda_repository.bzl", "cuda_repository")
 load("//tools/build:deps_repository.bzl", "deps_repository")
+load("//tools/build:mpi_repository.bzl", "mpi_repository")
 
 # Bazel would download this. See also rules_java_builtin in .bazelrc.
 local_repository(
@@ -12,5 +13,7 @@ local_repository(
 deps_repository(name = "deps")
 
 cuda_repository(name = "cuda")
+
+mpi_repository(name = "mpi")
 
 register_toolchains("//tools/build:toolchain")

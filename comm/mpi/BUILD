@@ -1,0 +1,47 @@
+cc_library(
+    name = "module_api",
+    hdrs = ["module.h"],
+)
+
+# The only thing that links MPI. It is loaded when a session asks for it.
+cc_binary(
+    name = "libbraid_mpi.so",
+    srcs = [
+        "lifetime.cc",
+        "lifetime.h",
+        "module.cc",
+    ],
+    copts = ["-fvisibility=hidden"],
+    linkshared = True,
+    visibility = ["//visibility:public"],
+    deps = [
+        ":module_api",
+        "@mpi",
+    ],
+)
+
+cc_library(
+    name = "mpi",
+    srcs = [
+        "collectives.cc",
+        "collectives.h",
+        "links.cc",
+        "links.h",
+        "loader.cc",
+        "loader.h",
+        "world.cc",
+    ],
+    hdrs = ["world.h"],
+    data = [":libbraid_mpi.so"],
+    visibility = [
+        "//comm:__pkg__",
+        "//tests:__subpackages__",
+    ],
+    deps = [
+        ":module_api",
+        "//comm/host",
+        "//engine/core",
+        "//engine/device",
+        "@deps//:absl",
+    ],
+)
