@@ -9,6 +9,7 @@ cc_library(
     ],
     deps = [
         "//comm/local",
+        "//comm/mpi",
         "//engine/device",
     ],
     alwayslink = True,

@@ -1,4 +1,5 @@
 #include "comm/local/local.h"
+#include "comm/mpi/world.h"
 #include "engine/device/communicator.h"
 
 namespace braid::engine {
@@ -6,7 +7,7 @@ namespace braid::engine {
 Transports LinkedTransports() {
   return {
       .local = CreateLocalGroup,
-      .join = [](const void* /*mpi_communicator*/, Timeout) { return std::unique_ptr<World>(); },
+      .join = mpi::Join,
       .gpu = [](std::span<Device* const> /*gpus*/, World* /*world*/,
                 Timeout) { return absl::UnavailableError("this build has no NCCL transport"); },
   };

@@ -2,16 +2,25 @@
 # TransportUnderTest() for each.
 
 cc_library(
+    name = "harness",
+    testonly = True,
+    srcs = ["suite.cc"],
+    hdrs = ["suite.h"],
+    visibility = ["//tests:__subpackages__"],
+    deps = ["//engine/device"],
+)
+
+cc_library(
     name = "suite",
     testonly = True,
     srcs = [
         "collectives_test.cc",
         "faults_test.cc",
-        "suite.cc",
     ],
     hdrs = ["suite.h"],
     visibility = ["//tests:__subpackages__"],
     deps = [
+        ":harness",
         "//engine/core",
         "//engine/device",
         "//tests/support:helpers",
@@ -29,6 +38,66 @@ cc_test(
     deps = [
         ":suite",
         "//comm/local",
+        "//tests/support:helpers",
+        "@deps//:gtest_main",
+    ],
+)
+
+cc_library(
+    name = "job",
+    testonly = True,
+    srcs = ["job.cc"],
+    hdrs = ["job.h"],
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        "@deps//:absl",
+        "@deps//:gtest",
+        "@mpi//:mpiexec",
+    ],
+)
+
+cc_library(
+    name = "on_mpi",
+    testonly = True,
+    srcs = ["mpi_test.cc"],
+    deps = [
+        ":suite",
+        "//comm/mpi",
+        "//tests/support:helpers",
+        "@deps//:gtest",
+        "@mpi",
+        "@mpi//:mpiexec",
+    ],
+    alwayslink = True,
+)
+
+# Each starts itself again under mpiexec. MPIR_CVAR_NOLOCAL treats the ranks as if on other machines.
+[cc_test(
+    name = "mpi_%s_test" % name,
+    size = "medium",
+    env = env,
+    deps = [":on_mpi"],
+) for name, env in {
+    "2": {"RANKS": "2"},
+    "3": {"RANKS": "3"},
+    "3_tcp": {
+        "MPIR_CVAR_NOLOCAL": "1",
+        "RANKS": "3",
+        "UCX_NET_DEVICES": "lo",
+        "UCX_TLS": "tcp,self",
+    },
+}.items()]
+
+# Links no MPI, and replaces operator new.
+cc_test(
+    name = "processes_test",
+    size = "medium",
+    srcs = ["processes_test.cc"],
+    deps = [
+        ":harness",
+        ":job",
+        "//comm/local",
+        "//comm/mpi",
         "//tests/support:helpers",
         "@deps//:gtest_main",
     ],
