@@ -7,7 +7,7 @@
 #include "Eigen/Core"
 #include "absl/log/log.h"
 
-namespace braid::engine {
+namespace braid::host {
 namespace {
 
 using Sources = std::span<const std::byte* const>;
@@ -102,7 +102,7 @@ void Reduce(DType dtype, Reduction reduction, Sources sources, std::byte* out, i
   }
 }
 
-Slice SliceOf(int64_t count, Share share) {
+Slice SliceOf(int64_t count, engine::Share share) {
   // Whole cache lines, so that two ranks seldom write to the same one.
   constexpr int64_t kGrain = 64;
   const int64_t each = (count + share.ranks * kGrain - 1) / (share.ranks * kGrain) * kGrain;
@@ -110,4 +110,4 @@ Slice SliceOf(int64_t count, Share share) {
   return {begin, std::min(each, count - begin)};
 }
 
-}  // namespace braid::engine
+}  // namespace braid::host

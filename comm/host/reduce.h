@@ -7,7 +7,7 @@
 
 #include "engine/core/collective.h"
 
-namespace braid::engine {
+namespace braid::host {
 
 // Combines `count` elements of each source, in the order given, so the bits depend on nothing else.
 // `out` may equal a source. 16-bit floats are summed in float32 and rounded once. A sum of integers
@@ -20,8 +20,8 @@ struct Slice {
   int64_t begin = 0;
   int64_t count = 0;
 };
-Slice SliceOf(int64_t count, Share share);
+Slice SliceOf(int64_t count, engine::Share share);
 
-}  // namespace braid::engine
+}  // namespace braid::host
 
 #endif  // BRAID_COMM_HOST_REDUCE_H_

@@ -4,8 +4,11 @@
 #include <numeric>
 #include <string>
 
-namespace braid::engine {
+namespace braid::host {
 namespace {
+
+using engine::Collective;
+using engine::Invalid;
 
 bool HasPeer(const Collective& collective) {
   return collective.is_pairwise() || collective.kind == Collective::kBroadcast;
@@ -13,8 +16,8 @@ bool HasPeer(const Collective& collective) {
 
 std::string Describe(const Signature& signature) {
   const Collective collective = {.kind = static_cast<Collective::Kind>(signature.kind)};
-  std::string text(kCollectiveNames[signature.kind]);
-  if (collective.reduces()) absl::StrAppend(&text, " (", kReductionNames[signature.reduction], ")");
+  std::string text(engine::kCollectiveNames[signature.kind]);
+  if (collective.reduces()) absl::StrAppend(&text, " (", engine::kReductionNames[signature.reduction], ")");
   absl::StrAppend(&text, " of ", signature.count, " ",
                   DTypeName(static_cast<DType>(signature.dtype)));
   if (HasPeer(collective)) {
@@ -40,7 +43,7 @@ Signature Signature::Of(const Collective& collective) {
   return signature;
 }
 
-absl::Status CheckCollective(const Collective& collective, Share share) {
+absl::Status CheckCollective(const Collective& collective, engine::Share share) {
   const DType dtype = collective.dtype;
   if (collective.count <= 0) return Invalid("a collective needs at least one element");
   if (collective.reduces() && (dtype == kBool || dtype == kInt16 || dtype == kUInt16)) {
@@ -75,4 +78,4 @@ absl::Status CheckMatch(int rank, const Signature& mine, int other, const Signat
       other, " ", Describe(theirs), only_shares ? " in other shares" : ""));
 }
 
-}  // namespace braid::engine
+}  // namespace braid::host

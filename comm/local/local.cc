@@ -83,7 +83,7 @@ class LocalCommunicator final : public Communicator {
 
   absl::Status Launch(Context& /*context*/, const Collective& collective, const std::byte* in,
                       std::byte* out, std::string_view /*label*/) override {
-    if (absl::Status status = CheckCollective(collective, share_); !status.ok()) {
+    if (absl::Status status = host::CheckCollective(collective, share_); !status.ok()) {
       Abort(status);
       return status;
     }
@@ -129,8 +129,8 @@ class LocalCommunicator final : public Communicator {
       ++members;
       if (!WaitsForMe(other)) continue;
       ++present;
-      const absl::Status match = CheckMatch(share_.rank, Signature::Of(collective), other,
-                                            Signature::Of(*seats_[other].waiting));
+      const absl::Status match = host::CheckMatch(share_.rank, host::Signature::Of(collective), other,
+                                            host::Signature::Of(*seats_[other].waiting));
       if (!match.ok()) return Fail(match);
     }
     Seat& mine = seats_[share_.rank];
@@ -213,7 +213,7 @@ class LocalCommunicator final : public Communicator {
   // Only this rank touches its slice of anyone's buffers, which makes it safe in place.
   void AllReduce(const Collective& collective, std::byte* out) {
     const int64_t element = DTypeSize(collective.dtype);
-    const Slice slice = SliceOf(collective.count, share_);
+    const host::Slice slice = host::SliceOf(collective.count, share_);
     for (int64_t done = 0; done < slice.count; done += kPieceBytes / element) {
       const int64_t count = std::min(kPieceBytes / element, slice.count - done);
       const int64_t offset = (slice.begin + done) * element;
@@ -224,7 +224,7 @@ class LocalCommunicator final : public Communicator {
 
   void ReduceAt(const Collective& collective, int64_t offset, std::byte* out, int64_t count) {
     for (int other = 0; other < share_.ranks; ++other) sources_[other] = seats_[other].in + offset;
-    Reduce(collective.dtype, collective.reduction, sources_, out, count);
+    host::Reduce(collective.dtype, collective.reduction, sources_, out, count);
   }
 
   void Finish(const Collective& collective) {

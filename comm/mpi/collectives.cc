@@ -63,7 +63,7 @@ class Pipeline {
   }
 
   Range SliceOf(int rank) const {
-    const engine::Slice slice = engine::SliceOf(collective_.count, {rank, ranks_});
+    const host::Slice slice = host::SliceOf(collective_.count, {rank, ranks_});
     return {slice.begin * element_, slice.count * element_};
   }
 
@@ -141,7 +141,7 @@ class Pipeline {
   absl::Status CheckSignatures() const {
     return ForPeers([&](int peer) {
       if (!links_.Arrived({peer, 0, 0})) return absl::OkStatus();
-      return engine::CheckMatch(me_, signature_, peer, links_.signature({peer, 0, 0}));
+      return host::CheckMatch(me_, signature_, peer, links_.signature({peer, 0, 0}));
     });
   }
 
@@ -162,7 +162,7 @@ class Pipeline {
       return Expect(0, round + Links::kWindow);
     }
     std::byte* result = out_ + (sliced_ ? mine.begin : round * links_.capacity());
-    engine::Reduce(collective_.dtype, collective_.reduction, sources_, result, mine.size / element_);
+    host::Reduce(collective_.dtype, collective_.reduction, sources_, result, mine.size / element_);
     BRAID_RETURN_IF_ERROR(Expect(0, round + Links::kWindow));
     if (!sliced_) return absl::OkStatus();
     return ForPeers([&](int peer) {
@@ -201,7 +201,7 @@ class Pipeline {
 
   const int me_ = links_.share().rank;
   const int ranks_ = links_.share().ranks;
-  const engine::Signature signature_ = engine::Signature::Of(collective_);
+  const host::Signature signature_ = host::Signature::Of(collective_);
   const int64_t element_ = DTypeSize(collective_.dtype);
   const int64_t bytes_ = collective_.count * element_;
   // Between two ranks, slicing saves no byte.
@@ -219,7 +219,7 @@ class Pipeline {
 
 absl::Status RunCollective(Links& links, const Collective& collective, const std::byte* in,
                            std::byte* out, std::span<const std::byte*> sources) {
-  BRAID_RETURN_IF_ERROR(engine::CheckCollective(collective, links.share()));
+  BRAID_RETURN_IF_ERROR(host::CheckCollective(collective, links.share()));
   return Pipeline(links, collective, in, out, sources).Run();
 }
 

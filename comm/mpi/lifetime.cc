@@ -4,8 +4,10 @@
 #include <condition_variable>
 #include <cstdio>
 #include <cstdlib>
+#include <fstream>
 #include <iostream>
 #include <mutex>
+#include <string>
 #include <thread>
 
 namespace braid::mpi {
@@ -63,8 +65,18 @@ void OwnMpi(Owner& owner) {
   owner.Set(Owner::kStopped);
 }
 
+// MPICH removes its shared memory only when it is finalized, and the rest would last until a reboot.
+void UnlinkSharedMemory() {
+  std::ifstream maps("/proc/self/maps");
+  for (std::string line; std::getline(maps, line);) {
+    const size_t path = line.find("/dev/shm/mpich_shm_");
+    if (path != std::string::npos) std::remove(line.c_str() + path);
+  }
+}
+
 // Libraries are unloaded after this, which a thread inside MPI would not survive.
 [[noreturn]] void ExitNow(int status) {
+  UnlinkSharedMemory();
   std::cout.flush();
   std::fflush(nullptr);
   std::_Exit(status);
@@ -82,7 +94,7 @@ void Finalize(int status, void* /*unused*/) {
   MPI_Request all_here = MPI_REQUEST_NULL;
   if (MPI_Ibarrier(owner.at_exit, &all_here) != MPI_SUCCESS ||
       Await(all_here, failed ? kGrace : owner.timeout + kOwnWork) != MPI_SUCCESS) {
-    return;
+    return UnlinkSharedMemory();
   }
   owner.stage = Owner::kStopping;
   owner.changed.notify_all();

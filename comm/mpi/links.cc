@@ -10,7 +10,7 @@
 namespace braid::mpi {
 namespace {
 
-using engine::Signature;
+using host::Signature;
 using engine::Timeout;
 using std::chrono::microseconds;
 

@@ -42,12 +42,12 @@ class Links {
   int64_t capacity() const { return capacity_; }
 
   bool Sending(Slot slot) const;
-  absl::Status Send(Slot slot, const engine::Signature& signature, std::span<const std::byte> data);
+  absl::Status Send(Slot slot, const host::Signature& signature, std::span<const std::byte> data);
 
   absl::Status Expect(Slot slot);
   // Of a slot that was expected. What has arrived stays until the slot is expected again.
   bool Arrived(Slot slot) const;
-  const engine::Signature& signature(Slot slot) const;
+  const host::Signature& signature(Slot slot) const;
   const std::byte* data(Slot slot) const;
 
   // Returns when some message has left or arrived, and gives the core away meanwhile. Fails if the

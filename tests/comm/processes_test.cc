@@ -1,6 +1,8 @@
 // The MPI transport in programs that know nothing of MPI, some of whose processes die or stop.
 
 #include <dlfcn.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <cstdlib>
@@ -177,18 +179,25 @@ TEST(ProcessesTest, ALateMessageLeavesTheCallersBufferAlone) {
 TEST(ProcessesTest, CountsMayPassTwoToThe31) {
   if (RanInJob(2)) return;
   const Member member(kPatient);
+  constexpr int64_t kWindow = 1 << 20;
   constexpr int64_t kHuge = (int64_t{1} << 31) + 3;
-  constexpr int64_t kMarks[] = {0, kHuge / 2, kHuge - 4, kHuge - 3, kHuge - 1};
-  // The root's pages stay untouched but for the marks.
-  const std::unique_ptr<std::byte, decltype(&std::free)> data(
-      static_cast<std::byte*>(std::calloc(kHuge, 1)), &std::free);
+  constexpr int64_t kMarks[] = {0, kHuge - 4, kHuge - 3, kHuge - 1};
+  // All but the two ends is one window over and over, so this takes little memory.
+  auto* data = static_cast<std::byte*>(mmap(nullptr, kHuge, PROT_READ | PROT_WRITE,
+                                            MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+  const int window = memfd_create("window", 0);
+  ASSERT_TRUE(data != MAP_FAILED && ftruncate(window, kWindow) == 0);
+  for (int64_t at = kWindow; at + 2 * kWindow < kHuge; at += kWindow) {
+    ASSERT_NE(mmap(data + at, kWindow, PROT_READ | PROT_WRITE,
+                   MAP_SHARED | MAP_FIXED | MAP_POPULATE, window, 0),
+              MAP_FAILED);
+  }
   const auto mark = [](int64_t at) { return static_cast<std::byte>(at % 255 + 1); };
   if (RankInJob() == 0) {
-    for (int64_t at : kMarks) data.get()[at] = mark(at);
+    for (int64_t at : kMarks) data[at] = mark(at);
   }
-  ASSERT_TRUE(Succeeds(
-      Complete(*member.rank, {Collective::kBroadcast, kUInt8, kHuge}, data.get(), data.get())));
-  for (int64_t at : kMarks) EXPECT_EQ(data.get()[at], mark(at));
+  ASSERT_TRUE(Succeeds(Complete(*member.rank, {Collective::kBroadcast, kUInt8, kHuge}, data, data)));
+  for (int64_t at : kMarks) EXPECT_EQ(data[at], mark(at));
 }
 
 void ExpectNoAllocation(Rank& rank, engine::Share share) {
