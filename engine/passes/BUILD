@@ -18,7 +18,10 @@ cc_library(
         "passes.h",
         "pipeline.h",
     ],
-    implementation_deps = ["//engine/ops:pointwise_chain"],
+    implementation_deps = [
+        "//engine/ops:pointwise_chain",
+        "//engine/passes/composites",
+    ],
     visibility = [
         "//engine:__subpackages__",
         "//tests:__subpackages__",

@@ -1,0 +1,16 @@
+#ifndef BRAID_ENGINE_PASSES_COMPOSITES_FAMILIES_H_
+#define BRAID_ENGINE_PASSES_COMPOSITES_FAMILIES_H_
+
+#include <vector>
+
+#include "engine/passes/composites/speller.h"
+
+namespace braid::engine {
+
+std::vector<Spelling> ElementwiseSpellings();
+std::vector<Spelling> NormalizationSpellings();
+std::vector<Spelling> ProductSpellings();
+
+}  // namespace braid::engine
+
+#endif  // BRAID_ENGINE_PASSES_COMPOSITES_FAMILIES_H_
