@@ -2,6 +2,8 @@ cc_library(
     name = "parallel",
     srcs = [
         "chunk_collectives.cc",
+        "join_slices.cc",
+        "join_slices.h",
         "portion.cc",
         "portion.h",
         "region.cc",

@@ -153,14 +153,17 @@ void Portion::Retarget(Node& node, const Cut& cut) {
     const int64_t length = DimsOf(graph, node.inputs[1]).front().number();
     const int64_t entry = cut.axis - (std::ssize(shape) - length);
     if (entry < 0) return;
-    const ValueId ones = writer_.Ints(node.name, Shape(length, 1));
     std::vector<Scale> scales(length);
     scales[entry] = extent.is_number() ? Scale{0, 1, units_.Of(extent.number())} : shrink;
     node.inputs[1] = Scaled(node.name, node.inputs[1], scales);
-    if (!extent.is_number()) node.inputs[1] = writer_.Op(node.name, "Max", {node.inputs[1], ones});
+    if (extent.is_number()) return;
+    Shape least(length, 0);
+    least[entry] = 1;
+    node.inputs[1] = writer_.Op(node.name, "Max", {node.inputs[1], writer_.Ints(node.name, least)});
   } else if (node.op == "Split" && node.Int("axis") == cut.axis) {
     Shape sizes;
-    for (ValueId id : node.outputs) sizes.push_back(units_.Of(DimsOf(graph, id)[cut.axis].number()));
+    for (ValueId id : node.outputs)
+      sizes.push_back(units_.Of(DimsOf(graph, id)[cut.axis].number()));
     node.attributes.erase("num_outputs");
     node.inputs = {node.inputs[0], writer_.Ints(node.name, sizes)};
   } else if (node.Has("group") && node.Int("group") > 1 && cut.axis == 1) {

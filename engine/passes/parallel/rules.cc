@@ -65,6 +65,11 @@ struct Lanes {
   }
 };
 
+// Whether input 1 is a list of the type in which shape arithmetic is written.
+bool HasPlainTarget(const Graph& graph, const Node& node) {
+  return graph.facts(node.inputs[1]).dtype == kInt64 && DimsOf(graph, node.inputs[1]).size() == 1;
+}
+
 // The first `count` axes, to which all the inputs broadcast.
 void Broadcasting(Lanes& lanes, int count) {
   for (int axis = 0; axis < count; ++axis) {
@@ -100,6 +105,10 @@ void Concat(Lanes& lanes) {
 }
 
 void Expand(Lanes& lanes) {
+  if (!ToNumbers(lanes.out()) && !HasPlainTarget(lanes.graph, lanes.node)) {
+    lanes.Undecided(0);
+    return;
+  }
   for (int axis = 0; axis < lanes.out_rank(); ++axis) {
     lanes.Add(axis);
     lanes.Broadcast(0);
@@ -203,26 +212,13 @@ void Conv(Lanes& lanes) {
 using Rule = void (*)(Lanes&);
 
 constexpr std::pair<std::string_view, Rule> kRules[] = {
-    {"AveragePool", Pool},
-    {"Concat", Concat},
-    {"Conv", Conv},
-    {"Expand", Expand},
-    {"FusedConv", Conv},
-    {"FusedMatMul", MatMul},
-    {"Gather", Gather},
-    {"LRN", Leading<1>},
-    {"LayerNormalization", BeforeAxis},
-    {"LogSoftmax", BesideAxis},
-    {"MatMul", MatMul},
-    {"MaxPool", Pool},
-    {"ReduceMax", Reduce},
-    {"ReduceMean", Reduce},
-    {"ReduceMin", Reduce},
-    {"ReduceSum", Reduce},
-    {"Slice", Slice},
-    {"Softmax", BesideAxis},
-    {"Split", BesideAxis},
-    {"Transpose", Transpose},
+    {"AveragePool", Pool},      {"Concat", Concat},       {"Conv", Conv},
+    {"Expand", Expand},         {"FusedConv", Conv},      {"FusedMatMul", MatMul},
+    {"Gather", Gather},         {"LRN", Leading<1>},      {"LayerNormalization", BeforeAxis},
+    {"LogSoftmax", BesideAxis}, {"MatMul", MatMul},       {"MaxPool", Pool},
+    {"ReduceMax", Reduce},      {"ReduceMean", Reduce},   {"ReduceMin", Reduce},
+    {"ReduceSum", Reduce},      {"Slice", Slice},         {"Softmax", BesideAxis},
+    {"Split", BesideAxis},      {"Transpose", Transpose},
 };
 
 Rule FindRule(const Node& node) {
@@ -282,7 +278,7 @@ bool CanRetarget(const Graph& graph, const Node& node, const Cut& in, const Cut&
   const Dims& shape = DimsOf(graph, node.outputs[0]);
   if (node.op != "Reshape" || ToNumbers(shape)) return true;
   const std::optional<Dims>& target = graph.facts(node.inputs[1]).elements;
-  if (!target) return false;
+  if (!target || !HasPlainTarget(graph, node)) return false;
   for (int axis : {in.axis, out.axis}) {
     if (axis >= std::ssize(shape) || shape[axis].is_number()) continue;
     const Dim& extent = (*target)[axis];

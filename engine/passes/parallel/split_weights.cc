@@ -7,6 +7,7 @@
 
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
+#include "engine/passes/parallel/join_slices.h"
 #include "engine/passes/parallel/parallel.h"
 #include "engine/passes/parallel/portion.h"
 #include "engine/passes/parallel/region.h"
@@ -143,7 +144,8 @@ class Chooser {
     const int last = static_cast<int>(shape->size()) - 1;
     const int axis = node.op == "Conv" ? 1 : std::max(last - (WeightOf(node) == 0 ? 1 : 0), 0);
     const std::optional<Passage> passage = Backward(graph_, node, {Cut{axis, {(*shape)[axis]}}});
-    std::optional<Region> region = passage ? finder_.Grow(index, *passage, 0, ranks_) : std::nullopt;
+    std::optional<Region> region =
+        passage ? finder_.Grow(index, *passage, 0, ranks_) : std::nullopt;
     if (!region) return Invalid("has no share for each of ", ranks_, " ranks");
     const int64_t elements = Savings(*region).first;
     if (elements < kMinLoneElements || !OutweighsResult(node, elements)) {
@@ -226,6 +228,7 @@ absl::StatusOr<std::vector<Plan::Split>> SplitWeights(Graph& graph, Share share)
   if (share.ranks == 1) return std::vector<Plan::Split>();
   BRAID_RETURN_IF_ERROR(CheckSilent(graph));
   RemoveDead(graph);
+  JoinSlices(graph);
   const Chooser chooser(graph, share.ranks);
   std::vector<Plan::Split> splits = chooser.Describe();
   NodeWriter writer(graph);
