@@ -10,6 +10,7 @@ cc_library(
     deps = [
         "//comm/local",
         "//comm/mpi",
+        "//comm/nccl",
         "//engine/device",
     ],
     alwayslink = True,

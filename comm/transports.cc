@@ -1,5 +1,6 @@
 #include "comm/local/local.h"
 #include "comm/mpi/world.h"
+#include "comm/nccl/nccl_transport.h"
 #include "engine/device/communicator.h"
 
 namespace braid::engine {
@@ -8,8 +9,7 @@ Transports LinkedTransports() {
   return {
       .local = CreateLocalGroup,
       .join = mpi::Join,
-      .gpu = [](std::span<Device* const> /*gpus*/, World* /*world*/,
-                Timeout) { return absl::UnavailableError("this build has no NCCL transport"); },
+      .gpu = nccl::ConnectGpus,
   };
 }
 

@@ -1,4 +1,4 @@
-load("@cuda//:config.bzl", "CUDNN_FOUND")
+load("@cuda//:config.bzl", "CUDNN_FOUND", "NCCL_FOUND")
 load("//tools/build:cuda.bzl", "CUDA_ONLY")
 
 package(default_visibility = ["//tests/cuda:__subpackages__"])
@@ -101,18 +101,20 @@ cc_test(
         ":fixture",
         ":suite",
         "@deps//:gtest_main",
-    ],
+    ] + (["//tests/comm/nccl:on_gpu"] if NCCL_FOUND else []),
 )
 
 cc_test(
     name = "no_gpu_test",
     size = "small",
-    srcs = ["no_gpu_test.cc"] + (["no_gpu_cudnn_test.cc"] if CUDNN_FOUND else []),
+    srcs = ["no_gpu_test.cc"] + (["no_gpu_cudnn_test.cc"] if CUDNN_FOUND else []) +
+           (["no_gpu_nccl_test.cc"] if NCCL_FOUND else []),
     env = {"CUDA_VISIBLE_DEVICES": "-1"},
     env_inherit = ["LD_LIBRARY_PATH"],
     target_compatible_with = CUDA_ONLY,
     deps = [
         "//:braid",
+        "//comm/nccl",
         "//engine/device/cuda",
         "//kernels/cuda:bodies",
         "@deps//:gtest_main",

@@ -48,7 +48,7 @@ TEST(NoGpuTest, StartsWithNoCudaLibrary) {
   EXPECT_THAT(kLoadedAtStart, testing::Contains(HasSubstr("/libc.so")));
   EXPECT_THAT(
       kLoadedAtStart,
-      testing::Each(testing::Not(testing::ContainsRegex("/lib(cuda|cublas|cudnn|nv)[^/]*$"))));
+      testing::Each(testing::Not(testing::ContainsRegex("/lib(cuda|cublas|cudnn|nccl|nv)[^/]*$"))));
 }
 
 TEST(NoGpuTest, ListsTheReason) {

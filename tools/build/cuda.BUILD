@@ -3,6 +3,7 @@
 load("@//tools/build:cuda.bzl", "CUDA_ONLY")
 
 package(default_visibility = [
+    "@//comm/nccl:__pkg__",
     "@//engine/device/cuda:__subpackages__",
     "@//kernels/cuda:__subpackages__",
     "@//tests:__subpackages__",

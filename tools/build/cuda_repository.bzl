@@ -56,6 +56,14 @@ def _has_cudnn(ctx, toolkit):
         print("Building without cuDNN, so Conv runs on the CPU: " + why)  # buildifier: disable=print
     return version >= _MINIMUM_CUDNN
 
+def _has_nccl(ctx, toolkit):
+    header = ctx.path(toolkit.include + "/nccl.h")
+    found = header.exists and "ncclCommInitRankConfig" in ctx.read(header)
+    if not found:
+        why = "%s has no nccl.h with non-blocking communicators" % toolkit.include
+        print("Building without NCCL: " + why)  # buildifier: disable=print
+    return found
+
 def _architectures(ctx):
     text = ctx.getenv("BRAID_CUDA_ARCHS") or _DEFAULT_ARCHITECTURES
     if not all([part.isdigit() for part in text.split(",")]):
@@ -80,9 +88,10 @@ def _cuda_repository_impl(ctx):
         print("Building without CUDA: " + why)  # buildifier: disable=print
 
     ctx.file("version.txt", toolkit.version if toolkit else "", executable = False)
-    ctx.file("config.bzl", "CUDA_FOUND = %r\nCUDNN_FOUND = %r\nNVCC = %r\nARCHITECTURES = %r\n" % (
+    ctx.file("config.bzl", "CUDA_FOUND = %r\nCUDNN_FOUND = %r\nNCCL_FOUND = %r\nNVCC = %r\nARCHITECTURES = %r\n" % (
         toolkit != None,
         toolkit != None and _has_cudnn(ctx, toolkit),
+        toolkit != None and _has_nccl(ctx, toolkit),
         toolkit.nvcc if toolkit else "",
         _architectures(ctx),
     ))

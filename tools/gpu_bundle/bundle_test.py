@@ -63,7 +63,7 @@ class BundleTest(unittest.TestCase):
         self.assertIn("found no GPU", self.printed.splitlines()[0])
         self.assertIsNone(self.report["gpu"])
         self.assertIn(self.report["why_no_gpu"], self.printed)
-        for name in ("compiled-only", "conformance", "other-tests", "sanitizer"):
+        for name in ("compiled-only", "conformance", "nccl", "other-tests", "sanitizer"):
             self.assertEqual(self._part(name)["status"], "skipped", name)
 
     def test_runs_the_cpu_half_and_judges_no_target(self) -> None:

@@ -1,4 +1,4 @@
-"""Runs the GPU tests, each in its own process: a fault on a GPU fails all later calls in one."""
+"""Runs the GPU tests, most in a process each: a fault on a GPU fails all later calls in one."""
 
 import os
 import re
@@ -14,6 +14,9 @@ from .results import FAILED, PASSED, SKIPPED, Result
 
 # The tests spend most of their time on the host, computing references.
 _MOST_AT_ONCE = 8
+
+# The transports' conformance suite, which this program runs on NCCL, and NCCL's own tests.
+_NCCL = ("Ranks/Transport", "Transport", "Nccl")
 
 # Braid's own kernels. For races, those whose threads share memory.
 _SANITIZED = {
@@ -49,6 +52,18 @@ def judge(name: str, outcome: Outcome) -> Result:
         reason = re.search(r": Skipped\n(.*)", outcome.out)
         return Result(name, SKIPPED, reason[1] if reason else "")
     return outcome.failure(name)
+
+
+def judge_several(names: Sequence[str], outcome: Outcome) -> list[Result]:
+    """The tests that one process began. Its end is the last one's, unless a test failed."""
+    logs = {log.partition("\n")[0]: log for log in outcome.out.split("[ RUN      ] ")[1:]}
+    begun = [name for name in logs if name in names]
+    if not begun:
+        return [outcome.failure(name) for name in names]
+    results = [judge(name, Outcome(0, logs[name])) for name in begun]
+    if outcome.status != 1 or all(result.status != FAILED for result in results):
+        results[-1] = judge(begun[-1], replace(outcome, out=logs[begun[-1]]))
+    return results
 
 
 def _run_all(
@@ -87,9 +102,23 @@ def conformance(bundle: Bundle, deadline: Deadline, _gpu: bool) -> list[Result]:
 
 
 def others(bundle: Bundle, deadline: Deadline, _gpu: bool) -> list[Result]:
-    return _run_chosen(
-        bundle, deadline, lambda name: not name.startswith(("CompiledOnly", "Conformance."))
-    )
+    elsewhere = ("CompiledOnly", "Conformance.", *_NCCL)
+    return _run_chosen(bundle, deadline, lambda name: not name.startswith(elsewhere))
+
+
+def nccl(bundle: Bundle, deadline: Deadline, _gpu: bool) -> list[Result]:
+    """In one process until it dies: each test takes every GPU, and NCCL is slow to load."""
+    listing = _list(bundle, deadline)
+    if listing.status != 0:
+        return [listing.failure("listing the tests")]
+    left = [name for name in parse_listing(listing.out) if name.startswith(_NCCL)]
+    results: list[Result] = []
+    while left:
+        flags = (f"--gtest_filter={':'.join(left)}", "--gtest_color=no")
+        results += judge_several(left, bundle.run(deadline, bundle.program("gpu_test"), *flags))
+        judged = {result.name for result in results}
+        left = [name for name in left if name not in judged]
+    return results or [Result("NCCL", SKIPPED, "the toolkit of this build lacked nccl.h")]
 
 
 def sanitized(bundle: Bundle, deadline: Deadline, gpu: bool) -> list[Result]:

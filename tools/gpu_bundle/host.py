@@ -17,7 +17,15 @@ from .results import Json
 NO_GPU = "found no GPU"
 GPU = "cuda:0"
 
-_PACKAGES = ("numpy", "onnx", "onnxruntime", "torch", "nvidia-cublas", "nvidia-cudnn-cu13")
+_PACKAGES = (
+    "numpy",
+    "onnx",
+    "onnxruntime",
+    "torch",
+    "nvidia-cublas",
+    "nvidia-cudnn-cu13",
+    "nvidia-nccl-cu13",
+)
 
 
 def _toolkits(environment: Mapping[str, str]) -> list[Path]:

@@ -1,4 +1,4 @@
-"""Tests and times Braid on this machine's first GPU, or its CPU if it has none."""
+"""Tests and times Braid on this machine's GPUs, or its CPU if it has none."""
 
 import argparse
 import signal
@@ -21,13 +21,14 @@ Part = Callable[[Bundle, Deadline, bool], list[Result]]
 
 # In order, with their seconds. What one leaves goes to the next.
 _PARTS: dict[str, tuple[Part, int]] = {
-    "compiled-only": (gpu_tests.compiled_only, 30),
-    "conformance": (gpu_tests.conformance, 65),
-    "other-tests": (gpu_tests.others, 65),
-    "cases": (cases.check, 25),
-    "sanitizer": (gpu_tests.sanitized, 60),
-    "matmul": (partial(benchmarks.measure, "matmul"), 90),
-    "graphs": (partial(benchmarks.measure, "graphs"), 115),
+    "compiled-only": (gpu_tests.compiled_only, 25),
+    "conformance": (gpu_tests.conformance, 60),
+    "nccl": (gpu_tests.nccl, 85),
+    "other-tests": (gpu_tests.others, 55),
+    "cases": (cases.check, 20),
+    "sanitizer": (gpu_tests.sanitized, 45),
+    "matmul": (partial(benchmarks.measure, "matmul"), 75),
+    "graphs": (partial(benchmarks.measure, "graphs"), 100),
 }
 _SECONDS = sum(seconds for _, seconds in _PARTS.values())
 _SECONDS_TO_LIST_DEVICES = 20

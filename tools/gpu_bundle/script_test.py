@@ -42,6 +42,19 @@ class ScriptTest(unittest.TestCase):
         self.assertEqual(results[-1].detail, "why")
         self.assertEqual(verdict([]), FAILED)
 
+    def test_one_process_of_tests_is_judged_test_by_test(self) -> None:
+        def statuses(status: int | None, *ends: str) -> list[str]:
+            logs = (f"[ RUN      ] A.{i}\n{end} A.{i} (1 ms)\n" for i, end in enumerate(ends))
+            outcome = Outcome(status, "".join(logs))
+            return [r.status for r in gpu_tests.judge_several(["A.0", "A.1", "A.2"], outcome)]
+
+        ok, failed, skipped = "[       OK ]", "[  FAILED  ]", "[  SKIPPED ]"
+        self.assertEqual(statuses(1, failed, skipped, ok), [FAILED, SKIPPED, PASSED])
+        self.assertEqual(statuses(None, ok, ""), [PASSED, OUT_OF_TIME])
+        self.assertEqual(statuses(-11, ok, ok, ok), [PASSED, PASSED, FAILED])
+        self.assertEqual(statuses(1, ok, ok, ok), [PASSED, PASSED, FAILED])
+        self.assertEqual(statuses(None), [OUT_OF_TIME] * 3)
+
     def test_a_killed_worker_keeps_its_results_and_names_the_rest(self) -> None:
         lines = (["a", "b", "c"], {"name": "a", "status": PASSED})
         out = "".join(f"noise\n{benchmarks.MARK}{json.dumps(line)}\n" for line in lines)

@@ -9,6 +9,7 @@ cc_library(
     target_compatible_with = CUDA_ONLY,
     visibility = [
         ":__subpackages__",
+        "//comm/nccl:__pkg__",
         "//kernels/cuda:__subpackages__",
         "//tests:__subpackages__",
     ],

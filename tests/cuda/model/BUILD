@@ -1,8 +1,8 @@
-load("@cuda//:config.bzl", "CUDNN_FOUND")
+load("@cuda//:config.bzl", "CUDNN_FOUND", "NCCL_FOUND")
 load("//tools/build:cuda.bzl", "CUDA_ONLY")
 
-# Defines CudaBackend, FindEntry, Enqueue and the CUDA runtime's functions. It depends on
-# //kernels/cuda so as to come first on the linker's command line, which then takes none from there.
+# Defines CudaBackend, FindEntry, Enqueue, InstalledNccl and the CUDA runtime's functions. It depends
+# on their libraries so as to come first on the linker's command line, which then takes none of them.
 cc_library(
     name = "model",
     testonly = True,
@@ -11,13 +11,20 @@ cc_library(
             "*.cc",
             "*.h",
         ],
-        exclude = ["model.h"] + ([] if CUDNN_FOUND else ["cudnn_*"]),
+        exclude = [
+            "model.h",
+            "nccl_faults.h",
+        ] + ([] if CUDNN_FOUND else ["cudnn_*"]) + ([] if NCCL_FOUND else ["nccl_*"]),
     ),
-    hdrs = ["model.h"],
+    hdrs = [
+        "model.h",
+        "nccl_faults.h",
+    ],
     implementation_deps = ["//kernels/cuda:eigen_expressions"],
     target_compatible_with = CUDA_ONLY,
     visibility = ["//tests:__subpackages__"],
     deps = [
+        "//comm/nccl",
         "//engine/device",
         "//engine/device/cuda",
         "//engine/device/cuda/cudnn",

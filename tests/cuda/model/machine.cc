@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <chrono>
 #include <cstring>
 #include <utility>
 
@@ -16,6 +17,8 @@ namespace {
 
 // What cudaMalloc promises.
 constexpr int64_t kAlignment = 256;
+// Ends a test that would hang.
+constexpr std::chrono::minutes kLongestWait{6};
 
 thread_local int64_t blocking_calls = 0;
 
@@ -134,25 +137,43 @@ bool Machine::Reaches(int device, const void* start, int64_t bytes) const {
 }
 
 bool Machine::Drain(cudaStream_t stream) {
-  const auto is_due = [&](cudaStream_t candidate) {
-    return !candidate->queue.empty() && (stream == nullptr || candidate == stream);
+  const auto drained = [&] {
+    return std::ranges::none_of(streams, [&](cudaStream_t candidate) {
+      return !candidate->queue.empty() && (stream == nullptr || candidate == stream);
+    });
   };
-  if (std::ranges::none_of(streams, is_due)) return true;
+  bool kept_rules = true;
+  while (true) {
+    const size_t earlier_violations = violations.size();
+    Advance(drained);
+    kept_rules = kept_rules && violations.size() == earlier_violations;
+    if (drained()) return kept_rules;
+    CHECK(progress.wait_for(mutex, kLongestWait) == std::cv_status::no_timeout)
+        << "a collective waits for a rank that never comes, and nothing aborts it";
+  }
+}
+
+void Machine::AwaitCollectives() {
+  if (queued_nccl_kernels > 0) Drain(nullptr);
+}
+
+void Machine::Advance(const std::function<bool()>& enough) {
+  if (enough() || std::ranges::none_of(streams, [](cudaStream_t s) { return IsRunnable(*s); })) {
+    return;
+  }
   int64_t used = 0;
   for (const auto& [start, allocation] : allocations) {
     if (!allocation.pinned) used = start - memory_ + allocation.bytes;
   }
-  const size_t earlier_violations = violations.size();
-  WithExposed(0, used, [&] { RunUntilEmpty(stream); });
-  return violations.size() == earlier_violations;
+  WithExposed(0, used, [&] { RunUntil(enough); });
+  progress.notify_all();
 }
 
-void Machine::RunUntilEmpty(cudaStream_t stream) {
-  while (stream == nullptr || !stream->queue.empty()) {
+void Machine::RunUntil(const std::function<bool()>& enough) {
+  while (!enough()) {
     std::vector<cudaStream_t> runnable;
     std::ranges::copy_if(streams, std::back_inserter(runnable),
                          [](cudaStream_t candidate) { return IsRunnable(*candidate); });
-    // A wait binds to a record that is already queued, so only empty streams end up here.
     if (runnable.empty()) break;
     // Long bursts let one stream get far ahead, which is what exposes a missing wait.
     CUstream_st& chosen = *runnable[random() % runnable.size()];
@@ -178,6 +199,7 @@ void LoseDevices() {
   const std::scoped_lock lock(machine.mutex);
   machine.lost = true;
   for (cudaStream_t stream : machine.streams) stream->queue.clear();
+  machine.progress.notify_all();
 }
 
 int64_t BlockingCallsOfThisThread() { return blocking_calls; }

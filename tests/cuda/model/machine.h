@@ -5,6 +5,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <condition_variable>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
@@ -62,6 +63,7 @@ struct CUevent_st {
   // If the latest record was captured: the nodes that it stands for.
   std::shared_ptr<braid::cuda::model::Capture> capture = {};
   std::set<size_t> frontier = {};
+  bool queried = false;  // Since the latest record.
 };
 
 namespace braid::cuda::model {
@@ -112,9 +114,15 @@ class Machine {
   bool Reaches(int device, const void* start, int64_t bytes) const;
 
   // Runs queued work until `stream` is empty, or all are if it is null. False if that broke a rule.
+  // Where a collective waits for another thread's call, so does this, without the mutex.
   bool Drain(cudaStream_t stream);
+  // Runs queued work until `enough`, or until all that is left waits.
+  void Advance(const std::function<bool()>& enough);
+  // For an allocation, which can wait for other GPUs' collectives as a free does.
+  void AwaitCollectives();
 
   std::mutex mutex;
+  std::condition_variable_any progress;  // Work that waited may be able to run.
   std::mt19937_64 random;
   int64_t ticks = 0;
   std::map<const std::byte*, Allocation> allocations;
@@ -123,6 +131,8 @@ class Machine {
   std::set<const void*> cublas_handles;
   std::set<const void*> other_objects;  // Any that a test should see leak.
   bool lost = false;
+  int64_t queued_nccl_kernels = 0;
+  std::map<int, int> running_nccl_kernels;  // By device.
   std::map<std::string, int64_t, std::less<>> calls;
   std::map<std::string, int, std::less<>> failures;
   std::vector<std::string> violations;
@@ -131,7 +141,7 @@ class Machine {
   // Calls `access` while the host may touch these offsets of device memory.
   template <class Access>
   void WithExposed(int64_t begin, int64_t end, Access access);
-  void RunUntilEmpty(cudaStream_t stream);
+  void RunUntil(const std::function<bool()>& enough);
 
   std::byte* memory_;
 };

@@ -1,10 +1,10 @@
-// A host stand-in for two GPUs: the calls of the CUDA runtime and its libraries that Braid makes,
+// A host stand-in for four GPUs: the calls of the CUDA runtime and its libraries that Braid makes,
 // written from the vendors' rules. Linking it puts CudaBackend() on the stand-in. It is not a GPU,
 // and docs/cuda.md says what it cannot show.
 //
-// Nothing runs until a stream is synchronized, and then in a seeded order that only stream order
-// and waits constrain. Device memory starts as NaNs, and the host cannot touch it between runs.
-// Any thread may call anything.
+// Nothing runs until a stream is synchronized or polled, and then in a seeded order that only
+// stream order and waits constrain. Device memory starts as NaNs, and the host cannot touch it
+// between runs. Any thread may call anything.
 
 #ifndef BRAID_TESTS_CUDA_MODEL_MODEL_H_
 #define BRAID_TESTS_CUDA_MODEL_MODEL_H_
@@ -19,7 +19,7 @@
 
 namespace braid::cuda::model {
 
-inline constexpr int kDevices = 2;
+inline constexpr int kDevices = 4;
 inline constexpr int64_t kMemoryBytes = int64_t{1} << 30;  // Shared by the devices.
 
 CublasApi CublasTable();

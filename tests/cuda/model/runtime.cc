@@ -66,9 +66,10 @@ cudaError_t cudaGetDeviceCount(int* count) {
   return cudaSuccess;
 }
 
-cudaError_t cudaGetDeviceProperties(cudaDeviceProp* prop, int /*device*/) {
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* prop, int device) {
   *prop = {.name = "Host stand-in for a GPU"};
   prop->major = 8;
+  prop->uuid.bytes[15] = static_cast<char>(device);
   // So few that modest tensors already need more warps than a launch has.
   prop->multiProcessorCount = 1;
   prop->totalGlobalMem = model::kMemoryBytes;
@@ -92,6 +93,7 @@ cudaError_t cudaSetDevice(int device) {
 cudaError_t cudaMalloc(void** devPtr, size_t size) {
   return Call(__func__, [&](Machine& machine) {
     if (!machine.MayBlock()) return cudaErrorStreamCaptureUnsupported;
+    machine.AwaitCollectives();
     *devPtr = size == 0 ? nullptr : machine.Allocate(size, Machine::CurrentDevice());
     return size == 0 || *devPtr != nullptr ? cudaSuccess : cudaErrorMemoryAllocation;
   });
@@ -104,6 +106,7 @@ cudaError_t cudaFree(void* devPtr) {
 cudaError_t cudaHostAlloc(void** pHost, size_t size, unsigned /*flags*/) {
   return Call(__func__, [&](Machine& machine) {
     if (!machine.MayBlock()) return cudaErrorStreamCaptureUnsupported;
+    machine.AwaitCollectives();
     *pHost = std::malloc(size);
     if (*pHost == nullptr) return cudaErrorMemoryAllocation;
     std::memset(*pHost, 0xFF, size);
@@ -207,9 +210,23 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
     event->capture = stream->capture;
     event->frontier = stream->frontier;
     if (event->capture != nullptr) return cudaSuccess;
+    event->queried = false;
     event->latest = std::make_shared<std::optional<int64_t>>();
     machine.Enqueue(stream, [&machine, mark = event->latest] { *mark = machine.ticks; });
     return cudaSuccess;
+  });
+}
+
+// The first query of a record lets nothing run, so that a caller must come back.
+cudaError_t cudaEventQuery(cudaEvent_t event) {
+  return Call(__func__, [&](Machine& machine) {
+    if (!machine.IsLive(event)) return cudaErrorInvalidResourceHandle;
+    if (!machine.Require(event->capture == nullptr, "queried a captured event")) {
+      return cudaErrorCapturedEvent;
+    }
+    const auto completed = [&] { return event->latest == nullptr || event->latest->has_value(); };
+    if (std::exchange(event->queried, true)) machine.Advance(completed);
+    return completed() ? cudaSuccess : cudaErrorNotReady;
   });
 }
 

@@ -1,0 +1,19 @@
+#ifndef BRAID_COMM_NCCL_CONNECT_H_
+#define BRAID_COMM_NCCL_CONNECT_H_
+
+#include <span>
+
+#include "comm/nccl/api.h"
+#include "engine/device/communicator.h"
+
+namespace braid::nccl {
+
+// ConnectGpus, with a table or the reason that there is none. Initializing may take `startup`.
+absl::StatusOr<engine::Communicators> ConnectWith(const absl::StatusOr<NcclApi>& api,
+                                                  std::span<engine::Device* const> gpus,
+                                                  engine::World* world, engine::Timeout timeout,
+                                                  engine::Timeout startup);
+
+}  // namespace braid::nccl
+
+#endif  // BRAID_COMM_NCCL_CONNECT_H_
