@@ -17,7 +17,8 @@ bool HasPeer(const Collective& collective) {
 std::string Describe(const Signature& signature) {
   const Collective collective = {.kind = static_cast<Collective::Kind>(signature.kind)};
   std::string text(engine::kCollectiveNames[signature.kind]);
-  if (collective.reduces()) absl::StrAppend(&text, " (", engine::kReductionNames[signature.reduction], ")");
+  if (collective.reduces())
+    absl::StrAppend(&text, " (", engine::kReductionNames[signature.reduction], ")");
   absl::StrAppend(&text, " of ", signature.count, " ",
                   DTypeName(static_cast<DType>(signature.dtype)));
   if (HasPeer(collective)) {

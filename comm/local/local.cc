@@ -129,8 +129,9 @@ class LocalCommunicator final : public Communicator {
       ++members;
       if (!WaitsForMe(other)) continue;
       ++present;
-      const absl::Status match = host::CheckMatch(share_.rank, host::Signature::Of(collective), other,
-                                            host::Signature::Of(*seats_[other].waiting));
+      const absl::Status match =
+          host::CheckMatch(share_.rank, host::Signature::Of(collective), other,
+                           host::Signature::Of(*seats_[other].waiting));
       if (!match.ok()) return Fail(match);
     }
     Seat& mine = seats_[share_.rank];
@@ -177,9 +178,11 @@ class LocalCommunicator final : public Communicator {
       if (Involves(collective, share_.rank, other) && !WaitsForMe(other)) missing.push_back(other);
     }
     mine.waiting = nullptr;
-    if (gone() >= 0) return Fail(absl::UnavailableError(absl::StrCat("rank ", gone(), " has left")));
-    return Fail(absl::DeadlineExceededError(absl::StrCat(
-        "timed out after ", timeout_.count(), " s waiting for rank ", absl::StrJoin(missing, ", "))));
+    if (gone() >= 0)
+      return Fail(absl::UnavailableError(absl::StrCat("rank ", gone(), " has left")));
+    return Fail(absl::DeadlineExceededError(absl::StrCat("timed out after ", timeout_.count(),
+                                                         " s waiting for rank ",
+                                                         absl::StrJoin(missing, ", "))));
   }
 
   void Work(const Collective& collective, const std::byte* in, std::byte* out) {
@@ -255,7 +258,8 @@ absl::StatusOr<Communicators> CreateLocalGroup(int ranks, Timeout timeout) {
   const auto group = std::make_shared<Group>(ranks);
   Communicators communicators;
   for (int rank = 0; rank < ranks; ++rank) {
-    communicators.push_back(std::make_unique<LocalCommunicator>(group, Share{rank, ranks}, timeout));
+    communicators.push_back(
+        std::make_unique<LocalCommunicator>(group, Share{rank, ranks}, timeout));
   }
   return communicators;
 }

@@ -65,7 +65,8 @@ void OwnMpi(Owner& owner) {
   owner.Set(Owner::kStopped);
 }
 
-// MPICH removes its shared memory only when it is finalized, and the rest would last until a reboot.
+// MPICH removes its shared memory only when it is finalized, and the rest would last until a
+// reboot.
 void UnlinkSharedMemory() {
   std::ifstream maps("/proc/self/maps");
   for (std::string line; std::getline(maps, line);) {

@@ -10,8 +10,8 @@
 namespace braid::mpi {
 namespace {
 
-using host::Signature;
 using engine::Timeout;
+using host::Signature;
 using std::chrono::microseconds;
 
 // The table of requests holds all messages, then the incoming notices, then the outgoing ones.
@@ -61,9 +61,8 @@ absl::StatusOr<std::unique_ptr<Links>> Links::Open(const BraidMpi& mpi, const vo
   const BraidMpiResult result = mpi.open(communicator, timeout.count(), kMessagesPerRank + 2,
                                          &group, &share.rank, &share.ranks);
   if (result == kBraidMpiTimedOut) {
-    return absl::DeadlineExceededError(
-        absl::StrCat("timed out after ", timeout.count(), " s waiting for all ranks to join, in ",
-                     mpi.error()));
+    return absl::DeadlineExceededError(absl::StrCat(
+        "timed out after ", timeout.count(), " s waiting for all ranks to join, in ", mpi.error()));
   }
   BRAID_RETURN_IF_ERROR(ToStatus(mpi, result));
   std::unique_ptr<Links> links(new Links(mpi, group, share, timeout));

@@ -15,7 +15,8 @@ namespace braid::mpi {
 namespace {
 
 // Set by MPICH's, Intel's and Slurm's launchers, by Open MPI's and by MVAPICH's.
-constexpr const char* kSizeVariables[] = {"PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE"};
+constexpr const char* kSizeVariables[] = {"PMI_SIZE", "OMPI_COMM_WORLD_SIZE",
+                                          "MV2_COMM_WORLD_SIZE"};
 // By launchers that give no size.
 constexpr const char* kRankVariables[] = {"PMIX_RANK", "PMI_RANK", "PMI_ID"};
 

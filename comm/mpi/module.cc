@@ -52,7 +52,8 @@ bool Finalized() {
 BraidMpiResult CheckUsable(MPI_Comm comm) {
   int answer = 0;
   MPI_Initialized(&answer);
-  if (answer == 0) return Fail(kBraidMpiUnusable, "a communicator was given before MPI_Init_thread");
+  if (answer == 0)
+    return Fail(kBraidMpiUnusable, "a communicator was given before MPI_Init_thread");
   if (Finalized()) return Fail(kBraidMpiUnusable, "MPI has been finalized");
   MPI_Query_thread(&answer);
   if (answer != MPI_THREAD_MULTIPLE) {

@@ -81,8 +81,9 @@ class MpiWorld final : public engine::World, engine::Communicator {
  private:
   absl::Status Run(const Collective& collective, const void* in, void* out) {
     BRAID_RETURN_IF_ERROR(links_->failure());
-    const absl::Status status = RunCollective(*links_, collective, static_cast<const std::byte*>(in),
-                                              static_cast<std::byte*>(out), sources_);
+    const absl::Status status =
+        RunCollective(*links_, collective, static_cast<const std::byte*>(in),
+                      static_cast<std::byte*>(out), sources_);
     return status.ok() ? status : links_->Fail(status);
   }
 
@@ -99,7 +100,8 @@ absl::StatusOr<std::unique_ptr<engine::World>> Join(const void* mpi_communicator
                                                     engine::Timeout timeout) {
   if (mpi_communicator == nullptr && !StartedByLauncher()) return nullptr;
   BRAID_ASSIGN_OR_RETURN(const BraidMpi* mpi, LoadModule());
-  BRAID_ASSIGN_OR_RETURN(std::unique_ptr<Links> links, Links::Open(*mpi, mpi_communicator, timeout));
+  BRAID_ASSIGN_OR_RETURN(std::unique_ptr<Links> links,
+                         Links::Open(*mpi, mpi_communicator, timeout));
   if (mpi_communicator == nullptr) BRAID_RETURN_IF_ERROR(CheckWorldSize(links->share().ranks));
   auto world = std::make_unique<MpiWorld>(std::move(links));
   BRAID_RETURN_IF_ERROR(engine::Annotate("joining the ranks", world->FindNeighbours()));

@@ -39,6 +39,7 @@ cc_library(
         "//engine/plan",
         "//engine/plan:verifier",
         "//engine/runtime",
+        "//engine/runtime:team",
         "@deps//:absl",
     ],
 )

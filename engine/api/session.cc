@@ -6,9 +6,11 @@
 #include <utility>
 
 #include "engine/api/access.h"
+#include "engine/runtime/collective_timer.h"
 #include "engine/runtime/devices.h"
+#include "engine/runtime/prediction.h"
 #include "engine/runtime/run_queue.h"
-#include "engine/runtime/session.h"
+#include "engine/runtime/team.h"
 
 namespace braid {
 namespace {
@@ -19,19 +21,35 @@ auto AtBoundary(const Work& work) {
   return engine::ToPublic(engine::CatchOutOfMemory(work));
 }
 
-absl::StatusOr<Plan> Describe(const engine::Session& session,
-                              const engine::Compiler::Result& executable) {
-  if (!executable.ok()) return executable.status();
+absl::StatusOr<Plan> Describe(absl::StatusOr<engine::Planned> planned) {
+  if (!planned.ok()) return planned.status();
   std::vector<ValueInfo> outputs;
-  for (const auto& [name, desc] : (*executable)->program.outputs) {
+  for (const auto& [name, desc] : planned->outputs) {
     outputs.push_back(engine::ToValueInfo(name, {desc.dtype, engine::ToDims(desc.shape)}));
   }
-  return engine::Access::MakePlan((*executable)->Describe(session.device()), std::move(outputs));
+  return engine::Access::MakePlan(std::move(planned->plan), std::move(outputs));
 }
 
 }  // namespace
 
 std::vector<DeviceInfo> ListDevices() { return engine::DescribeDevices(engine::LinkedBackends()); }
+
+StatusOr<Plan> PredictPlan(const Graph& graph, const ShapeMap& shapes,
+                           const SessionOptions& options, const Cluster& cluster) {
+  return AtBoundary([&] {
+    return Describe(engine::PlanCluster(engine::Access::Source(graph), shapes, options, cluster,
+                                        engine::LinkedBackends()));
+  });
+}
+
+StatusOr<std::vector<CollectiveTiming>> TimeCollectives(const SessionOptions& options,
+                                                        const std::vector<int64_t>& sizes,
+                                                        int runs) {
+  return AtBoundary([&] {
+    return engine::TimeCollectives(options, sizes, runs, engine::LinkedBackends(),
+                                   engine::LinkedTransports());
+  });
+}
 
 struct PendingRun::Rep {
   void Finish(StatusOr<TensorMap> outcome) {
@@ -64,14 +82,14 @@ StatusOr<TensorMap> PendingRun::Wait() const {
 }
 
 struct Session::Rep {
-  Rep(std::unique_ptr<engine::Session> made, int max_concurrent_runs)
-      : session(std::move(made)),
-        inputs(engine::ValueInfos(session->model(), session->model().inputs)),
-        outputs(engine::OutputInfos(session->model())),
-        devices(session->device().place().ToString()),
-        queue(session->assigns_state() ? 1 : max_concurrent_runs) {}
+  Rep(std::unique_ptr<engine::Team> made, int max_concurrent_runs)
+      : team(std::move(made)),
+        inputs(engine::ValueInfos(team->first().model(), team->first().model().inputs)),
+        outputs(engine::OutputInfos(team->first().model())),
+        devices(team->devices()),
+        queue(team->alone() && !team->first().assigns_state() ? max_concurrent_runs : 1) {}
 
-  const std::unique_ptr<engine::Session> session;
+  const std::unique_ptr<engine::Team> team;
   const std::vector<ValueInfo> inputs;
   const std::vector<ValueInfo> outputs;
   const std::string devices;
@@ -86,58 +104,64 @@ Session::~Session() = default;
 StatusOr<Session> Session::Create(const Graph& graph, const SessionOptions& options) {
   return AtBoundary([&]() -> absl::StatusOr<Session> {
     BRAID_ASSIGN_OR_RETURN(
-        std::unique_ptr<engine::Session> session,
-        engine::Session::Create(engine::Access::Source(graph), options, engine::LinkedBackends()));
-    return Session(std::make_unique<Rep>(std::move(session), options.max_concurrent_runs));
+        std::unique_ptr<engine::Team> team,
+        engine::Team::Create(engine::Access::Source(graph), options, engine::LinkedBackends(),
+                             engine::LinkedTransports()));
+    return Session(std::make_unique<Rep>(std::move(team), options.max_concurrent_runs));
   });
 }
 
 const std::vector<ValueInfo>& Session::inputs() const { return rep_->inputs; }
 const std::vector<ValueInfo>& Session::outputs() const { return rep_->outputs; }
 const std::string& Session::devices() const { return rep_->devices; }
+int Session::rank() const { return rep_->team->share().rank; }
+int Session::ranks() const { return rep_->team->share().ranks; }
 
 StatusOr<Tensor> Session::AllocatePinned(DType dtype, const std::vector<int64_t>& shape) const {
-  return AtBoundary([&] { return rep_->session->AllocatePinned(dtype, shape); });
+  return AtBoundary([&] { return rep_->team->first().AllocatePinned(dtype, shape); });
 }
 
 StatusOr<Plan> Session::PlanFor(const TensorMap& inputs) const {
-  return AtBoundary([&] { return Describe(*rep_->session, rep_->session->Compile(inputs)); });
+  return AtBoundary([&] { return Describe(rep_->team->PlanFor(inputs)); });
 }
 
 StatusOr<Plan> Session::PlanForShapes(const ShapeMap& shapes) const {
-  return AtBoundary(
-      [&] { return Describe(*rep_->session, rep_->session->CompileForShapes(shapes)); });
+  return AtBoundary([&] { return Describe(rep_->team->PlanForShapes(shapes)); });
 }
 
 StatusOr<TensorMap> Session::Run(const TensorMap& inputs, const RunOptions& options) const {
-  return AtBoundary([&] { return rep_->session->Run(inputs, options); });
+  return AtBoundary([&] { return rep_->team->Run(inputs, options); });
+}
+
+StatusOr<std::vector<TensorMap>> Session::RunEach(const std::vector<TensorMap>& inputs,
+                                                  const RunOptions& options) const {
+  return AtBoundary([&] { return rep_->team->RunEach(inputs, options); });
 }
 
 Status Session::RunInto(const TensorMap& inputs, const TensorMap& outputs,
                         const RunOptions& options) const {
-  return AtBoundary([&] { return rep_->session->RunInto(inputs, outputs, options); });
+  return AtBoundary([&] { return rep_->team->RunInto(inputs, outputs, options); });
 }
 
 PendingRun Session::RunAsync(TensorMap inputs, AsyncOptions options) const {
   auto run = std::make_shared<PendingRun::Rep>();
   run->inputs = std::move(inputs);
   run->options = std::move(options);
-  engine::Session* session = rep_->session.get();
+  engine::Team* team = rep_->team.get();
   absl::Status started;
   if (const std::optional<void*> stream = run->options.stream) {
     started = engine::CatchOutOfMemory([&]() -> absl::Status {
-      BRAID_ASSIGN_OR_RETURN(run->started,
-                             session->Start(run->inputs, run->options.outputs, *stream));
+      BRAID_ASSIGN_OR_RETURN(run->started, team->Start(run->inputs, run->options.outputs, *stream));
       return absl::OkStatus();
     });
   }
-  const auto job = [run, session, started] {
+  const auto job = [run, team, started] {
     run->Finish(AtBoundary([&]() -> absl::StatusOr<TensorMap> {
       BRAID_RETURN_IF_ERROR(started);
       TensorMap& outputs = run->options.outputs;
-      if (!run->options.stream && outputs.size() == 0) return session->Run(run->inputs);
-      BRAID_RETURN_IF_ERROR(run->options.stream ? session->Finish(std::move(run->started))
-                                                : session->RunInto(run->inputs, outputs));
+      if (!run->options.stream && outputs.size() == 0) return team->Run(run->inputs);
+      BRAID_RETURN_IF_ERROR(run->options.stream ? team->first().Finish(std::move(run->started))
+                                                : team->RunInto(run->inputs, outputs));
       return std::move(outputs);
     }));
   };

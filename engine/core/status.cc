@@ -30,6 +30,9 @@ StatusCode PublicCode(absl::StatusCode code) {
     case absl::StatusCode::kUnimplemented:
     case absl::StatusCode::kUnavailable:
       return static_cast<StatusCode>(code);
+    case absl::StatusCode::kAborted:
+    case absl::StatusCode::kDeadlineExceeded:
+      return StatusCode::kUnavailable;
     case absl::StatusCode::kDataLoss:
     case absl::StatusCode::kPermissionDenied:
       return StatusCode::kInvalidArgument;

@@ -8,6 +8,7 @@ cc_library(
         "fuse_gelu.cc",
         "fuse_layer_norm.cc",
         "fuse_pointwise.cc",
+        "localize.cc",
         "match.cc",
         "match.h",
         "pipeline.cc",
@@ -15,6 +16,7 @@ cc_library(
         "remove_identities.cc",
     ],
     hdrs = [
+        "localize.h",
         "passes.h",
         "pipeline.h",
     ],

@@ -6,10 +6,14 @@ package(default_visibility = [
 cc_library(
     name = "plan",
     srcs = [
+        "critical_path.cc",
+        "critical_path.h",
+        "merge.cc",
         "plan_json.cc",
         "plan_text.cc",
     ],
     hdrs = [
+        "merge.h",
         "plan.h",
         "plan_json.h",
         "plan_text.h",
@@ -50,7 +54,11 @@ cc_library(
 # Must not depend on the planner: a fault that both shared would go unseen.
 cc_library(
     name = "verifier",
-    srcs = ["verifier.cc"],
+    srcs = [
+        "verifier.cc",
+        "verify_ranks.cc",
+        "verify_ranks.h",
+    ],
     hdrs = ["verifier.h"],
     deps = [
         ":plan",

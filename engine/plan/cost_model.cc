@@ -5,6 +5,7 @@
 namespace braid::engine {
 
 double TaskNanoseconds(const Task& task, const DeviceRates& rates, double lanes) {
+  if (task.collective) return rates.link_latency_ns + task.bytes_moved / rates.link_bytes_per_ns;
   const double work =
       1 + std::max(task.flops / rates.flops_per_ns, task.bytes_moved / rates.bytes_per_ns);
   if (lanes <= 1) return (rates.launch_ns + work) / lanes;
@@ -33,7 +34,10 @@ double RunNanoseconds(const Workload& workload, const Schedule& schedule, const 
       }
     }
     if (running.empty()) return now;
-    const double share = rates.lanes / static_cast<double>(running.size());
+    const auto computing = std::ranges::count_if(running, [&](const Queue* queue) {
+      return !workload.tasks[queue->tasks[queue->next]].collective;
+    });
+    const double share = rates.lanes / std::max(static_cast<double>(computing), 1.0);
     Queue* first = running[0];
     for (Queue* queue : running) {
       const int task = queue->tasks[queue->next];

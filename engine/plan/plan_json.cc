@@ -6,6 +6,8 @@
 #include <utility>
 
 #include "absl/strings/str_join.h"
+#include "engine/core/dtype.h"
+#include "engine/plan/critical_path.h"
 #include "nlohmann/json.hpp"
 
 namespace braid::engine {
@@ -14,9 +16,14 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr int64_t kVersion = 1;
+constexpr int kMaxRanks = 1 << 20;
 
 // The positions of the streams, buffers or steps with each id.
 using Ids = std::unordered_map<int64_t, int>;
+
+bool HasPeer(const Collective& collective) {
+  return collective.is_pairwise() || collective.kind == Collective::kBroadcast;
+}
 
 // Notes the first fault and goes on with harmless values, so that callers need no checks.
 class Reader {
@@ -32,6 +39,8 @@ class Reader {
     buffers_ = Index(buffers, "buffer");
     steps_ = Index(steps, "step");
     Plan plan;
+    if (root.contains("ranks")) ranks_ = Bounded(Member(root, "ranks"), 1, kMaxRanks);
+    plan.ranks = ranks_;
     for (const Json& stream : streams) plan.streams.push_back(ReadStream(stream));
     for (const Json& buffer : buffers) plan.buffers.push_back(ReadBuffer(buffer));
     for (const Json& step : steps) plan.steps.push_back(ReadStep(step));
@@ -79,6 +88,17 @@ class Reader {
     return size;
   }
 
+  int Bounded(const Json& value, int least, int most) {
+    const int64_t number = Integer(value);
+    if (number >= least && number <= most) return static_cast<int>(number);
+    Fail("\"", key_, "\" must be from ", least, " to ", most);
+    return least;
+  }
+
+  int OptionalRank(const Json& object, const char* key) {
+    return object.contains(key) ? Bounded(Member(object, key), 0, ranks_ - 1) : 0;
+  }
+
   std::string Text(const Json& value) {
     if (value.is_string()) return value.get<std::string>();
     Fail("\"", key_, "\" must be a string");
@@ -115,6 +135,7 @@ class Reader {
       if (RoleName(role) == name) stream.role = role;
     }
     if (RoleName(stream.role) != name) Fail("\"", name, "\" is not a role");
+    stream.rank = OptionalRank(item, "rank");
     return stream;
   }
 
@@ -125,7 +146,28 @@ class Reader {
     const auto* kind = std::ranges::find(kBufferKindNames, name);
     if (kind == kBufferKindNames.end()) Fail("\"", name, "\" is not a kind of buffer");
     buffer.kind = static_cast<BufferKind>(kind - kBufferKindNames.begin());
+    buffer.rank = OptionalRank(item, "rank");
     return buffer;
+  }
+
+  Collective ReadCollective(Collective::Kind kind, const Json& item) {
+    Collective collective{kind};
+    const std::string type = Text(Member(item, "dtype"));
+    for (int64_t number = 0; number <= kBFloat16; ++number) {
+      const std::optional<DType> dtype = DTypeFromNumber(number);
+      if (dtype && DTypeName(*dtype) == type) collective.dtype = *dtype;
+    }
+    if (DTypeName(collective.dtype) != type) Fail("\"", type, "\" is not a type");
+    collective.count = Size(Member(item, "count"));
+    if (collective.reduces()) {
+      const std::string name = Text(Member(item, "reduction"));
+      const std::optional<Reduction> reduction = ReductionNamed(name);
+      if (!reduction) Fail("\"", name, "\" is not a reduction");
+      collective.reduction = reduction.value_or(Reduction::kSum);
+    }
+    if (HasPeer(collective)) collective.peer = Bounded(Member(item, "peer"), 0, ranks_ - 1);
+    for (const Json& count : OptionalList(item, "counts")) collective.counts.push_back(Size(count));
+    return collective;
   }
 
   Plan::Range ReadRange(const Json& item) {
@@ -149,6 +191,9 @@ class Reader {
     for (const Json& id : List(item, "waits")) step.waits.push_back(Find(steps_, "step", id));
     for (const Json& range : List(item, "reads")) step.reads.push_back(ReadRange(range));
     for (const Json& range : List(item, "writes")) step.writes.push_back(ReadRange(range));
+    if (const std::optional<Collective::Kind> kind = CollectiveNamed(step.op)) {
+      step.collective = ReadCollective(*kind, Member(item, "collective"));
+    }
     return step;
   }
 
@@ -156,6 +201,7 @@ class Reader {
   absl::Status status_;
   std::string where_;
   std::string_view key_;
+  int ranks_ = 1;
   Ids streams_;
   Ids buffers_;
   Ids steps_;
@@ -176,6 +222,33 @@ std::string RangesToJson(const Plan& plan, const std::vector<Plan::Range>& range
   });
 }
 
+std::string CollectiveToJson(const std::optional<Collective>& collective) {
+  if (!collective) return "";
+  std::string json = absl::StrCat(R"(, "collective": {"dtype": ")", DTypeName(collective->dtype),
+                                  R"(", "count": )", collective->count);
+  if (collective->reduces()) {
+    absl::StrAppend(&json, R"(, "reduction": ")",
+                    kReductionNames[static_cast<int>(collective->reduction)], "\"");
+  }
+  if (HasPeer(*collective)) absl::StrAppend(&json, R"(, "peer": )", collective->peer);
+  if (!collective->counts.empty()) {
+    absl::StrAppend(&json, R"(, "counts": [)", absl::StrJoin(collective->counts, ", "), "]");
+  }
+  return json + "}";
+}
+
+// The keys that only a plan for several ranks has.
+std::string RanksToJson(const Plan& plan) {
+  if (plan.ranks == 1) return "";
+  const auto split = [](std::string* out, const Plan::Split& each) {
+    absl::StrAppend(out, "\n  ", R"({"value": )", JsonString(each.value), R"(, "how": )",
+                    JsonString(each.how), "}");
+  };
+  return absl::StrCat(R"(, "ranks": )", plan.ranks, R"(, "predicted_ms": )",
+                      FindCriticalPath(plan).nanoseconds / 1e6, ",\n \"splits\": [",
+                      absl::StrJoin(plan.splits, ",", split), "]");
+}
+
 }  // namespace
 
 std::string JsonString(std::string_view text) {
@@ -184,14 +257,18 @@ std::string JsonString(std::string_view text) {
 
 // One line for each stream, buffer and step, so that plans can be compared and searched as text.
 std::string PlanToJson(const Plan& plan) {
+  const auto rank = [&](int number) {
+    return plan.ranks > 1 ? absl::StrCat(R"(, "rank": )", number) : "";
+  };
   const auto stream = [&](std::string* out, const Plan::Stream& each) {
     absl::StrAppend(out, "\n  ", R"({"id": )", &each - plan.streams.data(), R"(, "device": )",
-                    JsonString(each.device), R"(, "role": ")", RoleName(each.role), "\"}");
+                    JsonString(each.device), R"(, "role": ")", RoleName(each.role), "\"",
+                    rank(each.rank), "}");
   };
-  const auto buffer = [](std::string* out, const Plan::Buffer& each) {
+  const auto buffer = [&](std::string* out, const Plan::Buffer& each) {
     absl::StrAppend(out, "\n  ", R"({"id": )", each.id, R"(, "device": )", JsonString(each.device),
                     R"(, "kind": ")", kBufferKindNames[static_cast<int>(each.kind)],
-                    R"(", "bytes": )", each.bytes, "}");
+                    R"(", "bytes": )", each.bytes, rank(each.rank), "}");
   };
   const auto id = [&](std::string* out, int index) { absl::StrAppend(out, plan.steps[index].id); };
   const auto step = [&](std::string* out, const Plan::Step& each) {
@@ -199,9 +276,9 @@ std::string PlanToJson(const Plan& plan) {
                     R"(, "op": )", JsonString(each.op), R"(, "name": )", JsonString(each.name),
                     R"(, "waits": [)", absl::StrJoin(each.waits, ", ", id), R"(], "reads": [)",
                     RangesToJson(plan, each.reads), R"(], "writes": [)",
-                    RangesToJson(plan, each.writes), "]}");
+                    RangesToJson(plan, each.writes), "]", CollectiveToJson(each.collective), "}");
   };
-  return absl::StrCat(R"({"version": )", kVersion, ",\n \"streams\": [",
+  return absl::StrCat(R"({"version": )", kVersion, RanksToJson(plan), ",\n \"streams\": [",
                       absl::StrJoin(plan.streams, ",", stream), "],\n \"buffers\": [",
                       absl::StrJoin(plan.buffers, ",", buffer), "],\n \"steps\": [",
                       absl::StrJoin(plan.steps, ",", step), "]}\n");

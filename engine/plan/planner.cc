@@ -111,11 +111,15 @@ Plan DescribePlan(const Workload& workload, const Arrangement& arrangement, Plac
                     .reads = ranges(task.reads),
                     .writes = ranges(task.writes),
                     .name = task.name,
-                    .predicted_ns = TaskNanoseconds(task, rates, rates.lanes)};
+                    .predicted_ns = TaskNanoseconds(task, rates, rates.lanes),
+                    .collective = task.collective};
     for (int before : arrangement.waits[index]) step.waits.push_back(step_of[before]);
     std::ranges::sort(step.waits);
     plan.steps.push_back(std::move(step));
   }
+  plan.ranks = workload.share.ranks;
+  for (Plan::Stream& stream : plan.streams) stream.rank = workload.share.rank;
+  for (Plan::Buffer& buffer : plan.buffers) buffer.rank = workload.share.rank;
   return plan;
 }
 

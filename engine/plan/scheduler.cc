@@ -40,7 +40,8 @@ class ListScheduler {
         assigned.push_back(task);
       }
     }
-    if (std::ranges::count(schedule_.streams, Role::kCompute) > 1) {
+    if (std::ranges::count(schedule_.streams, Role::kCompute) > 1 ||
+        std::ranges::count(schedule_.streams, Role::kCommunication) > 0) {
       std::ranges::stable_sort(assigned, [&](int a, int b) { return start_[a] < start_[b]; });
       schedule_.order = std::move(assigned);
     }

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
+#include "engine/plan/verify_ranks.h"
 
 namespace braid::engine {
 namespace {
@@ -51,11 +52,21 @@ class Verifier {
         last_on_stream_(plan.streams.size(), kNobody),
         histories_(plan.buffers.size()) {
     for (Histories& histories : histories_) histories.try_emplace(0);
+    for (const Plan::Stream& stream : plan.streams) lane_of_.push_back(ranks_[stream.rank].lanes++);
   }
 
   absl::Status Run() {
+    int64_t entries = 0;
+    for (int step = 0; step < std::ssize(plan_.steps); ++step)
+      entries += ranks_[RankOf(step)].lanes;
+    if (entries > kMaxClockEntries) {
+      return absl::ResourceExhaustedError(absl::StrCat("a plan of ", plan_.steps.size(),
+                                                       " steps on ", plan_.streams.size(),
+                                                       " streams is too large to verify"));
+    }
     for (int step = 0; step < std::ssize(plan_.steps); ++step) {
       BRAID_RETURN_IF_ERROR(AdvanceClock(step));
+      if (plan_.steps[step].collective) BRAID_RETURN_IF_ERROR(FollowLastCollective(step));
       for (const Plan::Range& range : plan_.steps[step].reads) {
         BRAID_ASSIGN_OR_RETURN(const std::vector<Piece> pieces, Pieces(step, range));
         for (Piece piece : pieces) BRAID_RETURN_IF_ERROR(Read(step, range, piece));
@@ -65,10 +76,17 @@ class Verifier {
         for (Piece piece : pieces) BRAID_RETURN_IF_ERROR(Write(step, range, piece));
       }
     }
-    return absl::OkStatus();
+    return VerifyRanks(plan_);
   }
 
  private:
+  struct Rank {
+    int lanes = 0;  // Its streams.
+    int last_collective = kNobody;
+  };
+
+  int RankOf(int step) const { return plan_.streams[plan_.steps[step].stream].rank; }
+
   std::string Name(int step) const {
     return absl::StrCat("step ", plan_.steps[step].id, " (", plan_.steps[step].op, ")");
   }
@@ -78,31 +96,48 @@ class Verifier {
                         plan_.buffers[range.buffer].id);
   }
 
-  // A clock holds, for each stream, the last step there that has completed when this one has.
+  // A clock holds, for each stream of its rank, the last step there that has completed when this
+  // one has.
   absl::Status AdvanceClock(int step) {
     const int stream = plan_.steps[step].stream;
     const int previous = std::exchange(last_on_stream_[stream], step);
     std::vector<int>& clock = clocks_[step];
-    clock = previous != kNobody ? clocks_[previous] : std::vector(plan_.streams.size(), kNobody);
+    clock =
+        previous != kNobody ? clocks_[previous] : std::vector(ranks_[RankOf(step)].lanes, kNobody);
     for (int awaited : plan_.steps[step].waits) {
       if (awaited >= step) {
         return Unsafe("possible deadlock: ", Name(step), " waits for ", Name(awaited),
                       ", which is not listed before it");
       }
+      if (RankOf(awaited) != RankOf(step)) {
+        return Unsafe(Name(step), " waits for ", Name(awaited), ", which is on another rank");
+      }
       std::ranges::transform(clock, clocks_[awaited], clock.begin(),
                              [](int a, int b) { return std::max(a, b); });
     }
-    clock[stream] = step;
+    clock[lane_of_[stream]] = step;
     return absl::OkStatus();
   }
 
   bool Ordered(int earlier, int later) const {
-    return clocks_[later][plan_.steps[earlier].stream] >= earlier;
+    return RankOf(earlier) == RankOf(later) &&
+           clocks_[later][lane_of_[plan_.steps[earlier].stream]] >= earlier;
+  }
+
+  absl::Status FollowLastCollective(int step) {
+    const int last = std::exchange(ranks_[RankOf(step)].last_collective, step);
+    if (last == kNobody || Ordered(last, step)) return absl::OkStatus();
+    return Unsafe("nothing orders ", Name(last), " and ", Name(step),
+                  ", so ranks may reach them in different orders");
   }
 
   // The runs of bytes that a range covers.
   absl::StatusOr<std::vector<Piece>> Pieces(int step, const Plan::Range& range) {
     const Plan::Buffer& buffer = plan_.buffers[range.buffer];
+    if (buffer.rank != RankOf(step)) {
+      return Unsafe(Name(step), " accesses \"", range.value, "\" in buffer ", buffer.id,
+                    ", which is on another rank");
+    }
     const auto outside = [&] {
       return Unsafe(Name(step), " accesses \"", range.value, "\" outside the ", buffer.bytes,
                     " bytes of buffer ", buffer.id);
@@ -220,19 +255,14 @@ class Verifier {
   const Plan& plan_;
   std::vector<std::vector<int>> clocks_;  // By step.
   std::vector<int> last_on_stream_;
+  std::vector<int> lane_of_;  // By stream: its entry in a clock.
+  std::map<int, Rank> ranks_;
   std::vector<Histories> histories_;  // By buffer.
   int64_t pieces_left_ = kMaxRepeatedPieces;
 };
 
 }  // namespace
 
-absl::Status Verify(const Plan& plan) {
-  if (std::ssize(plan.steps) * std::ssize(plan.streams) > kMaxClockEntries) {
-    return absl::ResourceExhaustedError(absl::StrCat("a plan of ", plan.steps.size(), " steps on ",
-                                                     plan.streams.size(),
-                                                     " streams is too large to verify"));
-  }
-  return Verifier(plan).Run();
-}
+absl::Status Verify(const Plan& plan) { return Verifier(plan).Run(); }
 
 }  // namespace braid::engine

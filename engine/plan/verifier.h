@@ -7,8 +7,9 @@
 namespace braid::engine {
 
 // Proves that the plan cannot deadlock, that its conflicting accesses are ordered, and that every
-// read sees the value that it names. An unsafe plan is kFailedPrecondition, and the message names
-// the steps and the bytes. Positions of streams, buffers and steps must be in range.
+// read sees the value that it names; and that its ranks' collectives match. An unsafe plan is
+// kFailedPrecondition, and the message names the steps and the bytes. Positions of streams, buffers
+// and steps must be in range.
 //
 // This shares no code with the planner, on purpose.
 absl::Status Verify(const Plan& plan);

@@ -10,6 +10,7 @@ Edges DataEdges(const Workload& workload) {
   std::vector<int> writer(workload.storages.size(), -1);
   std::vector<bool> followed(count);  // By a task of the same phase.
   std::vector<int> barrier;           // The tasks that end the phase before.
+  int last_collective = -1;
   for (int task = 0, phase_start = 0; task < count; ++task) {
     const Task& current = workload.tasks[task];
     if (current.phase != workload.tasks[phase_start].phase) {
@@ -22,6 +23,10 @@ Edges DataEdges(const Workload& workload) {
     if (current.phase != Phase::kBody && task > phase_start) before.push_back(task - 1);
     for (const Use& read : current.reads) {
       if (writer[read.storage] >= phase_start) before.push_back(writer[read.storage]);
+    }
+    if (current.collective) {
+      if (last_collective >= 0) before.push_back(last_collective);
+      last_collective = task;
     }
     std::ranges::sort(before);
     before.erase(std::ranges::unique(before).begin(), before.end());
@@ -42,6 +47,7 @@ bool Covers(const Workload& bound, const Workload& actual) {
   };
   const auto alike = [&](const Task& a, const Task& b) {
     return a.role == b.role && a.phase == b.phase && a.in_place == b.in_place &&
+           a.collective.has_value() == b.collective.has_value() &&
            same_storages(a.reads, b.reads) && same_storages(a.writes, b.writes);
   };
   return std::ranges::equal(bound.storages, actual.storages, holds) &&

@@ -13,11 +13,14 @@ namespace braid::engine {
 namespace {
 
 // Whether steps can access the tensor where it lies.
-absl::StatusOr<bool> IsUsable(Device& device, const Tensor& tensor) {
+absl::StatusOr<bool> IsUsable(const Signature& signature, const Tensor& tensor) {
+  Device& device = signature.device;
   const bool regular = tensor.is_row_major() &&
                        reinterpret_cast<uintptr_t>(tensor.data()) % DTypeSize(tensor.dtype()) == 0;
   const Place place = TensorAccess::PlaceOf(tensor);
-  if (!tensor.is_on_host() && place != device.place()) {
+  const bool next_door = place != device.place() && device.accelerator() != nullptr &&
+                         std::ranges::count(signature.neighbors, place) > 0;
+  if (!tensor.is_on_host() && place != device.place() && !next_door) {
     return Invalid("it is on ", place.ToString(), ", but the session runs on ",
                    device.place().ToString());
   }
@@ -25,7 +28,9 @@ absl::StatusOr<bool> IsUsable(Device& device, const Tensor& tensor) {
   if (device.accelerator() == nullptr) return regular;
   const PointerKind kind = device.accelerator()->Classify(tensor.data());
   if (!tensor.is_on_host()) {
-    if (kind == PointerKind::kOnThisDevice) return true;
+    if (kind == (next_door ? PointerKind::kOnAnotherDevice : PointerKind::kOnThisDevice)) {
+      return true;
+    }
     return Invalid("it is said to be on ", place.ToString(), ", but its memory is not");
   }
   if (kind == PointerKind::kPageable || kind == PointerKind::kPinned) {
@@ -53,7 +58,8 @@ bool HasDistinctElements(const Tensor& tensor) {
 
 }  // namespace
 
-Signature::Signature(const Graph& model, Device& target) : graph(model), device(target) {
+Signature::Signature(const Graph& model, Device& target, std::span<const Place> others)
+    : graph(model), device(target), neighbors(others.begin(), others.end()) {
   for (int i = 0; i < std::ssize(graph.inputs); ++i) inputs[graph.values[graph.inputs[i]].name] = i;
   for (int i = 0; i < std::ssize(graph.outputs); ++i) outputs[graph.outputs[i].name] = i;
 }
@@ -73,9 +79,10 @@ void Binding::Side::Reset(size_t count) {
   stand_ins.resize(count);
 }
 
-absl::Status Binding::Side::Locate(Device& device, size_t index) {
-  BRAID_ASSIGN_OR_RETURN(const bool usable, IsUsable(device, given[index]));
-  if (!usable) BRAID_RETURN_IF_ERROR(stand_ins[index].Reserve(device, given[index].bytes()));
+absl::Status Binding::Side::Locate(const Signature& signature, size_t index) {
+  BRAID_ASSIGN_OR_RETURN(const bool usable, IsUsable(signature, given[index]));
+  if (!usable)
+    BRAID_RETURN_IF_ERROR(stand_ins[index].Reserve(signature.device, given[index].bytes()));
   data[index] = usable ? static_cast<std::byte*>(given[index].data()) : stand_ins[index].data();
   return absl::OkStatus();
 }
@@ -106,7 +113,7 @@ absl::Status Binding::SetInputs(const Signature& signature, const TensorMap& inp
 
 absl::Status Binding::StageInputs(const Signature& signature) {
   for (size_t i = 0; i < inputs_.given.size(); ++i) {
-    if (const absl::Status status = inputs_.Locate(signature.device, i); !status.ok()) {
+    if (const absl::Status status = inputs_.Locate(signature, i); !status.ok()) {
       const std::string& name = signature.graph.values[signature.graph.inputs[i]].name;
       return Annotate(absl::StrCat("input \"", name, "\""), status);
     }
@@ -143,7 +150,7 @@ absl::Status Binding::SetOutputs(const Signature& signature, const Program& prog
       return Invalid("output \"", name, "\" has strides ", ShapeToString(given.strides()),
                      " that make its elements overlap");
     }
-    if (const absl::Status status = outputs_.Locate(signature.device, i); !status.ok()) {
+    if (const absl::Status status = outputs_.Locate(signature, i); !status.ok()) {
       return Annotate(absl::StrCat("output \"", name, "\""), status);
     }
   }

@@ -16,10 +16,11 @@ namespace braid::engine {
 // The positions of a graph's inputs and outputs, by name, and the device that takes them. Both must
 // outlive it.
 struct Signature {
-  Signature(const Graph& model, Device& target);
+  Signature(const Graph& model, Device& target, std::span<const Place> others = {});
 
   const Graph& graph;
   Device& device;
+  std::vector<Place> neighbors;  // Where else a tensor may lie: the session's other GPUs.
   std::unordered_map<std::string_view, int> inputs;
   std::unordered_map<std::string_view, int> outputs;
 };
@@ -65,7 +66,7 @@ class Binding {
  private:
   struct Side {
     void Reset(size_t count);
-    absl::Status Locate(Device& device, size_t index);
+    absl::Status Locate(const Signature& signature, size_t index);
     bool HasStandIn(size_t index) const { return data[index] != given[index].data(); }
 
     std::vector<Tensor> given;

@@ -8,7 +8,7 @@
 #include "engine/core/host_tensor.h"
 #include "engine/graph/print.h"
 #include "engine/ops/infer.h"
-#include "engine/passes/pipeline.h"
+#include "engine/passes/parallel/parallel.h"
 #include "engine/runtime/lower.h"
 
 namespace braid::engine {
@@ -35,29 +35,56 @@ bool Matches(const Shape& shape, const Tensor& elements, std::span<const int64_t
                                    std::ranges::equal(BytesOf(elements), BytesOf(other)));
 }
 
-// A fallback step waits for the GPU, which a capture forbids.
+// A fallback step waits for the GPU, which a capture forbids. Collectives would need all ranks to
+// capture or none, and several GPUs of one process can deadlock as they launch their graphs.
 bool CanCapture(const Executable& executable) {
   return !executable.TasksOf(Phase::kBody).empty() &&
+         executable.program.workload.share.ranks == 1 &&
          std::ranges::count(executable.arrangement->schedule.streams, Role::kFallback) == 0;
+}
+
+// The part of splitting a model that needs its shapes.
+Rewrite SplitOnNumbers(const Graph& model, Parallel parallel, const Membership& membership) {
+  if (membership.share().ranks == 1 || parallel == Parallel::kNone) return nullptr;
+  return [&model, parallel, share = membership.share(),
+          gives_outputs = membership.gives_outputs](Graph& graph) -> absl::Status {
+    BRAID_RETURN_IF_ERROR(parallel == Parallel::kData ? SplitBatch(graph, model, share)
+                                                      : ChunkCollectives(graph));
+    if (!gives_outputs) {
+      graph.outputs.clear();
+      RemoveDead(graph);
+    }
+    return absl::OkStatus();
+  };
+}
+
+DeviceRates RatesOf(const Device& device, const Membership& membership) {
+  DeviceRates rates = device.rates();
+  rates.link_bytes_per_ns = membership.link_bytes_per_ns.value_or(rates.link_bytes_per_ns);
+  return rates;
 }
 
 }  // namespace
 
 Compiler::Compiler(const Graph& model, ShapeCheck check, Device& device, HostEvaluator& host,
-                   std::vector<Memory> states, const SessionOptions& options)
+                   std::vector<Memory> states, const SessionOptions& options,
+                   const Membership& membership)
     : model_(model),
       check_(std::move(check)),
       device_(device),
       evaluate_(host.AsFunction()),
       states_(std::move(states)),
-      options_{options.streams, options.memory_limit, device.rates()},
+      link_(membership.link),
+      split_(SplitOnNumbers(model, options.parallel, membership)),
+      options_{options.streams, options.memory_limit, RatesOf(device, membership)},
       frames_that_capture_(
           options.capture && device.accelerator() != nullptr ? options.max_concurrent_runs : 0),
       settles_a_shape_(FindShapeSources(model)),
       constants_(device),
       buckets_(kMaxBuckets),
       cache_(kMaxExecutables) {
-  if (options.fallback && !device.shares_host_memory()) fallback_.emplace(device, host.device());
+  if (options.fallback && !device.shares_host_memory())
+    fallback_.emplace(device, host.device(), link_);
 }
 
 template <class Predicate>
@@ -147,9 +174,10 @@ Compiler::Result Compiler::FindOrCompile(Key key) {
 
 absl::StatusOr<Program> Compiler::LowerFor(const ShapeMap& shapes, const TensorMap& elements) {
   Graph graph = model_;
-  BRAID_RETURN_IF_ERROR(Specialize(graph, shapes, elements, evaluate_,
-                                   [&](std::string_view op) { return device_.Implements(op); }));
-  return Lower(graph, device_, constants_, states_, fallback_ ? &*fallback_ : nullptr);
+  BRAID_RETURN_IF_ERROR(Specialize(
+      graph, shapes, elements, evaluate_,
+      [&](std::string_view op) { return device_.Implements(op); }, split_));
+  return Lower(graph, device_, constants_, states_, fallback_ ? &*fallback_ : nullptr, link_);
 }
 
 std::shared_ptr<const Arrangement> Compiler::ArrangementOfBucket(const ShapeMap& shapes,

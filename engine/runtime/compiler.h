@@ -9,12 +9,13 @@
 #include <vector>
 
 #include "braid/session.h"
-#include "engine/passes/passes.h"
+#include "engine/passes/pipeline.h"
 #include "engine/plan/planner.h"
 #include "engine/runtime/constant_store.h"
 #include "engine/runtime/executable.h"
 #include "engine/runtime/fallback.h"
 #include "engine/runtime/host_evaluator.h"
+#include "engine/runtime/membership.h"
 #include "engine/runtime/recently_used.h"
 #include "engine/runtime/shape_check.h"
 
@@ -31,7 +32,9 @@ class Compiler {
 
   // `model` has been through Fuse. It and the devices must outlive this.
   Compiler(const Graph& model, ShapeCheck check, Device& device, HostEvaluator& host,
-           std::vector<Memory> states, const SessionOptions& options);
+           std::vector<Memory> states, const SessionOptions& options, const Membership& membership);
+
+  const DeviceRates& rates() const { return options_.rates; }
 
   // These take tensors of the right types, one for each of the model's inputs. Known returns null
   // where For may have to compile, and allocates nothing.
@@ -72,6 +75,8 @@ class Compiler {
   Device& device_;
   const Evaluator evaluate_;
   const std::vector<Memory> states_;
+  Link* const link_;
+  const Rewrite split_;
   const PlannerOptions options_;
   const size_t frames_that_capture_;
   const std::vector<bool> settles_a_shape_;  // By value.

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <string>
+#include <utility>
+
+#include "engine/runtime/options.h"
 
 namespace braid::engine {
 namespace {
@@ -40,6 +43,15 @@ absl::StatusOr<std::unique_ptr<Device>> OpenDevice(std::span<const Backend> back
       backend.ok() ? (*backend)->open(place.index, options) : backend.status();
   if (!device.ok()) return Annotate(absl::StrCat("device ", place.ToString()), device.status());
   return device;
+}
+
+absl::StatusOr<std::unique_ptr<Device>> ChooseDevice(const SessionOptions& options,
+                                                     std::span<const Backend> backends) {
+  const DeviceOptions wishes{options.threads, options.precision == Precision::kTf32, options.fuse};
+  BRAID_ASSIGN_OR_RETURN(const std::vector<Place> named, NamedPlaces(options));
+  if (!named.empty()) return OpenDevice(backends, named[0], wishes);
+  auto gpu = OpenDevice(backends, {DeviceKind::kCuda, 0}, wishes);
+  return gpu.ok() ? std::move(gpu) : OpenDevice(backends, {}, wishes);
 }
 
 }  // namespace braid::engine

@@ -18,6 +18,10 @@ std::vector<DeviceInfo> DescribeDevices(std::span<const Backend> backends);
 absl::StatusOr<std::unique_ptr<Device>> OpenDevice(std::span<const Backend> backends, Place place,
                                                    const DeviceOptions& options);
 
+// The one device that the options name, or else the first GPU, or else the CPU.
+absl::StatusOr<std::unique_ptr<Device>> ChooseDevice(const SessionOptions& options,
+                                                     std::span<const Backend> backends);
+
 }  // namespace braid::engine
 
 #endif  // BRAID_ENGINE_RUNTIME_DEVICES_H_

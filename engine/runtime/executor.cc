@@ -1,12 +1,13 @@
 #include "engine/runtime/executor.h"
 
 #include <algorithm>
+#include <atomic>
 #include <span>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "engine/core/host_tensor.h"
 #include "engine/runtime/enqueuer.h"
-#include "engine/runtime/trace.h"
 
 namespace braid::engine {
 namespace {
@@ -76,12 +77,17 @@ const std::string& HungriestStep(const Program& program) {
 // Adds what the error word knows to the status of a run that has drained.
 absl::Status ExplainFault(const Program& program, uint32_t word, const absl::Status& status) {
   if (word == 0) return status;
+  if (word == FaultSink().Code(Fault::kOutOfTime)) {
+    return absl::DeadlineExceededError("the run took longer than its timeout");
+  }
   const std::string& label = program.steps[word >> FaultSink::kFaultBits].label;
   switch (static_cast<Fault>(word % (1U << FaultSink::kFaultBits))) {
     case Fault::kIndexOutOfRange:
       return absl::OutOfRangeError(absl::StrCat(label, ": an index is out of range"));
     case Fault::kDivisionByZero:
       return absl::OutOfRangeError(absl::StrCat(label, ": integer division by zero"));
+    case Fault::kBadValue:
+      return Invalid(label, ": an input holds a value that the operator does not allow");
     default:
       return Annotate(label, status.ok() ? absl::InternalError("the launch failed") : status);
   }
@@ -123,27 +129,60 @@ absl::Status Executor::Drain(const Executable& executable, Frame& frame, absl::S
   // A library that meets a lost device first reports only that its call failed.
   if (absl::IsUnavailable(drained)) return drained;
   enqueued.Update(drained);
-  return ExplainFault(executable.program, *ErrorWord(frame), enqueued);
+  return ExplainFault(executable.program, std::atomic_ref(*ErrorWord(frame)).load(), enqueued);
 }
 
 absl::Status Executor::Run(const Executable& executable, Frame& frame, const RunOptions& options) {
   BRAID_RETURN_IF_ERROR(Equip(executable, frame));
-  std::optional<Trace> trace;
-  if (options.trace != nullptr) {
-    BRAID_ASSIGN_OR_RETURN(trace, Trace::Create(device_, executable));
+  if (options.trace == nullptr) {
+    BRAID_RETURN_IF_ERROR(Compute(executable, frame, nullptr, options.stream));
+    return Conclude(executable, frame, nullptr);
   }
-  Enqueuer enqueuer(device_, executable, frame, trace ? &*trace : nullptr);
-  BRAID_RETURN_IF_ERROR(Drain(
-      executable, frame, CatchOutOfMemory([&] { return enqueuer.UpToCommit(options.stream); })));
+  BRAID_ASSIGN_OR_RETURN(const Trace trace, Trace::Create(device_, executable));
+  BRAID_RETURN_IF_ERROR(Compute(executable, frame, &trace, options.stream));
+  BRAID_RETURN_IF_ERROR(Conclude(executable, frame, &trace));
+  std::vector<std::string> events;
+  BRAID_RETURN_IF_ERROR(trace.AddEvents(executable, device_.place(), events));
+  *options.trace = Trace::ToJson(events);
+  return absl::OkStatus();
+}
+
+absl::Status Executor::Compute(const Executable& executable, Frame& frame, const Trace* trace,
+                               std::optional<void*> stream) {
+  const FaultSink faults{ErrorWord(frame)};
+  if (watchdog_ != nullptr) watchdog_->Watch(faults);
+  const absl::Cleanup release = [&] {
+    if (watchdog_ == nullptr) return;
+    watchdog_->Release(faults);
+    // Had the time run out just after the last step, the commit would be skipped.
+    if (*faults.word == faults.Code(Fault::kOutOfTime)) *faults.word = 0;
+  };
+  Enqueuer enqueuer(device_, executable, frame, trace);
+  const absl::Status enqueued = CatchOutOfMemory([&] { return enqueuer.UpToCommit(stream); });
+  if (link_ != nullptr) link_->Await(enqueued);
+  return Drain(executable, frame, enqueued);
+}
+
+absl::Status Executor::Conclude(const Executable& executable, Frame& frame, const Trace* trace) {
   if (!executable.TasksOf(Phase::kCommit).empty()) {
+    Enqueuer enqueuer(device_, executable, frame, trace);
     BRAID_RETURN_IF_ERROR(
         Drain(executable, frame, CatchOutOfMemory([&] { return enqueuer.Commit(); })));
   }
   frame.binding.DeliverOutputs();
-  if (trace) {
-    BRAID_ASSIGN_OR_RETURN(*options.trace, trace->ToJson(executable, device_.place()));
-  }
   return absl::OkStatus();
+}
+
+absl::Status Executor::AwaitStream(void* stream) {
+  if (device_.accelerator() == nullptr) {
+    return Invalid("a stream was given, but the session runs on ", device_.place().ToString());
+  }
+  BRAID_ASSIGN_OR_RETURN(const std::unique_ptr<Event> ready, device_.CreateEvent(/*timed=*/false));
+  BRAID_ASSIGN_OR_RETURN(Context* const context, contexts_.Get(device_, Role::kCopy, 0));
+  BRAID_RETURN_IF_ERROR(
+      Annotate("the caller's stream", device_.accelerator()->RecordOn(stream, *ready)));
+  BRAID_RETURN_IF_ERROR(context->Wait(*ready));
+  return device_.Synchronize({&context, 1});
 }
 
 absl::Status Executor::Start(const Executable& executable, Frame& frame, void* stream) {
@@ -160,6 +199,11 @@ absl::Status Executor::Finish(const Executable& executable, Frame& frame) {
   BRAID_RETURN_IF_ERROR(Drain(executable, frame, absl::OkStatus()));
   frame.binding.DeliverOutputs();
   return absl::OkStatus();
+}
+
+std::optional<size_t> FaultyTask(const Frame& frame) {
+  const uint32_t word = *ErrorWord(frame);
+  return word != 0 ? std::optional<size_t>(word >> FaultSink::kFaultBits) : std::nullopt;
 }
 
 absl::StatusOr<TensorMap> AllocateOutputs(const Program& program) {

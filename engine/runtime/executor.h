@@ -8,6 +8,9 @@
 #include "engine/device/context_pool.h"
 #include "engine/runtime/executable.h"
 #include "engine/runtime/frame.h"
+#include "engine/runtime/link.h"
+#include "engine/runtime/trace.h"
+#include "engine/runtime/watchdog.h"
 
 namespace braid::engine {
 
@@ -17,8 +20,13 @@ inline constexpr int kMaxStreams = 64;
 // Replays executables on one device. Any thread may call it, each with a frame of its own.
 class Executor {
  public:
-  Executor(Device& device, int max_frames, std::optional<int64_t> memory_limit)
-      : device_(device), frames_(device, max_frames, memory_limit) {}
+  // The link and the watchdog may be null, and must outlive this.
+  Executor(Device& device, int max_frames, std::optional<int64_t> memory_limit,
+           Link* link = nullptr, Watchdog* watchdog = nullptr)
+      : device_(device),
+        link_(link),
+        watchdog_(watchdog),
+        frames_(device, max_frames, memory_limit) {}
 
   // Waits for a free frame.
   FramePool::Lease Lease() { return frames_.Acquire(); }
@@ -27,6 +35,15 @@ class Executor {
   // a failure too. State changes only if every other step succeeded.
   absl::Status Run(const Executable& executable, Frame& frame, const RunOptions& options = {});
 
+  // Run in three stages, between which ranks agree to go on. Equip does all that allocates, and
+  // Conclude changes state and delivers the outputs. `trace` may be null.
+  absl::Status Equip(const Executable& executable, Frame& frame);
+  absl::Status Compute(const Executable& executable, Frame& frame, const Trace* trace,
+                       std::optional<void*> stream = {});
+  absl::Status Conclude(const Executable& executable, Frame& frame, const Trace* trace);
+  // Blocks until a stream of the caller's has done what it holds now. No run may be under way.
+  absl::Status AwaitStream(void* stream);
+
   // Run in two halves, for an accelerator and a program that assigns no state. Start only enqueues,
   // between what the caller's `stream` holds now and what it gets later. If it succeeds, Finish
   // must follow, on any thread.
@@ -34,13 +51,17 @@ class Executor {
   absl::Status Finish(const Executable& executable, Frame& frame);
 
  private:
-  absl::Status Equip(const Executable& executable, Frame& frame);
   absl::Status Drain(const Executable& executable, Frame& frame, absl::Status enqueued);
 
   Device& device_;
+  Link* const link_;
+  Watchdog* const watchdog_;
   ContextPool contexts_;
   FramePool frames_;
 };
+
+// The task to blame for the fault of a run that has drained, if there is one.
+std::optional<size_t> FaultyTask(const Frame& frame);
 
 // New tensors for a program's outputs.
 absl::StatusOr<TensorMap> AllocateOutputs(const Program& program);

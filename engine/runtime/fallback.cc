@@ -9,11 +9,17 @@ namespace {
 
 class FallbackKernel final : public Kernel {
  public:
-  FallbackKernel(Device& device, Device& cpu, std::unique_ptr<Kernel> kernel,
+  FallbackKernel(Device& device, Device& cpu, Link* link, std::unique_ptr<Kernel> kernel,
                  std::unique_ptr<Context> stream)
-      : device_(device), cpu_(cpu), kernel_(std::move(kernel)), stream_(std::move(stream)) {}
+      : device_(device),
+        cpu_(cpu),
+        link_(link),
+        kernel_(std::move(kernel)),
+        stream_(std::move(stream)) {}
 
   absl::Status Launch(Context& context, const LaunchArgs& args) const override {
+    // The context may be behind a collective, for which only the link waits with a timeout.
+    if (link_ != nullptr) link_->Await(absl::OkStatus());
     Context* const waiting = &context;
     BRAID_RETURN_IF_ERROR(device_.Synchronize({&waiting, 1}));
     const std::scoped_lock lock(mutex_);
@@ -25,6 +31,7 @@ class FallbackKernel final : public Kernel {
  private:
   Device& device_;
   Device& cpu_;
+  Link* const link_;
   const std::unique_ptr<Kernel> kernel_;
   mutable std::mutex mutex_;  // Concurrent runs take turns on the one stream.
   const std::unique_ptr<Context> stream_;
@@ -35,7 +42,8 @@ class FallbackKernel final : public Kernel {
 KernelOr Fallback::Prepare(PrepareContext& request) {
   BRAID_ASSIGN_OR_RETURN(std::unique_ptr<Kernel> kernel, cpu_.Prepare(request));
   BRAID_ASSIGN_OR_RETURN(std::unique_ptr<Context> stream, cpu_.CreateContext(Role::kCompute));
-  return std::make_unique<FallbackKernel>(device_, cpu_, std::move(kernel), std::move(stream));
+  return std::make_unique<FallbackKernel>(device_, cpu_, link_, std::move(kernel),
+                                          std::move(stream));
 }
 
 }  // namespace braid::engine

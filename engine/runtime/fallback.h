@@ -3,13 +3,16 @@
 
 #include "engine/device/device.h"
 #include "engine/runtime/constant_store.h"
+#include "engine/runtime/link.h"
 
 namespace braid::engine {
 
 // Lends the CPU's kernels to a device that lacks some. One thread at a time may call it.
 class Fallback {
  public:
-  Fallback(Device& device, Device& cpu) : device_(device), cpu_(cpu), constants_(cpu) {}
+  // `link` may be null.
+  Fallback(Device& device, Device& cpu, Link* link)
+      : device_(device), cpu_(cpu), link_(link), constants_(cpu) {}
 
   // Where the request must pack constants.
   ConstantStore& constants() { return constants_; }
@@ -21,6 +24,7 @@ class Fallback {
  private:
   Device& device_;
   Device& cpu_;
+  Link* const link_;
   ConstantStore constants_;
 };
 

@@ -60,6 +60,8 @@ class KernelRequest final : public PrepareContext {
     output = TensorDesc::Dense(output.dtype, output.shape, order);
   }
 
+  // The output gets no memory.
+  void DropOutput(int index) { outputs_[index] = TensorDesc::RowMajor(outputs_[index].dtype, {0}); }
   void IgnoreInput(int index) override { inputs_[index].ignored = true; }
   void AllowInPlace(int input_index) override { inputs_[input_index].in_place = true; }
   void SetScratchBytes(int64_t bytes) override { scratch_bytes_ = bytes; }

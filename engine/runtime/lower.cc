@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "engine/ops/communication.h"
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
 #include "engine/runtime/kernel_request.h"
@@ -32,11 +33,13 @@ std::vector<int> InPlaceDonors(const KernelRequest& request, const std::vector<I
 
 class Lowering {
  public:
-  Lowering(const Graph& graph, Device& device, ConstantStore& constants, Fallback* fallback)
+  Lowering(const Graph& graph, Device& device, ConstantStore& constants, Fallback* fallback,
+           Link* link)
       : graph_(graph),
         device_(device),
         constants_(constants),
         fallback_(fallback),
+        link_(link),
         builder_(device, constants),
         items_(graph.values.size()) {}
 
@@ -56,6 +59,7 @@ class Lowering {
       BRAID_RETURN_IF_ERROR(LowerOutput(index));
     }
     BRAID_RETURN_IF_ERROR(LowerAssignments());
+    if (link_ != nullptr) builder_.program().workload.share = link_->share();
     return std::move(builder_).Finish();
   }
 
@@ -122,10 +126,11 @@ class Lowering {
       items_[id] = Item{RowMajor(id)};
       has_elements |= RowMajor(id).size() > 0;
     }
-    if (!has_elements) return absl::OkStatus();
+    if (!has_elements || node.op == kElsewhereOp) return absl::OkStatus();
     const Schema& schema = *FindSchema(node.op);
     if (schema.kind == Schema::kView) return LowerView(node, schema);
     if (schema.kind == Schema::kConcat) return LowerConcat(node);
+    if (schema.kind == Schema::kCommunication) return LowerCollective(node, schema);
     return LowerKernel(node, schema);
   }
 
@@ -231,6 +236,20 @@ class Lowering {
     return AddKernel(node, schema, on_host, std::move(kernel), true);
   }
 
+  absl::Status LowerCollective(const Node& node, const Schema& schema) {
+    const bool staged = link_->IsStaged(device_);
+    KernelRequest request = MakeRequest(node, staged);
+    BRAID_ASSIGN_OR_RETURN(Collective collective, link_->Settle(request));
+    BRAID_RETURN_IF_ERROR(AddKernel(node, schema, request,
+                                    link_->MakeKernel(device_, collective, Label(node)), staged));
+    Task& task = builder_.program().workload.tasks.back();
+    if (!staged) task.role = link_->role();
+    task.flops = 0;
+    task.bytes_moved = BusBytes(collective, link_->share().ranks);
+    task.collective = std::move(collective);
+    return absl::OkStatus();
+  }
+
   absl::Status AddKernel(const Node& node, const Schema& schema, const KernelRequest& request,
                          KernelOr kernel, bool on_host) {
     if (!kernel.ok()) return Annotate(Label(node), kernel.status());
@@ -311,6 +330,7 @@ class Lowering {
   Device& device_;
   ConstantStore& constants_;
   Fallback* const fallback_;
+  Link* const link_;
   ProgramBuilder builder_;
   std::vector<std::optional<Item>> items_;  // By value. A constant has none until it is needed.
   std::map<std::pair<ValueId, Shape>, Item> dense_copies_;
@@ -319,8 +339,8 @@ class Lowering {
 }  // namespace
 
 absl::StatusOr<Program> Lower(const Graph& graph, Device& device, ConstantStore& constants,
-                              std::span<const Memory> states, Fallback* fallback) {
-  return Lowering(graph, device, constants, fallback).Run(states);
+                              std::span<const Memory> states, Fallback* fallback, Link* link) {
+  return Lowering(graph, device, constants, fallback, link).Run(states);
 }
 
 }  // namespace braid::engine

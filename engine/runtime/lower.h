@@ -6,6 +6,7 @@
 #include "engine/graph/graph.h"
 #include "engine/runtime/constant_store.h"
 #include "engine/runtime/fallback.h"
+#include "engine/runtime/link.h"
 #include "engine/runtime/program.h"
 
 namespace braid::engine {
@@ -13,8 +14,10 @@ namespace braid::engine {
 // Prepares a kernel for each node of a specialized graph. Views become offsets and strides, and
 // copies appear only where a kernel, an output or a state needs one. `states` holds the memory of
 // the graph's states. With `fallback`, a node that the device lacks a kernel for runs on the CPU.
+// A graph that communicates needs a `link`, and both if that is staged.
 absl::StatusOr<Program> Lower(const Graph& graph, Device& device, ConstantStore& constants,
-                              std::span<const Memory> states, Fallback* fallback = nullptr);
+                              std::span<const Memory> states, Fallback* fallback = nullptr,
+                              Link* link = nullptr);
 
 }  // namespace braid::engine
 

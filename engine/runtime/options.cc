@@ -3,12 +3,16 @@
 #include <algorithm>
 #include <string>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_split.h"
 #include "engine/runtime/executor.h"
 
 namespace braid::engine {
 namespace {
 
 constexpr int kMaxThreads = 1024;
+// Some thirty years, which clocks can still add.
+constexpr double kMaxTimeoutSeconds = 1e9;
 
 absl::Status CheckRange(std::string_view name, int value, int least, int most) {
   if (value >= least && value <= most) return absl::OkStatus();
@@ -36,15 +40,26 @@ absl::Status CheckRanges(const SessionOptions& options) {
   BRAID_RETURN_IF_ERROR(
       CheckRange("max_concurrent_runs", options.max_concurrent_runs, 1, kMaxThreads));
   if (options.memory_limit.value_or(0) < 0) return Invalid("the memory limit is negative");
+  if (const double seconds = options.timeout ? options.timeout->count() : 1;
+      !(seconds > 0) || seconds > kMaxTimeoutSeconds) {
+    return Invalid("the timeout is ", seconds, " seconds, but must be above 0 and at most ",
+                   kMaxTimeoutSeconds);
+  }
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::optional<Place>> NamedPlace(const SessionOptions& options) {
-  if (options.devices.empty()) return std::nullopt;
-  if (options.devices.find(',') != std::string::npos) {
-    return Unsupported("a session runs on one device, but \"", options.devices, "\" names several");
+absl::StatusOr<std::vector<Place>> NamedPlaces(const SessionOptions& options) {
+  std::vector<Place> places;
+  if (options.devices.empty()) return places;
+  for (std::string_view name : absl::StrSplit(options.devices, ',')) {
+    BRAID_ASSIGN_OR_RETURN(const Place place, Place::Parse(absl::StripAsciiWhitespace(name)));
+    if (std::ranges::count(places, place) > 0)
+      return Invalid("device ", place.ToString(), " is listed twice");
+    if (std::ssize(places) == kMaxLocalRanks)
+      return Invalid("a session takes at most ", kMaxLocalRanks, " devices");
+    places.push_back(place);
   }
-  return Place::Parse(options.devices);
+  return places;
 }
 
 absl::Status ApplyOverridesAndKeep(const SessionOptions& options, Graph& graph) {

@@ -3,7 +3,7 @@
 #ifndef BRAID_ENGINE_RUNTIME_OPTIONS_H_
 #define BRAID_ENGINE_RUNTIME_OPTIONS_H_
 
-#include <optional>
+#include <vector>
 
 #include "braid/session.h"
 #include "engine/core/place.h"
@@ -11,10 +11,12 @@
 
 namespace braid::engine {
 
+inline constexpr int kMaxLocalRanks = 64;
+
 absl::Status CheckRanges(const SessionOptions& options);
 
-// Nothing if the options leave the device open.
-absl::StatusOr<std::optional<Place>> NamedPlace(const SessionOptions& options);
+// Empty if the options leave the device open.
+absl::StatusOr<std::vector<Place>> NamedPlaces(const SessionOptions& options);
 
 // Makes inputs of the overridden defaults, and outputs of the kept values.
 absl::Status ApplyOverridesAndKeep(const SessionOptions& options, Graph& graph);

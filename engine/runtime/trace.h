@@ -21,9 +21,12 @@ class Trace {
   Event& start(int task) const { return *events_[2 * static_cast<size_t>(task)]; }
   Event& end(int task) const { return *events_[2 * static_cast<size_t>(task) + 1]; }
 
-  // Chrome trace JSON, with a lane for each stream and an arrow for each wait. The run must have
-  // succeeded.
-  absl::StatusOr<std::string> ToJson(const Executable& executable, Place place) const;
+  // Appends the events of a run that has succeeded: a process for its rank, a lane for each stream,
+  // and an arrow for each wait.
+  absl::Status AddEvents(const Executable& executable, Place place,
+                         std::vector<std::string>& entries) const;
+  // Chrome trace JSON.
+  static std::string ToJson(const std::vector<std::string>& entries);
 
  private:
   Event& origin() const { return *events_.back(); }

@@ -24,7 +24,7 @@ using Reals = std::vector<Real>;
 constexpr DType kReducible[] = {kFloat32, kFloat64, kFloat16, kBFloat16, kInt8,
                                 kUInt8,   kInt32,   kUInt32,  kInt64,    kUInt64};
 constexpr DType kFloats[] = {kFloat32, kFloat64, kFloat16, kBFloat16};
-constexpr DType kEveryType[] = {kFloat32, kFloat64, kFloat16, kBFloat16, kInt8,  kUInt8, kInt32,
+constexpr DType kEveryType[] = {kFloat32, kFloat64, kFloat16, kBFloat16, kInt8,   kUInt8, kInt32,
                                 kUInt32,  kInt64,   kUInt64,  kInt16,    kUInt16, kBool};
 constexpr Reduction kReductions[] = {Reduction::kSum, Reduction::kMean, Reduction::kMin,
                                      Reduction::kMax};
@@ -85,7 +85,10 @@ Reals Decode(DType dtype, const Bytes& bytes) {
 
 Real Epsilon(DType dtype) {
   if (!engine::IsFloat(dtype)) return 0;
-  return std::ldexp(1, dtype == kFloat64 ? -52 : dtype == kFloat32 ? -23 : dtype == kFloat16 ? -10 : -7);
+  return std::ldexp(1, dtype == kFloat64   ? -52
+                       : dtype == kFloat32 ? -23
+                       : dtype == kFloat16 ? -10
+                                           : -7);
 }
 
 Bytes RandomBytes(int64_t size, int rank) {
@@ -313,7 +316,8 @@ TEST_P(TransportTest, NaNAndInfinityGetThrough) {
       const bool adds = reduction == Reduction::kSum || reduction == Reduction::kMean;
       CheckReduction({Collective::kAllReduce, dtype, 3 * ranks_, reduction}, [&](int rank) {
         Reals values(3 * ranks_, rank);
-        if (adds || transport_.propagates_nan) values[rank] = std::numeric_limits<Real>::quiet_NaN();
+        if (adds || transport_.propagates_nan)
+          values[rank] = std::numeric_limits<Real>::quiet_NaN();
         values[ranks_ + rank] = std::numeric_limits<Real>::infinity();
         values[2 * ranks_ + rank] = -std::numeric_limits<Real>::infinity();
         return values;
@@ -333,12 +337,16 @@ TEST_P(TransportTest, AllRanksGetTheSameBitsEveryTime) {
       for (Real& value : values) {
         value = std::ldexp(static_cast<int>(random() % 2001) - 1000, random() % 16) / Real{3};
       }
-      return std::vector(3, Call{{Collective::kAllReduce, dtype, count}, Encode(dtype, values), bytes});
+      return std::vector(
+          3, Call{{Collective::kAllReduce, dtype, count}, Encode(dtype, values), bytes});
     });
-    Check([&](int rank) { return Call{{Collective::kBroadcast, dtype, count}, sums[rank][0], bytes}; },
-          [&](int rank, const Bytes& first) {
-            for (const Bytes& sum : sums[rank]) EXPECT_TRUE(sum == first);
-          });
+    Check(
+        [&](int rank) {
+          return Call{{Collective::kBroadcast, dtype, count}, sums[rank][0], bytes};
+        },
+        [&](int rank, const Bytes& first) {
+          for (const Bytes& sum : sums[rank]) EXPECT_TRUE(sum == first);
+        });
   }
 }
 
@@ -374,8 +382,11 @@ TEST_P(TransportTest, BroadcastFromEveryRoot) {
       const Bytes sent = RandomBytes(bytes, root);
       for (bool in_place : {false, true}) {
         const Bytes others(in_place ? bytes : 0);
-        Check([&](int rank) { return Call{broadcast, rank == root ? sent : others, bytes, in_place}; },
-              [&](int /*rank*/, const Bytes& out) { EXPECT_TRUE(out == sent); });
+        Check(
+            [&](int rank) {
+              return Call{broadcast, rank == root ? sent : others, bytes, in_place};
+            },
+            [&](int /*rank*/, const Bytes& out) { EXPECT_TRUE(out == sent); });
       }
     }
   });
@@ -385,12 +396,15 @@ TEST_P(TransportTest, AllToAllTransposesBlocks) {
   ForEachSize([&](DType dtype, int64_t count, int64_t bytes) {
     std::vector<Bytes> ins(ranks_);
     for (int rank = 0; rank < ranks_; ++rank) ins[rank] = RandomBytes(bytes * ranks_, rank);
-    Check([&](int rank) { return Call{{Collective::kAllToAll, dtype, count}, ins[rank], bytes * ranks_}; },
-          [&](int rank, const Bytes& out) {
-            for (int from = 0; from < ranks_; ++from) {
-              EXPECT_TRUE(Part(out, from, bytes) == Part(ins[from], rank, bytes)) << from;
-            }
-          });
+    Check(
+        [&](int rank) {
+          return Call{{Collective::kAllToAll, dtype, count}, ins[rank], bytes * ranks_};
+        },
+        [&](int rank, const Bytes& out) {
+          for (int from = 0; from < ranks_; ++from) {
+            EXPECT_TRUE(Part(out, from, bytes) == Part(ins[from], rank, bytes)) << from;
+          }
+        });
   });
 }
 
@@ -405,9 +419,10 @@ TEST_P(TransportTest, EveryPairSendsInBothDirections) {
         const int to = pair % ranks_;
         if (from == to || (rank != from && rank != to)) continue;
         const Bytes message = RandomBytes(bytes, pair);
-        calls.push_back(rank == from
-                            ? Call{{Collective::kSend, dtype, count, Reduction::kSum, to}, message}
-                            : Call{{Collective::kRecv, dtype, count, Reduction::kSum, from}, {}, bytes});
+        calls.push_back(
+            rank == from
+                ? Call{{Collective::kSend, dtype, count, Reduction::kSum, to}, message}
+                : Call{{Collective::kRecv, dtype, count, Reduction::kSum, from}, {}, bytes});
         expected[rank].push_back(rank == from ? Bytes() : message);
       }
       calls.push_back({{Collective::kAllReduce, kInt32, 1}, Encode(kInt32, {1}), 4});

@@ -81,7 +81,8 @@ TEST_F(TransportFaultTest, AbortFromAnotherThreadEndsAWaitForGood) {
     std::jthread aborter([&] { rank.communicator().Abort(absl::CancelledError("had enough")); });
     for (int attempt = 0; attempt < 2; ++attempt) {
       const absl::Status status = Issue(rank, Make(Collective::kAllReduce));
-      EXPECT_TRUE(Fails(status, static_cast<StatusCode>(absl::StatusCode::kCancelled), "had enough"));
+      EXPECT_TRUE(
+          Fails(status, static_cast<StatusCode>(absl::StatusCode::kCancelled), "had enough"));
     }
   });
 }

@@ -52,8 +52,8 @@ Job::Job(int ranks, const std::vector<std::string>& command) : ranks_(ranks) {
   folder_ = folder;
   const std::string count = std::to_string(ranks);
   std::vector<const char*> arguments = {
-      BRAID_MPIEXEC, "-disable-auto-cleanup", "-n", count.c_str(), "sh", "-c", kWrapper,
-      folder.c_str()};
+      BRAID_MPIEXEC, "-disable-auto-cleanup", "-n", count.c_str(), "sh", "-c",
+      kWrapper,      folder.c_str()};
   for (const std::string& word : command) arguments.push_back(word.c_str());
   arguments.push_back(nullptr);
   if (posix_spawn(&launcher_, arguments[0], nullptr, nullptr, const_cast<char**>(arguments.data()),

@@ -56,7 +56,8 @@ Group Create(int /*ranks*/, engine::Timeout timeout) {
 
 int64_t Sum(const std::shared_ptr<World>& world, int64_t value) {
   auto* bytes = reinterpret_cast<std::byte*>(&value);
-  EXPECT_TRUE(Succeeds(Complete(*RankOf(world), {Collective::kAllReduce, kInt64, 1}, bytes, bytes)));
+  EXPECT_TRUE(
+      Succeeds(Complete(*RankOf(world), {Collective::kAllReduce, kInt64, 1}, bytes, bytes)));
   return value;
 }
 
@@ -139,7 +140,8 @@ TEST(MpiTest, JoiningTimesOutOnARankThatNeverComes) {
 }  // namespace
 
 Transport TransportUnderTest() {
-  return {.sizes = {ShareOf(MPI_COMM_WORLD).ranks}, .create = Create, .meet = [] { OnAllRanks(true); }};
+  return {
+      .sizes = {ShareOf(MPI_COMM_WORLD).ranks}, .create = Create, .meet = [] { OnAllRanks(true); }};
 }
 
 }  // namespace braid::test

@@ -118,7 +118,8 @@ void Lose(int signal) {
     if (done == 2 && RankInJob() == 1) assassin = std::jthread([=] { std::raise(signal); });
     status = member.AllReduce(data);
   }
-  EXPECT_TRUE(absl::IsDeadlineExceeded(status) || (signal == SIGKILL && absl::IsUnavailable(status)))
+  EXPECT_TRUE(absl::IsDeadlineExceeded(status) ||
+              (signal == SIGKILL && absl::IsUnavailable(status)))
       << status;
   EXPECT_EQ(member.AllReduce(data), status);
 }
@@ -196,7 +197,8 @@ TEST(ProcessesTest, CountsMayPassTwoToThe31) {
   if (RankInJob() == 0) {
     for (int64_t at : kMarks) data[at] = mark(at);
   }
-  ASSERT_TRUE(Succeeds(Complete(*member.rank, {Collective::kBroadcast, kUInt8, kHuge}, data, data)));
+  ASSERT_TRUE(
+      Succeeds(Complete(*member.rank, {Collective::kBroadcast, kUInt8, kHuge}, data, data)));
   for (int64_t at : kMarks) EXPECT_EQ(data[at], mark(at));
 }
 
@@ -204,15 +206,14 @@ void ExpectNoAllocation(Rank& rank, engine::Share share) {
   const Bytes in(kCount);
   Bytes out(kCount);
   const int64_t count = kCount / 4 / share.ranks;
-  std::vector<Collective> collectives = {
-      {Collective::kAllReduce, kFloat32, 1},
-      {Collective::kAllReduce, kFloat32, count},
-      {Collective::kReduceScatter, kFloat32, count},
-      {Collective::kAllToAll, kFloat32, count},
-      {Collective::kBroadcast, kFloat32, count},
-      {.kind = Collective::kAllGather,
-       .count = count * share.ranks,
-       .counts = std::vector(share.ranks, count)}};
+  std::vector<Collective> collectives = {{Collective::kAllReduce, kFloat32, 1},
+                                         {Collective::kAllReduce, kFloat32, count},
+                                         {Collective::kReduceScatter, kFloat32, count},
+                                         {Collective::kAllToAll, kFloat32, count},
+                                         {Collective::kBroadcast, kFloat32, count},
+                                         {.kind = Collective::kAllGather,
+                                          .count = count * share.ranks,
+                                          .counts = std::vector(share.ranks, count)}};
   if (share.rank < 2) {
     collectives.push_back({.kind = share.rank == 0 ? Collective::kSend : Collective::kRecv,
                            .count = count,

@@ -9,6 +9,7 @@ cc_test(
         "rewritten.h",
     ],
     deps = [
+        "//comm:transports",
         "//engine/api:graph",
         "//engine/api:session",
         "//engine/ops",

@@ -13,6 +13,7 @@ cc_test(
     ],
     tags = ["sanitize"],
     deps = [
+        "//comm:transports",
         "//engine/api:graph",
         "//engine/api:session",
         "//engine/ops",

@@ -141,7 +141,8 @@ TEST(BadOptionsTest, EachIsNamed) {
   };
   EXPECT_TRUE(Fails(create({.devices = "tpu"}), kInvalid, "tpu"));
   EXPECT_TRUE(Fails(create({.devices = "cuda:99"}), StatusCode::kUnavailable, "cuda:99"));
-  EXPECT_TRUE(Fails(create({.devices = "cpu:0,cpu:1"}), StatusCode::kUnimplemented, "one device"));
+  EXPECT_TRUE(Fails(create({.devices = "cpu:0,cpu:1"}), StatusCode::kInvalidArgument,
+                    "choose how to split it"));
   EXPECT_TRUE(Fails(create({.threads = -1}), kInvalid, "threads is -1"));
   EXPECT_TRUE(Fails(create({.streams = 65}), kInvalid, "streams is 65"));
   EXPECT_TRUE(Fails(create({.memory_limit = -1}), kInvalid, "limit is negative"));

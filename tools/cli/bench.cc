@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "tools/cli/builtin_graphs.h"
 #include "tools/cli/compare.h"
 #include "tools/cli/elements.h"
@@ -24,31 +25,34 @@ constexpr int kRounds = 5;
 // Kernels may add in another order when they have fewer cores to themselves.
 constexpr Tolerance kAgreement = {.relative = 1e-4, .absolute = 1e-5};
 
-// A warm session, and the runs that have been timed on it.
+constexpr int kCollectiveRuns = 11;
+constexpr int64_t kLargestCollectiveBytes = int64_t{64} << 20;
+
+// A warm job, which must outlive this, and the runs that have been timed on it.
 class Trial {
  public:
-  static StatusOr<Trial> WarmUp(Session session, TensorMap inputs, int callers) {
-    Trial trial(std::move(session), std::move(inputs));
+  static StatusOr<Trial> WarmUp(const Job& job, int callers) {
+    Trial trial(job);
     for (int caller = 0; caller < callers; ++caller) {
       const Stopwatch watch;
-      BRAID_ASSIGN_OR_RETURN(TensorMap outputs, trial.session_.Run(trial.inputs_));
+      BRAID_ASSIGN_OR_RETURN(TensorMap outputs, job.session.Run(job.inputs));
       if (caller == 0) trial.first_run_ms_ = watch.ms();
       trial.outputs_.push_back(std::move(outputs));
     }
     const Budget budget = {.runs = 2 * callers, .ms = kWarmUpMs};
-    BRAID_RETURN_IF_ERROR(TimeRuns(trial.session_, trial.inputs_, trial.outputs_, budget).status());
+    BRAID_RETURN_IF_ERROR(trial.Spend(budget).status());
     return trial;
   }
 
   Status Time(Budget budget) {
-    BRAID_ASSIGN_OR_RETURN(const Timings timings, TimeRuns(session_, inputs_, outputs_, budget));
+    BRAID_ASSIGN_OR_RETURN(const Timings timings, Spend(budget));
     timed_.run_ms.insert(timed_.run_ms.end(), timings.run_ms.begin(), timings.run_ms.end());
     timed_.wall_ms += timings.wall_ms;
     return {};
   }
 
   StatusOr<Measurement> Measure() const {
-    BRAID_ASSIGN_OR_RETURN(const Plan plan, session_.PlanFor(inputs_));
+    BRAID_ASSIGN_OR_RETURN(const Plan plan, job_.session.PlanFor(job_.inputs));
     return Measurement{.median_ms = Percentile(timed_.run_ms, 50),
                        .p90_ms = Percentile(timed_.run_ms, 90),
                        .p99_ms = Percentile(timed_.run_ms, 99),
@@ -61,11 +65,11 @@ class Trial {
   // Tracing slows a run, so this one is not among the timed.
   Status Trace(const std::string& path) const {
     std::string trace;
-    BRAID_RETURN_IF_ERROR(session_.RunInto(inputs_, outputs(), {.trace = &trace}));
-    return WriteFile(path, {trace});
+    BRAID_RETURN_IF_ERROR(job_.session.RunInto(job_.inputs, outputs(), {.trace = &trace}));
+    return job_.processes.speaks() ? WriteFile(path, {trace}) : Status();
   }
 
-  const std::string& device() const { return session_.devices(); }
+  const std::string& device() const { return job_.session.devices(); }
   const TensorMap& outputs() const { return outputs_.front(); }
   double first_run_ms() const { return first_run_ms_; }
   double runs_per_second() const {
@@ -73,11 +77,22 @@ class Trial {
   }
 
  private:
-  Trial(Session session, TensorMap inputs)
-      : session_(std::move(session)), inputs_(std::move(inputs)) {}
+  explicit Trial(const Job& job) : job_(job) {}
 
-  Session session_;
-  TensorMap inputs_;
+  StatusOr<Timings> Spend(Budget budget) const {
+    // Processes must make the same number of runs, so none can go by its own clock.
+    if (job_.processes.several() && budget.ms > 0) {
+      BRAID_ASSIGN_OR_RETURN(const Timings sample,
+                             TimeRuns(job_.session, job_.inputs, outputs_, {.runs = 3}));
+      const double fit =
+          std::min<double>(budget.ms / Percentile(sample.run_ms, 50), kMostRunsByTime);
+      BRAID_ASSIGN_OR_RETURN(const int64_t runs, job_.processes.Largest(static_cast<int64_t>(fit)));
+      budget = {.runs = std::max(budget.runs, static_cast<int>(runs))};
+    }
+    return TimeRuns(job_.session, job_.inputs, outputs_, budget);
+  }
+
+  const Job& job_;
   std::vector<TensorMap> outputs_;  // A set for each caller.
   double first_run_ms_ = 0;
   Timings timed_;
@@ -87,21 +102,20 @@ Budget TimedBudget(const Options& options) {
   return options.runs > 0 ? Budget{.runs = options.runs} : kDefaultBudget;
 }
 
-StatusOr<Session> CreateSessionToTime(const Graph& graph, const Options& options) {
-  BRAID_ASSIGN_OR_RETURN(Session session, CreateSession(graph, options));
-  if (options.modelled_gpus && IsGpu(session.devices())) {
-    return Invalid("refusing to time ", session.devices(),
-                   ": it is modelled on the host, so its speed says nothing about a GPU's. Pass "
-                   "--device cpu, or use //tools:braid on a GPU");
-  }
-  return session;
+Status CheckTimeable(std::string_view devices, const Options& options) {
+  if (!options.modelled_gpus || !absl::StrContains(devices, "cuda")) return {};
+  return Invalid("refusing to time ", devices,
+                 ": it is modelled on the host, so its speed says nothing about a GPU's. Pass "
+                 "--device cpu, or use //tools:braid on a GPU");
 }
 
-StatusOr<Trial> WarmUpOnStreams(const Graph& graph, const TensorMap& inputs, Options options,
-                                int streams) {
+StatusOr<Job> JobOnStreams(const Graph& graph, const TensorMap& inputs, Options options,
+                           int streams) {
   options.session.streams = streams;
-  BRAID_ASSIGN_OR_RETURN(Session session, CreateSessionToTime(graph, options));
-  return Trial::WarmUp(std::move(session), inputs, 1);
+  BRAID_ASSIGN_OR_RETURN(Session session,
+                         Session::Create(graph, SessionOptionsFor(graph, options)));
+  BRAID_RETURN_IF_ERROR(CheckTimeable(session.devices(), options));
+  return Job{{}, std::move(session), inputs};
 }
 
 Status CheckAgreement(const TensorMap& several, const TensorMap& one) {
@@ -117,8 +131,10 @@ Status AddComparison(const BuiltinGraph& builtin, const Options& options, Builti
   BRAID_ASSIGN_OR_RETURN(const Graph graph, builtin.build());
   BRAID_ASSIGN_OR_RETURN(const TensorMap inputs, MakeInputs(graph, {}));
   const int streams = options.session.streams > 0 ? options.session.streams : kSeveralStreams;
-  BRAID_ASSIGN_OR_RETURN(Trial one, WarmUpOnStreams(graph, inputs, options, 1));
-  BRAID_ASSIGN_OR_RETURN(Trial several, WarmUpOnStreams(graph, inputs, options, streams));
+  BRAID_ASSIGN_OR_RETURN(const Job on_one, JobOnStreams(graph, inputs, options, 1));
+  BRAID_ASSIGN_OR_RETURN(Trial one, Trial::WarmUp(on_one, 1));
+  BRAID_ASSIGN_OR_RETURN(const Job on_several, JobOnStreams(graph, inputs, options, streams));
+  BRAID_ASSIGN_OR_RETURN(Trial several, Trial::WarmUp(on_several, 1));
   const Budget total = TimedBudget(options);
   for (int round = 0; round < kRounds; ++round) {
     const Budget share = {.runs = (total.runs + round) / kRounds, .ms = total.ms / kRounds};
@@ -138,21 +154,26 @@ Status AddComparison(const BuiltinGraph& builtin, const Options& options, Builti
 
 }  // namespace
 
-StatusOr<ModelBench> BenchModel(const Options& options) {
-  ModelBench bench{.callers = std::max(options.concurrency, 1)};
-  const Stopwatch reading;
-  BRAID_ASSIGN_OR_RETURN(const Graph graph, LoadOnnx(options.model));
-  bench.load_ms = reading.ms();
-  BRAID_ASSIGN_OR_RETURN(TensorMap inputs, MakeInputs(graph, options.inputs));
-  const Stopwatch creating;
-  BRAID_ASSIGN_OR_RETURN(Session session, CreateSessionToTime(graph, options));
-  bench.load_ms += creating.ms();
+StatusOr<std::vector<CollectiveTiming>> BenchCollectives(const Options& options) {
+  const std::string& devices = options.session.devices;
+  BRAID_RETURN_IF_ERROR(CheckTimeable(devices.empty() ? "cuda" : devices, options));
+  std::vector<int64_t> sizes;
+  for (int64_t bytes = 1024; bytes <= kLargestCollectiveBytes; bytes *= 4) sizes.push_back(bytes);
+  return TimeCollectives(options.session, sizes, options.runs > 0 ? options.runs : kCollectiveRuns);
+}
 
-  BRAID_ASSIGN_OR_RETURN(Trial trial,
-                         Trial::WarmUp(std::move(session), std::move(inputs), bench.callers));
+StatusOr<ModelBench> BenchModel(const Job& job, const Options& options) {
+  BRAID_RETURN_IF_ERROR(CheckTimeable(job.session.devices(), options));
+  ModelBench bench{.device = job.session.devices(),
+                   .ranks = job.session.ranks(),
+                   .timed = {},
+                   .load_ms = job.load_ms,
+                   .callers = std::max(options.concurrency, 1),
+                   .runs_per_second = {}};
+  BRAID_ASSIGN_OR_RETURN(Trial trial, Trial::WarmUp(job, bench.callers));
   BRAID_RETURN_IF_ERROR(trial.Time(TimedBudget(options)));
   BRAID_ASSIGN_OR_RETURN(bench.timed, trial.Measure());
-  bench.device = trial.device();
+
   bench.first_run_ms = trial.first_run_ms();
   bench.peak_rss_bytes = PeakResidentBytes();
   if (options.concurrency > 0) bench.runs_per_second = trial.runs_per_second();

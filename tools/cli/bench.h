@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "braid/braid.h"
+#include "tools/cli/job.h"
 #include "tools/cli/options.h"
 
 namespace braid::cli {
@@ -24,6 +25,7 @@ struct Measurement {
 
 struct ModelBench {
   std::string device;
+  int ranks = 1;
   Measurement timed;
   double load_ms = 0;       // Reading the model and creating the session.
   double first_run_ms = 0;  // This includes planning.
@@ -32,7 +34,9 @@ struct ModelBench {
   std::optional<double> runs_per_second;  // Only under --concurrency.
 };
 
-StatusOr<ModelBench> BenchModel(const Options& options);
+StatusOr<ModelBench> BenchModel(const Job& job, const Options& options);
+
+StatusOr<std::vector<CollectiveTiming>> BenchCollectives(const Options& options);
 
 struct StreamComparison {
   std::string name;

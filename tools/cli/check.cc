@@ -72,23 +72,25 @@ Status CheckDataSet(const Session& session, const fs::path& data_set, const Tole
   return {};
 }
 
-Status Check(const fs::path& folder, const SessionOptions& options, const Tolerance& tolerance) {
+Status Check(const fs::path& folder, const SessionOptions& options, const Tolerance& tolerance,
+             const Processes& processes) {
   if (std::error_code ignored; fs::is_regular_file(folder, ignored)) {
     return Invalid("this is a file: name the folder that holds model.onnx and its data sets");
   }
-  BRAID_ASSIGN_OR_RETURN(const Graph graph, LoadOnnx(folder / "model.onnx"));
+  const StatusOr<Graph> graph = LoadOnnx(folder / "model.onnx");
+  BRAID_RETURN_IF_ERROR(processes.Agree(graph.status()));
   BRAID_ASSIGN_OR_RETURN(const NumberedPaths data_sets, ListNumbered(folder, "test_data_set_", ""));
   if (data_sets.empty()) return Invalid("there is no test_data_set_N folder beside model.onnx");
-  BRAID_ASSIGN_OR_RETURN(const Session session, Session::Create(graph, options));
+  BRAID_ASSIGN_OR_RETURN(const Session session, Session::Create(*graph, options));
   const auto check_all = [&]() -> Status {
     for (const auto& [number, data_set] : data_sets) {
-      BRAID_RETURN_IF_ERROR(
-          Annotate(data_set.filename().string(), CheckDataSet(session, data_set, tolerance)));
+      BRAID_RETURN_IF_ERROR(Annotate(data_set.filename().string(),
+                                     processes.Agree(CheckDataSet(session, data_set, tolerance))));
     }
     return {};
   };
   BRAID_RETURN_IF_ERROR(check_all());
-  if (!options.capture || !IsGpu(session.devices())) return {};
+  if (!options.capture || session.ranks() > 1 || !IsGpu(session.devices())) return {};
   // Only a plan that has run before is captured. In a second pass, unlike in a second run, what the
   // last run left on the device is another data set's and cannot pass for the result.
   return Annotate("second pass, with capture", check_all());
@@ -104,8 +106,8 @@ std::string FolderName(const std::string& folder) {
 }  // namespace
 
 CheckResult CheckFolder(const std::string& folder, const SessionOptions& options,
-                        const Tolerance& tolerance) {
-  return {FolderName(folder), Check(folder, options, tolerance)};
+                        const Tolerance& tolerance, const Processes& processes) {
+  return {FolderName(folder), Check(folder, options, tolerance, processes)};
 }
 
 }  // namespace braid::cli

@@ -5,6 +5,7 @@
 
 #include "braid/braid.h"
 #include "tools/cli/options.h"
+#include "tools/cli/processes.h"
 
 namespace braid::cli {
 
@@ -17,7 +18,7 @@ struct CheckResult {
 // outputs. A GPU that captures plans then does it all again. A folder with nothing to compare
 // fails.
 CheckResult CheckFolder(const std::string& folder, const SessionOptions& options,
-                        const Tolerance& tolerance);
+                        const Tolerance& tolerance, const Processes& processes = {});
 
 }  // namespace braid::cli
 

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <charconv>
+#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <exception>
@@ -30,6 +31,7 @@ constexpr int kMostThreads = 1024;
 constexpr int kMostRuns = 10'000'000;
 // The most that a session accepts.
 constexpr int kMostStreams = 64;
+constexpr int kMostRanks = 64;
 
 // The parsers of flags throw CLI11's errors, which all mean bad usage.
 template <class T>
@@ -63,8 +65,9 @@ class CommandLine {
     DeclareCheck();
     DeclareInfer();
     DeclarePlan();
-    CLI::App& verify = Declare("verify", VerifyCommand, "Prove a saved plan free of races",
-                               "plan model.onnx --json > plan.json && braid verify plan.json");
+    CLI::App& verify =
+        Declare("verify", VerifyCommand, "Prove a saved plan free of races and deadlock",
+                "plan model.onnx --json > plan.json && braid verify plan.json");
     AddText(verify, "PLAN", "FILE", options_.plan_file, "From `braid plan --json`")->required();
     Declare("devices", DevicesCommand, "List devices, and why a back end is unavailable",
             "devices --json");
@@ -124,9 +127,13 @@ class CommandLine {
     AddCount(app, "--concurrency", options_.concurrency, kMostThreads,
              "Callers that share the session");
     AddTrace(app);
-    for (const char* flag : {"--input", "--shape", "--concurrency"}) {
+    for (const char* flag : {"--input", "--shape", "--concurrency", "--parallel"}) {
       app.get_option(flag)->needs(model);
     }
+    app.add_flag("--collectives", options_.collectives,
+                 "Time collectives between the listed devices, or the ranks of mpiexec")
+        ->excludes(model)
+        ->excludes("--trace");
   }
 
   void DeclareCheck() {
@@ -154,6 +161,16 @@ class CommandLine {
     AddModel(app)->required();
     AddSessionFlags(app);
     AddKeep(app);
+    Add(app, "--ranks", "N", "Plan for this many ranks, which need not exist, and predict the time",
+        [this](const std::string& text) {
+          options_.cluster.ranks = ParseCount("--ranks", text, kMostRanks);
+          options_.predict = true;
+        });
+    Add(app, "--link", "RATE", "Each rank's link, such as 400GB/s. Default: 25GB/s",
+        [this](const std::string& text) {
+          options_.cluster.link_bytes_per_second = OrThrow("--link", ParseRate(text));
+        })
+        ->needs("--ranks");
     app.add_flag("--dot", options_.dot, "Print a Graphviz drawing")
         ->excludes(app.get_option("--json"));
   }
@@ -174,10 +191,24 @@ class CommandLine {
 
   void AddSessionFlags(CLI::App& app) {
     SessionOptions& session = options_.session;
-    AddText(app, "--device", "DEVICE", session.devices,
-            "Such as cpu or cuda:0. Default: the first GPU, else cpu");
+    AddText(app, "--device", "LIST", session.devices,
+            "Such as cpu, cuda:0 or cuda:0,cuda:1. Default: the first GPU, else cpu");
+    Add(app, "--parallel", "data|tensor",
+        "Split the model over the listed devices, or the ranks of mpiexec",
+        [&session](const std::string& text) {
+          if (text != "data" && text != "tensor") {
+            throw CLI::ValidationError("--parallel",
+                                       "expected data or tensor, not \"" + text + "\"");
+          }
+          session.parallel = text == "data" ? Parallel::kData : Parallel::kTensor;
+        });
+    Add(app, "--timeout", "SECONDS", "Deadline for a run, and for any wait on another rank",
+        [&session](const std::string& text) {
+          session.timeout = std::chrono::duration<double>(
+              ParseNumber("--timeout", text, 1e-9, 1e9, "a number of seconds above 0"));
+        });
     AddCount(app, "--threads", session.threads, kMostThreads,
-             "Workers of a CPU device. Default: every core");
+             "Workers of a CPU device. Default: every core, shared among CPU devices");
     Add(app, "--streams", "N", "Compute streams. Default: auto, by a cost model",
         [&session](const std::string& text) {
           session.streams = text == "auto" ? 0 : ParseCount("--streams", text, kMostStreams);

@@ -13,6 +13,7 @@
 #include "tools/cli/errors.h"
 #include "tools/cli/files.h"
 #include "tools/cli/inputs.h"
+#include "tools/cli/job.h"
 #include "tools/cli/npy.h"
 #include "tools/cli/report.h"
 
@@ -31,24 +32,32 @@ Status Report(const Result& result, const Options& options) {
   return Print(options.json ? ToJson(result) : ToText(result));
 }
 
-StatusOr<Plan> MakePlan(const Graph& graph, const Options& options) {
-  BRAID_RETURN_IF_ERROR(CheckComplete(graph, options.inputs));
-  BRAID_ASSIGN_OR_RETURN(const Session session, CreateSession(graph, options));
+StatusOr<Plan> MakePlan(const Options& options, const Processes& processes) {
+  const StatusOr<Graph> graph = LoadOnnx(options.model);
+  BRAID_RETURN_IF_ERROR(
+      processes.Agree(graph.ok() ? CheckComplete(*graph, options.inputs) : graph.status()));
+  const SessionOptions settings = SessionOptionsFor(*graph, options);
+  if (options.predict) {
+    BRAID_ASSIGN_OR_RETURN(const ShapeMap shapes, InputShapes(*graph, options.inputs));
+    return PredictPlan(*graph, shapes, settings, options.cluster);
+  }
+  BRAID_ASSIGN_OR_RETURN(const Session session, Session::Create(*graph, settings));
   // Shapes alone cost no memory, but the elements in a file may settle a shape further on.
   if (options.inputs.files.empty()) return session.PlanForShapes(options.inputs.shapes);
-  BRAID_ASSIGN_OR_RETURN(const TensorMap inputs, MakeInputs(graph, options.inputs));
+  BRAID_ASSIGN_OR_RETURN(const TensorMap inputs, MakeInputs(*graph, options.inputs));
   return session.PlanFor(inputs);
 }
 
 }  // namespace
 
 Status RunCommand(const Options& options) {
-  BRAID_ASSIGN_OR_RETURN(const Graph graph, LoadOnnx(options.model));
-  BRAID_ASSIGN_OR_RETURN(const TensorMap inputs, MakeInputs(graph, options.inputs));
-  BRAID_ASSIGN_OR_RETURN(const Session session, CreateSession(graph, options));
+  BRAID_ASSIGN_OR_RETURN(const Job job, LoadJob(options));
+  const Session& session = job.session;
   std::string trace;
-  BRAID_ASSIGN_OR_RETURN(const TensorMap outputs,
-                         session.Run(inputs, {.trace = options.trace.empty() ? nullptr : &trace}));
+  BRAID_ASSIGN_OR_RETURN(
+      const TensorMap outputs,
+      session.Run(job.inputs, {.trace = options.trace.empty() ? nullptr : &trace}));
+  if (!job.processes.speaks()) return {};
   if (!options.out.empty()) {
     BRAID_RETURN_IF_ERROR(MakeFolder(options.out));
     for (size_t i = 0; i < session.outputs().size(); ++i) {
@@ -61,9 +70,15 @@ Status RunCommand(const Options& options) {
 }
 
 Status BenchCommand(const Options& options) {
+  if (options.collectives) {
+    BRAID_ASSIGN_OR_RETURN(const Processes processes, Processes::Join(options.session));
+    BRAID_ASSIGN_OR_RETURN(const std::vector<CollectiveTiming> timings, BenchCollectives(options));
+    return processes.speaks() ? Report(timings, options) : Status();
+  }
   if (!options.model.empty()) {
-    BRAID_ASSIGN_OR_RETURN(const ModelBench bench, BenchModel(options));
-    return Report(bench, options);
+    BRAID_ASSIGN_OR_RETURN(const Job job, LoadJob(options));
+    BRAID_ASSIGN_OR_RETURN(const ModelBench bench, BenchModel(job, options));
+    return job.processes.speaks() ? Report(bench, options) : Status();
   }
   BRAID_ASSIGN_OR_RETURN(const BuiltinBench bench, BenchBuiltins(options));
   BRAID_RETURN_IF_ERROR(Report(bench, options));
@@ -74,12 +89,13 @@ Status BenchCommand(const Options& options) {
 }
 
 Status CheckCommand(const Options& options) {
+  BRAID_ASSIGN_OR_RETURN(const Processes processes, Processes::JoinIfParallel(options.session));
   std::vector<CheckResult> results;
   for (const std::string& folder : options.folders) {
-    results.push_back(CheckFolder(folder, options.session, options.tolerance));
-    if (!options.json) BRAID_RETURN_IF_ERROR(Print(ToText(results.back())));
+    results.push_back(CheckFolder(folder, options.session, options.tolerance, processes));
+    if (!options.json && processes.speaks()) BRAID_RETURN_IF_ERROR(Print(ToText(results.back())));
   }
-  BRAID_RETURN_IF_ERROR(Report(results, options));
+  if (processes.speaks()) BRAID_RETURN_IF_ERROR(Report(results, options));
   // The report has said it all, and its totals stay the last line.
   return std::ranges::all_of(results, &Status::ok, &CheckResult::status) ? Status() : Invalid("");
 }
@@ -92,8 +108,9 @@ Status InferCommand(const Options& options) {
 }
 
 Status PlanCommand(const Options& options) {
-  BRAID_ASSIGN_OR_RETURN(const Graph graph, LoadOnnx(options.model));
-  BRAID_ASSIGN_OR_RETURN(const Plan plan, MakePlan(graph, options));
+  BRAID_ASSIGN_OR_RETURN(const Processes processes, Processes::JoinIfParallel(options.session));
+  BRAID_ASSIGN_OR_RETURN(const Plan plan, MakePlan(options, processes));
+  if (!processes.speaks()) return {};
   if (options.dot) return Print(plan.ToDot());
   return Print(options.json ? plan.ToJson() : plan.ToText());
 }

@@ -130,13 +130,13 @@ StatusOr<ShapeMap> InputShapes(const Graph& graph, const InputSources& sources) 
   return shapes;
 }
 
-StatusOr<Session> CreateSession(const Graph& graph, const Options& options) {
+SessionOptions SessionOptionsFor(const Graph& graph, const Options& options) {
   SessionOptions settings = options.session;
   for (const ValueInfo& input : graph.defaulted_inputs()) {
     if (options.inputs.Has(input.name)) settings.overrides.push_back(input.name);
   }
   settings.max_concurrent_runs = std::max(options.concurrency, 1);
-  return Session::Create(graph, settings);
+  return settings;
 }
 
 }  // namespace braid::cli

@@ -17,8 +17,8 @@ StatusOr<ShapeMap> InputShapes(const Graph& graph, const InputSources& sources);
 // Fails on a name that is no input, and on inputs that have neither a source nor a fixed shape.
 Status CheckComplete(const Graph& graph, const InputSources& sources);
 
-// A session that takes every input that the options name, defaulted ones included.
-StatusOr<Session> CreateSession(const Graph& graph, const Options& options);
+// The session's options, under which it takes every input that is named, defaulted ones included.
+SessionOptions SessionOptionsFor(const Graph& graph, const Options& options);
 
 }  // namespace braid::cli
 

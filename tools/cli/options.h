@@ -36,6 +36,9 @@ struct Options {
   Tolerance tolerance;
   int runs = 0;         // 0 fills a fixed time.
   int concurrency = 0;  // 0 is one caller, with no throughput reported.
+  Cluster cluster;
+  bool predict = false;  // For the cluster.
+  bool collectives = false;
   std::string out;
   std::string trace;
   bool json = false;

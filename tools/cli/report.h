@@ -23,6 +23,9 @@ std::string ToJson(const ModelBench& bench);
 std::string ToText(const BuiltinBench& bench);
 std::string ToJson(const BuiltinBench& bench);
 
+std::string ToText(const std::vector<CollectiveTiming>& timings);
+std::string ToJson(const std::vector<CollectiveTiming>& timings);
+
 // As text, each folder's line is printed when it is known, and the list gives only the totals.
 std::string ToText(const CheckResult& result);
 std::string ToText(const std::vector<CheckResult>& results);

@@ -95,6 +95,7 @@ std::string ToJson(const ModelBench& bench) {
   json["first_run_ms"] = bench.first_run_ms;
   json["peak_rss_bytes"] = bench.peak_rss_bytes;
   json["device"] = bench.device;
+  json["ranks"] = bench.ranks;
   if (bench.runs_per_second) json["runs_per_second"] = *bench.runs_per_second;
   return Dump(json);
 }
@@ -110,6 +111,17 @@ std::string ToJson(const BuiltinBench& bench) {
   return Dump({{"device", bench.device},
                {"graphs", Array(bench.graphs, describe)},
                {"peak_rss_bytes", bench.peak_rss_bytes}});
+}
+
+std::string ToJson(const std::vector<CollectiveTiming>& timings) {
+  const auto describe = [](const CollectiveTiming& timing) -> Json {
+    return {{"collective", timing.collective},
+            {"bytes", timing.bytes},
+            {"median_ms", timing.seconds * 1e3},
+            {"algorithm_gb_per_second", timing.algorithm_bandwidth / 1e9},
+            {"bus_gb_per_second", timing.bus_bandwidth / 1e9}};
+  };
+  return Dump({{"ranks", timings.front().ranks}, {"collectives", Array(timings, describe)}});
 }
 
 std::string ToJson(const std::vector<CheckResult>& results) {

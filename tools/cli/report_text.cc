@@ -77,6 +77,7 @@ std::string ToText(const ModelBench& bench) {
   };
   std::string title = absl::StrCat(Counted(timed.runs, "run"), " on ", bench.device, ", ",
                                    Counted(timed.streams, "stream"));
+  if (bench.ranks > 1) absl::StrAppend(&title, ", ", bench.ranks, " ranks");
   if (bench.runs_per_second) {
     absl::StrAppend(&title, ", ", Counted(bench.callers, "caller"));
     rows.push_back({"runs a second", absl::StrFormat("%.1f", *bench.runs_per_second)});
@@ -98,6 +99,18 @@ std::string ToText(const BuiltinBench& bench) {
   return absl::StrCat("Built-in graphs on ", bench.device, "\n\n", Table("lrrrrl", rows), "\n",
                       Table("ll", legend),
                       "\nPeak resident memory: ", BytesText(bench.peak_rss_bytes), "\n");
+}
+
+std::string ToText(const std::vector<CollectiveTiming>& timings) {
+  std::vector<Row> rows = {{"collective", "size", "time (us)", "algbw (GB/s)", "busbw (GB/s)"}};
+  for (const CollectiveTiming& timing : timings) {
+    rows.push_back({timing.collective, BytesText(timing.bytes),
+                    absl::StrFormat("%.1f", timing.seconds * 1e6),
+                    absl::StrFormat("%.3f", timing.algorithm_bandwidth / 1e9),
+                    absl::StrFormat("%.3f", timing.bus_bandwidth / 1e9)});
+  }
+  return absl::StrCat("float32 between ", timings.front().ranks, " ranks, median times\n",
+                      Table("lrrrr", rows));
 }
 
 std::string ToText(const CheckResult& result) {

@@ -64,6 +64,18 @@ std::string BytesText(int64_t bytes) {
   return absl::StrFormat("%.2f GiB", number / 0x1p30);
 }
 
+StatusOr<double> ParseRate(std::string_view text) {
+  std::string size(text);
+  // Gb is an eighth of GB.
+  const bool bits = size.ends_with("bit/s") || size.ends_with("b/s");
+  if (size.ends_with("/s")) {
+    size.resize(size.size() - (size.ends_with("bit/s") ? 4 : 2));
+    const StatusOr<int64_t> amount = ParseBytes(size);
+    if (amount.ok() && *amount >= 8) return static_cast<double>(*amount) / (bits ? 8 : 1);
+  }
+  return Invalid("\"", text, "\" is not a link's rate: write it as 400GB/s or 25Gbit/s");
+}
+
 std::string Counted(int64_t count, std::string_view noun) {
   return absl::StrCat(count, " ", noun, count == 1 ? "" : "s");
 }

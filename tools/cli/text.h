@@ -25,6 +25,9 @@ StatusOr<int64_t> ParseBytes(std::string_view text);
 // Such as "1.5 MiB".
 std::string BytesText(int64_t bytes);
 
+// Bytes a second, from such as "400GB/s" or "25Gbit/s".
+StatusOr<double> ParseRate(std::string_view text);
+
 // Such as "1 stream" or "4 streams".
 std::string Counted(int64_t count, std::string_view noun);
 

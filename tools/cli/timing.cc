@@ -12,8 +12,7 @@ namespace braid::cli {
 
 StatusOr<Timings> TimeRuns(const Session& session, const TensorMap& inputs,
                            const std::vector<TensorMap>& outputs, Budget budget) {
-  // Bounds the samples that a time budget collects from a tiny graph.
-  const int most = std::max(budget.runs, 10'000);
+  const int most = std::max(budget.runs, kMostRunsByTime);
   std::vector<double> samples(most, -1);
   std::vector<Status> statuses(outputs.size());
   std::atomic<int> next = 0;

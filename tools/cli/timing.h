@@ -21,6 +21,9 @@ class Stopwatch {
   Clock::time_point start_ = Clock::now();
 };
 
+// Bounds the samples that a time budget collects from a tiny graph.
+inline constexpr int kMostRunsByTime = 10'000;
+
 // Runs go on until both minimums are met.
 struct Budget {
   int runs = 1;

@@ -12,6 +12,7 @@ cc_library(
     hdrs = ["cpu_device.h"],
     linkopts = ["-pthread"],
     visibility = [
+        "//engine/runtime:__pkg__",
         "//kernels/cpu:__subpackages__",
         "//tests:__subpackages__",
     ],

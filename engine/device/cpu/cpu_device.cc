@@ -54,7 +54,7 @@ class CpuDevice final : public Device {
     if (communication_ == nullptr) {
       BRAID_ASSIGN_OR_RETURN(communication_, WorkerPool::Create(1));
     }
-    return std::make_unique<CpuStream>(*communication_);
+    return std::make_unique<CpuStream>(*communication_, /*awaited_elsewhere=*/true);
   }
 
   absl::StatusOr<std::unique_ptr<Event>> CreateEvent(bool timed) override {

@@ -60,7 +60,7 @@ void CpuStream::Run() {
         Complete(*command.event);
       } else if (command.kind == Command::kWait) {
         if (ParkOn(*command.event)) return;
-      } else if (!command.args->faults.Any()) {
+      } else if (awaited_elsewhere_ || !command.args->faults.Any()) {
         absl::Status status = command.kernel->Launch(*this, *command.args);
         if (status.ok()) continue;
         command.args->faults.Report(Fault::kLaunchFailed);

@@ -34,7 +34,9 @@ class CpuEvent final : public Event {
 // parked and holds no slot. Its queues keep their capacity, so a warm stream allocates nothing.
 class CpuStream final : public CpuContext, private WorkerPool::Task {
  public:
-  explicit CpuStream(WorkerPool& pool) : pool_(pool) {}
+  // After a fault a run's launches are skipped, unless they are `awaited_elsewhere`.
+  explicit CpuStream(WorkerPool& pool, bool awaited_elsewhere = false)
+      : pool_(pool), awaited_elsewhere_(awaited_elsewhere) {}
 
   absl::Status Launch(const Kernel& kernel, const LaunchArgs& args) override;
   absl::Status Record(Event& event) override;
@@ -66,6 +68,7 @@ class CpuStream final : public CpuContext, private WorkerPool::Task {
   static void Complete(CpuEvent& event);
 
   WorkerPool& pool_;
+  const bool awaited_elsewhere_;
   std::vector<Command> held_;  // The enqueuing thread's.
 
   SpinLock lock_;

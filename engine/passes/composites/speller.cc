@@ -42,7 +42,8 @@ ValueId Speller::Reshape(ValueId id, const Shape& shape) {
 
 void Speller::Return(ValueId id, int output) {
   if (!node_.HasOutput(output)) return;
-  const bool is_new = std::ranges::any_of(nodes_, [&](const Node& n) { return n.outputs[0] == id; });
+  const bool is_new =
+      std::ranges::any_of(nodes_, [&](const Node& n) { return n.outputs[0] == id; });
   const bool taken = std::ranges::any_of(returned_, [&](const auto& r) { return r.first == id; });
   returned_.emplace_back(is_new && !taken ? id : Op("Identity", {id}), node_.outputs[output]);
 }

@@ -1,0 +1,16 @@
+#ifndef BRAID_ENGINE_PLAN_VERIFY_RANKS_H_
+#define BRAID_ENGINE_PLAN_VERIFY_RANKS_H_
+
+#include "engine/core/status.h"
+#include "engine/plan/plan.h"
+
+namespace braid::engine {
+
+// The part of Verify that spans ranks: one order of collectives, a Recv for each Send, and no cycle
+// of waits. Each rank's collectives must be known to run in the order in which they are listed.
+// Ranks that have no stream in the plan are taken to do their part.
+absl::Status VerifyRanks(const Plan& plan);
+
+}  // namespace braid::engine
+
+#endif  // BRAID_ENGINE_PLAN_VERIFY_RANKS_H_

@@ -1,0 +1,61 @@
+#ifndef BRAID_ENGINE_RUNTIME_AGREEMENT_H_
+#define BRAID_ENGINE_RUNTIME_AGREEMENT_H_
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "engine/device/communicator.h"
+#include "engine/runtime/recently_used.h"
+#include "engine/runtime/session.h"
+
+namespace braid::engine {
+
+// What the ranks settle before and after each run, so that all run or none does, and all succeed or
+// none does. Each call takes the runs and statuses of this process's ranks, and every process makes
+// it. When all is well and the plans are known, it allocates nothing. For one thread at a time.
+class Agreement {
+ public:
+  // `world` is null if all the ranks are here. With `same_inputs`, elements must agree too.
+  Agreement(World* world, bool same_inputs);
+
+  // Compares shapes, and verifies new plans together.
+  absl::Status ToStart(std::span<const Session::ActiveRun> runs,
+                       std::span<const absl::Status> statuses);
+  absl::Status OnOutcome(std::span<const Session::ActiveRun> runs,
+                         std::span<const absl::Status> statuses);
+
+  // Whether another process was lost, for good.
+  const absl::Status& lost() const { return lost_; }
+
+ private:
+  // A rank's word. That of a failure is followed by its message.
+  struct Ballot {
+    absl::StatusCode code = absl::StatusCode::kOk;
+    uint32_t shapes = 0;
+    uint32_t elements = 0;
+    uint32_t collectives = 0;
+    uint32_t passed = 0;  // The collectives before the step that failed.
+  };
+
+  void Cast(size_t index, Ballot ballot, std::string_view message = {});
+  // Leaves every rank's text in `texts_`. `neighbor` is the collective to name if that fails.
+  absl::Status Collect(std::string_view when, std::string_view neighbor);
+  Ballot BallotOf(size_t rank) const;
+  absl::Status EarliestFailure() const;
+  absl::Status VerifyTogether(std::span<const Session::ActiveRun> runs, std::string_view neighbor);
+
+  World* const world_;
+  const bool same_inputs_;
+  std::vector<std::string> own_;
+  std::vector<std::string> texts_;  // By rank.
+  std::vector<uint32_t> key_;
+  // The ranks' collectives, as they have been verified. It is the same in every process.
+  RecentlyUsed<std::vector<uint32_t>> verified_;
+  absl::Status lost_;
+};
+
+}  // namespace braid::engine
+
+#endif  // BRAID_ENGINE_RUNTIME_AGREEMENT_H_

@@ -1,0 +1,136 @@
+#include "engine/runtime/roster.h"
+
+#include <algorithm>
+#include <string>
+#include <utility>
+
+#include "absl/strings/str_split.h"
+#include "engine/device/cpu/cpu_device.h"
+#include "engine/runtime/devices.h"
+#include "engine/runtime/fingerprint.h"
+#include "engine/runtime/options.h"
+
+namespace braid::engine {
+namespace {
+
+Timeout TimeoutOf(const SessionOptions& options) {
+  return options.timeout.value_or(std::chrono::minutes(5));
+}
+
+bool IsGpu(Place place) { return place.kind != DeviceKind::kCpu; }
+
+// Each process's text, unless one of them has failed.
+absl::StatusOr<std::vector<std::string>> ExchangeResults(World& world,
+                                                         const absl::StatusOr<std::string>& own) {
+  std::vector<std::string> all;
+  const std::string code(1, static_cast<char>(own.status().code()));
+  BRAID_RETURN_IF_ERROR(
+      Annotate("creating the session with the other ranks",
+               world.Exchange(absl::StrCat(code, own.ok() ? *own : own.status().message()), all)));
+  if (!own.ok()) return own.status();
+  for (size_t rank = 0; rank < all.size(); ++rank) {
+    if (all[rank].empty()) return absl::InternalError(absl::StrCat("rank ", rank, " said nothing"));
+    const auto theirs = static_cast<absl::StatusCode>(all[rank][0]);
+    all[rank].erase(0, 1);
+    if (theirs != absl::StatusCode::kOk) {
+      return absl::Status(theirs, absl::StrCat("rank ", rank, " failed: ", all[rank]));
+    }
+  }
+  return all;
+}
+
+// The processes on a machine take the listed devices in turn, or else its GPUs.
+absl::StatusOr<Place> PlaceOfProcess(const SessionOptions& options,
+                                     std::span<const Backend> backends, Share local) {
+  BRAID_ASSIGN_OR_RETURN(std::vector<Place> places, NamedPlaces(options));
+  if (places.empty()) {
+    for (const DeviceInfo& device : DescribeDevices(backends)) {
+      const absl::StatusOr<Place> place = Place::Parse(device.name);
+      if (device.available && place.ok() && IsGpu(*place)) places.push_back(*place);
+    }
+  }
+  return places.empty() ? Place() : places[local.rank % places.size()];
+}
+
+}  // namespace
+
+absl::StatusOr<Roster> Roster::Gather(const Graph& model, bool communicates,
+                                      const SessionOptions& options,
+                                      std::span<const Backend> backends,
+                                      const Transports& transports) {
+  BRAID_RETURN_IF_ERROR(CheckRanges(options));
+  Roster roster;
+  if (communicates || options.mpi_communicator != nullptr) {
+    BRAID_ASSIGN_OR_RETURN(roster.world_,
+                           transports.join(options.mpi_communicator, TimeoutOf(options)));
+  }
+  if (roster.world_ == nullptr) {
+    BRAID_ASSIGN_OR_RETURN(roster.places_, NamedPlaces(options));
+    if (roster.ranks() > 1 && !communicates) {
+      return Invalid("\"", options.devices,
+                     "\" names several devices, but the graph has no collective and no pinned "
+                     "node: choose how to split it, with SessionOptions::parallel or --parallel");
+    }
+    return roster;
+  }
+  const auto introduce = [&]() -> absl::StatusOr<std::string> {
+    BRAID_ASSIGN_OR_RETURN(const Place place,
+                           PlaceOfProcess(options, backends, roster.world_->local_share()));
+    return absl::StrCat(FingerprintOfModel(model), " ", FingerprintOfOptions(options), " ",
+                        place.ToString());
+  };
+  BRAID_ASSIGN_OR_RETURN(const std::vector<std::string> all,
+                         ExchangeResults(*roster.world_, introduce()));
+  const std::vector<std::string_view> first = absl::StrSplit(all[0], ' ');
+  for (size_t rank = 0; rank < all.size(); ++rank) {
+    const std::vector<std::string_view> theirs = absl::StrSplit(all[rank], ' ');
+    if (theirs.size() != 3 || theirs[0] != first[0] || theirs[1] != first[1]) {
+      return absl::FailedPreconditionError(absl::StrCat(
+          "ranks 0 and ", rank, " have different ",
+          theirs[0] != first[0] ? "models" : "options: parallel, precision, keep or overrides"));
+    }
+    BRAID_ASSIGN_OR_RETURN(roster.places_.emplace_back(), Place::Parse(theirs[2]));
+  }
+  return roster;
+}
+
+SessionOptions Roster::ForOneRank(SessionOptions options) const {
+  const auto sharers = world_ != nullptr
+                           ? world_->local_share().ranks
+                           : std::ranges::count(places_, DeviceKind::kCpu, &Place::kind);
+  if (options.threads == 0 && sharers > 1) {
+    options.threads = std::max(UsableCores() / static_cast<int>(sharers), 1);
+  }
+  return options;
+}
+
+absl::Status Roster::Agree(const absl::Status& own) const {
+  if (world_ == nullptr) return own;
+  return ExchangeResults(*world_, own.ok() ? absl::StatusOr<std::string>("") : own).status();
+}
+
+absl::StatusOr<std::vector<Communicator*>> Roster::Connect(std::span<Device* const> devices,
+                                                           const SessionOptions& options,
+                                                           const Transports& transports) {
+  absl::Status direct = absl::UnavailableError("some ranks are CPUs");
+  if (std::ranges::all_of(places_, IsGpu)) {
+    absl::StatusOr<Communicators> made = transports.gpu(devices, world(), TimeoutOf(options));
+    direct = made.status();
+    if (!direct.ok() && !absl::IsUnavailable(direct)) return direct;
+    if (direct.ok()) communicators_ = *std::move(made);
+  }
+  if (!direct.ok()) {
+    const bool refused = !options.fallback && std::ranges::any_of(local_places(), IsGpu);
+    BRAID_RETURN_IF_ERROR(Agree(
+        refused ? Annotate("with no fallback, a GPU cannot communicate through the host", direct)
+                : absl::OkStatus()));
+    if (world_ != nullptr) return std::vector{&world_->communicator()};
+    BRAID_ASSIGN_OR_RETURN(communicators_, transports.local(ranks(), TimeoutOf(options)));
+  }
+  std::vector<Communicator*> ends;
+  ends.reserve(communicators_.size());
+  for (const std::unique_ptr<Communicator>& each : communicators_) ends.push_back(each.get());
+  return ends;
+}
+
+}  // namespace braid::engine

@@ -1,0 +1,223 @@
+#include "engine/runtime/team.h"
+
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_join.h"
+#include "engine/passes/localize.h"
+#include "engine/plan/merge.h"
+#include "engine/plan/verifier.h"
+
+namespace braid::engine {
+Team::Team(Roster roster, Parallel parallel)
+    : roster_(std::move(roster)),
+      parallel_(parallel),
+      agreement_(roster_.world(), /*same_inputs=*/parallel != Parallel::kNone) {}
+
+absl::StatusOr<std::unique_ptr<Team>> Team::Create(const Graph& source,
+                                                   const SessionOptions& options,
+                                                   std::span<const Backend> backends,
+                                                   const Transports& transports,
+                                                   Role communication_role) {
+  const bool communicates =
+      options.parallel != Parallel::kNone || FindRankedNode(source) != nullptr;
+  BRAID_ASSIGN_OR_RETURN(Roster roster,
+                         Roster::Gather(source, communicates, options, backends, transports));
+  std::unique_ptr<Team> team(new Team(std::move(roster), options.parallel));
+  if (team->roster_.ranks() <= 1) {
+    SessionOptions lone = options;
+    if (team->roster_.ranks() == 1) lone.devices = team->roster_.places()[0].ToString();
+    BRAID_ASSIGN_OR_RETURN(team->members_.emplace_back(), Session::Create(source, lone, backends));
+    return team;
+  }
+  BRAID_RETURN_IF_ERROR(team->roster_.Agree(CatchOutOfMemory(
+      [&] { return team->AddMembers(source, options, backends, communication_role); })));
+  std::vector<Device*> devices;
+  devices.reserve(team->members_.size());
+  for (const std::unique_ptr<Session>& member : team->members_)
+    devices.push_back(&member->device());
+  BRAID_ASSIGN_OR_RETURN(const std::vector<Communicator*> ends,
+                         team->roster_.Connect(devices, options, transports));
+  for (size_t i = 0; i < ends.size(); ++i) team->links_[i]->Connect(*ends[i]);
+  return team;
+}
+
+absl::Status Team::AddMembers(const Graph& source, const SessionOptions& options,
+                              std::span<const Backend> backends, Role communication_role) {
+  const size_t count = roster_.local_ranks();
+  for (int i = 0; i < roster_.local_ranks(); ++i) {
+    links_.push_back(std::make_unique<Link>(Share{roster_.first_rank() + i, roster_.ranks()},
+                                            communication_role));
+  }
+  members_.resize(count);
+  runs_.resize(count);
+  unwanted_outputs_.resize(count);
+  BRAID_ASSIGN_OR_RETURN(crew_, Crew::Create(count));
+  return FirstFailure(crew_->Run([&](size_t i) -> absl::Status {
+    SessionOptions own = roster_.ForOneRank(options);
+    own.devices = roster_.local_places()[i].ToString();
+    const Membership membership{.link = links_[i].get(),
+                                .places = roster_.places(),
+                                .neighbors = roster_.local_places(),
+                                .gives_outputs = i == 0 || parallel_ == Parallel::kNone};
+    BRAID_ASSIGN_OR_RETURN(members_[i],
+                           Session::Create(source, own, backends, nullptr, membership));
+    return absl::OkStatus();
+  }));
+}
+
+std::string Team::devices() const {
+  return absl::StrJoin(members_, ",", [](std::string* out, const std::unique_ptr<Session>& member) {
+    *out += member->device().place().ToString();
+  });
+}
+
+absl::StatusOr<Planned> Team::Describe(absl::FunctionRef<Compiler::Result(Session&)> compile) {
+  // Preparing a GPU's kernels can wait for its peers, which a run may have left waiting for it.
+  std::unique_lock turn(turn_, std::defer_lock);
+  if (!alone()) turn.lock();
+  std::vector<Plan> plans;
+  Planned planned;
+  for (const std::unique_ptr<Session>& member : members_) {
+    BRAID_ASSIGN_OR_RETURN(const auto executable, compile(*member));
+    if (plans.empty()) planned.outputs = executable->program.outputs;
+    plans.push_back(member->Describe(*executable, member->device().place()));
+  }
+  planned.plan = MergePlans(std::move(plans));
+  if (members_.size() > 1) {
+    BRAID_RETURN_IF_ERROR(Annotate("the ranks' plans do not match", Verify(planned.plan)));
+  }
+  return planned;
+}
+
+absl::StatusOr<Planned> Team::PlanFor(const TensorMap& inputs) {
+  return Describe([&](Session& member) { return member.Compile(inputs); });
+}
+
+absl::StatusOr<Planned> Team::PlanForShapes(const ShapeMap& shapes) {
+  return Describe([&](Session& member) { return member.CompileForShapes(shapes); });
+}
+
+absl::StatusOr<TensorMap> Team::Run(const TensorMap& inputs, const RunOptions& options) {
+  if (alone()) return first().Run(inputs, options);
+  TensorMap outputs;
+  BRAID_RETURN_IF_ERROR(RunForFirst(inputs, outputs, &outputs, options));
+  return outputs;
+}
+
+absl::Status Team::RunInto(const TensorMap& inputs, const TensorMap& outputs,
+                           const RunOptions& options) {
+  return alone() ? first().RunInto(inputs, outputs, options)
+                 : RunForFirst(inputs, outputs, nullptr, options);
+}
+
+absl::StatusOr<Session::ActiveRun> Team::Start(const TensorMap& inputs, TensorMap& outputs,
+                                               void* stream) {
+  if (alone()) return first().Start(inputs, outputs, stream);
+  BRAID_RETURN_IF_ERROR(
+      RunForFirst(inputs, outputs, outputs.size() == 0 ? &outputs : nullptr, {.stream = stream}));
+  return Session::ActiveRun();
+}
+
+absl::StatusOr<std::vector<TensorMap>> Team::RunEach(std::span<const TensorMap> inputs,
+                                                     const RunOptions& options) {
+  if (inputs.size() != members_.size()) {
+    return Invalid("there are ", inputs.size(), " sets of inputs, but this process has ",
+                   members_.size(), members_.size() == 1 ? " rank" : " ranks");
+  }
+  std::vector<TensorMap> outputs(inputs.size());
+  if (members_.size() == 1) {
+    BRAID_ASSIGN_OR_RETURN(outputs[0], Run(inputs[0], options));
+    return outputs;
+  }
+  if (parallel_ != Parallel::kNone) {
+    return Invalid("the ranks of a split model share their inputs and outputs: call Run");
+  }
+  BRAID_RETURN_IF_ERROR(Execute(
+      [&](size_t i) { return members_[i]->Bind(inputs[i], outputs[i], &outputs[i]); }, options));
+  return outputs;
+}
+
+absl::Status Team::RunForFirst(const TensorMap& inputs, const TensorMap& outputs,
+                               TensorMap* allocated, const RunOptions& options) {
+  return Execute(
+      [&](size_t i) {
+        return i == 0 ? first().Bind(inputs, outputs, allocated)
+                      : members_[i]->Bind(inputs, unwanted_outputs_[i], &unwanted_outputs_[i]);
+      },
+      options);
+}
+
+absl::Status Team::LostLink() const {
+  // The rank that gave up first knows why. The others only saw the abort.
+  absl::Status lost;
+  for (const std::unique_ptr<Link>& link : links_) {
+    const absl::Status status = link->status();
+    if (lost.ok() || (absl::IsAborted(lost) && !status.ok())) lost = status;
+  }
+  return lost.ok() ? agreement_.lost() : lost;
+}
+
+absl::Status Team::Execute(Binder bind, const RunOptions& options) {
+  const std::scoped_lock turn(turn_);
+  if (!ended_.ok()) {
+    return absl::UnavailableError(
+        absl::StrCat("the session ended when its ranks lost one another: ", ended_.message()));
+  }
+  const absl::Cleanup release = [&] {
+    for (Session::ActiveRun& run : runs_) run = {};
+  };
+  absl::Status status;
+  try {
+    status = ExecuteInTurn(bind, options);
+  } catch (const std::bad_alloc&) {
+    status = absl::ResourceExhaustedError("out of host memory");
+    // This process may have missed an exchange, and would answer it with the next run's.
+    if (roster_.world() != nullptr) {
+      ended_ = status;
+      roster_.world()->communicator().Abort(status);
+    }
+  }
+  ended_.Update(LostLink());
+  return ended_.ok() ? status : ended_;
+}
+
+absl::Status Team::ExecuteInTurn(Binder bind, const RunOptions& options) {
+  std::vector<Trace> traces(options.trace != nullptr ? members_.size() : 0);
+  const auto trace_of = [&](size_t i) { return traces.empty() ? nullptr : &traces[i]; };
+  const absl::Status ready =
+      options.stream ? first().executor().AwaitStream(*options.stream) : absl::OkStatus();
+
+  // All that allocates comes first: on a GPU it can wait for a collective that is partly launched.
+  BRAID_RETURN_IF_ERROR(agreement_.ToStart(runs_, crew_->Run([&](size_t i) -> absl::Status {
+    BRAID_RETURN_IF_ERROR(ready);
+    BRAID_ASSIGN_OR_RETURN(runs_[i], bind(i));
+    if (!traces.empty()) {
+      BRAID_ASSIGN_OR_RETURN(traces[i], Trace::Create(members_[i]->device(), *runs_[i].executable));
+    }
+    return members_[i]->executor().Equip(*runs_[i].executable, *runs_[i].frame);
+  })));
+
+  const std::span<const absl::Status> outcomes = crew_->Run([&](size_t i) {
+    return members_[i]->executor().Compute(*runs_[i].executable, *runs_[i].frame, trace_of(i));
+  });
+  if (const absl::Status lost = LostLink(); !lost.ok()) {
+    // With a GPU transport, other processes may be waiting for the outcome.
+    if (roster_.world() != nullptr) roster_.world()->communicator().Abort(lost);
+    return lost;
+  }
+  BRAID_RETURN_IF_ERROR(agreement_.OnOutcome(runs_, outcomes));
+
+  std::vector<std::string> events;
+  for (size_t i = 0; i < members_.size(); ++i) {
+    const Executable& executable = *runs_[i].executable;
+    BRAID_RETURN_IF_ERROR(
+        members_[i]->executor().Conclude(executable, *runs_[i].frame, trace_of(i)));
+    if (traces.empty()) continue;
+    BRAID_RETURN_IF_ERROR(traces[i].AddEvents(executable, members_[i]->device().place(), events));
+  }
+  if (options.trace != nullptr) *options.trace = Trace::ToJson(events);
+  return absl::OkStatus();
+}
+
+}  // namespace braid::engine

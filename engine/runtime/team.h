@@ -1,0 +1,85 @@
+#ifndef BRAID_ENGINE_RUNTIME_TEAM_H_
+#define BRAID_ENGINE_RUNTIME_TEAM_H_
+
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "braid/session.h"
+#include "engine/runtime/agreement.h"
+#include "engine/runtime/crew.h"
+#include "engine/runtime/link.h"
+#include "engine/runtime/roster.h"
+#include "engine/runtime/session.h"
+
+namespace braid::engine {
+
+// A plan, with the outputs of its first rank.
+struct Planned {
+  Plan plan;
+  std::vector<Program::Port> outputs;
+};
+
+// What braid::Session does, apart from RunAsync: a Session for each rank of this process, run in
+// step with one another and with those of other processes. A lone rank's is simply called. Any
+// number of threads may call it at once. A failed allocation on the host may throw.
+class Team {
+ public:
+  // See Session::Create. Collectives get a stream of `communication_role`; only a measurement of
+  // what that stream gains has cause to change it.
+  static absl::StatusOr<std::unique_ptr<Team>> Create(
+      const Graph& source, const SessionOptions& options, std::span<const Backend> backends,
+      const Transports& transports, Role communication_role = Role::kCommunication);
+
+  ~Team() { roster_.Disconnect(); }
+
+  Session& first() const { return *members_[0]; }
+  bool alone() const { return crew_ == nullptr; }
+  Share share() const { return {roster_.first_rank(), alone() ? 1 : roster_.ranks()}; }
+  std::string devices() const;
+
+  absl::StatusOr<Planned> PlanFor(const TensorMap& inputs);
+  absl::StatusOr<Planned> PlanForShapes(const ShapeMap& shapes);
+
+  absl::StatusOr<TensorMap> Run(const TensorMap& inputs, const RunOptions& options = {});
+  absl::Status RunInto(const TensorMap& inputs, const TensorMap& outputs,
+                       const RunOptions& options = {});
+  absl::StatusOr<std::vector<TensorMap>> RunEach(std::span<const TensorMap> inputs,
+                                                 const RunOptions& options = {});
+
+  // See Session::Start. With several ranks the run ends here.
+  absl::StatusOr<Session::ActiveRun> Start(const TensorMap& inputs, TensorMap& outputs,
+                                           void* stream);
+
+ private:
+  using Binder = absl::FunctionRef<absl::StatusOr<Session::ActiveRun>(size_t member)>;
+
+  Team(Roster roster, Parallel parallel);
+
+  absl::Status AddMembers(const Graph& source, const SessionOptions& options,
+                          std::span<const Backend> backends, Role communication_role);
+  absl::StatusOr<Planned> Describe(absl::FunctionRef<Compiler::Result(Session&)> compile);
+  absl::Status RunForFirst(const TensorMap& inputs, const TensorMap& outputs, TensorMap* allocated,
+                           const RunOptions& options);
+  absl::Status Execute(Binder bind, const RunOptions& options);
+  absl::Status ExecuteInTurn(Binder bind, const RunOptions& options);
+  absl::Status LostLink() const;
+
+  Roster roster_;
+  const Parallel parallel_;
+  std::vector<std::unique_ptr<Link>> links_;
+  std::vector<std::unique_ptr<Session>> members_;
+
+  std::mutex turn_;  // Held for a whole run, so that no two can mix their collectives.
+  Agreement agreement_;
+  std::vector<Session::ActiveRun> runs_;
+  std::vector<TensorMap> unwanted_outputs_;  // Of the members after the first.
+  absl::Status ended_;
+  std::unique_ptr<Crew> crew_;
+};
+
+}  // namespace braid::engine
+
+#endif  // BRAID_ENGINE_RUNTIME_TEAM_H_

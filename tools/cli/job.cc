@@ -1,0 +1,28 @@
+#include "tools/cli/job.h"
+
+#include <utility>
+
+#include "tools/cli/inputs.h"
+#include "tools/cli/timing.h"
+
+namespace braid::cli {
+
+StatusOr<Job> LoadJob(const Options& options) {
+  BRAID_ASSIGN_OR_RETURN(Processes processes, Processes::JoinIfParallel(options.session));
+  const Stopwatch reading;
+  const StatusOr<Graph> graph = LoadOnnx(options.model);
+  const double read_ms = reading.ms();
+  StatusOr<TensorMap> inputs = graph.ok() ? MakeInputs(*graph, options.inputs) : graph.status();
+  BRAID_RETURN_IF_ERROR(processes.Agree(inputs.status()));
+  const Stopwatch creating;
+  BRAID_ASSIGN_OR_RETURN(Session session,
+                         Session::Create(*graph, SessionOptionsFor(*graph, options)));
+  const double load_ms = read_ms + creating.ms();
+  // The model may have collectives of its own.
+  if (session.ranks() > 1 && options.session.parallel == Parallel::kNone) {
+    BRAID_ASSIGN_OR_RETURN(processes, Processes::Join(options.session));
+  }
+  return Job{std::move(processes), std::move(session), *std::move(inputs), load_ms};
+}
+
+}  // namespace braid::cli
