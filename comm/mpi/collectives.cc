@@ -220,7 +220,10 @@ class Pipeline {
 absl::Status RunCollective(Links& links, const Collective& collective, const std::byte* in,
                            std::byte* out, std::span<const std::byte*> sources) {
   BRAID_RETURN_IF_ERROR(host::CheckCollective(collective, links.share()));
-  return Pipeline(links, collective, in, out, sources).Run();
+  links.Begin(static_cast<int64_t>(engine::BusBytes(collective, links.share().ranks)));
+  BRAID_RETURN_IF_ERROR(Pipeline(links, collective, in, out, sources).Run());
+  links.End();
+  return absl::OkStatus();
 }
 
 }  // namespace braid::mpi

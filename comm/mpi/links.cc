@@ -28,6 +28,11 @@ constexpr microseconds kSpin(40);
 constexpr int kWaitPerSleep = 8;
 constexpr microseconds kShortestSleep(50);
 constexpr microseconds kLongestSleep(4000);
+// Waking costs some 10 us. On a slow link it pays to look only a few times while a window drains.
+constexpr int kNapsPerWindow = 12;
+constexpr microseconds kLongestNap(1000);
+// Below this, a collective's time says little about the link's rate.
+constexpr int64_t kTellingBytes = 64 << 10;
 // See Poll.
 constexpr int kIdlePolls = 4;
 constexpr int kMostPolls = 256;
@@ -149,6 +154,21 @@ absl::StatusOr<bool> Links::Poll() {
   return false;
 }
 
+void Links::Begin(int64_t bytes) {
+  began_ = Clock::now();
+  bytes_ = bytes;
+  const Timeout window = per_byte_ * std::min(bytes, kWindow * capacity_);
+  nap_ = std::chrono::duration_cast<Clock::duration>(
+      std::min<Timeout>(window / kNapsPerWindow, kLongestNap));
+}
+
+// A late peer makes a link look slower than it is, and nothing makes it look faster.
+void Links::End() {
+  if (bytes_ < kTellingBytes) return;
+  const Timeout measured = Timeout(Clock::now() - began_) / bytes_;
+  per_byte_ = per_byte_.count() > 0 ? std::min(measured, 1.25 * per_byte_) : measured;
+}
+
 absl::Status Links::Wait() {
   const Clock::time_point start = Clock::now();
   while (!failed_) {
@@ -159,11 +179,11 @@ absl::Status Links::Wait() {
     // Only now, so that a collective that can still finish does.
     BRAID_RETURN_IF_ERROR(ReadNotices());
     if (waited > timeout_) return TimedOut();
-    if (waited < kSpin) continue;
+    if (waited < kSpin && nap_ < 2 * kShortestSleep) continue;
     std::unique_lock lock(mutex_);
-    on_failure_.wait_for(
-        lock, std::clamp<Clock::duration>(waited / kWaitPerSleep, kShortestSleep, kLongestSleep),
-        [&] { return failed_.load(); });
+    const Clock::duration sleep = std::max(nap_, waited / kWaitPerSleep);
+    on_failure_.wait_for(lock, std::clamp<Clock::duration>(sleep, kShortestSleep, kLongestSleep),
+                         [&] { return failed_.load(); });
   }
   return failure();
 }

@@ -50,6 +50,11 @@ class Links {
   const host::Signature& signature(Slot slot) const;
   const std::byte* data(Slot slot) const;
 
+  // Bracket a collective that moves this many bytes over its busiest link. From them Wait learns
+  // how fast the links are, and so how seldom it may look.
+  void Begin(int64_t bytes);
+  void End();
+
   // Returns when some message has left or arrived, and gives the core away meanwhile. Fails if the
   // group has, or at the timeout.
   absl::Status Wait();
@@ -80,6 +85,10 @@ class Links {
   std::unique_ptr<std::byte[]> buffers_;
   std::unique_ptr<Notice[]> notices_;  // By rank. This rank's is the one that it sends.
   Clock::duration quickest_poll_ = std::chrono::seconds(1);
+  Clock::time_point began_;
+  int64_t bytes_ = 0;
+  engine::Timeout per_byte_{0};  // Zero until it has been measured.
+  Clock::duration nap_{0};
 
   std::mutex mutex_;
   std::condition_variable on_failure_;
