@@ -23,6 +23,7 @@ StatusCode PublicCode(absl::StatusCode code) {
   switch (code) {
     case absl::StatusCode::kOk:
     case absl::StatusCode::kInvalidArgument:
+    case absl::StatusCode::kDeadlineExceeded:
     case absl::StatusCode::kNotFound:
     case absl::StatusCode::kResourceExhausted:
     case absl::StatusCode::kFailedPrecondition:
@@ -31,7 +32,6 @@ StatusCode PublicCode(absl::StatusCode code) {
     case absl::StatusCode::kUnavailable:
       return static_cast<StatusCode>(code);
     case absl::StatusCode::kAborted:
-    case absl::StatusCode::kDeadlineExceeded:
       return StatusCode::kUnavailable;
     case absl::StatusCode::kDataLoss:
     case absl::StatusCode::kPermissionDenied:

@@ -3,9 +3,13 @@ cc_test(
     size = "small",
     srcs = [
         "planner_test.cc",
+        "ranks_test.cc",
         "verifier_test.cc",
     ],
-    data = ["plan_v1.json"],
+    data = [
+        "plan_v1.json",
+        "plan_v1_ranks.json",
+    ],
     tags = ["sanitize"],
     deps = [
         "//engine/plan",
