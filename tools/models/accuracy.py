@@ -1,22 +1,16 @@
 """Holds Braid's results and plans for real models to their targets."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from tools.models import catalog, plan_figures
-from tools.models.braid import Braid, BraidError
+from tools.models import catalog, parallel, plan_figures
+from tools.models.braid import Braid
 from tools.models.case import TOLERANCE, Case, DataSet
+from tools.models.figure import Figure, attempt
 
 _ARENA_RATIO = 1.15
-
-
-@dataclass(frozen=True)
-class Figure:
-    met: bool
-    text: str
 
 
 def tolerance(name: str, data: DataSet) -> float:
@@ -63,17 +57,15 @@ def _checks(braid: Braid, name: str) -> Iterator[tuple[str, Callable[[], Figure]
         yield "streams", partial(_spread, braid, case, 4)
     if name in catalog.HEADLINE_SHAPES:
         yield "arena", partial(_arena, braid, case, catalog.HEADLINE_SHAPES[name])
+    yield from parallel.on_cpus(braid, name, case)
 
 
 def check(braid: Braid, names: Sequence[str]) -> bool:
     results = []
     for name in names:
         for label, measure in _checks(braid, name):
-            try:
-                figure = measure()
-            except BraidError as error:
-                figure = Figure(False, str(error))
+            figure = attempt(measure)
             results.append(figure.met)
-            print(f"{'PASS' if figure.met else 'FAIL'} {name:<19} {label:<12} {figure.text}")
+            print(f"{'PASS' if figure.met else 'FAIL'} {name:<19} {label:<22} {figure.text}")
     print(f"{results.count(True)} passed, {results.count(False)} failed")
     return all(results)

@@ -28,12 +28,22 @@ def build() -> Path:
 
 @dataclass(frozen=True)
 class Braid:
-    """Always on the CPU. Keyword arguments become flags: streams=4 is --streams 4."""
+    """Keyword arguments become flags: streams=4 is --streams 4."""
 
     binary: Path
+    devices: str = "cpu"
+    processes: int = 1  # More are started by mpiexec.
+
+    def count(self) -> int:
+        """How many ranks there are."""
+        return self.processes * len(self.devices.split(","))
 
     def _call(self, command: str, *arguments: str | Path, **flags: object) -> str:
-        line = [str(self.binary), command, *map(str, arguments), "--device", "cpu"]
+        line = [str(self.binary), command, *map(str, arguments), "--device", self.devices]
+        if self.devices.startswith("cuda"):
+            line.append("--no-fallback")
+        if self.processes > 1:
+            line = [str(ROOT / "tools" / "mpiexec"), "-n", str(self.processes), *line]
         for name, value in flags.items():
             line += [f"--{name}", str(value)]
         try:

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tools.dev import cuda_targets
-from tools.models import accuracy, catalog
+from tools.models import accuracy, catalog, parallel
 from tools.models.braid import BraidError
 from tools.models.case import Case
+from tools.models.figure import Figure, attempt
 from tools.paths import ROOT
 
 _MODELS = (catalog.MINILM, "light_squeezenet")
@@ -36,7 +37,7 @@ def build() -> Path | None:
     return ROOT / "bazel-bin" / "tests" / "braid_on_cuda_model" if built else None
 
 
-def _measure(binary: Path, trial: _Trial) -> accuracy.Figure:
+def _measure(binary: Path, trial: _Trial) -> Figure:
     data_sets = trial.case.data_sets()
     tolerance = min(accuracy.tolerance(trial.name, data) for data in data_sets)
     line = [str(binary), "check", str(trial.case.folder), "--device", "cuda:0", "--no-fallback"]
@@ -46,15 +47,15 @@ def _measure(binary: Path, trial: _Trial) -> accuracy.Figure:
             line, capture_output=True, text=True, timeout=_TIMEOUT_SECONDS, check=False
         )
     except (OSError, subprocess.TimeoutExpired) as error:
-        return accuracy.Figure(False, str(error))
+        return Figure(False, str(error))
     if result.returncode != 0:
-        return accuracy.Figure(False, " ".join((result.stdout + result.stderr).split()))
+        return Figure(False, " ".join((result.stdout + result.stderr).split()))
     # With capture, the second pass of `check` must launch a graph for each data set.
     counts = re.search(r"(\d+) graph launches, (\d+) failed captures", result.stderr)
     launches, failed = map(int, counts.groups()) if counts else (0, 0)
     met = failed == 0 and (launches >= len(data_sets) if trial.capture else launches == 0)
     text = f"within {tolerance:.1e}; {launches} graph launches, {failed} failed captures"
-    return accuracy.Figure(met, text)
+    return Figure(met, text)
 
 
 def check(binary: Path | None) -> bool:
@@ -75,5 +76,9 @@ def check(binary: Path | None) -> bool:
             results.append(figure.met)
             verdict, flags = "PASS" if figure.met else "FAIL", " ".join(trial.flags())
             print(f"{verdict} {trial.name:<17} {flags:<25} {figure.text}")
+        splits = dict(parallel.on_modelled_gpus(binary))
+        for label, figure in zip(splits, pool.map(attempt, splits.values()), strict=True):
+            results.append(figure.met)
+            print(f"{'PASS' if figure.met else 'FAIL'} {catalog.MINILM:<17} {label}: {figure.text}")
     print(f"{results.count(True)} passed, {results.count(False)} failed")
     return all(results)

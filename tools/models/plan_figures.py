@@ -68,6 +68,31 @@ def peak_live_bytes(plan: Json) -> int:
     return max(map(_union_bytes, live))
 
 
+def _steps_of(plan: Json, rank: int) -> list[Json]:
+    own = {stream["id"] for stream in plan["streams"] if stream.get("rank", 0) == rank}
+    return [step for step in plan["steps"] if step["stream"] in own]
+
+
+def collectives(plan: Json, rank: int) -> int:
+    return sum("collective" in step for step in _steps_of(plan, rank))
+
+
+def layer_weight_bytes(plan: Json, rank: int) -> int:
+    """The constants that a rank holds, but for the tables in which it looks things up."""
+    tables = {
+        read["buffer"]
+        for step in _steps_of(plan, rank)
+        if step["op"] == "Gather"
+        for read in step["reads"]
+    }
+    return sum(
+        buffer["bytes"]
+        for buffer in plan["buffers"]
+        if (buffer["kind"], buffer.get("rank", 0)) == ("constant", rank)
+        and buffer["id"] not in tables
+    )
+
+
 def compute_streams_used(plan: Json) -> int:
     compute = {stream["id"] for stream in plan["streams"] if stream["role"] == "compute"}
     return len(compute & {step["stream"] for step in plan["steps"]})

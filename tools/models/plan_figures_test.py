@@ -1,6 +1,12 @@
 import unittest
 
-from tools.models.plan_figures import Json, compute_streams_used, peak_live_bytes
+from tools.models.plan_figures import (
+    Json,
+    collectives,
+    compute_streams_used,
+    layer_weight_bytes,
+    peak_live_bytes,
+)
 
 
 def _at(value: str, offset: int, size: int, buffer: int = 1) -> Json:
@@ -39,6 +45,23 @@ class PlanFiguresTest(unittest.TestCase):
     def test_a_read_of_an_unwritten_value_is_refused(self) -> None:
         with self.assertRaisesRegex(ValueError, "before any write"):
             peak_live_bytes(_plan(([_at("a", 0, 4)], [])))
+
+    def test_a_rank_counts_its_own_collectives_and_weights_but_no_table(self) -> None:
+        plan = {
+            "streams": [{"id": 0, "rank": 0}, {"id": 1, "rank": 1}],
+            "buffers": [
+                {"id": 0, "kind": "constant", "bytes": 100, "rank": 1},
+                {"id": 1, "kind": "constant", "bytes": 20, "rank": 1},
+                {"id": 2, "kind": "constant", "bytes": 3, "rank": 0},
+                {"id": 3, "kind": "temporary", "bytes": 4000, "rank": 1},
+            ],
+            "steps": [
+                {"stream": 1, "op": "Gather", "reads": [_at("table", 0, 100, buffer=0)]},
+                {"stream": 1, "op": "AllReduce", "reads": [], "collective": {}},
+            ],
+        }
+        self.assertEqual([layer_weight_bytes(plan, rank) for rank in (0, 1)], [3, 20])
+        self.assertEqual([collectives(plan, rank) for rank in (0, 1)], [0, 1])
 
     def test_a_stream_without_steps_is_not_used(self) -> None:
         self.assertEqual(compute_streams_used(_plan(([], []))), 1)

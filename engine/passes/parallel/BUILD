@@ -4,6 +4,8 @@ cc_library(
         "chunk_collectives.cc",
         "join_slices.cc",
         "join_slices.h",
+        "lanes.cc",
+        "lanes.h",
         "portion.cc",
         "portion.h",
         "region.cc",

@@ -9,6 +9,7 @@
 
 #include "engine/core/status.h"
 #include "engine/graph/graph.h"
+#include "engine/passes/parallel/lanes.h"
 
 namespace braid::engine {
 
@@ -48,9 +49,6 @@ bool OnlyReshapes(const Node& node);
 
 // a / b, if that is proved to leave no remainder.
 std::optional<Dim> Quotient(const Dim& a, const Dim& b);
-
-// Only for a value whose rank is known.
-inline const Dims& DimsOf(const Graph& graph, ValueId id) { return graph.facts(id).shape.value(); }
 
 }  // namespace braid::engine
 
