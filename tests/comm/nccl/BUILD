@@ -10,10 +10,15 @@ cc_library(
     srcs = [
         "gpus.cc",
         "nccl_test.cc",
+        "session_test.cc",
     ],
-    hdrs = ["gpus.h"],
+    hdrs = [
+        "gpus.h",
+        "sessions.h",
+    ],
     target_compatible_with = NCCL_ONLY,
     deps = [
+        "//:braid",
         "//comm/nccl",
         "//engine/device/cuda",
         "//kernels/cuda",
@@ -35,10 +40,14 @@ cc_library(
 
 cc_test(
     name = "model_test",
-    srcs = ["on_model_test.cc"],
+    srcs = [
+        "on_model_session_test.cc",
+        "on_model_test.cc",
+    ],
     target_compatible_with = NCCL_ONLY,
     deps = [
         ":suite",
+        "//engine/plan",
         "//tests/cuda/model",
         "@deps//:gtest_main",
     ],
