@@ -142,7 +142,7 @@ absl::StatusOr<engine::Communicators> ConnectWith(const absl::StatusOr<NcclApi>&
       world != nullptr ? world->share() : engine::Share{0, static_cast<int>(gpus.size())};
   std::vector<Handle> handles;
   for (const Device* gpu : gpus) handles.push_back({gpu->place().index});
-  if (const absl::Status status = Initialize(*api, world, first, startup, handles); !status.ok()) {
+  if (absl::Status status = Initialize(*api, world, first, startup, handles); !status.ok()) {
     AbandonAll(*api, handles);
     return status;
   }

@@ -37,7 +37,7 @@ absl::Status Rank::Launch(const Request& request, std::string_view label) {
     slots_.push_back(std::move(slot));
   }
   slots_[enqueued_].label = label;
-  const absl::Status status = Enqueue(request, slots_[enqueued_]);
+  absl::Status status = Enqueue(request, slots_[enqueued_]);
   const std::scoped_lock lock(mutex_);
   if (status.ok()) ++enqueued_;
   begun_ = enqueued_;
