@@ -11,6 +11,7 @@ cc_library(
         "//:__pkg__",
         "//engine:__subpackages__",
         "//tests:__subpackages__",
+        "//tools/benchmarks:__pkg__",
     ],
     deps = [
         "//engine/core",

@@ -32,7 +32,7 @@ cc_library(
 
 cc_test(
     name = "local_test",
-    size = "small",
+    size = "medium",
     srcs = ["local_test.cc"],
     tags = ["sanitize"],
     deps = [
@@ -98,6 +98,24 @@ cc_test(
         ":job",
         "//comm/local",
         "//comm/mpi",
+        "//tests/support:helpers",
+        "@deps//:gtest_main",
+    ],
+)
+
+# Sessions and the command, under mpiexec.
+cc_test(
+    name = "jobs_test",
+    size = "medium",
+    srcs = [
+        "command_test.cc",
+        "session_test.cc",
+    ],
+    data = ["//tools:braid"],
+    deps = [
+        ":job",
+        "//:braid",
+        "//tests/onnx:fixtures",
         "//tests/support:helpers",
         "@deps//:gtest_main",
     ],

@@ -275,8 +275,8 @@ TEST_P(TransportTest, ReductionsOfOddSizesAndInPlace) {
   for (int64_t count : kCounts) {
     for (bool in_place : {false, true}) {
       CheckReduction(
-          {Collective::kAllReduce, kFloat32, count},
-          [&](int rank) { return WholeNumbers(kFloat32, count, rank); }, in_place);
+          {Collective::kAllReduce, kFloat64, count},
+          [&](int rank) { return WholeNumbers(kFloat64, count, rank); }, in_place);
     }
     const int64_t block = count / ranks_ + 1;
     CheckReduction({Collective::kReduceScatter, kInt64, block},

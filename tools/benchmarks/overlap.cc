@@ -1,0 +1,196 @@
+// Measures how much of an MLP's communication hides behind its compute under Parallel::kTensor.
+// tools/benchmarks/overlap_on_slow_link runs it.
+//
+//   overlap --rate   prints the link's rate, in Mbit/s, at which the two would take equally long.
+//   overlap TRACE    prints the times, writes rank 0's trace, and fails if under 70% is hidden.
+
+#include <cmath>
+#include <cstdio>
+#include <fstream>
+#include <random>
+
+#include "braid/braid.h"
+#include "engine/api/access.h"
+#include "engine/runtime/team.h"
+#include "tools/benchmarks/measure.h"
+
+namespace braid::benchmarks {
+namespace {
+
+using engine::Collective;
+using engine::Communicator;
+using engine::Context;
+using engine::Team;
+using engine::World;
+
+constexpr int64_t kRows = 2048;
+constexpr int64_t kWidth = 1024;
+constexpr int64_t kHidden = 4096;
+constexpr int kRounds = 15;
+constexpr double kTarget = 0.7;
+constexpr float kTolerance = 1e-4F;
+
+Tensor Random(std::vector<int64_t> shape, float deviation, std::mt19937& random) {
+  Tensor tensor = Must(Tensor::Allocate(kFloat32, std::move(shape)));
+  std::normal_distribution<float> normal(0, deviation);
+  for (float& value : tensor.values<float>()) value = normal(random);
+  return tensor;
+}
+
+// Written for one device.
+Graph Mlp(std::mt19937& random) {
+  GraphBuilder g;
+  const auto dense = [&](Value x, int64_t from, int64_t to) {
+    const Value weights = g.Constant(Random({from, to}, 1 / std::sqrt(from), random));
+    return g.Add(g.MatMul(x, weights), g.Constant(Random({to}, 0.1F, random)));
+  };
+  const Value x = g.Input("x", kFloat32, {"rows", kWidth});
+  g.Output("y", dense(g.Relu(dense(x, kWidth, kHidden)), kHidden, kWidth));
+  return Must(g.Build());
+}
+
+// Stands between a session and its world. While it is muted, collectives are noted and not run.
+class Tap final : public World, Communicator {
+ public:
+  explicit Tap(std::unique_ptr<World> world) : world_(std::move(world)) {}
+
+  engine::Share share() const override { return world_->share(); }
+  engine::Share local_share() const override { return world_->local_share(); }
+  absl::Status Exchange(std::string_view mine, std::vector<std::string>& all) override {
+    return world_->Exchange(mine, all);
+  }
+  Communicator& communicator() override { return *this; }
+  bool on_host() const override { return true; }
+  void Abort(const absl::Status& why) override { world_->communicator().Abort(why); }
+
+  absl::Status Launch(Context& context, const Collective& collective, const std::byte* in,
+                      std::byte* out, std::string_view label) override {
+    if (!muted_) return world_->communicator().Launch(context, collective, in, out, label);
+    context_ = &context;
+    noted_.push_back(collective);
+    return absl::OkStatus();
+  }
+
+  void WhileMuted(const std::function<void()>& run) {
+    noted_.clear();
+    muted_ = true;
+    run();
+    muted_ = false;
+  }
+
+  // Runs what was noted, back to back.
+  void Replay() {
+    for (const Collective& collective : noted_) {
+      const size_t bytes = collective.count * DTypeSize(collective.dtype) * share().ranks;
+      in_.resize(std::max(in_.size(), bytes));
+      out_.resize(in_.size());
+      Check(Launch(*context_, collective, in_.data(), out_.data(), "replay"));
+    }
+  }
+
+  size_t collectives() const { return noted_.size(); }
+  double link_bytes() const {
+    double bytes = 0;
+    for (const Collective& collective : noted_)
+      bytes += engine::BusBytes(collective, share().ranks);
+    return bytes;
+  }
+
+ private:
+  const std::unique_ptr<World> world_;
+  bool muted_ = false;
+  Context* context_ = nullptr;
+  std::vector<Collective> noted_;
+  std::vector<std::byte> in_;
+  std::vector<std::byte> out_;
+};
+
+struct Split {
+  Split(const Graph& graph, engine::Role communication_role) {
+    engine::Transports transports = engine::LinkedTransports();
+    transports.join = [this, join = transports.join](const void* comm, engine::Timeout timeout) {
+      std::unique_ptr<World> world = Must(join(comm, timeout));
+      if (world == nullptr || world->share().ranks < 2) {
+        Check(engine::Invalid("use tools/benchmarks/overlap_on_slow_link"));
+      }
+      world = std::make_unique<Tap>(std::move(world));
+      tap = static_cast<Tap*>(world.get());
+      return world;
+    };
+    team = Must(Team::Create(engine::Access::Source(graph),
+                             {.devices = "cpu", .threads = 1, .parallel = Parallel::kTensor},
+                             engine::LinkedBackends(), transports, communication_role));
+  }
+
+  Tap* tap = nullptr;
+  std::unique_ptr<Team> team;
+};
+
+void CheckClose(const Tensor& actual, const Tensor& expected) {
+  const auto close = [](float a, float b) { return std::abs(a - b) <= kTolerance; };
+  if (!std::ranges::equal(actual.values<float>(), expected.values<float>(), close)) {
+    Check(absl::InternalError("the split model's output differs from one device's"));
+  }
+}
+
+int Measure(const std::string& argument) {
+  std::mt19937 random(1);
+  const Graph graph = Mlp(random);
+  const TensorMap inputs = {{"x", Random({kRows, kWidth}, 1, random)}};
+  const TensorMap outputs = {{"y", Must(Tensor::Allocate(kFloat32, {kRows, kWidth}))}};
+  const Split serial(graph, engine::Role::kCompute);
+  Tap& tap = *serial.tap;
+  const bool prints = tap.share().rank == 0;
+
+  std::vector<std::string> all;
+  const auto line_up = [&] { Check(tap.Exchange("", all)); };
+  const auto one_stream = [&] { Check(serial.team->RunInto(inputs, outputs)); };
+  const auto compute = [&] { tap.WhileMuted(one_stream); };
+  if (argument == "--rate") {
+    const double ms = Race({compute}, kRounds, line_up)[0];
+    if (prints) std::printf("%.0f\n", std::ceil(8e-3 * tap.link_bytes() / ms));
+    return 0;
+  }
+
+  const Split overlapped(graph, engine::Role::kCommunication);
+  const auto two_streams = [&] { Check(overlapped.team->RunInto(inputs, outputs)); };
+  const auto communicate = [&] {
+    tap.Replay();
+    line_up();
+  };
+  const std::vector<double> ms =
+      Race({compute, communicate, one_stream, two_streams}, kRounds, line_up);
+
+  const Tensor expected =
+      Must(Must(Session::Create(graph, {.devices = "cpu", .threads = 1})).Run(inputs))["y"];
+  line_up();
+  std::string trace;
+  CheckClose(Must(overlapped.team->Run(inputs))["y"], expected);
+  line_up();
+  Check(overlapped.team->RunInto(inputs, outputs, {.trace = &trace}));
+  if (!prints) return 0;
+  if (!(std::ofstream(argument) << trace << std::flush)) {
+    Check(engine::Invalid("cannot write ", argument));
+  }
+
+  const double hidden = (ms[0] + ms[1] - ms[3]) / std::min(ms[0], ms[1]);
+  std::printf("MLP of %ld rows, %ld -> %ld -> %ld, on %d ranks of one thread, median of %d\n",
+              kRows, kWidth, kHidden, kWidth, tap.share().ranks, kRounds);
+  std::printf("  compute alone             %8.1f ms\n", ms[0]);
+  std::printf("  communication alone       %8.1f ms  (%zu collectives, %.1f MB at %.0f Mbit/s)\n",
+              ms[1], tap.collectives(), tap.link_bytes() / 1e6, 8e-3 * tap.link_bytes() / ms[1]);
+  std::printf("  both on one stream        %8.1f ms\n", ms[2]);
+  std::printf("  both on separate streams  %8.1f ms\n", ms[3]);
+  std::printf("Hidden share %.0f%% (target %.0f%%). The trace is in %s\n", 100 * hidden,
+              100 * kTarget, argument.c_str());
+  return hidden >= kTarget ? 0 : 1;
+}
+
+}  // namespace
+}  // namespace braid::benchmarks
+
+int main(int argc, char** argv) {
+  if (argc == 2) return braid::benchmarks::Measure(argv[1]);
+  std::fprintf(stderr, "usage: overlap --rate|TRACE\n");
+  return 2;
+}
