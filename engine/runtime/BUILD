@@ -42,6 +42,8 @@ cc_library(
         "executable.cc",
         "executor.cc",
         "frame.cc",
+        "shortcuts.cc",
+        "shortcuts.h",
         "trace.cc",
         "watchdog.cc",
     ],

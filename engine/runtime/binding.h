@@ -53,6 +53,7 @@ class Binding {
                           const TensorMap& outputs);
 
   std::span<const Tensor> inputs() const { return inputs_.given; }
+  std::span<const Tensor> outputs() const { return outputs_.given; }
   // The elements as steps see them.
   std::byte* input_data(size_t index) const { return inputs_.data[index]; }
   std::byte* output_data(size_t index) const { return outputs_.data[index]; }

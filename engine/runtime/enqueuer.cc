@@ -3,13 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "engine/runtime/shortcuts.h"
+
 namespace braid::engine {
-namespace {
-
-// Another thread can spoil a capture, by synchronizing the device, so one failure proves little.
-constexpr int kMaxCaptureFailures = 3;
-
-}  // namespace
 
 absl::Status Enqueuer::UpToCommit(std::optional<void*> stream) {
   if (stream) {
@@ -23,15 +19,30 @@ absl::Status Enqueuer::UpToCommit(std::optional<void*> stream) {
   }
   if (trace_ != nullptr) BRAID_RETURN_IF_ERROR(trace_->Begin(frame_.contexts));
   const Recording* body = RecordedBody();
-  BRAID_RETURN_IF_ERROR(Steps(Phase::kUpload, false));
+  // Where no copy is left, the copy stream stays out of the run.
+  const bool uploads = !SkipsAll(Phase::kUpload);
+  const bool downloads = !SkipsAll(Phase::kDownload);
+  if (uploads) BRAID_RETURN_IF_ERROR(Steps(Phase::kUpload, false));
   if (body == nullptr) {
-    BRAID_RETURN_IF_ERROR(Steps(Phase::kBody, false));
+    BRAID_RETURN_IF_ERROR(Steps(Phase::kBody, !uploads));
   } else {
-    BRAID_RETURN_IF_ERROR(Join(Role::kCopy));
+    if (uploads) BRAID_RETURN_IF_ERROR(Join(Role::kCopy));
     BRAID_RETURN_IF_ERROR(body->Replay(*frame_.contexts[Origin()]));
-    BRAID_RETURN_IF_ERROR(Fork(Role::kCopy));
+    if (downloads) BRAID_RETURN_IF_ERROR(Fork(Role::kCopy));
   }
-  return Steps(Phase::kDownload, body != nullptr);
+  return downloads ? Steps(Phase::kDownload, body != nullptr) : absl::OkStatus();
+}
+
+bool Enqueuer::Skips(int task) const {
+  const int shortcut = executable_.shortcut_of[task];
+  return !frame_.targets.empty() && shortcut != Executable::kNoShortcut &&
+         frame_.targets[shortcut] != nullptr;
+}
+
+bool Enqueuer::SkipsAll(Phase phase) const {
+  // A trace times every step.
+  return !frame_.targets.empty() && trace_ == nullptr &&
+         std::ranges::all_of(executable_.TasksOf(phase), [&](int task) { return Skips(task); });
 }
 
 absl::Status Enqueuer::HoldUp(void* stream) {
@@ -53,8 +64,10 @@ absl::Status Enqueuer::Steps(Phase phase, bool after_barrier) {
     }
     if (trace_ != nullptr) BRAID_RETURN_IF_ERROR(context.Record(trace_->start(task)));
     const Program::Step& step = program.steps[task];
-    if (absl::Status status = context.Launch(*step.kernel, frame_.args[task]); !status.ok()) {
-      return Annotate(step.label, status);
+    // A skipped step keeps its waits and its event, through which other steps may be ordered.
+    if (!Skips(task)) {
+      const absl::Status status = context.Launch(*step.kernel, frame_.args[task]);
+      if (!status.ok()) return Annotate(step.label, status);
     }
     if (trace_ != nullptr) BRAID_RETURN_IF_ERROR(context.Record(trace_->end(task)));
     if (const int event = executable_.event_of[task]; event != Executable::kNoEvent) {
@@ -68,20 +81,25 @@ const Recording* Enqueuer::RecordedBody() {
   if (executable_.captures.empty() || trace_ != nullptr) return nullptr;
   Executable::Capture& capture = executable_.captures[frame_.index];
   // A shape that comes once is not worth a capture, and libraries finish loading in the first run.
-  if (!std::exchange(capture.has_run, true) || capture.failures == kMaxCaptureFailures) {
+  if (!std::exchange(capture.has_run, true) || capture.IsGivenUp()) {
     return nullptr;
   }
-  if (capture.recording == nullptr || capture.arena != frame_.arena.get()) {
-    capture.recording = nullptr;
+  const bool direct = !frame_.targets.empty();
+  if (direct && HasShortBody(executable_)) return nullptr;
+  Executable::Recorded& recorded = direct ? capture.direct : capture.staged;
+  if (recorded.recording == nullptr || recorded.arena != frame_.arena.get() ||
+      recorded.taken != frame_.targets) {
+    recorded.recording = nullptr;
     auto recording = device_.accelerator()->Capture(*frame_.contexts[Origin()], [&] {
       return CatchOutOfMemory([&] { return CaptureBody(); });
     });
     // If the fault is a step's own, launching that by itself reports it.
     capture.failures = recording.ok() ? 0 : capture.failures + 1;
-    if (recording.ok()) capture.recording = *std::move(recording);
-    capture.arena = frame_.arena.get();
+    recorded.arena = frame_.arena.get();
+    recorded.taken = frame_.targets;
+    if (recording.ok()) recorded.recording = *std::move(recording);
   }
-  return capture.recording.get();
+  return recorded.recording.get();
 }
 
 absl::Status Enqueuer::CaptureBody() {

@@ -35,6 +35,10 @@ class Enqueuer {
   // them.
   absl::Status Steps(Phase phase, bool after_barrier);
 
+  bool Skips(int task) const;
+  // Whether shortcuts leave nothing of a phase.
+  bool SkipsAll(Phase phase) const;
+
   // The body's recording, which this may make now. Null if its steps are to be launched one by one.
   const Recording* RecordedBody();
   absl::Status CaptureBody();

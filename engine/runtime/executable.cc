@@ -5,13 +5,17 @@
 
 #include "engine/plan/planner.h"
 #include "engine/plan/verifier.h"
+#include "engine/runtime/shortcuts.h"
 
 namespace braid::engine {
 
 Executable::Executable(Program lowered, std::shared_ptr<const Arrangement> decided)
     : program(std::move(lowered)),
       arrangement(std::move(decided)),
-      event_of(program.steps.size(), kNoEvent) {
+      event_of(program.steps.size(), kNoEvent),
+      shortcuts(FindShortcuts(program.workload)),
+      shortcut_of(program.steps.size(), kNoShortcut) {
+  for (int i = 0; i < std::ssize(shortcuts); ++i) shortcut_of[shortcuts[i].task] = i;
   for (const std::vector<int>& waits : arrangement->waits) {
     for (int task : waits) {
       if (event_of[task] == kNoEvent) event_of[task] = events++;

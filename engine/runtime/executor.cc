@@ -8,6 +8,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "engine/core/host_tensor.h"
 #include "engine/runtime/enqueuer.h"
+#include "engine/runtime/shortcuts.h"
 
 namespace braid::engine {
 namespace {
@@ -33,10 +34,11 @@ std::byte* BaseOf(const Executable& executable, const Frame& frame, size_t stora
 }
 
 // Points every step's arguments at this run's memory.
-void BindArguments(const Executable& executable, Frame& frame) {
+void BindArguments(const Executable& executable, Place place, Frame& frame) {
   const Program& program = executable.program;
   frame.bases.resize(program.homes.size());
   for (size_t i = 0; i < frame.bases.size(); ++i) frame.bases[i] = BaseOf(executable, frame, i);
+  TakeShortcuts(executable, place, frame);
   const auto locate = [&](const Program::Operand& operand) -> Region {
     if (operand.storage == Program::kNoStorage) return {};
     std::byte* data = frame.bases[operand.storage] + operand.offset;
@@ -120,7 +122,7 @@ absl::Status Executor::Equip(const Executable& executable, Frame& frame) {
                            contexts_.Get(device_, *role, frame.index * kMaxStreams + nth));
     frame.contexts.push_back(context);
   }
-  BindArguments(executable, frame);
+  BindArguments(executable, device_.place(), frame);
   return absl::OkStatus();
 }
 

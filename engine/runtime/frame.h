@@ -22,8 +22,9 @@ struct Frame {
   Memory error_word;
   Binding binding;
   std::vector<std::unique_ptr<Event>> events;
-  std::vector<Context*> contexts;  // By stream.
-  std::vector<std::byte*> bases;   // By storage.
+  std::vector<Context*> contexts;   // By stream.
+  std::vector<std::byte*> bases;    // By storage.
+  std::vector<std::byte*> targets;  // See Executable::Targets.
   std::vector<Region> regions;
   std::vector<LaunchArgs> args;  // By task.
 };

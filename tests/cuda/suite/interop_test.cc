@@ -89,6 +89,45 @@ TEST_F(InteropTest, RunWaitsForTheCallersStream) {
   }
 }
 
+// In the arena, each of these steps would overwrite the value before it.
+TEST_F(InteropTest, TensorsOnTheGpuAreUsedWhereTheyLieAndInputsStayIntact) {
+  GraphBuilder g;
+  const Value x = g.Input("x", kFloat32, {kCount});
+  const Value y = g.Op("Neg", {g.Op("Abs", {g.Op("Neg", {x})})});
+  g.Output("y", y);
+  g.Output("again", y);
+  g.Output("same", g.Input("other", kFloat32, {kCount}));
+  const Graph graph = g.Build().value();
+  const engine::Memory memory[] = {Zeros(2 * kBytes), Zeros(2 * kBytes), Zeros(2 * kBytes),
+                                   Zeros(2 * kBytes), Zeros(2 * kBytes)};
+  for (bool capture : {false, true}) {
+    const Session session =
+        Session::Create(graph, {.devices = "cuda:0", .capture = capture, .fuse = false}).value();
+    float value = 0;
+    // Buffers that stay, move, are not aligned, and come back.
+    for (int64_t offset : {0, 0, 0, 256, 512, 4, 4, 0, 0}) {
+      const auto at = [&](int index) {
+        return Tensor::BorrowOn("cuda:0", kFloat32, {kCount}, memory[index].get() + offset).value();
+      };
+      const Tensor sources[] = {Pinned(session, ++value), Pinned(session, 7)};
+      for (int i : {0, 1}) QueueCopy(at(i).data(), sources[i].data());
+      ASSERT_EQ(
+          session
+              .RunInto({{"x", at(0)}, {"other", at(1)}},
+                       {{"y", at(2)}, {"again", at(3)}, {"same", at(4)}}, {.stream = stream()})
+              .message(),
+          "");
+      const float wanted[] = {value, 7, -value, -value, 7};
+      for (int i = 0; i < 5; ++i) {
+        const Tensor seen = Pinned(session, 0);
+        QueueCopy(seen.data(), at(i).data());
+        ASSERT_OK(Drain({&context()}));
+        ASSERT_THAT(ValuesOf(seen), Each(wanted[i])) << "tensor " << i << " of run " << value;
+      }
+    }
+  }
+}
+
 TEST_F(InteropTest, StateAdvancesOnTheCallersStreamToo) {
   GraphBuilder g;
   const Value total = g.State("total", Tensor::FromValues<float>({1}, {0}).value());

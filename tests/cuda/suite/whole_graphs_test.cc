@@ -1,14 +1,18 @@
 // The engine's random graphs on cuda:0, against their serial reference: captured and not, and with
 // some operators left to the CPU.
 
+#include <cuda_runtime_api.h>
 #include <gmock/gmock.h>
 
 #include <memory>
 #include <set>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "engine/api/access.h"
+#include "engine/core/host_tensor.h"
+#include "engine/device/cuda/cuda_device.h"
 #include "engine/plan/plan_text.h"
 #include "engine/runtime/session.h"
 #include "kernels/cuda/backend.h"
@@ -91,6 +95,61 @@ TEST_F(WholeGraphsTest, MatchASerialReferenceOnAnyStreamsCapturedOrNot) {
     const Session session = Session::Create(random.graph, options).value();
     // Step by step, then captured, then replayed.
     for (int run = 0; run < 3; ++run) EXPECT_TRUE(Agree(session.Run(random.inputs), *first, kSame));
+  }
+}
+
+TEST_F(WholeGraphsTest, GiveTheSameBitsOnTensorsInTheGpusMemory) {
+  const auto copy = [&](const Tensor& to, const Tensor& from) {
+    if (from.size() == 0) return;
+    EXPECT_EQ(cudaMemcpyAsync(to.data(), from.data(), from.bytes(), cudaMemcpyDefault,
+                              CudaContext::Of(context()).stream()),
+              cudaSuccess);
+    EXPECT_EQ(Drain({&context()}), absl::OkStatus());
+  };
+  for (int seed = 0; seed < 120 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(testing::Message() << "graph " << seed);
+    const RandomGraph random = RandomGraph::Make(seed);
+    std::vector<engine::Memory> memory;
+    // One in four is not aligned, and so is copied.
+    const auto on_gpu = [&](const TensorMap& likes) {
+      TensorMap placed;
+      for (const auto& [name, like] : likes) {
+        std::byte* data = memory.emplace_back(Zeros(like.bytes() + 8)).get();
+        placed.Set(name, Tensor::BorrowOn("cuda:0", like.dtype(),
+                                          {like.shape().begin(), like.shape().end()},
+                                          data + (random_.OneIn(4) ? 8 : 0))
+                             .value());
+      }
+      return placed;
+    };
+    const auto fetched = [&](const TensorMap& tensors) {
+      TensorMap copies;
+      for (const auto& [name, tensor] : tensors) {
+        copies.Set(name, Must(engine::AllocateTensor(tensor.dtype(), tensor.shape())));
+        copy(copies[name], tensor);
+      }
+      return copies;
+    };
+    const Session session = Session::Create(random.graph, {.devices = "cuda:0",
+                                                           .streams = 1 + seed % 4,
+                                                           .fallback = false,
+                                                           .capture = seed % 3 != 0,
+                                                           .fuse = false})
+                                .value();
+    const TensorMap expected = session.Run(random.inputs).value();
+    const TensorMap inputs = on_gpu(random.inputs);
+    for (const auto& [name, tensor] : random.inputs) copy(inputs[name], tensor);
+    const TensorMap outputs = on_gpu(expected);
+    // Through the staged recording, then a direct one, and its replay.
+    for (int run = 0; run < 3; ++run) {
+      for (const auto& [name, tensor] : outputs) {
+        const std::vector<std::byte> stale(tensor.bytes(), std::byte{0x55});
+        ASSERT_OK(device().Write(static_cast<std::byte*>(tensor.data()), stale));
+      }
+      ASSERT_EQ(session.RunInto(inputs, outputs).message(), "");
+      EXPECT_TRUE(Agree(fetched(outputs), expected, kSame));
+    }
+    EXPECT_TRUE(Agree(fetched(inputs), random.inputs, kSame));
   }
 }
 
