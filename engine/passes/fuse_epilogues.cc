@@ -14,20 +14,26 @@ namespace {
 constexpr int kBias = 2;
 constexpr int kResidual = 3;
 
+// A fused operator's bare name stands for float32. A device names each further type or activation
+// that it has, as in "FusedMatMul/float16".
+std::string Variant(std::string_view op, DType dtype) {
+  return dtype == kFloat32 ? std::string(op) : absl::StrCat(op, "/", DTypeName(dtype));
+}
+
 class EpilogueFuser {
  public:
   EpilogueFuser(Graph& graph, const Implements& implements)
       : graph_(graph), index_(graph), implements_(implements) {}
 
   absl::Status Visit(Node& node) {
-    if (graph_.facts(node.outputs[0]).dtype != kFloat32) return absl::OkStatus();
     if (node.op == "Add") return VisitSum(node);
-    const bool exact_gelu = node.op == "Gelu" && node.String("approximate") == "none";
-    const bool matmul_only = exact_gelu || node.op == "Tanh" || node.op == "Sigmoid";
+    const bool matmul_only = node.op == "Gelu" || node.op == "Tanh" || node.op == "Sigmoid";
     if (node.op != "Relu" && !matmul_only) return absl::OkStatus();
     std::optional<Node> fused = OpenProduct(node.inputs[0]);
     if (!fused || (matmul_only && fused->op != "FusedMatMul")) return absl::OkStatus();
-    fused->attributes["activation"] = node.op;
+    const bool tanh_gelu = node.op == "Gelu" && node.String("approximate") != "none";
+    if (tanh_gelu && !implements_("FusedMatMul/GeluTanh")) return absl::OkStatus();
+    fused->attributes["activation"] = tanh_gelu ? std::string("GeluTanh") : node.op;
     Replace(node, *std::move(fused));
     return absl::OkStatus();
   }
@@ -39,7 +45,7 @@ class EpilogueFuser {
          {std::pair{"MatMul", "FusedMatMul"}, std::pair{"Conv", "FusedConv"}}) {
       const Node* product = index_.PrivateProducer(id, plain);
       if (product == nullptr) product = index_.PrivateProducer(id, fused);
-      if (product == nullptr || !implements_(fused)) continue;
+      if (product == nullptr || !implements_(Variant(fused, graph_.facts(id).dtype))) continue;
       Node result = *product;
       result.op = fused;
       result.inputs.resize(kResidual + 1, kNoValue);
@@ -88,8 +94,8 @@ class EpilogueFuser {
     const Value value = graph_.values[id];
     const Tensor& row = value.facts.constant;
     if (!row.has_value() || row.shape().size() == 1) return id;
-    BRAID_ASSIGN_OR_RETURN(const Tensor vector, AllocateTensor(kFloat32, Shape{row.size()}));
-    std::ranges::copy(row.values<float>(), vector.values<float>().begin());
+    BRAID_ASSIGN_OR_RETURN(const Tensor vector, AllocateTensor(row.dtype(), Shape{row.size()}));
+    PackElements(row, vector.data());
     return graph_.AddConstant(value.name, vector);
   }
 

@@ -82,7 +82,10 @@ absl::Status Fuse(Graph& graph, const Implements& implements, const Rewrite& bef
     BRAID_RETURN_IF_ERROR(InferGraph(graph));
     BRAID_RETURN_IF_ERROR(before_epilogues(graph));
   }
-  BRAID_RETURN_IF_ERROR(FuseEpilogues(graph, implements));
+  // The host cannot fold a device's own variants, so they wait until Specialize has folded.
+  BRAID_RETURN_IF_ERROR(FuseEpilogues(graph, [&](std::string_view op) {
+    return op.find('/') == std::string_view::npos && implements(op);
+  }));
   RemoveDead(graph);
   return InferGraph(graph);
 }

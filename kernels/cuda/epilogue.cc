@@ -21,12 +21,22 @@ absl::StatusOr<Epilogue> Epilogue::Prepare(const CudaDevice& device, const Tenso
                                            const std::optional<TensorDesc>& bias,
                                            const std::optional<TensorDesc>& residual,
                                            std::string_view activation) {
+  Epilogue epilogue;
+  if (activation == portable::GeluTanh::kName) {
+    MapChoice<2> choice;
+    ForEachFloatClass([&]<class Class>(Class /*elements*/) {
+      if (Class::Holds(ElementOf(result.dtype))) choice.Set(ListedMap<portable::GeluTanh, Class>{});
+    });
+    auto map = std::make_shared<MapLauncher<2>>();
+    BRAID_RETURN_IF_ERROR(map->Prepare(device, choice, {result, result}));
+    epilogue.gelu_tanh_ = std::move(map);
+    activation = "none";
+  }
   const auto* named =
       std::ranges::find(kActivations, activation, [](const auto& entry) { return entry.first; });
   if (named == std::end(kActivations)) {
     return engine::Unsupported("CUDA has no activation named ", activation);
   }
-  Epilogue epilogue;
   epilogue.has_bias_ = bias.has_value();
   epilogue.has_residual_ = residual.has_value();
   if (!bias && !residual && named->second == Activation::kNone) return epilogue;
@@ -47,9 +57,11 @@ absl::StatusOr<Epilogue> Epilogue::Prepare(const CudaDevice& device, const Tenso
 
 absl::Status Epilogue::Launch(engine::Context& context, std::byte* result, const std::byte* bias,
                               const std::byte* residual) const {
-  if (map_ == nullptr) return absl::OkStatus();
-  return map_->Launch(
-      context, {result, result, has_bias_ ? bias : result, has_residual_ ? residual : result});
+  if (map_ != nullptr) {
+    BRAID_RETURN_IF_ERROR(map_->Launch(
+        context, {result, result, has_bias_ ? bias : result, has_residual_ ? residual : result}));
+  }
+  return gelu_tanh_ != nullptr ? gelu_tanh_->Launch(context, {result, result}) : absl::OkStatus();
 }
 
 }  // namespace braid::cuda

@@ -6,6 +6,7 @@
 
 #include "kernels/cuda/families.h"
 #include "kernels/cuda/fusion/pointwise.h"
+#include "kernels/cuda/libraries/operators.h"
 #include "kernels/portable/dispatch.h"
 
 namespace braid::cuda {
@@ -43,6 +44,7 @@ Preparer FindPreparer(std::string_view op) {
 }
 
 bool Implements(const CudaDevice& device, std::string_view op) {
+  if (op.find('/') != std::string_view::npos) return ImplementsVariant(device, op);
   const Preparer preparer = FindPreparer(op);
   return preparer == PrepareFusedPointwise ? CanFusePointwise(device) : preparer != nullptr;
 }

@@ -110,12 +110,19 @@ TEST(NoGpuTest, TheInstalledCublasLtAcceptsTheDescriptors) {
   ASSERT_TRUE(api.ok()) << api.status();
   const CublasLt library(*api, 0);
   const float bias[8] = {};
-  const LtProduct product{
+  LtProduct product{
       .m = 8, .n = 4, .k = 2, .a = {CUBLAS_OP_T, 2}, .b = {CUBLAS_OP_N, 2}, .has_bias = true};
   CublasLt::Descriptors described;
-  EXPECT_EQ(library.Describe(product, bias, described), absl::OkStatus());
   cublasLtMatmulPreferenceOpaque_t limits;
-  EXPECT_EQ(library.DescribeLimits(1 << 20, limits), absl::OkStatus());
+  for (cudaDataType type : {CUDA_R_32F, CUDA_R_64F, CUDA_R_16F, CUDA_R_16BF}) {
+    for (auto activation :
+         {CUBLASLT_EPILOGUE_DEFAULT, CUBLASLT_EPILOGUE_RELU, CUBLASLT_EPILOGUE_GELU}) {
+      product.type = type;
+      product.activation = activation;
+      EXPECT_EQ(library.Describe(product, bias, described), absl::OkStatus());
+    }
+    EXPECT_EQ(library.DescribeLimits(product, 1 << 20, limits), absl::OkStatus());
+  }
   // So the sizes of the attributes above were checked.
   EXPECT_EQ(api->set_preference(&limits, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, bias, 4),
             CUBLAS_STATUS_INVALID_VALUE);

@@ -8,6 +8,16 @@
 #include "engine/device/cuda/shared_library.h"
 
 namespace braid::cuda {
+namespace {
+
+cublasLtEpilogue_t EpilogueOf(const LtProduct& product) {
+  if (!product.has_bias) return product.activation;
+  if (product.activation == CUBLASLT_EPILOGUE_RELU) return CUBLASLT_EPILOGUE_RELU_BIAS;
+  if (product.activation == CUBLASLT_EPILOGUE_GELU) return CUBLASLT_EPILOGUE_GELU_BIAS;
+  return CUBLASLT_EPILOGUE_BIAS;
+}
+
+}  // namespace
 
 std::string CublasLtLibraryName() { return absl::StrCat("libcublasLt.so.", CUBLAS_VER_MAJOR); }
 
@@ -50,16 +60,18 @@ absl::Status CublasLt::Describe(const LtProduct& product, const void* bias,
     // A layout describes the matrix as it is stored.
     if (factor.operation == CUBLAS_OP_T) std::swap(rows, columns);
     return Check(
-        api_.init_layout(&layout, sizeof(layout), CUDA_R_32F, rows, columns, factor.leading),
+        api_.init_layout(&layout, sizeof(layout), product.type, rows, columns, factor.leading),
         "cublasLtMatrixLayoutInit");
   };
   BRAID_RETURN_IF_ERROR(lay_out(out.a, product.m, product.k, product.a));
   BRAID_RETURN_IF_ERROR(lay_out(out.b, product.k, product.n, product.b));
   BRAID_RETURN_IF_ERROR(lay_out(out.d, product.m, product.n, {CUBLAS_OP_N, product.m}));
 
-  const auto compute = product.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+  const bool wide = product.type == CUDA_R_64F;
+  const auto narrow = product.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
   BRAID_RETURN_IF_ERROR(
-      Check(api_.init_operation(&out.operation, sizeof(out.operation), compute, CUDA_R_32F),
+      Check(api_.init_operation(&out.operation, sizeof(out.operation),
+                                wide ? CUBLAS_COMPUTE_64F : narrow, wide ? CUDA_R_64F : CUDA_R_32F),
             "cublasLtMatmulDescInit"));
   const auto set = [&]<class T>(cublasLtMatmulDescAttributes_t attribute, const T& value) {
     return Check(
@@ -68,12 +80,11 @@ absl::Status CublasLt::Describe(const LtProduct& product, const void* bias,
   };
   BRAID_RETURN_IF_ERROR(set(CUBLASLT_MATMUL_DESC_TRANSA, product.a.operation));
   BRAID_RETURN_IF_ERROR(set(CUBLASLT_MATMUL_DESC_TRANSB, product.b.operation));
-  if (!product.has_bias) return absl::OkStatus();
-  BRAID_RETURN_IF_ERROR(set(CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_BIAS));
-  return set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias);
+  BRAID_RETURN_IF_ERROR(set(CUBLASLT_MATMUL_DESC_EPILOGUE, EpilogueOf(product)));
+  return product.has_bias ? set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias) : absl::OkStatus();
 }
 
-absl::Status CublasLt::DescribeLimits(uint64_t workspace_bytes,
+absl::Status CublasLt::DescribeLimits(const LtProduct& product, uint64_t workspace_bytes,
                                       cublasLtMatmulPreferenceOpaque_t& out) const {
   BRAID_RETURN_IF_ERROR(
       Check(api_.init_preference(&out, sizeof(out)), "cublasLtMatmulPreferenceInit"));
@@ -85,6 +96,11 @@ absl::Status CublasLt::DescribeLimits(uint64_t workspace_bytes,
        {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
         CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES}) {
     BRAID_RETURN_IF_ERROR(set(attribute, LtProduct::kAlignment));
+  }
+  if (product.type == CUDA_R_16F || product.type == CUDA_R_16BF) {
+    // The other ways to split a sum keep its parts in the result's type.
+    BRAID_RETURN_IF_ERROR(set(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+                              uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE}));
   }
   return set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_bytes);
 }
@@ -98,7 +114,7 @@ absl::StatusOr<std::optional<cublasLtMatmulAlgo_t>> CublasLt::Choose(
   Descriptors described;
   BRAID_RETURN_IF_ERROR(Describe(product, kBias + LtProduct::kAlignment, described));
   cublasLtMatmulPreferenceOpaque_t limits;
-  BRAID_RETURN_IF_ERROR(DescribeLimits(workspace_bytes, limits));
+  BRAID_RETURN_IF_ERROR(DescribeLimits(product, workspace_bytes, limits));
 
   std::array<cublasLtMatmulHeuristicResult_t, 4> results = {};
   int count = 0;
@@ -118,11 +134,16 @@ absl::Status CublasLt::Multiply(const LtProduct& product, const cublasLtMatmulAl
                                 cudaStream_t stream) const {
   Descriptors described;
   BRAID_RETURN_IF_ERROR(Describe(product, operands.bias, described));
-  const float alpha = 1;
-  const float beta = operands.c != nullptr ? 1 : 0;
+  const auto scalar = [&](int value) -> const void* {
+    static constexpr float kFloats[] = {0, 1};
+    static constexpr double kDoubles[] = {0, 1};
+    if (product.type == CUDA_R_64F) return &kDoubles[value];
+    return &kFloats[value];
+  };
+  const void* beta = scalar(operands.c != nullptr ? 1 : 0);
   const std::byte* c = operands.c != nullptr ? operands.c : operands.d;
-  return Check(api_.matmul(handle_, &described.operation, &alpha, operands.a, &described.a,
-                           operands.b, &described.b, &beta, c, &described.d, operands.d,
+  return Check(api_.matmul(handle_, &described.operation, scalar(1), operands.a, &described.a,
+                           operands.b, &described.b, beta, c, &described.d, operands.d,
                            &described.d, &algorithm, workspace.data(), workspace.size(), stream),
                "cublasLtMatmul");
 }

@@ -1,4 +1,4 @@
-// cuBLASLt, for products that add a bias or another matrix on their way out.
+// cuBLASLt, for products that add a bias or another matrix, and activate, on their way out.
 
 #ifndef BRAID_ENGINE_DEVICE_CUDA_CUBLAS_LT_H_
 #define BRAID_ENGINE_DEVICE_CUDA_CUBLAS_LT_H_
@@ -40,8 +40,8 @@ std::string CublasLtLibraryName();
 
 absl::StatusOr<CublasLtApi> LoadCublasLt(const std::string& library);
 
-// d[m, n] = a[m, k] b[k, n] + c + bias, in float32. Matrices are column-major, c and d are dense,
-// and the bias has an element for each row.
+// d[m, n] = activation(a[m, k] b[k, n] + c + bias), computed in float32, or float64 for that type.
+// Matrices are column-major, c and d are dense, and the bias has an element for each row.
 struct LtProduct {
   // Of every operand, in bytes.
   static constexpr uint32_t kAlignment = 16;
@@ -57,7 +57,9 @@ struct LtProduct {
   Factor a;
   Factor b;
   bool has_bias = false;
-  bool tf32 = false;
+  bool tf32 = false;                                          // Only for float32.
+  cudaDataType type = CUDA_R_32F;                             // Of every operand.
+  cublasLtEpilogue_t activation = CUBLASLT_EPILOGUE_DEFAULT;  // Or RELU, or GELU.
 };
 
 // In device memory. `c` may be null.
@@ -92,7 +94,7 @@ class CublasLt {
   cublasLtHandle_t handle() const { return handle_; }
 
   absl::Status Describe(const LtProduct& product, const void* bias, Descriptors& out) const;
-  absl::Status DescribeLimits(uint64_t workspace_bytes,
+  absl::Status DescribeLimits(const LtProduct& product, uint64_t workspace_bytes,
                               cublasLtMatmulPreferenceOpaque_t& out) const;
 
   // The heuristics' first choice, if they have one. It serves every handle of this device.

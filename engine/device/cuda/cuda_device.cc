@@ -100,15 +100,31 @@ absl::StatusOr<const CublasLt*> CudaDevice::RequireCublasLt() {
 }
 
 absl::StatusOr<Cudnn*> CudaDevice::RequireCudnn() {
+  const std::scoped_lock lock(mutex_);
+  BRAID_RETURN_IF_ERROR(LoadCudnn());
+  BRAID_RETURN_IF_ERROR(EquipAll());
+  return cudnn_.get();
+}
+
+bool CudaDevice::HasCublasLt() const {
+  const std::scoped_lock lock(mutex_);
+  return cublas_lt_ != nullptr || (libraries_.cublas().ok() && libraries_.cublas_lt().ok());
+}
+
+bool CudaDevice::HasCudnn() const {
+  const std::scoped_lock lock(mutex_);
+  // Any other failure comes again when a kernel is prepared, and is reported then.
+  return !absl::IsUnimplemented(LoadCudnn());
+}
+
+absl::Status CudaDevice::LoadCudnn() const {
   if (libraries_.cudnn == nullptr) {
     return engine::Unsupported("this build has no cuDNN: its toolkit lacked the headers");
   }
-  const std::scoped_lock lock(mutex_);
   if (cudnn_ == nullptr) {
     BRAID_ASSIGN_OR_RETURN(cudnn_, libraries_.cudnn(index_, write_stream_.get()));
   }
-  BRAID_RETURN_IF_ERROR(EquipAll());
-  return cudnn_.get();
+  return absl::OkStatus();
 }
 
 absl::Status CudaDevice::Equip(CudaContext& context) {

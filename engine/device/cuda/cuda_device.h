@@ -98,6 +98,10 @@ class CudaDevice final : public engine::Device {
   absl::StatusOr<const CublasLt*> RequireCublasLt();
   absl::StatusOr<Cudnn*> RequireCudnn();
 
+  // Whether those libraries can be loaded, which these may do.
+  bool HasCublasLt() const;
+  bool HasCudnn() const;
+
   engine::Place place() const override { return {engine::DeviceKind::kCuda, index_}; }
   engine::DeviceRates rates() const override;
   bool shares_host_memory() const override { return false; }
@@ -117,6 +121,7 @@ class CudaDevice final : public engine::Device {
              CudaKernels kernels, CudaLibraries libraries, Stream write_stream);
 
   // These need the mutex. They make the missing handles of the libraries that are in use.
+  absl::Status LoadCudnn() const;
   absl::Status Equip(CudaContext& context);
   absl::Status EquipAll();
   void Forget(CudaContext& context);
@@ -132,10 +137,10 @@ class CudaDevice final : public engine::Device {
   mutable std::mutex shared_mutex_;
   mutable std::map<std::type_index, std::shared_ptr<void>> shared_;
 
-  std::mutex mutex_;
+  mutable std::mutex mutex_;
   std::optional<CublasApi> cublas_;
   std::unique_ptr<CublasLt> cublas_lt_;
-  std::unique_ptr<Cudnn> cudnn_;
+  mutable std::unique_ptr<Cudnn> cudnn_;
   std::vector<CudaContext*> compute_contexts_;
 };
 

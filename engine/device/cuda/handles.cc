@@ -10,17 +10,6 @@ namespace braid::cuda {
 using engine::kScratchAlignment;
 using engine::Memory;
 
-DeviceScope::DeviceScope(int device) : status_(Check(cudaGetDevice(&previous_), "cudaGetDevice")) {
-  if (!status_.ok()) return;
-  // Also when the index is right already: a new thread reports device 0 with no context bound.
-  status_ = Check(cudaSetDevice(device), "cudaSetDevice");
-  changed_ = status_.ok() && previous_ != device;
-}
-
-DeviceScope::~DeviceScope() {
-  if (changed_) Discard(cudaSetDevice(previous_));
-}
-
 void DestroyStream::operator()(cudaStream_t stream) const {
   const DeviceScope scope(device);
   Discard(cudaStreamDestroy(stream));

@@ -7,12 +7,16 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 
 #include "engine/device/device.h"
 
+struct CUctx_st;
+
 namespace braid::cuda {
 
-// Makes a device current on this thread, and gives the caller's own back at the end.
+// Makes a device current on this thread, and gives the caller's own context back at the end, or
+// none if it had none. Meanwhile other threads' captures forbid this one nothing.
 class DeviceScope {
  public:
   explicit DeviceScope(int device);
@@ -24,8 +28,10 @@ class DeviceScope {
   const absl::Status& status() const { return status_; }
 
  private:
-  int previous_ = 0;
-  bool changed_ = false;
+  absl::Status Enter(int device);
+
+  std::optional<CUctx_st*> previous_context_;  // Each only if it was changed.
+  std::optional<cudaStreamCaptureMode> previous_mode_;
   absl::Status status_;
 };
 

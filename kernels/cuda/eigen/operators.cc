@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <memory>
+#include <span>
+#include <typeinfo>
 
 #include "kernels/cuda/eigen/enqueue.h"
 #include "kernels/cuda/eigen/stream.h"
 #include "kernels/cuda/families.h"
 #include "kernels/cuda/function.h"
+#include "kernels/cuda/rehearsal.h"
 
 namespace braid::cuda {
 namespace {
@@ -34,6 +37,24 @@ class EigenKernel final : public engine::Kernel {
   Args args_;
 };
 
+// Eigen does not name its kernels, so only a launch can load them, and in a run that could wait for
+// another kernel. `one_element` is `args` at that size.
+template <class Args>
+KernelOr LoadedKernel(const CudaDevice& device, const Args& args, Args one_element) {
+  const auto launch = [&](const Stage& stage) -> absl::StatusOr<bool> {
+    one_element.y.data = stage.memory.data();
+    if constexpr (requires { args.x; }) one_element.x.data = stage.memory.data();
+    EigenStream stream(device);
+    stream.Bind(stage.stream, stage.memory.subspan(engine::kScratchAlignment));
+    Enqueue(Eigen::GpuDevice(&stream), one_element);
+    BRAID_RETURN_IF_ERROR(stream.Finish());
+    return true;
+  };
+  const std::string key = absl::StrCat(typeid(Args).name(), static_cast<int>(args.y.element));
+  BRAID_RETURN_IF_ERROR(RehearseOnce(device, key, launch).status());
+  return std::make_unique<EigenKernel<Args>>(device, args);
+}
+
 template <class T, class Wide>
 KernelOr PrepareRangeOf(const CudaDevice& device, PrepareContext& context) {
   const RangeArgs<Wide> args{.y = {.element = kElementOf<T>},
@@ -41,7 +62,7 @@ KernelOr PrepareRangeOf(const CudaDevice& device, PrepareContext& context) {
                              .start = context.constant(0).values<T>()[0],
                              .delta = context.constant(2).values<T>()[0]};
   for (int index : {0, 1, 2}) context.IgnoreInput(index);
-  return std::make_unique<EigenKernel<RangeArgs<Wide>>>(device, args);
+  return LoadedKernel(device, args, {.y = args.y, .size = 1});
 }
 
 }  // namespace
@@ -65,7 +86,7 @@ KernelOr PrepareLrn(CudaDevice& device, PrepareContext& context) {
                      .scale = double{node.Float("alpha")} / static_cast<double>(size),
                      .beta = node.Float("beta")};
   context.SetScratchBytes(EigenStream::ScratchBytes({args.TemporaryBytes()}));
-  return std::make_unique<EigenKernel<LrnArgs>>(device, args);
+  return LoadedKernel(device, args, {.y = args.y, .x = args.x, .pixels = 1, .channels = 1});
 }
 
 KernelOr PrepareRange(CudaDevice& device, PrepareContext& context) {

@@ -3,11 +3,13 @@
 #include <utility>
 
 #include "engine/device/cuda/error.h"
+#include "engine/device/cuda/handles.h"
 #include "kernels/cuda/fusion/source.h"
 
 namespace braid::cuda::fusion {
 
 void KernelCache::Unload::operator()(cudaLibrary_t library) const {
+  const DeviceScope scope(device);
   Discard(cudaLibraryUnload(library));
 }
 
@@ -41,13 +43,14 @@ absl::StatusOr<KernelCache::Loaded> KernelCache::LoadSource(const std::string& s
 }
 
 absl::StatusOr<KernelCache::Loaded> KernelCache::LoadCubin(const std::string& cubin) {
+  int device = 0;
+  BRAID_RETURN_IF_ERROR(Check(cudaGetDevice(&device), "cudaGetDevice"));
   cudaLibrary_t library = nullptr;
   // Without cudaLibraryBinaryIsPreserved, the driver keeps a copy of the code.
   BRAID_RETURN_IF_ERROR(
       Check(cudaLibraryLoadData(&library, cubin.data(), nullptr, nullptr, 0, nullptr, nullptr, 0),
             "cudaLibraryLoadData"));
-  Loaded loaded;
-  loaded.library.reset(library);
+  Loaded loaded{.library = {library, Unload{device}}};
   BRAID_RETURN_IF_ERROR(
       Check(cudaLibraryGetKernel(&loaded.kernel, library, kEntryName), "cudaLibraryGetKernel"));
   // Loading is lazy. This puts the code on the GPU now, so that no launch or capture has to.

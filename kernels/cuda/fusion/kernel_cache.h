@@ -30,6 +30,7 @@ class KernelCache {
  private:
   struct Unload {
     void operator()(cudaLibrary_t library) const;
+    int device;
   };
   struct Loaded {
     std::unique_ptr<std::remove_pointer_t<cudaLibrary_t>, Unload> library;

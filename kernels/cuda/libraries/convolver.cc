@@ -1,11 +1,17 @@
 #include "kernels/cuda/libraries/convolver.h"
 
 #include <algorithm>
+#include <mutex>
+#include <string>
+#include <unordered_map>
 #include <utility>
 
+#include "absl/strings/str_join.h"
+#include "engine/device/cuda/error.h"
 #include "kernels/cuda/libraries/gemm.h"
 #include "kernels/cuda/libraries/inner_copy.h"
 #include "kernels/cuda/libraries/operators.h"
+#include "kernels/portable/index.h"
 
 namespace braid::cuda {
 namespace {
@@ -16,11 +22,41 @@ using engine::TensorDesc;
 // What cuDNN's engines with vector loads need.
 constexpr int64_t kVectorBytes = 16;
 
+using SharedPlan = std::shared_ptr<const ConvolutionPlan>;
+
+// The plans that a device's kernels hold, so that equal layers and the programs of other shapes
+// share them. It keeps none alive.
+class PlanCache {
+ public:
+  // Null if cuDNN has no engine.
+  absl::StatusOr<SharedPlan> Get(Cudnn& planner, const ConvolutionProblem& problem) {
+    std::string key =
+        absl::StrCat(DTypeName(problem.x.dtype), " ", problem.accumulate, problem.tf32, " ",
+                     problem.alignment, " ", problem.max_workspace_bytes);
+    for (const Shape* list : {&problem.x.shape, &problem.x.strides, &problem.w.shape,
+                              &problem.w.strides, &problem.y.shape, &problem.y.strides,
+                              &problem.pads, &problem.strides, &problem.dilations}) {
+      absl::StrAppend(&key, " ", absl::StrJoin(*list, ","));
+    }
+    const std::scoped_lock lock(mutex_);
+    if (const auto found = plans_.find(key); found != plans_.end()) {
+      if (SharedPlan plan = found->second.lock()) return plan;
+    }
+    std::erase_if(plans_, [](const auto& entry) { return entry.second.expired(); });
+    BRAID_ASSIGN_OR_RETURN(SharedPlan plan, planner.Plan(problem));
+    plans_[key] = plan;
+    return plan;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::unordered_map<std::string, std::weak_ptr<const ConvolutionPlan>> plans_;
+};
+
 // A plan is made for an alignment, and only the launch shows where a view starts. So there are two.
 class CudnnConvolver final : public Convolver {
  public:
-  CudnnConvolver(std::unique_ptr<ConvolutionPlan> aligned,
-                 std::unique_ptr<ConvolutionPlan> unaligned)
+  CudnnConvolver(SharedPlan aligned, SharedPlan unaligned)
       : aligned_(std::move(aligned)), unaligned_(std::move(unaligned)) {}
 
   int64_t workspace_bytes() const override {
@@ -35,8 +71,53 @@ class CudnnConvolver final : public Convolver {
   }
 
  private:
-  std::unique_ptr<ConvolutionPlan> aligned_;
-  std::unique_ptr<ConvolutionPlan> unaligned_;
+  SharedPlan aligned_;
+  SharedPlan unaligned_;
+};
+
+// For a problem that only the aligned engines take. Other operands pass through the workspace.
+class AligningConvolver final : public Convolver {
+ public:
+  AligningConvolver(SharedPlan plan, const ConvolutionProblem& problem)
+      : plan_(std::move(plan)),
+        bytes_{problem.x.bytes(), problem.w.bytes(), problem.y.bytes()},
+        accumulate_(problem.accumulate) {}
+
+  int64_t workspace_bytes() const override {
+    return Room(bytes_[0]) + Room(bytes_[1]) + Room(bytes_[2]) + plan_->workspace_bytes();
+  }
+
+  absl::Status Launch(engine::Context& context,
+                      const ConvolutionOperands& operands) const override {
+    const CudaContext& own = CudaContext::Of(context);
+    BRAID_ASSIGN_OR_RETURN(Cudnn * cudnn, OnComputeStream(own.cudnn()));
+    ConvolutionOperands staged = operands;
+    const auto place = [&](std::byte*& operand, int64_t bytes) {
+      if (AreAligned({operand}, kVectorBytes)) return;
+      operand = staged.workspace;
+      staged.workspace += Room(bytes);
+    };
+    place(staged.x, bytes_[0]);
+    place(staged.w, bytes_[1]);
+    place(staged.y, bytes_[2]);
+    const auto copy = [&](std::byte* to, const std::byte* from, int64_t bytes) {
+      if (to == from) return absl::OkStatus();
+      return Check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, own.stream()),
+                   "cudaMemcpyAsync");
+    };
+    BRAID_RETURN_IF_ERROR(copy(staged.x, operands.x, bytes_[0]));
+    BRAID_RETURN_IF_ERROR(copy(staged.w, operands.w, bytes_[1]));
+    if (accumulate_) BRAID_RETURN_IF_ERROR(copy(staged.y, operands.y, bytes_[2]));
+    BRAID_RETURN_IF_ERROR(plan_->Execute(*cudnn, staged));
+    return copy(operands.y, staged.y, bytes_[2]);
+  }
+
+ private:
+  static int64_t Room(int64_t bytes) { return portable::RoundUp(bytes, engine::kScratchAlignment); }
+
+  SharedPlan plan_;
+  int64_t bytes_[3];  // Of x, w and y.
+  bool accumulate_;
 };
 
 // The engines compute with 32-bit window sizes.
@@ -117,12 +198,12 @@ ConvolverOr PrepareCudnnConvolver(CudaDevice& device, const ConvolutionProblem& 
   const auto plan = [&](int64_t alignment) {
     ConvolutionProblem promised = problem;
     promised.alignment = alignment;
-    return planner->Plan(promised);
+    return device.Shared<PlanCache>().Get(*planner, promised);
   };
   BRAID_ASSIGN_OR_RETURN(auto aligned, plan(kVectorBytes));
   if (aligned == nullptr) return nullptr;
   BRAID_ASSIGN_OR_RETURN(auto unaligned, plan(DTypeSize(problem.x.dtype)));
-  if (unaligned == nullptr) return nullptr;
+  if (unaligned == nullptr) return std::make_unique<AligningConvolver>(std::move(aligned), problem);
   return std::make_unique<CudnnConvolver>(std::move(aligned), std::move(unaligned));
 }
 

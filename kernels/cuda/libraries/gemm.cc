@@ -17,7 +17,14 @@ const void* Scalar(DType dtype, int value) {
   return &kFloats[value];
 }
 
-cudaDataType DataType(DType dtype) {
+cublasComputeType_t ComputeType(DType dtype, bool tf32) {
+  if (dtype == kFloat64) return CUBLAS_COMPUTE_64F;
+  return dtype == kFloat32 && tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+}
+
+}  // namespace
+
+cudaDataType BlasType(DType dtype) {
   switch (dtype) {
     case kFloat16:
       return CUDA_R_16F;
@@ -29,13 +36,6 @@ cudaDataType DataType(DType dtype) {
       return CUDA_R_32F;
   }
 }
-
-cublasComputeType_t ComputeType(DType dtype, bool tf32) {
-  if (dtype == kFloat64) return CUBLAS_COMPUTE_64F;
-  return dtype == kFloat32 && tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
-}
-
-}  // namespace
 
 Gemm::Side Gemm::SideOf(const portable::Matrix& matrix) {
   const portable::BlasLayout layout = matrix.Blas().value();
@@ -49,7 +49,7 @@ Gemm::Gemm(DType dtype, const MatMulLowering& product, const GemmOptions& option
       a_(SideOf(product.a)),
       b_(SideOf(product.b)),
       c_(SideOf(product.c)),
-      type_(DataType(dtype)),
+      type_(BlasType(dtype)),
       compute_(ComputeType(dtype, options.tf32)),
       alpha_(Scalar(dtype, 1)),
       beta_(Scalar(dtype, options.accumulate ? 1 : 0)) {}

@@ -23,6 +23,9 @@ struct GemmOptions {
   bool accumulate = false;  // Adds to c, before rounding.
 };
 
+// For a floating-point type.
+cudaDataType BlasType(DType dtype);
+
 // c = a b, for one set of sizes and layouts. Sums are in float32, or float64 for that type. Each
 // method returns once its work is queued on the handle's stream.
 class Gemm {

@@ -1,11 +1,22 @@
 #include "kernels/cuda/libraries/operators.h"
 
 #include <algorithm>
+#include <array>
 #include <string>
 
 namespace braid::cuda {
 
 bool NeedsCudnn(std::string_view op) { return op == "Conv" || op == "FusedConv"; }
+
+bool ImplementsVariant(const CudaDevice& device, std::string_view name) {
+  const std::string_view op = name.substr(0, name.find('/'));
+  const std::string_view variant = name.substr(name.find('/') + 1);
+  const bool is_type =
+      std::ranges::any_of(std::array{kFloat16, kBFloat16, kFloat64},
+                          [&](DType dtype) { return DTypeName(dtype) == variant; });
+  if (op == "FusedMatMul") return (is_type || variant == "GeluTanh") && device.HasCublasLt();
+  return op == "FusedConv" && is_type && device.HasCudnn();
+}
 
 Preparer FindLibraryPreparer(std::string_view op) {
   if (op == "MatMul") return PrepareMatMul;

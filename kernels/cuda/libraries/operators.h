@@ -22,6 +22,10 @@ engine::KernelOr PrepareConv(CudaDevice& device, engine::PrepareContext& context
 
 bool NeedsCudnn(std::string_view op);
 
+// For a name such as "FusedMatMul/float16": a fused operator with a type or an activation that the
+// CPU's lacks. Such a node cannot fall back, so this is false if the library is missing.
+bool ImplementsVariant(const CudaDevice& device, std::string_view name);
+
 inline constexpr int kBiasInput = 2;
 inline constexpr int kResidualInput = 3;
 

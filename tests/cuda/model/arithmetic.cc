@@ -80,11 +80,13 @@ void Multiply(const Multiplication& job) {
     return static_cast<Sum>(static_cast<const T*>(data)[at]);
   };
   const auto store = [&](int64_t row, int64_t column, Sum sum) {
+    if (job.rounds_sums) sum = static_cast<Sum>(static_cast<T>(sum));
     sum *= static_cast<Sum>(job.alpha);
     if (job.beta != 0) {
       sum += static_cast<Sum>(job.beta) * load(job.c.data, job.c.rows[row] + job.c.columns[column]);
     }
     if (job.bias != nullptr) sum += load(job.bias, row);
+    if (job.activate != nullptr) sum = static_cast<Sum>(job.activate(sum));
     static_cast<T*>(const_cast<void*>(job.d.data))[job.d.rows[row] + job.d.columns[column]] =
         static_cast<T>(sum);
   };

@@ -33,7 +33,7 @@ struct View {
   std::vector<int64_t> columns = {};
 };
 
-// d = alpha a b + beta c + bias, summed in float, or in double for that type, and rounded once.
+// d = activate(alpha a b + beta c + bias), in float, or in double for that type, and rounded once.
 struct Multiplication {
   void Run() const;
 
@@ -45,7 +45,9 @@ struct Multiplication {
   const void* bias = nullptr;  // An element for each row, if there is one.
   double alpha = 1;
   double beta = 0;
-  int dropped_bits = 0;  // Of each factor's fraction.
+  int dropped_bits = 0;      // Of each factor's fraction.
+  bool rounds_sums = false;  // To the type, before anything is added.
+  double (*activate)(double) = nullptr;
 };
 
 // What TF32 drops.

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstring>
+#include <numbers>
 #include <utility>
 
 #include "tests/cuda/model/arithmetic.h"
@@ -48,15 +50,19 @@ struct Preference {
 
   uint32_t tag = kTag;
   uint32_t alignments[4] = {256, 256, 256, 256};  // Of A to D.
+  uint32_t reductions = CUBLASLT_REDUCTION_SCHEME_MASK;
   uint64_t workspace_bytes = 0;
 };
 
-// The heuristics' choice takes all that it is offered.
+// The heuristics' choice takes every liberty that it is offered. For an odd number of columns it
+// also takes those that the manual leaves it: its ReLU loses a NaN, and its tanh is rough.
 struct Algorithm {
   static constexpr uint32_t kTag = 0x416c676f;
 
   uint32_t tag = kTag;
   uint32_t alignments[5] = {};  // Of A to D, and the bias.
+  uint32_t rounds_sums = 0;
+  uint32_t careless = 0;
   uint64_t workspace_bytes = 0;
 };
 
@@ -115,7 +121,7 @@ struct Problem {
                            "empty products are not modelled") ||
           !machine.Require(layout.leading >= layout.rows,
                            "a leading dimension is below the stored rows") ||
-          !machine.Require(layout.type == CUDA_R_32F, "cuBLASLt is modelled for float32 only")) {
+          !machine.Require(layout.type == d.type, "mixed types are not modelled")) {
         return false;
       }
     }
@@ -123,19 +129,24 @@ struct Problem {
       return transpose == CUBLAS_OP_N ? std::pair(layout.rows, layout.columns)
                                       : std::pair(layout.columns, layout.rows);
     };
+    const bool wide = d.type == CUDA_R_64F;
+    const bool computes = operation.compute == (wide ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F) ||
+                          (d.type == CUDA_R_32F && tf32());
     const auto [m, k] = shape(a, operation.transpose_a);
     return machine.Require(shape(b, operation.transpose_b) == std::pair(k, d.columns) &&
                                d.rows == m && c.rows == m && c.columns == d.columns,
                            "the sizes of a product do not match") &&
-           machine.Require(
-               operation.scale == CUDA_R_32F && (operation.compute == CUBLAS_COMPUTE_32F || tf32()),
-               "the compute type does not suit the data") &&
-           machine.Require(operation.epilogue == CUBLASLT_EPILOGUE_DEFAULT || has_bias(),
-                           "only the bias epilogue is modelled");
+           machine.Require(operation.scale == (wide ? CUDA_R_64F : CUDA_R_32F) && computes,
+                           "the compute type does not suit the data") &&
+           machine.Require(operation.epilogue == CUBLASLT_EPILOGUE_DEFAULT || activation() == 0 ||
+                               activation() == CUBLASLT_EPILOGUE_RELU ||
+                               activation() == CUBLASLT_EPILOGUE_GELU,
+                           "the epilogue is not modelled");
   }
 
   bool tf32() const { return operation.compute == CUBLAS_COMPUTE_32F_FAST_TF32; }
-  bool has_bias() const { return operation.epilogue == CUBLASLT_EPILOGUE_BIAS; }
+  bool has_bias() const { return (operation.epilogue & CUBLASLT_EPILOGUE_BIAS) != 0; }
+  uint32_t activation() const { return operation.epilogue & ~uint32_t{CUBLASLT_EPILOGUE_BIAS}; }
 
   Operation operation;
   std::array<Layout, 4> layouts;
@@ -153,7 +164,11 @@ cublasStatus_t Heuristic(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation
         !Load(machine, limits, preference) || !machine.Require(room > 0, "no room for a result")) {
       return false;
     }
-    Algorithm algorithm{.workspace_bytes = preference.workspace_bytes};
+    constexpr uint32_t kInOutputType =
+        CUBLASLT_REDUCTION_SCHEME_INPLACE | CUBLASLT_REDUCTION_SCHEME_OUTPUT_TYPE;
+    Algorithm algorithm{.rounds_sums = (preference.reductions & kInOutputType) != 0,
+                        .careless = problem.layouts[3].columns % 2 != 0,
+                        .workspace_bytes = preference.workspace_bytes};
     std::ranges::copy(preference.alignments, algorithm.alignments);
     const auto bias = reinterpret_cast<uintptr_t>(problem.operation.bias) | 256;
     algorithm.alignments[4] = bias & -bias;
@@ -167,9 +182,20 @@ cublasStatus_t Heuristic(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation
   });
 }
 
+template <bool kCareless>
+double Relu(double x) {
+  return x > 0 || (std::isnan(x) && !kCareless) ? x : 0;
+}
+
+template <bool kCareless>
+double Gelu(double x) {
+  const double tanh = std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x));
+  return x * (1 + (kCareless ? std::round(tanh * 1024) / 1024 : tanh)) / 2;
+}
+
 // Once the product's turn has come.
-void Compute(Machine& machine, int device, const Problem& problem,
-             const std::array<const void*, 4>& data, float alpha, float beta) {
+void Compute(Machine& machine, int device, const Problem& problem, const Algorithm& algorithm,
+             const std::array<const void*, 4>& data, double alpha, double beta) {
   const Operation& operation = problem.operation;
   const auto& [a, b, c, d] = problem.layouts;
   const void* bias = problem.has_bias() ? operation.bias : nullptr;
@@ -178,14 +204,23 @@ void Compute(Machine& machine, int device, const Problem& problem,
     inside = inside && machine.Reaches(device, data[i], problem.layouts[i].bytes());
   }
   if (!machine.Require(inside, "a matrix leaves the device's memory")) return;
-  Multiplication{.a = ViewOf(data[0], a, operation.transpose_a),
+  double (*activate)(double) = nullptr;
+  const bool careless = algorithm.careless != 0;
+  if (problem.activation() == CUBLASLT_EPILOGUE_RELU)
+    activate = careless ? Relu<true> : Relu<false>;
+  if (problem.activation() == CUBLASLT_EPILOGUE_GELU)
+    activate = careless ? Gelu<true> : Gelu<false>;
+  Multiplication{.type = d.type,
+                 .a = ViewOf(data[0], a, operation.transpose_a),
                  .b = ViewOf(data[1], b, operation.transpose_b),
                  .d = ViewOf(data[3], d),
                  .c = ViewOf(data[2], c),
                  .bias = bias,
                  .alpha = alpha,
                  .beta = beta,
-                 .dropped_bits = problem.tf32() ? kTf32DroppedBits : 0}
+                 .dropped_bits = problem.tf32() ? kTf32DroppedBits : 0,
+                 .rounds_sums = algorithm.rounds_sums != 0,
+                 .activate = activate}
       .Run();
 }
 
@@ -204,24 +239,29 @@ cublasStatus_t Matmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation, c
       return false;
     }
     const std::array<const void*, 4> data = {a, b, c, d};
+    // Room for sixteen partial sums of each element, if that was offered.
+    const uint64_t needed = std::min<uint64_t>(
+        algorithm.workspace_bytes, 64 * problem.layouts[3].rows * problem.layouts[3].columns);
     bool aligned = IsAligned(problem.operation.bias, algorithm.alignments[4]);
     for (int i = 0; i < 4; ++i) aligned = aligned && IsAligned(data[i], algorithm.alignments[i]);
     if (!machine.Require(aligned, "a matrix is misaligned") ||
         !machine.Require(stream->device == handle->device, "used another device's stream") ||
         !machine.Require(c != d || problem.layouts[2].leading == problem.layouts[3].leading,
                          "a product in place needs one layout for C and D") ||
-        !machine.Require(workspace_bytes >= algorithm.workspace_bytes && IsAligned(workspace, 256),
+        !machine.Require(workspace_bytes >= needed && IsAligned(workspace, 256),
                          "a workspace is misaligned or too small") ||
         !machine.Require(!machine.InDeviceMemory(alpha) && !machine.InDeviceMemory(beta),
                          "alpha and beta must be in host memory")) {
       return false;
     }
+    const auto read = [&](const void* scalar) -> double {
+      if (problem.operation.scale == CUDA_R_64F) return *static_cast<const double*>(scalar);
+      return *static_cast<const float*>(scalar);
+    };
     EnqueueWithWorkspace(
-        machine, stream, {static_cast<std::byte*>(workspace), algorithm.workspace_bytes},
-        [&machine, problem, data, device = handle->device,
-         scale = *static_cast<const float*>(alpha), kept = *static_cast<const float*>(beta)] {
-          Compute(machine, device, problem, data, scale, kept);
-        });
+        machine, stream, {static_cast<std::byte*>(workspace), needed},
+        [&machine, problem, algorithm, data, device = handle->device, scale = read(alpha),
+         kept = read(beta)] { Compute(machine, device, problem, algorithm, data, scale, kept); });
     return true;
   });
 }
@@ -303,6 +343,7 @@ cublasStatus_t SetPreference(cublasLtMatmulPreference_t opaque,
     if (attribute == CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES) {
       return set(preference.workspace_bytes);
     }
+    if (attribute == CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK) return set(preference.reductions);
     const int matrix = attribute - CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES;
     return machine.Require(matrix >= 0 && matrix < 4, "the attribute is not modelled") &&
            set(preference.alignments[matrix]);

@@ -151,7 +151,8 @@ cudnnStatus_t CudnnDescriptor::Finalize(Machine& machine) {
       inherit(CUDNN_ATTR_OPERATIONGRAPH_OPS,
               CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR);
       read.Handle(CUDNN_ATTR_OPERATIONGRAPH_HANDLE);
-      if (const int error = machine.Enter("cuDNN graph")) {
+      if (const int error = machine.Enter(
+              convolution.x.alignment >= 16 ? "cuDNN graph" : "cuDNN unaligned graph")) {
         return static_cast<cudnnStatus_t>(error);
       }
       break;

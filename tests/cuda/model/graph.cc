@@ -74,15 +74,20 @@ cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* 
   });
 }
 
+cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
+  std::swap(*mode, model::ThreadState::Get().mode);
+  return cudaSuccess;
+}
+
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode) {
   return Call(__func__, [&](Machine& machine) {
     if (!machine.IsLive(stream)) return cudaErrorInvalidResourceHandle;
     if (!machine.Require(stream->capture == nullptr, "the stream is being captured already") ||
-        !machine.Require(mode == cudaStreamCaptureModeThreadLocal,
-                         "only thread-local capture is modelled")) {
+        !machine.Require(mode != cudaStreamCaptureModeRelaxed, "relaxed capture is not modelled")) {
       return cudaErrorIllegalState;
     }
-    stream->capture = std::make_shared<model::Capture>(stream, std::this_thread::get_id());
+    stream->capture = std::make_shared<model::Capture>(stream, std::this_thread::get_id(),
+                                                       mode == cudaStreamCaptureModeGlobal);
     return cudaSuccess;
   });
 }

@@ -35,9 +35,18 @@ Machine& Machine::Get() {
   return *machine;
 }
 
-int& Machine::CurrentDevice() {
-  thread_local int device = 0;
-  return device;
+ThreadState& ThreadState::Get() {
+  thread_local ThreadState state;
+  return state;
+}
+
+int Machine::CurrentDevice() {
+  return ThreadState::Get().context.value_or(ThreadState::Get().default_device);
+}
+
+void Machine::BindContext(int device) {
+  ++calls["context of cuda:" + std::to_string(device)];
+  ThreadState::Get().context = device;
 }
 
 Machine::Machine()
@@ -48,6 +57,9 @@ Machine::Machine()
 
 int Machine::Enter(std::string_view function) {
   ++calls[std::string(function)];
+  if (function.starts_with("cuda") && function != "cudaSetDevice" && !ThreadState::Get().context) {
+    BindContext(CurrentDevice());
+  }
   const auto failure = failures.extract(std::string(function));
   if (!failure.empty()) return failure.mapped();
   // Objects can still be released, so that tests see leaks.
@@ -75,11 +87,15 @@ void Machine::Enqueue(cudaStream_t stream, std::function<void()> run) {
 
 bool Machine::MayBlock() {
   ++blocking_calls;
+  const cudaStreamCaptureMode mode = ThreadState::Get().mode;
+  if (mode == cudaStreamCaptureModeRelaxed) return true;
   for (cudaStream_t stream : streams) {
-    if (stream->capture == nullptr || stream->capture->thread != std::this_thread::get_id())
-      continue;
+    if (stream->capture == nullptr) continue;
+    const bool own = stream->capture->thread == std::this_thread::get_id();
+    if (!own && !(stream->capture->global && mode == cudaStreamCaptureModeGlobal)) continue;
     stream->capture->invalid = true;
-    return Require(false, "a capturing thread made a call that can block");
+    return Require(false, own ? "a capturing thread made a call that can block"
+                              : "a call that can block met another thread's global capture");
   }
   return true;
 }

@@ -76,16 +76,26 @@ struct Node {
 struct Capture {
   cudaStream_t origin = nullptr;
   std::thread::id thread;
+  bool global = false;
   std::vector<Node> nodes = {};
   bool invalid = false;
   bool ended = false;
+};
+
+// What the runtime and the driver keep for each thread.
+struct ThreadState {
+  static ThreadState& Get();
+
+  std::optional<int> context;  // The device whose primary context is bound.
+  int default_device = 0;      // Whose context a call of the runtime binds if there is none.
+  cudaStreamCaptureMode mode = cudaStreamCaptureModeGlobal;
 };
 
 // Everything needs `mutex`, which is also held while queued work runs.
 class Machine {
  public:
   static Machine& Get();
-  static int& CurrentDevice();  // Of the calling thread.
+  static int CurrentDevice();  // Of the calling thread.
 
   Machine();
 
@@ -100,9 +110,11 @@ class Machine {
 
   // Queues work on a stream, or adds it to the stream's capture. So it may run any number of times.
   void Enqueue(cudaStream_t stream, std::function<void()> run);
-  // For a call that can block the host. It is a violation, and false, on a thread that is
-  // capturing.
+  // For a call that can block the host. It is a violation, and false, if a capture forbids this
+  // thread that.
   bool MayBlock();
+  // Binds a device's context to the calling thread. On a GPU that makes it, if need be.
+  void BindContext(int device);
 
   // Null when the memory has run out.
   std::byte* Allocate(int64_t bytes, int device);

@@ -83,9 +83,10 @@ cudaError_t cudaGetDevice(int* device) {
 }
 
 cudaError_t cudaSetDevice(int device) {
-  return Call(__func__, [&](Machine& /*machine*/) {
+  return Call(__func__, [&](Machine& machine) {
     if (device < 0 || device >= model::kDevices) return cudaErrorInvalidDevice;
-    Machine::CurrentDevice() = device;
+    model::ThreadState::Get().default_device = device;
+    machine.BindContext(device);
     return cudaSuccess;
   });
 }

@@ -20,15 +20,15 @@ using testing::HasSubstr;
 class CublasLtTest : public CudaTest {
  protected:
   // Every element is 6 products of 2, a bias of 3 and a residual of 4.
-  static Call Nineteen(const char* activation = "none") {
-    return FusedMatMulCall(Filled(kFloat32, {2, 5, 6}, 1), Filled(kFloat32, {6, 8}, 2),
-                           Filled(kFloat32, {8}, 3), Filled(kFloat32, {2, 5, 8}, 4), activation);
+  static Call Nineteen(const char* activation = "none", DType dtype = kFloat32, int64_t rows = 10) {
+    return FusedMatMulCall(Filled(dtype, {1, rows, 6}, 1), Filled(dtype, {6, 8}, 2),
+                           Filled(dtype, {8}, 3), Filled(dtype, {1, rows, 8}, 4), activation);
   }
 
   // Checks the result, and returns the calls of cuBLASLt, of cuBLAS and of Braid's own kernels.
   std::vector<int64_t> Route(const Call& call, int64_t misalignment = 0) {
     EXPECT_EQ(Must(Compute(call, {.misalignment = misalignment})).values,
-              std::vector(80, Real{19}));
+              std::vector(call.outputs[0].size(), Real{19}));
     const std::vector<int64_t> calls = {model::Calls("cublasLtMatmul"),
                                         model::Calls("cublasGemmEx"),
                                         model::Calls("cudaLaunchKernel")};
@@ -52,11 +52,32 @@ class CublasLtTest : public CudaTest {
 };
 
 TEST_F(CublasLtTest, BiasAndResidualTakeOneCall) {
-  EXPECT_THAT(Route(Nineteen()), ElementsAre(1, 0, 0));
+  for (DType dtype : conformance::kFloatTypes) {
+    EXPECT_THAT(Route(Nineteen("none", dtype)), ElementsAre(1, 0, 0));
+  }
+}
+
+// The stand-in's algorithms activate exactly for an even number of rows, and else do not.
+TEST_F(CublasLtTest, AnActivationGoesToTheAlgorithmsThatPassATrial) {
+  for (DType dtype : conformance::kFloatTypes) {
+    for (const char* activation : {"Relu", "GeluTanh"}) {
+      SCOPED_TRACE(absl::StrCat(DTypeName(dtype), " ", activation));
+      EXPECT_THAT(Route(Nineteen(activation, dtype, 10)), ElementsAre(2, 0, 0));
+      EXPECT_THAT(Route(Nineteen(activation, dtype, 12)), ElementsAre(1, 0, 0));
+      EXPECT_THAT(Route(Nineteen(activation, dtype, 9)), ElementsAre(2, 0, 1));
+      EXPECT_THAT(Route(Nineteen(activation, dtype, 11)), ElementsAre(1, 0, 1));
+    }
+  }
+  EXPECT_THAT(Route(Nineteen("Gelu")), ElementsAre(1, 0, 1));
+}
+
+TEST_F(CublasLtTest, AnAlgorithmThatRefusesTheTrialIsNotTrusted) {
+  model::FailNext("cublasLtMatmul", CUBLAS_STATUS_NOT_SUPPORTED);
+  EXPECT_THAT(Route(Nineteen("Relu")), ElementsAre(2, 0, 1));
 }
 
 TEST_F(CublasLtTest, AnythingElseTakesAProductAndAnEpilogue) {
-  EXPECT_THAT(Route(Nineteen("Relu")), ElementsAre(0, 1, 1));
+  EXPECT_THAT(Route(Nineteen("none", kFloat16), /*misalignment=*/1), ElementsAre(0, 1, 2));
   EXPECT_THAT(Route(Nineteen(), /*misalignment=*/1), ElementsAre(0, 1, 1));
   Call transposed = Nineteen();
   transposed.inputs[3] = Input::Ordered(transposed.inputs[3]->array, {0, 2, 1});
@@ -101,6 +122,9 @@ TEST_F(CublasLtTest, AMissingLibraryLeavesTheOthersWorking) {
   EXPECT_THAT(status.message(), HasSubstr("libcublasLt.so.0"));
   EXPECT_FALSE(device->Implements("Conv") || device->Implements("FusedConv"));
   EXPECT_TRUE(device->Implements("MatMul"));
+  // The CPU could not take these over.
+  EXPECT_FALSE(device->Implements("FusedMatMul/float16") ||
+               device->Implements("FusedConv/float64"));
   const Call call = MatMulCall(Random({4, 4}), Random({4, 4}));
   EXPECT_TRUE(IsProduct(ComputeOn(*device, call), call));
 }

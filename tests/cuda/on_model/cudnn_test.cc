@@ -106,6 +106,30 @@ TEST_F(CudnnTest, UnfoldsWhatCudnnRefuses) {
   }
 }
 
+TEST_F(CudnnTest, AlignsOperandsIfOnlyAlignedEnginesTakeTheProblem) {
+  for (const auto& [dtype, route] :
+       {std::pair{kFloat32, "vector, kernel"}, std::pair{kFloat16, "tensor-core, kernel"}}) {
+    const Call call = Grouped(dtype);
+    const Array expected = Must(Compute(call));
+    model::Reset(0);
+    for (int64_t misalignment : {0, 1}) {
+      model::FailNext("cuDNN unaligned graph", CUDNN_STATUS_NOT_SUPPORTED_GRAPH_PATTERN);
+      EXPECT_EQ(Must(Compute(call, {.misalignment = misalignment})).values, expected.values);
+      EXPECT_EQ(Route(), route);
+    }
+  }
+}
+
+TEST_F(CudnnTest, EqualProblemsSharePlans) {
+  const Preparation first = Must(Prepare(device(), Grouped()));
+  const Preparation second = Must(Prepare(device(), Grouped()));
+  EXPECT_EQ(model::Calls("cuDNN graph"), 1);
+  EXPECT_EQ(model::Calls("cuDNN unaligned graph"), 1);
+  ASSERT_OK(Prepare(device(), Grouped(kFloat64)).status());
+  ASSERT_OK(Prepare(device(), Grouped(kFloat32, {0, 1, 0, 1})).status());
+  EXPECT_EQ(model::Calls("cuDNN graph"), 3);
+}
+
 TEST_F(CudnnTest, HandlesAreMadeOnceAndWhilePlanning) {
   const Call call = Grouped();
   ASSERT_OK(Prepare(device(), call).status());
@@ -117,10 +141,11 @@ TEST_F(CudnnTest, HandlesAreMadeOnceAndWhilePlanning) {
   EXPECT_EQ(model::Calls("cudnnCreate"), 3);
   EXPECT_EQ(CudaContext::Of(*Must(device().CreateContext(engine::Role::kCopy))).cudnn(), nullptr);
 
-  const int64_t objects = model::LiveObjects();
   const int64_t blocking = model::BlockingCallsOfThisThread();
   ASSERT_OK(context().Launch(*prepared.kernel, bound->args()));
-  EXPECT_EQ(model::LiveObjects(), objects);
+  const int64_t descriptors = model::Calls("cudnnBackendCreateDescriptor");
+  ASSERT_OK(context().Launch(*prepared.kernel, bound->args()));
+  EXPECT_EQ(model::Calls("cudnnBackendCreateDescriptor"), descriptors);
   EXPECT_EQ(model::BlockingCallsOfThisThread(), blocking);
   ASSERT_OK(Drain({&context()}));
 }
@@ -143,6 +168,7 @@ TEST_F(CudnnTest, AMissingLibraryIsNamedAndUnimplemented) {
   const absl::Status status = Prepare(*device, Grouped()).status();
   EXPECT_EQ(status.code(), absl::StatusCode::kUnimplemented);
   EXPECT_THAT(status.message(), HasSubstr("libcudnn.so.0"));
+  EXPECT_FALSE(device->Implements("FusedConv/float16"));
   ASSERT_OK(ComputeOn(*device, UnaryCall("Neg", Random({4}))).status());
 }
 

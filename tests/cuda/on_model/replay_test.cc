@@ -3,9 +3,11 @@
 #include <cuda_runtime_api.h>
 #include <gmock/gmock.h>
 
+#include <thread>
 #include <vector>
 
 #include "engine/device/cuda/cuda_device.h"
+#include "engine/device/cuda/error.h"
 #include "tests/cuda/fixture.h"
 #include "tests/cuda/graphs.h"
 #include "tests/cuda/model/model.h"
@@ -56,6 +58,100 @@ TEST_F(ReplayTest, AThousandRunsOnBuffersThatMoveCaptureOnceAndLaunchOnceEach) {
   EXPECT_EQ(model::Calls("cudaLaunchKernel"), kernels);
   EXPECT_EQ(model::Calls("cudaMalloc") + model::Calls("cudaHostAlloc"), allocations);
   EXPECT_EQ(model::Calls("pageable copy"), pageable);
+}
+
+// The fixture's graphs on two rows, in the GPU's memory.
+class DirectTest : public ReplayTest {
+ protected:
+  static constexpr int64_t kSlot = 256;
+
+  // Runs on the buffers at these byte offsets, checks the result, and returns the copies made.
+  int64_t Copies(const Session& session, int64_t x_offset, int64_t y_offset,
+                 const Session* reference = nullptr) {
+    if (x_ == nullptr) x_ = Zeros(1024 * kSlot);
+    if (y_ == nullptr) y_ = Zeros(1024 * kSlot);
+    const Tensor x = Floats({2, 4}, ++runs_);
+    const TensorMap expected = (reference != nullptr ? *reference : cpu_).Run({{"x", x}}).value();
+    const Tensor y = Floats({2, expected["y"].shape()[1]}, 0);
+    const auto on_gpu = [](const Tensor& like, std::byte* data) {
+      return Tensor::BorrowOn("cuda:0", kFloat32, {2, like.shape()[1]}, data).value();
+    };
+    const auto copy = [&](void* to, const void* from, int64_t bytes) {
+      EXPECT_EQ(
+          cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, CudaContext::Of(context()).stream()),
+          cudaSuccess);
+      EXPECT_EQ(Drain({&context()}), absl::OkStatus());
+    };
+    copy(x_.get() + x_offset, x.data(), x.bytes());
+    const int64_t before = model::Calls("cudaMemcpyAsync");
+    EXPECT_EQ(session
+                  .RunInto({{"x", on_gpu(x, x_.get() + x_offset)}},
+                           {{"y", on_gpu(y, y_.get() + y_offset)}})
+                  .message(),
+              "");
+    const int64_t copies = model::Calls("cudaMemcpyAsync") - before;
+    copy(y.data(), y_.get() + y_offset, y.bytes());
+    EXPECT_TRUE(Agree(TensorMap{{"y", y}}, expected, kClose));
+    return copies;
+  }
+
+  void TearDown() override {
+    x_ = y_ = nullptr;
+    ReplayTest::TearDown();
+  }
+
+  engine::Memory x_;
+  engine::Memory y_;
+};
+
+TEST_F(DirectTest, WithoutCaptureOnlyUnalignedBuffersAreCopied) {
+  const Session session = Open(/*capture=*/false);
+  Copies(session, 0, 0);
+  EXPECT_EQ(Copies(session, kSlot, 2 * kSlot), 0);
+  EXPECT_EQ(Copies(session, 16, 0), 1);
+  EXPECT_EQ(Copies(session, 0, 16), 1);
+  EXPECT_EQ(Copies(session, 4, 4), 2);
+}
+
+TEST_F(DirectTest, BuffersThatStayAreCapturedWithTheBody) {
+  const Session session = Open();
+  Copies(session, 0, 0);
+  for (int run = 0; run < 10; ++run) EXPECT_EQ(Copies(session, 0, 0), 0);
+  EXPECT_EQ(model::Calls("cudaStreamBeginCapture"), 1);
+  EXPECT_EQ(model::Calls("cudaGraphLaunch"), 10);
+  // Other buffers are copied until they have stayed for a while, and cost the first ones nothing.
+  EXPECT_EQ(Copies(session, kSlot, 0), 2);
+  EXPECT_EQ(Copies(session, 0, 0), 0);
+  for (int run = 0; run < 20; ++run) EXPECT_EQ(Copies(session, kSlot, 0), run < 8 ? 2 : 0) << run;
+  EXPECT_EQ(model::Calls("cudaStreamBeginCapture"), 3);
+}
+
+TEST_F(DirectTest, AThousandRunsOnBuffersThatMoveCaptureOnce) {
+  const Session session = Open();
+  Copies(session, 0, 0);
+  for (int run = 1; run <= 1000; ++run) ASSERT_EQ(Copies(session, run * kSlot, run * kSlot), 2);
+  EXPECT_EQ(model::Calls("cudaStreamBeginCapture"), 1);
+}
+
+TEST_F(DirectTest, BuffersThatKeepSettlingAndMovingAreNotChased) {
+  const Session session = Open();
+  for (int run = 0; run < 300; ++run) Copies(session, run / 10 * kSlot, 0);
+  EXPECT_EQ(model::Calls("cudaStreamBeginCapture"), 3);
+}
+
+TEST_F(DirectTest, ALoneProductIsOneCallWhereverItsBuffersLie) {
+  GraphBuilder g;
+  g.Output("y", g.MatMul(g.Input("x", kFloat32, {2, 4}), g.Constant(Floats({4, 4}, 1))));
+  const Graph graph = g.Build().value();
+  const Session reference = Session::Create(graph, {.devices = "cpu", .threads = 1}).value();
+  const Session session = OnCuda(graph, 1);
+  Copies(session, 0, 0, &reference);
+  model::Reset(0);
+  for (int run = 0; run < 6; ++run) EXPECT_EQ(Copies(session, run / 3 * kSlot, 0, &reference), 0);
+  EXPECT_EQ(model::Calls("cublasGemmEx"), 6);
+  for (const char* function : {"cudaStreamBeginCapture", "cudaStreamWaitEvent", "cudaMalloc"}) {
+    EXPECT_EQ(model::Calls(function), 0) << function;
+  }
 }
 
 TEST_F(ReplayTest, NothingIsCapturedForAShapeThatComesOnceOrIfThatIsTurnedOff) {
@@ -154,6 +250,46 @@ TEST_F(ReplayTest, RunningOutOfDeviceMemoryNamesTheNodeAndLeavesTheSessionUsable
   EXPECT_THAT(status.message(),
               AllOf(HasSubstr("MatMul_1"), HasSubstr("on cuda:0"), HasSubstr("out of memory")));
   EXPECT_TRUE(session.Run({{"x", Floats({2, 1}, 0)}}).ok());
+}
+
+TEST_F(ReplayTest, ANewThreadOnTheSecondGpuMakesNoContextOnTheFirst) {
+  GraphBuilder g;
+  const Value x = g.Input("x", kFloat32, {4, 4});
+  g.Output("y", g.Mul(g.Tanh(g.Softmax(g.MatMul(x, x))), x));
+  const Graph graph = g.Build().value();
+  model::Reset(0);
+  std::jthread([&] {
+    {
+      const Session session = Session::Create(graph, {.devices = "cuda:1"}).value();
+      const TensorMap inputs = {{"x", session.AllocatePinned(kFloat32, {4, 4}).value()}};
+      for (int run = 0; run < 2; ++run) EXPECT_TRUE(session.Run(inputs).ok());
+      EXPECT_TRUE(session.RunAsync(inputs).Wait().ok());
+    }
+    EXPECT_EQ(model::Calls("context of cuda:0"), 0);
+    EXPECT_GT(model::Calls("context of cuda:1"), 0);
+    // The thread's own calls still go to its default device.
+    size_t bytes = 0;
+    EXPECT_EQ(cudaMemGetInfo(&bytes, &bytes), cudaSuccess);
+    EXPECT_EQ(model::Calls("context of cuda:0"), 1);
+  }).join();
+}
+
+TEST_F(ReplayTest, ASessionLeavesAnotherThreadsGlobalCaptureAlone) {
+  cudaStream_t stream = CudaContext::Of(context()).stream();
+  ASSERT_EQ(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal), cudaSuccess);
+  std::jthread([&] {
+    {
+      const Session session = Open();
+      for (int run = 0; run < 3; ++run) EXPECT_TRUE(RunsRight(session));
+    }
+    EXPECT_THAT(model::TakeViolations(), testing::IsEmpty());
+    // The thread has its mode back, in which the model refuses such calls.
+    void* memory = nullptr;
+    EXPECT_EQ(cudaMalloc(&memory, 4), cudaErrorStreamCaptureUnsupported);
+    EXPECT_THAT(model::TakeViolations(), testing::ElementsAre(HasSubstr("global capture")));
+  }).join();
+  cudaGraph_t graph = nullptr;
+  Discard(cudaStreamEndCapture(stream, &graph));
 }
 
 TEST_F(ReplayTest, TheModelRejectsWhatACaptureForbids) {

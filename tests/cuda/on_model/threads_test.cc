@@ -169,10 +169,23 @@ TEST_F(KernelMistakeTest, CatchesAHostPointerInEveryKindOfLaunch) {
   }
 }
 
+TEST_F(KernelMistakeTest, EigensKernelsAreLoadedWhilePlanning) {
+  for (int64_t channels : {4, 5})
+    ASSERT_OK(Prepare(device(), Lrn(Random({1, channels, 1}))).status());
+  EXPECT_EQ(model::Calls("Eigen launch"), 2);
+  ASSERT_OK(Prepare(device(), Lrn(Random({1, 4, 1}, kFloat16))).status());
+  EXPECT_EQ(model::Calls("Eigen launch"), 4);
+  EXPECT_EQ(model::Queued(), 0);
+}
+
 TEST_F(KernelMistakeTest, AFailedLaunchOfEigensIsReported) {
-  model::FailNext("Eigen launch", cudaErrorLaunchOutOfResources);
-  EXPECT_THAT(Compute(Lrn(Random({1, 4, 1}))).status().message(), HasSubstr("a launch of Eigen's"));
-  ASSERT_OK(Compute(Lrn(Random({1, 4, 1}))).status());
+  // The first time while planning, and then in the launch.
+  for (int round = 0; round < 2; ++round) {
+    model::FailNext("Eigen launch", cudaErrorLaunchOutOfResources);
+    EXPECT_THAT(Compute(Lrn(Random({1, 4, 1}))).status().message(),
+                HasSubstr("a launch of Eigen's"));
+    ASSERT_OK(Compute(Lrn(Random({1, 4, 1}))).status());
+  }
 }
 
 }  // namespace

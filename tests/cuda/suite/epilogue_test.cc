@@ -1,11 +1,14 @@
 #include "kernels/cuda/epilogue.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
+#include <numbers>
 #include <optional>
 #include <string_view>
 
 #include "tests/cuda/fixture.h"
+#include "tests/cuda/products.h"
 
 namespace braid::cuda::test {
 namespace {
@@ -15,6 +18,11 @@ using engine::TensorDesc;
 Real Activated(std::string_view activation, Real x) {
   if (activation == "Relu") return std::max<Real>(x, 0);
   if (activation == "Gelu") return x * (1 + std::erf(x / std::sqrt(2.0L))) / 2;
+  if (activation == "GeluTanh") {
+    return x *
+           (1 + std::tanh(std::sqrt(2 / std::numbers::pi_v<Real>) * (x + 0.044715L * x * x * x))) /
+           2;
+  }
   if (activation == "Tanh") return std::tanh(x);
   return activation == "Sigmoid" ? 1 / (1 + std::exp(-x)) : x;
 }
@@ -67,6 +75,49 @@ TEST_F(EpilogueTest, AddsWhatItIsGivenAndActivates) {
     for (const char* activation : {"none", "Relu", "Gelu", "Tanh", "Sigmoid"}) {
       for (int given = 0; given < 4; ++given) {
         for (int64_t columns : {7, 12}) Check(dtype, columns, activation, given & 1, given & 2);
+      }
+    }
+  }
+}
+
+// Through cuBLASLt's own activations, where this GPU's pass their trial, and past them. The sums
+// are exact in every type, so only the activation rounds.
+TEST_F(EpilogueTest, ProductsOfEveryTypeActivateExactlyAndKeepANaN) {
+  for (DType dtype : conformance::kFloatTypes) {
+    const auto small = [&](const Shape& shape, Real unit) {
+      Array array = random_.Independent(kInt8, shape, -1, 1);
+      array.dtype = dtype;
+      for (Real& value : array.values) value *= unit;
+      return Input::RowMajor(array);
+    };
+    const Real computed = 8 * conformance::Epsilon(dtype == kFloat64 ? kFloat64 : kFloat32);
+    for (const char* activation : {"none", "Relu", "Gelu", "GeluTanh", "Tanh", "Sigmoid"}) {
+      for (const auto& [rows, depth, columns] :
+           {std::array<int64_t, 3>{128, 32, 64}, {1, 512, 32}, {7, 5, 3}}) {
+        Input a = small({rows, depth}, 0.25);
+        if (rows > 1) a.array.values[0] = conformance::kNaN;
+        const Input b = small({depth, columns}, 1);
+        Input bias = small({columns}, 0.5);
+        bias.array.values[1] = conformance::kNaN;
+        const Input residual = small({rows, columns}, 1);
+        const Call call = FusedMatMulCall(a, b, bias, residual, activation);
+        for (int64_t misalignment : {0, 1}) {
+          const Array c = Must(Compute(call, {.misalignment = misalignment}));
+          for (int64_t i = 0; i < rows * columns; ++i) {
+            Real sum = bias.array.values[i % columns] + residual.array.values[i];
+            for (int64_t k = 0; k < depth; ++k) {
+              sum += a.array.values[i / columns * depth + k] *
+                     b.array.values[k * columns + i % columns];
+            }
+            ASSERT_EQ(std::isnan(c.values[i]), std::isnan(sum)) << call.Describe() << " at " << i;
+            if (std::isnan(sum)) continue;
+            const Real wanted = Activated(activation, sum);
+            ASSERT_LE(
+                std::abs(c.values[i] - wanted),
+                computed * (1 + std::abs(sum)) + conformance::Epsilon(dtype) * std::abs(wanted))
+                << call.Describe() << " at " << i;
+          }
+        }
       }
     }
   }

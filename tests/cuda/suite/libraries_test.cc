@@ -1,5 +1,6 @@
 // What the kernels on cuBLASLt and cuDNN promise beyond the conformance cases.
 
+#include <algorithm>
 #include <cmath>
 #include <vector>
 
@@ -70,6 +71,20 @@ TEST_F(LibrariesTest, FusedReluKeepsANaN) {
   a.array.values[0] = conformance::kNaN;
   const Array c = Must(Compute(FusedMatMulCall(a, Random({32, 32}), Random({32}), {}, "Relu")));
   for (int i = 0; i < 32 * 32; ++i) ASSERT_EQ(std::isnan(c.values[i]), i < 32) << i;
+}
+
+// 2,049 is no float16, so rounding the sum before adding would give 0.
+TEST_F(LibrariesTest, SixteenBitProductsAreRoundedOnce) {
+  Input b = Filled(kFloat16, {8, 8}, 256);
+  std::fill_n(b.array.values.begin(), 8, 257);
+  const Input a = Filled(kFloat16, {4, 8}, 1);
+  for (const Call& call : {FusedMatMulCall(a, b, Filled(kFloat16, {8}, -2048), {}),
+                           FusedMatMulCall(a, b, {}, Filled(kFloat16, {4, 8}, -2048), "Relu")}) {
+    for (int64_t misalignment : {0, 1}) {
+      EXPECT_EQ(Must(Compute(call, {.misalignment = misalignment})).values,
+                std::vector(32, Real{1}));
+    }
+  }
 }
 
 TEST_F(LibrariesTest, ProductsCanBeCaptured) {

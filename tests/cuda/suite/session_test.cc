@@ -111,14 +111,14 @@ TEST_F(SessionTest, PassesEveryCaseThatItHasKernelsFor) {
   for (const auto& entry : std::filesystem::directory_iterator("tests/cases")) {
     if (!exists(entry.path() / "model.onnx")) continue;
     for (int streams : {1, 4}) {
-      const auto [name, status] =
-          cli::CheckFolder(entry.path(), {.devices = "cuda:0", .streams = streams}, {});
+      const auto [name, status] = cli::CheckFolder(
+          entry.path(), {.devices = "cuda:0", .streams = streams, .fallback = false}, {});
       EXPECT_TRUE(status.ok() || status.code() == StatusCode::kUnimplemented)
           << name << ": " << status;
       passed += status.ok() ? 1 : 0;
     }
   }
-  // The rest need control flow, Conv, pooling or a reduction.
+  // Some need cuDNN, or control flow.
   EXPECT_GE(passed, 2 * 15);
 }
 
@@ -184,6 +184,39 @@ TEST_F(SessionTest, TracesCopiesAndKernels) {
   std::string trace;
   ASSERT_TRUE(OnCuda(g.Build().value(), 1).Run({{"x", Floats({4}, 0)}}, {.trace = &trace}).ok());
   EXPECT_THAT(trace, AllOf(HasSubstr("Upload"), HasSubstr("Tanh"), HasSubstr("Download")));
+}
+
+TEST_F(SessionTest, EpiloguesFuseInEveryFloatType) {
+  for (DType dtype : conformance::kFloatTypes) {
+    SCOPED_TRACE(DTypeName(dtype));
+    const auto random = [&](const std::vector<int64_t>& shape) {
+      return cli::RandomTensor(dtype, shape, std::to_string(Below(1000))).value();
+    };
+    GraphBuilder g;
+    const Value sum = g.Op("Gemm", {g.Input("x", dtype, {4, 2}), g.Constant(random({2, 8})),
+                                    g.Constant(random({1, 8}))});
+    g.Output("y", g.Op("Gelu", {sum}, {{"approximate", "tanh"}}));
+    TensorMap inputs = {{"x", random({4, 2})}};
+    const bool convolves = device().Implements("Conv");
+    if (convolves) {
+      const Value image = g.Input("image", dtype, {1, 2, 3, 3});
+      const Value conv =
+          g.Op("Conv", {image, g.Constant(random({2, 2, 1, 1})), g.Constant(random({2}))});
+      g.Output("z", g.Relu(g.Add(conv, image)));
+      inputs.Set("image", random({1, 2, 3, 3}));
+    }
+    const Graph graph = g.Build().value();
+    const Session session = OnCuda(graph, 1);
+    const std::string plan = session.PlanFor(inputs)->ToJson();
+    EXPECT_THAT(plan, HasSubstr(R"("FusedMatMul")"));
+    EXPECT_EQ(plan.find(R"("FusedConv")") != std::string::npos, convolves);
+    EXPECT_THAT(plan,
+                testing::Not(testing::ContainsRegex(R"re("(Add|Gelu|Relu|FusedPointwise)")re")));
+    // The CPU rounds after each operator.
+    const auto rounding = static_cast<double>(8 * conformance::Epsilon(dtype));
+    EXPECT_TRUE(Agree(session.Run(inputs), OnCpu(graph, inputs),
+                      {.relative = rounding, .absolute = rounding}));
+  }
 }
 
 TEST_F(SessionTest, IsTheDefault) {

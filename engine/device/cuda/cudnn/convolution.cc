@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <list>
 #include <mutex>
 #include <utility>
 #include <vector>
@@ -165,14 +166,37 @@ class EnginePlan final : public ConvolutionPlan {
 
   absl::Status Execute(Cudnn& handle, const ConvolutionOperands& operands) const override {
     const CudnnApi& api = descriptors_.api();
-    Descriptors own(api);
-    BRAID_ASSIGN_OR_RETURN(Descriptor pointers, DescribeOperands(operands, own));
     const std::scoped_lock lock(executing_);
+    BRAID_ASSIGN_OR_RETURN(Descriptor pointers, PackOf(operands));
     return api.Check(api.execute(static_cast<Handle&>(handle).get(), plan_, pointers),
                      "cudnnBackendExecute");
   }
 
  private:
+  // A descriptor of pointers. It cannot be changed, and making one allocates.
+  struct Pack {
+    std::array<std::byte*, 4> pointers;
+    std::unique_ptr<Descriptors> owner;
+    Descriptor descriptor;
+  };
+
+  // Enough for the layers that share a plan, in each frame.
+  static constexpr size_t kMostPacks = 64;
+
+  absl::StatusOr<Descriptor> PackOf(const ConvolutionOperands& operands) const {
+    const std::array pointers = {operands.x, operands.w, operands.y, operands.workspace};
+    if (const auto found = std::ranges::find(packs_, pointers, &Pack::pointers);
+        found != packs_.end()) {
+      packs_.splice(packs_.begin(), packs_, found);
+      return found->descriptor;
+    }
+    auto owner = std::make_unique<Descriptors>(descriptors_.api());
+    BRAID_ASSIGN_OR_RETURN(Descriptor descriptor, DescribeOperands(operands, *owner));
+    if (packs_.size() == kMostPacks) packs_.pop_back();
+    packs_.push_front({pointers, std::move(owner), descriptor});
+    return descriptor;
+  }
+
   absl::StatusOr<bool> Take(cudnnHandle_t handle, const ConvolutionProblem& problem,
                             Descriptor configuration) {
     BRAID_ASSIGN_OR_RETURN(const bool suits, Suits(problem, configuration, descriptors_));
@@ -196,7 +220,8 @@ class EnginePlan final : public ConvolutionPlan {
   Descriptors descriptors_;
   Descriptor plan_ = nullptr;
   int64_t workspace_bytes_ = 0;
-  mutable std::mutex executing_;  // Not every engine can be enqueued by two threads at once.
+  mutable std::mutex executing_;   // Not every engine can be enqueued by two threads at once.
+  mutable std::list<Pack> packs_;  // The latest used comes first.
 };
 
 }  // namespace
