@@ -18,7 +18,7 @@ namespace model = cuda::model;
 
 class NcclSessionFaultTest : public testing::Test {
  protected:
-  static Session Open(SessionOptions options) {
+  static Session Open(const SessionOptions& options) {
     GraphBuilder g;
     g.Output("y", g.AllReduce(g.Relu(g.Input("x", kFloat32, {2}))));
     return Must(Session::Create(Must(g.Build()), options));
