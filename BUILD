@@ -16,3 +16,8 @@ exports_files(
     ["README.md"],
     visibility = ["//tests/examples:__pkg__"],
 )
+
+exports_files(
+    ["docs/operators.md"],
+    visibility = ["//tests/operators:__pkg__"],
+)

@@ -24,14 +24,17 @@ struct Move {
   int since;  // The first opset with the input.
   std::string_view attribute;
   size_t input;
-  enum { kInts, kFloat } type = kInts;
+  enum { kInts, kFloat, kInt, kFloats } type = kInts;
 };
 
 constexpr Move kMoves[] = {
     {"Reshape", 5, "shape", 1},
+    {"Upsample", 9, "scales", 1, Move::kFloats},
+    {"TopK", 10, "k", 1, Move::kInt},
     {"Slice", 10, "starts", 1},
     {"Slice", 10, "ends", 2},
     {"Slice", 10, "axes", 3},
+    {"Pad", 11, "pads", 1},
     {"Clip", 11, "min", 1, Move::kFloat},
     {"Clip", 11, "max", 2, Move::kFloat},
     {"Dropout", 12, "ratio", 1, Move::kFloat},
@@ -112,6 +115,14 @@ class Upgrader {
       clips_.emplace_back(index, std::vector(node.inputs.begin() + 1, node.inputs.end()));
       node.inputs.resize(1);
     }
+    if (opset_ < 11 && node.op == "Resize" && given_inputs == 2) {
+      node.inputs.insert(node.inputs.begin() + 1, kNoValue);
+      node.attributes["coordinate_transformation_mode"] = "asymmetric";
+      node.attributes["nearest_mode"] = "opset10";
+    }
+    if (opset_ < 16 && node.op == "RoiAlign") {
+      node.attributes.try_emplace("coordinate_transformation_mode", "output_half_pixel");
+    }
     if (opset_ < 13 && (node.op == "Softmax" || node.op == "LogSoftmax")) {
       node.attributes.try_emplace("axis", int64_t{1});
       node.attributes["flatten"] = int64_t{1};
@@ -124,6 +135,15 @@ class Upgrader {
     if (move.type == Move::kFloat) {
       BRAID_ASSIGN_OR_RETURN(const auto value, Take<float>(node, move.attribute));
       if (value) tensor = ScalarTensor(*value);
+    } else if (move.type == Move::kInt) {
+      BRAID_ASSIGN_OR_RETURN(const auto value, Take<int64_t>(node, move.attribute));
+      if (value) tensor = IntsTensor({&*value, 1});
+    } else if (move.type == Move::kFloats) {
+      BRAID_ASSIGN_OR_RETURN(const auto values, Take<std::vector<float>>(node, move.attribute));
+      if (values) {
+        BRAID_ASSIGN_OR_RETURN(tensor,
+                               FromPublic(Tensor::FromValues({std::ssize(*values)}, *values)));
+      }
     } else {
       BRAID_ASSIGN_OR_RETURN(const auto values, Take<std::vector<int64_t>>(node, move.attribute));
       // Where the list is optional, an empty one has always meant the same as none.

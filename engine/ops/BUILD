@@ -1,18 +1,23 @@
 cc_library(
     name = "ops",
     srcs = [
+        "arranging.cc",
         "communication.cc",
         "elementwise.cc",
         "families.h",
         "fused_pointwise.cc",
+        "indexing.cc",
         "infer.cc",
         "infer_context.cc",
         "infer_context.h",
         "matmul.cc",
         "normalization.cc",
+        "random.cc",
         "registry.cc",
         "reshaping.cc",
+        "sampling.cc",
         "selection.cc",
+        "unfolding.cc",
         "window.cc",
     ],
     hdrs = [
@@ -21,7 +26,10 @@ cc_library(
         "registry.h",
         "schema.h",
     ],
-    implementation_deps = [":pointwise_chain"],
+    implementation_deps = [
+        ":details",
+        ":pointwise_chain",
+    ],
     visibility = [
         "//engine:__subpackages__",
         "//tests:__subpackages__",
@@ -31,6 +39,17 @@ cc_library(
         "//engine/graph",
         "@deps//:absl",
     ],
+)
+
+# Headers of :ops that its dependents do not need. Listed there, each would be an input of theirs.
+cc_library(
+    name = "details",
+    hdrs = [
+        "listing.h",
+        "requirements.h",
+        "window.h",
+    ],
+    visibility = ["//tests/operators:__pkg__"],
 )
 
 # What the rewrite that makes a FusedPointwise node shares with the kernel that runs it.

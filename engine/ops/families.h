@@ -7,13 +7,18 @@
 
 namespace braid::engine {
 
+std::vector<Schema> ArrangingSchemas();
 std::vector<Schema> CommunicationSchemas();
 std::vector<Schema> ElementwiseSchemas();
 std::vector<Schema> FusedPointwiseSchemas();
+std::vector<Schema> IndexingSchemas();
 std::vector<Schema> MatMulSchemas();
 std::vector<Schema> NormalizationSchemas();
+std::vector<Schema> RandomSchemas();
 std::vector<Schema> ReshapingSchemas();
+std::vector<Schema> SamplingSchemas();
 std::vector<Schema> SelectionSchemas();
+std::vector<Schema> UnfoldingSchemas();
 std::vector<Schema> WindowSchemas();
 
 }  // namespace braid::engine

@@ -9,21 +9,38 @@
 #include "absl/strings/str_join.h"
 #include "engine/ops/communication.h"
 #include "engine/ops/families.h"
+#include "engine/ops/listing.h"
 
 namespace braid::engine {
 
-const Schema* FindSchema(std::string_view op) {
+namespace {
+
+const std::unordered_map<std::string_view, Schema>& AllSchemas() {
   static const absl::NoDestructor<std::unordered_map<std::string_view, Schema>> schemas([] {
     std::unordered_map<std::string_view, Schema> all;
     for (auto family :
          {CommunicationSchemas, ElementwiseSchemas, FusedPointwiseSchemas, MatMulSchemas,
-          NormalizationSchemas, ReshapingSchemas, SelectionSchemas, WindowSchemas}) {
+          NormalizationSchemas, ReshapingSchemas, SelectionSchemas, WindowSchemas, ArrangingSchemas,
+          IndexingSchemas, RandomSchemas, SamplingSchemas, UnfoldingSchemas}) {
       for (const Schema& schema : family()) all[schema.op] = schema;
     }
     return all;
   }());
-  const auto found = schemas->find(op);
-  return found != schemas->end() ? &found->second : nullptr;
+  return *schemas;
+}
+
+}  // namespace
+
+const Schema* FindSchema(std::string_view op) {
+  const auto found = AllSchemas().find(op);
+  return found != AllSchemas().end() ? &found->second : nullptr;
+}
+
+std::vector<std::string_view> ListOperators() {
+  std::vector<std::string_view> ops;
+  for (const auto& [op, schema] : AllSchemas()) ops.push_back(op);
+  std::ranges::sort(ops);
+  return ops;
 }
 
 bool IsElementwise(std::string_view op) {

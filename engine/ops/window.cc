@@ -1,10 +1,9 @@
-// Operators that slide a window over the spatial axes: convolution and pooling.
+#include "engine/ops/window.h"
 
 #include <algorithm>
 #include <string>
 
 #include "engine/ops/families.h"
-#include "engine/ops/infer_context.h"
 
 namespace braid::engine {
 namespace {
@@ -12,8 +11,7 @@ namespace {
 using Context = InferContext;
 using Ints = std::vector<int64_t>;
 
-// Keeps products of two such numbers far from overflow.
-constexpr int64_t kMaxWindowNumber = int64_t{1} << 30;
+}  // namespace
 
 absl::StatusOr<Ints> SettleList(Context& context, std::string_view name, size_t count,
                                 int64_t least) {
@@ -30,7 +28,6 @@ absl::StatusOr<Ints> SettleList(Context& context, std::string_view name, size_t 
   return list;
 }
 
-// The output's spatial extents. Settles `auto_pad` into `pads` once the extents are numbers.
 absl::StatusOr<Dims> SlideWindow(Context& context, const Dims& input, const Dims& kernel,
                                  bool ceil_mode) {
   const size_t rank = kernel.size();
@@ -81,17 +78,34 @@ absl::StatusOr<Dims> SlideWindow(Context& context, const Dims& input, const Dims
   return output;
 }
 
-// Also serves FusedConv.
-absl::Status InferConv(Context& context) {
-  BRAID_RETURN_IF_ERROR(context.RequireSameType(0, 3, Context::kFloats));
+std::vector<AttributeSpec> WindowAttributes(AttributeSpec::Presence kernel_shape,
+                                            std::vector<AttributeSpec> own) {
+  own.push_back({"kernel_shape", Ints(), kernel_shape});
+  own.push_back({"auto_pad", "NOTSET"});
+  for (std::string_view name : {"strides", "dilations", "pads"}) {
+    own.push_back({name, Ints(), AttributeSpec::kOptional});
+  }
+  return own;
+}
+
+absl::Status SettleKernel(Context& context, const Dims& kernel) {
+  const Node& node = context.node();
+  if (node.Has("kernel_shape") && !context.UnifyShapes(kernel, ToDims(node.Ints("kernel_shape")))) {
+    return Invalid("kernel_shape is ", ShapeToString(node.Ints("kernel_shape")), ": input ",
+                   context.ShapeText(0), ", weights ", context.ShapeText(1));
+  }
+  const std::optional<Shape> numbers = ToNumbers(kernel);
+  if (!numbers) return absl::OkStatus();
+  context.Settle("kernel_shape", Ints(numbers->begin(), numbers->end()));
+  return SettleList(context, "kernel_shape", kernel.size(), 1).status();
+}
+
+absl::StatusOr<MaybeDims> ConvolvedShape(Context& context, int bias_index) {
   const auto mismatch = [&](const auto&... what) {
     return Invalid(what..., ": input ", context.ShapeText(0), ", weights ", context.ShapeText(1));
   };
   const MaybeDims& either = context.shape(0) ? context.shape(0) : context.shape(1);
-  if (!either) {
-    context.SetOutput(0, context.dtype(0), std::nullopt);
-    return absl::OkStatus();
-  }
+  if (!either) return std::nullopt;
   const auto dims = [&](int index) {
     const MaybeDims& shape = context.shape(index);
     return shape ? *shape : context.FreshDims(either->size());
@@ -104,24 +118,28 @@ absl::Status InferConv(Context& context) {
     return mismatch("the filters do not divide into ", group, " groups");
   }
   if (!context.Unify(x[1], w[1] * group)) return mismatch("channels differ, with group ", group);
-  if (const MaybeDims bias = context.has_input(2) ? context.shape(2) : std::nullopt;
+  if (const MaybeDims bias =
+          context.has_input(bias_index) ? context.shape(bias_index) : std::nullopt;
       bias && !context.UnifyShapes(*bias, {w[0]})) {
-    return mismatch("the bias ", context.ShapeText(2), " needs one element for each filter");
+    return mismatch("the bias ", context.ShapeText(bias_index),
+                    " needs one element for each filter");
   }
   const Dims kernel(w.begin() + 2, w.end());
-  if (context.node().Has("kernel_shape") &&
-      !context.UnifyShapes(kernel, ToDims(context.node().Ints("kernel_shape")))) {
-    return mismatch("kernel_shape is ", ShapeToString(context.node().Ints("kernel_shape")));
-  }
-  if (const std::optional<Shape> numbers = ToNumbers(kernel)) {
-    context.Settle("kernel_shape", Ints(numbers->begin(), numbers->end()));
-    BRAID_RETURN_IF_ERROR(SettleList(context, "kernel_shape", kernel.size(), 1).status());
-  }
+  BRAID_RETURN_IF_ERROR(SettleKernel(context, kernel));
   BRAID_ASSIGN_OR_RETURN(Dims shape, SlideWindow(context, x, kernel, false));
   shape.insert(shape.begin(), {x[0], w[0]});
+  return shape;
+}
+
+namespace {
+
+// Also serves FusedConv.
+absl::Status InferConv(Context& context) {
+  BRAID_RETURN_IF_ERROR(context.RequireSameType(0, 3, Context::kFloats));
+  BRAID_ASSIGN_OR_RETURN(const MaybeDims shape, ConvolvedShape(context, 2));
   if (const MaybeDims residual = context.has_input(3) ? context.shape(3) : std::nullopt;
-      residual && !context.UnifyShapes(shape, *residual)) {
-    return Invalid("cannot add ", context.ShapeText(3), " to the result ", DimsToString(shape));
+      shape && residual && !context.UnifyShapes(*shape, *residual)) {
+    return Invalid("cannot add ", context.ShapeText(3), " to the result ", DimsToString(*shape));
   }
   context.SetOutput(0, context.dtype(0), shape);
   return absl::OkStatus();
@@ -140,6 +158,18 @@ absl::Status InferPool(Context& context) {
   BRAID_ASSIGN_OR_RETURN(
       Dims shape, SlideWindow(context, x, ToDims(kernel), context.node().Int("ceil_mode") != 0));
   shape.insert(shape.begin(), {x[0], x[1]});
+  context.SetOutput(0, context.node().op == "MaxPoolIndices" ? kInt64 : context.dtype(0), shape);
+  context.SetOutput(1, kInt64, shape);
+  return absl::OkStatus();
+}
+
+absl::Status InferLpPool(Context& context) {
+  if (context.node().Int("p") < 1) return Invalid("p must be at least 1");
+  if (context.node().op == "LpPool") return InferPool<Context::kFloats>(context);
+  BRAID_RETURN_IF_ERROR(context.RequireType(0, Context::kFloats));
+  MaybeDims shape = context.shape(0);
+  if (shape && shape->size() < 3) return Invalid(context.ShapeText(0), " has no spatial axis");
+  if (shape) std::fill(shape->begin() + 2, shape->end(), 1);
   context.SetOutput(0, context.dtype(0), shape);
   return absl::OkStatus();
 }
@@ -155,21 +185,14 @@ double PoolFlops(const Graph& /*graph*/, const Node& node) {
   return 2 * taps;
 }
 
-std::vector<AttributeSpec> WindowAttributes(AttributeSpec::Presence kernel_shape,
-                                            std::vector<AttributeSpec> own) {
-  own.push_back({"kernel_shape", Ints(), kernel_shape});
-  own.push_back({"auto_pad", "NOTSET"});
-  for (std::string_view name : {"strides", "dilations", "pads"}) {
-    own.push_back({name, Ints(), AttributeSpec::kOptional});
-  }
-  return own;
-}
-
 }  // namespace
 
 std::vector<Schema> WindowSchemas() {
   constexpr auto kOptional = AttributeSpec::kOptional;
   constexpr auto kRequired = AttributeSpec::kRequired;
+  const std::vector<AttributeSpec> max_pool = WindowAttributes(
+      kRequired,
+      {AttributeSpec::Switch("ceil_mode", false), AttributeSpec::Switch("storage_order", false)});
   return {
       {.op = "Conv",
        .min_inputs = 2,
@@ -184,11 +207,26 @@ std::vector<Schema> WindowSchemas() {
        .attributes = WindowAttributes(kOptional, {{"group", 1}, {"activation", "none"}}),
        .infer = InferConv,
        .flops_per_element = ConvFlops},
+      // A rewrite leaves the second output to MaxPoolIndices.
       {.op = "MaxPool",
-       .attributes = WindowAttributes(
-           kRequired, {AttributeSpec::Switch("ceil_mode", false), {"storage_order", 0}}),
+       .max_outputs = 2,
+       .attributes = max_pool,
        .infer = InferPool<Context::kNumbers>,
        .flops_per_element = PoolFlops},
+      {.op = "MaxPoolIndices",
+       .kind = Schema::kFused,
+       .attributes = max_pool,
+       .infer = InferPool<Context::kNumbers>,
+       .flops_per_element = PoolFlops},
+      {.op = "LpPool",
+       .attributes =
+           WindowAttributes(kRequired, {AttributeSpec::Switch("ceil_mode", false), {"p", 2}}),
+       .infer = InferLpPool,
+       .flops_per_element = PoolFlops},
+      {.op = "GlobalLpPool",
+       .kind = Schema::kComposite,
+       .attributes = {{"p", 2}},
+       .infer = InferLpPool},
       {.op = "AveragePool",
        .attributes =
            WindowAttributes(kRequired, {AttributeSpec::Switch("ceil_mode", false),

@@ -18,9 +18,12 @@ const Spelling* FindSpelling(std::string_view op) {
   static const absl::NoDestructor<std::unordered_map<std::string_view, Spelling>> spellings([] {
     std::unordered_map<std::string_view, Spelling> all;
     for (auto family : {
+             ArrangingSpellings,
              ElementwiseSpellings,
              NormalizationSpellings,
              ProductSpellings,
+             SamplingSpellings,
+             WindowSpellings,
          }) {
       for (const Spelling& spelling : family()) all[spelling.op] = spelling;
     }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "kernels/cpu/families.h"
+#include "kernels/cpu/items.h"
 #include "kernels/portable/dispatch.h"
 
 namespace braid::cpu {
@@ -42,7 +43,7 @@ Preparer FindPreparer(std::string_view op) {
   }
   if (portable::Lists(portable::UnaryFunctors{}, op)) return PrepareUnary;
   if (portable::Lists(portable::BinaryFunctors{}, op)) return PrepareBinary;
-  return nullptr;
+  return HasItemKernel(op) ? PrepareItems : nullptr;
 }
 
 class Kernels final : public engine::CpuKernels {

@@ -13,6 +13,7 @@ cc_library(
     ],
     deps = [
         ":entry",
+        ":item_entry",
         ":launchers",
         "//engine/device",
         "//engine/device/cuda/cudnn",
@@ -35,6 +36,23 @@ cuda_library(
     name = "entry",
     srcs = ["entry.cu"],
     deps = [":bodies"],
+)
+
+cc_library(
+    name = "item_bodies",
+    hdrs = ["items/entry.h"],
+    target_compatible_with = CUDA_ONLY,
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        ":bodies",
+        "//kernels/items:bodies",
+    ],
+)
+
+cuda_library(
+    name = "item_entry",
+    srcs = ["items/entry.cu"],
+    deps = [":item_bodies"],
 )
 
 cc_library(
@@ -61,8 +79,8 @@ cuda_library(
     deps = [":eigen_expressions"],
 )
 
-# Needs FindEntry, Enqueue and a CUDA runtime at link time: :entry and :eigen_kernels bring the real
-# ones, and tests their own.
+# Needs FindEntry, FindItemEntry, Enqueue and a CUDA runtime at link time: :entry, :item_entry and
+# :eigen_kernels bring the real ones, and tests their own.
 cc_library(
     name = "launchers",
     srcs = glob(
@@ -70,6 +88,7 @@ cc_library(
             "*.cc",
             "*.h",
             "eigen/*.cc",
+            "items/launcher.*",
             "libraries/*",
         ],
         exclude = [
@@ -82,7 +101,11 @@ cc_library(
         "eigen/stream.h",
         "registry.h",
     ],
-    implementation_deps = [":eigen_expressions"],
+    implementation_deps = [
+        ":eigen_expressions",
+        ":item_bodies",
+        "//kernels/items",
+    ],
     target_compatible_with = CUDA_ONLY,
     visibility = ["//tests:__subpackages__"],
     deps = [

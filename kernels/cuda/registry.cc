@@ -6,6 +6,7 @@
 
 #include "kernels/cuda/families.h"
 #include "kernels/cuda/fusion/pointwise.h"
+#include "kernels/cuda/items/launcher.h"
 #include "kernels/cuda/libraries/operators.h"
 #include "kernels/portable/dispatch.h"
 
@@ -40,7 +41,7 @@ Preparer FindPreparer(std::string_view op) {
   for (const auto& [name, preparer] : kPreparers) {
     if (name == op) return preparer;
   }
-  return FindLibraryPreparer(op);
+  return HasItemKernel(op) ? PrepareItems : FindLibraryPreparer(op);
 }
 
 bool Implements(const CudaDevice& device, std::string_view op) {

@@ -29,6 +29,7 @@ cc_library(
     srcs = [
         "conv_test.cc",
         "elementwise_test.cc",
+        "items_test.cc",
         "matmul_test.cc",
         "movement_test.cc",
         "normalization_test.cc",

@@ -90,13 +90,13 @@ TEST(ModelTest, UnsortedNodesAndStaleAnnotationsAreHarmless) {
 TEST(ModelTest, UnsupportedOperatorsAreListedAtOnceAndFirst) {
   // The string input and the undefined value would each be an error too.
   const auto graph = Parse(R"((string[1] x, bool c) => (y) {
-      a = Det(x)
-      b = Det(nowhere)
+      a = ConcatFromSequence(x)
+      b = ConcatFromSequence(nowhere)
       d = com.example.Relu(a)
       y = If<then_branch = t () => (r) { r = Hardmax(a) }, else_branch = e () => (a) {}>(c)
     })");
   EXPECT_TRUE(IsUnsupported(graph,
-                            R"(unsupported operators: Det (node "a" and 1 more), )"
+                            R"(unsupported operators: ConcatFromSequence (node "a" and 1 more), )"
                             R"(Hardmax (node "r"), If (node "y"), com.example.Relu (node "d"))"));
 }
 

@@ -13,3 +13,15 @@ cc_test(
         "@deps//:gtest_main",
     ],
 )
+
+cc_test(
+    name = "arranging_test",
+    size = "small",
+    srcs = ["arranging_test.cc"],
+    deps = [
+        "//:braid",
+        "//tests/onnx:fixtures",
+        "@deps//:absl",
+        "@deps//:gtest_main",
+    ],
+)

@@ -7,9 +7,12 @@
 
 namespace braid::engine {
 
+std::vector<Spelling> ArrangingSpellings();
 std::vector<Spelling> ElementwiseSpellings();
 std::vector<Spelling> NormalizationSpellings();
 std::vector<Spelling> ProductSpellings();
+std::vector<Spelling> SamplingSpellings();
+std::vector<Spelling> WindowSpellings();
 
 }  // namespace braid::engine
 

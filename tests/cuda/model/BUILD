@@ -30,6 +30,7 @@ cc_library(
         "//engine/device/cuda/cudnn",
         "//kernels/cuda",
         "//kernels/cuda:bodies",
+        "//kernels/cuda:item_bodies",
         "//kernels/cuda:launchers",
         "//kernels/cuda/fusion:nvrtc",
         "//kernels/cuda/fusion:source",

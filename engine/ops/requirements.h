@@ -1,0 +1,106 @@
+// Checks that several families of operators share.
+
+#ifndef BRAID_ENGINE_OPS_REQUIREMENTS_H_
+#define BRAID_ENGINE_OPS_REQUIREMENTS_H_
+
+#include <algorithm>
+#include <initializer_list>
+#include <optional>
+#include <string_view>
+
+#include "engine/ops/infer_context.h"
+
+namespace braid::engine {
+
+inline absl::Status RequireChoice(const InferContext& context, std::string_view attribute,
+                                  std::initializer_list<std::string_view> choices) {
+  const std::string_view given = context.node().String(attribute);
+  if (std::ranges::count(choices, given) > 0) return absl::OkStatus();
+  return Invalid("\"", given, "\" is not a value of ", attribute);
+}
+
+// An integer attribute between two bounds, which are included.
+inline absl::StatusOr<int64_t> IntBetween(const InferContext& context, std::string_view attribute,
+                                          int64_t least, int64_t most) {
+  const int64_t value = context.node().Int(attribute);
+  if (value >= least && value <= most) return value;
+  return Invalid(attribute, " is ", value, ", but must be from ", least, " to ", most);
+}
+
+// The type that an attribute names, or `fallback` without it.
+inline absl::StatusOr<DType> TypeNamedBy(const InferContext& context, std::string_view attribute,
+                                         DType fallback) {
+  if (!context.node().Has(attribute)) return fallback;
+  const int64_t number = context.node().Int(attribute);
+  if (const std::optional<DType> dtype = DTypeFromNumber(number)) return *dtype;
+  return Unsupported(attribute, " is type ", number, ", which is not supported");
+}
+
+// The dimensions of an input that must have this rank.
+inline absl::StatusOr<Dims> DimsOfRank(InferContext& context, int index, size_t rank) {
+  const MaybeDims& shape = context.shape(index);
+  if (!shape) return context.FreshDims(rank);
+  if (shape->size() == rank) return *shape;
+  return Invalid("input ", index, " must have rank ", rank, ", but has shape ",
+                 context.ShapeText(index));
+}
+
+// Passes over an input that is omitted or of unknown rank.
+inline absl::Status RequireShape(InferContext& context, int index, const Dims& wanted) {
+  if (!context.has_input(index)) return absl::OkStatus();
+  const MaybeDims& shape = context.shape(index);
+  if (!shape || context.UnifyShapes(*shape, wanted)) return absl::OkStatus();
+  return Invalid("input ", index, " has shape ", context.ShapeText(index), ", but must be ",
+                 DimsToString(wanted));
+}
+
+inline bool SurelyLess(const Dim& a, const Dim& b) {
+  return a.is_number() && b.is_number() && a.number() < b.number();
+}
+
+// A product of extents, unless it is too large for any tensor.
+inline absl::StatusOr<Dim> CheckedProduct(const Dims& factors) {
+  Shape numbers;
+  for (const Dim& factor : factors) numbers.push_back(factor.is_number() ? factor.number() : 1);
+  BRAID_RETURN_IF_ERROR(CheckedBytes(kUInt8, numbers).status());
+  return Product(factors);
+}
+
+// The `count` extents that an input lists.
+inline absl::StatusOr<Dims> ListedExtents(InferContext& context, int index, size_t count) {
+  BRAID_ASSIGN_OR_RETURN(const std::optional<InferContext::List> list, context.ReadList(index));
+  if (!list) return context.FreshDims(count);
+  if (list->size() != count) {
+    return Invalid("input ", index, " must have ", count, " elements, not ", list->size());
+  }
+  Dims extents;
+  for (const std::optional<Dim>& dim : *list) {
+    extents.push_back(dim ? *dim : context.Fresh());
+    if (SurelyLess(extents.back(), 0) || SurelyLess(kMaxTensorBytes, extents.back())) {
+      return Invalid("input ", index, " holds ", extents.back().number(),
+                     ", which is out of range");
+    }
+  }
+  return extents;
+}
+
+// Counts the attribute "axes" from the front. Without it, all the axes are meant.
+inline absl::StatusOr<std::vector<int64_t>> SettleAxesOrAll(InferContext& context, size_t rank) {
+  const Shape all = RowMajorOrder(static_cast<int>(rank));
+  std::vector<int64_t> axes(all.begin(), all.end());
+  if (context.node().Has("axes")) axes = context.node().Ints("axes");
+  BRAID_RETURN_IF_ERROR(AxisMask(axes, rank).status());
+  for (int64_t& axis : axes) axis += axis < 0 ? static_cast<int64_t>(rank) : 0;
+  context.Settle("axes", axes);
+  return axes;
+}
+
+// Sets output 0, with the type of input 0.
+inline absl::Status SetResult(InferContext& context, MaybeDims shape) {
+  context.SetOutput(0, context.dtype(0), std::move(shape));
+  return absl::OkStatus();
+}
+
+}  // namespace braid::engine
+
+#endif  // BRAID_ENGINE_OPS_REQUIREMENTS_H_

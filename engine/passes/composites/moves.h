@@ -1,0 +1,55 @@
+// Small steps that the composites which move elements share.
+
+#ifndef BRAID_ENGINE_PASSES_COMPOSITES_MOVES_H_
+#define BRAID_ENGINE_PASSES_COMPOSITES_MOVES_H_
+
+#include <cstdint>
+#include <vector>
+
+#include "engine/core/host_tensor.h"
+#include "engine/passes/composites/speller.h"
+
+namespace braid::engine {
+
+// A 0 is an extent like any other.
+inline ValueId Reshaped(Speller& out, ValueId id, const Shape& shape) {
+  return out.Op("Reshape", {id, out.Ints(shape)}, {{"allowzero", 1}});
+}
+
+inline ValueId Permuted(Speller& out, ValueId id, const Shape& order) {
+  return out.Op("Transpose", {id}, {{"perm", std::vector<int64_t>(order.begin(), order.end())}});
+}
+
+inline ValueId Sliced(Speller& out, ValueId id, int64_t axis, int64_t begin, int64_t end) {
+  return out.Op("Slice", {id, out.Ints({begin}), out.Ints({end}), out.Ints({axis})});
+}
+
+inline ValueId Zeros(Speller& out, DType dtype, const Shape& shape) {
+  return out.Op("Expand", {out.Scalar(0, dtype), out.Ints(shape)});
+}
+
+// For a node that needs numbers.
+inline Shape ResultShape(const Speller& out) {
+  return ToNumbers(out.output_facts().shape.value()).value();
+}
+
+// Spells a result with no elements, whose other extents may be too large for a table.
+inline bool ReturnIfEmpty(Speller& out) {
+  const Shape shape = ResultShape(out);
+  if (ElementCount(shape) > 0) return false;
+  out.Return(Zeros(out, out.output_facts().dtype, shape));
+  return true;
+}
+
+// A constant of int64 whose element i, in row-major order, is `element(i)`.
+template <class Element>
+absl::StatusOr<ValueId> IndexTable(Speller& out, const Shape& shape, Element element) {
+  BRAID_ASSIGN_OR_RETURN(const Tensor table, AllocateTensor(kInt64, shape));
+  int64_t i = 0;
+  for (int64_t& index : table.values<int64_t>()) index = element(i++);
+  return out.Constant(table);
+}
+
+}  // namespace braid::engine
+
+#endif  // BRAID_ENGINE_PASSES_COMPOSITES_MOVES_H_

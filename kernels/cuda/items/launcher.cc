@@ -1,0 +1,68 @@
+#include "kernels/cuda/items/launcher.h"
+
+#include <algorithm>
+#include <variant>
+#include <vector>
+
+#include "engine/device/cuda/error.h"
+#include "kernels/cuda/families.h"
+#include "kernels/cuda/items/entry.h"
+#include "kernels/items/recipe.h"
+
+namespace braid::cuda {
+namespace {
+
+constexpr int64_t kBlocksPerMultiprocessor = 32;
+
+class ItemKernel final : public engine::Kernel {
+ public:
+  absl::Status Prepare(const CudaDevice& device, engine::PrepareContext& context) {
+    BRAID_ASSIGN_OR_RETURN(recipe_, items::Recipe::Prepare(context));
+    max_blocks_ = kBlocksPerMultiprocessor * device.properties().multiProcessorCount;
+    for (const items::Pass& pass : recipe_.passes()) {
+      walks_.push_back(Walk<items::kCounters>::Of(pass.loop));
+      // Loads the code, for which a first launch could otherwise wait.
+      cudaFuncAttributes attributes;
+      BRAID_RETURN_IF_ERROR(Check(cudaFuncGetAttributes(&attributes, FindItemEntry(pass.body)),
+                                  "cudaFuncGetAttributes"));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Launch(engine::Context& context, const engine::LaunchArgs& launch) const override {
+    ItemArgs args;
+    args.operands = recipe_.Bind(launch);
+    args.out_of_range = {launch.faults.word, launch.faults.Code(engine::Fault::kIndexOutOfRange)};
+    for (size_t i = 0; i < walks_.size(); ++i) {
+      const items::Pass& pass = recipe_.passes()[i];
+      if (!items::Recipe::HasWork(pass, args.operands)) continue;
+      args.walk = walks_[i];
+      const void* body =
+          std::visit([](const auto& held) -> const void* { return &held; }, pass.body);
+      // The runtime only reads these, and has copied them when it returns.
+      void* parameters[] = {&args, const_cast<void*>(body)};
+      const int64_t blocks =
+          std::min(portable::CeilDiv(pass.loop.size, kBlockThreads), max_blocks_);
+      BRAID_RETURN_IF_ERROR(
+          Check(cudaLaunchKernel(FindItemEntry(pass.body), dim3(blocks), dim3(kBlockThreads),
+                                 parameters, 0, CudaContext::Of(context).stream()),
+                "cudaLaunchKernel"));
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  items::Recipe recipe_;
+  std::vector<Walk<items::kCounters>> walks_;
+  int64_t max_blocks_ = 0;
+};
+
+}  // namespace
+
+bool HasItemKernel(std::string_view op) { return items::Recipe::Exists(op); }
+
+engine::KernelOr PrepareItems(CudaDevice& device, engine::PrepareContext& context) {
+  return MakeKernel<ItemKernel>(device, context);
+}
+
+}  // namespace braid::cuda

@@ -1,0 +1,79 @@
+"""Runs ONNX's backend tests on the CPU and on the host model of CUDA. A lost pass is a failure."""
+
+import argparse
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from tools.dev import cuda_targets
+from tools.models import braid, cuda_model
+from tools.onnx_tests import selection, verdicts
+
+_KNOWN = Path(__file__).with_name("known_failures.txt")
+_HEADER = (
+    "# ONNX backend tests that fail on some back end. `tools/onnx_tests/run --update` writes this."
+)
+_BATCH = 100
+
+
+def _run(command: Sequence[str], sets: Mapping[str, list[Path]]) -> verdicts.Verdicts:
+    batches = [
+        folders[start : start + _BATCH]
+        for folders in sets.values()
+        for start in range(0, len(folders), _BATCH)
+    ]
+    with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), 4)) as pool:
+        results = pool.map(lambda batch: verdicts.check(command, batch), batches)
+        return {
+            f"{batch[0].parent.name}/{name}": reason
+            for batch, result in zip(batches, results, strict=True)
+            for name, reason in result.items()
+        }
+
+
+def _commands(options: argparse.Namespace) -> dict[str, list[str]]:
+    commands = {"cpu": [str(options.braid or braid.build()), "check", "--device", "cpu"]}
+    on_model = options.cuda_model if options.braid or options.cuda_model else cuda_model.build()
+    if on_model is not None:
+        commands["cuda-model"] = [str(on_model), "check", "--device", "cuda:0", "--no-fallback"]
+    elif not options.braid:
+        print(f"The CUDA model is skipped: {cuda_targets.NO_CUDA}")
+    return commands
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="tools/onnx_tests/run", description=__doc__)
+    parser.add_argument("--braid", type=Path, help="use this command, and build nothing")
+    parser.add_argument("--cuda-model", type=Path, help="use this braid_on_cuda_model")
+    parser.add_argument("--update", action="store_true", help="rewrite the known failures")
+    options = parser.parse_args()
+
+    sets = {name: selection.select(name) for name in selection.SETS}
+    if len(sets["node"]) != selection.NODE_TESTS:
+        sys.exit(f"selected {len(sets['node'])} node tests, not {selection.NODE_TESTS}")
+    try:
+        results = {device: _run(line, sets) for device, line in _commands(options).items()}
+    except (braid.BraidError, OSError) as error:
+        sys.exit(str(error))
+    if options.update:
+        failing = {name for result in results.values() for name in result if result[name]}
+        _KNOWN.write_text("\n".join([_HEADER, *sorted(failing), ""]))
+
+    known = set(_KNOWN.read_text().splitlines())
+    tally = verdicts.Tally()
+    for device, result in results.items():
+        tally.add(device, result, known)
+    print(*tally.lines, sep="\n")
+    for device, result in results.items():
+        for name, folders in sets.items():
+            passed = sum(result[f"{name}/{folder.name}"] is None for folder in folders)
+            print(f"{device:<10} {name:<17} {passed} of {len(folders)}")
+    print(f"{tally.known} known failures")
+    print(f"{tally.passed} passed, {tally.failed} failed")
+    sys.exit(1 if tally.failed else 0)
+
+
+if __name__ == "__main__":
+    main()
