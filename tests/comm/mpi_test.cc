@@ -112,6 +112,7 @@ TEST(MpiTest, RefusesTheNullCommunicator) {
 TEST(MpiTest, WorldsOnSeveralThreadsKeepApart) {
   const std::shared_ptr<World> worlds[] = {Join(), Join(), Join()};
   std::vector<std::jthread> threads;
+  threads.reserve(std::size(worlds));
   for (int64_t w = 0; w < std::ssize(worlds); ++w) {
     threads.emplace_back([&, w] {
       for (int64_t i = 0; i < 100; ++i) {
