@@ -17,6 +17,7 @@ cc_library(
         "wire.cc",
         "wire.h",
     ],
+    implementation_deps = [":functions"],
     visibility = [
         "//:__pkg__",
         "//tests:__subpackages__",
@@ -26,6 +27,17 @@ cc_library(
         "//engine/core",
         "//engine/graph",
         "//engine/ops",
+        "@deps//:absl",
+        "@deps//:onnx",
+    ],
+)
+
+cc_library(
+    name = "functions",
+    srcs = ["functions.cc"],
+    hdrs = ["functions.h"],
+    deps = [
+        "//engine/core",
         "@deps//:absl",
         "@deps//:onnx",
     ],

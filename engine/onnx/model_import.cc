@@ -9,7 +9,9 @@
 #include <vector>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
 #include "engine/core/host_tensor.h"
+#include "engine/onnx/functions.h"
 #include "engine/onnx/opsets.h"
 #include "engine/onnx/tensor_import.h"
 #include "engine/onnx/wire.h"
@@ -231,6 +233,8 @@ class GraphImporter {
         return Attribute(proto.f());
       case AttributeProto::STRING:
         return Attribute(proto.s());
+      case AttributeProto::STRINGS:  // Only the names of a recurrent layer's activations.
+        return Attribute(absl::StrJoin(proto.strings(), ","));
       case AttributeProto::INTS:
         return Attribute(std::vector<int64_t>(proto.ints().begin(), proto.ints().end()));
       case AttributeProto::FLOATS:
@@ -261,7 +265,9 @@ absl::StatusOr<Graph> ImportModel(Source& source) {
   ParsedModel parsed;
   if (!Parse(source.bytes, parsed)) return source.NotA("an ONNX model");
 
-  // First of all, so that no lesser fault hides the list of what is missing.
+  BRAID_RETURN_IF_ERROR(InlineFunctions(parsed.model, parsed.graph));
+
+  // Before the rest, so that no lesser fault hides the list of what is missing.
   std::vector<Node> named;
   NameAllNodes(parsed.graph, named);
   BRAID_RETURN_IF_ERROR(CheckSupported(named));

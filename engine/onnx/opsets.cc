@@ -123,9 +123,18 @@ class Upgrader {
     if (opset_ < 16 && node.op == "RoiAlign") {
       node.attributes.try_emplace("coordinate_transformation_mode", "output_half_pixel");
     }
-    if (opset_ < 13 && (node.op == "Softmax" || node.op == "LogSoftmax")) {
+    if (opset_ < 13 && (node.op == "Softmax" || node.op == "LogSoftmax" || node.op == "Hardmax")) {
       node.attributes.try_emplace("axis", int64_t{1});
       node.attributes["flatten"] = int64_t{1};
+    }
+    if (opset_ < 20 && node.op == "DFT") node.attributes.try_emplace("axis", int64_t{1});
+    if (opset_ < 21 && node.op == "GroupNormalization") node.attributes["per_group"] = int64_t{1};
+    if (node.op == "RNN" || node.op == "GRU" || node.op == "LSTM") {
+      if (opset_ < 7) node.attributes.erase("output_sequence");
+      // ONNX lets these alone omit their first output.
+      if (!node.outputs.empty() && !node.HasOutput(0)) {
+        node.outputs[0] = graph_.AddValue(NewName(node, "Y"));
+      }
     }
     return absl::OkStatus();
   }
@@ -167,6 +176,7 @@ class Upgrader {
       if (is_test == 0) return Unsupported("training mode is not supported");
     }
     if (node.op == "Gemm") node.attributes.erase("broadcast");
+    if (node.op == "PRelu" && node.HasInput(0) && node.HasInput(1)) aligned_.emplace_back(index, 1);
     if (std::ranges::count(kOptInBroadcasts, node.op) == 0) return absl::OkStatus();
     BRAID_ASSIGN_OR_RETURN(const auto broadcast, Take<int64_t>(node, "broadcast"));
     BRAID_ASSIGN_OR_RETURN(const auto axis, Take<int64_t>(node, "axis"));
@@ -209,6 +219,8 @@ class Upgrader {
           "export the model with opset 7 or higher");
     }
     const int64_t rank = std::ssize(*a.shape);
+    // Only a list of slopes belongs to the channels.
+    if (node.op == "PRelu" && (rank < 2 || b.shape->size() != 1)) return absl::OkStatus();
     const int64_t first = axis < 0 ? axis + rank : axis;
     if (first < 0 || first > rank - std::ssize(*b.shape)) {
       return Invalid(DimsToString(*b.shape), " does not fit in ", DimsToString(*a.shape),

@@ -1,9 +1,11 @@
 // Operators that compute each element from the same element of their broadcast inputs.
 
 #include <algorithm>
+#include <array>
 #include <optional>
 #include <string>
 
+#include "engine/core/host_tensor.h"
 #include "engine/ops/families.h"
 #include "engine/ops/infer_context.h"
 
@@ -117,31 +119,62 @@ absl::Status InferClip(Context& context) {
   return absl::OkStatus();
 }
 
-absl::Status InferCast(Context& context) {
-  const int64_t number = context.node().Int("to");
-  const std::optional<DType> to = DTypeFromNumber(number);
-  if (!to) {
-    return Unsupported("ONNX type ", number,
-                       " is not supported: Braid has no strings, complex numbers, float8 or types "
-                       "under 8 bits");
+absl::Status InferMod(Context& context) {
+  if (IsFloat(context.dtype(0)) && context.node().Int("fmod") == 0) {
+    return Invalid("fmod must be 1 for floating-point operands");
   }
+  return InferArithmetic<Context::kNumbers>(context);
+}
+
+absl::Status InferBitShift(Context& context) {
+  BRAID_RETURN_IF_ERROR(context.RequireChoice("direction", {"LEFT", "RIGHT"}));
+  if (std::ranges::count(std::array{kUInt8, kUInt16, kUInt32, kUInt64}, context.dtype(0)) == 0) {
+    return Invalid("the operands are ", DTypeName(context.dtype(0)), ", but must be unsigned");
+  }
+  return InferArithmetic<Context::kIntegers>(context);
+}
+
+absl::Status InferPRelu(Context& context) {
+  BRAID_RETURN_IF_ERROR(context.RequireSameType(0, 1, Context::kNumbers));
+  const MaybeDims& shape = context.shape(0);
+  if (shape) BRAID_RETURN_IF_ERROR(context.RequireBroadcast(1, *shape));
+  context.SetOutput(0, context.dtype(0), shape);
+  return absl::OkStatus();
+}
+
+absl::Status SetCastOutput(Context& context, DType to) {
   MaybeDims elements = context.input(0).elements;
-  if (*to == kBool && elements && !ToNumbers(*elements)) elements.reset();
-  if (*to == kInt32 && elements) {
+  if (to == kBool && elements && !ToNumbers(*elements)) elements.reset();
+  if (to == kInt32 && elements) {
     for (Dim& element : *elements) {
       if (element.is_number()) element = static_cast<int32_t>(element.number());
     }
   }
-  context.SetOutput(0, *to, context.shape(0), std::move(elements));
+  context.SetOutput(0, to, context.shape(0), std::move(elements));
   return absl::OkStatus();
 }
 
-// Dropout outside training passes its input on, with a mask that keeps everything.
+absl::Status InferCast(Context& context) {
+  BRAID_ASSIGN_OR_RETURN(const DType to, context.Type("to"));
+  return SetCastOutput(context, to);
+}
+
+absl::Status InferCastLike(Context& context) { return SetCastOutput(context, context.dtype(1)); }
+
+// Dropout passes its input on, with a mask that keeps everything, unless it trains with a ratio.
 absl::Status InferDropout(Context& context) {
   BRAID_RETURN_IF_ERROR(context.RequireType(0, Context::kFloats));
   BRAID_RETURN_IF_ERROR(context.RequireType(2, Context::kBools));
-  if (context.has_input(2) && context.input(2).elements != Dims{0}) {
-    return Unsupported("training mode is not supported: training_mode must be a constant false");
+  BRAID_RETURN_IF_ERROR(context.RequireOneElement(2));
+  if (context.has_input(2) && context.input(2).elements == Dims{1}) {
+    BRAID_RETURN_IF_ERROR(context.RequireOneElement(1));
+    bool drops = !context.has_input(1);
+    if (!drops && context.input(1).constant.has_value()) {
+      uint64_t bits = 0;
+      PackElements(context.input(1).constant, &bits);
+      drops = bits != 0;
+    }
+    if (drops) return Unsupported("training mode is not supported, except with a ratio of 0");
   }
   context.SetOutput(0, context.dtype(0), context.shape(0));
   context.SetOutput(1, kBool, context.shape(0));
@@ -156,7 +189,26 @@ std::vector<Schema> ElementwiseSchemas() {
   constexpr auto kOnFloats = InferArithmetic<Context::kFloats>;
   constexpr auto kOnNumbers = InferArithmetic<Context::kNumbers>;
   constexpr auto kOnBools = InferArithmetic<Context::kBools>;
+  constexpr auto kOnIntegers = InferArithmetic<Context::kIntegers>;
   std::vector<Schema> schemas = {
+      {.op = "Elu",
+       .attributes = {{"alpha", 1.0F}},
+       .infer = kOnFloats,
+       .flops_per_element = TranscendentalFlops},
+      {.op = "Mod",
+       .min_inputs = 2,
+       .max_inputs = 2,
+       .attributes = {AttributeSpec::Switch("fmod", false)},
+       .infer = InferMod},
+      {.op = "BitShift",
+       .min_inputs = 2,
+       .max_inputs = 2,
+       .attributes = {{"direction", "", AttributeSpec::kRequired}},
+       .infer = InferBitShift},
+      {.op = "Mean",
+       .kind = Schema::kComposite,
+       .max_inputs = Schema::kAnyNumber,
+       .infer = kOnFloats},
       {.op = "LeakyRelu", .attributes = {{"alpha", 0.01F}}, .infer = kOnFloats},
       {.op = "Gelu",
        .attributes = {{"approximate", "none"}},
@@ -172,6 +224,7 @@ std::vector<Schema> ElementwiseSchemas() {
        .max_inputs = 3,
        .max_outputs = 2,
        .attributes = {{"seed", 0, AttributeSpec::kOptional}},
+       .shape_inputs = {1, 2},
        .infer = InferDropout},
       {.op = "Sum",
        .kind = Schema::kComposite,
@@ -192,8 +245,11 @@ std::vector<Schema> ElementwiseSchemas() {
     }
   };
   add({"Abs", "Neg", "Relu"}, 1, kOnNumbers);
-  add({"Sqrt", "Reciprocal", "Floor", "Ceil", "Softsign"}, 1, kOnFloats);
+  add({"Sqrt", "Reciprocal", "Floor", "Ceil", "Round", "Softsign"}, 1, kOnFloats);
   add({"Sigmoid", "Tanh", "Erf", "Exp", "Log", "Sin", "Cos"}, 1, kOnFloats, TranscendentalFlops);
+  add({"Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh", "Softplus"}, 1,
+      kOnFloats, TranscendentalFlops);
+  add({"BitwiseAnd", "BitwiseOr", "BitwiseXor"}, 2, kOnIntegers);
   add({"Not"}, 1, kOnBools);
   add({"IsNaN"}, 1, InferPredicate<Context::kFloats>);
   add({"Add", "Sub", "Mul", "Div"}, 2, kOnNumbers);
@@ -201,6 +257,31 @@ std::vector<Schema> ElementwiseSchemas() {
   add({"And", "Or", "Xor"}, 2, kOnBools);
   add({"Equal"}, 2, InferPredicate<Context::kAnyType>);
   add({"Less", "Greater", "LessOrEqual", "GreaterOrEqual"}, 2, InferPredicate<Context::kNumbers>);
+
+  const auto composite = [&](std::string_view op, int inputs, decltype(Schema::infer) infer,
+                             std::vector<AttributeSpec> attributes = {}) {
+    schemas.push_back({.op = op,
+                       .kind = Schema::kComposite,
+                       .min_inputs = inputs,
+                       .max_inputs = inputs,
+                       .attributes = std::move(attributes),
+                       .infer = infer});
+  };
+  composite("BitwiseNot", 1, kOnIntegers);
+  composite("CastLike", 2, InferCastLike, {{"saturate", 1}, {"round_mode", "up"}});
+  composite("Celu", 1, kOnFloats, {{"alpha", 1.0F}});
+  composite("HardSigmoid", 1, kOnFloats, {{"alpha", 0.2F}, {"beta", 0.5F}});
+  composite("HardSwish", 1, kOnFloats);
+  composite("IsInf", 1, InferPredicate<Context::kFloats>,
+            {AttributeSpec::Switch("detect_negative", true),
+             AttributeSpec::Switch("detect_positive", true)});
+  composite("Mish", 1, kOnFloats);
+  composite("PRelu", 2, InferPRelu);
+  composite("Selu", 1, kOnFloats, {{"alpha", 1.67326319F}, {"gamma", 1.05070102F}});
+  composite("Shrink", 1, kOnNumbers, {{"bias", 0.0F}, {"lambd", 0.5F}});
+  composite("Sign", 1, kOnNumbers);
+  composite("Swish", 1, kOnFloats, {{"alpha", 1.0F}});
+  composite("ThresholdedRelu", 1, kOnFloats, {{"alpha", 1.0F}});
   return schemas;
 }
 

@@ -8,16 +8,23 @@
 namespace braid::engine {
 
 std::vector<Schema> ArrangingSchemas();
+std::vector<Schema> AttentionSchemas();
 std::vector<Schema> CommunicationSchemas();
+std::vector<Schema> EinsumSchemas();
 std::vector<Schema> ElementwiseSchemas();
 std::vector<Schema> FusedPointwiseSchemas();
 std::vector<Schema> IndexingSchemas();
+std::vector<Schema> LossSchemas();
 std::vector<Schema> MatMulSchemas();
+std::vector<Schema> MicrosoftSchemas();
 std::vector<Schema> NormalizationSchemas();
+std::vector<Schema> QuantizationSchemas();
 std::vector<Schema> RandomSchemas();
+std::vector<Schema> RecurrentSchemas();
 std::vector<Schema> ReshapingSchemas();
 std::vector<Schema> SamplingSchemas();
 std::vector<Schema> SelectionSchemas();
+std::vector<Schema> SignalSchemas();
 std::vector<Schema> UnfoldingSchemas();
 std::vector<Schema> WindowSchemas();
 

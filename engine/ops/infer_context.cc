@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/strings/str_join.h"
 #include "engine/core/host_tensor.h"
+#include "engine/ops/registry.h"
+#include "engine/ops/schema.h"
 
 namespace braid::engine {
 namespace {
@@ -73,6 +76,7 @@ absl::Status InferContext::RequireType(int index, TypeClass type_class) const {
   std::string_view wanted;
   if (type_class == kFloats && !IsFloat(type)) wanted = "a floating-point type";
   if (type_class == kNumbers && type == kBool) wanted = "a numeric type";
+  if (type_class == kIntegers && !IsInteger(type)) wanted = "an integer type";
   if (type_class == kIndices && !IsIndex(type)) wanted = "int32 or int64";
   if (type_class == kBools && type != kBool) wanted = "bool";
   if (wanted.empty()) return absl::OkStatus();
@@ -96,6 +100,79 @@ absl::Status InferContext::RequireOneElement(int index) const {
   const Dim count = Product(shape(index).value_or(Dims()));
   if (!count.is_number() || count == 1) return absl::OkStatus();
   return Invalid("input ", index, " must have one element, but has shape ", ShapeText(index));
+}
+
+std::string InferContext::InputText(int index) const {
+  return absl::StrCat("input \"", graph_.values[node_.inputs[index]].name, "\" is ",
+                      ShapeText(index));
+}
+
+absl::Status InferContext::RequireShape(int index, const Dims& wanted) {
+  if (!has_input(index)) return absl::OkStatus();
+  const MaybeDims& given = shape(index);
+  if (!given || UnifyShapes(*given, wanted)) return absl::OkStatus();
+  return Invalid(InputText(index), ", but must be ", DimsToString(wanted));
+}
+
+absl::Status InferContext::RequireBroadcast(int index, const Dims& whole) const {
+  if (!has_input(index) || MayBroadcastTo(shape(index).value_or(Dims()), whole)) {
+    return absl::OkStatus();
+  }
+  return Invalid(InputText(index), ", which does not broadcast to ", DimsToString(whole));
+}
+
+absl::StatusOr<Dims> InferContext::Ranked(int index, size_t rank) {
+  const MaybeDims given = has_input(index) ? shape(index) : std::nullopt;
+  if (!given) return FreshDims(rank);
+  if (given->size() != rank) return Invalid(InputText(index), ", but must have rank ", rank);
+  return *given;
+}
+
+absl::Status InferContext::RequireChoice(std::string_view attribute,
+                                         std::initializer_list<std::string_view> choices) const {
+  const std::string& given = node_.String(attribute);
+  if (std::ranges::count(choices, given) > 0) return absl::OkStatus();
+  return Invalid(attribute, " is \"", given, "\", but must be one of ",
+                 absl::StrJoin(choices, ", "));
+}
+
+absl::StatusOr<int64_t> InferContext::Count(std::string_view attribute) const {
+  if (!node_.Has(attribute)) return Invalid("attribute \"", attribute, "\" is required");
+  const int64_t count = node_.Int(attribute);
+  if (count < 1 || count > std::numeric_limits<int32_t>::max()) {
+    return Invalid(attribute, " ", count, " is out of range");
+  }
+  return count;
+}
+
+absl::StatusOr<DType> InferContext::Type(std::string_view attribute) const {
+  const int64_t number = node_.Int(attribute);
+  if (const std::optional<DType> type = DTypeFromNumber(number)) return *type;
+  return Unsupported("ONNX type ", number,
+                     " is not supported: Braid has no strings, complex numbers, float8 or types "
+                     "under 8 bits");
+}
+
+absl::StatusOr<Dim> InferContext::ReadCount(int index, int64_t least) {
+  BRAID_RETURN_IF_ERROR(RequireType(index, kIndices));
+  BRAID_RETURN_IF_ERROR(RequireOneElement(index));
+  const MaybeDims& elements = input(index).elements;
+  if (!elements) return Fresh();
+  const Dim& count = elements->front();
+  if (count.is_number() && (count.number() < least || count.number() > kMaxTensorBytes)) {
+    return Invalid("input ", index, " is ", count.number(), ", which is out of range");
+  }
+  return count;
+}
+
+absl::StatusOr<MaybeDims> InferContext::ShapeAs(std::string_view op,
+                                                std::initializer_list<MaybeDims> inputs) {
+  Graph graph;
+  Node node = {node_.name, std::string(op), {}, {graph.AddValue("")}, node_.attributes};
+  for (const MaybeDims& dims : inputs) node.inputs.push_back(graph.AddValue("", {kFloat32, dims}));
+  InferContext context(graph, node, constraints_);
+  BRAID_RETURN_IF_ERROR(FindSchema(op)->infer(context));
+  return graph.facts(node.outputs[0]).shape;
 }
 
 absl::StatusOr<std::optional<InferContext::List>> InferContext::ReadList(int index) const {
@@ -164,6 +241,14 @@ absl::StatusOr<std::vector<bool>> AxisMask(std::span<const int64_t> axes, size_t
     mask[axis] = true;
   }
   return mask;
+}
+
+absl::StatusOr<Dim> EqualPart(const Dim& extent, int64_t parts, std::string_view parts_name) {
+  if (parts < 1 || (extent.is_number() && extent.number() % parts != 0)) {
+    return Invalid("an extent of ", extent.ToString(), " does not divide into ", parts, " ",
+                   parts_name);
+  }
+  return Dim::FloorDiv(extent, parts);
 }
 
 absl::StatusOr<Dims> BroadcastShapes(const Dims& a, const Dims& b) {

@@ -1,6 +1,7 @@
 #ifndef BRAID_ENGINE_OPS_INFER_CONTEXT_H_
 #define BRAID_ENGINE_OPS_INFER_CONTEXT_H_
 
+#include <initializer_list>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -37,7 +38,7 @@ class Constraints {
 // One node, as its operator's inference sees it. Errors need not name the node.
 class InferContext {
  public:
-  enum TypeClass { kFloats, kNumbers, kIndices, kBools, kAnyType };
+  enum TypeClass { kFloats, kNumbers, kIntegers, kIndices, kBools, kAnyType };
 
   InferContext(Graph& graph, Node& node, Constraints& constraints)
       : graph_(graph), node_(node), constraints_(constraints) {}
@@ -55,6 +56,23 @@ class InferContext {
   // Inputs `first` to `last` have one type, of that class.
   absl::Status RequireSameType(int first, int last, TypeClass type_class) const;
   absl::Status RequireOneElement(int index) const;
+  absl::Status RequireShape(int index, const Dims& wanted);
+  absl::Status RequireBroadcast(int index, const Dims& whole) const;
+  // The input's extents, or fresh ones where its rank is unknown.
+  absl::StatusOr<Dims> Ranked(int index, size_t rank);
+
+  // The attribute is one of these strings.
+  absl::Status RequireChoice(std::string_view attribute,
+                             std::initializer_list<std::string_view> choices) const;
+  // An attribute that counts something, so is present, positive and fits 32 bits.
+  absl::StatusOr<int64_t> Count(std::string_view attribute) const;
+  // An attribute that names an element type.
+  absl::StatusOr<DType> Type(std::string_view attribute) const;
+  // The value of an input that is one integer, of at least `least`. Fresh if it is unknown.
+  absl::StatusOr<Dim> ReadCount(int index, int64_t least);
+
+  // The shape that `op` gives with this node's attributes, on floats of these shapes.
+  absl::StatusOr<MaybeDims> ShapeAs(std::string_view op, std::initializer_list<MaybeDims> inputs);
 
   // The elements of an input that lists integers, such as a shape, or nothing if even their count
   // is unknown. An element that is not known is absent.
@@ -76,6 +94,8 @@ class InferContext {
   void SetOutput(int index, DType dtype, MaybeDims shape, MaybeDims elements = std::nullopt);
 
  private:
+  std::string InputText(int index) const;
+
   Graph& graph_;
   Node& node_;
   Constraints& constraints_;
@@ -85,6 +105,9 @@ class InferContext {
 absl::StatusOr<int> NormalizeAxis(int64_t axis, size_t rank);
 // Which axes a list names. None may come twice.
 absl::StatusOr<std::vector<bool>> AxisMask(std::span<const int64_t> axes, size_t rank);
+
+// One of `parts` equal parts of an extent.
+absl::StatusOr<Dim> EqualPart(const Dim& extent, int64_t parts, std::string_view parts_name);
 
 // By NumPy's rules.
 absl::StatusOr<Dims> BroadcastShapes(const Dims& a, const Dims& b);

@@ -52,8 +52,10 @@ absl::Status RequireChannels(const Context& context) {
 
 absl::Status InferBatchNormalization(Context& context) {
   BRAID_RETURN_IF_ERROR(RequireChannels(context));
-  if (context.node().Int("training_mode") != 0)
-    return Unsupported("training mode is not supported");
+  if (context.node().Int("training_mode") == 0 &&
+      (context.node().HasOutput(1) || context.node().HasOutput(2))) {
+    return Unsupported("the running statistics are outputs only with training_mode, from opset 14");
+  }
   const MaybeDims& shape = context.shape(0);
   for (int index = 1; index <= 4; ++index) {
     BRAID_RETURN_IF_ERROR(context.RequireType(index, Context::kFloats));
@@ -64,6 +66,63 @@ absl::Status InferBatchNormalization(Context& context) {
     }
   }
   context.SetOutput(0, context.dtype(0), shape);
+  for (int index : {3, 4}) context.SetOutput(index - 2, context.dtype(index), context.shape(index));
+  return absl::OkStatus();
+}
+
+absl::Status InferRmsNormalization(Context& context) {
+  BRAID_RETURN_IF_ERROR(InferSoftmax(context));
+  BRAID_RETURN_IF_ERROR(context.RequireType(1, Context::kFloats));
+  const MaybeDims& shape = context.shape(0);
+  if (shape) BRAID_RETURN_IF_ERROR(context.RequireBroadcast(1, *shape));
+  context.SetOutput(0, context.dtype(1), shape);
+  return absl::OkStatus();
+}
+
+// Also serves InstanceNormalization, which has a group for each channel.
+absl::Status InferGroupNormalization(Context& context) {
+  BRAID_RETURN_IF_ERROR(RequireChannels(context));
+  BRAID_RETURN_IF_ERROR(context.RequireSameType(0, 2, Context::kFloats));
+  const MaybeDims& shape = context.shape(0);
+  Dim parameters = shape ? (*shape)[1] : context.Fresh();
+  if (context.node().Has("num_groups")) {
+    BRAID_ASSIGN_OR_RETURN(const int64_t groups, context.Count("num_groups"));
+    BRAID_RETURN_IF_ERROR(EqualPart(parameters, groups, "groups").status());
+    if (context.node().Int("per_group") != 0) parameters = groups;
+  } else if (shape && shape->size() < 3) {
+    return Invalid("the input needs a spatial axis, but is ", context.ShapeText(0));
+  }
+  for (int index : {1, 2}) BRAID_RETURN_IF_ERROR(context.RequireShape(index, {parameters}));
+  context.SetOutput(0, context.dtype(0), shape);
+  return absl::OkStatus();
+}
+
+absl::Status InferLpNormalization(Context& context) {
+  if (const int64_t p = context.node().Int("p"); p != 1 && p != 2) {
+    return Invalid("p must be 1 or 2, not ", p);
+  }
+  return InferSoftmax(context);
+}
+
+absl::Status InferMeanVarianceNormalization(Context& context) {
+  BRAID_RETURN_IF_ERROR(context.RequireType(0, Context::kFloats));
+  const MaybeDims& shape = context.shape(0);
+  if (shape) BRAID_RETURN_IF_ERROR(AxisMask(context.node().Ints("axes"), shape->size()).status());
+  context.SetOutput(0, context.dtype(0), shape);
+  return absl::OkStatus();
+}
+
+absl::Status InferArgExtreme(Context& context) {
+  BRAID_RETURN_IF_ERROR(context.RequireType(0, Context::kNumbers));
+  MaybeDims shape = context.shape(0);
+  if (shape) {
+    BRAID_ASSIGN_OR_RETURN(const int axis, context.SettleAxis(shape->size()));
+    if ((*shape)[axis] == 0)
+      return Invalid("axis ", axis, " of ", context.ShapeText(0), " is empty");
+    (*shape)[axis] = 1;
+    if (context.node().Int("keepdims") == 0) shape->erase(shape->begin() + axis);
+  }
+  context.SetOutput(0, kInt64, shape);
   return absl::OkStatus();
 }
 
@@ -133,8 +192,39 @@ std::vector<Schema> NormalizationSchemas() {
        .kind = Schema::kComposite,
        .min_inputs = 5,
        .max_inputs = 5,
+       .max_outputs = 3,
        .attributes = {{"epsilon", 1e-5F}, {"momentum", 0.9F}, {"training_mode", 0}},
        .infer = InferBatchNormalization},
+      {.op = "RMSNormalization",
+       .kind = Schema::kComposite,
+       .min_inputs = 2,
+       .max_inputs = 2,
+       .attributes = {{"axis", -1}, {"epsilon", 1e-5F}, {"stash_type", int64_t{kFloat32}}},
+       .infer = InferRmsNormalization},
+      {.op = "InstanceNormalization",
+       .kind = Schema::kComposite,
+       .min_inputs = 3,
+       .max_inputs = 3,
+       .attributes = {{"epsilon", 1e-5F}},
+       .infer = InferGroupNormalization},
+      // With `per_group`, as before opset 21, the scale and bias have an element for each group.
+      {.op = "GroupNormalization",
+       .kind = Schema::kComposite,
+       .min_inputs = 3,
+       .max_inputs = 3,
+       .attributes = {{"epsilon", 1e-5F},
+                      {"num_groups", 0, AttributeSpec::kRequired},
+                      {"stash_type", int64_t{kFloat32}},
+                      AttributeSpec::Switch("per_group", false)},
+       .infer = InferGroupNormalization},
+      {.op = "LpNormalization",
+       .kind = Schema::kComposite,
+       .attributes = {{"axis", -1}, {"p", 2}},
+       .infer = InferLpNormalization},
+      {.op = "MeanVarianceNormalization",
+       .kind = Schema::kComposite,
+       .attributes = {{"axes", std::vector<int64_t>{0, 2, 3}}},
+       .infer = InferMeanVarianceNormalization},
       {.op = "LRN",
        .attributes = {{"size", 0, AttributeSpec::kRequired},
                       {"alpha", 1e-4F},
@@ -146,22 +236,39 @@ std::vector<Schema> NormalizationSchemas() {
       {.op = "GlobalMaxPool", .kind = Schema::kComposite, .infer = InferGlobalPool},
   };
   // With `flatten`, as before opset 13, all the axes from `axis` on are normalized together.
-  for (std::string_view op : {"Softmax", "LogSoftmax"}) {
+  for (std::string_view op : {"Softmax", "LogSoftmax", "Hardmax"}) {
     schemas.push_back({.op = op,
+                       .kind = op == "Hardmax" ? Schema::kComposite : Schema::kKernel,
                        .attributes = {{"axis", -1}, {"flatten", 0, AttributeSpec::kOptional}},
                        .infer = InferSoftmax,
                        .flops_per_element = NormalizationFlops});
   }
-  for (std::string_view op : {"ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin"}) {
-    const bool adds = op == "ReduceMean" || op == "ReduceSum";
+  for (std::string_view op : {"ArgMax", "ArgMin"}) {
+    schemas.push_back({.op = op,
+                       .kind = Schema::kComposite,
+                       .attributes = {{"axis", 0},
+                                      AttributeSpec::Switch("keepdims", true),
+                                      AttributeSpec::Switch("select_last_index", false)},
+                       .infer = InferArgExtreme});
+  }
+  const auto reduction = [&](std::string_view op, Schema::Kind kind) {
+    const bool adds = op != "ReduceMax" && op != "ReduceMin";
     schemas.push_back(
         {.op = op,
+         .kind = kind,
          .max_inputs = 2,
          .attributes = {{"axes", std::vector<int64_t>(), AttributeSpec::kOptional},
                         AttributeSpec::Switch("keepdims", true),
                         AttributeSpec::Switch("noop_with_empty_axes", false)},
          .shape_inputs = {1},
          .infer = adds ? InferReduce<Context::kNumbers> : InferReduce<Context::kAnyType>});
+  };
+  for (std::string_view op : {"ReduceMean", "ReduceSum", "ReduceProd", "ReduceMax", "ReduceMin"}) {
+    reduction(op, Schema::kKernel);
+  }
+  for (std::string_view op :
+       {"ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum", "ReduceLogSumExp"}) {
+    reduction(op, Schema::kComposite);
   }
   return schemas;
 }

@@ -19,9 +19,11 @@ const std::unordered_map<std::string_view, Schema>& AllSchemas() {
   static const absl::NoDestructor<std::unordered_map<std::string_view, Schema>> schemas([] {
     std::unordered_map<std::string_view, Schema> all;
     for (auto family :
-         {CommunicationSchemas, ElementwiseSchemas, FusedPointwiseSchemas, MatMulSchemas,
-          NormalizationSchemas, ReshapingSchemas, SelectionSchemas, WindowSchemas, ArrangingSchemas,
-          IndexingSchemas, RandomSchemas, SamplingSchemas, UnfoldingSchemas}) {
+         {ArrangingSchemas,   AttentionSchemas,      CommunicationSchemas, EinsumSchemas,
+          ElementwiseSchemas, FusedPointwiseSchemas, IndexingSchemas,      LossSchemas,
+          MatMulSchemas,      MicrosoftSchemas,      NormalizationSchemas, QuantizationSchemas,
+          RandomSchemas,      RecurrentSchemas,      ReshapingSchemas,     SamplingSchemas,
+          SelectionSchemas,   SignalSchemas,         UnfoldingSchemas,     WindowSchemas}) {
       for (const Schema& schema : family()) all[schema.op] = schema;
     }
     return all;

@@ -19,10 +19,17 @@ const Spelling* FindSpelling(std::string_view op) {
     std::unordered_map<std::string_view, Spelling> all;
     for (auto family : {
              ArrangingSpellings,
+             AttentionSpellings,
+             EinsumSpellings,
              ElementwiseSpellings,
+             MicrosoftSpellings,
              NormalizationSpellings,
              ProductSpellings,
+             QuantizationSpellings,
+             RecurrentSpellings,
+             ReductionSpellings,
              SamplingSpellings,
+             SignalSpellings,
              WindowSpellings,
          }) {
       for (const Spelling& spelling : family()) all[spelling.op] = spelling;

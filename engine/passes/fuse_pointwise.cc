@@ -18,9 +18,10 @@ constexpr size_t kMaxSteps = 32;
 constexpr int kNoNode = -1;
 
 bool IsChainable(const Node& node) {
-  // A ChainStep can say what the attributes of these three do, and those of no other.
-  return IsElementwise(node.op) && (node.attributes.empty() || node.op == "Cast" ||
-                                    node.op == "Gelu" || node.op == "LeakyRelu");
+  // A ChainStep can say what the attributes of these four do, and those of no other.
+  return IsElementwise(node.op) &&
+         (node.attributes.empty() || node.op == "Cast" || node.op == "Gelu" ||
+          node.op == "LeakyRelu" || node.op == "Elu");
 }
 
 // Extents decide nothing here unless the result is empty, so that new shapes give the same chains.
@@ -118,7 +119,7 @@ class PointwiseFuser {
       const Node& node = graph_.nodes[member];
       ChainStep step{.op = node.op, .dtype = graph_.facts(node.outputs[0]).dtype};
       if (node.op == "Gelu" && node.String("approximate") == "tanh") step.op = "GeluTanh";
-      if (node.op == "LeakyRelu") step.alpha = node.Float("alpha");
+      if (node.Has("alpha")) step.alpha = node.Float("alpha");
       for (ValueId id : node.inputs) {
         if (numbers.try_emplace(id, fused.inputs.size()).second) fused.inputs.push_back(id);
         step.operands.push_back(numbers[id]);

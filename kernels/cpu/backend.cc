@@ -27,6 +27,7 @@ Preparer FindPreparer(std::string_view op) {
       {"ReduceSum", PrepareReduce},
       {"ReduceMax", PrepareReduce},
       {"ReduceMin", PrepareReduce},
+      {"ReduceProd", PrepareReduce},
       {"Softmax", PrepareSoftmax},
       {"LogSoftmax", PrepareSoftmax},
       {"LayerNormalization", PrepareLayerNorm},

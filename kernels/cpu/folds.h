@@ -18,6 +18,13 @@ struct SumFold {
 };
 
 template <class T>
+struct ProductFold {
+  using Total = SumType<T>;
+  static constexpr Total kIdentity = 1;
+  static Total Combine(Total a, Total b) { return portable::Mul{}(a, b); }
+};
+
+template <class T>
 struct MaxFold {
   using Total = portable::ComputeType<T>;
   using Limits = std::numeric_limits<Total>;

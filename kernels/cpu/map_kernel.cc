@@ -18,8 +18,10 @@ constexpr int64_t kChunkAlignment = 64;
 constexpr double kRowNs = 8;
 
 double ElementNs(std::string_view op, bool vectorized) {
-  constexpr std::string_view kCostly[] = {"Sigmoid", "Tanh", "Erf", "Exp", "Log",
-                                          "Gelu",    "Sin",  "Cos", "Pow"};
+  constexpr std::string_view kCostly[] = {"Sigmoid", "Tanh",     "Erf",  "Exp",   "Log",   "Gelu",
+                                          "Sin",     "Cos",      "Pow",  "Tan",   "Asin",  "Acos",
+                                          "Atan",    "Sinh",     "Cosh", "Asinh", "Acosh", "Atanh",
+                                          "Elu",     "Softplus", "Mod"};
   const bool costly = std::ranges::count(kCostly, op) > 0;
   return (vectorized ? 0.2 : 1.5) * (costly ? 4 : 1);
 }

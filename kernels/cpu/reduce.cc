@@ -1,5 +1,5 @@
-// ReduceSum, ReduceMean, ReduceMax and ReduceMin. One thread computes each result, in the order
-// that the input lies in memory. Floats are summed in double.
+// ReduceSum, ReduceMean, ReduceProd, ReduceMax and ReduceMin. One thread computes each result, in
+// the order that the input lies in memory. Floats are summed and multiplied in double.
 
 #include <algorithm>
 #include <array>
@@ -48,7 +48,7 @@ struct Reducer {
 
   static Total FoldRow(const Reduction& plan, const std::byte* x, int64_t first, int64_t count) {
     const int64_t stride = plan.reduced.axes[0].strides[0];
-    if constexpr (std::is_same_v<T, float>) {
+    if constexpr (std::is_same_v<T, float> && !std::is_same_v<Fold<T>, ProductFold<T>>) {
       if (stride == 1 && count >= kShortRow) {
         const float* row = reinterpret_cast<const float*>(x) + first;
         if constexpr (kAdds) return plan.vectors->sum(row, count);
@@ -138,9 +138,10 @@ engine::KernelOr PrepareReduce(engine::PrepareContext& context, int threads) {
   }
   context.SetOutputOrder(0, result_order);
 
-  const auto block = node.op == "ReduceMax"   ? FindBlock<MaxFold>(x.dtype)
-                     : node.op == "ReduceMin" ? FindBlock<MinFold>(x.dtype)
-                                              : FindBlock<SumFold>(x.dtype);
+  const auto block = node.op == "ReduceMax"    ? FindBlock<MaxFold>(x.dtype)
+                     : node.op == "ReduceMin"  ? FindBlock<MinFold>(x.dtype)
+                     : node.op == "ReduceProd" ? FindBlock<ProductFold>(x.dtype)
+                                               : FindBlock<SumFold>(x.dtype);
   const Partition partition(plan.kept.size, 2 + 0.4 * plan.reduced.size, threads,
                             plan.across ? 16 : 1);
   return MakeKernel([=](engine::Context& device, const engine::LaunchArgs& args) {

@@ -1,5 +1,5 @@
-// ReduceSum, ReduceMean, ReduceMax and ReduceMin. Few long reductions take two launches: one writes
-// the totals of their parts to scratch, and one combines those. So nothing is summed by atomics.
+// The reductions. Few long ones take two launches: one writes the totals of their parts to scratch,
+// and one combines those. So nothing is summed by atomics.
 
 #include "kernels/cuda/bodies/reduce.h"
 
@@ -66,9 +66,10 @@ class ReduceKernel final : public engine::Kernel {
   absl::Status Prepare(const CudaDevice& device, PrepareContext& context) {
     const engine::Node& node = context.node();
     if (node.HasInput(1)) context.IgnoreInput(1);
-    const Fold fold = node.op == "ReduceMax"   ? Fold::kMax
-                      : node.op == "ReduceMin" ? Fold::kMin
-                                               : Fold::kSum;
+    const Fold fold = node.op == "ReduceMax"    ? Fold::kMax
+                      : node.op == "ReduceMin"  ? Fold::kMin
+                      : node.op == "ReduceProd" ? Fold::kProduct
+                                                : Fold::kSum;
     const Element element = ElementOf(context.input(0).dtype);
     Choice<ReduceArgs> choice;
     Element total = {};

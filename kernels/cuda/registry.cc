@@ -30,6 +30,7 @@ constexpr std::pair<std::string_view, Preparer> kPreparers[] = {
     {"ReduceMax", PrepareReduce},
     {"ReduceMean", PrepareReduce},
     {"ReduceMin", PrepareReduce},
+    {"ReduceProd", PrepareReduce},
     {"ReduceSum", PrepareReduce},
     {"Softmax", PrepareSoftmax},
     {"Where", PrepareWhere},

@@ -25,13 +25,17 @@ bool Lists(FunctorList<Functors...> /*list*/, std::string_view op) {
 // The kName of the functor that computes an element-wise node.
 inline std::string_view FunctorName(const engine::Node& node) {
   if (node.op == Gelu::kName && node.String("approximate") == "tanh") return GeluTanh::kName;
+  if (node.op == Mod::kName && node.Int("fmod") != 0) return Fmod::kName;
+  if (node.op == BitShift::kName && node.String("direction") == "RIGHT") {
+    return BitShiftRight::kName;
+  }
   return node.op;
 }
 
 template <class Functor>
 Functor MakeFunctor([[maybe_unused]] const engine::Node& node) {
   Functor functor;
-  if constexpr (std::is_same_v<Functor, LeakyRelu>) functor.alpha = node.Float("alpha");
+  if constexpr (requires { functor.alpha; }) functor.alpha = node.Float("alpha");
   return functor;
 }
 

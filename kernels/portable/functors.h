@@ -9,13 +9,14 @@
 namespace braid::portable {
 
 // The element types that a functor is defined on.
-enum class Domain { kFloats, kNumbers, kBools, kAll };
+enum class Domain { kFloats, kIntegers, kNumbers, kBools, kAll };
 
 template <Domain kDomain>
 struct Over {
   template <class T>
   static constexpr bool kAccepts =
       kDomain == Domain::kAll || (kDomain == Domain::kFloats && kIsFloat<T>) ||
+      (kDomain == Domain::kIntegers && kIsInteger<T>) ||
       (kDomain == Domain::kNumbers && !kSame<T, bool>) ||
       (kDomain == Domain::kBools && kSame<T, bool>);
 
@@ -25,6 +26,61 @@ struct Over {
     return false;
   }
 };
+
+#define BRAID_LIBRARY_FUNCTOR(Name, function)   \
+  struct Name : Over<Domain::kFloats> {         \
+    static constexpr const char* kName = #Name; \
+    template <class T>                          \
+    BRAID_HOST_DEVICE T operator()(T x) const { \
+      return ::function(x);                     \
+    }                                           \
+  }
+
+BRAID_LIBRARY_FUNCTOR(Exp, exp);
+BRAID_LIBRARY_FUNCTOR(Log, log);
+BRAID_LIBRARY_FUNCTOR(Sqrt, sqrt);
+BRAID_LIBRARY_FUNCTOR(Floor, floor);
+BRAID_LIBRARY_FUNCTOR(Ceil, ceil);
+BRAID_LIBRARY_FUNCTOR(Sin, sin);
+BRAID_LIBRARY_FUNCTOR(Cos, cos);
+BRAID_LIBRARY_FUNCTOR(Tan, tan);
+BRAID_LIBRARY_FUNCTOR(Asin, asin);
+BRAID_LIBRARY_FUNCTOR(Acos, acos);
+BRAID_LIBRARY_FUNCTOR(Atan, atan);
+BRAID_LIBRARY_FUNCTOR(Sinh, sinh);
+BRAID_LIBRARY_FUNCTOR(Cosh, cosh);
+BRAID_LIBRARY_FUNCTOR(Tanh, tanh);
+BRAID_LIBRARY_FUNCTOR(Asinh, asinh);
+BRAID_LIBRARY_FUNCTOR(Acosh, acosh);
+BRAID_LIBRARY_FUNCTOR(Atanh, atanh);
+BRAID_LIBRARY_FUNCTOR(Round, rint);  // Halves go to the even neighbour.
+
+#undef BRAID_LIBRARY_FUNCTOR
+
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define BRAID_INFIX_FUNCTOR(Name, domain, Result, infix)  \
+  struct Name : Over<Domain::domain> {                    \
+    static constexpr const char* kName = #Name;           \
+    template <class T>                                    \
+    BRAID_HOST_DEVICE Result operator()(T a, T b) const { \
+      return static_cast<Result>(a infix b);              \
+    }                                                     \
+  }
+// NOLINTEND(bugprone-macro-parentheses)
+
+BRAID_INFIX_FUNCTOR(And, kBools, bool, &&);
+BRAID_INFIX_FUNCTOR(Or, kBools, bool, ||);
+BRAID_INFIX_FUNCTOR(Xor, kBools, bool, !=);
+BRAID_INFIX_FUNCTOR(Equal, kAll, bool, ==);
+BRAID_INFIX_FUNCTOR(Less, kNumbers, bool, <);
+BRAID_INFIX_FUNCTOR(Greater, kNumbers, bool, >);
+BRAID_INFIX_FUNCTOR(LessOrEqual, kNumbers, bool, <=);
+BRAID_INFIX_FUNCTOR(GreaterOrEqual, kNumbers, bool, >=);
+BRAID_INFIX_FUNCTOR(BitwiseAnd, kIntegers, T, &);
+BRAID_INFIX_FUNCTOR(BitwiseOr, kIntegers, T, |);
+BRAID_INFIX_FUNCTOR(BitwiseXor, kIntegers, T, ^);
+
+#undef BRAID_INFIX_FUNCTOR
 
 struct Neg : Over<Domain::kNumbers> {
   static constexpr const char* kName = "Neg";
@@ -64,6 +120,25 @@ struct LeakyRelu : Over<Domain::kFloats> {
   float alpha = 0;
 };
 
+struct Elu : Over<Domain::kFloats> {
+  static constexpr const char* kName = "Elu";
+  template <class T>
+  BRAID_HOST_DEVICE T operator()(T x) const {
+    return x < T{0} ? ::expm1(x) * static_cast<T>(alpha) : x;
+  }
+
+  float alpha = 0;
+};
+
+// log(1 + exp x), with an exponent that is never positive.
+struct Softplus : Over<Domain::kFloats> {
+  static constexpr const char* kName = "Softplus";
+  template <class T>
+  BRAID_HOST_DEVICE T operator()(T x) const {
+    return Relu{}(x) + ::log1p(::exp(-::fabs(x)));
+  }
+};
+
 struct Sigmoid : Over<Domain::kFloats> {
   static constexpr const char* kName = "Sigmoid";
   template <class T>
@@ -71,14 +146,6 @@ struct Sigmoid : Over<Domain::kFloats> {
     // The exponent is never positive, so nothing overflows.
     const T e = ::exp(-::fabs(x));
     return (x < T{0} ? e : T{1}) / (T{1} + e);
-  }
-};
-
-struct Tanh : Over<Domain::kFloats> {
-  static constexpr const char* kName = "Tanh";
-  template <class T>
-  BRAID_HOST_DEVICE T operator()(T x) const {
-    return ::tanh(x);
   }
 };
 
@@ -91,62 +158,6 @@ struct Erf : Over<Domain::kNumbers> {
     } else {
       return Convert<T>(::erf(static_cast<double>(x)));
     }
-  }
-};
-
-struct Exp : Over<Domain::kFloats> {
-  static constexpr const char* kName = "Exp";
-  template <class T>
-  BRAID_HOST_DEVICE T operator()(T x) const {
-    return ::exp(x);
-  }
-};
-
-struct Log : Over<Domain::kFloats> {
-  static constexpr const char* kName = "Log";
-  template <class T>
-  BRAID_HOST_DEVICE T operator()(T x) const {
-    return ::log(x);
-  }
-};
-
-struct Sqrt : Over<Domain::kFloats> {
-  static constexpr const char* kName = "Sqrt";
-  template <class T>
-  BRAID_HOST_DEVICE T operator()(T x) const {
-    return ::sqrt(x);
-  }
-};
-
-struct Sin : Over<Domain::kFloats> {
-  static constexpr const char* kName = "Sin";
-  template <class T>
-  BRAID_HOST_DEVICE T operator()(T x) const {
-    return ::sin(x);
-  }
-};
-
-struct Cos : Over<Domain::kFloats> {
-  static constexpr const char* kName = "Cos";
-  template <class T>
-  BRAID_HOST_DEVICE T operator()(T x) const {
-    return ::cos(x);
-  }
-};
-
-struct Floor : Over<Domain::kFloats> {
-  static constexpr const char* kName = "Floor";
-  template <class T>
-  BRAID_HOST_DEVICE T operator()(T x) const {
-    return ::floor(x);
-  }
-};
-
-struct Ceil : Over<Domain::kFloats> {
-  static constexpr const char* kName = "Ceil";
-  template <class T>
-  BRAID_HOST_DEVICE T operator()(T x) const {
-    return ::ceil(x);
   }
 };
 
@@ -243,6 +254,54 @@ struct Div : Over<Domain::kNumbers> {
   }
 };
 
+// Mod with `fmod` = 1: the remainder has the dividend's sign.
+struct Fmod : Div {
+  static constexpr const char* kName = "Fmod";
+  template <class T>
+  BRAID_HOST_DEVICE T operator()(T a, T b) const {
+    if constexpr (kIsFloat<T>) {
+      return ::fmod(a, b);
+    } else {
+      if (b == T{0} || (kIsSigned<T> && b == static_cast<T>(-1))) return T{0};
+      return static_cast<T>(a % b);
+    }
+  }
+};
+
+// The remainder has the divisor's sign.
+struct Mod : Over<Domain::kIntegers> {
+  static constexpr const char* kName = "Mod";
+  template <class T>
+  BRAID_HOST_DEVICE T operator()(T a, T b) const {
+    const T rest = Fmod{}(a, b);
+    return rest != T{0} && IsNegative(rest) != IsNegative(b) ? Add{}(rest, b) : rest;
+  }
+
+  template <class T>
+  BRAID_HOST_DEVICE static constexpr bool DividesByZero(T /*a*/, T b) {
+    return b == T{0};
+  }
+};
+
+// To the left. Shifting by the type's width or more gives 0.
+struct BitShift : Over<Domain::kIntegers> {
+  static constexpr const char* kName = "BitShift";
+  template <class T>
+  static constexpr bool kAccepts = kIsInteger<T> && !kIsSigned<T>;
+  template <class T>
+  BRAID_HOST_DEVICE T operator()(T a, T b) const {
+    return b < 8 * sizeof(T) ? static_cast<T>(Wrapping(a) << b) : T{0};
+  }
+};
+
+struct BitShiftRight : BitShift {
+  static constexpr const char* kName = "BitShiftRight";
+  template <class T>
+  BRAID_HOST_DEVICE T operator()(T a, T b) const {
+    return b < 8 * sizeof(T) ? static_cast<T>(a >> b) : T{0};
+  }
+};
+
 // Min and Max give NaN if either side is NaN.
 struct Min : Over<Domain::kAll> {
   static constexpr const char* kName = "Min";
@@ -257,70 +316,6 @@ struct Max : Over<Domain::kAll> {
   template <class T>
   BRAID_HOST_DEVICE T operator()(T a, T b) const {
     return a > b || IsNan(a) ? a : b;
-  }
-};
-
-struct And : Over<Domain::kBools> {
-  static constexpr const char* kName = "And";
-  template <class T>
-  BRAID_HOST_DEVICE bool operator()(T a, T b) const {
-    return a && b;
-  }
-};
-
-struct Or : Over<Domain::kBools> {
-  static constexpr const char* kName = "Or";
-  template <class T>
-  BRAID_HOST_DEVICE bool operator()(T a, T b) const {
-    return a || b;
-  }
-};
-
-struct Xor : Over<Domain::kBools> {
-  static constexpr const char* kName = "Xor";
-  template <class T>
-  BRAID_HOST_DEVICE bool operator()(T a, T b) const {
-    return a != b;
-  }
-};
-
-struct Equal : Over<Domain::kAll> {
-  static constexpr const char* kName = "Equal";
-  template <class T>
-  BRAID_HOST_DEVICE bool operator()(T a, T b) const {
-    return a == b;
-  }
-};
-
-struct Less : Over<Domain::kNumbers> {
-  static constexpr const char* kName = "Less";
-  template <class T>
-  BRAID_HOST_DEVICE bool operator()(T a, T b) const {
-    return a < b;
-  }
-};
-
-struct Greater : Over<Domain::kNumbers> {
-  static constexpr const char* kName = "Greater";
-  template <class T>
-  BRAID_HOST_DEVICE bool operator()(T a, T b) const {
-    return a > b;
-  }
-};
-
-struct LessOrEqual : Over<Domain::kNumbers> {
-  static constexpr const char* kName = "LessOrEqual";
-  template <class T>
-  BRAID_HOST_DEVICE bool operator()(T a, T b) const {
-    return a <= b;
-  }
-};
-
-struct GreaterOrEqual : Over<Domain::kNumbers> {
-  static constexpr const char* kName = "GreaterOrEqual";
-  template <class T>
-  BRAID_HOST_DEVICE bool operator()(T a, T b) const {
-    return a >= b;
   }
 };
 
@@ -357,11 +352,13 @@ struct FunctorList {};
 // T -> T, or T -> bool.
 using UnaryFunctors =
     FunctorList<Abs, Neg, Relu, LeakyRelu, Sigmoid, Tanh, Erf, Exp, Log, Sqrt, Reciprocal, Sin, Cos,
-                Floor, Ceil, Softsign, Gelu, GeluTanh, Not, IsNaN>;
+                Floor, Ceil, Softsign, Gelu, GeluTanh, Not, IsNaN, Round, Elu, Softplus, Tan, Asin,
+                Acos, Atan, Sinh, Cosh, Asinh, Acosh, Atanh>;
 
 // (T, T) -> T, or (T, T) -> bool.
 using BinaryFunctors = FunctorList<Add, Sub, Mul, Div, Min, Max, And, Or, Xor, Equal, Less, Greater,
-                                   LessOrEqual, GreaterOrEqual>;
+                                   LessOrEqual, GreaterOrEqual, Mod, Fmod, BitShift, BitShiftRight,
+                                   BitwiseAnd, BitwiseOr, BitwiseXor>;
 
 }  // namespace braid::portable
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <numbers>
 #include <span>
 #include <string>
@@ -14,6 +15,9 @@ namespace {
 using Types = std::span<const DType>;
 
 constexpr DType kBoolType[] = {kBool};
+constexpr DType kIntegerTypes[] = {kInt8,  kUInt8,  kInt16, kUInt16,
+                                   kInt32, kUInt32, kInt64, kUInt64};
+constexpr DType kUnsignedTypes[] = {kUInt8, kUInt16, kUInt32, kUInt64};
 
 struct UnaryCase {
   std::string op;
@@ -48,6 +52,23 @@ std::vector<UnaryCase> UnaryCases() {
       {"Log", kFloatTypes, [](Real x) { return std::log(x); }, {4}},
       {"Sin", kFloatTypes, [](Real x) { return std::sin(x); }, {4}},
       {"Cos", kFloatTypes, [](Real x) { return std::cos(x); }, {4}},
+      {"Tan", kFloatTypes, [](Real x) { return std::tan(x); }, {4}},
+      {"Asin", kFloatTypes, [](Real x) { return std::asin(x); }, {4}},
+      {"Acos", kFloatTypes, [](Real x) { return std::acos(x); }, {4}},
+      {"Atan", kFloatTypes, [](Real x) { return std::atan(x); }, {4}},
+      {"Sinh", kFloatTypes, [](Real x) { return std::sinh(x); }, {4}},
+      {"Cosh", kFloatTypes, [](Real x) { return std::cosh(x); }, {4}},
+      {"Asinh", kFloatTypes, [](Real x) { return std::asinh(x); }, {4}},
+      {"Acosh", kFloatTypes, [](Real x) { return std::acosh(x); }, {4}},
+      {"Atanh", kFloatTypes, [](Real x) { return std::atanh(x); }, {4}},
+      {"Round", kFloatTypes,
+       [](Real x) { return std::isinf(x) ? x : x - std::remainder(x, 1.0L); }},
+      {"Softplus", kFloatTypes, [](Real x) { return x > 1000 ? x : std::log1p(std::exp(x)); }, {4}},
+      {"Elu",
+       kFloatTypes,
+       [](Real x) { return x < 0 ? std::expm1(x) / 4 : x; },
+       {4},
+       {{"alpha", 0.25F}}},
       // 1 + erf and 1 + tanh cancel in the negative tail.
       {"Gelu", kFloatTypes, Gelu, {4, 0.25}, {{"approximate", "none"}}},
       {"Gelu", kFloatTypes, GeluTanh, {4, 0.25}, {{"approximate", "tanh"}}},
@@ -61,7 +82,24 @@ struct BinaryCase {
   Types types;
   Real (*reference)(Real, Real);
   bool compares = false;
+  Attributes attributes = {};
+
+  bool divides() const { return op == "Div" || op == "Mod"; }
 };
+
+// On 128 bits, which hold both signed and unsigned operands.
+template <class Operation>
+Real Bitwise(Real a, Real b) {
+  return static_cast<Real>(Operation()(static_cast<__int128_t>(a), static_cast<__int128_t>(b)));
+}
+
+Real FlooredRemainder(Real a, Real b) {
+  const Real rest = std::fmod(a, b);
+  return rest * b < 0 ? rest + b : rest;
+}
+
+Real ShiftLeft(Real a, Real b) { return b < 64 ? std::fmod(a * std::exp2(b), 0x1p64L) : 0; }
+Real ShiftRight(Real a, Real b) { return b < 64 ? std::floor(a / std::exp2(b)) : 0; }
 
 std::vector<BinaryCase> BinaryCases() {
   return {
@@ -71,6 +109,13 @@ std::vector<BinaryCase> BinaryCases() {
       {"Div", kNumberTypes, [](Real a, Real b) { return a / b; }},
       {"Min", kNumberTypes, [](Real a, Real b) { return std::isnan(b) ? b : std::min(a, b); }},
       {"Max", kNumberTypes, [](Real a, Real b) { return std::isnan(b) ? b : std::max(a, b); }},
+      {"Mod", kIntegerTypes, FlooredRemainder, false, {{"fmod", 0}}},
+      {"Mod", kNumberTypes, [](Real a, Real b) { return std::fmod(a, b); }, false, {{"fmod", 1}}},
+      {"BitShift", kUnsignedTypes, ShiftLeft, false, {{"direction", "LEFT"}}},
+      {"BitShift", kUnsignedTypes, ShiftRight, false, {{"direction", "RIGHT"}}},
+      {"BitwiseAnd", kIntegerTypes, Bitwise<std::bit_and<>>},
+      {"BitwiseOr", kIntegerTypes, Bitwise<std::bit_or<>>},
+      {"BitwiseXor", kIntegerTypes, Bitwise<std::bit_xor<>>},
       {"And", kBoolType, [](Real a, Real b) { return a * b; }},
       {"Or", kBoolType, [](Real a, Real b) { return std::max(a, b); }},
       {"Xor", kBoolType, [](Real a, Real b) { return std::abs(a - b); }},
@@ -150,9 +195,9 @@ TEST_P(Conformance, BinaryOperatorsBroadcastOnEveryTypeAndLayout) {
         Array a = random_.Values(dtype, shape, -bound, bound);
         Array b = random_.Values(dtype, random_.Narrowed(shape), -bound, bound);
         if (random_.OneIn(2)) std::swap(a, b);
-        for (Real& divisor : b.values) divisor += test.op == "Div" && divisor == 0 ? 1 : 0;
-        EXPECT_TRUE(Computes({test.op, {Anyhow(a), Anyhow(b)}}, {Expected(test, shape, a, b)},
-                             OneRounding(dtype)));
+        for (Real& divisor : b.values) divisor += test.divides() && divisor == 0 ? 1 : 0;
+        EXPECT_TRUE(Computes({test.op, {Anyhow(a), Anyhow(b)}, test.attributes},
+                             {Expected(test, shape, a, b)}, OneRounding(dtype)));
       }
     }
   }
@@ -166,9 +211,9 @@ TEST_P(Conformance, BinaryOperatorsOnEveryPairOfExtremes) {
       if (integer && DTypeSize(dtype) == 8 && (test.op == "Add" || test.op == "Mul")) continue;
       Array a = Extremes(dtype);
       Array b = a;
-      if (integer && test.op == "Div") std::ranges::replace(b.values, 0, 3);
+      if (integer && test.divides()) std::ranges::replace(b.values, 0, 3);
       a.shape.push_back(1);
-      EXPECT_TRUE(Computes({test.op, {Input::RowMajor(a), Input::RowMajor(b)}},
+      EXPECT_TRUE(Computes({test.op, {Input::RowMajor(a), Input::RowMajor(b)}, test.attributes},
                            {Expected(test, {a.shape[0], b.shape[0]}, a, b)}, OneRounding(dtype)));
     }
   }
@@ -197,6 +242,10 @@ TEST_P(Conformance, IntegerDivisionByZeroIsAFault) {
                        {Row(kInt32, {0, -3, 0})}, {}, engine::Fault::kDivisionByZero));
   EXPECT_TRUE(Computes({"Pow", {a, Input::RowMajor(Row(kInt32, {-1}))}}, {Row(kInt32, {0, 0, 0})},
                        {}, engine::Fault::kDivisionByZero));
+  for (int fmod : {0, 1}) {
+    EXPECT_TRUE(Computes({"Mod", {a, Input::RowMajor(Row(kInt32, {4, 0, 1}))}, {{"fmod", fmod}}},
+                         {Row(kInt32, {3, 0, 0})}, {}, engine::Fault::kDivisionByZero));
+  }
 }
 
 TEST_P(Conformance, PowOnEveryPairOfTypes) {

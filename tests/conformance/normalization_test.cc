@@ -126,6 +126,26 @@ TEST_P(Conformance, ReductionsOfLongRowsBoolsNaNsAndNothing) {
   }
 }
 
+TEST_P(Conformance, ProductsOfShortLongAndEmptyRows) {
+  for (DType dtype : kNumberTypes) {
+    for (const Shape& shape : {Shape{3, 7}, Shape{2, 40000}, Shape{2, 0}}) {
+      // Few factors are not 1, so every product is exact.
+      const Array x = Array::Generate(dtype, shape, [&](const Shape& i) -> Real {
+        return i[1] % (shape[1] / 4 + 1) == 0 ? random_.Int(2, 3) : 1;
+      });
+      for (int64_t axis : {0, 1}) {
+        Array y = Fold(
+            shape, {axis}, 1, [](Real a, Real b) { return a * b; },
+            [&](const Shape& i) { return x[i]; });
+        y.dtype = dtype;
+        if (y.values.empty() || y.values.size() > 100) continue;
+        EXPECT_TRUE(
+            Computes({"ReduceProd", {Anyhow(x)}, {{"axes", Axes{axis}}, {"keepdims", 1}}}, {y}));
+      }
+    }
+  }
+}
+
 TEST_P(Conformance, SoftmaxAlongAnyAxis) {
   for (int round = 0; round < 160; ++round) {
     const int rank = static_cast<int>(random_.Int(1, 4));

@@ -18,6 +18,7 @@ cc_test(
         "first_output.cc",
         "first_output.h",
         "model_test.cc",
+        "operators_test.cc",
         "opsets_test.cc",
         "tensor_test.cc",
     ],

@@ -93,11 +93,11 @@ TEST(ModelTest, UnsupportedOperatorsAreListedAtOnceAndFirst) {
       a = ConcatFromSequence(x)
       b = ConcatFromSequence(nowhere)
       d = com.example.Relu(a)
-      y = If<then_branch = t () => (r) { r = Hardmax(a) }, else_branch = e () => (a) {}>(c)
+      y = If<then_branch = t () => (r) { r = Blur(a) }, else_branch = e () => (a) {}>(c)
     })");
-  EXPECT_TRUE(IsUnsupported(graph,
-                            R"(unsupported operators: ConcatFromSequence (node "a" and 1 more), )"
-                            R"(Hardmax (node "r"), If (node "y"), com.example.Relu (node "d"))"));
+  EXPECT_TRUE(IsUnsupported(graph, R"(unsupported operators: Blur (node "r"), )"
+                                   R"(ConcatFromSequence (node "a" and 1 more), )"
+                                   R"(If (node "y"), com.example.Relu (node "d"))"));
 }
 
 TEST(ModelTest, UnsupportedTypesNameTheirValue) {

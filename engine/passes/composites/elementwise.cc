@@ -3,6 +3,7 @@
 
 #include "engine/core/host_tensor.h"
 #include "engine/passes/composites/families.h"
+#include "engine/passes/composites/term.h"
 
 namespace braid::engine {
 namespace {
@@ -27,6 +28,11 @@ absl::Status SpellClip(Speller& out) {
 }
 
 absl::Status SpellDropout(Speller& out) {
+  // Inference refuses the rest, once it can tell.
+  if (out.node().HasInput(2) && out.facts(2).elements != Dims{0}) {
+    const bool has_ratio = out.node().HasInput(1) && out.facts(1).constant.has_value();
+    if (!has_ratio || !out.facts(2).constant.has_value()) return absl::OkStatus();
+  }
   out.Return(out.input(0));
   out.Return(out.Op("Expand", {out.Scalar(1, kBool), out.Op("Shape", {out.input(0)})}), 1);
   return absl::OkStatus();
@@ -39,6 +45,69 @@ absl::Status SpellConstantOfShape(Speller& out) {
   return absl::OkStatus();
 }
 
+absl::Status SpellMean(Speller& out) {
+  const int count = static_cast<int>(out.node().inputs.size());
+  Term sum = Term(out, 0).Wide();
+  for (int index = 1; index < count; ++index) sum = sum + Term(out, index).Wide();
+  return Return(sum / count);
+}
+
+absl::Status SpellCastLike(Speller& out) { return Return({out, 0}); }
+
+absl::Status SpellBitwiseNot(Speller& out) {
+  const Term ones = Term(out, out.Scalar(-1, kInt64), kInt64).As(out.dtype(0));
+  return Return(Term(out, 0).Op("BitwiseXor", {ones}));
+}
+
+// A zero or a NaN is its own sign.
+absl::Status SpellSign(Speller& out) {
+  const Term x(out, 0);
+  return Return(Where(x.Test("Greater", {0}), 1, Where(x.Test("Less", {0}), -1, x)));
+}
+
+absl::Status SpellIsInf(Speller& out) {
+  const Term x(out, 0);
+  const bool negative = out.node().Int("detect_negative") != 0;
+  const bool positive = out.node().Int("detect_positive") != 0;
+  if (!negative && !positive) return Return(x.Test("Less", {x}));
+  return Return(
+      (negative && positive ? x.Op("Abs") : x).Test("Equal", {positive ? kInfinity : -kInfinity}));
+}
+
+absl::Status SpellPRelu(Speller& out) {
+  const Term x(out, 0);
+  // The slope must not widen the result, which inference can check only on numbers.
+  const Term y = Where(x.Test("Less", {0}), x * Term(out, 1), x);
+  return Return(y.Reshape({x.Extents()}));
+}
+
+absl::Status SpellShrink(Speller& out) {
+  const Term x = IsFloat(out.dtype(0)) ? Term(out, 0).Wide() : Term(out, 0).As(kFloat64);
+  const float bias = out.node().Float("bias");
+  const float bound = out.node().Float("lambd");
+  return Return(
+      Where(x.Test("Less", {-bound}), x + bias, Where(x.Test("Greater", {bound}), x - bias, 0)));
+}
+
+Term HardSigmoid(const Term& x, double alpha, double beta) {
+  return (x * alpha + beta).Op("Max", {0}).Op("Min", {1});
+}
+
+Term Activate(const Node& node, const Term& x) {
+  if (node.op == "HardSwish") return x * HardSigmoid(x, 1.0 / 6, 0.5);
+  if (node.op == "Mish") return x * x.Op("Softplus").Op("Tanh");
+  const float alpha = node.Float("alpha");
+  if (node.op == "HardSigmoid") return HardSigmoid(x, alpha, node.Float("beta"));
+  if (node.op == "Selu") return x.Op("Elu", {}, {{"alpha", alpha}}) * node.Float("gamma");
+  if (node.op == "Swish") return x * (alpha == 1 ? x : x * alpha).Op("Sigmoid");
+  if (node.op == "Celu") return (x / alpha).Op("Elu") * alpha;
+  return Where(x.Test("Greater", {alpha}), x, 0);
+}
+
+absl::Status SpellActivation(Speller& out) {
+  return Return(Activate(out.node(), Term(out, 0).Wide()));
+}
+
 }  // namespace
 
 std::vector<Spelling> ElementwiseSpellings() {
@@ -48,6 +117,20 @@ std::vector<Spelling> ElementwiseSpellings() {
       {"Max", Spelling::kTypes, SpellChain},
       {"Clip", Spelling::kTypes, SpellClip},
       {"Dropout", Spelling::kTypes, SpellDropout},
+      {"Mean", Spelling::kTypes, SpellMean},
+      {"CastLike", Spelling::kTypes, SpellCastLike},
+      {"BitwiseNot", Spelling::kTypes, SpellBitwiseNot},
+      {"Sign", Spelling::kTypes, SpellSign},
+      {"IsInf", Spelling::kTypes, SpellIsInf},
+      {"PRelu", Spelling::kTypes, SpellPRelu},
+      {"Shrink", Spelling::kTypes, SpellShrink},
+      {"Celu", Spelling::kTypes, SpellActivation},
+      {"HardSigmoid", Spelling::kTypes, SpellActivation},
+      {"HardSwish", Spelling::kTypes, SpellActivation},
+      {"Mish", Spelling::kTypes, SpellActivation},
+      {"Selu", Spelling::kTypes, SpellActivation},
+      {"Swish", Spelling::kTypes, SpellActivation},
+      {"ThresholdedRelu", Spelling::kTypes, SpellActivation},
       {"ConstantOfShape", Spelling::kTypes, SpellConstantOfShape},
   };
 }

@@ -8,10 +8,17 @@
 namespace braid::engine {
 
 std::vector<Spelling> ArrangingSpellings();
+std::vector<Spelling> AttentionSpellings();
+std::vector<Spelling> EinsumSpellings();
 std::vector<Spelling> ElementwiseSpellings();
+std::vector<Spelling> MicrosoftSpellings();
 std::vector<Spelling> NormalizationSpellings();
 std::vector<Spelling> ProductSpellings();
+std::vector<Spelling> QuantizationSpellings();
+std::vector<Spelling> RecurrentSpellings();
+std::vector<Spelling> ReductionSpellings();
 std::vector<Spelling> SamplingSpellings();
+std::vector<Spelling> SignalSpellings();
 std::vector<Spelling> WindowSpellings();
 
 }  // namespace braid::engine

@@ -2,31 +2,89 @@
 #include <vector>
 
 #include "engine/passes/composites/families.h"
+#include "engine/passes/composites/term.h"
 
 namespace braid::engine {
 namespace {
 
+std::vector<int64_t> AxesFrom(const Speller& out, int64_t first) {
+  std::vector<int64_t> axes(out.rank(0).value_or(first) - first);
+  std::iota(axes.begin(), axes.end(), first);
+  return axes;
+}
+
+Term MeanSquare(const Term& x, const std::vector<int64_t>& axes) {
+  return (x * x).Reduce("ReduceMean", axes, true);
+}
+
 // y = x * factor + (shift - mean * factor), where factor = scale / sqrt(variance + epsilon).
 absl::Status SpellBatchNormalization(Speller& out) {
-  const DType work = out.dtype(0) == kFloat64 ? kFloat64 : kFloat32;
-  const auto input = [&](int index) { return out.Cast(out.input(index), out.dtype(index), work); };
-  const ValueId epsilon = out.Scalar(out.node().Float("epsilon"), work);
-  const ValueId deviation = out.Op("Sqrt", {out.Op("Add", {input(4), epsilon})});
-  const ValueId factor = out.Op("Div", {input(1), deviation});
-  const ValueId offset = out.Op("Sub", {input(2), out.Op("Mul", {input(3), factor})});
-  Shape per_channel(out.rank(0).value_or(2) - 1, 1);
-  per_channel[0] = -1;
-  const ValueId product = out.Op("Mul", {input(0), out.Reshape(factor, per_channel)});
-  const ValueId sum = out.Op("Add", {product, out.Reshape(offset, per_channel)});
-  out.Return(out.Cast(sum, work, out.dtype(0)));
-  return absl::OkStatus();
+  const Node& node = out.node();
+  const Term x = Term(out, 0).Wide();
+  const auto input = [&](int index) { return Term(out, index).As(x.dtype()); };
+  std::vector<int64_t> axes = AxesFrom(out, 2);
+  const auto per_channel = [count = std::ssize(axes)](const Term& t) { return t.Trailed(count); };
+  Term mean = input(3);
+  Term variance = input(4);
+  if (node.Int("training_mode") != 0) {
+    axes.push_back(0);
+    mean = x.Reduce("ReduceMean", axes, false);
+    const Term centered = x - per_channel(mean);
+    variance = (centered * centered).Reduce("ReduceMean", axes, false);
+    const double momentum = node.Float("momentum");
+    Return(input(3) * momentum + mean * (1 - momentum), 1);
+    Return(input(4) * momentum + variance * (1 - momentum), 2);
+  }
+  const Term factor = input(1) / (variance + node.Float("epsilon")).Op("Sqrt");
+  const Term offset = per_channel(input(2) - mean * factor);
+  return Return(x * per_channel(factor) + offset);
+}
+
+absl::Status SpellRmsNormalization(Speller& out) {
+  const Node& node = out.node();
+  const Term x =
+      node.Int("stash_type") == kFloat64 ? Term(out, 0).As(kFloat64) : Term(out, 0).Wide();
+  const Term square = MeanSquare(x, AxesFrom(out, node.Int("axis"))) + node.Float("epsilon");
+  return Return(x / square.Op("Sqrt") * Term(out, 1).As(x.dtype()));
+}
+
+// Both are a LayerNormalization of all but two axes, whose scale also varies along the second.
+absl::Status SpellGroupNormalization(Speller& out) {
+  const Node& node = out.node();
+  const Term x(out, 0);
+  const auto normalize = [&](const Term& rows, const auto& shape_parameter) {
+    return rows.Op("LayerNormalization", {shape_parameter({out, 1}), shape_parameter({out, 2})},
+                   {{"axis", 2}, {"epsilon", node.Float("epsilon")}});
+  };
+  const int64_t spatial = std::ssize(AxesFrom(out, 2));
+  if (!node.Has("num_groups")) {
+    return Return(normalize(x, [&](const Term& p) { return p.Trailed(spatial); }));
+  }
+  const int64_t groups = node.Int("num_groups");
+  const Term rows = x.Reshape({x.Extent(0), groups, x.Extent(1) / groups, x.Extents(2)});
+  return Return(normalize(rows, [&](const Term& p) {
+                  return p.Reshape({groups, p.Extent(0) / groups}).Trailed(spatial);
+                }).Reshape({x.Extents()}));
+}
+
+absl::Status SpellLpNormalization(Speller& out) {
+  const Term x = Term(out, 0).Wide();
+  const Term norm =
+      x.Reduce(out.node().Int("p") == 1 ? "ReduceL1" : "ReduceL2", {out.node().Int("axis")}, true);
+  return Return(x / Where(norm.Test("Equal", {0}), 1, norm));
+}
+
+absl::Status SpellMeanVarianceNormalization(Speller& out) {
+  const std::vector<int64_t>& given = out.node().Ints("axes");
+  const std::vector<int64_t> axes = given.empty() ? AxesFrom(out, 0) : given;
+  const Term x = Term(out, 0).Wide();
+  const Term centered = x - x.Reduce("ReduceMean", axes, true);
+  return Return(centered / (MeanSquare(centered, axes).Op("Sqrt") + 1e-9));
 }
 
 absl::Status SpellGlobalPool(Speller& out) {
-  std::vector<int64_t> axes(out.rank(0).value_or(2) - 2);
-  std::iota(axes.begin(), axes.end(), 2);
   out.Return(out.Op(out.node().op == "GlobalMaxPool" ? "ReduceMax" : "ReduceMean", {out.input(0)},
-                    {{"axes", axes}, {"noop_with_empty_axes", 1}}));
+                    {{"axes", AxesFrom(out, 2)}, {"noop_with_empty_axes", 1}}));
   return absl::OkStatus();
 }
 
@@ -48,6 +106,11 @@ absl::Status SpellFlatSoftmax(Speller& out) {
 std::vector<Spelling> NormalizationSpellings() {
   return {
       {"BatchNormalization", Spelling::kRanks, SpellBatchNormalization},
+      {"RMSNormalization", Spelling::kRanks, SpellRmsNormalization},
+      {"InstanceNormalization", Spelling::kRanks, SpellGroupNormalization},
+      {"GroupNormalization", Spelling::kRanks, SpellGroupNormalization},
+      {"LpNormalization", Spelling::kRanks, SpellLpNormalization},
+      {"MeanVarianceNormalization", Spelling::kRanks, SpellMeanVarianceNormalization},
       {"GlobalAveragePool", Spelling::kRanks, SpellGlobalPool},
       {"GlobalMaxPool", Spelling::kRanks, SpellGlobalPool},
       {"Softmax", Spelling::kRanks, SpellFlatSoftmax},

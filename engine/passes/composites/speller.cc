@@ -1,6 +1,7 @@
 #include "engine/passes/composites/speller.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "engine/core/host_tensor.h"
 #include "engine/ops/schema.h"
@@ -29,6 +30,9 @@ ValueId Speller::Ints(const Shape& values) { return Constant(IntsTensor(values))
 
 ValueId Speller::Scalar(double value, DType dtype) {
   if (dtype == kFloat32) return Constant(ScalarTensor(static_cast<float>(value)));
+  if (dtype == kInt64 && std::abs(value) < 0x1p63) {
+    return Constant(*Tensor::FromValues<int64_t>({}, {static_cast<int64_t>(value)}));
+  }
   return Cast(Constant(*Tensor::FromValues<double>({}, {value})), kFloat64, dtype);
 }
 

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "engine/core/dtype.h"
 #include "engine/core/status.h"
 #include "engine/graph/graph.h"
 

@@ -1,4 +1,4 @@
-// The body of ReduceSum, ReduceMean, ReduceMax and ReduceMin.
+// The body of ReduceSum, ReduceMean, ReduceProd, ReduceMax and ReduceMin.
 
 #ifndef BRAID_KERNELS_CUDA_BODIES_REDUCE_H_
 #define BRAID_KERNELS_CUDA_BODIES_REDUCE_H_
@@ -10,7 +10,7 @@
 
 namespace braid::cuda {
 
-enum class Fold { kSum, kMax, kMin };
+enum class Fold { kSum, kProduct, kMax, kMin };
 
 // The terms of each result are cut into `parts` runs of `part_length`, of which the last may be
 // short. y is dense: all the results of one part, then those of the next.
@@ -35,10 +35,15 @@ struct ReduceRows {
 
   template <class Thread>
   BRAID_HOST_DEVICE void operator()(const Thread& thread, const Args& args) const {
-    const T identity =
-        args.fold == Fold::kSum ? T{0} : Class::Extreme(args.x.element, args.fold == Fold::kMin);
+    const T identity = args.fold == Fold::kSum ? T{0}
+                       : args.fold == Fold::kProduct
+                           ? T{1}
+                           : Class::Extreme(args.x.element, args.fold == Fold::kMin);
     const auto combine = [&](T a, T b) {
       if (args.fold == Fold::kSum) return portable::Add{}(a, b);
+      if constexpr (!portable::kSame<T, bool>) {
+        if (args.fold == Fold::kProduct) return portable::Mul{}(a, b);
+      }
       return args.fold == Fold::kMax ? portable::Max{}(a, b) : portable::Min{}(a, b);
     };
     const int64_t rows = args.parts * args.results.value;

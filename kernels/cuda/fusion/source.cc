@@ -77,9 +77,9 @@ absl::StatusOr<std::string> FunctorOf(const ChainStep& step) {
     return step.op == op && step.operands.size() == arity;
   };
   if (is("Cast", 1) || is("Pow", 2) || is("Where", 3)) return absl::StrCat(step.op, "{}");
-  if (is("LeakyRelu", 1)) {
+  if (is("LeakyRelu", 1) || is("Elu", 1)) {
     // As bits, since NVRTC has no spelling for infinity or NaN.
-    return absl::StrCat("portable::LeakyRelu{{}, BitCast<float>(",
+    return absl::StrCat("portable::", step.op, "{{}, BitCast<float>(",
                         std::bit_cast<uint32_t>(step.alpha), "U)}");
   }
   if ((step.operands.size() == 1 && portable::Lists(portable::UnaryFunctors{}, step.op)) ||

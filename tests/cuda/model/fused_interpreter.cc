@@ -37,7 +37,7 @@ T Read(const Cell& cell) {
 template <class Out, class Functor, class... In>
 Cell RunStep(const Step& step, const Cell* cells, bool& fault) {
   Functor functor;
-  if constexpr (std::is_same_v<Functor, portable::LeakyRelu>) functor.alpha = step.alpha;
+  if constexpr (requires { functor.alpha; }) functor.alpha = step.alpha;
   const Out result = [&]<size_t... kIndex>(std::index_sequence<kIndex...>) {
     return fusion::Evaluate<Out>(functor, fault, Read<In>(cells[step.operands[kIndex]])...);
   }(std::index_sequence_for<In...>{});

@@ -103,6 +103,18 @@ std::vector<Operator> OperatorsOn(DType dtype) {
     return a / 2 * (1 + std::tanh(inner));
   };
   add({{"LeakyRelu", 1, [](Real a, Real) { return a < 0 ? a / 4 : a; }},
+       {"Elu", 1, [](Real a, Real) { return a < 0 ? std::expm1(a) / 4 : a; }, 4},
+       {"Softplus", 1, [](Real a, Real) { return std::log1p(std::exp(a)); }, 4},
+       {"Round", 1, [](Real a, Real) { return a - std::remainder(a, 1.0L); }},
+       {"Tan", 1, [](Real a, Real) { return std::tan(a); }, 4},
+       {"Asin", 1, [](Real a, Real) { return std::asin(a); }, 4},
+       {"Acos", 1, [](Real a, Real) { return std::acos(a); }, 4},
+       {"Atan", 1, [](Real a, Real) { return std::atan(a); }, 4},
+       {"Sinh", 1, [](Real a, Real) { return std::sinh(a); }, 4},
+       {"Cosh", 1, [](Real a, Real) { return std::cosh(a); }, 4},
+       {"Asinh", 1, [](Real a, Real) { return std::asinh(a); }, 4},
+       {"Acosh", 1, [](Real a, Real) { return std::acosh(a); }, 4},
+       {"Atanh", 1, [](Real a, Real) { return std::atanh(a); }, 4},
        {"Floor", 1, [](Real a, Real) { return std::floor(a); }},
        {"Ceil", 1, [](Real a, Real) { return std::ceil(a); }},
        {"Sqrt", 1, [](Real a, Real) { return std::sqrt(a); }, 1},

@@ -1,0 +1,159 @@
+#include "engine/onnx/functions.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <unordered_set>
+#include <utility>
+#include <vector>
+
+#include "onnx/onnx_pb.h"
+
+namespace braid::engine::importer {
+namespace {
+
+using onnx::AttributeProto;
+using onnx::FunctionProto;
+using onnx::NodeProto;
+using Nodes = google::protobuf::RepeatedPtrField<NodeProto>;
+
+constexpr size_t kMaxDepth = 64;
+// Functions that each call the next twice double in size at every level.
+constexpr int64_t kMaxNodes = int64_t{1} << 19;
+constexpr int64_t kMaxBytes = int64_t{1} << 31;
+
+std::string Key(std::string_view domain, std::string_view name, std::string_view overload) {
+  return absl::StrCat(domain == "ai.onnx" ? "" : domain, "::", name, "::", overload);
+}
+
+std::string NameOf(const NodeProto& node) {
+  std::string name = node.name();
+  for (const std::string& output : node.output()) {
+    if (name.empty()) name = output;
+  }
+  return name;
+}
+
+// What the call gives for one of the function's attributes, else its default, else null.
+const AttributeProto* FindArgument(const NodeProto& call, const FunctionProto& function,
+                                   const std::string& name) {
+  for (const auto* list : {&call.attribute(), &function.attribute_proto()}) {
+    for (const AttributeProto& attribute : *list) {
+      if (attribute.name() == name) return &attribute;
+    }
+  }
+  return nullptr;
+}
+
+void BindAttributes(const NodeProto& call, const FunctionProto& function, NodeProto& node) {
+  google::protobuf::RepeatedPtrField<AttributeProto> written;
+  written.Swap(node.mutable_attribute());
+  for (const AttributeProto& attribute : written) {
+    const AttributeProto* value = attribute.ref_attr_name().empty()
+                                      ? &attribute
+                                      : FindArgument(call, function, attribute.ref_attr_name());
+    if (value != nullptr) (*node.add_attribute() = *value).set_name(attribute.name());
+  }
+}
+
+class Inliner {
+ public:
+  Inliner(const onnx::ModelProto& model, const onnx::GraphProto& graph) {
+    for (const FunctionProto& function : model.functions()) {
+      functions_[Key(function.domain(), function.name(), function.overload())] = &function;
+    }
+    for (const onnx::ValueInfoProto& input : graph.input()) names_.insert(input.name());
+    for (const onnx::ValueInfoProto& output : graph.output()) names_.insert(output.name());
+    for (const NodeProto& node : graph.node()) {
+      names_.insert(node.input().begin(), node.input().end());
+      names_.insert(node.output().begin(), node.output().end());
+    }
+  }
+
+  absl::Status Append(NodeProto node, Nodes& nodes) {
+    const auto found = functions_.find(Key(node.domain(), node.op_type(), node.overload()));
+    if (found == functions_.end()) {
+      nodes.Add(std::move(node));
+      return absl::OkStatus();
+    }
+    const FunctionProto& function = *found->second;
+    const auto problem = [&](std::string_view what) {
+      return absl::StrCat("node \"", NameOf(node), "\": function ", function.name(), " ", what);
+    };
+    if (std::ranges::count(calls_, &function) > 0) return Invalid(problem("calls itself"));
+    if (node.input_size() > function.input_size() || node.output_size() > function.output_size()) {
+      return Invalid(problem("has fewer inputs or outputs than the call"));
+    }
+    nodes_ += function.node_size();
+    if (calls_.size() == kMaxDepth || nodes_ > kMaxNodes || bytes_ > kMaxBytes) {
+      return Unsupported(problem("makes the model too deep or too large to expand"));
+    }
+    calls_.push_back(&function);
+    BRAID_RETURN_IF_ERROR(AppendBody(node, function, nodes));
+    calls_.pop_back();
+    return absl::OkStatus();
+  }
+
+ private:
+  absl::Status AppendBody(const NodeProto& call, const FunctionProto& function, Nodes& nodes) {
+    const std::string prefix = NameOf(call) + "/";
+    std::unordered_map<std::string, std::string> renamed = {{"", ""}};
+    for (int i = 0; i < function.input_size(); ++i) {
+      renamed.try_emplace(function.input(i), i < call.input_size() ? call.input(i) : "");
+    }
+    const auto rename = [&](std::string& name) {
+      const auto [entry, added] = renamed.try_emplace(name);
+      if (added) entry->second = NewName(prefix + name);
+      name = entry->second;
+    };
+    for (int i = 0; i < call.output_size(); ++i) {
+      if (call.output(i).empty()) continue;
+      const auto [entry, added] = renamed.try_emplace(function.output(i), call.output(i));
+      if (added) continue;
+      // The function returns one of its inputs, or one value twice.
+      NodeProto& copy = *nodes.Add();
+      copy.set_op_type("Identity");
+      copy.add_input(entry->second);
+      copy.add_output(call.output(i));
+    }
+    for (NodeProto node : function.node()) {
+      node.set_name(prefix + NameOf(node));
+      std::ranges::for_each(*node.mutable_input(), rename);
+      std::ranges::for_each(*node.mutable_output(), rename);
+      BindAttributes(call, function, node);
+      bytes_ += static_cast<int64_t>(node.ByteSizeLong());
+      BRAID_RETURN_IF_ERROR(Append(std::move(node), nodes));
+    }
+    return absl::OkStatus();
+  }
+
+  std::string NewName(const std::string& wanted) {
+    std::string name = wanted;
+    while (!names_.insert(name).second) name = absl::StrCat(wanted, "_", ++clashes_);
+    return name;
+  }
+
+  std::unordered_map<std::string, const FunctionProto*> functions_;
+  std::unordered_set<std::string> names_;
+  std::vector<const FunctionProto*> calls_;  // Those in progress.
+  int64_t clashes_ = 0;
+  int64_t nodes_ = 0;
+  int64_t bytes_ = 0;
+};
+
+}  // namespace
+
+absl::Status InlineFunctions(const onnx::ModelProto& model, onnx::GraphProto& graph) {
+  if (model.functions().empty()) return absl::OkStatus();
+  Inliner inliner(model, graph);
+  Nodes nodes;
+  for (NodeProto& node : *graph.mutable_node()) {
+    BRAID_RETURN_IF_ERROR(inliner.Append(std::move(node), nodes));
+  }
+  graph.mutable_node()->Swap(&nodes);
+  return absl::OkStatus();
+}
+
+}  // namespace braid::engine::importer

@@ -1,0 +1,201 @@
+// Linear quantization, in which an integer q stands for (q - zero_point) * scale.
+
+#include <algorithm>
+#include <initializer_list>
+#include <vector>
+
+#include "engine/ops/families.h"
+#include "engine/ops/infer_context.h"
+
+namespace braid::engine {
+namespace {
+
+using Context = InferContext;
+
+constexpr int kAbsent = Schema::kAnyNumber;
+
+absl::Status RequireAmong(DType dtype, std::initializer_list<DType> allowed) {
+  if (std::ranges::count(allowed, dtype) > 0) return absl::OkStatus();
+  return Invalid(DTypeName(dtype), " is not a quantized type for this operator");
+}
+
+// The inputs that make up one quantized operand.
+struct Quantized {
+  int values;
+  int scale;
+  int zero_point;
+};
+
+absl::Status CheckTypes(const Context& context, const Quantized& operand,
+                        std::initializer_list<DType> allowed = {kInt8, kUInt8}) {
+  const DType dtype = context.dtype(operand.values);
+  BRAID_RETURN_IF_ERROR(RequireAmong(dtype, allowed));
+  if (context.has_input(operand.zero_point) && context.dtype(operand.zero_point) != dtype) {
+    return Invalid("a zero point is ", DTypeName(context.dtype(operand.zero_point)),
+                   ", but its values are ", DTypeName(dtype));
+  }
+  return context.RequireType(operand.scale, Context::kFloats);
+}
+
+bool MayBeSingle(const Context& context, int index) {
+  if (!context.has_input(index)) return true;
+  const Dim count = Product(context.shape(index).value_or(Dims()));
+  return count == 1 || !count.is_number();
+}
+
+// The scale and zero point serve the whole tensor, each position along `axis`, or each block of
+// positions.
+absl::Status CheckGranularity(Context& context) {
+  const MaybeDims& x = context.shape(0);
+  for (int index : {1, 2}) {
+    if (!x || MayBeSingle(context, index)) continue;
+    BRAID_ASSIGN_OR_RETURN(const int axis, context.SettleAxis(x->size()));
+    Dims wanted = {(*x)[axis]};
+    if (context.node().Int("block_size") != 0) {
+      BRAID_ASSIGN_OR_RETURN(const int64_t block, context.Count("block_size"));
+      wanted = *x;
+      wanted[axis] = Dim::FloorDiv(wanted[axis] + (block - 1), block);
+    }
+    BRAID_RETURN_IF_ERROR(context.RequireShape(index, wanted));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<DType> TypeOr(const Context& context, std::string_view attribute, DType fallback) {
+  return context.node().Int(attribute) != 0 ? context.Type(attribute) : fallback;
+}
+
+absl::Status InferQuantize(Context& context) {
+  BRAID_RETURN_IF_ERROR(context.RequireType(0, Context::kNumbers));
+  BRAID_RETURN_IF_ERROR(context.RequireType(1, Context::kNumbers));
+  const DType implied = context.has_input(2) ? context.dtype(2) : kUInt8;
+  BRAID_ASSIGN_OR_RETURN(const DType dtype, TypeOr(context, "output_dtype", implied));
+  if (context.has_input(2) && dtype != implied) {
+    return Invalid("output_dtype differs from the zero point's type");
+  }
+  BRAID_RETURN_IF_ERROR(RequireAmong(dtype, {kInt8, kUInt8, kInt16, kUInt16}));
+  BRAID_ASSIGN_OR_RETURN(
+      const DType precision,
+      TypeOr(context, "precision", IsFloat(context.dtype(1)) ? context.dtype(1) : kFloat64));
+  if (!IsFloat(precision)) return Invalid("precision must be a floating-point type");
+  context.Settle("precision", int64_t{precision});
+  context.SetOutput(0, dtype, context.shape(0));
+  return CheckGranularity(context);
+}
+
+absl::Status InferDequantize(Context& context) {
+  BRAID_RETURN_IF_ERROR(CheckTypes(context, {0, 1, 2}, {kInt8, kUInt8, kInt16, kUInt16, kInt32}));
+  BRAID_ASSIGN_OR_RETURN(const DType dtype, TypeOr(context, "output_dtype", context.dtype(1)));
+  if (!IsFloat(dtype)) return Invalid("output_dtype must be a floating-point type");
+  context.SetOutput(0, dtype, context.shape(0));
+  return CheckGranularity(context);
+}
+
+absl::Status InferDynamicQuantize(Context& context) {
+  if (context.dtype(0) != kFloat32) return Invalid("the input must be float32");
+  context.SetOutput(0, kUInt8, context.shape(0));
+  context.SetOutput(1, kFloat32, Dims());
+  context.SetOutput(2, kUInt8, Dims());
+  return absl::OkStatus();
+}
+
+// A matrix may have parameters for each row, on the left, or each column, on the right.
+absl::Status CheckFactor(Context& context, const Quantized& operand, bool left) {
+  BRAID_RETURN_IF_ERROR(CheckTypes(context, operand));
+  MaybeDims shape = context.shape(operand.values);
+  for (int index : {operand.scale, operand.zero_point}) {
+    if (!shape || MayBeSingle(context, index)) continue;
+    if (shape->size() < 2) return context.RequireOneElement(index);
+    shape->end()[left ? -1 : -2] = 1;
+    const bool listed = context.shape(index).value_or(Dims()).size() == 1;
+    BRAID_RETURN_IF_ERROR(
+        context.RequireBroadcast(index, listed ? Dims{shape->end()[left ? -2 : -1]} : *shape));
+  }
+  return absl::OkStatus();
+}
+
+// The result of a QLinear operator has its last zero point's type; the others' is int32.
+absl::Status SetProduct(Context& context, const MaybeDims& shape) {
+  const bool requantizes = context.node().op.starts_with("QLinear");
+  if (requantizes) {
+    BRAID_RETURN_IF_ERROR(CheckTypes(context, {7, 6, 7}));
+    for (int index : {6, 7}) BRAID_RETURN_IF_ERROR(context.RequireOneElement(index));
+  }
+  context.SetOutput(0, requantizes ? context.dtype(7) : kInt32, shape);
+  return absl::OkStatus();
+}
+
+template <Quantized kA, Quantized kB>
+absl::Status InferQuantizedMatMul(Context& context) {
+  BRAID_ASSIGN_OR_RETURN(
+      const MaybeDims shape,
+      context.ShapeAs("MatMul", {context.shape(kA.values), context.shape(kB.values)}));
+  BRAID_RETURN_IF_ERROR(CheckFactor(context, kA, /*left=*/true));
+  BRAID_RETURN_IF_ERROR(CheckFactor(context, kB, /*left=*/false));
+  return SetProduct(context, shape);
+}
+
+template <Quantized kX, Quantized kW>
+absl::Status InferQuantizedConv(Context& context) {
+  constexpr int kBias = 8;
+  BRAID_RETURN_IF_ERROR(CheckTypes(context, kX));
+  BRAID_RETURN_IF_ERROR(CheckTypes(context, kW));
+  if (context.has_input(kBias) && context.dtype(kBias) != kInt32) {
+    return Invalid("the bias must be int32");
+  }
+  BRAID_ASSIGN_OR_RETURN(
+      const MaybeDims shape,
+      context.ShapeAs("Conv", {context.shape(kX.values), context.shape(kW.values)}));
+  if (shape) BRAID_RETURN_IF_ERROR(context.RequireShape(kBias, {(*shape)[1]}));
+  for (int index : {kX.scale, kX.zero_point})
+    BRAID_RETURN_IF_ERROR(context.RequireOneElement(index));
+  for (int index : {kW.scale, kW.zero_point}) {
+    if (shape) BRAID_RETURN_IF_ERROR(context.RequireBroadcast(index, {(*shape)[1]}));
+  }
+  return SetProduct(context, shape);
+}
+
+}  // namespace
+
+std::vector<Schema> QuantizationSchemas() {
+  std::vector<AttributeSpec> window = {{"auto_pad", "NOTSET"}, {"group", 1}};
+  for (std::string_view name : {"kernel_shape", "strides", "dilations", "pads"}) {
+    window.push_back({name, std::vector<int64_t>(), AttributeSpec::kOptional});
+  }
+  std::vector<Schema> schemas = {
+      {.op = "QuantizeLinear",
+       .min_inputs = 2,
+       .max_inputs = 3,
+       .attributes =
+           {{"axis", 1}, {"block_size", 0}, {"output_dtype", 0}, {"precision", 0}, {"saturate", 1}},
+       .infer = InferQuantize},
+      {.op = "DequantizeLinear",
+       .min_inputs = 2,
+       .max_inputs = 3,
+       .attributes = {{"axis", 1}, {"block_size", 0}, {"output_dtype", 0}},
+       .infer = InferDequantize},
+      {.op = "DynamicQuantizeLinear", .max_outputs = 3, .infer = InferDynamicQuantize},
+      {.op = "MatMulInteger",
+       .min_inputs = 2,
+       .max_inputs = 4,
+       .infer = InferQuantizedMatMul<Quantized{0, kAbsent, 2}, Quantized{1, kAbsent, 3}>},
+      {.op = "QLinearMatMul",
+       .min_inputs = 8,
+       .max_inputs = 8,
+       .infer = InferQuantizedMatMul<Quantized{0, 1, 2}, Quantized{3, 4, 5}>},
+      {.op = "ConvInteger",
+       .min_inputs = 2,
+       .max_inputs = 4,
+       .attributes = window,
+       .infer = InferQuantizedConv<Quantized{0, kAbsent, 2}, Quantized{1, kAbsent, 3}>},
+      {.op = "QLinearConv",
+       .min_inputs = 8,
+       .max_inputs = 9,
+       .attributes = window,
+       .infer = InferQuantizedConv<Quantized{0, 1, 2}, Quantized{3, 4, 5}>},
+  };
+  for (Schema& schema : schemas) schema.kind = Schema::kComposite;
+  return schemas;
+}
+
+}  // namespace braid::engine

@@ -1,0 +1,115 @@
+// RNN, GRU and LSTM. `activations` is one string, with commas between the names.
+
+#include <algorithm>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "engine/ops/families.h"
+#include "engine/ops/infer_context.h"
+
+namespace braid::engine {
+namespace {
+
+using Context = InferContext;
+
+// Settles `activations` into ONNX's spelling, with a name for each use in each direction.
+absl::Status SettleActivations(Context& context, const std::string& usual, int64_t directions) {
+  constexpr std::string_view kKnown[] = {
+      "Relu",       "Tanh",        "Sigmoid", "Affine",   "LeakyRelu", "ThresholdedRelu",
+      "ScaledTanh", "HardSigmoid", "Elu",     "Softsign", "Softplus"};
+  const Node& node = context.node();
+  const std::string fallback = directions == 1 ? usual : usual + "," + usual;
+  std::vector<std::string> names =
+      absl::StrSplit(node.Has("activations") ? node.String("activations") : fallback, ',');
+  const size_t wanted = std::ranges::count(fallback, ',') + 1;
+  // RNN's default in ONNX lists two, whatever the direction, and exporters copy it.
+  if (node.op == "RNN" && names.size() == 2) names.resize(wanted);
+  if (names.size() != wanted) return Invalid("needs ", wanted, " activations, not ", names.size());
+  for (std::string& name : names) {
+    const auto* known =
+        std::ranges::find(kKnown, absl::AsciiStrToLower(name),
+                          [](std::string_view op) { return absl::AsciiStrToLower(op); });
+    if (known == std::end(kKnown)) return Invalid("\"", name, "\" is not an activation");
+    name = *known;
+  }
+  context.Settle("activations", absl::StrJoin(names, ","));
+  return absl::OkStatus();
+}
+
+template <int kGates>
+absl::Status InferRecurrent(Context& context) {
+  const Node& node = context.node();
+  BRAID_RETURN_IF_ERROR(context.RequireSameType(0, 3, Context::kFloats));
+  BRAID_RETURN_IF_ERROR(context.RequireType(4, Context::kIndices));
+  for (int index : {5, 6, 7}) BRAID_RETURN_IF_ERROR(context.RequireType(index, Context::kFloats));
+  BRAID_RETURN_IF_ERROR(
+      context.RequireChoice("direction", {"forward", "reverse", "bidirectional"}));
+  if (node.Has("clip") && !(node.Float("clip") > 0)) return Invalid("clip must be positive");
+  const int64_t directions = node.String("direction") == "bidirectional" ? 2 : 1;
+  BRAID_RETURN_IF_ERROR(SettleActivations(context,
+                                          kGates == 1   ? "Tanh"
+                                          : kGates == 3 ? "Sigmoid,Tanh"
+                                                        : "Sigmoid,Tanh,Tanh",
+                                          directions));
+
+  const bool batch_first = node.Int("layout") != 0;
+  BRAID_ASSIGN_OR_RETURN(const Dims x, context.Ranked(0, 3));
+  BRAID_ASSIGN_OR_RETURN(const Dims recurrence, context.Ranked(2, 3));
+  const Dim& steps = x[batch_first ? 1 : 0];
+  const Dim& batch = x[batch_first ? 0 : 1];
+  Dim hidden = recurrence[2];
+  if (node.Has("hidden_size")) {
+    BRAID_ASSIGN_OR_RETURN(hidden, context.Count("hidden_size"));
+  }
+  const Dims state =
+      batch_first ? Dims{batch, directions, hidden} : Dims{directions, batch, hidden};
+  const Dims inputs[] = {x,
+                         {directions, hidden * kGates, x[2]},
+                         {directions, hidden * kGates, hidden},
+                         {directions, hidden * kGates * 2},
+                         {batch},
+                         state,
+                         state,
+                         {directions, hidden * 3}};
+  for (int index = 1; index < context.input_count(); ++index) {
+    BRAID_RETURN_IF_ERROR(context.RequireShape(index, inputs[index]));
+  }
+  context.SetOutput(0, context.dtype(0),
+                    batch_first ? Dims{batch, steps, directions, hidden}
+                                : Dims{steps, directions, batch, hidden});
+  for (int index : {1, 2}) context.SetOutput(index, context.dtype(0), state);
+  return absl::OkStatus();
+}
+
+template <int kGates>
+Schema Layer(std::string_view op, std::vector<AttributeSpec> attributes) {
+  constexpr auto kOptional = AttributeSpec::kOptional;
+  attributes.insert(attributes.end(), {{"activation_alpha", std::vector<float>()},
+                                       {"activation_beta", std::vector<float>()},
+                                       {"activations", "", kOptional},
+                                       {"clip", 0.0F, kOptional},
+                                       {"direction", "forward"},
+                                       {"hidden_size", 0, kOptional},
+                                       AttributeSpec::Switch("layout", false)});
+  return {.op = op,
+          .kind = Schema::kComposite,
+          .min_inputs = 3,
+          .max_inputs = kGates == 4 ? 8 : 6,
+          .max_outputs = kGates == 4 ? 3 : 2,
+          .attributes = std::move(attributes),
+          .infer = InferRecurrent<kGates>};
+}
+
+}  // namespace
+
+std::vector<Schema> RecurrentSchemas() {
+  return {Layer<1>("RNN", {}),
+          Layer<3>("GRU", {AttributeSpec::Switch("linear_before_reset", false)}),
+          Layer<4>("LSTM", {AttributeSpec::Switch("input_forget", false)})};
+}
+
+}  // namespace braid::engine

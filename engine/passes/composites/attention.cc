@@ -1,0 +1,172 @@
+// Attention and its neighbours. 16-bit floats are computed in float32.
+
+#include <cmath>
+#include <optional>
+#include <vector>
+
+#include "engine/passes/composites/families.h"
+#include "engine/passes/composites/term.h"
+
+namespace braid::engine {
+namespace {
+
+// Multiplies each head of `a` by the head of `b` that its group shares, which is not copied.
+Term GroupedProduct(const Term& a, const Term& b) {
+  const Term groups = b.Extent(1);
+  const Term stacked =
+      a.Reshape({a.Extent(0), groups, a.Extent(1) / groups * a.Extent(2), a.Extent(3)});
+  return stacked.Op("MatMul", {b}).Reshape({a.Extents(0, 3), b.Extent(3)});
+}
+
+Term Masked(const Term& scores, const Term& allowed) { return Where(allowed, scores, -kInfinity); }
+
+// The keys that a short mask does not reach are masked.
+Term ApplyMask(Speller& out, const Term& scores, bool reaches_all) {
+  Term mask(out, 3);
+  const bool selects = mask.dtype() == kBool;
+  if (!selects) mask = mask.As(scores.dtype());
+  if (!reaches_all) {
+    const Term filler = mask.Like(selects ? 0 : -kInfinity);
+    mask = Concat({mask, filler.Expand({mask.Extents(0, -1), scores.Extent(3) - mask.Extent(-1)})},
+                  -1);
+  }
+  return selects ? Masked(scores, mask) : scores + mask;
+}
+
+Term ApplyMasks(Speller& out, Term scores) {
+  const Node& node = out.node();
+  const bool has_past = node.HasInput(4);
+  if (node.HasInput(3)) {
+    const auto extent = [&](int index, int back) {
+      return out.facts(index).shape.value_or(Dims(2)).end()[-back];
+    };
+    scores = ApplyMask(out, scores, extent(3, 1) == extent(1, 2) + (has_past ? extent(4, 2) : 0));
+  }
+  const Term keys = Iota(scores.Extent(3));
+  if (node.Int("is_causal") != 0) {
+    Term last = Iota(scores.Extent(2));
+    if (has_past) last = last + Term(out, 4).Extent(2);
+    scores = Masked(scores, keys.Test("LessOrEqual", {last.Trailed(1)}));
+  }
+  if (!node.HasInput(6)) return scores;
+  return Masked(scores, keys.Test("Less", {Term(out, 6).As(kInt64).Trailed(3)}));
+}
+
+absl::Status SpellAttention(Speller& out) {
+  const Node& node = out.node();
+  const bool packed = out.rank(0) == 3;
+  const auto heads = [&](int index) {
+    Term x(out, index);
+    if (packed) x = x.SplitHeads(node.Int(index == 0 ? "q_num_heads" : "kv_num_heads"));
+    if (index == 0) return x;
+    if (node.HasInput(index + 3)) x = Concat({{out, index + 3}, x}, 2);
+    Return(x, index);
+    return x;
+  };
+  const Term q = heads(0).Wide();
+  const Term scaled =
+      node.Has("scale") ? q * node.Float("scale") : q / q.Extent(3).As(q.dtype()).Op("Sqrt");
+  const Term product = GroupedProduct(scaled, heads(1).Wide().Transpose({0, 1, 3, 2}));
+  const float cap = node.Float("softcap");
+  const Term capped = cap > 0 ? (product / cap).Op("Tanh") * cap : product;
+  const Term masked = ApplyMasks(out, capped);
+  const bool in_double = node.Has("softmax_precision") && node.Int("softmax_precision") == kFloat64;
+  const Term weights = masked.As(in_double ? kFloat64 : q.dtype()).Op("Softmax").As(q.dtype());
+  const Term stages[] = {product, capped, masked, weights};
+  Return(stages[node.Int("qk_matmul_output_mode")], 3);
+  const Term y = GroupedProduct(weights, heads(2).As(q.dtype()));
+  return Return(packed ? y.JoinHeads() : y);
+}
+
+absl::Status SpellRotaryEmbedding(Speller& out) {
+  const Node& node = out.node();
+  const Term input = Term(out, 0).Wide();
+  // A packed input stays in its order, [batch, tokens, heads, size].
+  const bool packed = out.rank(0) == 3;
+  const Term x = packed ? input.Reshape({input.Extents(0, 2), node.Int("num_heads"),
+                                         input.Extent(2) / node.Int("num_heads")})
+                        : input;
+  const auto table = [&](int index) {
+    const Term cache(out, index);
+    return (node.HasInput(3) ? cache.Gather({out, 3}) : cache).Wide().Unsqueeze({packed ? 2 : 1});
+  };
+  const Term cos = table(1);
+  const Term sin = table(2);
+  const Term half = cos.Extent(3);
+  const Term end = half * 2;
+  const bool interleaved = node.Int("interleaved") != 0;
+  const Term a = interleaved ? x.Slice(3, 0, end, 2) : x.Slice(3, 0, half);
+  const Term b = interleaved ? x.Slice(3, 1, end, 2) : x.Slice(3, half, end);
+  std::vector<Term> parts = {a * cos - b * sin, a * sin + b * cos};
+  if (interleaved) {
+    parts = {Concat({parts[0].Trailed(1), parts[1].Trailed(1)}, 4).Reshape({x.Extents(0, 3), end})};
+  }
+  if (node.Int("rotary_embedding_dim") != 0) parts.push_back(x.Slice(3, end, kToTheEnd));
+  return Return(Concat(parts, 3).Reshape({input.Extents()}));
+}
+
+// For each token, state = exp(decay) state + k (beta (v - k state)), with the terms that the rule
+// has. The token's output is q state.
+absl::Status SpellLinearAttention(Speller& out) {
+  const Node& node = out.node();
+  const int64_t tokens = out.shape(0)[1];
+  BRAID_RETURN_IF_ERROR(CheckUnrollable(tokens));
+  const DType work = out.dtype(0) == kFloat64 ? kFloat64 : kFloat32;
+  const int64_t heads = node.Int("q_num_heads");
+  const int64_t groups = node.Int("kv_num_heads");
+  const auto input = [&](int index, int64_t count) {
+    return Term(out, index).As(work).SplitHeads(count);
+  };
+  const int64_t key_size = out.shape(0)[2] / heads;
+  const double scale = node.Float("scale");
+  const Term q = input(0, heads) * (scale != 0 ? scale : 1 / std::sqrt(key_size));
+  const Term k = input(1, groups);
+  const Term v = input(2, groups);
+  std::optional<Term> decay;
+  std::optional<Term> beta;
+  if (node.HasInput(4)) decay = input(4, groups).Op("Exp").Transpose({0, 1, 3, 2});
+  if (node.HasInput(5)) beta = input(5, out.shape(5)[2]);
+  Term state = node.HasInput(3) ? Term(out, 3).As(work)
+                                : k.Like(0).Expand({k.Extents(0, 2), key_size, v.Extent(3)});
+  std::vector<Term> rows;
+  for (int64_t t = 0; t < tokens; ++t) {
+    const Term key = k.Slice(2, t, t + 1);
+    Term value = v.Slice(2, t, t + 1);
+    if (decay) state = state * decay->Slice(3, t, t + 1);
+    if (beta) value = (value - key.Op("MatMul", {state})) * beta->Slice(2, t, t + 1);
+    state = state + key.Transpose({0, 1, 3, 2}) * value;
+    rows.push_back(GroupedProduct(q.Slice(2, t, t + 1), state));
+  }
+  if (rows.empty()) rows.push_back(GroupedProduct(q, state));
+  Return(state, 1);
+  return Return(Concat(rows, 2).JoinHeads());
+}
+
+absl::Status SpellCausalConv(Speller& out) {
+  const Node& node = out.node();
+  const std::optional<int64_t> channels = KnownExtent(out, 1, 0);
+  if (!channels) return absl::OkStatus();
+  const Term x(out, 0);
+  const Term w(out, 1);
+  const Term past =
+      node.HasInput(3) ? Term(out, 3) : x.Like(0).Expand({x.Extents(0, 2), w.Extent(2) - 1});
+  const Term padded = Concat({past, x}, 2);
+  Return(padded.Slice(2, x.Extent(2), kToTheEnd), 1);
+  Operands more = {w.Wide()};
+  if (node.HasInput(2)) more.emplace_back(Term(out, 2).Wide());
+  const Term y = padded.Wide().Op("Conv", more, {{"group", *channels}});
+  return Return(node.String("activation") == "none" ? y : y.Op("Swish"));
+}
+
+}  // namespace
+
+std::vector<Spelling> AttentionSpellings() {
+  return {
+      {"Attention", Spelling::kRanks, SpellAttention},
+      {"RotaryEmbedding", Spelling::kRanks, SpellRotaryEmbedding},
+      {"LinearAttention", Spelling::kNumbers, SpellLinearAttention},
+      {"CausalConvWithState", Spelling::kRanks, SpellCausalConv},
+  };
+}
+
+}  // namespace braid::engine

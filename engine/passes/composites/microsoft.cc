@@ -1,0 +1,231 @@
+// ONNX Runtime's fused operators, in ONNX's own. Braid's rewrites fuse what its kernels can.
+
+#include <algorithm>
+#include <numeric>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "engine/passes/composites/families.h"
+#include "engine/passes/composites/term.h"
+
+namespace braid::engine {
+namespace {
+
+Term Biased(const Term& x, int bias) {
+  return x.speller().node().HasInput(bias) ? x + Term(x.speller(), bias).As(x.dtype()) : x;
+}
+
+absl::Status SpellGelu(Speller& out) {
+  const bool fast = out.node().op.ends_with("FastGelu");
+  return Return(
+      Biased(Term(out, 0).Wide(), 1).Op("Gelu", {}, {{"approximate", fast ? "tanh" : "none"}}));
+}
+
+absl::Status SpellFusedMatMul(Speller& out) {
+  const Node& node = out.node();
+  const auto operand = [&](int index, const std::string& side) {
+    std::vector<int64_t> perm(out.rank(index).value_or(0));
+    if (perm.size() < 2) return Term(out, index);
+    std::iota(perm.begin(), perm.end(), 0);
+    if (node.Int("transBatch" + side) != 0)
+      std::rotate(perm.begin(), perm.begin() + 1, perm.end() - 1);
+    if (node.Int("trans" + side) != 0) std::swap(perm.end()[-1], perm.end()[-2]);
+    return Term(out, index).Transpose(perm);
+  };
+  const Term product = operand(0, "A").Op("MatMul", {operand(1, "B")});
+  return Return(node.Float("alpha") == 1 ? product : product * node.Float("alpha"));
+}
+
+// With the node's input `scale`, and the bias after it.
+Term Normalized(const Term& x, int scale) {
+  Speller& out = x.speller();
+  Operands more = {Term(out, scale).Wide()};
+  if (out.node().HasInput(scale + 1)) more.emplace_back(Term(out, scale + 1).Wide());
+  return x.Op("LayerNormalization", more, {{"epsilon", out.node().Float("epsilon")}});
+}
+
+absl::Status SpellSkipLayerNorm(Speller& out) {
+  // In this order, the bias and the skip can join the product before them.
+  const Term sum = Biased(Term(out, 0).Wide(), 4) + Term(out, 1).Wide();
+  const Term mean = sum.Reduce("ReduceMean", {-1}, true);
+  const Term centered = sum - mean;
+  const Term variance = (centered * centered).Reduce("ReduceMean", {-1}, true);
+  Return(mean, 1);
+  Return((variance + out.node().Float("epsilon")).Op("Sqrt").Op("Reciprocal"), 2);
+  Return(sum, 3);
+  return Return(Normalized(sum, 2));
+}
+
+absl::Status SpellEmbedLayerNorm(Speller& out) {
+  const Node& node = out.node();
+  const Term ids(out, 0);
+  const auto rows = [&](int table, const Term& indices) {
+    return Term(out, table).Gather(indices).Wide();
+  };
+  Term sum = rows(2, ids) + rows(3, node.HasInput(8) ? Term(out, 8) : Iota(ids.Extent(1)));
+  if (node.HasInput(1)) sum = sum + rows(4, {out, 1});
+  Return(node.HasInput(7)
+             ? Term(out, 7).Test("Equal", {1}).As(kInt32).Reduce("ReduceSum", {1}, false)
+             : ids.Like(0).Expand({ids.Extent(0)}),
+         1);
+  Return(sum, 2);
+  return Return(Normalized(sum, 5));
+}
+
+// All are [batch, heads, tokens, size], and `bias` is added to the scores.
+Term Attend(const Term& q, const Term& k, const Term& v, const std::optional<Term>& bias) {
+  const Node& node = q.speller().node();
+  Attributes attributes;
+  if (node.Float("scale") != 0) attributes["scale"] = node.Float("scale");
+  if (node.Has("softcap")) attributes["softcap"] = node.Float("softcap");
+  Operands more = {k, v};
+  // Attention would take a last axis of 1 for a short mask.
+  if (bias) more.emplace_back(bias->Expand({k.Extent(2)}));
+  return q.Op("Attention", more, attributes).JoinHeads();
+}
+
+// The sum of a node's padding mask, its causal mask and its bias, if it has any.
+std::optional<Term> ScoreBias(const Term& q, const Term& k, int mask, int bias) {
+  Speller& out = q.speller();
+  const Node& node = out.node();
+  const Term zero = q.Like(0).Wide();
+  const Term keys = Iota(k.Extent(2));
+  std::optional<Term> sum;
+  const auto add = [&](const Term& term) { sum = sum ? *sum + term : term; };
+  if (node.HasInput(mask)) {
+    const Term given = Term(out, mask).As(kInt64);
+    const Term kept =
+        out.rank(mask) == 1
+            ? keys.Test("Less", {given.Trailed(3)})
+            : given.Test("Greater", {0}).Unsqueeze(out.rank(mask) == 2 ? Shape{1, 2} : Shape{1});
+    add(Where(kept, zero, node.Float("mask_filter_value")));
+  }
+  if (node.Int("unidirectional") != 0) {
+    const Term last = Iota(q.Extent(2)) + (k.Extent(2) - q.Extent(2));
+    add(Where(keys.Test("LessOrEqual", {last.Trailed(1)}), zero, -kInfinity));
+  }
+  if (node.HasInput(bias)) add(Term(out, bias).As(zero.dtype()));
+  return sum;
+}
+
+absl::Status SpellAttention(Speller& out) {
+  const Node& node = out.node();
+  const Term weights(out, 1);
+  const std::vector<int64_t>& sizes = node.Ints("qkv_hidden_sizes");
+  const Term width =
+      sizes.empty() ? weights.Extent(1) / 3 : Term(out, out.Ints({sizes[0]}), kInt64);
+  const Term packed = Biased(Term(out, 0).Op("MatMul", {weights}), 2);
+  const auto part = [&](int index) {
+    const Term own =
+        packed.Slice(2, width * index, index < 2 ? Operand(width * (index + 1)) : kToTheEnd)
+            .SplitHeads(node.Int("num_heads"));
+    if (index == 0 || !node.HasInput(4)) return own;
+    return Concat({Term(out, 4).At(0, index - 1).As(own.dtype()), own}, 2);
+  };
+  const Term q = part(0);
+  const Term k = part(1);
+  const Term v = part(2);
+  if (node.HasOutput(1)) Return(Concat({k.Unsqueeze({0}), v.Unsqueeze({0})}, 0), 1);
+  return Return(Attend(q, k, v, ScoreBias(q, k, 3, 5)));
+}
+
+absl::Status SpellMultiHeadAttention(Speller& out) {
+  const Node& node = out.node();
+  const Term width = Term(out, 0).Extent(2);
+  const auto part = [&](int index) {
+    Term x(out, index);
+    // Keys and values that come split into heads have had their bias.
+    if (out.rank(index) == 3) {
+      if (node.HasInput(3))
+        x = x + Term(out, 3).Slice(0, width * index, width * index + x.Extent(2));
+      x = x.SplitHeads(node.Int("num_heads"));
+    }
+    if (index == 0) return x;
+    if (node.HasInput(5 + index)) x = Concat({Term(out, 5 + index).As(x.dtype()), x}, 2);
+    Return(x, index);
+    return x;
+  };
+  const Term q = part(0);
+  const Term k = part(1);
+  return Return(Attend(q, k, part(2), ScoreBias(q, k, 4, 5)));
+}
+
+// Each sequence's first `kept` past tokens, its new ones, and zeros up to `room`.
+Term Appended(const Term& past, const Term& added, const Term& kept, const Term& room) {
+  const Term zeros = added.Like(0).Expand({added.Extents(0, 2), 1, added.Extent(3)});
+  const Term all = Concat({past, added, zeros}, 2);
+  const Term length = all.Extent(2);
+  const Term slots = Iota(room);
+  const Term picks = Where(slots.Test("Less", {kept}), slots,
+                           (slots - kept + past.Extent(2)).Op("Min", {length - 1}));
+  const Term sequences = all.Extent(0) * all.Extent(1);
+  const Term starts = (Iota(sequences) * length).Reshape({all.Extents(0, 2), 1});
+  return all.Reshape({sequences * length, all.Extent(3)}).Gather(starts + picks.Unsqueeze({1}));
+}
+
+absl::Status SpellGroupQueryAttention(Speller& out) {
+  const Node& node = out.node();
+  const bool rotates = node.Int("do_rotary") != 0;
+  const std::optional<int64_t> half = rotates ? KnownExtent(out, 7, 1) : 0;
+  if (!half) return absl::OkStatus();
+  const int64_t heads = node.Int("num_heads");
+  const int64_t groups = node.Int("kv_num_heads");
+  const Term query(out, 0);
+  const Term tokens = query.Extent(1);
+  const Term total = Term(out, 6).As(kInt64).Reshape({1});
+  const Term past_room = node.HasInput(3) ? Term(out, 3).Extent(2) : total * 0;
+  // Each is [batch, 1]. A prompt is padded at its end, and has no past.
+  const Term last = InRange({out, 5}, total).Reshape({query.Extent(0), 1});
+  const Term kept =
+      InRange(Where(tokens.Test("Equal", {total}), 0, last + 1 - tokens), past_room + 1);
+  const Term positions = kept + Iota(tokens);
+
+  const auto part = [&](int index) {
+    const int64_t count = index == 0 ? heads : groups;
+    const int64_t first = index == 0 ? 0 : heads + (index - 1) * groups;
+    Term x = node.HasInput(1) ? Term(out, index).SplitHeads(count)
+                              : query.SplitHeads(heads + 2 * groups).Slice(1, first, first + count);
+    if (rotates && index < 2) {
+      x = x.Op(
+          "RotaryEmbedding",
+          {Term(out, 7).As(x.dtype()), Term(out, 8).As(x.dtype()),
+           node.HasInput(9) ? Term(out, 9) : positions},
+          {{"interleaved", node.Int("rotary_interleaved")}, {"rotary_embedding_dim", 2 * *half}});
+    }
+    if (index == 0) return x;
+    const Term past = node.HasInput(3) ? Term(out, 2 + index) : x.Slice(2, 0, 0);
+    const Term present = Appended(past, x, kept, past_room.Op("Max", {total}));
+    Return(present, index);
+    return present.Slice(2, 0, total);
+  };
+  const Term keys = Iota(total);
+  const Term newest = positions.Op("Min", {last}).Unsqueeze({1, 3});
+  Term seen = keys.Test("LessOrEqual", {newest});
+  if (const int64_t window = node.Int("local_window_size"); window > 0) {
+    seen = seen.Op("And", {keys.Test("Greater", {newest - window})});
+  }
+  const Term bias = Where(seen, Biased(query.Like(0).Wide(), 10), -kInfinity);
+  const Term q = part(0);
+  const Term k = part(1);
+  return Return(Attend(q, k, part(2), bias));
+}
+
+}  // namespace
+
+std::vector<Spelling> MicrosoftSpellings() {
+  return {
+      {"com.microsoft.Gelu", Spelling::kTypes, SpellGelu},
+      {"com.microsoft.BiasGelu", Spelling::kTypes, SpellGelu},
+      {"com.microsoft.FastGelu", Spelling::kTypes, SpellGelu},
+      {"com.microsoft.FusedMatMul", Spelling::kRanks, SpellFusedMatMul},
+      {"com.microsoft.SkipLayerNormalization", Spelling::kRanks, SpellSkipLayerNorm},
+      {"com.microsoft.EmbedLayerNormalization", Spelling::kRanks, SpellEmbedLayerNorm},
+      {"com.microsoft.Attention", Spelling::kRanks, SpellAttention},
+      {"com.microsoft.MultiHeadAttention", Spelling::kRanks, SpellMultiHeadAttention},
+      {"com.microsoft.GroupQueryAttention", Spelling::kRanks, SpellGroupQueryAttention},
+  };
+}
+
+}  // namespace braid::engine
