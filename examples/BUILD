@@ -16,3 +16,9 @@ cc_binary(
     srcs = ["serve.cc"],
     deps = ["//:braid"],
 )
+
+cc_binary(
+    name = "ranks",
+    srcs = ["ranks.cc"],
+    deps = ["//:braid"],
+)

@@ -170,6 +170,11 @@ TEST_F(CommandTest, BadUsageExitsWithTwo) {
   ExpectError(2, "run small.onnx --streams 65", "from 1 to 64");
   ExpectError(2, "run small.onnx --threads many", "--threads");
   ExpectError(2, "run small.onnx --memory-limit lots", "512MiB");
+  ExpectError(2, "run small.onnx --parallel pipeline", "data or tensor");
+  ExpectError(2, "run small.onnx --timeout 0", "seconds above 0");
+  ExpectError(2, "plan small.onnx --ranks 65", "from 1 to 64");
+  ExpectError(2, "plan small.onnx --ranks 2 --link fast", "400GB/s");
+  ExpectError(2, "plan small.onnx --link 1GB/s", "--ranks");
   ExpectError(2, "check . --rtol nan", "--rtol");
   ExpectError(2, "plan small.onnx --json --dot", "excludes");
   ExpectError(2, "bench --shape x=1", "MODEL");
@@ -247,6 +252,46 @@ TEST_F(CommandTest, PlanPrintsTextAndDot) {
   EXPECT_THAT(Output("plan small.onnx --device cpu --input x=x.npy"), HasSubstr("LeakyRelu"));
   EXPECT_THAT(Output("plan small.onnx --device cpu --shape x=4x2 --dot"), StartsWith("digraph"));
   ExpectError(1, "plan small.onnx --device cpu", "--shape x=1x2");
+}
+
+TEST_F(CommandTest, ParallelSplitsOverTheListedDevices) {
+  const std::string run = "run small.onnx --shape x=5x2 --device ";
+  EXPECT_EQ(JsonOutput(run + "cpu:0,cpu:1 --parallel data"), JsonOutput(run + "cpu"));
+  ExpectError(1, run + "cpu:0,cpu:1", "--parallel");
+  ExpectError(1, run + "cpu:0,cpu:0 --parallel data", "listed twice");
+  ExpectError(1, "run forked.onnx --device cpu:0,cpu:1 --parallel data", "(MatMul): cannot split");
+  EXPECT_EQ(
+      JsonOutput(
+          "bench small.onnx --shape x=5x2 --device cpu:0,cpu:1 --parallel data --runs 2")["ranks"],
+      2);
+}
+
+TEST_F(CommandTest, PlanPredictsForRanksThatDoNotExist) {
+  const std::string plan =
+      "plan small.onnx --shape x=640x2 --device cpu --parallel data --ranks 64 --link ";
+  EXPECT_THAT(Output(plan + "400GB/s"), HasSubstr("predicted time on 64 ranks"));
+  const Json slow = JsonOutput(plan + "1MB/s");
+  EXPECT_GT(slow["predicted_ms"], JsonOutput(plan + "1GB/s")["predicted_ms"]);
+  EXPECT_EQ(slow["predicted_ms"], JsonOutput(plan + "8Mbit/s")["predicted_ms"]);
+  Put(folder_ / "whole.json", slow.dump());
+  EXPECT_THAT(Output("verify whole.json"), HasSubstr("no deadlock"));
+  Json spoiled = slow;
+  for (Json& step : spoiled["steps"]) {
+    if (step["op"] == "AllGather" && step["stream"] == spoiled["streams"].back()["id"])
+      step["collective"]["dtype"] = "int32";
+  }
+  Put(folder_ / "spoiled.json", spoiled.dump());
+  ExpectError(1, "verify spoiled.json", "mismatch");
+}
+
+TEST_F(CommandTest, BenchTimesCollectives) {
+  const Json report = JsonOutput("bench --collectives --device cpu:0,cpu:1,cpu:2 --runs 1");
+  const Json& first = report["collectives"].at(0);
+  EXPECT_EQ(first["collective"], "AllReduce");
+  EXPECT_NEAR(
+      first["bus_gb_per_second"].get<double>() / first["algorithm_gb_per_second"].get<double>(),
+      4.0 / 3, 1e-9);
+  ExpectError(1, "bench --collectives --device cpu", "at least two ranks");
 }
 
 TEST_F(CommandTest, AMemoryLimitCapsTheArena) {

@@ -6,6 +6,7 @@ cc_test(
         "//:README.md",
         "//examples:quickstart",
         "//examples:quickstart.cc",
+        "//examples:ranks",
         "//examples:serve",
     ],
     deps = ["@deps//:gtest_main"],

@@ -28,6 +28,8 @@ TEST(ExamplesTest, TheReadmeShowsTheQuickstartWhole) {
   EXPECT_NE(Contents("README.md").find(block), std::string::npos);
 }
 
+TEST(ExamplesTest, Ranks) { EXPECT_EQ(OutputOf("examples/ranks"), "0.5\n10\n"); }
+
 TEST(ExamplesTest, Serve) {
   EXPECT_EQ(OutputOf("examples/serve"),
             "scores: 9 1\nscores: 4 4 0.5 0.5\nscores: 1 1 1 1 0.25 0.25 0.25 0.25\n");

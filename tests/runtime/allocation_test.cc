@@ -87,6 +87,20 @@ TEST(AllocationTest, AWarmRunIntoTheCallersBuffersAllocatesNothing) {
   }
 }
 
+TEST(AllocationTest, NorDoesOneOnSeveralRanksWithATimeout) {
+  const Session session = Must(Session::Create(
+      Heads(),
+      {.devices = "cpu:0,cpu:1", .parallel = Parallel::kData, .timeout = std::chrono::hours(1)}));
+  const TensorMap inputs = HeadsInput(3, 8);
+  const TensorMap outputs = Must(session.Run(inputs));
+
+  const int64_t warm = allocations;
+  int failures = 0;
+  for (int i = 0; i < 50; ++i) failures += session.RunInto(inputs, outputs).ok() ? 0 : 1;
+  EXPECT_EQ(allocations - warm, 0);
+  EXPECT_EQ(failures, 0);
+}
+
 TEST(AllocationTest, TenThousandRunsLeaveResidentMemoryFlat) {
   const Session session = CpuSession(Heads(), {.streams = 3});
   const std::vector<TensorMap> inputs = {HeadsInput(1, 8), HeadsInput(2, 20), {}};
