@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "engine/api/access.h"
+#include "engine/runtime/backlog.h"
 #include "engine/runtime/collective_timer.h"
 #include "engine/runtime/devices.h"
 #include "engine/runtime/prediction.h"
@@ -52,7 +53,19 @@ StatusOr<std::vector<CollectiveTiming>> TimeCollectives(const SessionOptions& op
 }
 
 struct PendingRun::Rep {
-  void Finish(StatusOr<TensorMap> outcome) {
+  // Makes the run, or with a stream waits for it.
+  void Execute(engine::Team& team) {
+    outcome = AtBoundary([&]() -> absl::StatusOr<TensorMap> {
+      BRAID_RETURN_IF_ERROR(start_status);
+      TensorMap& outputs = options.outputs;
+      if (!options.stream && outputs.size() == 0) return team.Run(inputs);
+      BRAID_RETURN_IF_ERROR(options.stream ? team.first().Finish(std::move(started))
+                                           : team.RunInto(inputs, outputs));
+      return std::move(outputs);
+    });
+  }
+
+  void Finish() {
     if (options.on_done) options.on_done(outcome);
     // The callback may hold the session or this very run, and must not keep either alive.
     options = {};
@@ -65,6 +78,8 @@ struct PendingRun::Rep {
   TensorMap inputs;
   AsyncOptions options;
   engine::Session::ActiveRun started;  // Only with a stream.
+  absl::Status start_status;
+  StatusOr<TensorMap> outcome = TensorMap();
   std::mutex mutex;
   std::condition_variable finished;
   std::optional<StatusOr<TensorMap>> result;
@@ -87,12 +102,21 @@ struct Session::Rep {
         inputs(engine::ValueInfos(team->first().model(), team->first().model().inputs)),
         outputs(engine::OutputInfos(team->first().model())),
         devices(team->devices()),
-        queue(team->alone() && !team->first().assigns_state() ? max_concurrent_runs : 1) {}
+        takes_turns(!team->alone() || team->first().assigns_state()),
+        queue(takes_turns ? 1 : max_concurrent_runs) {}
+
+  // The team, once the runs that must come before a new one are done.
+  engine::Team& InTurn() {
+    if (takes_turns) backlog.CatchUp();
+    return *team;
+  }
 
   const std::unique_ptr<engine::Team> team;
   const std::vector<ValueInfo> inputs;
   const std::vector<ValueInfo> outputs;
   const std::string devices;
+  const bool takes_turns;
+  engine::Backlog backlog;
   engine::RunQueue queue;  // Last, so that its runs end before anything else goes.
 };
 
@@ -130,40 +154,37 @@ StatusOr<Plan> Session::PlanForShapes(const ShapeMap& shapes) const {
 }
 
 StatusOr<TensorMap> Session::Run(const TensorMap& inputs, const RunOptions& options) const {
-  return AtBoundary([&] { return rep_->team->Run(inputs, options); });
+  return AtBoundary([&] { return rep_->InTurn().Run(inputs, options); });
 }
 
 StatusOr<std::vector<TensorMap>> Session::RunEach(const std::vector<TensorMap>& inputs,
                                                   const RunOptions& options) const {
-  return AtBoundary([&] { return rep_->team->RunEach(inputs, options); });
+  return AtBoundary([&] { return rep_->InTurn().RunEach(inputs, options); });
 }
 
 Status Session::RunInto(const TensorMap& inputs, const TensorMap& outputs,
                         const RunOptions& options) const {
-  return AtBoundary([&] { return rep_->team->RunInto(inputs, outputs, options); });
+  return AtBoundary([&] { return rep_->InTurn().RunInto(inputs, outputs, options); });
 }
 
 PendingRun Session::RunAsync(TensorMap inputs, AsyncOptions options) const {
   auto run = std::make_shared<PendingRun::Rep>();
   run->inputs = std::move(inputs);
   run->options = std::move(options);
-  engine::Team* team = rep_->team.get();
-  absl::Status started;
+  Rep* const session = rep_.get();
+  int64_t turn = 0;
   if (const std::optional<void*> stream = run->options.stream) {
-    started = engine::CatchOutOfMemory([&]() -> absl::Status {
-      BRAID_ASSIGN_OR_RETURN(run->started, team->Start(run->inputs, run->options.outputs, *stream));
+    run->start_status = engine::CatchOutOfMemory([&]() -> absl::Status {
+      BRAID_ASSIGN_OR_RETURN(run->started,
+                             session->InTurn().Start(run->inputs, run->options.outputs, *stream));
       return absl::OkStatus();
     });
+  } else if (session->takes_turns) {
+    turn = session->backlog.Add([run, session] { run->Execute(*session->team); });
   }
-  const auto job = [run, team, started] {
-    run->Finish(AtBoundary([&]() -> absl::StatusOr<TensorMap> {
-      BRAID_RETURN_IF_ERROR(started);
-      TensorMap& outputs = run->options.outputs;
-      if (!run->options.stream && outputs.size() == 0) return team->Run(run->inputs);
-      BRAID_RETURN_IF_ERROR(run->options.stream ? team->first().Finish(std::move(run->started))
-                                                : team->RunInto(run->inputs, outputs));
-      return std::move(outputs);
-    }));
+  const auto job = [run, session, turn] {
+    turn > 0 ? session->backlog.CatchUp(turn) : run->Execute(*session->team);
+    run->Finish();
   };
   // Queued runs may be waiting for the frame that a started one holds.
   const bool holds_a_frame = run->started.frame != nullptr;

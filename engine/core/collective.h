@@ -26,6 +26,7 @@ struct Collective {
   Reduction reduction = Reduction::kSum;  // Of AllReduce and ReduceScatter.
   int peer = 0;                           // Broadcast's root, Send's target, Recv's source.
   std::vector<int64_t> counts = {};       // By rank. Some may be 0.
+  std::vector<int64_t> shape = {};  // Of the result, or of what is sent. Only plans compare it.
 
   bool reduces() const { return kind == kAllReduce || kind == kReduceScatter; }
   bool is_pairwise() const { return kind == kSend || kind == kRecv; }

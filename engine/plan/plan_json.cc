@@ -167,6 +167,7 @@ class Reader {
     }
     if (HasPeer(collective)) collective.peer = Bounded(Member(item, "peer"), 0, ranks_ - 1);
     for (const Json& count : OptionalList(item, "counts")) collective.counts.push_back(Size(count));
+    for (const Json& extent : OptionalList(item, "shape")) collective.shape.push_back(Size(extent));
     return collective;
   }
 
@@ -234,7 +235,7 @@ std::string CollectiveToJson(const std::optional<Collective>& collective) {
   if (!collective->counts.empty()) {
     absl::StrAppend(&json, R"(, "counts": [)", absl::StrJoin(collective->counts, ", "), "]");
   }
-  return json + "}";
+  return absl::StrCat(json, R"(, "shape": [)", absl::StrJoin(collective->shape, ", "), "]}");
 }
 
 // The keys that only a plan for several ranks has.

@@ -76,7 +76,7 @@ class Verifier {
         for (Piece piece : pieces) BRAID_RETURN_IF_ERROR(Write(step, range, piece));
       }
     }
-    return VerifyRanks(plan_);
+    return absl::OkStatus();
   }
 
  private:
@@ -263,6 +263,14 @@ class Verifier {
 
 }  // namespace
 
-absl::Status Verify(const Plan& plan) { return Verifier(plan).Run(); }
+absl::Status VerifyOwnRanks(const Plan& plan) {
+  BRAID_RETURN_IF_ERROR(Verifier(plan).Run());
+  return VerifyRanks(plan);
+}
+
+absl::Status Verify(const Plan& plan) {
+  BRAID_RETURN_IF_ERROR(VerifyOwnRanks(plan));
+  return CheckNoRankIsMissing(plan);
+}
 
 }  // namespace braid::engine

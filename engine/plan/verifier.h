@@ -14,6 +14,9 @@ namespace braid::engine {
 // This shares no code with the planner, on purpose.
 absl::Status Verify(const Plan& plan);
 
+// The same for a plan that holds only some of its ranks, as if the others did their part.
+absl::Status VerifyOwnRanks(const Plan& plan);
+
 }  // namespace braid::engine
 
 #endif  // BRAID_ENGINE_PLAN_VERIFIER_H_

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "absl/numeric/int128.h"
 #include "absl/strings/str_join.h"
 
 namespace braid::engine {
@@ -20,6 +22,7 @@ absl::Status Unsafe(const Parts&... parts) {
 struct Call {
   std::string Name() const {
     std::string detail = absl::StrCat(what->count, " ", DTypeName(what->dtype));
+    if (!what->shape.empty()) absl::StrAppend(&detail, " [", absl::StrJoin(what->shape, ", "), "]");
     if (what->reduces()) {
       absl::StrAppend(&detail, ", ", kReductionNames[static_cast<int>(what->reduction)]);
     } else if (what->kind == Collective::kAllGather) {
@@ -52,6 +55,26 @@ absl::Status CheckOperands(const Call& call, int ranks) {
   return Unsafe(call.Name(), " must divide its elements among ", ranks, " ranks");
 }
 
+// A transport touches as many bytes as the count says, whatever the step declares.
+absl::Status CheckBytes(const Call& call, int ranks) {
+  const Collective& what = *call.what;
+  absl::int128 in = what.count;
+  absl::int128 out = what.count;
+  if (what.kind == Collective::kAllGather) in = what.counts[call.rank];
+  if (what.kind == Collective::kReduceScatter || what.kind == Collective::kAllToAll) in *= ranks;
+  if (what.kind == Collective::kAllToAll) out *= ranks;
+  if (what.kind == Collective::kSend) out = 0;
+  if (what.kind == Collective::kRecv ||
+      (what.kind == Collective::kBroadcast && what.peer != call.rank))
+    in = 0;
+  const auto covers = [&](const std::vector<Plan::Range>& ranges, absl::int128 elements) {
+    return elements == 0 || (!ranges.empty() && ranges[0].repeat.empty() &&
+                             ranges[0].bytes == elements * DTypeSize(what.dtype));
+  };
+  if (covers(call.step->reads, in) && covers(call.step->writes, out)) return absl::OkStatus();
+  return Unsafe(call.Name(), " touches other bytes than it declares");
+}
+
 Calls Select(const Calls& calls, const auto& wanted) {
   Calls selected;
   for (const Call& call : calls) {
@@ -67,7 +90,8 @@ absl::Status Match(const Calls& ours, int our_rank, const Calls& theirs, int the
     if (i == theirs.size()) return Unsafe(ours[i].Name(), " has no partner on rank ", their_rank);
     const Collective& a = *ours[i].what;
     const Collective& b = *theirs[i].what;
-    const bool alike = a.is_pairwise() ? a.dtype == b.dtype && a.count == b.count : a == b;
+    const bool alike =
+        a.is_pairwise() ? a.dtype == b.dtype && a.count == b.count && a.shape == b.shape : a == b;
     if (!alike || ours[i].step->name != theirs[i].step->name) {
       return Unsafe("mismatch: ", ours[i].Name(), " meets ", theirs[i].Name());
     }
@@ -168,11 +192,29 @@ absl::Status VerifyRanks(const Plan& plan) {
     if (!step.collective) continue;
     const Call call{plan.streams[step.stream].rank, &step, &*step.collective};
     BRAID_RETURN_IF_ERROR(CheckOperands(call, plan.ranks));
+    // A plan with no memory at all is only a list of calls.
+    if (!plan.buffers.empty()) BRAID_RETURN_IF_ERROR(CheckBytes(call, plan.ranks));
     calls[call.rank].push_back(call);
   }
   if (calls.empty()) return absl::OkStatus();
   BRAID_RETURN_IF_ERROR(MatchAll(calls));
   return Rehearsal(calls).Run();
+}
+
+absl::Status CheckNoRankIsMissing(const Plan& plan) {
+  std::set<int> present;
+  for (const Plan::Stream& stream : plan.streams) present.insert(stream.rank);
+  int first_missing = 0;
+  while (present.contains(first_missing)) ++first_missing;
+  for (const Plan::Step& step : plan.steps) {
+    if (!step.collective) continue;
+    const int partner = step.collective->is_pairwise() ? step.collective->peer : first_missing;
+    if (partner == plan.ranks || present.contains(partner)) continue;
+    const Call call{plan.streams[step.stream].rank, &step, &*step.collective};
+    return Unsafe(call.Name(), " has no partner on rank ", partner,
+                  ", of which the plan holds nothing");
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace braid::engine

@@ -11,6 +11,9 @@ namespace braid::engine {
 // Ranks that have no stream in the plan are taken to do their part.
 absl::Status VerifyRanks(const Plan& plan);
 
+// Whether every rank that a step communicates with has a stream in the plan.
+absl::Status CheckNoRankIsMissing(const Plan& plan);
+
 }  // namespace braid::engine
 
 #endif  // BRAID_ENGINE_PLAN_VERIFY_RANKS_H_

@@ -81,6 +81,7 @@ cc_library(
         "shape_check.cc",
     ],
     hdrs = [
+        "backlog.h",
         "compiler.h",
         "devices.h",
         "host_evaluator.h",

@@ -13,6 +13,7 @@ namespace braid::engine {
 namespace {
 
 constexpr size_t kMaxVerified = 256;
+constexpr size_t kMaxCausesNamed = 4;
 
 // The label of the first collective from `task` on, or else of the last before it.
 std::string_view CollectiveNear(const Session::ActiveRun& run, size_t task) {
@@ -70,18 +71,28 @@ absl::Status Agreement::Collect(std::string_view when, std::string_view neighbor
   return lost_;
 }
 
-// What a rank computes after a failure is garbage, which can make others fail later on.
+// What a rank computes after a failure is garbage, which can make others fail later on. Between two
+// collectives of all ranks there is no telling which failed first, so each cause is named.
 absl::Status Agreement::EarliestFailure() const {
-  std::optional<size_t> first;
+  std::optional<Ballot> earliest;
   for (size_t rank = 0; rank < texts_.size(); ++rank) {
     const Ballot ballot = BallotOf(rank);
     if (ballot.code == absl::StatusCode::kOk) continue;
-    if (!first || ballot.passed < BallotOf(*first).passed) first = rank;
+    if (!earliest || ballot.passed < earliest->passed) earliest = ballot;
   }
-  if (!first) return absl::OkStatus();
-  const std::string_view text = texts_[*first];
-  return {BallotOf(*first).code, absl::StrCat("rank ", *first, " failed",
-                                              text.substr(std::min(sizeof(Ballot), text.size())))};
+  if (!earliest) return absl::OkStatus();
+  std::vector<std::string_view> causes;
+  std::string message;
+  for (size_t rank = 0; rank < texts_.size() && causes.size() < kMaxCausesNamed; ++rank) {
+    const Ballot ballot = BallotOf(rank);
+    if (ballot.code == absl::StatusCode::kOk || ballot.passed != earliest->passed) continue;
+    std::string_view cause = texts_[rank];
+    cause.remove_prefix(std::min(sizeof(Ballot), cause.size()));
+    if (std::ranges::count(causes, cause) > 0) continue;
+    absl::StrAppend(&message, causes.empty() ? "" : "; ", "rank ", rank, " failed", cause);
+    causes.push_back(cause);
+  }
+  return {earliest->code, message};
 }
 
 absl::Status Agreement::ToStart(std::span<const Session::ActiveRun> runs,
@@ -94,6 +105,7 @@ absl::Status Agreement::ToStart(std::span<const Session::ActiveRun> runs,
     }
     const Binding& binding = runs[i].frame->binding;
     Cast(i, {.shapes = FingerprintOfShapes(binding),
+             .residence = FingerprintOfResidence(binding),
              .elements = same_inputs_ && world_ != nullptr ? FingerprintOfElements(binding) : 0,
              .collectives = FingerprintOfCollectives(runs[i].executable->program.workload)});
   }
@@ -104,7 +116,8 @@ absl::Status Agreement::ToStart(std::span<const Session::ActiveRun> runs,
   for (size_t rank = 0; rank < texts_.size(); ++rank) {
     const Ballot ballot = BallotOf(rank);
     const bool same_shapes = ballot.shapes == BallotOf(0).shapes;
-    if (!same_shapes || ballot.elements != BallotOf(0).elements) {
+    const bool comparable = ballot.residence == BallotOf(0).residence;
+    if (!same_shapes || (comparable && ballot.elements != BallotOf(0).elements)) {
       return absl::FailedPreconditionError(absl::StrCat(
           "ranks 0 and ", rank, " were given ",
           same_shapes ? "different inputs, but a split model needs the same on every rank"
@@ -142,14 +155,22 @@ absl::Status Agreement::OnOutcome(std::span<const Session::ActiveRun> runs,
       Cast(i, {});
       continue;
     }
-    const std::vector<Task>& tasks = runs[i].executable->program.workload.tasks;
-    const size_t failed = FaultyTask(*runs[i].frame).value_or(tasks.size());
-    const auto communicates = [](const Task& task) { return task.collective.has_value(); };
-    const auto passed = std::ranges::count_if(std::span(tasks).first(failed), communicates);
-    const std::string_view neighbor = CollectiveNear(runs[i], failed);
-    const char* when = passed < std::ranges::count_if(tasks, communicates) ? " before " : " after ";
-    Cast(i, {.code = statuses[i].code(), .passed = static_cast<uint32_t>(passed)},
-         absl::StrCat(neighbor.empty() ? "" : when, neighbor, ": ", statuses[i].message()));
+    // A run that is out of time stops at no particular step.
+    const std::optional<size_t> failed = FaultyTask(*runs[i].frame);
+    uint32_t passed = 0;
+    std::string where;
+    if (failed) {
+      const std::span<const Task> tasks = runs[i].executable->program.workload.tasks;
+      passed = std::ranges::count_if(tasks.first(*failed), [](const Task& task) {
+        return task.collective && !task.collective->is_pairwise();
+      });
+      const bool more = std::ranges::any_of(
+          tasks.subspan(*failed), [](const Task& task) { return task.collective.has_value(); });
+      const std::string_view neighbor = CollectiveNear(runs[i], *failed);
+      if (!neighbor.empty()) where = absl::StrCat(more ? " before " : " after ", neighbor);
+    }
+    Cast(i, {.code = statuses[i].code(), .passed = passed},
+         absl::StrCat(where, ": ", statuses[i].message()));
   }
   BRAID_RETURN_IF_ERROR(
       Collect("after", CollectiveNear(runs[0], runs[0].executable->program.steps.size())));

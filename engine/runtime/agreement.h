@@ -34,9 +34,10 @@ class Agreement {
   struct Ballot {
     absl::StatusCode code = absl::StatusCode::kOk;
     uint32_t shapes = 0;
+    uint32_t residence = 0;
     uint32_t elements = 0;
     uint32_t collectives = 0;
-    uint32_t passed = 0;  // The collectives before the step that failed.
+    uint32_t passed = 0;  // The collectives of all ranks before the step that failed.
   };
 
   void Cast(size_t index, Ballot ballot, std::string_view message = {});

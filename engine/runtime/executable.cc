@@ -39,7 +39,7 @@ absl::StatusOr<Executable> MakeVerified(Program program,
                                         std::shared_ptr<const Arrangement> arrangement,
                                         const Device& device) {
   Executable executable(std::move(program), std::move(arrangement));
-  if (const absl::Status status = Verify(executable.Describe(device)); !status.ok()) {
+  if (const absl::Status status = VerifyOwnRanks(executable.Describe(device)); !status.ok()) {
     return absl::InternalError(absl::StrCat("Braid made an unsafe plan: ", status.message()));
   }
   return executable;

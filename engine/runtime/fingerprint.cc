@@ -74,6 +74,12 @@ uint32_t FingerprintOfShapes(const Binding& binding) {
   return sum.value();
 }
 
+uint32_t FingerprintOfResidence(const Binding& binding) {
+  Checksum sum;
+  for (const Tensor& input : binding.inputs()) sum.Add(input.is_on_host());
+  return sum.value();
+}
+
 uint32_t FingerprintOfElements(const Binding& binding) {
   Checksum sum;
   for (size_t i = 0; i < binding.inputs().size(); ++i) {
@@ -87,8 +93,8 @@ uint32_t FingerprintOfCollectives(const Workload& workload) {
   Checksum sum;
   for (const Task& task : workload.tasks) {
     if (!task.collective) continue;
-    const auto& [kind, dtype, count, reduction, peer, counts] = *task.collective;
-    sum.Add(task.name, kind, dtype, count, reduction, peer, counts);
+    const auto& [kind, dtype, count, reduction, peer, counts, shape] = *task.collective;
+    sum.Add(task.name, kind, dtype, count, reduction, peer, counts, shape);
   }
   return sum.value();
 }

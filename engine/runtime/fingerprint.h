@@ -19,7 +19,9 @@ uint32_t FingerprintOfOptions(const SessionOptions& options);
 
 // These allocate nothing.
 uint32_t FingerprintOfShapes(const Binding& binding);
-// Of the inputs in host memory, once they are staged.
+// Of which inputs are in host memory.
+uint32_t FingerprintOfResidence(const Binding& binding);
+// Of those, once they are staged.
 uint32_t FingerprintOfElements(const Binding& binding);
 uint32_t FingerprintOfCollectives(const Workload& workload);
 

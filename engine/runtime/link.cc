@@ -35,6 +35,7 @@ absl::StatusOr<Collective> Link::Settle(KernelRequest& request) const {
   const Node& node = request.node();
   const TensorDesc result = request.output(0);
   Collective collective{CollectiveNamed(node.op).value(), result.dtype, result.size()};
+  collective.shape.assign(result.shape.begin(), result.shape.end());
   if (node.Has("reduction")) {
     collective.reduction = ReductionNamed(node.String("reduction")).value();
   }

@@ -58,13 +58,15 @@ absl::StatusOr<Roster> Roster::Gather(const Graph& model, bool communicates,
                                       const SessionOptions& options,
                                       std::span<const Backend> backends,
                                       const Transports& transports) {
-  BRAID_RETURN_IF_ERROR(CheckRanges(options));
+  const absl::Status in_range = CheckRanges(options);
   Roster roster;
   if (communicates || options.mpi_communicator != nullptr) {
     BRAID_ASSIGN_OR_RETURN(roster.world_,
-                           transports.join(options.mpi_communicator, TimeoutOf(options)));
+                           transports.join(options.mpi_communicator,
+                                           TimeoutOf(in_range.ok() ? options : SessionOptions())));
   }
   if (roster.world_ == nullptr) {
+    BRAID_RETURN_IF_ERROR(in_range);
     BRAID_ASSIGN_OR_RETURN(roster.places_, NamedPlaces(options));
     if (roster.ranks() > 1 && !communicates) {
       return Invalid("\"", options.devices,
@@ -74,6 +76,7 @@ absl::StatusOr<Roster> Roster::Gather(const Graph& model, bool communicates,
     return roster;
   }
   const auto introduce = [&]() -> absl::StatusOr<std::string> {
+    BRAID_RETURN_IF_ERROR(in_range);
     BRAID_ASSIGN_OR_RETURN(const Place place,
                            PlaceOfProcess(options, backends, roster.world_->local_share()));
     return absl::StrCat(FingerprintOfModel(model), " ", FingerprintOfOptions(options), " ",

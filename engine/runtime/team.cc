@@ -122,8 +122,11 @@ absl::StatusOr<Session::ActiveRun> Team::Start(const TensorMap& inputs, TensorMa
 absl::StatusOr<std::vector<TensorMap>> Team::RunEach(std::span<const TensorMap> inputs,
                                                      const RunOptions& options) {
   if (inputs.size() != members_.size()) {
-    return Invalid("there are ", inputs.size(), " sets of inputs, but this process has ",
-                   members_.size(), members_.size() == 1 ? " rank" : " ranks");
+    const absl::Status wrong =
+        Invalid("there are ", inputs.size(), " sets of inputs, but this process has ",
+                members_.size(), members_.size() == 1 ? " rank" : " ranks");
+    // Other processes count this as a run.
+    return alone() ? wrong : Execute([&](size_t /*member*/) { return wrong; }, {});
   }
   std::vector<TensorMap> outputs(inputs.size());
   if (members_.size() == 1) {

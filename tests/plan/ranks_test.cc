@@ -47,10 +47,18 @@ TEST(RanksFormatTest, FaultsOfFormAreNamed) {
 }
 
 TEST(VerifyRanksTest, EachKindOfDisagreementIsNamed) {
-  EXPECT_TRUE(
-      IsRejected([](Plan& p) { std::swap(p.steps[1], p.steps[5]); },
-                 R"(step 0 (AllReduce "a" of 4 float32, max) on rank 0 meets step 5 (AllGather)"));
-  EXPECT_TRUE(IsRejected([](Plan& p) { p.steps[1].collective.value().count = 3; }, "mismatch"));
+  EXPECT_TRUE(IsRejected(
+      [](Plan& p) { std::swap(p.steps[1], p.steps[5]); },
+      R"(step 0 (AllReduce "a" of 4 float32 [2, 2], max) on rank 0 meets step 5 (AllGather)"));
+  EXPECT_TRUE(IsRejected([](Plan& p) { p.steps[1].collective.value().shape = {4}; }, "mismatch"));
+  EXPECT_TRUE(IsRejected([](Plan& p) { p.steps[1].collective.value().count = 5; },
+                         "other bytes than it declares"));
+  EXPECT_TRUE(IsRejected(
+      [](Plan& p) {
+        p.streams.pop_back();
+        std::erase_if(p.steps, [](const Plan::Step& step) { return step.stream == 1; });
+      },
+      "of which the plan holds nothing"));
   EXPECT_TRUE(IsRejected([](Plan& p) { p.steps[1].collective.value().reduction = Reduction::kMin; },
                          "mismatch"));
   EXPECT_TRUE(IsRejected([](Plan& p) { p.steps[1].name = "another of that size"; }, "mismatch"));

@@ -15,7 +15,6 @@ namespace {
 using ::testing::HasSubstr;
 using namespace std::chrono_literals;  // NOLINT(google-build-using-namespace)
 using List = std::vector<float>;
-constexpr auto kOutOfTime = static_cast<StatusCode>(4);
 
 // Adds the entry at each rank's index to a total that it keeps.
 Graph Lookup() {
@@ -62,8 +61,32 @@ TEST(RankFailureTest, PlansThatDifferAreCaughtByTheVerifier) {
       kInt64);
   const Session session = Must(Session::Create(graph, OnCpus(2)));
   const Status status = session.RunEach(AsInputs({Int64s({1}, {3}), Int64s({1}, {4})})).status();
-  EXPECT_TRUE(Fails(status, StatusCode::kFailedPrecondition, "of 3 float32, sum) on rank 0 meets"));
+  EXPECT_TRUE(
+      Fails(status, StatusCode::kFailedPrecondition, "of 3 float32 [3], sum) on rank 0 meets"));
   EXPECT_EQ(ToVector(Must(session.Run({{"x", Int64s({1}, {2})}}))["y"]), (List{2, 2}));
+}
+
+TEST(RankFailureTest, SoAreEqualCountsInDifferentShapes) {
+  const Graph graph = GraphOf({6}, [](GraphBuilder& g, Value x) {
+    const Value shape = g.Gather(g.Constant(Int64s({2, 2}, {2, 3, 3, 2})), g.Rank());
+    return g.AllReduce(g.Op("Reshape", {x, shape}));
+  });
+  EXPECT_TRUE(Fails(Must(Session::Create(graph, OnCpus(2))).Run({{"x", RandomFloats({6}, 1)}}),
+                    StatusCode::kFailedPrecondition, "[3, 2]"));
+}
+
+TEST(RankFailureTest, TheFirstCauseIsNamedThoughItsGarbageWasSentOn) {
+  const Graph graph = GraphOf(
+      {1},
+      [](GraphBuilder& g, Value x) {
+        const Value back = g.Recv(g.Send(g.Recv(g.Send(x, 0, 1)), 1, 0));
+        const Value found = g.Gather(g.Ints({1, 2}), back);
+        const Value sent = g.Recv(g.Send(found, 0, 2));
+        return g.Div(x, g.Sub(sent, sent));
+      },
+      kInt64);
+  EXPECT_TRUE(Fails(Must(Session::Create(graph, OnCpus(3))).Run({{"x", Int64s({1}, {9})}}),
+                    StatusCode::kOutOfRange, "(Gather)"));
 }
 
 // Arrives at its collectives only once `other` has given up on one.
@@ -102,7 +125,8 @@ TEST(RankFailureTest, AStalledRankEndsTheSessionWithTheCollectivesName) {
       Must(engine::Team::Create(engine::Access::Source(graph), OnCpus(2, {.timeout = 50ms}),
                                 engine::LinkedBackends(), transports));
   const TensorMap inputs = {{"x", Int64s({1}, {0})}};
-  EXPECT_TRUE(Fails(team->Run(inputs), kOutOfTime, "node \"AllReduce_2\" (AllReduce)"));
+  EXPECT_TRUE(
+      Fails(team->Run(inputs), StatusCode::kDeadlineExceeded, "node \"AllReduce_2\" (AllReduce)"));
   EXPECT_TRUE(Fails(team->Run(inputs), StatusCode::kUnavailable, "the session ended"));
 }
 
@@ -129,6 +153,26 @@ TEST(RankConcurrencyTest, ConcurrentRunsCannotMixTheirCollectives) {
   EXPECT_EQ(right, 200);
 }
 
+TEST(RankConcurrencyTest, OneThreadsRunsKeepTheirOrderWhateverTheCall) {
+  // Each run returns the inputs of the one before.
+  const Graph graph = GraphOf({}, [](GraphBuilder& g, Value x) {
+    const Value last = g.State("last", Floats({}, {-1}));
+    g.Assign(last, g.Broadcast(x));
+    return last;
+  });
+  const Session session = Must(Session::Create(graph, OnCpus(2)));
+  const auto inputs = [](int run) {
+    return TensorMap{{"x", Floats({}, {static_cast<float>(run)})}};
+  };
+  for (int run = 0; run < 300; run += 3) {
+    const PendingRun first = session.RunAsync(inputs(run));
+    const PendingRun second = session.RunAsync(inputs(run + 1));
+    ASSERT_EQ(ToVector(Must(session.Run(inputs(run + 2)))["y"])[0], run + 1);
+    ASSERT_EQ(ToVector(Must(second.Wait())["y"])[0], run);
+    ASSERT_EQ(ToVector(Must(first.Wait())["y"])[0], run - 1);
+  }
+}
+
 TEST(TimeoutTest, ARunThatOverstaysFailsAndLeavesItsStateAlone) {
   // With many rows it would take many seconds.
   GraphBuilder g;
@@ -141,7 +185,7 @@ TEST(TimeoutTest, ARunThatOverstaysFailsAndLeavesItsStateAlone) {
   g.Output("runs", runs);
   const Session session =
       Must(Session::Create(Must(g.Build()), OnCpus(1, {.threads = 1, .timeout = 1s})));
-  EXPECT_TRUE(Fails(session.Run({{"x", RandomFloats({2000, 1}, 1)}}), kOutOfTime,
+  EXPECT_TRUE(Fails(session.Run({{"x", RandomFloats({2000, 1}, 1)}}), StatusCode::kDeadlineExceeded,
                     "longer than its timeout"));
   EXPECT_EQ(ToVector(Must(session.Run({{"x", RandomFloats({1, 1}, 1)}}))["runs"]), List{0});
   EXPECT_TRUE(

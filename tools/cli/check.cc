@@ -56,36 +56,49 @@ StatusOr<std::vector<Tensor>> LoadTensors(const fs::path& data_set, const std::s
   return tensors;
 }
 
-Status CheckDataSet(const Session& session, const fs::path& data_set, const Tolerance& tolerance) {
-  BRAID_ASSIGN_OR_RETURN(const std::vector<Tensor> given,
-                         LoadTensors(data_set, "input", session.inputs().size()));
-  BRAID_ASSIGN_OR_RETURN(const std::vector<Tensor> expected,
-                         LoadTensors(data_set, "output", session.outputs().size()));
+Status CheckDataSet(const Session& session, const fs::path& data_set, const Tolerance& tolerance,
+                    const Processes& processes) {
+  const auto loaded = LoadTensors(data_set, "input", session.inputs().size());
+  const auto wanted =
+      loaded.ok() ? LoadTensors(data_set, "output", session.outputs().size()) : loaded;
+  BRAID_RETURN_IF_ERROR(processes.Agree(wanted.status()));
+  const std::vector<Tensor>& given = *loaded;
+  const std::vector<Tensor>& expected = *wanted;
   TensorMap inputs;
   for (size_t i = 0; i < given.size(); ++i) inputs.Set(session.inputs()[i].name, given[i]);
   BRAID_ASSIGN_OR_RETURN(const TensorMap outputs, session.Run(inputs));
-  for (size_t i = 0; i < expected.size(); ++i) {
+  Status verdict;
+  for (size_t i = 0; i < expected.size() && verdict.ok(); ++i) {
     const std::string& name = session.outputs()[i].name;
-    BRAID_RETURN_IF_ERROR(Annotate(absl::StrCat("output \"", name, "\""),
-                                   Compare(outputs[name], expected[i], tolerance)));
+    verdict = Annotate(absl::StrCat("output \"", name, "\""),
+                       Compare(outputs[name], expected[i], tolerance));
   }
-  return {};
+  return processes.Agree(verdict);
+}
+
+StatusOr<Graph> LoadModel(const fs::path& folder, NumberedPaths& data_sets) {
+  if (std::error_code ignored; fs::is_regular_file(folder, ignored)) {
+    return Invalid("this is a file: name the folder that holds model.onnx and its data sets");
+  }
+  BRAID_ASSIGN_OR_RETURN(Graph graph, LoadOnnx(folder / "model.onnx"));
+  BRAID_ASSIGN_OR_RETURN(data_sets, ListNumbered(folder, "test_data_set_", ""));
+  if (data_sets.empty()) return Invalid("there is no test_data_set_N folder beside model.onnx");
+  return graph;
 }
 
 Status Check(const fs::path& folder, const SessionOptions& options, const Tolerance& tolerance,
              const Processes& processes) {
-  if (std::error_code ignored; fs::is_regular_file(folder, ignored)) {
-    return Invalid("this is a file: name the folder that holds model.onnx and its data sets");
-  }
-  const StatusOr<Graph> graph = LoadOnnx(folder / "model.onnx");
+  NumberedPaths data_sets;
+  const StatusOr<Graph> graph = LoadModel(folder, data_sets);
   BRAID_RETURN_IF_ERROR(processes.Agree(graph.status()));
-  BRAID_ASSIGN_OR_RETURN(const NumberedPaths data_sets, ListNumbered(folder, "test_data_set_", ""));
-  if (data_sets.empty()) return Invalid("there is no test_data_set_N folder beside model.onnx");
+  BRAID_ASSIGN_OR_RETURN(const int64_t most, processes.Largest(std::ssize(data_sets)));
+  BRAID_RETURN_IF_ERROR(processes.Agree(
+      most == std::ssize(data_sets) ? Status() : Invalid("another rank has more data sets")));
   BRAID_ASSIGN_OR_RETURN(const Session session, Session::Create(*graph, options));
   const auto check_all = [&]() -> Status {
     for (const auto& [number, data_set] : data_sets) {
       BRAID_RETURN_IF_ERROR(Annotate(data_set.filename().string(),
-                                     processes.Agree(CheckDataSet(session, data_set, tolerance))));
+                                     CheckDataSet(session, data_set, tolerance, processes)));
     }
     return {};
   };

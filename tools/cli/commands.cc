@@ -37,9 +37,12 @@ StatusOr<Plan> MakePlan(const Options& options, const Processes& processes) {
   BRAID_RETURN_IF_ERROR(
       processes.Agree(graph.ok() ? CheckComplete(*graph, options.inputs) : graph.status()));
   const SessionOptions settings = SessionOptionsFor(*graph, options);
-  if (options.predict) {
+  // A session would hold the plan of this process alone.
+  if (options.predict || processes.several()) {
+    Cluster cluster = options.cluster;
+    if (!options.predict) cluster.ranks = processes.count();
     BRAID_ASSIGN_OR_RETURN(const ShapeMap shapes, InputShapes(*graph, options.inputs));
-    return PredictPlan(*graph, shapes, settings, options.cluster);
+    return PredictPlan(*graph, shapes, settings, cluster);
   }
   BRAID_ASSIGN_OR_RETURN(const Session session, Session::Create(*graph, settings));
   // Shapes alone cost no memory, but the elements in a file may settle a shape further on.
@@ -93,6 +96,8 @@ Status CheckCommand(const Options& options) {
   std::vector<CheckResult> results;
   for (const std::string& folder : options.folders) {
     results.push_back(CheckFolder(folder, options.session, options.tolerance, processes));
+    if (!processes.speaks() && !results.back().status.ok())
+      std::fputs(ToText(results.back()).c_str(), stderr);
     if (!options.json && processes.speaks()) BRAID_RETURN_IF_ERROR(Print(ToText(results.back())));
   }
   if (processes.speaks()) BRAID_RETURN_IF_ERROR(Report(results, options));

@@ -16,7 +16,8 @@ class Processes {
   // Joins only if the options split a model.
   static StatusOr<Processes> JoinIfParallel(const SessionOptions& options);
 
-  bool several() const { return session_ != nullptr && session_->ranks() > 1; }
+  bool several() const { return count() > 1; }
+  int count() const { return session_ != nullptr ? session_->ranks() : 1; }
   // Whether this is the one that prints results and writes files.
   bool speaks() const { return session_ == nullptr || session_->rank() == 0; }
 

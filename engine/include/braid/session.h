@@ -68,8 +68,8 @@ struct SessionOptions {
   // where NVRTC is present. With true, its absence also prints a warning.
   std::optional<bool> fuse = {};
   Parallel parallel = Parallel::kNone;
-  // Ends a run that takes longer, and any wait for another rank. By default only the latter ends,
-  // after five minutes.
+  // Fails a run that takes longer, unless RunAsync left it on a lone GPU's `stream`, and ends any
+  // wait for another rank. By default only the latter ends, after five minutes.
   std::optional<std::chrono::duration<double>> timeout = {};
   // The address of an MPI_Comm, whose processes all create this session and are its ranks. Without
   // it, a graph that communicates uses the processes that mpiexec started, if it did.
@@ -158,7 +158,7 @@ class Session {
                  const RunOptions& options = {}) const;
 
   // Queues a run and returns at once. Borrowed memory must stay untouched until it is done. Runs
-  // that assign state or communicate happen in the order that they were queued.
+  // that assign state or communicate happen in the order of the calls, those of Run included.
   PendingRun RunAsync(TensorMap inputs, AsyncOptions options = {}) const;
 
  private:

@@ -12,13 +12,14 @@ namespace braid {
 enum class StatusCode {
   kOk = 0,
   kInvalidArgument = 3,     // A malformed model, or inputs that do not suit it.
+  kDeadlineExceeded = 4,    // A run, or a wait for another rank, that outlasted the timeout.
   kNotFound = 5,            // A missing file.
   kResourceExhausted = 8,   // A failed allocation, or a memory limit that cannot be met.
-  kFailedPrecondition = 9,  // A plan that is not safe to run.
+  kFailedPrecondition = 9,  // A plan that is not safe to run, or ranks that disagree.
   kOutOfRange = 11,         // Data that an operator cannot use, such as a bad index.
   kUnimplemented = 12,      // An operator or type that Braid lacks.
   kInternal = 13,           // A fault in Braid or in a library below it.
-  kUnavailable = 14,        // A device that is absent or lost.
+  kUnavailable = 14,        // A device or rank that is absent or lost.
 };
 
 // Success, or a failure and its cause.
