@@ -67,11 +67,6 @@ void Leading(Survey& lanes) {
   for (int axis = 0; axis < kCount; ++axis) lanes.Add(axis, {axis});
 }
 
-void Pool(Survey& lanes) {
-  // Indices count from the start of the whole input.
-  if (!lanes.node.HasOutput(1)) Leading<2>(lanes);
-}
-
 void BesideAxis(Survey& lanes) {
   // Some operators read the axis from an input, which may not be known yet.
   if (!lanes.node.Has("axis")) {
@@ -143,7 +138,8 @@ void Slice(Survey& lanes) {
     // Bounds that take all of an axis also take all of a shorter one.
     if (steps[axis] == 1 && lanes.in(0)[axis] == lanes.out()[axis]) {
       lanes.Add(axis, {axis});
-    } else if (lanes.out()[axis].HasUnknown()) {
+    } else if (lanes.out()[axis].HasUnknown() ||
+               (steps[axis] == 1 && !lanes.in(0)[axis].is_number())) {
       lanes.undecided.emplace_back(0, axis);
     }
   }
@@ -221,7 +217,7 @@ void Conv(Survey& lanes) {
 using Rule = void (*)(Survey&);
 
 constexpr std::pair<std::string_view, Rule> kRules[] = {
-    {"AveragePool", Pool},
+    {"AveragePool", Leading<2>},
     {"BitCast", Elementwise},
     {"Col2Im", Leading<1>},
     {"Concat", Concat},
@@ -238,9 +234,9 @@ constexpr std::pair<std::string_view, Rule> kRules[] = {
     {"LRN", Leading<1>},
     {"LayerNormalization", BeforeAxis},
     {"LogSoftmax", BesideAxis},
-    {"LpPool", Pool},
+    {"LpPool", Leading<2>},
     {"MatMul", MatMul},
-    {"MaxPool", Pool},
+    {"MaxPool", Leading<2>},
     {"ReduceMax", Reduce},
     {"ReduceMean", Reduce},
     {"ReduceMin", Reduce},
@@ -252,11 +248,14 @@ constexpr std::pair<std::string_view, Rule> kRules[] = {
     {"Softmax", BesideAxis},
     {"Split", BesideAxis},
     {"TopK", BesideAxis},
+    {"TensorScatter", Batched},
     {"Transpose", Transpose},
 };
 
 Rule FindRule(const Node& node) {
   if (IsElementwise(node.op)) return Elementwise;
+  // Its indices count from the start of the whole input.
+  if (node.op == "MaxPool" && node.HasOutput(1)) return nullptr;
   for (const auto& [op, rule] : kRules) {
     if (op == node.op) return rule;
   }

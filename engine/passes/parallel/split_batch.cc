@@ -40,6 +40,20 @@ std::vector<int> FindBatched(const Graph& model) {
   return best;
 }
 
+// Adds the inputs whose first extent is open, and turns out to be that of the batch.
+std::vector<int> WithLookalikes(std::vector<int> batched, const Graph& graph, const Graph& model) {
+  const std::vector<bool> settles_a_shape = FindShapeSources(model);
+  const int64_t batch = ConcreteShape(graph, graph.inputs[batched[0]])[0];
+  for (int i = 0; i < std::ssize(model.inputs); ++i) {
+    const std::optional<Dims>& declared = model.facts(model.inputs[i]).shape;
+    const Shape shape = ConcreteShape(graph, graph.inputs[i]);
+    if (shape.empty() || shape[0] != batch || settles_a_shape[model.inputs[i]]) continue;
+    if ((!declared || !declared->front().is_number()) && std::ranges::count(batched, i) == 0)
+      batched.push_back(i);
+  }
+  return batched;
+}
+
 // Where the rows of the batch lie in each value, and how they pass through each node. Values that
 // have no cut are computed whole by every rank.
 class Rows {
@@ -48,7 +62,8 @@ class Rows {
       : graph_(graph),
         cuts_(graph.values.size()),
         bookkeeping_(graph.values.size()),
-        passages_(graph.nodes.size()) {}
+        passages_(graph.nodes.size()),
+        gathers_(graph.nodes.size()) {}
 
   // Where shapes are not numbers, it lets pass what they leave in doubt.
   absl::Status Follow(const std::vector<int>& batched) {
@@ -61,7 +76,7 @@ class Rows {
       bookkeeping_[id] = !IsFloat(facts.dtype);
     }
     for (size_t index = 0; index < graph_.nodes.size(); ++index) {
-      BRAID_RETURN_IF_ERROR(Visit(graph_.nodes[index], passages_[index]));
+      BRAID_RETURN_IF_ERROR(Visit(index));
     }
     return CheckStates();
   }
@@ -69,6 +84,8 @@ class Rows {
   const Dim& batch() const { return batch_; }
   const std::optional<Cut>& cut(ValueId id) const { return cuts_[id]; }
   const std::optional<Passage>& passage(size_t node) const { return passages_[node]; }
+  // Whether the node needs all the rows, though nothing shows that it mixes them.
+  bool gathers(size_t node) const { return gathers_[node]; }
 
  private:
   static absl::Status Refuse(const std::string& label, std::string_view why) {
@@ -97,7 +114,8 @@ class Rows {
            std::ranges::all_of(node.inputs, numbers) && std::ranges::all_of(node.outputs, numbers);
   }
 
-  absl::Status Visit(const Node& node, std::optional<Passage>& result) {
+  absl::Status Visit(size_t index) {
+    const Node& node = graph_.nodes[index];
     const Schema& schema = *FindSchema(node.op);
     const auto is_cut = [&](ValueId id) { return id != kNoValue && cuts_[id]; };
     const auto first = std::ranges::find_if(node.inputs, is_cut);
@@ -112,6 +130,12 @@ class Rows {
       if (bookkeeping && !(computes && absl::IsInvalidArgument(passage.status()))) {
         return absl::OkStatus();
       }
+      // With indices of its own, each row may well pick from itself, as in pooling its last token.
+      if (absl::IsUnimplemented(passage.status()) ||
+          (schema.picks_elements && node.inputs.size() > 1 && is_cut(node.inputs[1]))) {
+        gathers_[index] = true;
+        return absl::OkStatus();
+      }
       if (!IsCertain(node, passage.status())) return absl::OkStatus();
       return Refuse(node.Label(), passage.status().message());
     }
@@ -120,7 +144,7 @@ class Rows {
       cuts_[node.outputs[i]] = passage->outputs[i];
       bookkeeping_[node.outputs[i]] = bookkeeping && !IsFloat(graph_.facts(node.outputs[i]).dtype);
     }
-    result = *std::move(passage);
+    passages_[index] = *std::move(passage);
     return absl::OkStatus();
   }
 
@@ -143,6 +167,7 @@ class Rows {
   // Integers and bools that come from the inputs with no floating-point step between.
   std::vector<bool> bookkeeping_;
   std::vector<std::optional<Passage>> passages_;
+  std::vector<bool> gathers_;
 };
 
 // One row shows nothing of how rows meet, so this asks what two would do.
@@ -203,7 +228,10 @@ absl::Status CheckBatch(const Graph& graph) {
   BRAID_RETURN_IF_ERROR(CheckSilent(graph));
   const std::vector<int> batched = FindBatched(graph);
   if (batched.empty()) return Invalid("cannot split the batch: no input has a first axis to split");
-  return Rows(graph).Follow(batched);
+  Rows rows(graph);
+  const absl::Status status = rows.Follow(batched);
+  // A model for just one row has none to keep apart.
+  return rows.batch() == 1 ? absl::OkStatus() : status;
 }
 
 absl::Status SplitBatch(Graph& graph, const Graph& model, Share share) {
@@ -215,24 +243,32 @@ absl::Status SplitBatch(Graph& graph, const Graph& model, Share share) {
   if (first[0] < 2) return CheckTwoRows(graph, model, batched);
 
   BRAID_RETURN_IF_ERROR(FoldEmptyValues(graph));
+  const std::vector<int> more = WithLookalikes(batched, graph, model);
   Rows rows(graph);
-  BRAID_RETURN_IF_ERROR(rows.Follow(batched));
+  BRAID_RETURN_IF_ERROR(
+      rows.Follow(more != batched && Rows(graph).Follow(more).ok() ? more : batched));
   const Units units = Units::Deal(rows.batch().number(), share.rank, share.ranks);
   NodeWriter writer(graph);
   Portion portion(writer, units, Portion::kView, "/rows");
+  const auto gather = [&](ValueId& id) -> absl::Status {
+    if (id == kNoValue || std::ranges::count(graph.inputs, id) > 0) return absl::OkStatus();
+    if (const std::optional<Cut>& cut = rows.cut(id)) {
+      BRAID_ASSIGN_OR_RETURN(id, WriteGather(writer, portion, id, *cut, units, share.ranks));
+    }
+    return absl::OkStatus();
+  };
   for (size_t index = 0; index < graph.nodes.size(); ++index) {
-    // The whole stays only if bookkeeping reads it.
-    writer.Add(graph.nodes[index]);
+    Node whole = graph.nodes[index];
+    if (rows.gathers(index)) {
+      for (ValueId& id : whole.inputs) BRAID_RETURN_IF_ERROR(gather(id));
+    }
+    // Where the node is cut, this stays only if bookkeeping reads it.
+    writer.Add(std::move(whole));
     if (const std::optional<Passage>& passage = rows.passage(index); passage && units.count > 0) {
       BRAID_RETURN_IF_ERROR(portion.Write(graph.nodes[index], *passage).status());
     }
   }
-  for (Graph::Output& output : graph.outputs) {
-    const std::optional<Cut>& cut = rows.cut(output.value);
-    if (!cut || std::ranges::count(graph.inputs, output.value) > 0) continue;
-    BRAID_ASSIGN_OR_RETURN(output.value,
-                           WriteGather(writer, portion, output.value, *cut, units, share.ranks));
-  }
+  for (Graph::Output& output : graph.outputs) BRAID_RETURN_IF_ERROR(gather(output.value));
   return writer.Finish();
 }
 

@@ -127,8 +127,8 @@ class Chooser {
     const Node& node = graph_.nodes[index];
     const std::optional<Passage> passage = Contraction(graph_, node);
     if (!passage) return std::nullopt;
-    // A share for every rank comes first, even if grouped keys and values must then stay whole.
-    for (int least : {ranks_, node.op == "MatMul" ? 2 : ranks_}) {
+    // Shares for more ranks come first, even if grouped keys and values must then stay whole.
+    for (int least = ranks_; least >= (node.op == "MatMul" ? 2 : ranks_); least = (least + 1) / 2) {
       std::optional<Region> region = finder_.Grow(index, *passage, 0, least);
       if (!region) continue;
       const auto [elements, products] = Savings(*region);

@@ -109,6 +109,13 @@ TEST(SplitWeights, RanksBeyondTheHeadsComputeNothing) {
   EXPECT_THAT(split.splits, Says("on 2 of the ranks"));
 }
 
+TEST(SplitWeights, PrefersQueryHeadsToKeyHeadsWhenRanksOutnumberBoth) {
+  const Attention attention{.heads = 4, .key_heads = 2};
+  EXPECT_THAT(
+      SplitAndCompare(attention.Build(), Tokens(2, attention.width()), Mode::kTensor, 5).splits,
+      Says("on 4 of the ranks"));
+}
+
 TEST(SplitWeights, KeepsALoneKeyHeadWhole) {
   const Attention attention{.key_heads = 1};
   const Ranks split =
@@ -205,6 +212,32 @@ TEST(SplitBatch, KeepsBookkeepingWhole) {
   const Value picked = g.Gather(g.Reshape(mask, {-1}), g.Reshape(places, {-1, 5, 1}));
   const Graph model = g.Finish(g.Mul(x, g.Cast(picked, kFloat32)));
   EXPECT_EQ(SplitAndCompare(model, Tokens(17, 2), Mode::kData, 3).Count("AllGather"), 1);
+}
+
+TEST(SplitBatch, GathersTheRowsForANodeThatMayKeepThemApart) {
+  Layers g;
+  const Value tokens = g.Reshape(g.Linear(g.Input("x", kFloat32, {"batch", 5, 2}), 2, 3), {-1, 3});
+  const Graph model = g.Finish(g.Gather(tokens, g.Input("last", kInt64, {"batch"})));
+  TensorMap inputs = X({3, 5, 2});
+  inputs.Set("last", Int64s({3}, {4, 5, 12}));
+  for (int ranks : {2, 5}) {
+    EXPECT_EQ(SplitAndCompare(model, inputs, Mode::kData, ranks).Count("AllGather"), 1);
+  }
+}
+
+TEST(SplitBatch, TakesASliceWhoseBoundsKeepEveryRow) {
+  Layers g;
+  const Graph model = g.Finish(g.Slice(g.Tanh(g.Input("x", kFloat32, {"batch", 4})), 0, 1000, 0));
+  EXPECT_EQ(SplitAndCompare(model, X({5, 4}), Mode::kData, 2).Count("AllGather"), 1);
+}
+
+TEST(SplitBatch, SplitsEveryInputWhoseUnnamedExtentIsTheBatch) {
+  Layers g;
+  g.Output("light", g.Tanh(g.Input("k", kFloat32, {Dimension(), 2})));
+  const Graph model = g.Finish(g.Linear(g.Input("x", kFloat32, {Dimension(), 4}), 4, 4));
+  TensorMap inputs = X({6, 4});
+  inputs.Set("k", RandomFloats({6, 2}, 1));
+  EXPECT_EQ(SplitAndCompare(model, inputs, Mode::kData, 2).Count("AllGather"), 2);
 }
 
 TEST(SplitBatch, NamesTheNodeThatMixesRowsWhateverTheBatch) {
