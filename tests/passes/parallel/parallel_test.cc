@@ -240,6 +240,38 @@ TEST(SplitBatch, SplitsEveryInputWhoseUnnamedExtentIsTheBatch) {
   EXPECT_EQ(SplitAndCompare(model, inputs, Mode::kData, 2).Count("AllGather"), 2);
 }
 
+TEST(SplitBatch, PassesThroughOperatorsThatKeepRowsApart) {
+  using Ints = std::vector<int64_t>;
+  Layers g;
+  const Value x = g.Input("x", kFloat32, {"batch", 2, 4, 4});
+  const std::vector<Value> top = g.MultiOutputOp("TopK", {x, g.Ints({2})}, 2);
+  const Value places = g.Op("Min", {g.Reshape(top[1], {0, 16, 1}), g.Ints({1})});
+  const Value grid = g.Transpose(x, {0, 2, 3, 1});
+  const Attributes window = {{"kernel_shape", Ints{2, 2}}};
+  const std::vector<Value> results = {
+      top[0],
+      g.Op("GatherElements", {x, top[1]}, {{"axis", 3}}),
+      g.Op("ScatterElements", {x, top[1], g.Tanh(top[0])}, {{"axis", 3}}),
+      g.Op("GatherND", {x, places}, {{"batch_dims", 1}}),
+      g.Op("GatherND", {g.Weight({2, 3}), places}),
+      g.Op("CumSum", {x, g.Constant(Int64s({}, {1}))}),
+      g.Op("CumProd", {x, g.Constant(Int64s({}, {-1}))}),
+      g.Op("GridSample", {x, grid}),
+      g.Op("Col2Im", {g.Reshape(x, {0, 8, 4}), g.Ints({3, 3}), g.Ints({2, 2})}),
+      g.Op("LpPool", {x}, window),
+      g.Op("AveragePool", {x}, window),
+      g.Op("LRN", {x}, {{"size", 3}}),
+      g.Op("LogSoftmax", {x}),
+      g.Op("Pad", {x, g.Ints({0, 0, 1, 1, 0, 0, 1, 1})}),
+      g.Op("Resize", {x, Value(), g.Constant(Floats({4}, {1, 1, 2, 2}))}, {{"mode", "linear"}}),
+      g.Op("ConvTranspose", {x, g.Weight({2, 3, 2, 2})}, {{"strides", Ints{2, 2}}}),
+      g.Op("Tile", {x, g.Ints({1, 2, 1, 1})}),
+  };
+  for (size_t i = 0; i < results.size(); ++i) g.Output("y" + std::to_string(i), results[i]);
+  EXPECT_EQ(SplitAndCompare(Must(g.Build()), X({5, 2, 4, 4}), Mode::kData, 3).Count("AllGather"),
+            results.size());
+}
+
 TEST(SplitBatch, NamesTheNodeThatMixesRowsWhateverTheBatch) {
   using Mixer = std::function<Value(Layers&, Value)>;
   const std::pair<const char*, Mixer> mixers[] = {
