@@ -9,6 +9,7 @@
 #include <mutex>
 #include <string>
 #include <thread>
+#include <utility>
 
 namespace braid::mpi {
 namespace {
@@ -36,6 +37,7 @@ struct Owner {
   Stage stage = kUnused;
   int code = MPI_SUCCESS;
   bool failed = false;
+  bool exiting = false;
   Seconds timeout{0};  // The longest of any group.
   MPI_Comm at_exit = MPI_COMM_NULL;
 };
@@ -46,6 +48,8 @@ Owner& TheOwner() {
   return owner;
 }
 
+void Finalize(int status, void* /*unused*/);
+
 void OwnMpi(Owner& owner) {
   int level = 0;
   owner.code = MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &level);
@@ -55,6 +59,10 @@ void OwnMpi(Owner& owner) {
     owner.code = MPI_Comm_dup(MPI_COMM_WORLD, &owner.at_exit);
   }
   if (owner.code != MPI_SUCCESS) return owner.Set(Owner::kStopped);
+  // Again, so that it runs before the exit handlers that MPI has just registered. MPICH takes leave
+  // of the launcher in one, but only if it is finalized by then; otherwise the other ranks are
+  // killed.
+  on_exit(Finalize, nullptr);
   owner.Set(Owner::kRunning);
   {
     std::unique_lock lock(owner.mutex);
@@ -87,6 +95,7 @@ void Finalize(int status, void* /*unused*/) {
   Owner& owner = TheOwner();
   std::unique_lock lock(owner.mutex);
   if (owner.stage == Owner::kStarting) ExitNow(status);
+  if (std::exchange(owner.exiting, true)) return;
   int finalized = 0;
   MPI_Finalized(&finalized);
   if (owner.stage != Owner::kRunning || finalized != 0) return;

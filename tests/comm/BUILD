@@ -118,5 +118,6 @@ cc_test(
         "//tests/onnx:fixtures",
         "//tests/support:helpers",
         "@deps//:gtest_main",
+        "@mpi//:mpiexec",
     ],
 )

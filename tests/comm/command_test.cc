@@ -1,10 +1,12 @@
 // The real binary under mpiexec.
 
 #include <csignal>
+#include <cstdlib>
 #include <ctime>
 #include <thread>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "gmock/gmock.h"
 #include "tests/comm/job.h"
 #include "tests/onnx/fixtures.h"
@@ -65,6 +67,19 @@ TEST_F(CommandJobTest, OnlyRankZeroPrints) {
     EXPECT_EQ(ending.output.empty(), rank > 0) << ending.output;
   }
   EXPECT_THAT(job.Wait(0).output, HasSubstr("[7, 4]"));
+}
+
+// Otherwise the launcher takes the first exit for a crash, and kills the ranks that are left.
+TEST_F(CommandJobTest, EveryRankTakesLeaveOfTheLauncher) {
+  PutModel("m.onnx", kRows);
+  const std::string log = folder_ / "log";
+  const std::string line =
+      absl::StrCat(BRAID_MPIEXEC, " -verbose -n 3 tools/braid run '", (folder_ / "m.onnx").string(),
+                   "' --shape x=7x4 --device cpu --parallel data >'", log, "' 2>&1");
+  ASSERT_EQ(std::system(line.c_str()), 0);  // NOLINT(bugprone-command-processor)
+  const std::vector<std::string> between =
+      absl::StrSplit(fixtures::Contents(log), "cmd=finalize_ack");
+  EXPECT_EQ(between.size(), 4);
 }
 
 TEST_F(CommandJobTest, AKilledRankFailsTheOthers) { Lose(SIGKILL); }

@@ -67,8 +67,10 @@ void Lose(int signal) {
     if (done == 2 && session.rank() == 1) assassin = std::jthread([=] { std::raise(signal); });
     status = session.Run(inputs).status();
   }
-  EXPECT_TRUE(Fails(status, StatusCode::kUnavailable, "AllReduce"));
-  EXPECT_TRUE(signal == SIGKILL || Fails(status, StatusCode::kUnavailable, "timed out after 3 s"));
+  // MPI may notice a death, but never a stop.
+  const bool noticed = signal == SIGKILL && status.code() == StatusCode::kUnavailable;
+  EXPECT_TRUE(noticed || Fails(status, StatusCode::kDeadlineExceeded, "timed out after 3 s"));
+  EXPECT_TRUE(Fails(status, status.code(), "AllReduce"));
   EXPECT_TRUE(Fails(session.Run(inputs), StatusCode::kUnavailable, "AllReduce"));
 }
 
