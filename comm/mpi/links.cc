@@ -29,7 +29,7 @@ constexpr int kWaitPerSleep = 8;
 constexpr microseconds kShortestSleep(50);
 constexpr microseconds kLongestSleep(4000);
 // Waking costs some 10 us. On a slow link it pays to look only a few times while a window drains.
-constexpr int kNapsPerWindow = 12;
+constexpr int kNapsPerWindow = 6;
 constexpr microseconds kLongestNap(1000);
 // Below this, a collective's time says little about the link's rate.
 constexpr int64_t kTellingBytes = 64 << 10;

@@ -17,6 +17,8 @@ constexpr int64_t kMaxChunks = 8;
 // With fewer rows a product waits for its weights, and a smaller message costs mostly latency.
 constexpr int64_t kMinChunkRows = 32;
 constexpr int64_t kMinChunkBytes = int64_t{128} << 10;
+// Twice as many gain little more, so they must each be this many times the least size.
+constexpr int64_t kAmple = 4;
 
 struct Chunking {
   int axis = 0;
@@ -32,8 +34,9 @@ std::optional<Chunking> Choose(const Graph& graph, const Node& collective) {
   if (last < 1 || count == 0) return std::nullopt;
   if (collective.op == "AllGather" && collective.Int("axis") != last) return std::nullopt;
   const int64_t bytes = count * DTypeSize(graph.facts(collective.outputs[0]).dtype);
+  const int64_t most = std::min(count / shape[last] / kMinChunkRows, bytes / kMinChunkBytes);
   const int64_t wanted =
-      std::min({kMaxChunks, count / shape[last] / kMinChunkRows, bytes / kMinChunkBytes});
+      most >= 2 * kMaxChunks * kAmple ? 2 * kMaxChunks : std::min(most, kMaxChunks);
   if (wanted < 2) return std::nullopt;
   // The axis that makes the largest chunk smallest. The outermost wins a tie: its chunks are dense.
   std::optional<Chunking> best;
