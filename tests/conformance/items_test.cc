@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <numeric>
 #include <string>
 #include <vector>
@@ -139,6 +140,16 @@ TEST_P(Conformance, IndicesOutOfRangeAreFaultsAndTouchNothing) {
              {"mode", "max"},
              {"coordinate_transformation_mode", "half_pixel"}}},
            floats({2, 1, 1, 1}, {6, 0}));
+  }
+}
+
+TEST_P(Conformance, ARegionWithAnEdgeThatIsNotFinitePoolsNothing) {
+  const Input image = Anyhow(Array::Of(kFloat32, {1, 1, 1, 1}, {5}));
+  for (Real edge :
+       {std::numeric_limits<Real>::quiet_NaN(), std::numeric_limits<Real>::infinity()}) {
+    const Input regions = Anyhow(Array::Of(kFloat32, {2, 5}, {0, 0, 0, edge, 0, 0, 0, 0, 0, 0}));
+    EXPECT_TRUE(Computes({"MaxRoiPool", {image, regions}, {{"spatial_scale", 1.0F}}},
+                         {Array::Of(kFloat32, {2, 1, 1, 1}, {0, 5})}, {}));
   }
 }
 

@@ -220,7 +220,7 @@ struct AlignRegion {
     const Window::Axis& axis = regions.image.axes[i];
     const double low = regions.Edge(io, at, i) * regions.scale;
     double size = regions.Edge(io, at, i + 2) * regions.scale - low;
-    if (!half_pixel && size < 1) size = 1;
+    if (!half_pixel && size < 1 && isfinite(size)) size = 1;
     const double bin = size / static_cast<double>(axis.places);
     Samples samples{.start = low - (half_pixel ? 0.5 : 0) + static_cast<double>(at.of[3 + i]) * bin,
                     .all = ratio > 0 ? static_cast<double>(ratio) : fmax(ceil(bin), 0.0),
@@ -271,7 +271,9 @@ struct PoolRegion {
       const auto bins = static_cast<double>(regions.image.axes[i].places);
       const auto bin = static_cast<double>(at.of[3 + i]);
       const double low = round(regions.Edge(io, at, i) * regions.scale);
-      const double size = fmax(round(regions.Edge(io, at, i + 2) * regions.scale) - low + 1, 1.0);
+      const double high = round(regions.Edge(io, at, i + 2) * regions.scale);
+      if (!isfinite(low) || !isfinite(high)) return io.SetBits(kResult, at.of[0], 0);
+      const double size = fmax(high - low + 1, 1.0);
       begin[i] = static_cast<int64_t>(fmin(fmax(low + floor(bin * size / bins), 0.0), extent));
       end[i] = static_cast<int64_t>(fmin(fmax(low + ceil((bin + 1) * size / bins), 0.0), extent));
     }
