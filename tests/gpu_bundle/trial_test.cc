@@ -15,7 +15,8 @@ namespace model = cuda::model;
 TEST(TrialTest, TimedRunsReplayAGraphOnDeviceMemoryAndWriteTheOutputs) {
   GraphBuilder g;
   const Value x = g.Input("x", kFloat32, {2, 2});
-  g.Output("y", g.MatMul(x, x));
+  // Fewer steps would be launched with no graph.
+  g.Output("y", g.MatMul(g.MatMul(g.MatMul(x, x), x), x));
   {
     StatusOr<Trial> trial =
         Trial::WarmUp(*Session::Create(*g.Build(), {.devices = "cuda:0"}),
@@ -29,7 +30,7 @@ TEST(TrialTest, TimedRunsReplayAGraphOnDeviceMemoryAndWriteTheOutputs) {
     EXPECT_EQ(model::Calls("cudaGraphLaunch"), 1);
     EXPECT_EQ(model::Calls("cudaStreamBeginCapture"), 0);
     const Tensor y = (*trial->Outputs())["y"];
-    EXPECT_THAT(y.values<float>(), testing::ElementsAre(7, 10, 15, 22));
+    EXPECT_THAT(y.values<float>(), testing::ElementsAre(199, 290, 435, 634));
   }
   EXPECT_THAT(model::TakeViolations(), testing::IsEmpty());
   EXPECT_EQ(model::LiveObjects(), 0);

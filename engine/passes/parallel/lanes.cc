@@ -131,15 +131,18 @@ void Slice(Survey& lanes) {
   const int count = static_cast<int>(Product(lanes.in(1)).number());
   const Shape axes = node.HasInput(3) ? list(3) : RowMajorOrder(count);
   std::vector<int64_t> steps(lanes.out_rank(), 1);
-  for (int i = 0; node.HasInput(4) && i < count; ++i) {
-    steps[axes[i] < 0 ? axes[i] + lanes.out_rank() : axes[i]] = list(4)[i];
+  std::vector<bool> drops_some(lanes.out_rank());
+  for (int i = 0; i < count; ++i) {
+    const int64_t axis = axes[i] < 0 ? axes[i] + lanes.out_rank() : axes[i];
+    if (node.HasInput(4)) steps[axis] = list(4)[i];
+    drops_some[axis] = steps[axis] != 1 || (!open(1) && list(1)[i] > 0);
   }
   for (int axis = 0; axis < lanes.out_rank(); ++axis) {
     // Bounds that take all of an axis also take all of a shorter one.
     if (steps[axis] == 1 && lanes.in(0)[axis] == lanes.out()[axis]) {
       lanes.Add(axis, {axis});
     } else if (lanes.out()[axis].HasUnknown() ||
-               (steps[axis] == 1 && !lanes.in(0)[axis].is_number())) {
+               (!drops_some[axis] && !lanes.in(0)[axis].is_number())) {
       lanes.undecided.emplace_back(0, axis);
     }
   }
