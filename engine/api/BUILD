@@ -16,6 +16,8 @@ cc_library(
     deps = [
         "//engine/core",
         "//engine/graph",
+        "//engine/graph:bodies",
+        "//engine/graph:value_info",
         "//engine/include:headers",
         "//engine/ops",
         "@deps//:absl",

@@ -7,6 +7,7 @@
 #include "braid/plan.h"
 #include "engine/core/status.h"
 #include "engine/graph/graph.h"
+#include "engine/graph/value_info.h"
 
 namespace braid::engine {
 
@@ -22,7 +23,6 @@ struct Access {
   static braid::Plan MakePlan(Plan plan, std::vector<ValueInfo> outputs);
 };
 
-ValueInfo ToValueInfo(const std::string& name, const Facts& facts);
 // Of a graph that has been inferred.
 std::vector<ValueInfo> ValueInfos(const Graph& graph, const std::vector<ValueId>& ids);
 std::vector<ValueInfo> OutputInfos(const Graph& graph);

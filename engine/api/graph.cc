@@ -1,10 +1,11 @@
 #include "braid/graph.h"
 
+#include <set>
 #include <unordered_set>
 #include <utility>
 
-#include "absl/strings/str_join.h"
 #include "engine/api/access.h"
+#include "engine/graph/bodies.h"
 #include "engine/graph/print.h"
 #include "engine/ops/infer.h"
 #include "engine/ops/registry.h"
@@ -34,18 +35,20 @@ absl::Status CheckNames(const Graph& graph) {
   return absl::OkStatus();
 }
 
-Dimension ToDimension(const Dim& dim) {
-  if (dim.is_number()) return dim.number();
-  return dim.HasUnknown() ? Dimension() : Dimension(dim.ToString());
-}
+using Constants = std::set<std::pair<std::string, const void*>>;
 
-Inference Report(const Graph& graph) {
-  Inference report;
+// The last `captures` inputs are listed with the enclosing graph. A constant may be in several.
+void AddToReport(const Graph& graph, int captures, Constants& constants, Inference& report) {
   std::vector<bool> listed(graph.values.size());
+  for (ValueId id : std::span(graph.inputs).last(captures)) listed[id] = true;
   const auto list = [&](ValueId id) {
     if (id == kNoValue) return std::string();
     const Value& value = graph.values[id];
-    if (!listed[id]) report.values.push_back(ToValueInfo(value.name, value.facts));
+    const Tensor& constant = value.facts.constant;
+    if (!listed[id] &&
+        (!constant.has_value() || constants.emplace(value.name, constant.data()).second)) {
+      report.values.push_back(ToValueInfo(value.name, value.facts));
+    }
     listed[id] = true;
     return value.name;
   };
@@ -53,10 +56,18 @@ Inference Report(const Graph& graph) {
   for (const Node& node : graph.nodes) {
     NodeInfo info{node.name, node.op, {}, {}, node.attributes};
     for (ValueId id : node.inputs) info.inputs.push_back(list(id));
+    info.inputs.resize(OwnInputs(node));
     for (ValueId id : node.outputs) info.outputs.push_back(list(id));
     report.nodes.push_back(std::move(info));
+    for (const auto& body : node.bodies) AddToReport(*body, node.captures, constants, report);
   }
   for (ValueId id : graph.Results()) list(id);
+}
+
+Inference Report(const Graph& graph) {
+  Inference report;
+  Constants constants;
+  AddToReport(graph, 0, constants, report);
   return report;
 }
 
@@ -67,20 +78,11 @@ absl::StatusOr<braid::Graph> Access::MakeGraph(Graph graph) {
   BRAID_RETURN_IF_ERROR(CheckNames(graph));
   BRAID_RETURN_IF_ERROR(SortNodes(graph));
   Graph inferred = graph;
-  BRAID_RETURN_IF_ERROR(InferGraph(inferred));
+  BRAID_RETURN_IF_ERROR(InferGraphStrictly(inferred));
   return braid::Graph(std::make_shared<braid::Graph::Rep>(std::move(graph), std::move(inferred)));
 }
 
 const Graph& Access::Source(const braid::Graph& graph) { return graph.rep_->source; }
-
-ValueInfo ToValueInfo(const std::string& name, const Facts& facts) {
-  ValueInfo info{name, facts.dtype, std::nullopt};
-  if (facts.shape) {
-    info.shape.emplace();
-    for (const Dim& dim : *facts.shape) info.shape->push_back(ToDimension(dim));
-  }
-  return info;
-}
 
 std::vector<ValueInfo> ValueInfos(const Graph& graph, const std::vector<ValueId>& ids) {
   std::vector<ValueInfo> infos;
@@ -99,24 +101,6 @@ std::vector<ValueInfo> OutputInfos(const Graph& graph) {
 }
 
 }  // namespace engine
-
-std::optional<std::vector<int64_t>> ValueInfo::Extents() const {
-  if (!shape) return std::nullopt;
-  std::vector<int64_t> extents;
-  for (const Dimension& dim : *shape) {
-    if (!dim.extent()) return std::nullopt;
-    extents.push_back(*dim.extent());
-  }
-  return extents;
-}
-
-std::string ValueInfo::ShapeText() const {
-  if (!shape) return "[...]";
-  const auto append = [](std::string* out, const Dimension& dim) {
-    *out += dim.extent() ? absl::StrCat(*dim.extent()) : dim.symbol().empty() ? "?" : dim.symbol();
-  };
-  return absl::StrCat("[", absl::StrJoin(*shape, ", ", append), "]");
-}
 
 std::vector<ValueInfo> Graph::inputs() const {
   return engine::ValueInfos(rep_->inferred, rep_->inferred.inputs);

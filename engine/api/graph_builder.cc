@@ -1,13 +1,16 @@
 #include "braid/graph_builder.h"
 
 #include <algorithm>
+#include <iterator>
 #include <ranges>
 #include <utility>
 
 #include "engine/api/access.h"
 #include "engine/core/collective.h"
 #include "engine/core/host_tensor.h"
+#include "engine/graph/bodies.h"
 #include "engine/ops/communication.h"
+#include "engine/ops/custom.h"
 
 namespace braid {
 
@@ -57,9 +60,42 @@ struct GraphBuilder::Rep {
     return engine::Dim::Symbol(dim.symbol());
   }
 
+  engine::Node NewNode(std::string_view op) {
+    return {.name = absl::StrCat(op, "_", nodes_made++),
+            .op = std::string(op),
+            .custom = operators.Find(op)};
+  }
+
+  std::vector<Value> Add(engine::Node node, size_t output_count) {
+    std::vector<Value> outputs;
+    for (size_t i = 0; i < output_count; ++i) {
+      node.outputs.push_back(graph.AddValue(i == 0 ? node.name : absl::StrCat(node.name, ":", i)));
+      outputs.push_back(Wrap(node.outputs.back()));
+    }
+    graph.nodes.push_back(std::move(node));
+    return outputs;
+  }
+
+  // Moves the nodes from `first` on into a body of `owner`.
+  engine::Draft TakeBody(size_t first, const std::vector<Value>& results,
+                         const engine::Node& owner) {
+    engine::Draft draft;
+    std::ranges::move(std::span(graph.nodes).subspan(first), std::back_inserter(draft.nodes));
+    graph.nodes.resize(first);
+    for (Value result : results) draft.outputs.push_back(Require(result, owner.Label()));
+    return draft;
+  }
+
+  void Attach(std::vector<engine::Draft> drafts, engine::Node& node) {
+    error.Update(
+        engine::Annotate(node.Label(), engine::AttachBodies(graph, std::move(drafts), node)));
+  }
+
   engine::Graph graph;
+  engine::CustomOperators operators;
   absl::Status error;
   int64_t unknowns = 0;
+  int64_t nodes_made = 0;
 };
 
 GraphBuilder::GraphBuilder() : rep_(std::make_unique<Rep>()) {}
@@ -114,7 +150,7 @@ void GraphBuilder::Assign(Value state, Value next) {
 std::vector<Value> GraphBuilder::MultiOutputOp(std::string_view op,
                                                const std::vector<Value>& inputs, int output_count,
                                                Attributes attributes) {
-  engine::Node node{absl::StrCat(op, "_", rep_->graph.nodes.size()), std::string(op), {}, {}};
+  engine::Node node = rep_->NewNode(op);
   if (output_count < 1 || output_count > Rep::kMaxOutputs) {
     rep_->error.Update(Invalid(node.Label(), ": cannot have ", output_count, " outputs"));
     output_count = 1;
@@ -124,14 +160,57 @@ std::vector<Value> GraphBuilder::MultiOutputOp(std::string_view op,
     if (auto* tensor = std::get_if<Tensor>(&attribute)) *tensor = rep_->Own(*tensor, node.Label());
   }
   node.attributes = std::move(attributes);
-  std::vector<Value> outputs;
-  for (int i = 0; i < output_count; ++i) {
-    node.outputs.push_back(
-        rep_->graph.AddValue(i == 0 ? node.name : absl::StrCat(node.name, ":", i)));
-    outputs.push_back(rep_->Wrap(node.outputs.back()));
+  return rep_->Add(std::move(node), output_count);
+}
+
+void GraphBuilder::Register(Operator op) { rep_->error.Update(rep_->operators.Add(std::move(op))); }
+
+std::vector<Value> GraphBuilder::If(Value condition, const Branch& then_branch,
+                                    const Branch& else_branch) {
+  engine::Node node = rep_->NewNode("If");
+  node.inputs = {rep_->Require(condition, node.Label())};
+  std::vector<engine::Draft> drafts;
+  for (const Branch* branch : {&then_branch, &else_branch}) {
+    const size_t first = rep_->graph.nodes.size();
+    drafts.push_back(rep_->TakeBody(first, *branch ? (*branch)() : std::vector<Value>(), node));
   }
-  rep_->graph.nodes.push_back(std::move(node));
-  return outputs;
+  const size_t outputs = std::max({drafts[0].outputs.size(), drafts[1].outputs.size(), size_t{1}});
+  rep_->Attach(std::move(drafts), node);
+  return rep_->Add(std::move(node), outputs);
+}
+
+std::vector<Value> GraphBuilder::Loop(Value max_trips, Value start,
+                                      const std::vector<Value>& initial, const LoopBody& body) {
+  engine::Node node = rep_->NewNode("Loop");
+  node.inputs = {rep_->Unwrap(max_trips, node.Label()), rep_->Unwrap(start, node.Label())};
+  const auto formal = [&](const auto& role) {
+    return rep_->graph.AddValue(absl::StrCat(node.name, "/", role));
+  };
+  std::vector<ValueId> formals = {formal("index"), formal("condition")};
+  std::vector<Value> carried;
+  for (Value value : initial) {
+    node.inputs.push_back(rep_->Require(value, node.Label()));
+    formals.push_back(formal(absl::StrCat("carried_", carried.size())));
+    carried.push_back(rep_->Wrap(formals.back()));
+  }
+  const size_t first = rep_->graph.nodes.size();
+  const Iteration next = body ? body(rep_->Wrap(formals[0]), carried) : Iteration();
+  if (next.carried.size() != initial.size()) {
+    rep_->error.Update(Invalid(node.Label(), ": the body carries ", next.carried.size(),
+                               " values, but is given ", initial.size()));
+  }
+  const bool may_stop = next.go_on.builder_ != nullptr;
+  // A Loop with no condition at the start ignores its body's.
+  if (may_stop && !node.HasInput(1)) {
+    node.inputs[1] = Constant(Tensor::FromValues<bool>({}, {true}).value()).id_;
+  }
+  std::vector<Value> results = {may_stop ? next.go_on : rep_->Wrap(formals[1])};
+  results.insert(results.end(), next.carried.begin(), next.carried.end());
+  results.insert(results.end(), next.stacked.begin(), next.stacked.end());
+  std::vector<engine::Draft> drafts = {rep_->TakeBody(first, results, node)};
+  drafts[0].inputs = std::move(formals);
+  rep_->Attach(std::move(drafts), node);
+  return rep_->Add(std::move(node), std::max<size_t>(initial.size() + next.stacked.size(), 1));
 }
 
 Value GraphBuilder::Op(std::string_view op, const std::vector<Value>& inputs,

@@ -53,14 +53,18 @@ StatusOr<std::vector<CollectiveTiming>> TimeCollectives(const SessionOptions& op
 }
 
 struct PendingRun::Rep {
+  RunOptions ForRun() const {
+    return {.stream = options.stream, .stop = options.stop, .deadline = options.deadline};
+  }
+
   // Makes the run, or with a stream waits for it.
   void Execute(engine::Team& team) {
     outcome = AtBoundary([&]() -> absl::StatusOr<TensorMap> {
       BRAID_RETURN_IF_ERROR(start_status);
       TensorMap& outputs = options.outputs;
-      if (!options.stream && outputs.size() == 0) return team.Run(inputs);
+      if (!options.stream && outputs.size() == 0) return team.Run(inputs, ForRun());
       BRAID_RETURN_IF_ERROR(options.stream ? team.first().Finish(std::move(started))
-                                           : team.RunInto(inputs, outputs));
+                                           : team.RunInto(inputs, outputs, ForRun()));
       return std::move(outputs);
     });
   }
@@ -77,7 +81,7 @@ struct PendingRun::Rep {
 
   TensorMap inputs;
   AsyncOptions options;
-  engine::Session::ActiveRun started;  // Only with a stream.
+  engine::ActiveRun started;  // Only with a stream.
   absl::Status start_status;
   StatusOr<TensorMap> outcome = TensorMap();
   std::mutex mutex;
@@ -142,8 +146,16 @@ int Session::rank() const { return rep_->team->share().rank; }
 int Session::ranks() const { return rep_->team->share().ranks; }
 
 StatusOr<Tensor> Session::AllocatePinned(DType dtype, const std::vector<int64_t>& shape) const {
-  return AtBoundary([&] { return rep_->team->first().AllocatePinned(dtype, shape); });
+  return AtBoundary(
+      [&] { return rep_->team->first().Allocate(dtype, shape, engine::MemoryUse::kShared); });
 }
+
+StatusOr<Tensor> Session::Allocate(DType dtype, const std::vector<int64_t>& shape) const {
+  return AtBoundary(
+      [&] { return rep_->team->first().Allocate(dtype, shape, engine::MemoryUse::kPersistent); });
+}
+
+int64_t Session::plans_built() const { return rep_->team->first().plans_built(); }
 
 StatusOr<Plan> Session::PlanFor(const TensorMap& inputs) const {
   return AtBoundary([&] { return Describe(rep_->team->PlanFor(inputs)); });
@@ -173,10 +185,10 @@ PendingRun Session::RunAsync(TensorMap inputs, AsyncOptions options) const {
   run->options = std::move(options);
   Rep* const session = rep_.get();
   int64_t turn = 0;
-  if (const std::optional<void*> stream = run->options.stream) {
+  if (run->options.stream) {
     run->start_status = engine::CatchOutOfMemory([&]() -> absl::Status {
-      BRAID_ASSIGN_OR_RETURN(run->started,
-                             session->InTurn().Start(run->inputs, run->options.outputs, *stream));
+      BRAID_ASSIGN_OR_RETURN(
+          run->started, session->InTurn().Start(run->inputs, run->options.outputs, run->ForRun()));
       return absl::OkStatus();
     });
   } else if (session->takes_turns) {

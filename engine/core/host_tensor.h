@@ -29,9 +29,9 @@ absl::StatusOr<Tensor> AllocateTensor(DType dtype, std::span<const int64_t> shap
 
 // What the engine may do with a tensor, and its users may not.
 struct TensorAccess {
-  // A row-major tensor that keeps host memory alive, for a shape that CheckedBytes accepts.
+  // A row-major tensor that keeps its memory alive, for a shape that CheckedBytes accepts.
   static Tensor Adopt(DType dtype, std::span<const int64_t> shape,
-                      std::shared_ptr<std::byte> memory);
+                      std::shared_ptr<std::byte> memory, Place place = {});
   static Place PlaceOf(const Tensor& tensor);
 };
 

@@ -22,6 +22,7 @@ namespace {
 StatusCode PublicCode(absl::StatusCode code) {
   switch (code) {
     case absl::StatusCode::kOk:
+    case absl::StatusCode::kCancelled:
     case absl::StatusCode::kInvalidArgument:
     case absl::StatusCode::kDeadlineExceeded:
     case absl::StatusCode::kNotFound:

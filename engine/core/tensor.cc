@@ -26,11 +26,12 @@ StatusOr<Tensor> Tensor::Allocate(DType dtype, std::vector<int64_t> shape) {
 }
 
 Tensor engine::TensorAccess::Adopt(DType dtype, std::span<const int64_t> shape,
-                                   std::shared_ptr<std::byte> memory) {
+                                   std::shared_ptr<std::byte> memory, Place place) {
   void* data = memory.get();
   Tensor tensor;
-  tensor.rep_ = std::make_shared<Tensor::Rep>(TensorDesc::RowMajor(dtype, ToShape(shape)),
-                                              ElementCount(shape), true, data, std::move(memory));
+  tensor.rep_ =
+      std::make_shared<Tensor::Rep>(TensorDesc::RowMajor(dtype, ToShape(shape)),
+                                    ElementCount(shape), true, data, std::move(memory), place);
   return tensor;
 }
 
@@ -82,6 +83,24 @@ StatusOr<Tensor> Tensor::AllocateFor(DType dtype, std::vector<int64_t> shape, si
                                engine::ElementCount(shape), " elements, not ", count));
   }
   return Allocate(dtype, std::move(shape));
+}
+
+StatusOr<Tensor> Tensor::Slice(int axis, int64_t begin, int64_t end) const {
+  if (axis < 0 || axis >= std::ssize(shape()) || begin < 0 || begin > end || end > shape()[axis]) {
+    return Status(StatusCode::kInvalidArgument,
+                  absl::StrCat("a tensor of shape ", engine::ShapeToString(shape()),
+                               " has no positions ", begin, " to ", end, " on axis ", axis));
+  }
+  auto part = std::make_shared<Rep>(rep());
+  part->desc.shape[axis] = end - begin;
+  part->size = part->desc.size();
+  part->row_major = part->desc.IsRowMajor();
+  if (part->size > 0) {
+    part->data = static_cast<std::byte*>(data()) + begin * strides()[axis] * DTypeSize(dtype());
+  }
+  Tensor tensor;
+  tensor.rep_ = std::move(part);
+  return tensor;
 }
 
 const Tensor::Rep& Tensor::rep() const {

@@ -57,6 +57,9 @@ class Context {
 
   // A stream may hold queued work back, to hand it over in one piece. This lets it start.
   virtual void Flush() {}
+
+  // The vendor's handle of the stream, for kernels of the user's. Null on a CPU.
+  virtual void* native_stream() const { return nullptr; }
 };
 
 // Work of several streams that was captured once, with its arguments, to be launched as a whole.

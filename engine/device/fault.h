@@ -14,6 +14,7 @@ enum class Fault : uint32_t {
   kLaunchFailed = 3,
   kOutOfTime = 4,
   kBadValue = 5,
+  kCancelled = 6,
 };
 
 struct FaultSink {

@@ -18,3 +18,25 @@ cc_library(
         "@deps//:absl",
     ],
 )
+
+cc_library(
+    name = "bodies",
+    srcs = ["bodies.cc"],
+    hdrs = ["bodies.h"],
+    visibility = ["//engine:__subpackages__"],
+    deps = [
+        ":graph",
+        "//engine/core",
+    ],
+)
+
+cc_library(
+    name = "value_info",
+    srcs = ["value_info.cc"],
+    hdrs = ["value_info.h"],
+    visibility = ["//engine:__subpackages__"],
+    deps = [
+        ":graph",
+        "@deps//:absl",
+    ],
+)

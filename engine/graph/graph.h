@@ -2,6 +2,7 @@
 #define BRAID_ENGINE_GRAPH_GRAPH_H_
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -39,6 +40,9 @@ struct Value {
   Facts facts;
 };
 
+struct CustomOperator;
+struct Graph;
+
 // Operators follow ONNX's latest opset, whatever opset a model was saved in.
 struct Node {
   std::string name;
@@ -47,6 +51,11 @@ struct Node {
   std::vector<ValueId> outputs;
   Attributes attributes = {};
   std::string place = {};  // Where the user pinned it. See GraphBuilder::Pin.
+  // Of If, Loop and Scan. The node's last `captures` inputs are the outer values that its bodies
+  // read, and are also the last inputs of each body.
+  std::vector<std::shared_ptr<const Graph>> bodies = {};
+  int captures = 0;
+  std::shared_ptr<const CustomOperator> custom = nullptr;  // If the operator is the user's.
 
   bool HasInput(size_t index) const { return index < inputs.size() && inputs[index] != kNoValue; }
   bool HasOutput(size_t index) const {

@@ -2,6 +2,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 
 namespace braid::engine {
 namespace {
@@ -50,6 +51,12 @@ std::string GraphToString(const Graph& graph) {
       absl::StrAppend(&text, " ", key, "=", std::visit(AttributeText(), value));
     }
     text += "\n";
+    for (const auto& body : node.bodies) {
+      const std::string lines = GraphToString(*body);
+      absl::StrAppend(&text, "  {\n    ",
+                      absl::StrJoin(absl::StrSplit(lines, '\n', absl::SkipEmpty()), "\n    "),
+                      "\n  }\n");
+    }
   }
   for (const Graph::Output& output : graph.outputs) {
     absl::StrAppend(&text, "output ", output.name, " = ", graph.values[output.value].name, "\n");

@@ -26,6 +26,7 @@ cc_library(
         "//engine/api:graph",
         "//engine/core",
         "//engine/graph",
+        "//engine/graph:bodies",
         "//engine/ops",
         "@deps//:absl",
         "@deps//:onnx",

@@ -20,6 +20,7 @@ using onnx::NodeProto;
 using Nodes = google::protobuf::RepeatedPtrField<NodeProto>;
 
 constexpr size_t kMaxDepth = 64;
+constexpr int kMaxNesting = 100;
 // Functions that each call the next twice double in size at every level.
 constexpr int64_t kMaxNodes = int64_t{1} << 19;
 constexpr int64_t kMaxBytes = int64_t{1} << 31;
@@ -47,10 +48,29 @@ const AttributeProto* FindArgument(const NodeProto& call, const FunctionProto& f
   return nullptr;
 }
 
+// Calls `visit` with every name that a node or its bodies give to a value.
+template <class Visit>
+void ForEachName(NodeProto& node, const Visit& visit) {
+  std::ranges::for_each(*node.mutable_input(), visit);
+  std::ranges::for_each(*node.mutable_output(), visit);
+  for (AttributeProto& attribute : *node.mutable_attribute()) {
+    if (!attribute.has_g()) continue;
+    onnx::GraphProto& body = *attribute.mutable_g();
+    for (auto& input : *body.mutable_input()) visit(*input.mutable_name());
+    for (auto& output : *body.mutable_output()) visit(*output.mutable_name());
+    for (auto& initializer : *body.mutable_initializer()) visit(*initializer.mutable_name());
+    for (NodeProto& inner : *body.mutable_node()) ForEachName(inner, visit);
+  }
+}
+
 void BindAttributes(const NodeProto& call, const FunctionProto& function, NodeProto& node) {
   google::protobuf::RepeatedPtrField<AttributeProto> written;
   written.Swap(node.mutable_attribute());
-  for (const AttributeProto& attribute : written) {
+  for (AttributeProto& attribute : written) {
+    if (attribute.has_g()) {
+      for (NodeProto& inner : *attribute.mutable_g()->mutable_node())
+        BindAttributes(call, function, inner);
+    }
     const AttributeProto* value = attribute.ref_attr_name().empty()
                                       ? &attribute
                                       : FindArgument(call, function, attribute.ref_attr_name());
@@ -60,21 +80,35 @@ void BindAttributes(const NodeProto& call, const FunctionProto& function, NodePr
 
 class Inliner {
  public:
-  Inliner(const onnx::ModelProto& model, const onnx::GraphProto& graph) {
+  Inliner(const onnx::ModelProto& model, onnx::GraphProto& graph) {
     for (const FunctionProto& function : model.functions()) {
       functions_[Key(function.domain(), function.name(), function.overload())] = &function;
     }
     for (const onnx::ValueInfoProto& input : graph.input()) names_.insert(input.name());
     for (const onnx::ValueInfoProto& output : graph.output()) names_.insert(output.name());
-    for (const NodeProto& node : graph.node()) {
-      names_.insert(node.input().begin(), node.input().end());
-      names_.insert(node.output().begin(), node.output().end());
+    for (NodeProto& node : *graph.mutable_node()) {
+      ForEachName(node, [&](const std::string& name) { names_.insert(name); });
     }
   }
 
+  absl::Status Expand(onnx::GraphProto& graph) {
+    if (++nesting_ > kMaxNesting) return Unsupported("bodies are nested too deeply");
+    Nodes nodes;
+    for (NodeProto& node : *graph.mutable_node()) {
+      BRAID_RETURN_IF_ERROR(Append(std::move(node), nodes));
+    }
+    graph.mutable_node()->Swap(&nodes);
+    --nesting_;
+    return absl::OkStatus();
+  }
+
+ private:
   absl::Status Append(NodeProto node, Nodes& nodes) {
     const auto found = functions_.find(Key(node.domain(), node.op_type(), node.overload()));
     if (found == functions_.end()) {
+      for (AttributeProto& attribute : *node.mutable_attribute()) {
+        if (attribute.has_g()) BRAID_RETURN_IF_ERROR(Expand(*attribute.mutable_g()));
+      }
       nodes.Add(std::move(node));
       return absl::OkStatus();
     }
@@ -96,7 +130,6 @@ class Inliner {
     return absl::OkStatus();
   }
 
- private:
   absl::Status AppendBody(const NodeProto& call, const FunctionProto& function, Nodes& nodes) {
     const std::string prefix = NameOf(call) + "/";
     std::unordered_map<std::string, std::string> renamed = {{"", ""}};
@@ -120,8 +153,7 @@ class Inliner {
     }
     for (NodeProto node : function.node()) {
       node.set_name(prefix + NameOf(node));
-      std::ranges::for_each(*node.mutable_input(), rename);
-      std::ranges::for_each(*node.mutable_output(), rename);
+      ForEachName(node, rename);
       BindAttributes(call, function, node);
       bytes_ += static_cast<int64_t>(node.ByteSizeLong());
       BRAID_RETURN_IF_ERROR(Append(std::move(node), nodes));
@@ -138,6 +170,7 @@ class Inliner {
   std::unordered_map<std::string, const FunctionProto*> functions_;
   std::unordered_set<std::string> names_;
   std::vector<const FunctionProto*> calls_;  // Those in progress.
+  int nesting_ = 0;
   int64_t clashes_ = 0;
   int64_t nodes_ = 0;
   int64_t bytes_ = 0;
@@ -147,13 +180,7 @@ class Inliner {
 
 absl::Status InlineFunctions(const onnx::ModelProto& model, onnx::GraphProto& graph) {
   if (model.functions().empty()) return absl::OkStatus();
-  Inliner inliner(model, graph);
-  Nodes nodes;
-  for (NodeProto& node : *graph.mutable_node()) {
-    BRAID_RETURN_IF_ERROR(inliner.Append(std::move(node), nodes));
-  }
-  graph.mutable_node()->Swap(&nodes);
-  return absl::OkStatus();
+  return Inliner(model, graph).Expand(graph);
 }
 
 }  // namespace braid::engine::importer

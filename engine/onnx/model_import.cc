@@ -1,6 +1,8 @@
 #include "engine/onnx/model_import.h"
 
+#include <algorithm>
 #include <cstdint>
+#include <ranges>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -11,6 +13,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
 #include "engine/core/host_tensor.h"
+#include "engine/graph/bodies.h"
 #include "engine/onnx/functions.h"
 #include "engine/onnx/opsets.h"
 #include "engine/onnx/tensor_import.h"
@@ -28,6 +31,7 @@ using onnx::NodeProto;
 using onnx::TypeProto;
 
 constexpr std::string_view kConstant = "Constant";
+constexpr size_t kMaxNesting = 64;
 
 struct ParsedModel {
   ModelProto model;                            // Without its graph.
@@ -75,7 +79,7 @@ Node NameNode(const NodeProto& proto) {
   return node;
 }
 
-// Protobuf's limit on nesting bounds the recursion.
+// The limits on nesting of protobuf and of functions bound the recursion.
 void NameAllNodes(const GraphProto& graph, std::vector<Node>& nodes) {
   for (const NodeProto& proto : graph.node()) {
     if (Node node = NameNode(proto); node.op != kConstant) nodes.push_back(std::move(node));
@@ -86,6 +90,13 @@ void NameAllNodes(const GraphProto& graph, std::vector<Node>& nodes) {
   }
 }
 
+// The attributes that hold an operator's bodies, in the order of Node::bodies.
+std::vector<std::string_view> BodyAttributes(std::string_view op) {
+  if (op == "If") return {"then_branch", "else_branch"};
+  if (op == "Loop" || op == "Scan") return {"body"};
+  return {};
+}
+
 absl::Status CheckIsTensor(const TypeProto& type) {
   if (type.has_tensor_type()) return absl::OkStatus();
   if (type.has_sequence_type()) return Unsupported("sequences are not supported");
@@ -93,6 +104,12 @@ absl::Status CheckIsTensor(const TypeProto& type) {
   if (type.has_optional_type()) return Unsupported("optional values are not supported");
   if (type.has_sparse_tensor_type()) return Unsupported("sparse tensors are not supported");
   return Invalid("the type is missing");
+}
+
+absl::Status CheckIsDense(const GraphProto& graph) {
+  if (graph.sparse_initializer().empty()) return absl::OkStatus();
+  return Unsupported("initializer \"", graph.sparse_initializer(0).values().name(),
+                     "\": sparse tensors are not supported");
 }
 
 // What exporters write for an extent that has no name.
@@ -123,14 +140,12 @@ absl::StatusOr<Tensor> ConstantValue(const Attributes& attributes) {
 
 class GraphImporter {
  public:
-  explicit GraphImporter(Source& source) : source_(source) {}
+  GraphImporter(Source& source, const CustomOperators& operators)
+      : source_(source), operators_(operators) {}
 
   absl::StatusOr<Graph> Import(ParsedModel& parsed) && {
     GraphProto& proto = parsed.graph;
-    if (!proto.sparse_initializer().empty()) {
-      return Unsupported("initializer \"", proto.sparse_initializer(0).values().name(),
-                         "\": sparse tensors are not supported");
-    }
+    BRAID_RETURN_IF_ERROR(CheckIsDense(proto));
     if (proto.output().empty()) return Invalid("the graph has no outputs");
     for (std::string_view serialized : parsed.initializers) {
       BRAID_ASSIGN_OR_RETURN(const NamedTensor named, ImportInitializer(serialized, source_));
@@ -142,9 +157,7 @@ class GraphImporter {
           Annotate(absl::StrCat("input \"", input.name(), "\""), AddInput(input)));
     }
     for (NodeProto& node : *proto.mutable_node()) {
-      if (const absl::Status status = AddNode(node); !status.ok()) {
-        return Annotate(NameNode(node).Label(), status);
-      }
+      BRAID_RETURN_IF_ERROR(AddNode(node, graph_.nodes));
       // Some exporters keep weights in Constant nodes. Clear() would keep their memory.
       NodeProto().Swap(&node);
     }
@@ -159,6 +172,9 @@ class GraphImporter {
   // A name may be read before it is defined, since nodes need not be sorted.
   ValueId Find(const std::string& name) {
     if (name.empty()) return kNoValue;
+    for (const Scope& scope : std::views::reverse(scopes_)) {
+      if (const auto found = scope.find(name); found != scope.end()) return found->second;
+    }
     const auto [entry, added] = ids_.try_emplace(name, kNoValue);
     if (added) entry->second = graph_.AddValue(name);
     return entry->second;
@@ -202,9 +218,17 @@ class GraphImporter {
     return Dim::Unknown(unknowns_++);
   }
 
-  absl::Status AddNode(const NodeProto& proto) {
+  absl::Status AddNode(const NodeProto& proto, std::vector<Node>& nodes) {
+    const absl::Status status = ImportNode(proto, nodes);
+    return status.ok() ? status : Annotate(NameNode(proto).Label(), status);
+  }
+
+  absl::Status ImportNode(const NodeProto& proto, std::vector<Node>& nodes) {
     Node node = NameNode(proto);
+    node.custom = operators_.Find(node.op);
+    const std::vector<std::string_view> bodies = BodyAttributes(node.op);
     for (const AttributeProto& attribute : proto.attribute()) {
+      if (std::ranges::count(bodies, attribute.name()) > 0) continue;
       absl::StatusOr<Attribute> value = ImportAttribute(attribute);
       if (node.Has(attribute.name())) value = Invalid("it is given twice");
       if (!value.ok()) {
@@ -221,7 +245,70 @@ class GraphImporter {
     }
     for (const std::string& name : proto.input()) node.inputs.push_back(Find(name));
     for (const std::string& name : proto.output()) node.outputs.push_back(Find(name));
-    graph_.nodes.push_back(std::move(node));
+    if (!bodies.empty()) BRAID_RETURN_IF_ERROR(AddBodies(proto, bodies, node));
+    nodes.push_back(std::move(node));
+    return absl::OkStatus();
+  }
+
+  absl::Status AddBodies(const NodeProto& proto, std::span<const std::string_view> attributes,
+                         Node& node) {
+    if (scopes_.size() == kMaxNesting) {
+      return Unsupported("bodies are nested more than ", kMaxNesting, " deep");
+    }
+    const bool loops = node.op == "Loop";
+    if (loops && node.inputs.size() < 2) node.inputs.resize(2, kNoValue);
+    for (ValueId& id : node.outputs) {
+      if (id == kNoValue)
+        id = graph_.AddValue(absl::StrCat(node.name, ":", &id - node.outputs.data()));
+    }
+    std::vector<Draft> drafts;
+    for (std::string_view name : attributes) {
+      const auto found = std::ranges::find(proto.attribute(), name, &AttributeProto::name);
+      if (found == proto.attribute().end() || !found->has_g()) {
+        return Invalid("attribute \"", name, "\" is required, and must be a graph");
+      }
+      scopes_.emplace_back();
+      BRAID_RETURN_IF_ERROR(Annotate(name, ImportBody(found->g(), loops, drafts.emplace_back())));
+      scopes_.pop_back();
+    }
+    return AttachBodies(graph_, std::move(drafts), node);
+  }
+
+  // The types and shapes that a body declares give way to those of the values that it gets.
+  absl::Status ImportBody(const GraphProto& proto, bool loops, Draft& draft) {
+    BRAID_RETURN_IF_ERROR(CheckIsDense(proto));
+    const auto define = [&](const std::string& name) {
+      if (!name.empty() && !scopes_.back().contains(name))
+        scopes_.back()[name] = graph_.AddValue(name);
+      return Find(name);
+    };
+    for (const onnx::TensorProto& initializer : proto.initializer()) {
+      define(initializer.name());
+      const absl::StatusOr<Tensor> tensor = ImportTensor(initializer, source_);
+      BRAID_RETURN_IF_ERROR(
+          Annotate(absl::StrCat("initializer \"", initializer.name(), "\""),
+                   tensor.ok() ? AddConstant(initializer.name(), *tensor) : tensor.status()));
+    }
+    for (const onnx::ValueInfoProto& input : proto.input()) {
+      ValueId id = define(input.name());
+      if (id == kNoValue) return Invalid("an input has no name");
+      if (graph_.IsConstant(id)) continue;
+      if (!inputs_.insert(id).second)
+        return Invalid("input \"", input.name(), "\" is listed twice");
+      // Some models declare a loop's index and condition as lists of one.
+      if (loops && draft.inputs.size() < 2 && input.type().tensor_type().shape().dim_size() == 1) {
+        const std::string name = absl::StrCat(input.name(), "/list");
+        const ValueId shape = graph_.AddConstant(name + "/shape", IntsTensor(Shape{1}));
+        const ValueId list = std::exchange(id, graph_.AddValue(input.name() + "/scalar"));
+        draft.nodes.push_back({name, "Reshape", {id, shape}, {list}});
+      }
+      draft.inputs.push_back(id);
+    }
+    for (const NodeProto& node : proto.node()) std::ranges::for_each(node.output(), define);
+    for (const NodeProto& node : proto.node()) BRAID_RETURN_IF_ERROR(AddNode(node, draft.nodes));
+    for (const onnx::ValueInfoProto& output : proto.output()) {
+      draft.outputs.push_back(Find(output.name()));
+    }
     return absl::OkStatus();
   }
 
@@ -252,16 +339,20 @@ class GraphImporter {
     }
   }
 
+  using Scope = std::unordered_map<std::string, ValueId>;
+
   Source& source_;
-  Graph graph_;
-  std::unordered_map<std::string, ValueId> ids_;
+  const CustomOperators& operators_;
+  Graph graph_;  // Its values include those of all bodies.
+  Scope ids_;
+  std::vector<Scope> scopes_;  // Of the bodies in progress, the innermost last.
   std::unordered_set<ValueId> inputs_;
   int64_t unknowns_ = 0;
 };
 
 }  // namespace
 
-absl::StatusOr<Graph> ImportModel(Source& source) {
+absl::StatusOr<Graph> ImportModel(Source& source, const CustomOperators& operators) {
   ParsedModel parsed;
   if (!Parse(source.bytes, parsed)) return source.NotA("an ONNX model");
 
@@ -270,10 +361,11 @@ absl::StatusOr<Graph> ImportModel(Source& source) {
   // Before the rest, so that no lesser fault hides the list of what is missing.
   std::vector<Node> named;
   NameAllNodes(parsed.graph, named);
+  for (Node& node : named) node.custom = operators.Find(node.op);
   BRAID_RETURN_IF_ERROR(CheckSupported(named));
 
   BRAID_ASSIGN_OR_RETURN(const int opset, DefaultOpset(parsed.model));
-  BRAID_ASSIGN_OR_RETURN(Graph graph, GraphImporter(source).Import(parsed));
+  BRAID_ASSIGN_OR_RETURN(Graph graph, GraphImporter(source, operators).Import(parsed));
   BRAID_RETURN_IF_ERROR(UpgradeToLatestOpset(opset, graph));
   return graph;
 }

@@ -5,6 +5,7 @@
 #include <new>
 #include <utility>
 
+#include "absl/functional/function_ref.h"
 #include "engine/api/access.h"
 #include "engine/onnx/model_import.h"
 #include "engine/onnx/source.h"
@@ -18,11 +19,15 @@ using engine::importer::File;
 using engine::importer::Source;
 
 template <class T>
-using Importer = absl::StatusOr<T> (*)(Source&);
+using Importer = absl::FunctionRef<absl::StatusOr<T>(Source&)>;
 
-absl::StatusOr<Graph> ImportGraph(Source& source) {
-  BRAID_ASSIGN_OR_RETURN(engine::Graph graph, engine::importer::ImportModel(source));
-  return engine::Access::MakeGraph(std::move(graph));
+auto GraphImporter(const std::vector<Operator>& definitions) {
+  return [&definitions](Source& source) -> absl::StatusOr<Graph> {
+    engine::CustomOperators operators;
+    for (const Operator& op : definitions) BRAID_RETURN_IF_ERROR(operators.Add(op));
+    BRAID_ASSIGN_OR_RETURN(engine::Graph graph, engine::importer::ImportModel(source, operators));
+    return engine::Access::MakeGraph(std::move(graph));
+  };
 }
 
 template <class T>
@@ -51,14 +56,18 @@ StatusOr<T> Load(const std::string& path, Importer<T> import) {
 
 }  // namespace
 
-StatusOr<Graph> LoadOnnx(const std::string& path) { return Load(path, ImportGraph); }
+StatusOr<Graph> LoadOnnx(const std::string& path, const std::vector<Operator>& operators) {
+  return Load<Graph>(path, GraphImporter(operators));
+}
 
-StatusOr<Graph> ParseOnnx(std::string_view bytes, const std::string& data_folder) {
-  return engine::ToPublic(FromSource({bytes, nullptr, ExternalData(data_folder)}, ImportGraph));
+StatusOr<Graph> ParseOnnx(std::string_view bytes, const std::string& data_folder,
+                          const std::vector<Operator>& operators) {
+  return engine::ToPublic(
+      FromSource<Graph>({bytes, nullptr, ExternalData(data_folder)}, GraphImporter(operators)));
 }
 
 StatusOr<Tensor> LoadOnnxTensor(const std::string& path) {
-  return Load(path, engine::importer::ImportTensorFile);
+  return Load<Tensor>(path, engine::importer::ImportTensorFile);
 }
 
 }  // namespace braid

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "engine/core/host_tensor.h"
+#include "engine/graph/bodies.h"
 #include "engine/ops/infer.h"
 
 namespace braid::engine::importer {
@@ -65,9 +66,33 @@ absl::StatusOr<std::optional<T>> Take(Node& node, std::string_view attribute) {
   return result;
 }
 
+// In opset 8 every operand of a Scan had a batch axis first. That is a Scan over a Scan.
+absl::Status ScanEachOfBatch(Node& node) {
+  if (OwnInputs(node) < 2) return Invalid("has nothing to scan");
+  if (node.HasInput(0)) return Unsupported("sequence_lens, of opset 8, is not supported");
+  node.inputs.erase(node.inputs.begin());
+  Node inner = node;
+  BRAID_ASSIGN_OR_RETURN(const auto directions, Take<std::vector<int64_t>>(inner, "directions"));
+  if (directions) inner.attributes["scan_input_directions"] = *directions;
+  Graph body;
+  for (ValueId& id : inner.inputs) {
+    id = body.AddValue(absl::StrCat(node.name, "/input_", body.inputs.size()));
+    body.inputs.push_back(id);
+  }
+  for (ValueId& id : inner.outputs) {
+    id = body.AddValue(absl::StrCat(node.name, "/output_", body.outputs.size()));
+    body.outputs.push_back({body.values[id].name, id});
+  }
+  body.nodes.push_back(std::move(inner));
+  node.bodies = {std::make_shared<Graph>(std::move(body))};
+  node.attributes = {{"num_scan_inputs", int64_t{OwnInputs(node)}}};
+  return absl::OkStatus();
+}
+
 class Upgrader {
  public:
-  Upgrader(int opset, Graph& graph) : opset_(opset), graph_(graph) {
+  Upgrader(int opset, Graph& graph, bool is_body)
+      : opset_(opset), graph_(graph), is_body_(is_body) {
     for (const Value& value : graph.values) names_.insert(value.name);
     for (const Node& node : graph.nodes) read_.insert(node.inputs.begin(), node.inputs.end());
     for (const Graph::Output& output : graph.outputs) read_.insert(output.value);
@@ -80,8 +105,12 @@ class Upgrader {
       }
     }
     if (clips_.empty() && aligned_.empty()) return absl::OkStatus();
+    if (is_body_ && !aligned_.empty()) {
+      return Unsupported(graph_.nodes[aligned_[0].first].Label(),
+                         ": in a body, broadcasting at an axis needs opset 7 or higher");
+    }
 
-    BRAID_RETURN_IF_ERROR(InferOperands());
+    if (!is_body_) BRAID_RETURN_IF_ERROR(InferOperands());
     for (const auto& [index, bounds] : clips_) CastBounds(graph_.nodes[index], bounds);
     for (const auto& [index, axis] : aligned_) {
       Node& node = graph_.nodes[index];
@@ -95,6 +124,14 @@ class Upgrader {
  private:
   absl::Status Upgrade(size_t index) {
     Node& node = graph_.nodes[index];
+    for (std::shared_ptr<const Graph>& body : node.bodies) {
+      Graph upgraded = *body;
+      BRAID_RETURN_IF_ERROR(Upgrader(opset_, upgraded, /*is_body=*/true).Run());
+      BRAID_RETURN_IF_ERROR(SortNodes(upgraded));
+      body = std::make_shared<Graph>(std::move(upgraded));
+    }
+    if (opset_ < 9 && node.op == "Scan") return ScanEachOfBatch(node);
+    if (node.custom != nullptr) return absl::OkStatus();
     const size_t given_inputs = node.inputs.size();
     for (const Move& move : kMoves) {
       if (opset_ >= move.since || Family(node.op) != move.op) continue;
@@ -195,15 +232,17 @@ class Upgrader {
       inferred_.nodes[index].inputs[1] = inferred_.nodes[index].inputs[0];
     }
     BRAID_RETURN_IF_ERROR(SortNodes(inferred_));
-    return InferGraph(inferred_);
+    return InferGraphStrictly(inferred_);
   }
 
   // As attributes the bounds were always float32; as inputs they have the operand's type.
   void CastBounds(Node& clip, std::span<const ValueId> bounds) {
-    const DType dtype = inferred_.facts(clip.inputs[0]).dtype;
     for (ValueId bound : bounds) {
-      if (bound != kNoValue && dtype != kFloat32) {
-        bound = AddNode(clip, "Cast", {bound}, {{"to", int64_t{dtype}}});
+      if (bound != kNoValue && is_body_) {
+        bound = AddNode(clip, "CastLike", {bound, clip.inputs[0]}, {});
+      } else if (bound != kNoValue && inferred_.facts(clip.inputs[0]).dtype != kFloat32) {
+        bound = AddNode(clip, "Cast", {bound},
+                        {{"to", int64_t{inferred_.facts(clip.inputs[0]).dtype}}});
       }
       clip.inputs.push_back(bound);
     }
@@ -252,6 +291,7 @@ class Upgrader {
 
   const int opset_;
   Graph& graph_;
+  const bool is_body_;  // If so, the types of its inputs are not known yet.
   std::unordered_set<std::string> names_;
   int64_t clashes_ = 0;
   std::unordered_set<ValueId> read_;
@@ -265,6 +305,8 @@ class Upgrader {
 
 }  // namespace
 
-absl::Status UpgradeToLatestOpset(int opset, Graph& graph) { return Upgrader(opset, graph).Run(); }
+absl::Status UpgradeToLatestOpset(int opset, Graph& graph) {
+  return Upgrader(opset, graph, /*is_body=*/false).Run();
+}
 
 }  // namespace braid::engine::importer

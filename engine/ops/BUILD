@@ -4,6 +4,8 @@ cc_library(
         "arranging.cc",
         "attention.cc",
         "communication.cc",
+        "control.cc",
+        "custom.cc",
         "einsum.cc",
         "elementwise.cc",
         "families.h",
@@ -29,6 +31,7 @@ cc_library(
     ],
     hdrs = [
         "communication.h",
+        "custom.h",
         "infer.h",
         "registry.h",
         "schema.h",
@@ -36,6 +39,8 @@ cc_library(
     implementation_deps = [
         ":details",
         ":pointwise_chain",
+        "//engine/graph:bodies",
+        "//engine/graph:value_info",
     ],
     visibility = [
         "//engine:__subpackages__",

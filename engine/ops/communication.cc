@@ -109,7 +109,7 @@ absl::Status InferElsewhere(InferContext& context) {
 
 }  // namespace
 
-bool Communicates(const Node& node) { return FindSchema(node.op)->kind == Schema::kCommunication; }
+bool Communicates(const Node& node) { return SchemaOf(node).kind == Schema::kCommunication; }
 
 std::vector<Schema> CommunicationSchemas() {
   const AttributeSpec axis{"axis", 0};

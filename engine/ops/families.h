@@ -10,6 +10,7 @@ namespace braid::engine {
 std::vector<Schema> ArrangingSchemas();
 std::vector<Schema> AttentionSchemas();
 std::vector<Schema> CommunicationSchemas();
+std::vector<Schema> ControlSchemas();
 std::vector<Schema> EinsumSchemas();
 std::vector<Schema> ElementwiseSchemas();
 std::vector<Schema> FusedPointwiseSchemas();

@@ -25,7 +25,8 @@ absl::Status CheckArity(const Schema& schema, const Node& node) {
   if (inputs > schema.max_inputs) {
     return Invalid("has ", inputs, " inputs, but takes at most ", schema.max_inputs);
   }
-  const int required = schema.max_inputs == Schema::kAnyNumber ? inputs : schema.min_inputs;
+  const bool variadic = schema.max_inputs == Schema::kAnyNumber && schema.kind != Schema::kControl;
+  const int required = variadic ? inputs : schema.min_inputs;
   for (int i = 0; i < required; ++i) {
     if (!node.HasInput(i)) return Invalid("input ", i, " is required");
   }
@@ -90,7 +91,7 @@ absl::Status Materialize(Facts& facts) {
 }
 
 absl::Status InferNode(Graph& graph, Node& node, Constraints& constraints) {
-  const Schema& schema = *FindSchema(node.op);
+  const Schema& schema = SchemaOf(node);
   BRAID_RETURN_IF_ERROR(CheckArity(schema, node));
   BRAID_RETURN_IF_ERROR(SettleDefaults(schema, node));
   InferContext context(graph, node, constraints);
@@ -117,21 +118,16 @@ absl::Status CheckStates(const Graph& graph, Constraints& constraints) {
   return absl::OkStatus();
 }
 
-}  // namespace
-
-absl::Status InferGraph(Graph& graph, const std::function<absl::Status(const Node&)>& after_node) {
+absl::Status InferInPasses(Graph& graph, Rigor rigor,
+                           const std::function<absl::Status(const Node&)>& after_node) {
   for (ValueId id : graph.inputs) {
     if (absl::Status status = CheckShape(graph.facts(id)); !status.ok()) {
       return Annotate(absl::StrCat("input \"", graph.values[id].name, "\""), status);
     }
   }
   for (int pass = 1;; ++pass) {
-    Constraints constraints;
-    for (Node& node : graph.nodes) {
-      absl::Status status = InferNode(graph, node, constraints);
-      if (!status.ok()) return Annotate(node.Label(), status);
-      if (after_node) BRAID_RETURN_IF_ERROR(after_node(node));
-    }
+    Constraints constraints(rigor);
+    BRAID_RETURN_IF_ERROR(InferNodes(graph, constraints, after_node));
     BRAID_RETURN_IF_ERROR(CheckStates(graph, constraints));
     if (constraints.empty()) return absl::OkStatus();
     bool narrowed = false;
@@ -140,6 +136,26 @@ absl::Status InferGraph(Graph& graph, const std::function<absl::Status(const Nod
     for (Value& value : graph.values) constraints.Apply(value.facts);
     return absl::OkStatus();
   }
+}
+
+}  // namespace
+
+absl::Status InferNodes(Graph& graph, Constraints& constraints,
+                        const std::function<absl::Status(const Node&)>& after_node) {
+  for (Node& node : graph.nodes) {
+    absl::Status status = InferNode(graph, node, constraints);
+    if (!status.ok()) return Annotate(node.Label(), status);
+    if (after_node) BRAID_RETURN_IF_ERROR(after_node(node));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status InferGraph(Graph& graph, const std::function<absl::Status(const Node&)>& after_node) {
+  return InferInPasses(graph, Rigor::kWhatMustRun, after_node);
+}
+
+absl::Status InferGraphStrictly(Graph& graph) {
+  return InferInPasses(graph, Rigor::kEveryBody, nullptr);
 }
 
 absl::Status NoSuchInput(const Graph& graph, std::string_view name) {

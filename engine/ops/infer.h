@@ -16,6 +16,10 @@ namespace braid::engine {
 absl::Status InferGraph(Graph& graph,
                         const std::function<absl::Status(const Node&)>& after_node = nullptr);
 
+// Shapes can rule a branch out by contradicting it, so InferGraph passes over a fault in a body
+// that need not run. This is for a graph as it is loaded, and passes over none.
+absl::Status InferGraphStrictly(Graph& graph);
+
 // Gives inputs the shapes that `shapes` names, and the same extents to the other inputs wherever
 // they share a symbol. Fails on a name that is no input, and on a shape that does not suit one.
 absl::Status BindInputShapes(Graph& graph, const ShapeMap& shapes);

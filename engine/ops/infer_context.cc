@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_join.h"
 #include "engine/core/host_tensor.h"
+#include "engine/ops/communication.h"
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
 
@@ -14,7 +15,17 @@ namespace {
 // Lists of axes or extents are short. Split's sizes can be longer, but only as a constant.
 constexpr int64_t kMaxUnknownList = 4096;
 
+// Each level multiplies the passes over the innermost body.
+constexpr int kMaxLoopDepth = 8;
+
 }  // namespace
+
+Constraints Constraints::ForBody(Rigor rigor, bool repeats) const {
+  Constraints inner(rigor);
+  inner.last_id_ = last_id_;
+  inner.loop_depth_ = loop_depth_ + (repeats ? 1 : 0);
+  return inner;
+}
 
 std::optional<Dim> Constraints::Unify(const Dim& a, const Dim& b) {
   if (a == b) return a;
@@ -173,6 +184,34 @@ absl::StatusOr<MaybeDims> InferContext::ShapeAs(std::string_view op,
   InferContext context(graph, node, constraints_);
   BRAID_RETURN_IF_ERROR(FindSchema(op)->infer(context));
   return graph.facts(node.outputs[0]).shape;
+}
+
+absl::StatusOr<Graph> InferContext::InferBody(int index, std::span<const Facts> formals,
+                                              Rigor rigor) {
+  Graph body = *node_.bodies[index];
+  for (const Node& node : body.nodes) {
+    if (!Communicates(node) && node.op != kRankOp && node.place.empty()) continue;
+    return Unsupported(node.Label(), ": a body cannot communicate, pin nodes or ask for its rank");
+  }
+  const int first_capture = input_count() - node_.captures;
+  for (int i = 0, own = static_cast<int>(formals.size()); i < std::ssize(body.inputs); ++i) {
+    body.values[body.inputs[i]].facts = i < own ? formals[i] : input(first_capture + i - own);
+  }
+  Constraints inner = constraints_.ForBody(rigor, node_.op != "If");
+  if (inner.loop_depth() > kMaxLoopDepth) {
+    return Unsupported("loops are nested more than ", kMaxLoopDepth, " deep");
+  }
+  const absl::Status status = InferNodes(body, inner);
+  constraints_.Resume(inner);
+  BRAID_RETURN_IF_ERROR(status);
+  if (!inner.empty()) {
+    for (Value& value : body.values) inner.Apply(value.facts);
+  }
+  return body;
+}
+
+void InferContext::SetBody(int index, Graph body) {
+  node_.bodies[index] = std::make_shared<Graph>(std::move(body));
 }
 
 absl::StatusOr<std::optional<InferContext::List>> InferContext::ReadList(int index) const {

@@ -1,6 +1,7 @@
 #ifndef BRAID_ENGINE_OPS_INFER_CONTEXT_H_
 #define BRAID_ENGINE_OPS_INFER_CONTEXT_H_
 
+#include <functional>
 #include <initializer_list>
 #include <optional>
 #include <string>
@@ -15,9 +16,22 @@ namespace braid::engine {
 
 using MaybeDims = std::optional<Dims>;
 
+// Which faults in the bodies of control flow fail the inference. Any other fails the run that meets
+// it.
+enum class Rigor { kWhatMustRun, kLoopsToo, kEveryBody };
+
 // What one pass of inference has learned about variables.
 class Constraints {
  public:
+  explicit Constraints(Rigor rigor = Rigor::kWhatMustRun) : rigor_(rigor) {}
+
+  Rigor rigor() const { return rigor_; }
+  int loop_depth() const { return loop_depth_; }
+
+  // What a body learns holds only inside it, so it has constraints of its own. Resume must follow.
+  Constraints ForBody(Rigor rigor, bool repeats) const;
+  void Resume(const Constraints& body) { last_id_ = body.last_id_; }
+
   // A dimension that equals no other. Its id is negative, unlike those of the graph's inputs.
   Dim Fresh() { return Dim::Unknown(--last_id_); }
 
@@ -31,6 +45,8 @@ class Constraints {
   bool Apply(Facts& facts) const;
 
  private:
+  Rigor rigor_;
+  int loop_depth_ = 0;
   int64_t last_id_ = 0;
   std::unordered_map<std::string, Dim> solved_;
 };
@@ -46,6 +62,7 @@ class InferContext {
   const Node& node() const { return node_; }
   int input_count() const { return static_cast<int>(node_.inputs.size()); }
   bool has_input(int index) const { return node_.HasInput(index); }
+  const std::string& input_name(int index) const { return graph_.values[node_.inputs[index]].name; }
   const Facts& input(int index) const { return graph_.facts(node_.inputs[index]); }
   DType dtype(int index) const { return input(index).dtype; }
   const MaybeDims& shape(int index) const { return input(index).shape; }
@@ -90,6 +107,12 @@ class InferContext {
   std::optional<Dim> Unify(const Dim& a, const Dim& b) { return constraints_.Unify(a, b); }
   MaybeDims UnifyShapes(const Dims& a, const Dims& b) { return constraints_.UnifyShapes(a, b); }
 
+  // An inferred copy of one of the node's bodies, whose inputs before the captures have these
+  // facts.
+  absl::StatusOr<Graph> InferBody(int index, std::span<const Facts> formals, Rigor rigor);
+  void SetBody(int index, Graph body);
+  Rigor rigor() const { return constraints_.rigor(); }
+
   // Does nothing for an omitted output.
   void SetOutput(int index, DType dtype, MaybeDims shape, MaybeDims elements = std::nullopt);
 
@@ -100,6 +123,10 @@ class InferContext {
   Node& node_;
   Constraints& constraints_;
 };
+
+// One pass over a graph's nodes.
+absl::Status InferNodes(Graph& graph, Constraints& constraints,
+                        const std::function<absl::Status(const Node&)>& after_node = nullptr);
 
 // An axis counted from the front.
 absl::StatusOr<int> NormalizeAxis(int64_t axis, size_t rank);

@@ -8,6 +8,7 @@
 #include "absl/base/no_destructor.h"
 #include "absl/strings/str_join.h"
 #include "engine/ops/communication.h"
+#include "engine/ops/custom.h"
 #include "engine/ops/families.h"
 #include "engine/ops/listing.h"
 
@@ -19,11 +20,12 @@ const std::unordered_map<std::string_view, Schema>& AllSchemas() {
   static const absl::NoDestructor<std::unordered_map<std::string_view, Schema>> schemas([] {
     std::unordered_map<std::string_view, Schema> all;
     for (auto family :
-         {ArrangingSchemas,   AttentionSchemas,      CommunicationSchemas, EinsumSchemas,
-          ElementwiseSchemas, FusedPointwiseSchemas, IndexingSchemas,      LossSchemas,
-          MatMulSchemas,      MicrosoftSchemas,      NormalizationSchemas, QuantizationSchemas,
-          RandomSchemas,      RecurrentSchemas,      ReshapingSchemas,     SamplingSchemas,
-          SelectionSchemas,   SignalSchemas,         UnfoldingSchemas,     WindowSchemas}) {
+         {ArrangingSchemas,    AttentionSchemas,   CommunicationSchemas,  ControlSchemas,
+          EinsumSchemas,       ElementwiseSchemas, FusedPointwiseSchemas, IndexingSchemas,
+          LossSchemas,         MatMulSchemas,      MicrosoftSchemas,      NormalizationSchemas,
+          QuantizationSchemas, RandomSchemas,      RecurrentSchemas,      ReshapingSchemas,
+          SamplingSchemas,     SelectionSchemas,   SignalSchemas,         UnfoldingSchemas,
+          WindowSchemas}) {
       for (const Schema& schema : family()) all[schema.op] = schema;
     }
     return all;
@@ -31,7 +33,23 @@ const std::unordered_map<std::string_view, Schema>& AllSchemas() {
   return *schemas;
 }
 
+using NodesByOp = std::map<std::string_view, std::vector<const Node*>>;
+
+void FindUnsupported(std::span<const Node> nodes, NodesByOp& missing) {
+  for (const Node& node : nodes) {
+    const Schema* schema = node.custom != nullptr ? &node.custom->schema : FindSchema(node.op);
+    if (schema == nullptr || schema->kind == Schema::kFused || node.op == kElsewhereOp) {
+      missing[node.op].push_back(&node);
+    }
+    for (const auto& body : node.bodies) FindUnsupported(body->nodes, missing);
+  }
+}
+
 }  // namespace
+
+const Schema& SchemaOf(const Node& node) {
+  return node.custom != nullptr ? node.custom->schema : *FindSchema(node.op);
+}
 
 const Schema* FindSchema(std::string_view op) {
   const auto found = AllSchemas().find(op);
@@ -53,13 +71,8 @@ bool IsElementwise(std::string_view op) {
 }
 
 absl::Status CheckSupported(std::span<const Node> nodes) {
-  std::map<std::string_view, std::vector<const Node*>> missing;
-  for (const Node& node : nodes) {
-    const Schema* schema = FindSchema(node.op);
-    if (schema == nullptr || schema->kind == Schema::kFused || node.op == kElsewhereOp) {
-      missing[node.op].push_back(&node);
-    }
-  }
+  NodesByOp missing;
+  FindUnsupported(nodes, missing);
   if (missing.empty()) return absl::OkStatus();
   const auto describe = [](std::string* out, const auto& entry) {
     const auto& [op, users] = entry;

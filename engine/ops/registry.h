@@ -13,6 +13,8 @@ struct Schema;
 
 // Null for an operator that Braid lacks.
 const Schema* FindSchema(std::string_view op);
+// For a node that CheckSupported accepts, or that a rewrite made.
+const Schema& SchemaOf(const Node& node);
 
 // Whether a kernel computes each element from the same element of its broadcast inputs.
 bool IsElementwise(std::string_view op);

@@ -46,6 +46,7 @@ struct Schema {
     kShapeOnly,      // It reads no element, so inference finds the result.
     kComposite,      // A rewrite spells it out in other operators.
     kCommunication,  // It involves other ranks. See communication.h.
+    kControl,        // It has bodies, which the host runs between segments.
   };
   static constexpr int kAnyNumber = std::numeric_limits<int>::max();
 

@@ -1,6 +1,8 @@
 cc_library(
     name = "passes",
     srcs = [
+        "control_flow.cc",
+        "control_flow.h",
         "expand_composites.cc",
         "fold_constants.cc",
         "fold_conv_affine.cc",
@@ -14,13 +16,16 @@ cc_library(
         "pipeline.cc",
         "remove_dead.cc",
         "remove_identities.cc",
+        "segments.cc",
     ],
     hdrs = [
         "localize.h",
         "passes.h",
         "pipeline.h",
+        "segments.h",
     ],
     implementation_deps = [
+        "//engine/graph:bodies",
         "//engine/ops:pointwise_chain",
         "//engine/passes/composites",
     ],

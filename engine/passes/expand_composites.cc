@@ -52,7 +52,7 @@ bool IsReady(const Graph& graph, const Node& node, Spelling::Needs needs) {
            graph.IsConstant(node.inputs[index]);
   };
   return std::ranges::all_of(node.inputs, shaped) &&
-         std::ranges::all_of(FindSchema(node.op)->shape_inputs, known);
+         std::ranges::all_of(SchemaOf(node).shape_inputs, known);
 }
 
 }  // namespace

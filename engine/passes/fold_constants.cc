@@ -16,8 +16,9 @@ absl::Status FoldConstants(Graph& graph, const Evaluator& evaluate,
     if (!std::ranges::all_of(node.inputs, known) || std::ranges::all_of(node.outputs, known)) {
       return absl::OkStatus();
     }
-    const bool composite = FindSchema(node.op)->kind == Schema::kComposite || node.Has("flatten");
-    if (composite || Communicates(node) || !wanted(node)) return absl::OkStatus();
+    const bool composite = SchemaOf(node).kind == Schema::kComposite || node.Has("flatten");
+    const bool opaque = !node.bodies.empty() || node.custom != nullptr;
+    if (composite || opaque || Communicates(node) || !wanted(node)) return absl::OkStatus();
     BRAID_ASSIGN_OR_RETURN(const std::vector<Tensor> outputs, evaluate(graph, node));
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (node.HasOutput(i)) graph.values[node.outputs[i]].facts = Facts::Of(outputs[i]);

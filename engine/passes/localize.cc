@@ -151,7 +151,7 @@ class Localizer {
       target = HomeOf(node.inputs[i]);
     }
     // Every rank must know every shape.
-    const bool shape_only = FindSchema(node.op)->kind == Schema::kShapeOnly;
+    const bool shape_only = SchemaOf(node).kind == Schema::kShapeOnly;
     const auto settles = [&](ValueId id) { return id != kNoValue && shape_sources_[id]; };
     if (shape_only || std::ranges::any_of(node.outputs, settles) || places_.size() == 1) {
       target = kEverywhere;
@@ -229,7 +229,7 @@ const Node* FindRankedNode(const Graph& graph) {
 void SetRankCount(Graph& graph, int ranks) {
   for (Node& node : graph.nodes) {
     if (!Communicates(node)) continue;
-    if (std::ranges::count(FindSchema(node.op)->attributes, "ranks", &AttributeSpec::name) > 0) {
+    if (std::ranges::count(SchemaOf(node).attributes, "ranks", &AttributeSpec::name) > 0) {
       node.attributes["ranks"] = int64_t{ranks};
     }
   }

@@ -11,6 +11,7 @@
 #include "engine/ops/pointwise_chain.h"
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
+#include "engine/passes/control_flow.h"
 
 namespace braid::engine {
 namespace {
@@ -46,11 +47,18 @@ absl::Status CheckConcrete(const Graph& graph) {
       return node.HasInput(index) && !graph.IsConstant(node.inputs[index]);
     };
     if (std::ranges::any_of(node.outputs, is_open) ||
-        std::ranges::any_of(FindSchema(node.op)->shape_inputs, unknown)) {
-      return Unsupported(node.Label(), ": its shape depends on data that only a run computes");
+        std::ranges::any_of(SchemaOf(node).shape_inputs, unknown)) {
+      return Unsupported(node.Label(),
+                         ": its shape depends on data that only a run computes, which needs a "
+                         "session of one rank");
     }
   }
   return absl::OkStatus();
+}
+
+// Replaces nodes by others, and says whether it did. The graph must then be inferred again.
+absl::StatusOr<bool> Expand(Graph& graph) {
+  return InlineBranches(graph) ? true : ExpandComposites(graph);
 }
 
 }  // namespace
@@ -63,16 +71,26 @@ absl::Status Simplify(Graph& graph, const Evaluator& evaluate) {
     allowance -= std::max<int64_t>(growth, 0);
     return true;
   };
+  BRAID_ASSIGN_OR_RETURN(const bool had_scans, LowerScans(graph));
+  if (had_scans) BRAID_RETURN_IF_ERROR(InferGraph(graph));
   for (bool folded = false;; folded = true) {
     RemoveIdentities(graph);
     RemoveDead(graph);
-    BRAID_ASSIGN_OR_RETURN(const bool expanded, ExpandComposites(graph));
-    if (folded && !expanded) return absl::OkStatus();
+    BRAID_ASSIGN_OR_RETURN(const bool expanded, Expand(graph));
+    if (folded && !expanded) break;
     BRAID_RETURN_IF_ERROR(FoldConstants(graph, evaluate, affordable));
   }
+  if (std::ranges::all_of(graph.nodes, [](const Node& node) { return node.bodies.empty(); })) {
+    return absl::OkStatus();
+  }
+  BRAID_RETURN_IF_ERROR(
+      RewriteBodies(graph, [&](Graph& body) { return Simplify(body, evaluate); }));
+  RemoveDead(graph);
+  return InferGraph(graph);
 }
 
 absl::Status Fuse(Graph& graph, const Implements& implements, const Rewrite& before_epilogues) {
+  BRAID_RETURN_IF_ERROR(RewriteBodies(graph, [&](Graph& body) { return Fuse(body, implements); }));
   if (implements("LayerNormalization")) FuseLayerNorm(graph);
   if (implements("Gelu")) FuseGelu(graph);
   RemoveDead(graph);
@@ -94,7 +112,7 @@ std::vector<bool> FindShapeSources(const Graph& graph) {
   std::vector<bool> sources(graph.values.size());
   const auto is_source = [&](ValueId id) { return id != kNoValue && sources[id]; };
   for (const Node& node : std::views::reverse(graph.nodes)) {
-    const Schema& schema = *FindSchema(node.op);
+    const Schema& schema = SchemaOf(node);
     for (int index : schema.shape_inputs) {
       if (node.HasInput(index)) sources[node.inputs[index]] = true;
     }
@@ -114,13 +132,13 @@ absl::Status CheckImplemented(const Graph& graph, const Implements& implements) 
   };
   std::map<std::string_view, std::string_view> missing;
   for (const Node& node : graph.nodes) {
-    const Schema::Kind kind = FindSchema(node.op)->kind;
+    const Schema::Kind kind = SchemaOf(node).kind;
     if (kind == Schema::kCommunication) continue;
     if (kind == Schema::kShapeOnly || std::ranges::all_of(node.inputs, is_known)) {
       for (ValueId id : node.outputs) {
         if (id != kNoValue) known[id] = true;
       }
-    } else if (kind == Schema::kKernel && !implements(node.op)) {
+    } else if (kind == Schema::kKernel && node.custom == nullptr && !implements(node.op)) {
       missing.try_emplace(node.op, node.name);
     }
   }
@@ -152,10 +170,10 @@ absl::Status Specialize(Graph& graph, const ShapeMap& shapes, const TensorMap& e
     };
     BRAID_RETURN_IF_ERROR(FoldConstants(graph, evaluate, [&](const Node& node) {
       return std::ranges::any_of(node.outputs, needed_or_small) ||
-             (FindSchema(node.op)->kind == Schema::kKernel && !implements(node.op));
+             (SchemaOf(node).kind == Schema::kKernel && !implements(node.op));
     }));
     RemoveDead(graph);
-    BRAID_ASSIGN_OR_RETURN(expanded, ExpandComposites(graph));
+    BRAID_ASSIGN_OR_RETURN(expanded, Expand(graph));
   }
   BRAID_RETURN_IF_ERROR(CheckConcrete(graph));
   if (on_numbers) BRAID_RETURN_IF_ERROR(on_numbers(graph));

@@ -6,6 +6,7 @@ package(default_visibility = [
 cc_library(
     name = "plan",
     srcs = [
+        "chain.cc",
         "critical_path.cc",
         "critical_path.h",
         "merge.cc",
@@ -13,6 +14,7 @@ cc_library(
         "plan_text.cc",
     ],
     hdrs = [
+        "chain.h",
         "merge.h",
         "plan.h",
         "plan_json.h",

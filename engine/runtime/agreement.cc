@@ -16,7 +16,7 @@ constexpr size_t kMaxVerified = 256;
 constexpr size_t kMaxCausesNamed = 4;
 
 // The label of the first collective from `task` on, or else of the last before it.
-std::string_view CollectiveNear(const Session::ActiveRun& run, size_t task) {
+std::string_view CollectiveNear(const ActiveRun& run, size_t task) {
   std::string_view label;
   if (run.executable == nullptr) return label;
   const Program& program = run.executable->program;
@@ -95,7 +95,7 @@ absl::Status Agreement::EarliestFailure() const {
   return {earliest->code, message};
 }
 
-absl::Status Agreement::ToStart(std::span<const Session::ActiveRun> runs,
+absl::Status Agreement::ToStart(std::span<const ActiveRun> runs,
                                 std::span<const absl::Status> statuses) {
   own_.resize(runs.size());
   for (size_t i = 0; i < runs.size(); ++i) {
@@ -133,11 +133,10 @@ absl::Status Agreement::ToStart(std::span<const Session::ActiveRun> runs,
   return absl::OkStatus();
 }
 
-absl::Status Agreement::VerifyTogether(std::span<const Session::ActiveRun> runs,
-                                       std::string_view neighbor) {
+absl::Status Agreement::VerifyTogether(std::span<const ActiveRun> runs, std::string_view neighbor) {
   std::vector<Plan> plans;
   if (world_ == nullptr) {
-    for (const Session::ActiveRun& run : runs) plans.push_back(CollectivesOf(*run.executable));
+    for (const ActiveRun& run : runs) plans.push_back(CollectivesOf(*run.executable));
   } else {
     own_[0] = PlanToJson(CollectivesOf(*runs[0].executable));
     BRAID_RETURN_IF_ERROR(Collect("before", neighbor));
@@ -148,7 +147,7 @@ absl::Status Agreement::VerifyTogether(std::span<const Session::ActiveRun> runs,
   return Annotate("the ranks' plans do not match", Verify(MergePlans(std::move(plans))));
 }
 
-absl::Status Agreement::OnOutcome(std::span<const Session::ActiveRun> runs,
+absl::Status Agreement::OnOutcome(std::span<const ActiveRun> runs,
                                   std::span<const absl::Status> statuses) {
   for (size_t i = 0; i < runs.size(); ++i) {
     if (statuses[i].ok()) {

@@ -21,10 +21,8 @@ class Agreement {
   Agreement(World* world, bool same_inputs);
 
   // Compares shapes, and verifies new plans together.
-  absl::Status ToStart(std::span<const Session::ActiveRun> runs,
-                       std::span<const absl::Status> statuses);
-  absl::Status OnOutcome(std::span<const Session::ActiveRun> runs,
-                         std::span<const absl::Status> statuses);
+  absl::Status ToStart(std::span<const ActiveRun> runs, std::span<const absl::Status> statuses);
+  absl::Status OnOutcome(std::span<const ActiveRun> runs, std::span<const absl::Status> statuses);
 
   // Whether another process was lost, for good.
   const absl::Status& lost() const { return lost_; }
@@ -45,7 +43,7 @@ class Agreement {
   absl::Status Collect(std::string_view when, std::string_view neighbor);
   Ballot BallotOf(size_t rank) const;
   absl::Status EarliestFailure() const;
-  absl::Status VerifyTogether(std::span<const Session::ActiveRun> runs, std::string_view neighbor);
+  absl::Status VerifyTogether(std::span<const ActiveRun> runs, std::string_view neighbor);
 
   World* const world_;
   const bool same_inputs_;

@@ -64,6 +64,16 @@ Signature::Signature(const Graph& model, Device& target, std::span<const Place> 
   for (int i = 0; i < std::ssize(graph.outputs); ++i) outputs[graph.outputs[i].name] = i;
 }
 
+absl::Status CheckWhereInputsLie(const Signature& signature, std::span<const Tensor> inputs) {
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (const absl::Status status = IsUsable(signature, inputs[i]).status(); !status.ok()) {
+      const std::string& name = signature.graph.values[signature.graph.inputs[i]].name;
+      return Annotate(absl::StrCat("input \"", name, "\""), status);
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::Status GrowingBuffer::Reserve(Device& device, int64_t bytes) {
   if (bytes <= bytes_) return absl::OkStatus();
   bytes = std::max(bytes, std::exchange(bytes_, 0) * 3 / 2);

@@ -25,6 +25,9 @@ struct Signature {
   std::unordered_map<std::string_view, int> outputs;
 };
 
+// Fails for an input that is not in memory that the device can use, or not where it is said to be.
+absl::Status CheckWhereInputsLie(const Signature& signature, std::span<const Tensor> inputs);
+
 // Host memory that a device can reach, and that only grows, since pinning is slow.
 class GrowingBuffer {
  public:

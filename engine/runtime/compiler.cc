@@ -58,34 +58,23 @@ Rewrite SplitOnNumbers(const Graph& model, Parallel parallel, const Membership& 
   };
 }
 
-DeviceRates RatesOf(const Device& device, const Membership& membership) {
-  DeviceRates rates = device.rates();
-  rates.link_bytes_per_ns = membership.link_bytes_per_ns.value_or(rates.link_bytes_per_ns);
-  return rates;
-}
-
 }  // namespace
 
-Compiler::Compiler(const Graph& model, ShapeCheck check, Device& device, HostEvaluator& host,
-                   std::vector<Memory> states, const SessionOptions& options,
-                   const Membership& membership)
+Compiler::Compiler(const Graph& model, ShapeCheck check, std::vector<Memory> states,
+                   Workshop& workshop)
     : model_(model),
       check_(std::move(check)),
-      device_(device),
-      evaluate_(host.AsFunction()),
+      workshop_(workshop),
+      device_(workshop.device),
       states_(std::move(states)),
-      link_(membership.link),
-      split_(SplitOnNumbers(model, options.parallel, membership)),
-      options_{options.streams, options.memory_limit, RatesOf(device, membership)},
-      frames_that_capture_(
-          options.capture && device.accelerator() != nullptr ? options.max_concurrent_runs : 0),
+      split_(SplitOnNumbers(model, workshop.options.parallel, workshop.membership)),
+      options_{workshop.options.streams, workshop.options.memory_limit, workshop.Rates()},
+      frames_that_capture_(workshop.options.capture && device_.accelerator() != nullptr
+                               ? workshop.options.max_concurrent_runs
+                               : 0),
       settles_a_shape_(FindShapeSources(model)),
-      constants_(device),
       buckets_(kMaxBuckets),
-      cache_(kMaxExecutables) {
-  if (options.fallback && !device.shares_host_memory())
-    fallback_.emplace(device, host.device(), link_);
-}
+      cache_(kMaxExecutables) {}
 
 template <class Predicate>
 std::shared_ptr<const Executable> Compiler::Find(const Predicate& matches) {
@@ -137,7 +126,7 @@ Compiler::Result Compiler::ForShapes(const ShapeMap& shapes) {
 }
 
 Compiler::Result Compiler::FindOrCompile(Key key) {
-  const std::scoped_lock lock(compile_mutex_);
+  const std::scoped_lock lock(workshop_.mutex);
   std::shared_ptr<const Executable> executable = Find([&](const Key& other) {
     return std::ranges::equal(key, other, [](const InputKey& a, const InputKey& b) {
       return Matches(a.shape, a.elements, b.shape, b.elements);
@@ -160,6 +149,7 @@ Compiler::Result Compiler::FindOrCompile(Key key) {
   }
   if (arrangement == nullptr) {
     BRAID_ASSIGN_OR_RETURN(Arrangement exact, Arrange(program.workload, options_));
+    ++workshop_.plans_built;
     arrangement = std::make_shared<Arrangement>(std::move(exact));
   }
   BRAID_ASSIGN_OR_RETURN(Executable verified,
@@ -175,9 +165,11 @@ Compiler::Result Compiler::FindOrCompile(Key key) {
 absl::StatusOr<Program> Compiler::LowerFor(const ShapeMap& shapes, const TensorMap& elements) {
   Graph graph = model_;
   BRAID_RETURN_IF_ERROR(Specialize(
-      graph, shapes, elements, evaluate_,
+      graph, shapes, elements, workshop_.evaluate,
       [&](std::string_view op) { return device_.Implements(op); }, split_));
-  return Lower(graph, device_, constants_, states_, fallback_ ? &*fallback_ : nullptr, link_);
+  std::optional<Fallback>& fallback = workshop_.fallback;
+  return Lower(graph, device_, workshop_.constants, states_, fallback ? &*fallback : nullptr,
+               workshop_.membership.link);
 }
 
 std::shared_ptr<const Arrangement> Compiler::ArrangementOfBucket(const ShapeMap& shapes,
@@ -203,6 +195,7 @@ std::shared_ptr<const Arrangement> Compiler::ArrangementOfBucket(const ShapeMap&
         fresh.workload = std::move(program.workload);
       }
       BRAID_ASSIGN_OR_RETURN(Arrangement arrangement, Arrange(fresh.workload, options_));
+      ++workshop_.plans_built;
       fresh.arrangement = std::make_shared<Arrangement>(std::move(arrangement));
       return absl::OkStatus();
     };

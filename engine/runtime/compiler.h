@@ -11,13 +11,10 @@
 #include "braid/session.h"
 #include "engine/passes/pipeline.h"
 #include "engine/plan/planner.h"
-#include "engine/runtime/constant_store.h"
 #include "engine/runtime/executable.h"
-#include "engine/runtime/fallback.h"
-#include "engine/runtime/host_evaluator.h"
-#include "engine/runtime/membership.h"
 #include "engine/runtime/recently_used.h"
 #include "engine/runtime/shape_check.h"
+#include "engine/runtime/workshop.h"
 
 namespace braid::engine {
 
@@ -30,11 +27,8 @@ class Compiler {
  public:
   using Result = absl::StatusOr<std::shared_ptr<const Executable>>;
 
-  // `model` has been through Fuse. It and the devices must outlive this.
-  Compiler(const Graph& model, ShapeCheck check, Device& device, HostEvaluator& host,
-           std::vector<Memory> states, const SessionOptions& options, const Membership& membership);
-
-  const DeviceRates& rates() const { return options_.rates; }
+  // `model` has been through Fuse. It and the workshop must outlive this.
+  Compiler(const Graph& model, ShapeCheck check, std::vector<Memory> states, Workshop& workshop);
 
   // These take tensors of the right types, one for each of the model's inputs. Known returns null
   // where For may have to compile, and allocates nothing.
@@ -65,25 +59,22 @@ class Compiler {
   std::shared_ptr<const Executable> Find(const Predicate& matches);
   Result FindOrCompile(Key key);
 
-  // These need `compile_mutex_`.
+  // These need the workshop's mutex.
   absl::StatusOr<Program> LowerFor(const ShapeMap& shapes, const TensorMap& elements);
   std::shared_ptr<const Arrangement> ArrangementOfBucket(const ShapeMap& shapes,
                                                          const Workload& workload);
 
   const Graph& model_;
   const ShapeCheck check_;
+  Workshop& workshop_;
   Device& device_;
-  const Evaluator evaluate_;
   const std::vector<Memory> states_;
-  Link* const link_;
   const Rewrite split_;
   const PlannerOptions options_;
   const size_t frames_that_capture_;
   const std::vector<bool> settles_a_shape_;  // By value.
 
-  std::mutex compile_mutex_;
-  ConstantStore constants_;
-  std::optional<Fallback> fallback_;
+  // Under the workshop's mutex.
   RecentlyUsed<Bucket> buckets_;
   bool compiled_any_ = false;
 

@@ -13,6 +13,9 @@
 namespace braid::engine {
 namespace {
 
+// A long loop's later iterations are left out of a trace.
+constexpr size_t kMaxTraceEntries = 1 << 20;
+
 uint32_t* ErrorWord(const Frame& frame) {
   return reinterpret_cast<uint32_t*>(frame.error_word.get());
 }
@@ -76,12 +79,16 @@ const std::string& HungriestStep(const Program& program) {
       .label;
 }
 
+absl::Status OutOfTime() {
+  return absl::DeadlineExceededError("the run took longer than its timeout");
+}
+absl::Status Cancelled() { return absl::CancelledError("the run was cancelled"); }
+
 // Adds what the error word knows to the status of a run that has drained.
 absl::Status ExplainFault(const Program& program, uint32_t word, const absl::Status& status) {
   if (word == 0) return status;
-  if (word == FaultSink().Code(Fault::kOutOfTime)) {
-    return absl::DeadlineExceededError("the run took longer than its timeout");
-  }
+  if (word == FaultSink().Code(Fault::kOutOfTime)) return OutOfTime();
+  if (word == FaultSink().Code(Fault::kCancelled)) return Cancelled();
   const std::string& label = program.steps[word >> FaultSink::kFaultBits].label;
   switch (static_cast<Fault>(word % (1U << FaultSink::kFaultBits))) {
     case Fault::kIndexOutOfRange:
@@ -134,33 +141,42 @@ absl::Status Executor::Drain(const Executable& executable, Frame& frame, absl::S
   return ExplainFault(executable.program, std::atomic_ref(*ErrorWord(frame)).load(), enqueued);
 }
 
-absl::Status Executor::Run(const Executable& executable, Frame& frame, const RunOptions& options) {
+absl::Status Executor::Run(const Executable& executable, Frame& frame, const RunOptions& options,
+                           Timeline* timeline) {
+  BRAID_RETURN_IF_ERROR(CheckNotEnded(options));
   BRAID_RETURN_IF_ERROR(Equip(executable, frame));
-  if (options.trace == nullptr) {
-    BRAID_RETURN_IF_ERROR(Compute(executable, frame, nullptr, options.stream));
+  if (timeline == nullptr || timeline->entries.size() > kMaxTraceEntries) {
+    BRAID_RETURN_IF_ERROR(Compute(executable, frame, nullptr, options));
     return Conclude(executable, frame, nullptr);
   }
   BRAID_ASSIGN_OR_RETURN(const Trace trace, Trace::Create(device_, executable));
-  BRAID_RETURN_IF_ERROR(Compute(executable, frame, &trace, options.stream));
+  const auto now = Watchdog::Clock::now();
+  if (timeline->entries.empty()) timeline->origin = now;
+  BRAID_RETURN_IF_ERROR(Compute(executable, frame, &trace, options));
   BRAID_RETURN_IF_ERROR(Conclude(executable, frame, &trace));
-  std::vector<std::string> events;
-  BRAID_RETURN_IF_ERROR(trace.AddEvents(executable, device_.place(), events));
-  *options.trace = Trace::ToJson(events);
-  return absl::OkStatus();
+  return trace.AddEvents(executable, device_.place(), timeline->entries,
+                         std::chrono::duration<double, std::micro>(now - timeline->origin).count());
 }
 
 absl::Status Executor::Compute(const Executable& executable, Frame& frame, const Trace* trace,
-                               std::optional<void*> stream) {
+                               const RunOptions& options) {
   const FaultSink faults{ErrorWord(frame)};
-  if (watchdog_ != nullptr) watchdog_->Watch(faults);
   const absl::Cleanup release = [&] {
-    if (watchdog_ == nullptr) return;
-    watchdog_->Release(faults);
-    // Had the time run out just after the last step, the commit would be skipped.
-    if (*faults.word == faults.Code(Fault::kOutOfTime)) *faults.word = 0;
+    if (options.deadline) watchdog_.Release(faults);
+    // Had the run been ended just after its last step, the commit would be skipped.
+    for (Fault fault : {Fault::kOutOfTime, Fault::kCancelled}) {
+      if (*faults.word == faults.Code(fault)) *faults.word = 0;
+    }
   };
+  const std::stop_callback on_stop(options.stop, [&] { faults.Report(Fault::kCancelled); });
   Enqueuer enqueuer(device_, executable, frame, trace);
-  const absl::Status enqueued = CatchOutOfMemory([&] { return enqueuer.UpToCommit(stream); });
+  const absl::Status enqueued = CatchOutOfMemory([&] {
+    if (options.deadline) {
+      if (Watchdog::Clock::now() >= *options.deadline) faults.Report(Fault::kOutOfTime);
+      BRAID_RETURN_IF_ERROR(watchdog_.Watch(faults, *options.deadline));
+    }
+    return enqueuer.UpToCommit(options.stream);
+  });
   if (link_ != nullptr) link_->Await(enqueued);
   return Drain(executable, frame, enqueued);
 }
@@ -201,6 +217,12 @@ absl::Status Executor::Finish(const Executable& executable, Frame& frame) {
   BRAID_RETURN_IF_ERROR(Drain(executable, frame, absl::OkStatus()));
   frame.binding.DeliverOutputs();
   return absl::OkStatus();
+}
+
+absl::Status CheckNotEnded(const RunOptions& options) {
+  if (options.stop.stop_requested()) return Cancelled();
+  return options.deadline && Watchdog::Clock::now() >= *options.deadline ? OutOfTime()
+                                                                         : absl::OkStatus();
 }
 
 std::optional<size_t> FaultyTask(const Frame& frame) {

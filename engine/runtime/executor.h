@@ -20,26 +20,28 @@ inline constexpr int kMaxStreams = 64;
 // Replays executables on one device. Any thread may call it, each with a frame of its own.
 class Executor {
  public:
-  // The link and the watchdog may be null, and must outlive this.
+  // The link may be null, and must outlive this.
   Executor(Device& device, int max_frames, std::optional<int64_t> memory_limit,
-           Link* link = nullptr, Watchdog* watchdog = nullptr)
+           Link* link = nullptr)
       : device_(device),
         link_(link),
-        watchdog_(watchdog),
+        watchdog_(max_frames),
         frames_(device, max_frames, memory_limit) {}
 
   // Waits for a free frame.
   FramePool::Lease Lease() { return frames_.Acquire(); }
 
   // Runs on the tensors of the frame's binding. It returns when all queued work has drained, after
-  // a failure too. State changes only if every other step succeeded.
-  absl::Status Run(const Executable& executable, Frame& frame, const RunOptions& options = {});
+  // a failure too. State changes only if every other step succeeded. It is traced if there is a
+  // `timeline`, whatever the options say.
+  absl::Status Run(const Executable& executable, Frame& frame, const RunOptions& options = {},
+                   Timeline* timeline = nullptr);
 
   // Run in three stages, between which ranks agree to go on. Equip does all that allocates, and
   // Conclude changes state and delivers the outputs. `trace` may be null.
   absl::Status Equip(const Executable& executable, Frame& frame);
   absl::Status Compute(const Executable& executable, Frame& frame, const Trace* trace,
-                       std::optional<void*> stream = {});
+                       const RunOptions& options);
   absl::Status Conclude(const Executable& executable, Frame& frame, const Trace* trace);
   // Blocks until a stream of the caller's has done what it holds now. No run may be under way.
   absl::Status AwaitStream(void* stream);
@@ -55,10 +57,13 @@ class Executor {
 
   Device& device_;
   Link* const link_;
-  Watchdog* const watchdog_;
+  Watchdog watchdog_;
   ContextPool contexts_;
   FramePool frames_;
 };
+
+// Fails if a run with these options has been cancelled or is past its deadline.
+absl::Status CheckNotEnded(const RunOptions& options);
 
 // The task to blame for the fault of a run that has drained, if there is one.
 std::optional<size_t> FaultyTask(const Frame& frame);

@@ -4,6 +4,8 @@
 #include <mutex>
 #include <utility>
 
+#include "engine/runtime/custom_kernel.h"
+
 namespace braid::engine {
 namespace {
 
@@ -40,7 +42,7 @@ class FallbackKernel final : public Kernel {
 }  // namespace
 
 KernelOr Fallback::Prepare(PrepareContext& request) {
-  BRAID_ASSIGN_OR_RETURN(std::unique_ptr<Kernel> kernel, cpu_.Prepare(request));
+  BRAID_ASSIGN_OR_RETURN(std::unique_ptr<Kernel> kernel, PrepareOn(cpu_, request));
   BRAID_ASSIGN_OR_RETURN(std::unique_ptr<Context> stream, cpu_.CreateContext(Role::kCompute));
   return std::make_unique<FallbackKernel>(device_, cpu_, link_, std::move(kernel),
                                           std::move(stream));

@@ -53,6 +53,7 @@ uint32_t FingerprintOfModel(const Graph& graph) {
   }
   for (const Node& node : graph.nodes) {
     sum.Add(node.name, node.op, node.inputs, node.outputs, node.place);
+    for (const auto& body : node.bodies) sum.Add(FingerprintOfModel(*body));
     for (const auto& attribute : node.attributes) {
       std::visit([&](const auto& value) { sum.Add(attribute.first, value); }, attribute.second);
     }

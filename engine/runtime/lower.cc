@@ -9,6 +9,7 @@
 #include "engine/ops/communication.h"
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
+#include "engine/runtime/custom_kernel.h"
 #include "engine/runtime/kernel_request.h"
 #include "engine/runtime/program_builder.h"
 
@@ -127,7 +128,7 @@ class Lowering {
       has_elements |= RowMajor(id).size() > 0;
     }
     if (!has_elements || node.op == kElsewhereOp) return absl::OkStatus();
-    const Schema& schema = *FindSchema(node.op);
+    const Schema& schema = SchemaOf(node);
     if (schema.kind == Schema::kView) return LowerView(node, schema);
     if (schema.kind == Schema::kConcat) return LowerConcat(node);
     if (schema.kind == Schema::kCommunication) return LowerCollective(node, schema);
@@ -227,7 +228,7 @@ class Lowering {
 
   absl::Status LowerKernel(const Node& node, const Schema& schema) {
     KernelRequest request = MakeRequest(node, false);
-    KernelOr kernel = device_.Prepare(request);
+    KernelOr kernel = PrepareOn(device_, request);
     if (fallback_ == nullptr || !absl::IsUnimplemented(kernel.status())) {
       return AddKernel(node, schema, request, std::move(kernel), false);
     }

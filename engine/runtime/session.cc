@@ -10,16 +10,10 @@
 #include "engine/passes/pipeline.h"
 #include "engine/runtime/devices.h"
 #include "engine/runtime/options.h"
+#include "engine/runtime/prelude.h"
 
 namespace braid::engine {
 namespace {
-
-bool HasOutputs(const TensorMap& tensors, const Program& program) {
-  return tensors.size() == program.outputs.size() &&
-         std::ranges::equal(tensors, program.outputs, [](const auto& entry, const auto& port) {
-           return std::ranges::equal(entry.tensor.shape(), port.desc.shape);
-         });
-}
 
 // Leaves this rank's part of an inferred graph that has collectives or pinned nodes.
 absl::Status TakeOwnPart(Graph& model, Parallel parallel, Place place,
@@ -34,6 +28,14 @@ absl::Status TakeOwnPart(Graph& model, Parallel parallel, Place place,
   return Localize(
       model, membership.share().rank,
       membership.link != nullptr ? membership.places : std::span<const Place>(&place, 1));
+}
+
+absl::Status CheckNoControlFlow(const Graph& model) {
+  for (const Node& node : model.nodes) {
+    if (!node.bodies.empty())
+      return Unsupported(node.Label(), ": control flow runs on one rank only");
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::vector<Memory>> CreateStates(const Graph& graph, Device& device) {
@@ -55,7 +57,6 @@ absl::StatusOr<std::vector<Memory>> CreateStates(const Graph& graph, Device& dev
 struct Session::Parts {
   std::unique_ptr<HostEvaluator> evaluator;
   std::unique_ptr<Device> device;
-  std::unique_ptr<Watchdog> watchdog;
   Graph model;
   ShapeCheck check;
   std::vector<Plan::Split> splits;
@@ -85,6 +86,7 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Create(const Graph& source,
   auto evaluator = std::make_unique<HostEvaluator>(std::move(host));
   const Implements implements = [&](std::string_view op) { return device->Implements(op); };
   BRAID_RETURN_IF_ERROR(Simplify(model, evaluator->AsFunction()));
+  if (membership.link != nullptr) BRAID_RETURN_IF_ERROR(CheckNoControlFlow(model));
   const Parallel parallel = share.ranks > 1 ? options.parallel : Parallel::kNone;
   std::vector<Plan::Split> splits;
   const Rewrite split_weights = [&](Graph& graph) -> absl::Status {
@@ -100,42 +102,72 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Create(const Graph& source,
   }
 
   BRAID_ASSIGN_OR_RETURN(std::vector<Memory> states, CreateStates(model, *device));
-  std::unique_ptr<Watchdog> watchdog;
-  if (options.timeout) {
-    BRAID_ASSIGN_OR_RETURN(watchdog,
-                           Watchdog::Create(*options.timeout, options.max_concurrent_runs));
-  }
   return std::unique_ptr<Session>(
-      new Session({std::move(evaluator), std::move(device), std::move(watchdog), std::move(model),
-                   std::move(check), std::move(splits), std::move(states)},
+      new Session({std::move(evaluator), std::move(device), std::move(model), std::move(check),
+                   std::move(splits), std::move(states)},
                   options, membership));
 }
 
 Session::Session(Parts parts, const SessionOptions& options, const Membership& membership)
     : evaluator_(std::move(parts.evaluator)),
       device_(std::move(parts.device)),
-      watchdog_(std::move(parts.watchdog)),
       model_(std::move(parts.model)),
       splits_(std::move(parts.splits)),
-      signature_(model_, *device_, membership.neighbors),
       assigns_state_(std::ranges::any_of(
           model_.states, [](const Graph::State& state) { return state.next != kNoValue; })),
-      compiler_(model_, std::move(parts.check), *device_, *evaluator_, std::move(parts.states),
-                options, membership),
-      executor_(*device_, options.max_concurrent_runs, options.memory_limit, membership.link,
-                watchdog_.get()) {}
+      workshop_(*device_, *evaluator_, options, membership),
+      executor_(*device_, options.max_concurrent_runs, options.memory_limit, membership.link) {
+  // Ranks agree on one plan for a run.
+  if (membership.link != nullptr || IsOneSegment(model_)) {
+    last_ = std::make_unique<Segment>(model_, std::move(parts.check), std::move(parts.states),
+                                      workshop_, executor_, membership.neighbors);
+    return;
+  }
+  std::vector<Piece> pieces = CutIntoPieces(model_, /*closed=*/true);
+  Piece last = std::move(pieces.back());
+  pieces.pop_back();
+  prelude_ = std::make_unique<Prelude>(model_, std::move(parts.check), std::move(pieces), last,
+                                       parts.states, workshop_, executor_);
+  last_ = std::make_unique<Segment>(std::move(last.segment), ShapeCheck(), std::move(parts.states),
+                                    workshop_, executor_);
+}
+
+Session::~Session() = default;
 
 Plan Session::Describe(const Executable& executable, Place place) const {
   Plan plan =
-      DescribePlan(executable.program.workload, *executable.arrangement, place, compiler_.rates());
+      DescribePlan(executable.program.workload, *executable.arrangement, place, workshop_.Rates());
   plan.splits = splits_;
   return plan;
 }
 
-Compiler::Result Session::Compile(const TensorMap& inputs) {
-  Binding binding;
-  BRAID_RETURN_IF_ERROR(binding.SetInputs(signature_, inputs));
-  return compiler_.For(binding.inputs());
+RunOptions Session::WithTimeout(RunOptions options) const {
+  if (const auto& timeout = workshop_.options.timeout) {
+    const auto end =
+        Watchdog::Clock::now() + std::chrono::duration_cast<Watchdog::Clock::duration>(*timeout);
+    options.deadline = std::min(end, options.deadline.value_or(end));
+  }
+  return options;
+}
+
+absl::StatusOr<TensorMap> Session::RunPrelude(const TensorMap& inputs, const Leg& leg) {
+  BRAID_ASSIGN_OR_RETURN(const std::vector<Tensor> values, prelude_->Run(inputs, leg));
+  return NameInputs(last_->model(), values);
+}
+
+Compiler::Result Session::Compile(const TensorMap& inputs, Route* before) {
+  if (prelude_ == nullptr) return last_->Compile(inputs);
+  std::unique_lock turn(state_mutex_, std::defer_lock);
+  if (assigns_state_) turn.lock();
+  BRAID_ASSIGN_OR_RETURN(const TensorMap values,
+                         RunPrelude(inputs, {WithTimeout({}), nullptr, before}));
+  return last_->Compile(values);
+}
+
+Compiler::Result Session::CompileForShapes(const ShapeMap& shapes) {
+  if (prelude_ == nullptr) return last_->CompileForShapes(shapes);
+  return absl::FailedPreconditionError(
+      "data settles a size or a branch in the graph, so shapes alone give no plan");
 }
 
 absl::StatusOr<TensorMap> Session::Run(const TensorMap& inputs, const RunOptions& options) {
@@ -149,44 +181,39 @@ absl::Status Session::RunInto(const TensorMap& inputs, const TensorMap& outputs,
   return Execute(inputs, outputs, nullptr, options);
 }
 
-absl::StatusOr<Session::ActiveRun> Session::Bind(const TensorMap& inputs, const TensorMap& outputs,
-                                                 TensorMap* allocated) {
-  ActiveRun run{executor_.Lease()};
-  BRAID_RETURN_IF_ERROR(run.frame->binding.SetInputs(signature_, inputs));
-  run.executable = compiler_.Known(run.frame->binding.inputs());
-  if (run.executable == nullptr) {
-    // Other runs can use the frame and its arena meanwhile.
-    run.frame = nullptr;
-    BRAID_ASSIGN_OR_RETURN(run.executable, Compile(inputs));
-    run.frame = executor_.Lease();
-    BRAID_RETURN_IF_ERROR(run.frame->binding.SetInputs(signature_, inputs));
-  }
-  Binding& binding = run.frame->binding;
-  BRAID_RETURN_IF_ERROR(binding.StageInputs(signature_));
-  if (allocated != nullptr && !HasOutputs(*allocated, run.executable->program)) {
-    BRAID_ASSIGN_OR_RETURN(*allocated, AllocateOutputs(run.executable->program));
-  }
-  BRAID_RETURN_IF_ERROR(binding.SetOutputs(signature_, run.executable->program, outputs));
-  return run;
+absl::StatusOr<ActiveRun> Session::Bind(const TensorMap& inputs, const TensorMap& outputs,
+                                        TensorMap* allocated, const Leg& leg) {
+  if (prelude_ == nullptr) return last_->Bind(inputs, outputs, allocated);
+  BRAID_ASSIGN_OR_RETURN(const TensorMap values, RunPrelude(inputs, leg));
+  return last_->Bind(values, outputs, allocated);
 }
 
 absl::Status Session::Execute(const TensorMap& inputs, const TensorMap& outputs,
                               TensorMap* allocated, const RunOptions& options) {
+  BRAID_RETURN_IF_ERROR(CheckNotEnded(options));
   std::unique_lock turn(state_mutex_, std::defer_lock);
   if (assigns_state_) turn.lock();
-  BRAID_ASSIGN_OR_RETURN(const ActiveRun run, Bind(inputs, outputs, allocated));
-  return executor_.Run(*run.executable, *run.frame, options);
+  Timeline timeline;
+  Timeline* const traced = options.trace != nullptr ? &timeline : nullptr;
+  // The timeout does not count the planning of a lone segment.
+  RunOptions timed = prelude_ != nullptr ? WithTimeout(options) : options;
+  BRAID_ASSIGN_OR_RETURN(const ActiveRun run, Bind(inputs, outputs, allocated, {timed, traced}));
+  BRAID_RETURN_IF_ERROR(
+      executor_.Run(*run.executable, *run.frame, WithTimeout(std::move(timed)), traced));
+  if (traced != nullptr) *options.trace = Trace::ToJson(timeline.entries);
+  return absl::OkStatus();
 }
 
-absl::StatusOr<Session::ActiveRun> Session::Start(const TensorMap& inputs, TensorMap& outputs,
-                                                  void* stream) {
+absl::StatusOr<ActiveRun> Session::Start(const TensorMap& inputs, TensorMap& outputs,
+                                         const RunOptions& options) {
   TensorMap* allocated = outputs.size() == 0 ? &outputs : nullptr;
   if (assigns_state_) {
-    BRAID_RETURN_IF_ERROR(Execute(inputs, outputs, allocated, {.stream = stream}));
+    BRAID_RETURN_IF_ERROR(Execute(inputs, outputs, allocated, options));
     return ActiveRun();
   }
-  BRAID_ASSIGN_OR_RETURN(ActiveRun run, Bind(inputs, outputs, allocated));
-  BRAID_RETURN_IF_ERROR(executor_.Start(*run.executable, *run.frame, stream));
+  BRAID_RETURN_IF_ERROR(CheckNotEnded(options));
+  BRAID_ASSIGN_OR_RETURN(ActiveRun run, Bind(inputs, outputs, allocated, {WithTimeout(options)}));
+  BRAID_RETURN_IF_ERROR(executor_.Start(*run.executable, *run.frame, options.stream.value()));
   return run;
 }
 
@@ -195,10 +222,12 @@ absl::Status Session::Finish(ActiveRun run) {
   return held.frame != nullptr ? executor_.Finish(*held.executable, *held.frame) : absl::OkStatus();
 }
 
-absl::StatusOr<Tensor> Session::AllocatePinned(DType dtype, std::span<const int64_t> shape) {
+absl::StatusOr<Tensor> Session::Allocate(DType dtype, std::span<const int64_t> shape,
+                                         MemoryUse use) {
   BRAID_ASSIGN_OR_RETURN(const int64_t bytes, CheckedBytes(dtype, shape));
-  BRAID_ASSIGN_OR_RETURN(Memory memory, device_->Allocate(bytes, MemoryUse::kShared));
-  return TensorAccess::Adopt(dtype, shape, std::move(memory));
+  BRAID_ASSIGN_OR_RETURN(Memory memory, device_->Allocate(bytes, use));
+  return TensorAccess::Adopt(dtype, shape, std::move(memory),
+                             use == MemoryUse::kShared ? Place() : device_->place());
 }
 
 }  // namespace braid::engine

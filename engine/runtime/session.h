@@ -8,12 +8,12 @@
 #include <vector>
 
 #include "braid/session.h"
-#include "engine/runtime/binding.h"
-#include "engine/runtime/compiler.h"
-#include "engine/runtime/executor.h"
-#include "engine/runtime/host_evaluator.h"
+#include "engine/runtime/relay.h"
+#include "engine/runtime/segment.h"
 
 namespace braid::engine {
+
+class Prelude;
 
 // One rank of a session, on one device. With other ranks, only its Team may run it. Any number of
 // threads may call it at once, and a run has finished when its call returns. A failed allocation on
@@ -28,15 +28,20 @@ class Session {
                                                          std::unique_ptr<Device> device = nullptr,
                                                          const Membership& membership = {});
 
+  ~Session();
+
   // The graph after the rewrites that do not depend on shapes.
   const Graph& model() const { return model_; }
   Device& device() const { return *device_; }
   Executor& executor() { return executor_; }
   bool assigns_state() const { return assigns_state_; }
 
-  // The result must not outlive the session.
-  Compiler::Result Compile(const TensorMap& inputs);
-  Compiler::Result CompileForShapes(const ShapeMap& shapes) { return compiler_.ForShapes(shapes); }
+  int64_t plans_built() const { return workshop_.plans_built; }
+
+  // The plan of the last segment, which must not outlive the session. Any before it have to run,
+  // and `before` gets their plans.
+  Compiler::Result Compile(const TensorMap& inputs, Route* before = nullptr);
+  Compiler::Result CompileForShapes(const ShapeMap& shapes);
 
   Plan Describe(const Executable& executable, Place place) const;
 
@@ -44,23 +49,21 @@ class Session {
   absl::Status RunInto(const TensorMap& inputs, const TensorMap& outputs,
                        const RunOptions& options = {});
 
-  // A run that holds its frame.
-  struct ActiveRun {
-    FramePool::Lease frame = {};
-    std::shared_ptr<const Executable> executable = nullptr;
-  };
+  // The options, with a deadline no later than the session's timeout from now.
+  RunOptions WithTimeout(RunOptions options) const;
 
-  // With `allocated`, the outputs are made there unless it has them, and `outputs` must refer to
-  // the same map.
+  // See Segment::Bind. It runs the segments before the last.
   absl::StatusOr<ActiveRun> Bind(const TensorMap& inputs, const TensorMap& outputs,
-                                 TensorMap* allocated);
+                                 TensorMap* allocated, const Leg& leg);
 
-  // See Executor::Start. If `outputs` is empty, it gets new tensors. A graph that assigns state
-  // runs to its end here. Either way Finish must follow a success, on any thread.
-  absl::StatusOr<ActiveRun> Start(const TensorMap& inputs, TensorMap& outputs, void* stream);
+  // See Executor::Start; the options have a stream. If `outputs` is empty, it gets new tensors. A
+  // graph that assigns state runs to its end here. Either way Finish must follow a success, on any
+  // thread.
+  absl::StatusOr<ActiveRun> Start(const TensorMap& inputs, TensorMap& outputs,
+                                  const RunOptions& options);
   absl::Status Finish(ActiveRun run);
 
-  absl::StatusOr<Tensor> AllocatePinned(DType dtype, std::span<const int64_t> shape);
+  absl::StatusOr<Tensor> Allocate(DType dtype, std::span<const int64_t> shape, MemoryUse use);
 
  private:
   struct Parts;
@@ -69,16 +72,17 @@ class Session {
 
   absl::Status Execute(const TensorMap& inputs, const TensorMap& outputs, TensorMap* allocated,
                        const RunOptions& options);
+  absl::StatusOr<TensorMap> RunPrelude(const TensorMap& inputs, const Leg& leg);
 
   const std::unique_ptr<HostEvaluator> evaluator_;
   const std::unique_ptr<Device> device_;
-  const std::unique_ptr<Watchdog> watchdog_;
   const Graph model_;
   const std::vector<Plan::Split> splits_;
-  const Signature signature_;
   const bool assigns_state_;
-  Compiler compiler_;
+  Workshop workshop_;
   Executor executor_;
+  std::unique_ptr<Prelude> prelude_;  // Null if the model is one segment.
+  std::unique_ptr<Segment> last_;
   std::mutex state_mutex_;
 };
 

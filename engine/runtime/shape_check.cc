@@ -6,15 +6,28 @@
 #include "engine/passes/pipeline.h"
 
 namespace braid::engine {
+namespace {
 
-ShapeCheck::ShapeCheck(Graph graph) : graph_(std::move(graph)) {
-  for (Value& value : graph_.values) {
+void DropWeights(Graph& graph) {
+  for (Value& value : graph.values) {
     if (value.facts.constant.size() > kMaxFollowedElements) value.facts.constant = {};
   }
-  for (Graph::State& state : graph_.states) state.initial = {};
+  for (Graph::State& state : graph.states) state.initial = {};
+  for (Node& node : graph.nodes) {
+    for (std::shared_ptr<const Graph>& body : node.bodies) {
+      Graph light = *body;
+      DropWeights(light);
+      body = std::make_shared<Graph>(std::move(light));
+    }
+  }
 }
 
+}  // namespace
+
+ShapeCheck::ShapeCheck(Graph graph) : graph_(std::move(graph)) { DropWeights(graph_); }
+
 absl::Status ShapeCheck::Run(const ShapeMap& shapes, const TensorMap& elements) const {
+  if (graph_.values.empty()) return absl::OkStatus();
   Graph graph = graph_;
   BRAID_RETURN_IF_ERROR(BindInputs(graph, shapes, elements));
   BRAID_RETURN_IF_ERROR(InferGraph(graph));

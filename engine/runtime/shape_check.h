@@ -9,6 +9,8 @@ namespace braid::engine {
 // user's graph, without its weights, to hold each set of input shapes to all of it.
 class ShapeCheck {
  public:
+  // It checks nothing.
+  ShapeCheck() = default;
   // For a graph that has been inferred and not rewritten.
   explicit ShapeCheck(Graph graph);
 
@@ -16,7 +18,7 @@ class ShapeCheck {
   absl::Status Run(const ShapeMap& shapes, const TensorMap& elements) const;
 
  private:
-  Graph graph_;
+  Graph graph_;  // Empty if there is nothing to check.
 };
 
 }  // namespace braid::engine

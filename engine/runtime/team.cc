@@ -5,6 +5,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_join.h"
 #include "engine/passes/localize.h"
+#include "engine/plan/chain.h"
 #include "engine/plan/merge.h"
 #include "engine/plan/verifier.h"
 
@@ -72,16 +73,22 @@ std::string Team::devices() const {
   });
 }
 
-absl::StatusOr<Planned> Team::Describe(absl::FunctionRef<Compiler::Result(Session&)> compile) {
+absl::StatusOr<Planned> Team::Describe(
+    absl::FunctionRef<Compiler::Result(Session&, Route&)> compile) {
   // Preparing a GPU's kernels can wait for its peers, which a run may have left waiting for it.
   std::unique_lock turn(turn_, std::defer_lock);
   if (!alone()) turn.lock();
   std::vector<Plan> plans;
   Planned planned;
   for (const std::unique_ptr<Session>& member : members_) {
-    BRAID_ASSIGN_OR_RETURN(const auto executable, compile(*member));
+    Route route;
+    BRAID_ASSIGN_OR_RETURN(const auto executable, compile(*member, route));
+    route.push_back(executable);
     if (plans.empty()) planned.outputs = executable->program.outputs;
-    plans.push_back(member->Describe(*executable, member->device().place()));
+    std::vector<Plan> segments;
+    for (const auto& each : route)
+      segments.push_back(member->Describe(*each, member->device().place()));
+    plans.push_back(ChainPlans(std::move(segments)));
   }
   planned.plan = MergePlans(std::move(plans));
   if (members_.size() > 1) {
@@ -91,11 +98,12 @@ absl::StatusOr<Planned> Team::Describe(absl::FunctionRef<Compiler::Result(Sessio
 }
 
 absl::StatusOr<Planned> Team::PlanFor(const TensorMap& inputs) {
-  return Describe([&](Session& member) { return member.Compile(inputs); });
+  return Describe([&](Session& member, Route& before) { return member.Compile(inputs, &before); });
 }
 
 absl::StatusOr<Planned> Team::PlanForShapes(const ShapeMap& shapes) {
-  return Describe([&](Session& member) { return member.CompileForShapes(shapes); });
+  return Describe(
+      [&](Session& member, Route& /*before*/) { return member.CompileForShapes(shapes); });
 }
 
 absl::StatusOr<TensorMap> Team::Run(const TensorMap& inputs, const RunOptions& options) {
@@ -111,12 +119,12 @@ absl::Status Team::RunInto(const TensorMap& inputs, const TensorMap& outputs,
                  : RunForFirst(inputs, outputs, nullptr, options);
 }
 
-absl::StatusOr<Session::ActiveRun> Team::Start(const TensorMap& inputs, TensorMap& outputs,
-                                               void* stream) {
-  if (alone()) return first().Start(inputs, outputs, stream);
+absl::StatusOr<ActiveRun> Team::Start(const TensorMap& inputs, TensorMap& outputs,
+                                      const RunOptions& options) {
+  if (alone()) return first().Start(inputs, outputs, options);
   BRAID_RETURN_IF_ERROR(
-      RunForFirst(inputs, outputs, outputs.size() == 0 ? &outputs : nullptr, {.stream = stream}));
-  return Session::ActiveRun();
+      RunForFirst(inputs, outputs, outputs.size() == 0 ? &outputs : nullptr, options));
+  return ActiveRun();
 }
 
 absl::StatusOr<std::vector<TensorMap>> Team::RunEach(std::span<const TensorMap> inputs,
@@ -137,7 +145,8 @@ absl::StatusOr<std::vector<TensorMap>> Team::RunEach(std::span<const TensorMap> 
     return Invalid("the ranks of a split model share their inputs and outputs: call Run");
   }
   BRAID_RETURN_IF_ERROR(Execute(
-      [&](size_t i) { return members_[i]->Bind(inputs[i], outputs[i], &outputs[i]); }, options));
+      [&](size_t i) { return members_[i]->Bind(inputs[i], outputs[i], &outputs[i], {options}); },
+      options));
   return outputs;
 }
 
@@ -145,8 +154,9 @@ absl::Status Team::RunForFirst(const TensorMap& inputs, const TensorMap& outputs
                                TensorMap* allocated, const RunOptions& options) {
   return Execute(
       [&](size_t i) {
-        return i == 0 ? first().Bind(inputs, outputs, allocated)
-                      : members_[i]->Bind(inputs, unwanted_outputs_[i], &unwanted_outputs_[i]);
+        return i == 0 ? first().Bind(inputs, outputs, allocated, {options})
+                      : members_[i]->Bind(inputs, unwanted_outputs_[i], &unwanted_outputs_[i],
+                                          {options});
       },
       options);
 }
@@ -168,7 +178,7 @@ absl::Status Team::Execute(Binder bind, const RunOptions& options) {
         absl::StrCat("the session ended when its ranks lost one another: ", ended_.message()));
   }
   const absl::Cleanup release = [&] {
-    for (Session::ActiveRun& run : runs_) run = {};
+    for (ActiveRun& run : runs_) run = {};
   };
   absl::Status status;
   try {
@@ -201,8 +211,11 @@ absl::Status Team::ExecuteInTurn(Binder bind, const RunOptions& options) {
     return members_[i]->executor().Equip(*runs_[i].executable, *runs_[i].frame);
   })));
 
+  const RunOptions limits =
+      first().WithTimeout({.stop = options.stop, .deadline = options.deadline});
   const std::span<const absl::Status> outcomes = crew_->Run([&](size_t i) {
-    return members_[i]->executor().Compute(*runs_[i].executable, *runs_[i].frame, trace_of(i));
+    return members_[i]->executor().Compute(*runs_[i].executable, *runs_[i].frame, trace_of(i),
+                                           limits);
   });
   if (const absl::Status lost = LostLink(); !lost.ok()) {
     // With a GPU transport, other processes may be waiting for the outcome.

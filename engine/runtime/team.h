@@ -50,17 +50,17 @@ class Team {
                                                  const RunOptions& options = {});
 
   // See Session::Start. With several ranks the run ends here.
-  absl::StatusOr<Session::ActiveRun> Start(const TensorMap& inputs, TensorMap& outputs,
-                                           void* stream);
+  absl::StatusOr<ActiveRun> Start(const TensorMap& inputs, TensorMap& outputs,
+                                  const RunOptions& options);
 
  private:
-  using Binder = absl::FunctionRef<absl::StatusOr<Session::ActiveRun>(size_t member)>;
+  using Binder = absl::FunctionRef<absl::StatusOr<ActiveRun>(size_t member)>;
 
   Team(Roster roster, Parallel parallel);
 
   absl::Status AddMembers(const Graph& source, const SessionOptions& options,
                           std::span<const Backend> backends, Role communication_role);
-  absl::StatusOr<Planned> Describe(absl::FunctionRef<Compiler::Result(Session&)> compile);
+  absl::StatusOr<Planned> Describe(absl::FunctionRef<Compiler::Result(Session&, Route&)> compile);
   absl::Status RunForFirst(const TensorMap& inputs, const TensorMap& outputs, TensorMap* allocated,
                            const RunOptions& options);
   absl::Status Execute(Binder bind, const RunOptions& options);
@@ -74,7 +74,7 @@ class Team {
 
   std::mutex turn_;  // Held for a whole run, so that no two can mix their collectives.
   Agreement agreement_;
-  std::vector<Session::ActiveRun> runs_;
+  std::vector<ActiveRun> runs_;
   std::vector<TensorMap> unwanted_outputs_;  // Of the members after the first.
   absl::Status ended_;
   std::unique_ptr<Crew> crew_;

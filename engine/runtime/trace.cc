@@ -24,7 +24,7 @@ absl::Status Trace::Begin(std::span<Context* const> contexts) const {
 }
 
 absl::Status Trace::AddEvents(const Executable& executable, Place place,
-                              std::vector<std::string>& entries) const {
+                              std::vector<std::string>& entries, double offset) const {
   const Schedule& schedule = executable.arrangement->schedule;
   const auto [rank, ranks] = executable.program.workload.share;
   const int process = rank + 1;
@@ -44,12 +44,13 @@ absl::Status Trace::AddEvents(const Executable& executable, Place place,
     BRAID_ASSIGN_OR_RETURN(const double to, end(task).MicrosecondsSince(origin()));
     const Task& what = executable.program.workload.tasks[task];
     const int lane = schedule.stream_of[task] + 1;
-    entries.push_back(absl::StrFormat(
-        R"({"ph": "X", "name": %s, "pid": %d, "tid": %d, "ts": %.3f, "dur": %.3f, )"
-        R"("args": {"step": %d, "node": %s}})",
-        JsonString(what.op), process, lane, from, to - from, step++, JsonString(what.name)));
+    entries.push_back(
+        absl::StrFormat(R"({"ph": "X", "name": %s, "pid": %d, "tid": %d, "ts": %.3f, "dur": %.3f, )"
+                        R"("args": {"step": %d, "node": %s}})",
+                        JsonString(what.op), process, lane, offset + from, to - from, step++,
+                        JsonString(what.name)));
     // An arrow belongs to the steps that enclose its ends.
-    middle[task] = (from + to) / 2;
+    middle[task] = offset + (from + to) / 2;
     for (int awaited : executable.arrangement->waits[task]) {
       static constexpr char kEnd[] =
           R"({"ph": "%c", "bp": "e", "name": "wait", "cat": "wait", "id": %d, "pid": %d, )"

@@ -1,6 +1,7 @@
 #ifndef BRAID_ENGINE_RUNTIME_TRACE_H_
 #define BRAID_ENGINE_RUNTIME_TRACE_H_
 
+#include <chrono>
 #include <memory>
 #include <span>
 #include <string>
@@ -9,6 +10,12 @@
 #include "engine/runtime/executable.h"
 
 namespace braid::engine {
+
+// The events of one run, which may have several segments.
+struct Timeline {
+  std::chrono::steady_clock::time_point origin = {};  // When the first of them began.
+  std::vector<std::string> entries = {};
+};
 
 // Timed events around every step of one run, on the device's own clock.
 class Trace {
@@ -22,9 +29,9 @@ class Trace {
   Event& end(int task) const { return *events_[2 * static_cast<size_t>(task) + 1]; }
 
   // Appends the events of a run that has succeeded: a process for its rank, a lane for each stream,
-  // and an arrow for each wait.
+  // and an arrow for each wait. It began `offset` microseconds into the timeline.
   absl::Status AddEvents(const Executable& executable, Place place,
-                         std::vector<std::string>& entries) const;
+                         std::vector<std::string>& entries, double offset = 0) const;
   // Chrome trace JSON.
   static std::string ToJson(const std::vector<std::string>& entries);
 

@@ -1,22 +1,9 @@
 #include "engine/runtime/watchdog.h"
 
+#include <algorithm>
 #include <system_error>
-#include <utility>
 
 namespace braid::engine {
-
-absl::StatusOr<std::unique_ptr<Watchdog>> Watchdog::Create(std::chrono::duration<double> timeout,
-                                                           int max_runs) {
-  std::unique_ptr<Watchdog> watchdog(
-      new Watchdog(std::chrono::duration_cast<Clock::duration>(timeout)));
-  watchdog->watched_.reserve(max_runs);
-  try {
-    watchdog->thread_ = std::thread(&Watchdog::Serve, watchdog.get());
-  } catch (const std::system_error& error) {
-    return absl::ResourceExhaustedError(absl::StrCat("could not start a thread: ", error.what()));
-  }
-  return watchdog;
-}
 
 Watchdog::~Watchdog() {
   {
@@ -27,11 +14,18 @@ Watchdog::~Watchdog() {
   if (thread_.joinable()) thread_.join();
 }
 
-void Watchdog::Watch(FaultSink run) {
+absl::Status Watchdog::Watch(FaultSink run, Clock::time_point deadline) {
   const std::scoped_lock lock(mutex_);
-  watched_.push_back({run, Clock::now() + timeout_});
+  try {
+    if (!thread_.joinable()) thread_ = std::thread(&Watchdog::Serve, this);
+  } catch (const std::system_error& error) {
+    return absl::ResourceExhaustedError(absl::StrCat("could not start a thread: ", error.what()));
+  }
+  watched_.insert(std::ranges::upper_bound(watched_, deadline, {}, &Watched::deadline),
+                  {run, deadline});
   // Otherwise it sleeps until an earlier deadline, so a stream of runs seldom wakes it.
-  if (std::exchange(idle_, false)) changed_.notify_one();
+  if (deadline < wakes_at_) changed_.notify_one();
+  return absl::OkStatus();
 }
 
 void Watchdog::Release(FaultSink run) {
@@ -43,9 +37,10 @@ void Watchdog::Serve() {
   std::unique_lock lock(mutex_);
   while (!stopping_) {
     if (watched_.empty()) {
-      idle_ = true;
+      wakes_at_ = Clock::time_point::max();
       changed_.wait(lock);
     } else if (const Watched first = watched_.front(); Clock::now() < first.deadline) {
+      wakes_at_ = first.deadline;
       changed_.wait_until(lock, first.deadline);
     } else {
       first.run.Report(Fault::kOutOfTime);

@@ -3,7 +3,6 @@
 
 #include <chrono>
 #include <condition_variable>
-#include <memory>
 #include <mutex>
 #include <thread>
 #include <vector>
@@ -13,33 +12,32 @@
 
 namespace braid::engine {
 
-// Reports Fault::kOutOfTime to runs that last too long. Any thread may call it.
+// Reports Fault::kOutOfTime to runs that last too long. Any thread may call it. The first Watch
+// starts its thread.
 class Watchdog {
  public:
+  using Clock = std::chrono::steady_clock;
+
   // Up to `max_runs` can be watched at once, with no allocation.
-  static absl::StatusOr<std::unique_ptr<Watchdog>> Create(std::chrono::duration<double> timeout,
-                                                          int max_runs);
+  explicit Watchdog(int max_runs) { watched_.reserve(max_runs); }
   ~Watchdog();
 
-  void Watch(FaultSink run);
+  absl::Status Watch(FaultSink run, Clock::time_point deadline);
   // On return the run's error word is left alone.
   void Release(FaultSink run);
 
  private:
-  using Clock = std::chrono::steady_clock;
   struct Watched {
     FaultSink run;
     Clock::time_point deadline;
   };
 
-  explicit Watchdog(Clock::duration timeout) : timeout_(timeout) {}
   void Serve();
 
-  const Clock::duration timeout_;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::vector<Watched> watched_;  // By deadline.
-  bool idle_ = false;
+  Clock::time_point wakes_at_ = Clock::time_point::max();
   bool stopping_ = false;
   std::thread thread_;
 };

@@ -26,6 +26,7 @@ constexpr std::string_view kLegend = R"(
 | view | It changes how its input is seen, and moves nothing until a reader needs a dense copy. |
 | copies | Each input is copied into its place. |
 | planned | Its result is known from shapes, when the plan is made. |
+| segments | The host runs [its bodies' plans](control-flow.md) on the back end. |
 | none | The back end has no kernel. |
 
 | Operator | CPU | CUDA |
@@ -37,6 +38,7 @@ std::string_view Entry(const Schema& schema, const Device& device) {
   if (schema.kind == Schema::kView) return "view";
   if (schema.kind == Schema::kConcat) return "copies";
   if (schema.kind == Schema::kShapeOnly) return "planned";
+  if (schema.kind == Schema::kControl) return "segments";
   return device.Implements(schema.op) ? "kernel" : "none";
 }
 

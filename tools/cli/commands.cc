@@ -46,7 +46,10 @@ StatusOr<Plan> MakePlan(const Options& options, const Processes& processes) {
   }
   BRAID_ASSIGN_OR_RETURN(const Session session, Session::Create(*graph, settings));
   // Shapes alone cost no memory, but the elements in a file may settle a shape further on.
-  if (options.inputs.files.empty()) return session.PlanForShapes(options.inputs.shapes);
+  if (options.inputs.files.empty()) {
+    StatusOr<Plan> plan = session.PlanForShapes(options.inputs.shapes);
+    if (plan.status().code() != StatusCode::kFailedPrecondition) return plan;
+  }
   BRAID_ASSIGN_OR_RETURN(const TensorMap inputs, MakeInputs(*graph, options.inputs));
   return session.PlanFor(inputs);
 }

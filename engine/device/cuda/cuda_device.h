@@ -42,6 +42,7 @@ class CudaContext final : public engine::Context {
   absl::Status Launch(const engine::Kernel& kernel, const engine::LaunchArgs& args) override;
   absl::Status Record(engine::Event& event) override;
   absl::Status Wait(engine::Event& event) override;
+  void* native_stream() const override { return stream(); }
 
  private:
   friend class CudaDevice;

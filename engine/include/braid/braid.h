@@ -7,6 +7,7 @@
 #include "braid/graph.h"          // IWYU pragma: export
 #include "braid/graph_builder.h"  // IWYU pragma: export
 #include "braid/onnx.h"           // IWYU pragma: export
+#include "braid/operator.h"       // IWYU pragma: export
 #include "braid/plan.h"           // IWYU pragma: export
 #include "braid/session.h"        // IWYU pragma: export
 #include "braid/status.h"         // IWYU pragma: export

@@ -72,7 +72,7 @@ struct NodeInfo {
 
 struct Inference {
   std::vector<ValueInfo> values;
-  std::vector<NodeInfo> nodes;
+  std::vector<NodeInfo> nodes;  // Those of a branch or a loop's body follow the node that has it.
 };
 
 // Input shapes by name.

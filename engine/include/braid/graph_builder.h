@@ -2,12 +2,14 @@
 #define BRAID_GRAPH_BUILDER_H_
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "braid/graph.h"
+#include "braid/operator.h"
 #include "braid/status.h"
 #include "braid/tensor.h"
 
@@ -54,6 +56,26 @@ class GraphBuilder {
   Value Op(std::string_view op, const std::vector<Value>& inputs, Attributes attributes = {});
   std::vector<Value> MultiOutputOp(std::string_view op, const std::vector<Value>& inputs,
                                    int output_count, Attributes attributes = {});
+
+  // Lets Op and MultiOutputOp name an operator of the caller's.
+  void Register(Operator op);
+
+  // A body is a function that is called once, now, and adds nodes to this builder. They may read
+  // any earlier value, but their own cannot be used outside.
+  using Branch = std::function<std::vector<Value>()>;
+  // What one of the branches returns. Only that one runs.
+  std::vector<Value> If(Value condition, const Branch& then_branch, const Branch& else_branch);
+
+  struct Iteration {
+    std::vector<Value> carried = {};  // For the next iteration. Their shapes may change.
+    std::vector<Value> stacked = {};  // All iterations' are joined along a new first axis.
+    Value go_on = {};                 // One bool. If it is omitted, only `max_trips` ends the loop.
+  };
+  using LoopBody = std::function<Iteration(Value index, const std::vector<Value>& carried)>;
+  // The last carried values, and then the stacked ones. `max_trips` is one int64, and `start` is
+  // one bool that says whether to run at all. Either may be omitted.
+  std::vector<Value> Loop(Value max_trips, Value start, const std::vector<Value>& initial,
+                          const LoopBody& body);
 
   Value Add(Value a, Value b);
   Value Sub(Value a, Value b);

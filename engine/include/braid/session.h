@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <stop_token>
 #include <string>
 #include <utility>
 #include <vector>
@@ -82,6 +83,10 @@ struct RunOptions {
   // A cudaStream_t of the session's GPU. The run reads tensors on the GPU, and pinned ones, only
   // after the work that is queued there now.
   std::optional<void*> stream = {};
+  // These end the run early, with kCancelled and kDeadlineExceeded. It changes no state, and its
+  // outputs hold garbage. A step that has begun is not interrupted.
+  std::stop_token stop = {};
+  std::optional<std::chrono::steady_clock::time_point> deadline = {};
 };
 
 struct AsyncOptions {
@@ -92,8 +97,12 @@ struct AsyncOptions {
   std::function<void(const StatusOr<TensorMap>&)> on_done = {};
   // As in RunOptions, and work that is queued there afterwards sees the outputs that are on the GPU
   // or pinned. The calling thread enqueues such a run, so it waits if the shapes are new, no more
-  // runs fit, or the graph assigns state, communicates or falls back to the CPU.
+  // runs fit, or the graph assigns state, communicates, falls back to the CPU or has several
+  // segments.
   std::optional<void*> stream = {};
+  // As in RunOptions. A run that has been left on a `stream` no longer heeds them.
+  std::stop_token stop = {};
+  std::optional<std::chrono::steady_clock::time_point> deadline = {};
 };
 
 // A run that RunAsync started. Dropping the handle does not stop the run.
@@ -136,11 +145,19 @@ class Session {
   // a CPU it is an ordinary one. It may outlive the session.
   StatusOr<Tensor> AllocatePinned(DType dtype, const std::vector<int64_t>& shape) const;
 
+  // An uninitialized tensor in the memory of the session's first device, for values that go from
+  // one run to the next. It may outlive the session.
+  StatusOr<Tensor> Allocate(DType dtype, const std::vector<int64_t>& shape) const;
+
+  // How often the session has scheduled and placed a plan. Shapes of one bucket share theirs.
+  int64_t plans_built() const;
+
   // The plan for these inputs, and with it the outputs' sizes. Also readies the session for them.
-  // It holds the ranks of this process, and waits for no other.
+  // It holds the ranks of this process, and waits for no other. Where data settles a size or a
+  // branch, all but the graph's last segment have to run; no state changes.
   StatusOr<Plan> PlanFor(const TensorMap& inputs) const;
   // The same from shapes alone; inputs with a fixed shape may be left out. Fails where a shape in
-  // the graph depends on an input's elements.
+  // the graph depends on data.
   StatusOr<Plan> PlanForShapes(const ShapeMap& shapes) const;
 
   // Returns the outputs, in graph order, when they can be read. Row-major, aligned inputs are read

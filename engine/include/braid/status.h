@@ -11,6 +11,7 @@ namespace braid {
 // The numbers are those of abseil's and gRPC's canonical codes.
 enum class StatusCode {
   kOk = 0,
+  kCancelled = 1,           // A run that was asked to stop.
   kInvalidArgument = 3,     // A malformed model, or inputs that do not suit it.
   kDeadlineExceeded = 4,    // A run, or a wait for another rank, that outlasted the timeout.
   kNotFound = 5,            // A missing file.

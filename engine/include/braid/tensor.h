@@ -95,6 +95,10 @@ class Tensor {
   bool is_on_host() const;
   void* data() const;
 
+  // A view of the positions from `begin` up to `end` along an axis. It shares the elements, and
+  // keeps them alive if this does.
+  StatusOr<Tensor> Slice(int axis, int64_t begin, int64_t end) const;
+
   // The elements. Empty unless the tensor is on the host, is row-major and holds `T`.
   template <class T>
 #if __has_cpp_attribute(gnu::no_dangling)

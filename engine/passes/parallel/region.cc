@@ -35,7 +35,7 @@ RegionFinder::RegionFinder(const Graph& graph)
     for (ValueId id : node.outputs) {
       if (id != kNoValue && !graph.IsConstant(id)) producers_[id] = index;
     }
-    if (FindSchema(node.op)->kind == Schema::kShapeOnly) continue;
+    if (SchemaOf(node).kind == Schema::kShapeOnly) continue;
     for (int input = 0; input < std::ssize(node.inputs); ++input) {
       if (node.HasInput(input)) uses_[node.inputs[input]].push_back({index, input});
     }

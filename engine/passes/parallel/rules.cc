@@ -78,7 +78,7 @@ std::optional<Passage> Rejoined(const Graph& graph, const Node& node, const Cuts
 
 absl::StatusOr<Passage> Forward(const Graph& graph, const Node& node, int input, const Cut& cut) {
   const auto unknown = [] { return absl::UnknownError("it does not keep them along one axis"); };
-  if (!RanksAreKnown(graph, node) || FindSchema(node.op)->kind == Schema::kComposite) {
+  if (!RanksAreKnown(graph, node) || SchemaOf(node).kind == Schema::kComposite) {
     return unknown();
   }
   if (OnlyReshapes(node)) {
@@ -137,9 +137,7 @@ std::optional<Passage> Contraction(const Graph& graph, const Node& node) {
   return std::nullopt;
 }
 
-bool OnlyReshapes(const Node& node) {
-  return FindSchema(node.op)->view == FindSchema("Reshape")->view;
-}
+bool OnlyReshapes(const Node& node) { return SchemaOf(node).view == FindSchema("Reshape")->view; }
 
 std::optional<Dim> Quotient(const Dim& a, const Dim& b) {
   if (a == 0 || b == 0) return std::nullopt;

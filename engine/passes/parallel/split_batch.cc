@@ -110,13 +110,13 @@ class Rows {
     const auto numbers = [&](ValueId id) {
       return id == kNoValue || (graph_.facts(id).shape && ToNumbers(DimsOf(graph_, id)));
     };
-    return batch_ != 1 && FindSchema(node.op)->kind != Schema::kComposite &&
+    return batch_ != 1 && SchemaOf(node).kind != Schema::kComposite &&
            std::ranges::all_of(node.inputs, numbers) && std::ranges::all_of(node.outputs, numbers);
   }
 
   absl::Status Visit(size_t index) {
     const Node& node = graph_.nodes[index];
-    const Schema& schema = *FindSchema(node.op);
+    const Schema& schema = SchemaOf(node);
     const auto is_cut = [&](ValueId id) { return id != kNoValue && cuts_[id]; };
     const auto first = std::ranges::find_if(node.inputs, is_cut);
     if (first == node.inputs.end() || schema.kind == Schema::kShapeOnly) return absl::OkStatus();

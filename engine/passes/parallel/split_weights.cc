@@ -241,7 +241,7 @@ absl::StatusOr<std::vector<Plan::Split>> SplitWeights(Graph& graph, Share share)
   }
   for (int index = 0; index < std::ssize(graph.nodes); ++index) {
     const Node& node = graph.nodes[index];
-    const bool reads_shape = FindSchema(node.op)->kind == Schema::kShapeOnly;
+    const bool reads_shape = SchemaOf(node).kind == Schema::kShapeOnly;
     if (const auto holder = reads_shape ? chooser.Holder(node.inputs[0]) : std::nullopt) {
       portions[*holder].WriteWholeShape(node);
     } else if (const std::optional<size_t> owner = chooser.Owner(index)) {

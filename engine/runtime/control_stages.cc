@@ -1,0 +1,189 @@
+#include "engine/runtime/control_stages.h"
+
+#include <algorithm>
+#include <limits>
+#include <string>
+#include <utility>
+
+#include "engine/core/host_tensor.h"
+#include "engine/graph/bodies.h"
+#include "engine/ops/infer.h"
+
+namespace braid::engine {
+namespace {
+
+using Tensors = std::vector<Tensor>;
+
+absl::StatusOr<int64_t> OnlyElement(const Tensor& tensor, std::string_view role) {
+  if (tensor.size() == 1) return ReadInts(tensor)[0];
+  return Invalid("the ", role, " must have one element, but has shape ",
+                 ShapeToString(tensor.shape()));
+}
+
+class IfStage final : public Stage {
+ public:
+  IfStage(const Node& node, const std::vector<bool>& to_host, Relay& relay)
+      : label_(node.Label()),
+        then_(*node.bodies[0], to_host, relay),
+        else_(*node.bodies[1], to_host, relay) {}
+
+  std::vector<bool> ReadsOnHost() const override {
+    std::vector<bool> reads = {true};
+    for (size_t i = 0; i < then_.ReadsOnHost().size(); ++i) {
+      reads.push_back(then_.ReadsOnHost()[i] || else_.ReadsOnHost()[i]);
+    }
+    return reads;
+  }
+
+  absl::StatusOr<Tensors> Run(Tensors inputs, const Leg& leg) const override {
+    const absl::StatusOr<int64_t> truth = OnlyElement(inputs[0], "condition");
+    if (!truth.ok()) return Annotate(label_, truth.status());
+    absl::StatusOr<Tensors> outputs =
+        (*truth != 0 ? then_ : else_).Run(std::span(inputs).subspan(1), leg);
+    return outputs.ok() ? std::move(outputs) : Annotate(label_, outputs.status());
+  }
+
+ private:
+  const std::string label_;
+  const Flow then_;
+  const Flow else_;
+};
+
+// What all the iterations of a loop gave for one output, in host memory.
+class Stack {
+ public:
+  absl::Status Push(const Tensor& slice, ValuePool& pool) {
+    if (shape_.empty()) {
+      shape_ = {0};
+      shape_.insert(shape_.end(), slice.shape().begin(), slice.shape().end());
+      dtype_ = slice.dtype();
+    }
+    if (const auto first = std::span(shape_).subspan(1);
+        !std::ranges::equal(first, slice.shape())) {
+      return Invalid("a stacked output was ", ShapeToString(first), ", and is now ",
+                     ShapeToString(slice.shape()));
+    }
+    ++shape_[0];
+    BRAID_RETURN_IF_ERROR(pool.CheckRoom(std::ssize(*bytes_) + slice.bytes()));
+    const std::span<const std::byte> elements = BytesOf(slice);
+    bytes_->insert(bytes_->end(), elements.begin(), elements.end());
+    return absl::OkStatus();
+  }
+
+  // After at least one Push.
+  absl::StatusOr<Tensor> Whole() const {
+    BRAID_RETURN_IF_ERROR(CheckedBytes(dtype_, shape_).status());
+    if (bytes_->empty()) return AllocateTensor(dtype_, shape_);
+    return TensorAccess::Adopt(dtype_, shape_, Memory(bytes_, bytes_->data()));
+  }
+
+ private:
+  DType dtype_ = kFloat32;
+  Shape shape_;
+  std::shared_ptr<std::vector<std::byte>> bytes_ = std::make_shared<std::vector<std::byte>>();
+};
+
+// The node's inputs and the body's correspond: two that control the loop, the carried values, and
+// the captures. The body's outputs are a condition, and then the node's.
+class LoopStage final : public Stage {
+ public:
+  LoopStage(const Node& node, Relay& relay)
+      : label_(node.Label()),
+        carried_(OwnInputs(node) - 2),
+        graph_(node.bodies[0]),
+        relay_(relay),
+        body_(*graph_, ResultsOnHost(node), relay) {}
+
+  std::vector<bool> ReadsOnHost() const override {
+    std::vector<bool> reads = body_.ReadsOnHost();
+    reads[0] = reads[1] = true;
+    return reads;
+  }
+
+  absl::StatusOr<Tensors> Run(Tensors inputs, const Leg& leg) const override {
+    absl::StatusOr<Tensors> outputs = Iterate(std::move(inputs), leg);
+    return outputs.ok() ? std::move(outputs) : Annotate(label_, outputs.status());
+  }
+
+ private:
+  static std::vector<bool> ResultsOnHost(const Node& node) {
+    std::vector<bool> on_host(1 + node.outputs.size(), true);
+    std::fill_n(on_host.begin() + 1, OwnInputs(node) - 2, false);
+    return on_host;
+  }
+
+  absl::StatusOr<Tensors> Iterate(Tensors values, const Leg& leg) const {
+    const bool heeds_condition = values[1].has_value();
+    int64_t limit = std::numeric_limits<int64_t>::max();
+    int64_t go_on = 1;
+    if (values[0].has_value()) {
+      BRAID_ASSIGN_OR_RETURN(limit, OnlyElement(values[0], "trip count"));
+    }
+    if (heeds_condition) {
+      BRAID_ASSIGN_OR_RETURN(go_on, OnlyElement(values[1], "condition"));
+    }
+    BRAID_ASSIGN_OR_RETURN(values[1], FromPublic(Tensor::FromValues<bool>({}, {true})));
+    if (limit <= 0 || go_on == 0) return WithoutIterations(values);
+    for (size_t i = 2 + carried_; i < values.size(); ++i) {
+      if (!body_.ReadsOnHost()[i]) BRAID_RETURN_IF_ERROR(relay_.BringToDevice(values[i], leg));
+    }
+    std::vector<Stack> stacks(graph_->outputs.size() - 1 - carried_);
+    for (int64_t index = 0; index < limit && go_on != 0; ++index) {
+      // A body may have no segment to notice this.
+      BRAID_RETURN_IF_ERROR(CheckNotEnded(leg.options));
+      BRAID_ASSIGN_OR_RETURN(values[0], FromPublic(Tensor::FromValues<int64_t>({}, {index})));
+      const absl::Status status = [&]() -> absl::Status {
+        BRAID_ASSIGN_OR_RETURN(const Tensors results, body_.Run(values, leg));
+        std::ranges::copy(std::span(results).subspan(1, carried_), values.begin() + 2);
+        for (size_t i = 0; i < stacks.size(); ++i) {
+          BRAID_RETURN_IF_ERROR(stacks[i].Push(results[1 + carried_ + i], relay_.pool()));
+        }
+        if (!heeds_condition) return absl::OkStatus();
+        BRAID_ASSIGN_OR_RETURN(go_on, OnlyElement(results[0], "body's condition"));
+        return absl::OkStatus();
+      }();
+      if (!status.ok()) return Annotate(absl::StrCat("iteration ", index), status);
+    }
+    Tensors outputs(values.begin() + 2, values.begin() + 2 + carried_);
+    for (const Stack& stack : stacks) {
+      BRAID_ASSIGN_OR_RETURN(outputs.emplace_back(), stack.Whole());
+    }
+    return outputs;
+  }
+
+  // An empty stack has the shape that a first iteration would have given, as far as that is known.
+  absl::StatusOr<Tensors> WithoutIterations(const Tensors& values) const {
+    Tensors outputs(values.begin() + 2, values.begin() + 2 + carried_);
+    if (graph_->outputs.size() == 1 + outputs.size()) return outputs;
+    Graph first = *graph_;
+    for (size_t i = 2; i < values.size(); ++i) {
+      Facts& facts = first.values[first.inputs[i]].facts;
+      if (!facts.constant.has_value()) facts = {facts.dtype, ToDims(values[i].shape())};
+    }
+    const Graph& body = InferGraph(first).ok() ? first : *graph_;
+    for (size_t i = 1 + carried_; i < body.outputs.size(); ++i) {
+      const Facts& slice = body.facts(body.outputs[i].value);
+      Shape shape = {0};
+      for (const Dim& dim : slice.shape.value_or(Dims()))
+        shape.push_back(dim.is_number() ? dim.number() : 0);
+      BRAID_ASSIGN_OR_RETURN(outputs.emplace_back(), AllocateTensor(slice.dtype, shape));
+    }
+    return outputs;
+  }
+
+  const std::string label_;
+  const int carried_;
+  const std::shared_ptr<const Graph> graph_;
+  Relay& relay_;
+  const Flow body_;
+};
+
+}  // namespace
+
+std::unique_ptr<Stage> MakeControlStage(const Node& node, const std::vector<bool>& to_host,
+                                        Relay& relay) {
+  if (node.op == "If") return std::make_unique<IfStage>(node, to_host, relay);
+  return std::make_unique<LoopStage>(node, relay);
+}
+
+}  // namespace braid::engine

@@ -1,0 +1,47 @@
+#include "engine/runtime/prelude.h"
+
+#include <utility>
+
+namespace braid::engine {
+namespace {
+
+constexpr size_t kMaxCheckedShapes = 128;
+
+}  // namespace
+
+Prelude::Prelude(const Graph& model, ShapeCheck check, std::vector<Piece> pieces, const Piece& last,
+                 const std::vector<Memory>& states, Workshop& workshop, Executor& executor)
+    : signature_(model, workshop.device),
+      check_(std::move(check)),
+      relay_(workshop, executor),
+      flow_(model, std::move(pieces), last.inputs, KeyInputs(last.segment), states, relay_),
+      checked_(kMaxCheckedShapes) {}
+
+absl::StatusOr<std::vector<Tensor>> Prelude::Run(const TensorMap& inputs, const Leg& leg) {
+  Binding binding;
+  BRAID_RETURN_IF_ERROR(binding.SetInputs(signature_, inputs));
+  BRAID_RETURN_IF_ERROR(CheckShapes(binding.inputs()));
+  BRAID_RETURN_IF_ERROR(CheckWhereInputsLie(signature_, binding.inputs()));
+  BRAID_RETURN_IF_ERROR(relay_.AwaitCaller(leg));
+  return flow_.Run(binding.inputs(), leg);
+}
+
+absl::Status Prelude::CheckShapes(std::span<const Tensor> inputs) {
+  ShapeMap shapes;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const std::span<const int64_t> shape = inputs[i].shape();
+    shapes[signature_.graph.values[signature_.graph.inputs[i]].name].assign(shape.begin(),
+                                                                            shape.end());
+  }
+  std::unique_lock lock(mutex_);
+  if (checked_.Find([&](const ShapeMap& other) { return other == shapes; }) != nullptr) {
+    return absl::OkStatus();
+  }
+  lock.unlock();
+  BRAID_RETURN_IF_ERROR(check_.Run(shapes, {}));
+  lock.lock();
+  checked_.Add(std::move(shapes));
+  return absl::OkStatus();
+}
+
+}  // namespace braid::engine
