@@ -37,6 +37,8 @@ using Factors = std::vector<std::shared_ptr<const Atom>>;
 // A few nodes can square an expression over and over. Past this length it is no use to a reader,
 // and it becomes one opaque factor.
 constexpr size_t kMaxText = 240;
+// Products of numbers up to this one do not wrap around.
+constexpr int64_t kMaxMerged = int64_t{1} << 20;
 
 int64_t WrapAdd(int64_t a, int64_t b) {
   return static_cast<int64_t>(static_cast<uint64_t>(a) + static_cast<uint64_t>(b));
@@ -148,6 +150,22 @@ struct Algebra {
     return Collect(quotient);
   }
 
+  // floor((floor(x/m) + c)/n) is floor((x + c m)/(m n)), so strides in a row stay one short
+  // division.
+  static std::optional<Dim> MergedQuotient(const Dim& a, const Dim& n) {
+    const auto is_small = [](const Dim& dim, int64_t least) {
+      return dim.is_number() && dim.number() >= least && dim.number() <= kMaxMerged;
+    };
+    const Dim c = a.number_;
+    const Dim quotient = a - c;
+    const Atom* inner = LoneAtom(quotient);
+    if (inner == nullptr || inner->kind != Atom::kFloorDiv || !is_small(inner->b, 1) ||
+        !is_small(n, 1) || !is_small(c, -kMaxMerged)) {
+      return std::nullopt;
+    }
+    return Dim::FloorDiv(inner->a + c * inner->b, inner->b * n);
+  }
+
   // Whether `small` is min(big, n) for a positive number n.
   static bool IsCapped(const Dim& small, const Dim& big) {
     const Atom* atom = LoneAtom(small);
@@ -190,6 +208,7 @@ Dim Dim::FloorDiv(const Dim& a, const Dim& b) {
   if (a.is_number() && b.is_number()) return FloorDivide(a.number(), b.number());
   if (a == b) return 1;
   if (std::optional<Dim> exact = Algebra::ExactQuotient(a, b)) return *exact;
+  if (std::optional<Dim> merged = Algebra::MergedQuotient(a, b)) return *merged;
   return Algebra::Function(
       Atom::kFloorDiv, absl::StrCat("floor(", Algebra::Operand(a), "/", Algebra::Operand(b), ")"),
       a.IsNonNegative() && b.IsNonNegative(), a, b);

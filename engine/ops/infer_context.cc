@@ -1,6 +1,7 @@
 #include "engine/ops/infer_context.h"
 
 #include <algorithm>
+#include <limits>
 #include <utility>
 
 #include "absl/strings/str_join.h"
@@ -17,6 +18,27 @@ constexpr int64_t kMaxUnknownList = 4096;
 
 // Each level multiplies the passes over the innermost body.
 constexpr int kMaxLoopDepth = 8;
+
+// The number n, if `capped` is min(whole, n).
+std::optional<Dim> CapOf(const Dim& capped, const Dim& whole) {
+  if (capped.is_number() || capped == whole) return std::nullopt;
+  Dim cap = capped.Substitute([](const Dim&) { return std::numeric_limits<int32_t>::max(); });
+  if (!cap.is_number() || cap.number() < 2 || capped != Dim::Min(whole, cap)) return std::nullopt;
+  return cap;
+}
+
+// Whether `window` has the extents of table[total - rows : total, : total] for a square table, such
+// as a causal mask, and `scores` ends in [rows, total]. The last axes then broadcast only if the
+// table is large enough, so the window has all its rows.
+bool IsWindowOver(const Dims& window, const Dims& scores) {
+  if (window.size() < 2 || scores.size() < 2) return false;
+  const Dim& rows = scores.end()[-2];
+  const std::optional<Dim> cap = CapOf(window.back(), scores.back());
+  if (!cap) return false;
+  const Dim first = scores.back() - rows;
+  return first.IsNonNegative() &&
+         window.end()[-2] == Dim::Max(window.back() - Dim::Min(first, *cap), 0);
+}
 
 }  // namespace
 
@@ -300,6 +322,8 @@ absl::StatusOr<Dims> BroadcastShapes(const Dims& a, const Dims& b) {
     }
     result[result.size() - back] = Dim::Broadcast(x, y);
   }
+  if (IsWindowOver(a, b)) result.end()[-2] = b.end()[-2];
+  if (IsWindowOver(b, a)) result.end()[-2] = a.end()[-2];
   return result;
 }
 

@@ -59,7 +59,7 @@ absl::StatusOr<Dims> SlideWindow(Context& context, const Dims& input, const Dims
       continue;
     }
     const Dim room = extent + pads[axis] + pads[axis + rank] - reach;
-    Dim count = Dim::FloorDiv(room + (ceil_mode ? stride - 1 : 0), stride) + 1;
+    Dim count = Dim::FloorDiv(room + stride + (ceil_mode ? stride - 1 : 0), stride);
     if (count.is_number() && count.number() < 1 && extent != 0) {
       return Invalid("a window of ", DimsToString(kernel), " does not fit in the padded input ",
                      DimsToString(input));

@@ -21,6 +21,16 @@ TEST(DimTest, EqualExpressionsHaveOneForm) {
   EXPECT_EQ((a * 2 + 1).ToString(), "2*a + 1");
 }
 
+TEST(DimTest, DivisionsInARowBecomeOne) {
+  const Dim a = Dim::Symbol("a");
+  const Dim twice = Dim::FloorDiv(Dim::FloorDiv(a - 7, 3) - 1, 4);
+  EXPECT_EQ(twice.ToString(), "floor((a - 10)/12)");
+  for (int64_t value = 0; value < 40; ++value) {
+    const double expected = std::floor((std::floor(static_cast<double>(value - 7) / 3) - 1) / 4);
+    EXPECT_EQ(twice.Substitute([&](const Dim&) { return value; }), static_cast<int64_t>(expected));
+  }
+}
+
 TEST(DimTest, UnknownsDifferFromOneAnother) {
   EXPECT_EQ(Dim::Unknown(1), Dim::Unknown(1));
   EXPECT_NE(Dim::Unknown(1), Dim::Unknown(2));

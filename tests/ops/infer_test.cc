@@ -75,6 +75,10 @@ TEST(InferTest, DimensionsAreExpressions) {
       {"float[n, 3] x", "y = Slice(x, first, far)", "float32 [n, 3]"},
       {"float[n, 3, h, w] x, float[8, 3, 3, 3] k", "y = Conv<pads = [1, 1, 1, 1]>(x, k)",
        "float32 [n, 8, h, w]"},
+      {"float[n, 1, h] x, float[1, 1, 3] k",
+       "a = Conv<pads = [1, 1], strides = [2]>(x, k) b = Conv<pads = [1, 1], strides = [2]>(a, k) "
+       "d = Shape(b) y = Reshape(b, d)",
+       "float32 [n, 1, floor((h + 3)/4)]"},
   });
 }
 
@@ -89,6 +93,22 @@ TEST(InferTest, ShapeArithmeticIsFollowed) {
       {"float[n, s] x", "d = Shape<start = -1>(x) y = ConstantOfShape(d)", "float32 [s]"},
       {"float[n, s] x, bool[1] w", "d = Shape(x) y = Expand(w, d)", "bool [n, s]"},
   });
+}
+
+TEST(InferTest, AWindowOfACausalMaskHasTheRowsOfItsScores) {
+  const std::string inputs = "float[seq, 4] x, float[past, 4] p, bool[8, 8] table, float[1] low";
+  const std::string window =
+      "k = Concat<axis = 0>(p, x) t = Transpose(k) s = MatMul(x, t) from = Shape<end = 1>(p) "
+      "to = Shape<end = 1>(k) r = Slice(table, from, to) m = Slice(r, first, to, second) ";
+  for (const char* use : {"y = Where(m, s, low)", "c = Cast<to = 1>(m) y = Add(s, c)"}) {
+    EXPECT_EQ(TypeOf(Infer(inputs, window + use)), "float32 [seq, past + seq]");
+    EXPECT_EQ(TypeOf(Infer(inputs, window + use, {{"x", {1, 4}}, {"p", {7, 4}}})),
+              "float32 [1, 8]");
+    EXPECT_FALSE(Infer(inputs, window + use, {{"x", {1, 4}}, {"p", {8, 4}}}).ok());
+  }
+  // Nothing bounds the total here, and past the table's end the window has no rows.
+  EXPECT_NE(TypeOf(Infer(inputs, window + "c = ReduceMax(s, second) y = Where(r, c, low)")),
+            "float32 [seq, 8]");
 }
 
 TEST(InferTest, AxesComeAndGo) {
