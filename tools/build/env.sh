@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# Sourced by every entry point. Sets BRAID_ROOT and BRAID_CACHE, and defines braid_env and
-# braid_python.
+# Sourced by every entry point. Sets BRAID_ROOT and BRAID_CACHE, and defines braid_env,
+# braid_python and braid_python_of.
 
 BRAID_ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd -P)
 BRAID_CACHE=$(realpath -m "${BRAID_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/braid}")
@@ -57,9 +57,13 @@ braid_env() {
 }
 
 # braid_python MODULE ARG... runs a module in the pinned Python, apart from the user's packages.
-braid_python() {
+braid_python() { braid_python_of python "$@"; }
+
+# braid_python_of NAME MODULE ARG... does so in the Python of envs/NAME.txt.
+braid_python_of() {
   local prefix
-  prefix=$(braid_env python) || return
+  prefix=$(braid_env "$1") || return
+  shift
   env -u PYTHONHOME PYTHONPATH="$BRAID_ROOT" PYTHONSAFEPATH=1 PYTHONNOUSERSITE=1 \
     PYTHONPYCACHEPREFIX="$BRAID_CACHE/pycache" "$prefix/bin/python" -u -m "$@"
 }

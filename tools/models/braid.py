@@ -26,6 +26,10 @@ def build() -> Path:
     return ROOT / "bazel-bin" / "tools" / "braid"
 
 
+def _input_flags(files: dict[str, Path]) -> list[str]:
+    return [argument for name, path in files.items() for argument in ("--input", f"{name}={path}")]
+
+
 @dataclass(frozen=True)
 class Braid:
     """Keyword arguments become flags: streams=4 is --streams 4."""
@@ -39,9 +43,11 @@ class Braid:
         return self.processes * len(self.devices.split(","))
 
     def _call(self, command: str, *arguments: str | Path, **flags: object) -> str:
-        line = [str(self.binary), command, *map(str, arguments), "--device", self.devices]
-        if self.devices.startswith("cuda"):
-            line.append("--no-fallback")
+        line = [str(self.binary), command, *map(str, arguments)]
+        if command != "infer":
+            line += ["--device", self.devices]
+            if self.devices.startswith("cuda"):
+                line.append("--no-fallback")
         if self.processes > 1:
             line = [str(ROOT / "tools" / "mpiexec"), "-n", str(self.processes), *line]
         for name, value in flags.items():
@@ -60,12 +66,7 @@ class Braid:
     def _call_on(
         self, command: str, case: Case, data: DataSet, *extra: str, **flags: object
     ) -> str:
-        inputs = [
-            argument
-            for name, path in data.input_files().items()
-            for argument in ("--input", f"{name}={path}")
-        ]
-        return self._call(command, case.model, *inputs, *extra, **flags)
+        return self._call(command, case.model, *_input_flags(data.input_files()), *extra, **flags)
 
     def check(self, case: Case, **flags: object) -> None:
         """Runs all data sets on one session, and raises on a mismatch."""
@@ -75,6 +76,12 @@ class Braid:
         with tempfile.TemporaryDirectory() as out:
             self._call_on("run", case, data, out=out, **flags)
             return np.asarray(np.load(Path(out) / "output_0.npy"))
+
+    def run_files(self, model: Path, inputs: dict[str, Path], out: Path) -> None:
+        self._call("run", model, *_input_flags(inputs), out=out)
+
+    def infer(self, model: Path) -> dict[str, Any]:
+        return dict(json.loads(self._call("infer", model, "--json")))
 
     def plan(self, case: Case, data: DataSet, **flags: object) -> dict[str, Any]:
         return dict(json.loads(self._call_on("plan", case, data, "--json", **flags)))

@@ -26,6 +26,8 @@ def _parse() -> argparse.Namespace:
     check = commands.add_parser("check", help="check accuracy, stream use and arena sizes")
     modelled = commands.add_parser("cuda-model", help="check accuracy on the host model of CUDA")
     bench = commands.add_parser("bench", help="time MiniLM and ResNet-50 on both engines")
+    # Listed only: tools/models/run hands it to zoo/main.py, in another environment.
+    commands.add_parser("zoo", help="export pretrained models with PyTorch, and check accuracy")
     for command in (prepare, check):
         every = f"default: all of {', '.join(catalog.NAMES)}"
         command.add_argument("models", nargs="*", type=_model, metavar="MODEL", help=every)
