@@ -40,3 +40,11 @@ cc_library(
         "@deps//:absl",
     ],
 )
+
+cc_library(
+    name = "caches",
+    srcs = ["caches.cc"],
+    hdrs = ["caches.h"],
+    visibility = ["//engine:__subpackages__"],
+    deps = [":graph"],
+)

@@ -14,6 +14,7 @@ cc_library(
         "match.cc",
         "match.h",
         "pipeline.cc",
+        "read_caches_in_place.cc",
         "remove_dead.cc",
         "remove_identities.cc",
         "segments.cc",
@@ -26,6 +27,7 @@ cc_library(
     ],
     implementation_deps = [
         "//engine/graph:bodies",
+        "//engine/graph:caches",
         "//engine/ops:pointwise_chain",
         "//engine/passes/composites",
     ],

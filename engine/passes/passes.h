@@ -40,6 +40,10 @@ absl::Status FoldConvAffine(Graph& graph);
 void FuseLayerNorm(Graph& graph);
 void FuseGelu(Graph& graph);
 
+// Moves the scale and the repeated heads between a cache and a product to the product's other side.
+// Every shape must be made of numbers.
+void ReadCachesInPlace(Graph& graph);
+
 // Makes FusedMatMul and FusedConv of a product and the bias, residual and activation after it.
 absl::Status FuseEpilogues(Graph& graph, const Implements& implements);
 

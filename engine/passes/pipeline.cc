@@ -177,6 +177,7 @@ absl::Status Specialize(Graph& graph, const ShapeMap& shapes, const TensorMap& e
   }
   BRAID_RETURN_IF_ERROR(CheckConcrete(graph));
   if (on_numbers) BRAID_RETURN_IF_ERROR(on_numbers(graph));
+  ReadCachesInPlace(graph);
   // Symbols can hide that a residual has its product's shape. Numbers cannot.
   BRAID_RETURN_IF_ERROR(FuseEpilogues(graph, implements));
   RemoveDead(graph);

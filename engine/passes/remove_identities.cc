@@ -10,6 +10,7 @@ namespace {
 bool IsIdentity(const Graph& graph, const Node& node) {
   if (node.op == "Transpose") return node.Has("perm") && std::ranges::is_sorted(node.Ints("perm"));
   if (node.op == "Cast") return node.Int("to") == graph.facts(node.inputs[0]).dtype;
+  if (node.op == "Concat") return node.inputs.size() == 1;
   return node.op == "Identity";
 }
 

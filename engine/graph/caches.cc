@@ -1,0 +1,24 @@
+#include "engine/graph/caches.h"
+
+#include <algorithm>
+
+namespace braid::engine {
+
+std::vector<Cache> FindCaches(const Graph& graph) {
+  std::vector<const Node*> joins(graph.values.size());
+  for (const Node& node : graph.nodes) {
+    if (node.op == "Concat") joins[node.outputs[0]] = &node;
+  }
+  std::vector<Cache> caches;
+  for (int output = 0; output < std::ssize(graph.outputs); ++output) {
+    const Node* join = joins[graph.outputs[output].value];
+    if (join == nullptr) continue;
+    const auto past = std::ranges::find(graph.inputs, join->inputs[0]);
+    // The axis is settled only once the rank is known.
+    if (past == graph.inputs.end() || !graph.facts(*past).shape) continue;
+    caches.push_back({static_cast<int>(past - graph.inputs.begin()), output, join->Int("axis")});
+  }
+  return caches;
+}
+
+}  // namespace braid::engine

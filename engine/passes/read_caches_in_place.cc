@@ -1,0 +1,221 @@
+// Exporters scale a decoder's keys, and repeat its keys and values for each head of a group, before
+// they multiply by them. Both copy the whole cache. The product's other operand is small, so it
+// takes the scale instead, and the heads of a group become its rows.
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "engine/core/host_tensor.h"
+#include "engine/graph/caches.h"
+#include "engine/ops/registry.h"
+#include "engine/ops/schema.h"
+#include "engine/passes/passes.h"
+
+namespace braid::engine {
+namespace {
+
+constexpr int kResidual = 3;  // Of FusedMatMul.
+
+// A node on the way from a cache to a product, and the input by which the cache enters it.
+struct Hop {
+  const Node* node = nullptr;
+  int input = 0;
+
+  bool scales() const { return node->op == "Mul" || node->op == "Div"; }
+};
+
+class Rewriter {
+ public:
+  Rewriter(Graph& graph, const std::vector<Cache>& caches)
+      : graph_(graph), producers_(graph.values.size()), is_cache_(graph.values.size()) {
+    for (const Node& node : graph.nodes) producers_[node.outputs[0]] = &node;
+    for (const Cache& cache : caches) is_cache_[graph.outputs[cache.output].value] = true;
+  }
+
+  void Run() {
+    std::vector<std::vector<Node>> replacements(graph_.nodes.size());
+    for (size_t i = 0; i < graph_.nodes.size(); ++i) {
+      const Node& node = graph_.nodes[i];
+      if (node.op == "MatMul" || node.op == "FusedMatMul") Rewrite(node);
+      replacements[i] = std::exchange(added_, {});
+    }
+    std::vector<Node> nodes;
+    for (size_t i = 0; i < graph_.nodes.size(); ++i) {
+      if (replacements[i].empty()) nodes.push_back(std::move(graph_.nodes[i]));
+      for (Node& node : replacements[i]) nodes.push_back(std::move(node));
+    }
+    graph_.nodes = std::move(nodes);
+  }
+
+ private:
+  Shape ShapeOf(ValueId id) const { return ConcreteShape(graph_, id); }
+
+  // Whether `node` only scales that input, by a number that the other operand can take.
+  bool IsScale(const Node& node, int input) const {
+    if (node.op != "Mul" && (node.op != "Div" || input != 0)) return false;
+    const Tensor& factor = graph_.facts(node.inputs[1 - input]).constant;
+    if (!factor.has_value() || factor.size() != 1 || !IsFloat(factor.dtype()) ||
+        ShapeOf(node.inputs[input]) != ShapeOf(node.outputs[0])) {
+      return false;
+    }
+    if (factor.dtype() != kFloat16) return true;
+    // With so short a range, growing the other operand could overflow it.
+    constexpr int kOne = 0x3c00;
+    const int magnitude = *static_cast<const uint16_t*>(factor.data()) & 0x7fff;
+    return node.op == "Mul" ? magnitude <= kOne : magnitude >= kOne;
+  }
+
+  // The views and scales that make `id` of a cache, first to last. Empty if anything else does.
+  std::vector<Hop> WayTo(ValueId id) const {
+    std::vector<Hop> way;
+    while (!is_cache_[id]) {
+      const Node* node = producers_[id];
+      if (node == nullptr) return {};
+      const bool is_view = SchemaOf(*node).kind == Schema::kView && node->outputs.size() == 1;
+      const int input = is_view || IsScale(*node, 0) ? 0 : 1;
+      if (input == 1 && !IsScale(*node, 1)) return {};
+      way.push_back({node, input});
+      id = node->inputs[input];
+    }
+    std::ranges::reverse(way);
+    return way;
+  }
+
+  void Rewrite(const Node& product) {
+    if (ElementCount(ShapeOf(product.outputs[0])) == 0 ||
+        ElementCount(ShapeOf(product.inputs[1])) == 0) {
+      return;
+    }
+    const std::vector<Hop> way = WayTo(product.inputs[1]);
+    if (way.empty()) return;
+    Node result = product;
+    ValueId& a = result.inputs[0];
+    ValueId b = way[0].node->inputs[way[0].input];
+    bool scaled = false;
+    for (const Hop& hop : way) {
+      const Node& node = *hop.node;
+      if (hop.scales()) {
+        a = Add({node.name, node.op, {a, Reshape(node.inputs[1 - hop.input], {})}, {}}, ShapeOf(a));
+        scaled = true;
+      } else if (scaled) {
+        Node view = node;
+        view.inputs[0] = b;
+        b = Add(std::move(view), ShapeOf(node.outputs[0]));
+      } else {
+        b = node.outputs[0];
+      }
+    }
+    result.inputs[1] = b;
+    if (!StackGroups(result) && scaled) added_.push_back(std::move(result));
+  }
+
+  // Also of a value that this product's rewrite has added.
+  const Node* ViewThatMakes(ValueId id) const {
+    const Node* node = id < std::ssize(producers_) ? producers_[id] : nullptr;
+    for (const Node& added : added_) {
+      if (added.outputs[0] == id) node = &added;
+    }
+    return node != nullptr && SchemaOf(*node).kind == Schema::kView ? node : nullptr;
+  }
+
+  // a [..., G*R, S, K] times b [..., G*R, K, N], where b repeats each of G matrices R times, is
+  // a [..., G, R*S, K] times those matrices.
+  bool StackGroups(Node& product) {
+    std::vector<const Node*> views;  // From b back to the Expand.
+    const Node* expand = ViewThatMakes(product.inputs[1]);
+    for (; expand != nullptr && expand->op != "Expand"; expand = ViewThatMakes(expand->inputs[0])) {
+      views.push_back(expand);
+    }
+    if (expand == nullptr) return false;
+    const ValueId source = expand->inputs[0];
+    const Shape wide = ShapeOf(expand->outputs[0]);  // [..., G, R, rows, columns]
+    if (wide.size() < 4) return false;
+    Shape groups = wide;
+    groups.end()[-3] = 1;
+    if (ShapeOf(source) != groups) return false;
+    groups.erase(groups.end() - 3);
+    Shape heads = groups;
+    heads.end()[-3] *= wide.end()[-3];
+
+    // Strides say what the views amount to, however the exporter has spelled them.
+    const DType dtype = graph_.facts(source).dtype;
+    TensorDesc seen = TensorDesc::RowMajor(dtype, wide);
+    for (auto node = views.rbegin(); node != views.rend(); ++node) {
+      const std::optional<View> view = SchemaOf(**node).view(graph_, **node, 0, seen);
+      if (!view || view->offset != 0) return false;
+      seen = view->desc;
+    }
+    const TensorDesc plain = TensorDesc::RowMajor(dtype, heads);
+    const bool transposed = !seen.SameLayout(plain);
+    if (transposed) {
+      std::swap(seen.shape.end()[-1], seen.shape[std::max(seen.rank() - 2, 0)]);
+      std::swap(seen.strides.end()[-1], seen.strides[std::max(seen.rank() - 2, 0)]);
+    }
+    Shape stacked = ShapeOf(product.inputs[0]);
+    if (!seen.SameLayout(plain) || stacked.size() != heads.size() ||
+        !std::equal(heads.begin(), heads.end() - 2, stacked.begin())) {
+      return false;
+    }
+
+    ValueId b = Reshape(source, groups);
+    if (transposed) {
+      const Shape order = RowMajorOrder(static_cast<int>(groups.size()));
+      std::vector<int64_t> perm(order.begin(), order.end());
+      std::swap(perm.end()[-1], perm.end()[-2]);
+      std::swap(groups.end()[-1], groups.end()[-2]);
+      b = Add({product.name, "Transpose", {b}, {}, {{"perm", perm}}}, groups);
+    }
+    stacked.end()[-3] = groups.end()[-3];
+    stacked.end()[-2] *= wide.end()[-3];
+    product.inputs[0] = Reshape(product.inputs[0], stacked);
+    product.inputs[1] = b;
+    stacked.back() = groups.back();
+    if (product.HasInput(kResidual)) {
+      product.inputs[kResidual] = Reshape(product.inputs[kResidual], stacked);
+    }
+    const ValueId output = product.outputs[0];
+    const ValueId rows = Add(std::move(product), stacked);
+    added_.push_back(ReshapeNode(rows, ShapeOf(output)));
+    added_.back().outputs = {output};
+    return true;
+  }
+
+  // Adds a node, with a new output of its first input's type.
+  ValueId Add(Node node, const Shape& shape) {
+    const Value& first = graph_.values[node.inputs[0]];
+    const ValueId id =
+        graph_.AddValue(absl::StrCat(first.name, "/", node.op), {first.facts.dtype, ToDims(shape)});
+    node.outputs = {id};
+    added_.push_back(std::move(node));
+    return id;
+  }
+
+  Node ReshapeNode(ValueId id, const Shape& shape) {
+    const std::string name = graph_.values[id].name;
+    const ValueId extents = graph_.AddConstant(name + "/extents", IntsTensor(shape));
+    return {name, "Reshape", {id, extents}, {}, {{"allowzero", int64_t{1}}}};
+  }
+
+  ValueId Reshape(ValueId id, const Shape& shape) {
+    return ShapeOf(id) == shape ? id : Add(ReshapeNode(id, shape), shape);
+  }
+
+  Graph& graph_;
+  std::vector<const Node*> producers_;
+  std::vector<bool> is_cache_;
+  std::vector<Node> added_;  // In place of the product at hand.
+};
+
+}  // namespace
+
+void ReadCachesInPlace(Graph& graph) {
+  const std::vector<Cache> caches = FindCaches(graph);
+  if (!caches.empty()) Rewriter(graph, caches).Run();
+}
+
+}  // namespace braid::engine
