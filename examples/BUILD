@@ -18,6 +18,12 @@ cc_binary(
 )
 
 cc_binary(
+    name = "generate",
+    srcs = ["generate.cc"],
+    deps = ["//:braid"],
+)
+
+cc_binary(
     name = "ranks",
     srcs = ["ranks.cc"],
     deps = ["//:braid"],

@@ -8,8 +8,9 @@ Edges DataEdges(const Workload& workload) {
   const int count = static_cast<int>(workload.tasks.size());
   Edges edges(count);
   std::vector<int> writer(workload.storages.size(), -1);
-  std::vector<bool> followed(count);  // By a task of the same phase.
-  std::vector<int> barrier;           // The tasks that end the phase before.
+  Edges readers(workload.storages.size());  // Of states.
+  std::vector<bool> followed(count);        // By a task of the same phase.
+  std::vector<int> barrier;                 // The tasks that end the phase before.
   int last_collective = -1;
   for (int task = 0, phase_start = 0; task < count; ++task) {
     const Task& current = workload.tasks[task];
@@ -23,6 +24,16 @@ Edges DataEdges(const Workload& workload) {
     if (current.phase != Phase::kBody && task > phase_start) before.push_back(task - 1);
     for (const Use& read : current.reads) {
       if (writer[read.storage] >= phase_start) before.push_back(writer[read.storage]);
+    }
+    for (const Use& write : current.writes) {
+      for (int reader : readers[write.storage]) {
+        if (reader >= phase_start) before.push_back(reader);
+      }
+    }
+    for (const Use& read : current.reads) {
+      if (workload.storages[read.storage].kind == BufferKind::kState) {
+        readers[read.storage].push_back(task);
+      }
     }
     if (current.collective) {
       if (last_collective >= 0) before.push_back(last_collective);

@@ -12,7 +12,8 @@
 
 namespace braid::engine {
 
-// The bytes of one value, and of all views of it, or one task's scratch. One task writes it.
+// The bytes of one value, and of all views of it, or one task's scratch. One task writes it,
+// and only a state is read before that.
 struct Storage {
   std::string name;
   BufferKind kind = BufferKind::kTemporary;
@@ -29,7 +30,7 @@ struct Use {
 // Every task follows all those of earlier phases. Only the body's tasks run side by side.
 enum class Phase {
   kUpload,
-  kBody,  // Touches none of the caller's memory on a GPU, so it can be captured.
+  kBody,  // On a GPU it touches only those of the caller's tensors that have a Layout.
   kDownload,
   kCommit,  // Overwrites state.
 };

@@ -63,6 +63,7 @@ cc_library(
         "//engine/core",
         "//engine/device",
         "//engine/graph",
+        "//engine/graph:caches",
         "//engine/include:headers",
         "//engine/ops",
         "//engine/plan",
@@ -75,6 +76,7 @@ cc_library(
 cc_library(
     name = "runtime",
     srcs = [
+        "buckets.cc",
         "compiler.cc",
         "control_stages.cc",
         "control_stages.h",
@@ -94,6 +96,7 @@ cc_library(
     ],
     hdrs = [
         "backlog.h",
+        "buckets.h",
         "compiler.h",
         "devices.h",
         "host_evaluator.h",
@@ -115,6 +118,7 @@ cc_library(
         "//engine/device",
         "//engine/graph",
         "//engine/graph:bodies",
+        "//engine/graph:caches",
         "//engine/include:headers",
         "//engine/ops",
         "//engine/passes",

@@ -12,11 +12,14 @@
 namespace braid::engine {
 namespace {
 
-// Whether steps can access the tensor where it lies.
+bool IsAligned(const Tensor& tensor) {
+  return reinterpret_cast<uintptr_t>(tensor.data()) % DTypeSize(tensor.dtype()) == 0;
+}
+
+// Whether the tensor can do without a stand-in, if it has no layout.
 absl::StatusOr<bool> IsUsable(const Signature& signature, const Tensor& tensor) {
   Device& device = signature.device;
-  const bool regular = tensor.is_row_major() &&
-                       reinterpret_cast<uintptr_t>(tensor.data()) % DTypeSize(tensor.dtype()) == 0;
+  const bool regular = tensor.is_row_major() && IsAligned(tensor);
   const Place place = TensorAccess::PlaceOf(tensor);
   const bool next_door = place != device.place() && device.accelerator() != nullptr &&
                          std::ranges::count(signature.neighbors, place) > 0;
@@ -56,10 +59,42 @@ bool HasDistinctElements(const Tensor& tensor) {
   return true;
 }
 
+// Whether `whole` has the elements of `part` at the same positions.
+bool StartsWith(const Tensor& whole, const Tensor& part) {
+  if (whole.size() == 0 || whole.data() != part.data() || whole.dtype() != part.dtype() ||
+      whole.shape().size() != part.shape().size() ||
+      TensorAccess::PlaceOf(whole) != TensorAccess::PlaceOf(part)) {
+    return false;
+  }
+  for (size_t axis = 0; axis < part.shape().size(); ++axis) {
+    if (part.shape()[axis] > 1 && part.strides()[axis] != whole.strides()[axis]) return false;
+  }
+  return true;
+}
+
+bool CanHaveLayout(const Signature& signature, const Tensor& tensor) {
+  const Device& device = signature.device;
+  const bool within_reach = device.shares_host_memory()
+                                ? tensor.is_on_host()
+                                : TensorAccess::PlaceOf(tensor) == device.place();
+  return signature.alone && within_reach && tensor.size() > 0 && IsAligned(tensor) &&
+         std::ranges::all_of(tensor.strides(), [](int64_t stride) { return stride > 0; });
+}
+
+// No stand-in can serve such a tensor, since the host cannot pack it.
+bool IsStridedOnDevice(const Tensor& tensor) {
+  return !tensor.is_on_host() && !tensor.is_row_major();
+}
+
 }  // namespace
 
-Signature::Signature(const Graph& model, Device& target, std::span<const Place> others)
-    : graph(model), device(target), neighbors(others.begin(), others.end()) {
+Signature::Signature(const Graph& model, Device& target, std::span<const Place> others,
+                     bool lone_rank)
+    : graph(model),
+      device(target),
+      neighbors(others.begin(), others.end()),
+      alone(lone_rank),
+      caches(FindCaches(model)) {
   for (int i = 0; i < std::ssize(graph.inputs); ++i) inputs[graph.values[graph.inputs[i]].name] = i;
   for (int i = 0; i < std::ssize(graph.outputs); ++i) outputs[graph.outputs[i].name] = i;
 }
@@ -85,12 +120,23 @@ absl::Status GrowingBuffer::Reserve(Device& device, int64_t bytes) {
 
 void Binding::Side::Reset(size_t count) {
   given.assign(count, Tensor());
+  traits.resize(count);
   data.resize(count);
   stand_ins.resize(count);
 }
 
 absl::Status Binding::Side::Locate(const Signature& signature, size_t index) {
-  BRAID_ASSIGN_OR_RETURN(const bool usable, IsUsable(signature, given[index]));
+  BRAID_ASSIGN_OR_RETURN(bool usable, IsUsable(signature, given[index]));
+  if (traits[index].has_layout) {
+    usable = true;
+  } else if (IsStridedOnDevice(given[index])) {
+    return Unsupported("it has strides ", ShapeToString(given[index].strides()),
+                       ": on a GPU, such a tensor must be aligned to its elements, and needs a "
+                       "session of one rank");
+  } else if (traits[index].is_cache && !signature.alone) {
+    // Other ranks may still be reading the past when this one has the present.
+    usable = false;
+  }
   if (!usable)
     BRAID_RETURN_IF_ERROR(stand_ins[index].Reserve(signature.device, given[index].bytes()));
   data[index] = usable ? static_cast<std::byte*>(given[index].data()) : stand_ins[index].data();
@@ -119,6 +165,42 @@ absl::Status Binding::SetInputs(const Signature& signature, const TensorMap& inp
     }
   }
   return absl::OkStatus();
+}
+
+void Binding::ChooseLayouts(const Signature& signature, const TensorMap& outputs) {
+  const Graph& graph = signature.graph;
+  layouts_.clear();
+  inputs_.traits.assign(graph.inputs.size(), {});
+  outputs_.traits.assign(graph.outputs.size(), {});
+  const auto add = [&](int input, int output, const Tensor& tensor) {
+    layouts_.push_back({input, output, ToShape(tensor.strides())});
+    if (input != Layout::kNone) inputs_.traits[input].has_layout = true;
+    if (output != Layout::kNone) outputs_.traits[output].has_layout = true;
+  };
+  for (const Cache& cache : signature.caches) {
+    const Tensor present = outputs[graph.outputs[cache.output].name];
+    if (inputs_.traits[cache.input].is_cache || !StartsWith(present, inputs_.given[cache.input])) {
+      continue;
+    }
+    if (CanHaveLayout(signature, present)) {
+      add(cache.input, cache.output, present);
+    } else if (!present.is_on_host()) {
+      continue;
+    }
+    // With no layout, the past has been copied by the time that the present is.
+    inputs_.traits[cache.input].is_cache = outputs_.traits[cache.output].is_cache = true;
+  }
+  if (signature.device.shares_host_memory()) return;
+  const auto needs_one = [&](const Traits& traits, const Tensor& tensor) {
+    return !traits.has_layout && IsStridedOnDevice(tensor) && CanHaveLayout(signature, tensor);
+  };
+  for (int i = 0; i < std::ssize(graph.inputs); ++i) {
+    if (needs_one(inputs_.traits[i], inputs_.given[i])) add(i, Layout::kNone, inputs_.given[i]);
+  }
+  for (int i = 0; i < std::ssize(graph.outputs); ++i) {
+    const Tensor given = outputs[graph.outputs[i].name];
+    if (needs_one(outputs_.traits[i], given)) add(Layout::kNone, i, given);
+  }
 }
 
 absl::Status Binding::StageInputs(const Signature& signature) {
@@ -180,8 +262,10 @@ absl::Status Binding::CheckOverlaps(const Program& program) {
     }
     extents_.push_back(extent);
   };
-  for (size_t i = 0; i < program.inputs.size(); ++i)
-    add(inputs_.given[i], false, program.inputs[i]);
+  for (size_t i = 0; i < program.inputs.size(); ++i) {
+    // A cache's input lies within its output.
+    if (!inputs_.traits[i].is_cache) add(inputs_.given[i], false, program.inputs[i]);
+  }
   for (size_t i = 0; i < program.outputs.size(); ++i)
     add(outputs_.given[i], true, program.outputs[i]);
   std::ranges::sort(extents_, {}, &Extent::begin);

@@ -8,6 +8,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "engine/graph/caches.h"
 #include "engine/graph/graph.h"
 #include "engine/runtime/program.h"
 
@@ -16,11 +17,14 @@ namespace braid::engine {
 // The positions of a graph's inputs and outputs, by name, and the device that takes them. Both must
 // outlive it.
 struct Signature {
-  Signature(const Graph& model, Device& target, std::span<const Place> others = {});
+  Signature(const Graph& model, Device& target, std::span<const Place> others = {},
+            bool lone_rank = true);
 
   const Graph& graph;
   Device& device;
   std::vector<Place> neighbors;  // Where else a tensor may lie: the session's other GPUs.
+  bool alone;                    // Whether no other rank reads the inputs.
+  std::vector<Cache> caches;
   std::unordered_map<std::string_view, int> inputs;
   std::unordered_map<std::string_view, int> outputs;
 };
@@ -42,16 +46,22 @@ class GrowingBuffer {
 
 // The caller's tensors for one run, checked and in graph order. Steps need them row-major and
 // aligned, and a GPU needs host memory pinned. Any that is not gets a stand-in, which later runs
-// use again.
+// use again, unless it has a layout.
 class Binding {
  public:
   // Checks names and types. Shapes are checked when a program is made for them.
   absl::Status SetInputs(const Signature& signature, const TensorMap& inputs);
 
+  // Then picks the tensors that get a layout: caches that grow in place, and strided tensors on a
+  // GPU. The program must be one for these layouts. Faults in `outputs` are left to SetOutputs.
+  void ChooseLayouts(const Signature& signature, const TensorMap& outputs);
+  const Layouts& layouts() const { return layouts_; }
+
   // Then checks where the inputs lie, and fills their stand-ins.
   absl::Status StageInputs(const Signature& signature);
 
-  // Checks that these are the program's outputs, and that each has its bytes to itself.
+  // Checks that these are the program's outputs, and that each has its bytes to itself, but
+  // for a cache that starts with its input.
   absl::Status SetOutputs(const Signature& signature, const Program& program,
                           const TensorMap& outputs);
 
@@ -68,12 +78,18 @@ class Binding {
   void Clear();
 
  private:
+  struct Traits {
+    bool has_layout = false;
+    bool is_cache = false;  // An input that lies at the start of its output, or that output.
+  };
+
   struct Side {
     void Reset(size_t count);
     absl::Status Locate(const Signature& signature, size_t index);
     bool HasStandIn(size_t index) const { return data[index] != given[index].data(); }
 
     std::vector<Tensor> given;
+    std::vector<Traits> traits;
     std::vector<std::byte*> data;
     std::vector<GrowingBuffer> stand_ins;
   };
@@ -89,6 +105,7 @@ class Binding {
 
   Side inputs_;
   Side outputs_;
+  Layouts layouts_;
   std::vector<Extent> extents_;
 };
 

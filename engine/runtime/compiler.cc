@@ -1,7 +1,6 @@
 #include "engine/runtime/compiler.h"
 
 #include <algorithm>
-#include <bit>
 #include <optional>
 #include <utility>
 
@@ -15,18 +14,8 @@ namespace braid::engine {
 namespace {
 
 constexpr size_t kMaxExecutables = 128;
-constexpr size_t kMaxBuckets = 32;
 // An input that settles a shape is part of the cache's key, and every run compares it.
 constexpr int64_t kMaxKeyBytes = int64_t{64} << 10;
-
-// Powers of two while extents are small, then four steps to each doubling.
-int64_t BucketBound(int64_t extent) {
-  constexpr int64_t kCoarseUpTo = 256;
-  if (extent <= 1) return extent;
-  const auto above = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(extent)));
-  const int64_t step = above <= kCoarseUpTo ? above : above / 8;
-  return (extent + step - 1) / step * step;
-}
 
 bool Matches(const Shape& shape, const Tensor& elements, std::span<const int64_t> other_shape,
              const Tensor& other) {
@@ -36,9 +25,11 @@ bool Matches(const Shape& shape, const Tensor& elements, std::span<const int64_t
 }
 
 // A fallback step waits for the GPU, which a capture forbids. Collectives would need all ranks to
-// capture or none, and several GPUs of one process can deadlock as they launch their graphs.
+// capture or none, and several GPUs of one process can deadlock as they launch their graphs. A
+// recording would also hold the addresses of tensors that have a layout.
 bool CanCapture(const Executable& executable) {
   return !executable.TasksOf(Phase::kBody).empty() &&
+         std::ranges::none_of(executable.program.homes, &Program::Home::has_layout) &&
          executable.program.workload.share.ranks == 1 &&
          std::ranges::count(executable.arrangement->schedule.streams, Role::kFallback) == 0;
 }
@@ -73,26 +64,28 @@ Compiler::Compiler(const Graph& model, ShapeCheck check, std::vector<Memory> sta
                                ? workshop.options.max_concurrent_runs
                                : 0),
       settles_a_shape_(FindShapeSources(model)),
-      buckets_(kMaxBuckets),
+      buckets_(model),
       cache_(kMaxExecutables) {}
 
 template <class Predicate>
-std::shared_ptr<const Executable> Compiler::Find(const Predicate& matches) {
+std::shared_ptr<const Executable> Compiler::Find(const Layouts& layouts, const Predicate& matches) {
   const std::scoped_lock lock(cache_mutex_);
-  const Entry* entry = cache_.Find([&](const Entry& e) { return matches(e.key); });
+  const Entry* entry =
+      cache_.Find([&](const Entry& e) { return matches(e.key) && e.layouts == layouts; });
   return entry != nullptr ? entry->executable : nullptr;
 }
 
-std::shared_ptr<const Executable> Compiler::Known(std::span<const Tensor> inputs) {
-  return Find([&](const Key& key) {
+std::shared_ptr<const Executable> Compiler::Known(std::span<const Tensor> inputs,
+                                                  const Layouts& layouts) {
+  return Find(layouts, [&](const Key& key) {
     return std::ranges::equal(key, inputs, [](const InputKey& a, const Tensor& b) {
       return Matches(a.shape, a.elements, b.shape(), b);
     });
   });
 }
 
-Compiler::Result Compiler::For(std::span<const Tensor> inputs) {
-  if (std::shared_ptr<const Executable> known = Known(inputs)) return known;
+Compiler::Result Compiler::For(std::span<const Tensor> inputs, const Layouts& layouts) {
+  if (std::shared_ptr<const Executable> known = Known(inputs, layouts)) return known;
   Key key;
   for (size_t i = 0; i < inputs.size(); ++i) {
     key.push_back({ToShape(inputs[i].shape())});
@@ -104,7 +97,7 @@ Compiler::Result Compiler::For(std::span<const Tensor> inputs) {
     }
     BRAID_ASSIGN_OR_RETURN(key.back().elements, CloneTensor(inputs[i]));
   }
-  return FindOrCompile(std::move(key));
+  return FindOrCompile(std::move(key), layouts);
 }
 
 Compiler::Result Compiler::ForShapes(const ShapeMap& shapes) {
@@ -122,12 +115,12 @@ Compiler::Result Compiler::ForShapes(const ShapeMap& shapes) {
       return Invalid("input \"", name, "\" has no fixed shape: it is ", FactsToString(facts));
     key.push_back({*shape});
   }
-  return FindOrCompile(std::move(key));
+  return FindOrCompile(std::move(key), {});
 }
 
-Compiler::Result Compiler::FindOrCompile(Key key) {
+Compiler::Result Compiler::FindOrCompile(Key key, const Layouts& layouts) {
   const std::scoped_lock lock(workshop_.mutex);
-  std::shared_ptr<const Executable> executable = Find([&](const Key& other) {
+  std::shared_ptr<const Executable> executable = Find(layouts, [&](const Key& other) {
     return std::ranges::equal(key, other, [](const InputKey& a, const InputKey& b) {
       return Matches(a.shape, a.elements, b.shape, b.elements);
     });
@@ -141,16 +134,17 @@ Compiler::Result Compiler::FindOrCompile(Key key) {
     shapes[name].assign(key[i].shape.begin(), key[i].shape.end());
     if (key[i].elements.has_value()) elements.Set(name, key[i].elements);
   }
-  BRAID_RETURN_IF_ERROR(check_.Run(shapes, elements));
-  BRAID_ASSIGN_OR_RETURN(Program program, LowerFor(shapes, elements));
+  BRAID_RETURN_IF_ERROR(check_.Run(shapes, elements, &check_workspace_));
+  BRAID_ASSIGN_OR_RETURN(Program program, LowerFor(shapes, elements, layouts));
   std::shared_ptr<const Arrangement> arrangement;
   if (compiled_any_ && elements.size() == 0) {
-    arrangement = ArrangementOfBucket(shapes, program.workload);
+    arrangement = buckets_.For(
+        shapes, layouts, program,
+        [&](const ShapeMap& bound) { return LowerFor(bound, {}, layouts); },
+        [&](const Workload& workload) { return BuildPlan(workload); });
   }
   if (arrangement == nullptr) {
-    BRAID_ASSIGN_OR_RETURN(Arrangement exact, Arrange(program.workload, options_));
-    ++workshop_.plans_built;
-    arrangement = std::make_shared<Arrangement>(std::move(exact));
+    BRAID_ASSIGN_OR_RETURN(arrangement, BuildPlan(program.workload));
   }
   BRAID_ASSIGN_OR_RETURN(Executable verified,
                          MakeVerified(std::move(program), std::move(arrangement), device_));
@@ -158,51 +152,25 @@ Compiler::Result Compiler::FindOrCompile(Key key) {
   executable = std::make_shared<Executable>(std::move(verified));
   compiled_any_ = true;
   const std::scoped_lock cache_lock(cache_mutex_);
-  cache_.Add({std::move(key), executable});
+  cache_.Add({std::move(key), layouts, executable});
   return executable;
 }
 
-absl::StatusOr<Program> Compiler::LowerFor(const ShapeMap& shapes, const TensorMap& elements) {
+absl::StatusOr<Program> Compiler::LowerFor(const ShapeMap& shapes, const TensorMap& elements,
+                                           const Layouts& layouts) {
   Graph graph = model_;
   BRAID_RETURN_IF_ERROR(Specialize(
       graph, shapes, elements, workshop_.evaluate,
       [&](std::string_view op) { return device_.Implements(op); }, split_));
   std::optional<Fallback>& fallback = workshop_.fallback;
   return Lower(graph, device_, workshop_.constants, states_, fallback ? &*fallback : nullptr,
-               workshop_.membership.link);
+               workshop_.membership.link, layouts);
 }
 
-std::shared_ptr<const Arrangement> Compiler::ArrangementOfBucket(const ShapeMap& shapes,
-                                                                 const Workload& workload) {
-  ShapeMap bound = shapes;
-  for (ValueId id : model_.inputs) {
-    const auto& [name, facts] = model_.values[id];
-    std::vector<int64_t>& extents = bound[name];
-    for (size_t axis = 0; axis < extents.size(); ++axis) {
-      const bool fixed = facts.shape && (*facts.shape)[axis].is_number();
-      if (!fixed) extents[axis] = BucketBound(extents[axis]);
-    }
-  }
-  const Bucket* bucket = buckets_.Find([&](const Bucket& b) { return b.bound == bound; });
-  if (bucket == nullptr) {
-    // The bound may not suit the model, or may not fit in memory. Its shapes are then planned one
-    // by one, and any error is theirs.
-    Bucket fresh{bound};
-    const auto plan = [&]() -> absl::Status {
-      fresh.workload = workload;
-      if (bound != shapes) {
-        BRAID_ASSIGN_OR_RETURN(Program program, LowerFor(bound, {}));
-        fresh.workload = std::move(program.workload);
-      }
-      BRAID_ASSIGN_OR_RETURN(Arrangement arrangement, Arrange(fresh.workload, options_));
-      ++workshop_.plans_built;
-      fresh.arrangement = std::make_shared<Arrangement>(std::move(arrangement));
-      return absl::OkStatus();
-    };
-    plan().IgnoreError();
-    bucket = &buckets_.Add(std::move(fresh));
-  }
-  return Covers(bucket->workload, workload) ? bucket->arrangement : nullptr;
+absl::StatusOr<Buckets::Shared> Compiler::BuildPlan(const Workload& workload) {
+  BRAID_ASSIGN_OR_RETURN(Arrangement arrangement, Arrange(workload, options_));
+  ++workshop_.plans_built;
+  return std::make_shared<const Arrangement>(std::move(arrangement));
 }
 
 }  // namespace braid::engine

@@ -11,6 +11,7 @@
 #include "braid/session.h"
 #include "engine/passes/pipeline.h"
 #include "engine/plan/planner.h"
+#include "engine/runtime/buckets.h"
 #include "engine/runtime/executable.h"
 #include "engine/runtime/recently_used.h"
 #include "engine/runtime/shape_check.h"
@@ -18,8 +19,8 @@
 
 namespace braid::engine {
 
-// Makes and keeps an executable for each set of input shapes. Any thread may call it, and a run
-// whose shapes are known never waits for another's compilation.
+// Makes and keeps an executable for each set of input shapes and layouts. Any thread may call it,
+// and a run whose shapes are known never waits for another's compilation.
 //
 // Each set of shapes gets its own kernels. The first is also scheduled and placed exactly. Later
 // ones share what was decided for the upper bound of their bucket, where that serves them.
@@ -32,8 +33,8 @@ class Compiler {
 
   // These take tensors of the right types, one for each of the model's inputs. Known returns null
   // where For may have to compile, and allocates nothing.
-  std::shared_ptr<const Executable> Known(std::span<const Tensor> inputs);
-  Result For(std::span<const Tensor> inputs);
+  std::shared_ptr<const Executable> Known(std::span<const Tensor> inputs, const Layouts& layouts);
+  Result For(std::span<const Tensor> inputs, const Layouts& layouts);
   Result ForShapes(const ShapeMap& shapes);
 
  private:
@@ -46,23 +47,18 @@ class Compiler {
 
   struct Entry {
     Key key;
+    Layouts layouts;
     std::shared_ptr<const Executable> executable;
   };
 
-  struct Bucket {
-    ShapeMap bound;
-    Workload workload = {};
-    std::shared_ptr<const Arrangement> arrangement = nullptr;  // Null if the bound has no plan.
-  };
-
   template <class Predicate>
-  std::shared_ptr<const Executable> Find(const Predicate& matches);
-  Result FindOrCompile(Key key);
+  std::shared_ptr<const Executable> Find(const Layouts& layouts, const Predicate& matches);
+  Result FindOrCompile(Key key, const Layouts& layouts);
 
   // These need the workshop's mutex.
-  absl::StatusOr<Program> LowerFor(const ShapeMap& shapes, const TensorMap& elements);
-  std::shared_ptr<const Arrangement> ArrangementOfBucket(const ShapeMap& shapes,
-                                                         const Workload& workload);
+  absl::StatusOr<Program> LowerFor(const ShapeMap& shapes, const TensorMap& elements,
+                                   const Layouts& layouts);
+  absl::StatusOr<Buckets::Shared> BuildPlan(const Workload& workload);
 
   const Graph& model_;
   const ShapeCheck check_;
@@ -75,7 +71,8 @@ class Compiler {
   const std::vector<bool> settles_a_shape_;  // By value.
 
   // Under the workshop's mutex.
-  RecentlyUsed<Bucket> buckets_;
+  Buckets buckets_;
+  Graph check_workspace_;
   bool compiled_any_ = false;
 
   std::mutex cache_mutex_;

@@ -32,7 +32,7 @@ std::byte* BaseOf(const Executable& executable, const Frame& frame, size_t stora
     case BufferKind::kOutput:
       return frame.binding.output_data(home.index);
     default:
-      return home.memory.get();
+      return home.has_layout ? frame.binding.output_data(home.index) : home.memory.get();
   }
 }
 

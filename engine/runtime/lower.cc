@@ -44,11 +44,12 @@ class Lowering {
         builder_(device, constants),
         items_(graph.values.size()) {}
 
-  absl::StatusOr<Program> Run(std::span<const Memory> states) && {
+  absl::StatusOr<Program> Run(std::span<const Memory> states, const Layouts& layouts) && {
+    for (const Layout& layout : layouts) BRAID_RETURN_IF_ERROR(AddLayout(layout));
     for (int index = 0; index < std::ssize(graph_.inputs); ++index) {
       const ValueId id = graph_.inputs[index];
       builder_.program().inputs.push_back({Name(id), RowMajor(id)});
-      if (graph_.IsConstant(id)) continue;
+      if (graph_.IsConstant(id) || items_[id]) continue;
       items_[id] = builder_.AddItem(Name(id), RowMajor(id), BufferKind::kInput, {.index = index});
     }
     for (size_t index = 0; index < states.size(); ++index) {
@@ -71,6 +72,38 @@ class Lowering {
     return TensorDesc::RowMajor(graph_.facts(id).dtype, ConcreteShape(graph_, id));
   }
 
+  // A cache is one storage. It is state to the plan, since it is both read and written.
+  absl::Status AddLayout(const Layout& layout) {
+    const bool is_input = layout.input != Layout::kNone;
+    const bool is_output = layout.output != Layout::kNone;
+    const ValueId id =
+        is_output ? graph_.outputs[layout.output].value : graph_.inputs[layout.input];
+    const std::string& name = is_output ? graph_.outputs[layout.output].name : Name(id);
+    TensorDesc desc = RowMajor(id);
+    // An output's buffer is checked against the program, so it may yet be of another shape.
+    bool suits = layout.strides.size() == desc.shape.size();
+    for (int axis = 0; suits && axis < desc.rank(); ++axis) {
+      suits = layout.strides[axis] <= kMaxTensorBytes / std::max<int64_t>(desc.shape[axis], 1);
+    }
+    if (!suits) {
+      return Invalid("\"", name, "\" is ", ShapeToString(desc.shape),
+                     ", but its buffer has strides ", ShapeToString(layout.strides));
+    }
+    desc.strides = layout.strides;
+    const BufferKind kind = !is_output ? BufferKind::kInput
+                            : is_input ? BufferKind::kState
+                                       : BufferKind::kOutput;
+    const Item item = builder_.AddItem(
+        name, desc, kind, {.index = is_output ? layout.output : layout.input, .has_layout = true});
+    if (is_output) targets_[layout.output] = item;
+    if (!is_input) return absl::OkStatus();
+    const ValueId input = graph_.inputs[layout.input];
+    desc.shape = RowMajor(input).shape;
+    items_[input] = desc.size() > 0 ? Item{desc, item.storage} : Item{RowMajor(input)};
+    if (is_output) caches_[id] = item;
+    return absl::OkStatus();
+  }
+
   // The value in the device's memory. What starts elsewhere goes there when it is first needed.
   absl::StatusOr<Item> Resident(ValueId id) {
     std::optional<Item>& item = items_[id];
@@ -80,7 +113,7 @@ class Lowering {
       BRAID_ASSIGN_OR_RETURN(Memory memory, constants_.Plain(constant));
       item = builder_.AddItem(Name(id), RowMajor(id), BufferKind::kConstant, {std::move(memory)});
     }
-    if (!device_.shares_host_memory() && (IsKind(*item, BufferKind::kInput) || IsOnHost(*item))) {
+    if (!device_.shares_host_memory() && (IsPlainInput(*item) || IsOnHost(*item))) {
       const Item on_host = std::exchange(*item, builder_.AddItem(Name(id), item->desc));
       BRAID_RETURN_IF_ERROR(builder_.Move(kUploadOp, Name(id), on_host, *item));
     }
@@ -89,6 +122,10 @@ class Lowering {
 
   bool IsKind(const Item& item, BufferKind kind) {
     return item.storage != Program::kNoStorage && builder_.storage(item).kind == kind;
+  }
+
+  bool IsPlainInput(const Item& item) {
+    return IsKind(item, BufferKind::kInput) && !builder_.program().homes[item.storage].has_layout;
   }
 
   bool IsOnHost(const Item& item) {
@@ -156,6 +193,9 @@ class Lowering {
       BRAID_ASSIGN_OR_RETURN(parts.emplace_back(), Resident(id));
     }
     const ValueId id = node.outputs[0];
+    if (const auto cache = caches_.find(id); cache != caches_.end()) {
+      return Append(node, parts, cache->second);
+    }
     TensorDesc desc = RowMajor(id);
     const auto size = [](const Item& part) { return part.desc.size(); };
     if (const auto order = std::ranges::max_element(parts, {}, size)->desc.DenseOrder()) {
@@ -164,6 +204,18 @@ class Lowering {
     const Item whole = builder_.AddItem(Name(id), desc);
     items_[id] = whole;
     return builder_.Join(node, parts, node.Int("axis"), whole);
+  }
+
+  // The first part is where it belongs already.
+  absl::Status Append(const Node& node, std::span<const Item> parts, const Item& cache) {
+    items_[node.outputs[0]] = cache;
+    const int64_t axis = node.Int("axis");
+    const int64_t past = parts[0].desc.shape[axis];
+    Item rest = cache;
+    rest.desc.shape[axis] -= past;
+    rest.offset = past * cache.desc.strides[axis] * DTypeSize(cache.desc.dtype);
+    if (rest.desc.size() == 0) return absl::OkStatus();
+    return builder_.Join(node, parts.subspan(1), axis, rest);
   }
 
   KernelRequest MakeRequest(const Node& node, bool on_host) {
@@ -294,6 +346,14 @@ class Lowering {
     const TensorDesc desc = RowMajor(id);
     builder_.program().outputs.push_back({name, desc});
     if (desc.size() == 0) return absl::OkStatus();
+    if (const auto target = targets_.find(index); target != targets_.end()) {
+      BRAID_ASSIGN_OR_RETURN(const Item item, Resident(id));
+      if (item.storage == target->second.storage) return absl::OkStatus();
+      if (IsKind(target->second, BufferKind::kState)) {
+        return Unsupported("output \"", name, "\" cannot grow in place: it needs its own buffer");
+      }
+      return builder_.Move(kCopyOp, name, item, target->second);
+    }
     const bool shared = device_.shares_host_memory();
     BRAID_ASSIGN_OR_RETURN(const Item item, shared ? Resident(id) : DenseRowMajor(id));
     Storage& storage = builder_.storage(item);
@@ -335,13 +395,16 @@ class Lowering {
   ProgramBuilder builder_;
   std::vector<std::optional<Item>> items_;  // By value. A constant has none until it is needed.
   std::map<std::pair<ValueId, Shape>, Item> dense_copies_;
+  std::map<int, Item> targets_;  // By output, for those with a layout.
+  std::map<ValueId, Item> caches_;
 };
 
 }  // namespace
 
 absl::StatusOr<Program> Lower(const Graph& graph, Device& device, ConstantStore& constants,
-                              std::span<const Memory> states, Fallback* fallback, Link* link) {
-  return Lowering(graph, device, constants, fallback, link).Run(states);
+                              std::span<const Memory> states, Fallback* fallback, Link* link,
+                              const Layouts& layouts) {
+  return Lowering(graph, device, constants, fallback, link).Run(states, layouts);
 }
 
 }  // namespace braid::engine

@@ -14,10 +14,11 @@ namespace braid::engine {
 // Prepares a kernel for each node of a specialized graph. Views become offsets and strides, and
 // copies appear only where a kernel, an output or a state needs one. `states` holds the memory of
 // the graph's states. With `fallback`, a node that the device lacks a kernel for runs on the CPU.
-// A graph that communicates needs a `link`, and both if that is staged.
+// A graph that communicates needs a `link`, and both if that is staged. Inputs and outputs
+// that `layouts` does not name are row-major.
 absl::StatusOr<Program> Lower(const Graph& graph, Device& device, ConstantStore& constants,
                               std::span<const Memory> states, Fallback* fallback = nullptr,
-                              Link* link = nullptr);
+                              Link* link = nullptr, const Layouts& layouts = {});
 
 }  // namespace braid::engine
 

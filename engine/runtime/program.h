@@ -12,6 +12,19 @@
 
 namespace braid::engine {
 
+// A tensor of the caller's that steps access where it lies, with its own strides, on any device.
+// With both an input and an output it is a Cache that grows in place: they start at one element.
+struct Layout {
+  static constexpr int kNone = -1;
+
+  int input = kNone;
+  int output = kNone;
+  Shape strides = {};
+
+  bool operator==(const Layout&) const = default;
+};
+using Layouts = std::vector<Layout>;
+
 // A graph for one set of input shapes, as prepared kernels and the storages that they touch. It
 // says nothing yet of streams, or of where temporaries lie.
 struct Program {
@@ -35,6 +48,7 @@ struct Program {
   struct Home {
     Memory memory = nullptr;  // Of a constant or a state.
     int index = 0;            // Of an input or an output.
+    bool has_layout = false;  // A state that has one is a cache, and lies in that output.
   };
 
   struct Port {

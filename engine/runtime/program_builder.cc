@@ -49,7 +49,7 @@ Item ProgramBuilder::AddItem(std::string_view name, const TensorDesc& desc, Buff
   const int storage = static_cast<int>(program_.homes.size());
   std::string unique(name);
   while (!names_.insert(unique).second) absl::StrAppend(&unique, "#", storage);
-  program_.workload.storages.push_back({std::move(unique), kind, desc.bytes()});
+  program_.workload.storages.push_back({std::move(unique), kind, desc.ByteSpan().end});
   program_.homes.push_back(std::move(home));
   return {desc, storage};
 }

@@ -30,7 +30,7 @@ class ProgramBuilder {
   Program& program() { return program_; }
   Storage& storage(const Item& item) { return program_.workload.storages[item.storage]; }
 
-  // Storage for a dense tensor. A name that is taken gets a suffix.
+  // Storage for a tensor with no negative stride. A name that is taken gets a suffix.
   Item AddItem(std::string_view name, const TensorDesc& desc,
                BufferKind kind = BufferKind::kTemporary, Program::Home home = {});
   // The same in host memory, for a fallback step.

@@ -18,27 +18,36 @@ bool HasOutputs(const TensorMap& tensors, const Program& program) {
 Segment::Segment(Graph model, ShapeCheck check, std::vector<Memory> states, Workshop& workshop,
                  Executor& executor, std::span<const Place> neighbors)
     : model_(std::move(model)),
-      signature_(model_, workshop.device, neighbors),
+      signature_(model_, workshop.device, neighbors, workshop.membership.link == nullptr),
       compiler_(model_, std::move(check), std::move(states), workshop),
       executor_(executor) {}
 
 Compiler::Result Segment::Compile(const TensorMap& inputs) {
   Binding binding;
   BRAID_RETURN_IF_ERROR(binding.SetInputs(signature_, inputs));
-  return compiler_.For(binding.inputs());
+  binding.ChooseLayouts(signature_, {});
+  return compiler_.For(binding.inputs(), binding.layouts());
 }
 
 absl::StatusOr<ActiveRun> Segment::Bind(const TensorMap& inputs, const TensorMap& outputs,
                                         TensorMap* allocated, Allocator allocate) {
+  const auto choose = [&](Binding& binding) -> absl::Status {
+    BRAID_RETURN_IF_ERROR(binding.SetInputs(signature_, inputs));
+    const TensorMap none;
+    binding.ChooseLayouts(signature_, allocated == nullptr ? outputs : none);
+    return absl::OkStatus();
+  };
   ActiveRun run{executor_.Lease()};
-  BRAID_RETURN_IF_ERROR(run.frame->binding.SetInputs(signature_, inputs));
-  run.executable = compiler_.Known(run.frame->binding.inputs());
+  BRAID_RETURN_IF_ERROR(choose(run.frame->binding));
+  run.executable = compiler_.Known(run.frame->binding.inputs(), run.frame->binding.layouts());
   if (run.executable == nullptr) {
     // Other runs can use the frame and its arena meanwhile.
     run.frame = nullptr;
-    BRAID_ASSIGN_OR_RETURN(run.executable, Compile(inputs));
+    Binding waiting;
+    BRAID_RETURN_IF_ERROR(choose(waiting));
+    BRAID_ASSIGN_OR_RETURN(run.executable, compiler_.For(waiting.inputs(), waiting.layouts()));
     run.frame = executor_.Lease();
-    BRAID_RETURN_IF_ERROR(run.frame->binding.SetInputs(signature_, inputs));
+    BRAID_RETURN_IF_ERROR(choose(run.frame->binding));
   }
   Binding& binding = run.frame->binding;
   BRAID_RETURN_IF_ERROR(binding.StageInputs(signature_));

@@ -26,9 +26,12 @@ void DropWeights(Graph& graph) {
 
 ShapeCheck::ShapeCheck(Graph graph) : graph_(std::move(graph)) { DropWeights(graph_); }
 
-absl::Status ShapeCheck::Run(const ShapeMap& shapes, const TensorMap& elements) const {
+absl::Status ShapeCheck::Run(const ShapeMap& shapes, const TensorMap& elements,
+                             Graph* workspace) const {
   if (graph_.values.empty()) return absl::OkStatus();
-  Graph graph = graph_;
+  Graph own;
+  Graph& graph = workspace != nullptr ? *workspace : own;
+  graph = graph_;
   BRAID_RETURN_IF_ERROR(BindInputs(graph, shapes, elements));
   BRAID_RETURN_IF_ERROR(InferGraph(graph));
   // Algebra on symbols takes n / n for 1, and a Reshape to [n] to give that extent. Neither holds

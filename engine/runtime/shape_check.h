@@ -14,8 +14,10 @@ class ShapeCheck {
   // For a graph that has been inferred and not rewritten.
   explicit ShapeCheck(Graph graph);
 
-  // The arguments are those of Specialize.
-  absl::Status Run(const ShapeMap& shapes, const TensorMap& elements) const;
+  // The arguments are those of Specialize. It works on a copy in `workspace`, which costs few
+  // allocations if that still holds the one before.
+  absl::Status Run(const ShapeMap& shapes, const TensorMap& elements,
+                   Graph* workspace = nullptr) const;
 
  private:
   Graph graph_;  // Empty if there is nothing to check.

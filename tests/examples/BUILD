@@ -4,10 +4,14 @@ cc_test(
     srcs = ["examples_test.cc"],
     data = [
         "//:README.md",
+        "//examples:generate",
         "//examples:quickstart",
         "//examples:quickstart.cc",
         "//examples:ranks",
         "//examples:serve",
     ],
-    deps = ["@deps//:gtest_main"],
+    deps = [
+        "//tests/onnx:fixtures",
+        "@deps//:gtest_main",
+    ],
 )
