@@ -12,6 +12,12 @@ cc_binary(
 )
 
 cc_binary(
+    name = "custom_operator",
+    srcs = ["custom_operator.cc"],
+    deps = ["//:braid"],
+)
+
+cc_binary(
     name = "serve",
     srcs = ["serve.cc"],
     deps = ["//:braid"],

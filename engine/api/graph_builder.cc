@@ -76,9 +76,16 @@ struct GraphBuilder::Rep {
     return outputs;
   }
 
+  // Returns the position of the body's first node.
+  size_t OpenBody() {
+    ++open_bodies;
+    return graph.nodes.size();
+  }
+
   // Moves the nodes from `first` on into a body of `owner`.
   engine::Draft TakeBody(size_t first, const std::vector<Value>& results,
                          const engine::Node& owner) {
+    --open_bodies;
     engine::Draft draft;
     std::ranges::move(std::span(graph.nodes).subspan(first), std::back_inserter(draft.nodes));
     graph.nodes.resize(first);
@@ -96,6 +103,7 @@ struct GraphBuilder::Rep {
   absl::Status error;
   int64_t unknowns = 0;
   int64_t nodes_made = 0;
+  int open_bodies = 0;
 };
 
 GraphBuilder::GraphBuilder() : rep_(std::make_unique<Rep>()) {}
@@ -138,7 +146,10 @@ void GraphBuilder::Assign(Value state, Value next) {
   auto& states = rep_->graph.states;
   const ValueId id = rep_->Require(state, "Assign");
   const auto found = std::ranges::find(states, id, &engine::Graph::State::value);
-  if (found == states.end()) {
+  if (rep_->open_bodies > 0) {
+    rep_->error.Update(
+        Invalid("Assign: a body cannot assign state; assign what the If or Loop returns"));
+  } else if (found == states.end()) {
     rep_->error.Update(Invalid("Assign: the target is not a state"));
   } else if (found->next != kNoValue) {
     rep_->error.Update(Invalid("state \"", rep_->graph.values[id].name, "\" is assigned twice"));
@@ -171,7 +182,7 @@ std::vector<Value> GraphBuilder::If(Value condition, const Branch& then_branch,
   node.inputs = {rep_->Require(condition, node.Label())};
   std::vector<engine::Draft> drafts;
   for (const Branch* branch : {&then_branch, &else_branch}) {
-    const size_t first = rep_->graph.nodes.size();
+    const size_t first = rep_->OpenBody();
     drafts.push_back(rep_->TakeBody(first, *branch ? (*branch)() : std::vector<Value>(), node));
   }
   const size_t outputs = std::max({drafts[0].outputs.size(), drafts[1].outputs.size(), size_t{1}});
@@ -193,7 +204,7 @@ std::vector<Value> GraphBuilder::Loop(Value max_trips, Value start,
     formals.push_back(formal(absl::StrCat("carried_", carried.size())));
     carried.push_back(rep_->Wrap(formals.back()));
   }
-  const size_t first = rep_->graph.nodes.size();
+  const size_t first = rep_->OpenBody();
   const Iteration next = body ? body(rep_->Wrap(formals[0]), carried) : Iteration();
   if (next.carried.size() != initial.size()) {
     rep_->error.Update(Invalid(node.Label(), ": the body carries ", next.carried.size(),

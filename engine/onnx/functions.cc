@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "onnx/onnx_pb.h"
 
 namespace braid::engine::importer {
@@ -48,18 +49,23 @@ const AttributeProto* FindArgument(const NodeProto& call, const FunctionProto& f
   return nullptr;
 }
 
-// Calls `visit` with every name that a node or its bodies give to a value.
-template <class Visit>
-void ForEachName(NodeProto& node, const Visit& visit) {
+using Visit = absl::FunctionRef<void(std::string&)>;
+
+// These visit every name of a value, in nested bodies too.
+void ForEachName(NodeProto& node, Visit visit);
+
+void ForEachName(onnx::GraphProto& graph, Visit visit) {
+  for (auto& input : *graph.mutable_input()) visit(*input.mutable_name());
+  for (auto& output : *graph.mutable_output()) visit(*output.mutable_name());
+  for (auto& initializer : *graph.mutable_initializer()) visit(*initializer.mutable_name());
+  for (NodeProto& node : *graph.mutable_node()) ForEachName(node, visit);
+}
+
+void ForEachName(NodeProto& node, Visit visit) {
   std::ranges::for_each(*node.mutable_input(), visit);
   std::ranges::for_each(*node.mutable_output(), visit);
   for (AttributeProto& attribute : *node.mutable_attribute()) {
-    if (!attribute.has_g()) continue;
-    onnx::GraphProto& body = *attribute.mutable_g();
-    for (auto& input : *body.mutable_input()) visit(*input.mutable_name());
-    for (auto& output : *body.mutable_output()) visit(*output.mutable_name());
-    for (auto& initializer : *body.mutable_initializer()) visit(*initializer.mutable_name());
-    for (NodeProto& inner : *body.mutable_node()) ForEachName(inner, visit);
+    if (attribute.has_g()) ForEachName(*attribute.mutable_g(), visit);
   }
 }
 
@@ -84,11 +90,7 @@ class Inliner {
     for (const FunctionProto& function : model.functions()) {
       functions_[Key(function.domain(), function.name(), function.overload())] = &function;
     }
-    for (const onnx::ValueInfoProto& input : graph.input()) names_.insert(input.name());
-    for (const onnx::ValueInfoProto& output : graph.output()) names_.insert(output.name());
-    for (NodeProto& node : *graph.mutable_node()) {
-      ForEachName(node, [&](const std::string& name) { names_.insert(name); });
-    }
+    ForEachName(graph, [&](const std::string& name) { names_.insert(name); });
   }
 
   absl::Status Expand(onnx::GraphProto& graph) {
@@ -153,12 +155,36 @@ class Inliner {
     }
     for (NodeProto node : function.node()) {
       node.set_name(prefix + NameOf(node));
+      Privatize(node, prefix, renamed);
       ForEachName(node, rename);
       BindAttributes(call, function, node);
       bytes_ += static_cast<int64_t>(node.ByteSizeLong());
       BRAID_RETURN_IF_ERROR(Append(std::move(node), nodes));
     }
     return absl::OkStatus();
+  }
+
+  // Gives the values that a node's bodies define names that nothing else has, and which `renamed`
+  // keeps. So none can hide a value that the call passes in.
+  void Privatize(NodeProto& node, const std::string& prefix,
+                 std::unordered_map<std::string, std::string>& renamed) {
+    for (AttributeProto& attribute : *node.mutable_attribute()) {
+      if (!attribute.has_g()) continue;
+      onnx::GraphProto& body = *attribute.mutable_g();
+      for (NodeProto& inner : *body.mutable_node()) Privatize(inner, prefix, renamed);
+      std::unordered_map<std::string, std::string> own;
+      const auto define = [&](const std::string& name) {
+        if (name.empty() || own.contains(name)) return;
+        const std::string& unique = own[name] = NewName(prefix + name);
+        renamed[unique] = unique;
+      };
+      for (const auto& input : body.input()) define(input.name());
+      for (const auto& initializer : body.initializer()) define(initializer.name());
+      for (const NodeProto& inner : body.node()) std::ranges::for_each(inner.output(), define);
+      ForEachName(body, [&](std::string& name) {
+        if (const auto found = own.find(name); found != own.end()) name = found->second;
+      });
+    }
   }
 
   std::string NewName(const std::string& wanted) {

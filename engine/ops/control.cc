@@ -74,11 +74,16 @@ absl::Status InferIf(Context& context) {
       context.SetBody(index, *std::move(body));
       sound.push_back(node.bodies[index].get());
       if (may_run) possible.push_back(sound.back());
-    } else if (context.rigor() == Rigor::kEveryBody ||
-               (may_run && (truth || (index == 1 && possible.empty())))) {
+      continue;
+    }
+    const bool must_run = may_run && (truth || (index == 1 && possible.empty()));
+    const bool guarded = !may_run && !context.FollowsFromConstants(0);
+    if (must_run || (context.rigor() == Rigor::kEveryBody && !guarded)) {
       return Annotate(index == 0 ? "then branch" : "else branch", body.status());
     }
   }
+  // Rewrites rely on what inference settles, so they must not meet a branch that it gave up on.
+  if (truth && sound.size() == 1) context.SetBody(*truth ? 1 : 0, *sound.front());
   for (int i = 0; i < std::ssize(node.outputs); ++i) {
     const DType dtype = Result(*sound.front(), i).dtype;
     if (dtype != Result(*sound.back(), i).dtype) {

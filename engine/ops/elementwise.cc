@@ -14,9 +14,22 @@ namespace {
 
 using Context = InferContext;
 
+// The tests of extents by which models choose a branch.
+std::optional<Dim> FollowNumbers(std::string_view op, int64_t a, int64_t b) {
+  if (op == "Less") return a < b;
+  if (op == "LessOrEqual") return a <= b;
+  if (op == "Greater") return a > b;
+  if (op == "GreaterOrEqual") return a >= b;
+  if (op == "And") return a != 0 && b != 0;
+  if (op == "Or") return a != 0 || b != 0;
+  if (op == "Mod" && a >= 0 && b > 0) return a % b;
+  return std::nullopt;
+}
+
 // One element of shape arithmetic, where it can be followed.
 std::optional<Dim> Follow(std::string_view op, const Dims& x) {
   if (op == "Neg") return 0 - x[0];
+  if (op == "Not" && x[0].is_number()) return x[0] == 0;
   if (x.size() < 2) return std::nullopt;
   if (op == "Where") {
     if (!x[0].is_number()) return std::nullopt;
@@ -36,7 +49,8 @@ std::optional<Dim> Follow(std::string_view op, const Dims& x) {
     if (x[0] == x[1]) return 1;
     if ((x[0] - x[1] - 1).IsNonNegative() || (x[1] - x[0] - 1).IsNonNegative()) return 0;
   }
-  return std::nullopt;
+  if (!x[0].is_number() || !x[1].is_number()) return std::nullopt;
+  return FollowNumbers(op, x[0].number(), x[1].number());
 }
 
 MaybeDims FollowElements(const Context& context, const Dims& shape) {

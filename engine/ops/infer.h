@@ -17,7 +17,8 @@ absl::Status InferGraph(Graph& graph,
                         const std::function<absl::Status(const Node&)>& after_node = nullptr);
 
 // Shapes can rule a branch out by contradicting it, so InferGraph passes over a fault in a body
-// that need not run. This is for a graph as it is loaded, and passes over none.
+// that need not run. This is for a graph as it is loaded, and passes only over a branch
+// that a test of shapes already rules out.
 absl::Status InferGraphStrictly(Graph& graph);
 
 // Gives inputs the shapes that `shapes` names, and the same extents to the other inputs wherever

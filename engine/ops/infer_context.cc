@@ -226,10 +226,30 @@ absl::StatusOr<Graph> InferContext::InferBody(int index, std::span<const Facts> 
   const absl::Status status = InferNodes(body, inner);
   constraints_.Resume(inner);
   BRAID_RETURN_IF_ERROR(status);
+  for (const Node& node : body.nodes) {
+    if (inner.loop_depth() == 0 || node.custom != nullptr || !node.Has("key")) continue;
+    return Unsupported(node.Label(),
+                       ": in a loop it would draw the same numbers in every iteration; ",
+                       "draw them outside the loop, and Gather by its index");
+  }
   if (!inner.empty()) {
     for (Value& value : body.values) inner.Apply(value.facts);
   }
   return body;
+}
+
+bool InferContext::FollowsFromConstants(int index) const {
+  std::vector<bool> tainted(graph_.values.size());
+  for (ValueId id : graph_.inputs) tainted[id] = true;
+  for (const Node& node : graph_.nodes) {
+    const auto is_tainted = [&](ValueId id) { return id != kNoValue && tainted[id]; };
+    if (SchemaOf(node).kind != Schema::kShapeOnly && std::ranges::none_of(node.inputs, is_tainted))
+      continue;
+    for (ValueId id : node.outputs) {
+      if (id != kNoValue) tainted[id] = true;
+    }
+  }
+  return !tainted[node_.inputs[index]];
 }
 
 void InferContext::SetBody(int index, Graph body) {

@@ -112,6 +112,8 @@ class InferContext {
   absl::StatusOr<Graph> InferBody(int index, std::span<const Facts> formals, Rigor rigor);
   void SetBody(int index, Graph body);
   Rigor rigor() const { return constraints_.rigor(); }
+  // Whether constants alone give an input, with no shape or input of the graph involved.
+  bool FollowsFromConstants(int index) const;
 
   // Does nothing for an omitted output.
   void SetOutput(int index, DType dtype, MaybeDims shape, MaybeDims elements = std::nullopt);

@@ -141,7 +141,16 @@ Piece MakeSegment(const Graph& graph, Draft draft, bool reads_states) {
     segment.states.push_back({segment.inputs[piece.inputs.size() + i], graph.states[i].initial});
   }
   segment.inputs.resize(piece.inputs.size());
-  DetachInputs(segment);
+  // Each plan is inferred from the extents that arrive, so nothing need be assumed of them.
+  int64_t unknowns = 0;
+  for (ValueId id : segment.inputs) {
+    Facts& facts = segment.values[id].facts;
+    facts.elements.reset();
+    for (size_t axis = 0; facts.shape && axis < facts.shape->size(); ++axis) {
+      Dim& dim = (*facts.shape)[axis];
+      if (!dim.is_number()) dim = Dim::Unknown(unknowns++);
+    }
+  }
   MakeNamesDistinct(segment);
   return piece;
 }

@@ -52,7 +52,7 @@ class IfStage final : public Stage {
 // What all the iterations of a loop gave for one output, in host memory.
 class Stack {
  public:
-  absl::Status Push(const Tensor& slice, ValuePool& pool) {
+  absl::Status Push(const Tensor& slice) {
     if (shape_.empty()) {
       shape_ = {0};
       shape_.insert(shape_.end(), slice.shape().begin(), slice.shape().end());
@@ -64,7 +64,6 @@ class Stack {
                      ShapeToString(slice.shape()));
     }
     ++shape_[0];
-    BRAID_RETURN_IF_ERROR(pool.CheckRoom(std::ssize(*bytes_) + slice.bytes()));
     const std::span<const std::byte> elements = BytesOf(slice);
     bytes_->insert(bytes_->end(), elements.begin(), elements.end());
     return absl::OkStatus();
@@ -123,11 +122,12 @@ class LoopStage final : public Stage {
       BRAID_ASSIGN_OR_RETURN(go_on, OnlyElement(values[1], "condition"));
     }
     BRAID_ASSIGN_OR_RETURN(values[1], FromPublic(Tensor::FromValues<bool>({}, {true})));
-    if (limit <= 0 || go_on == 0) return WithoutIterations(values);
+    if (limit <= 0 || go_on == 0) return WithoutIterations(std::move(values), leg);
     for (size_t i = 2 + carried_; i < values.size(); ++i) {
       if (!body_.ReadsOnHost()[i]) BRAID_RETURN_IF_ERROR(relay_.BringToDevice(values[i], leg));
     }
     std::vector<Stack> stacks(graph_->outputs.size() - 1 - carried_);
+    int64_t stacked_bytes = 0;
     for (int64_t index = 0; index < limit && go_on != 0; ++index) {
       // A body may have no segment to notice this.
       BRAID_RETURN_IF_ERROR(CheckNotEnded(leg.options));
@@ -136,7 +136,10 @@ class LoopStage final : public Stage {
         BRAID_ASSIGN_OR_RETURN(const Tensors results, body_.Run(values, leg));
         std::ranges::copy(std::span(results).subspan(1, carried_), values.begin() + 2);
         for (size_t i = 0; i < stacks.size(); ++i) {
-          BRAID_RETURN_IF_ERROR(stacks[i].Push(results[1 + carried_ + i], relay_.pool()));
+          const Tensor& slice = results[1 + carried_ + i];
+          stacked_bytes += slice.bytes();
+          BRAID_RETURN_IF_ERROR(relay_.pool().CheckRoom(stacked_bytes));
+          BRAID_RETURN_IF_ERROR(stacks[i].Push(slice));
         }
         if (!heeds_condition) return absl::OkStatus();
         BRAID_ASSIGN_OR_RETURN(go_on, OnlyElement(results[0], "body's condition"));
@@ -152,13 +155,17 @@ class LoopStage final : public Stage {
   }
 
   // An empty stack has the shape that a first iteration would have given, as far as that is known.
-  absl::StatusOr<Tensors> WithoutIterations(const Tensors& values) const {
+  absl::StatusOr<Tensors> WithoutIterations(Tensors values, const Leg& leg) const {
     Tensors outputs(values.begin() + 2, values.begin() + 2 + carried_);
     if (graph_->outputs.size() == 1 + outputs.size()) return outputs;
     Graph first = *graph_;
     for (size_t i = 2; i < values.size(); ++i) {
       Facts& facts = first.values[first.inputs[i]].facts;
-      if (!facts.constant.has_value()) facts = {facts.dtype, ToDims(values[i].shape())};
+      if (facts.constant.has_value()) continue;
+      facts = {facts.dtype, ToDims(values[i].shape())};
+      if (!IsIndex(facts.dtype) || values[i].size() > kMaxFollowedElements) continue;
+      BRAID_RETURN_IF_ERROR(relay_.BringToHost(values[i], leg));
+      facts = Facts::Of(values[i]);
     }
     const Graph& body = InferGraph(first).ok() ? first : *graph_;
     for (size_t i = 1 + carried_; i < body.outputs.size(); ++i) {

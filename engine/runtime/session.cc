@@ -76,7 +76,7 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Create(const Graph& source,
   Graph model = source;
   BRAID_RETURN_IF_ERROR(ApplyOverridesAndKeep(options, model));
   SetRankCount(model, share.ranks);
-  BRAID_RETURN_IF_ERROR(InferGraph(model));
+  BRAID_RETURN_IF_ERROR(InferGraphStrictly(model));
   ShapeCheck check(model);
   BRAID_RETURN_IF_ERROR(TakeOwnPart(model, options.parallel, device->place(), membership));
 

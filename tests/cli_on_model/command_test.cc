@@ -27,8 +27,9 @@ using ::testing::Not;
 constexpr char kReal[] = "tools/braid";
 constexpr char kModelled[] = "tests/braid_on_cuda_model";
 constexpr char kModel[] = "tests/cases/conv_batchnorm_shared_weights/model.onnx";
-// Its plan has no step between the upload and the download, and so nothing to capture.
-constexpr char kOnlyCopies[] = "reshape_chain_zero_copies_middle_dim";
+// No plan of theirs has a step between the upload and the download, and so anything to capture.
+constexpr std::string_view kOnlyCopy[] = {"loop_that_never_runs",
+                                          "reshape_chain_zero_copies_middle_dim"};
 
 struct Outcome {
   int status = 0;
@@ -97,7 +98,7 @@ using CaseOnModelTest = testing::TestWithParam<std::string>;
 TEST_P(CaseOnModelTest, CheckSaysWhatItSaysOnTheCpu) {
   const std::string check = "check tests/cases/" + GetParam();
   const Outcome cpu = Execute(kReal, check + " --device cpu");
-  ASSERT_THAT(cpu.out, ContainsRegex("^PASS|unsupported operator"));
+  ASSERT_THAT(cpu.out, ContainsRegex("^PASS"));
   for (int streams = 1; streams <= 4; ++streams) {
     for (const bool capture : {false, true}) {
       const std::string arguments = check + " --device cuda:0 --no-fallback --streams " +
@@ -106,7 +107,7 @@ TEST_P(CaseOnModelTest, CheckSaysWhatItSaysOnTheCpu) {
       const Outcome modelled = Execute(kModelled, arguments);
       EXPECT_EQ(modelled.status, cpu.status);
       EXPECT_EQ(modelled.out, cpu.out);
-      const bool replays = capture && cpu.status == 0 && GetParam() != kOnlyCopies;
+      const bool replays = capture && std::ranges::count(kOnlyCopy, GetParam()) == 0;
       EXPECT_THAT(
           modelled.err,
           MatchesRegex(replays ? "CUDA model: [1-9][0-9]* graph launches, 0 failed captures\n"

@@ -65,6 +65,7 @@ cc_library(
         "//:braid",
         "//engine/ops:pointwise_chain",
         "//tests/conformance:suite",
+        "//tests/control:suite",
         "//tests/generation:suite",
         "//tests/support:random_graph",
         "//tools/cli",

@@ -4,6 +4,7 @@ cc_test(
     srcs = ["examples_test.cc"],
     data = [
         "//:README.md",
+        "//examples:custom_operator",
         "//examples:generate",
         "//examples:quickstart",
         "//examples:quickstart.cc",

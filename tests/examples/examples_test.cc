@@ -30,6 +30,8 @@ TEST(ExamplesTest, TheReadmeShowsTheQuickstartWhole) {
   EXPECT_NE(Contents("README.md").find(block), std::string::npos);
 }
 
+TEST(ExamplesTest, CustomOperator) { EXPECT_EQ(OutputOf("examples/custom_operator"), "5\n2\n"); }
+
 TEST(ExamplesTest, Ranks) { EXPECT_EQ(OutputOf("examples/ranks"), "0.5\n10\n"); }
 
 // The keys are one-hot tokens and the values are their positions. The next token is the sum of

@@ -97,7 +97,7 @@ TEST(ModelTest, UnsupportedOperatorsAreListedAtOnceAndFirst) {
     })");
   EXPECT_TRUE(IsUnsupported(graph, R"(unsupported operators: Blur (node "r"), )"
                                    R"(ConcatFromSequence (node "a" and 1 more), )"
-                                   R"(If (node "y"), com.example.Relu (node "d"))"));
+                                   R"(com.example.Relu (node "d"))"));
 }
 
 TEST(ModelTest, UnsupportedTypesNameTheirValue) {

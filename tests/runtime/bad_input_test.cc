@@ -127,13 +127,6 @@ TEST(BadShapeTest, AValueThatWasFoldedOnASymbolIsNotUsedWhereItIsWrong) {
                     "(Sub): its value was worked out for extents that are not 0"));
 }
 
-TEST(BadShapeTest, AShapeThatDependsOnStateIsRefused) {
-  GraphBuilder g;
-  g.Output("y", g.Op("Expand", {g.Scalar(1), g.State("extents", Int64s({1}, {3}))}));
-  EXPECT_TRUE(Fails(CpuSession(Must(g.Build())).Run({}), StatusCode::kUnimplemented,
-                    R"(node "Expand_0" (Expand): its shape depends on data)"));
-}
-
 TEST(BadOptionsTest, EachIsNamed) {
   const Graph graph = Heads();
   const auto create = [&](const SessionOptions& options) {
