@@ -18,12 +18,14 @@ cc_library(
         "remove_dead.cc",
         "remove_identities.cc",
         "segments.cc",
+        "widen_products.cc",
     ],
     hdrs = [
         "localize.h",
         "passes.h",
         "pipeline.h",
         "segments.h",
+        "widen_products.h",
     ],
     implementation_deps = [
         "//engine/graph:bodies",

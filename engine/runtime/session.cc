@@ -8,6 +8,7 @@
 #include "engine/passes/localize.h"
 #include "engine/passes/parallel/parallel.h"
 #include "engine/passes/pipeline.h"
+#include "engine/passes/widen_products.h"
 #include "engine/runtime/devices.h"
 #include "engine/runtime/options.h"
 #include "engine/runtime/prelude.h"
@@ -86,6 +87,9 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Create(const Graph& source,
   auto evaluator = std::make_unique<HostEvaluator>(std::move(host));
   const Implements implements = [&](std::string_view op) { return device->Implements(op); };
   BRAID_RETURN_IF_ERROR(Simplify(model, evaluator->AsFunction()));
+  if (device->place().kind == DeviceKind::kCpu) {
+    BRAID_RETURN_IF_ERROR(WidenProducts(model, evaluator->AsFunction()));
+  }
   if (membership.link != nullptr) BRAID_RETURN_IF_ERROR(CheckNoControlFlow(model));
   const Parallel parallel = share.ranks > 1 ? options.parallel : Parallel::kNone;
   std::vector<Plan::Split> splits;

@@ -1,0 +1,45 @@
+#include "engine/passes/widen_products.h"
+
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "engine/passes/control_flow.h"
+#include "engine/passes/pipeline.h"
+
+namespace braid::engine {
+
+absl::Status WidenProducts(Graph& graph, const Evaluator& evaluate) {
+  BRAID_RETURN_IF_ERROR(
+      RewriteBodies(graph, [&](Graph& body) { return WidenProducts(body, evaluate); }));
+  std::vector<Node> nodes;
+  std::unordered_map<ValueId, ValueId> widened;  // Products that read one value share its cast.
+  const auto wide_value = [&](ValueId id) {
+    return graph.AddValue(graph.values[id].name + "/float32", {kFloat32, graph.facts(id).shape});
+  };
+  for (Node& node : graph.nodes) {
+    const ValueId result = node.outputs[0];
+    const DType dtype = graph.facts(result).dtype;
+    if ((node.op != "MatMul" && node.op != "Conv") || (dtype != kFloat16 && dtype != kBFloat16)) {
+      nodes.push_back(std::move(node));
+      continue;
+    }
+    for (ValueId& id : node.inputs) {
+      if (id == kNoValue) continue;
+      const auto [entry, added] = widened.try_emplace(id);
+      if (added) {
+        entry->second = wide_value(id);
+        nodes.push_back({node.name, "Cast", {id}, {entry->second}, {{"to", int64_t{kFloat32}}}});
+      }
+      id = entry->second;
+    }
+    node.outputs[0] = wide_value(result);
+    Node round{node.name, "Cast", node.outputs, {result}, {{"to", int64_t{dtype}}}};
+    nodes.push_back(std::move(node));
+    nodes.push_back(std::move(round));
+  }
+  graph.nodes = std::move(nodes);
+  return widened.empty() ? absl::OkStatus() : Simplify(graph, evaluate);
+}
+
+}  // namespace braid::engine
