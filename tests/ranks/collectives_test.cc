@@ -193,12 +193,12 @@ TEST(PinTest, RandomPlacesAndLimitsLeaveTheBitsAlone) {
 }
 
 TEST(PinTest, MistakesAreNamed) {
-  const auto refused = [](const Body& body, std::string_view text, SessionOptions options = {}) {
+  const auto refused = [](const Body& body, std::string_view text,
+                          const SessionOptions& options = {}) {
     GraphBuilder g;
     g.Output("y", body(g, g.Input("x", kFloat32, {2})));
     const StatusOr<Graph> graph = g.Build();
-    return Fails(graph.ok() ? Session::Create(*graph, OnCpus(2, std::move(options))).status()
-                            : graph.status(),
+    return Fails(graph.ok() ? Session::Create(*graph, OnCpus(2, options)).status() : graph.status(),
                  StatusCode::kInvalidArgument, text);
   };
   using G = GraphBuilder;

@@ -153,8 +153,9 @@ class Session {
   int64_t plans_built() const;
 
   // The plan for these inputs, and with it the outputs' sizes. Also readies the session for them.
-  // It holds the ranks of this process, and waits for no other. Where data settles a size or a
-  // branch, all but the graph's last segment have to run; no state changes.
+  // No cache grows in place in it. It holds the ranks of this process, and waits for no other.
+  // Where data settles a size or a branch, all but the graph's last segment have to run; no state
+  // changes.
   StatusOr<Plan> PlanFor(const TensorMap& inputs) const;
   // The same from shapes alone; inputs with a fixed shape may be left out. Fails where a shape in
   // the graph depends on data.
@@ -170,7 +171,9 @@ class Session {
                                            const RunOptions& options = {}) const;
 
   // Writes every output into the caller's tensor of that name, which must have the right type and
-  // shape and overlap no other. With shapes that the session has seen, this allocates nothing.
+  // shape and overlap no other. The exception is a cache that grows in place: an output that
+  // concatenates an input with more may begin with that input's very elements. With shapes that the
+  // session has seen, and a graph of one segment, this allocates nothing.
   Status RunInto(const TensorMap& inputs, const TensorMap& outputs,
                  const RunOptions& options = {}) const;
 
