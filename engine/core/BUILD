@@ -30,3 +30,13 @@ cc_library(
         "@deps//:absl",
     ],
 )
+
+cc_library(
+    name = "first_real",
+    hdrs = ["first_real.h"],
+    visibility = [
+        "//engine:__subpackages__",
+        "//kernels:__subpackages__",
+    ],
+    deps = ["//engine/include:headers"],
+)

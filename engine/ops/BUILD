@@ -24,6 +24,7 @@ cc_library(
         "registry.cc",
         "reshaping.cc",
         "sampling.cc",
+        "searching.cc",
         "selection.cc",
         "signal.cc",
         "unfolding.cc",
@@ -39,6 +40,7 @@ cc_library(
     implementation_deps = [
         ":details",
         ":pointwise_chain",
+        "//engine/core:first_real",
         "//engine/graph:bodies",
         "//engine/graph:value_info",
     ],

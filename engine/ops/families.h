@@ -24,6 +24,7 @@ std::vector<Schema> RandomSchemas();
 std::vector<Schema> RecurrentSchemas();
 std::vector<Schema> ReshapingSchemas();
 std::vector<Schema> SamplingSchemas();
+std::vector<Schema> SearchingSchemas();
 std::vector<Schema> SelectionSchemas();
 std::vector<Schema> SignalSchemas();
 std::vector<Schema> UnfoldingSchemas();

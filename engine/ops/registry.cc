@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <string>
 #include <unordered_map>
+#include <utility>
 
 #include "absl/base/no_destructor.h"
 #include "absl/strings/str_join.h"
@@ -24,8 +26,8 @@ const std::unordered_map<std::string_view, Schema>& AllSchemas() {
           EinsumSchemas,       ElementwiseSchemas, FusedPointwiseSchemas, IndexingSchemas,
           LossSchemas,         MatMulSchemas,      MicrosoftSchemas,      NormalizationSchemas,
           QuantizationSchemas, RandomSchemas,      RecurrentSchemas,      ReshapingSchemas,
-          SamplingSchemas,     SelectionSchemas,   SignalSchemas,         UnfoldingSchemas,
-          WindowSchemas}) {
+          SamplingSchemas,     SearchingSchemas,   SelectionSchemas,      SignalSchemas,
+          UnfoldingSchemas,    WindowSchemas}) {
       for (const Schema& schema : family()) all[schema.op] = schema;
     }
     return all;
@@ -43,6 +45,33 @@ void FindUnsupported(std::span<const Node> nodes, NodesByOp& missing) {
     }
     for (const auto& body : node.bodies) FindUnsupported(body->nodes, missing);
   }
+}
+
+// What one of ONNX's operators works on in place of plain tensors, or nothing.
+std::string_view ForeignOperands(std::string_view op) {
+  static constexpr std::pair<std::string_view, std::string_view> kOperands[] = {
+      {"ConcatFromSequence", "sequences"},
+      {"ImageDecoder", "encoded images"},
+      {"Optional", "optional values"},
+      {"OptionalGetElement", "optional values"},
+      {"OptionalHasElement", "optional values"},
+      {"RegexFullMatch", "strings"},
+      {"SequenceAt", "sequences"},
+      {"SequenceConstruct", "sequences"},
+      {"SequenceEmpty", "sequences"},
+      {"SequenceErase", "sequences"},
+      {"SequenceInsert", "sequences"},
+      {"SequenceLength", "sequences"},
+      {"SequenceMap", "sequences"},
+      {"SplitToSequence", "sequences"},
+      {"StringConcat", "strings"},
+      {"StringNormalizer", "strings"},
+      {"StringSplit", "strings"},
+  };
+  for (const auto& [name, operands] : kOperands) {
+    if (name == op) return operands;
+  }
+  return {};
 }
 
 }  // namespace
@@ -80,8 +109,12 @@ absl::Status CheckSupported(std::span<const Node> nodes) {
     if (users.size() > 1) absl::StrAppend(out, " and ", users.size() - 1, " more");
     *out += ")";
   };
+  std::set<std::string_view> foreign;
+  for (const auto& [op, users] : missing) foreign.insert(ForeignOperands(op));
+  foreign.erase("");
   return Unsupported("unsupported operator", missing.size() > 1 ? "s: " : ": ",
-                     absl::StrJoin(missing, ", ", describe));
+                     absl::StrJoin(missing, ", ", describe), foreign.empty() ? "" : ": ",
+                     absl::StrJoin(foreign, " and "), foreign.empty() ? "" : " are not supported");
 }
 
 Shape ConcreteShape(const Graph& graph, ValueId id) {

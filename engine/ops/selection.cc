@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
+#include "engine/core/first_real.h"
 #include "engine/core/host_tensor.h"
 #include "engine/ops/families.h"
 #include "engine/ops/infer_context.h"
+#include "engine/ops/requirements.h"
 
 namespace braid::engine {
 namespace {
@@ -223,11 +225,13 @@ absl::Status InferGather(Context& context) {
   return absl::OkStatus();
 }
 
-// The length of a Range whose operands are constants of type T.
+// The length of a Range whose operands are constants, and are subtracted as T.
 template <class T>
 absl::StatusOr<Dim> CountRange(const Context& context) {
   const auto operand = [&](int index) -> long double {
-    return context.input(index).constant.values<T>()[0];
+    const Tensor& constant = context.input(index).constant;
+    if constexpr (std::is_floating_point_v<T>) return FirstReal(constant);
+    return constant.values<T>()[0];
   };
   if (operand(2) == 0) return Invalid("delta is 0");
   const long double distance = operand(1) - operand(0);
@@ -244,6 +248,10 @@ absl::StatusOr<Dim> RangeLength(Context& context) {
   if (std::ranges::all_of(std::array{0, 1, 2},
                           [&](int index) { return context.input(index).constant.has_value(); })) {
     switch (context.dtype(0)) {
+      case kFloat16:
+      case kBFloat16:
+        return context.node().Int("stash_type") == kFloat64 ? CountRange<double>(context)
+                                                            : CountRange<float>(context);
       case kFloat32:
         return CountRange<float>(context);
       case kFloat64:
@@ -269,8 +277,15 @@ absl::StatusOr<Dim> RangeLength(Context& context) {
 absl::Status InferRange(Context& context) {
   BRAID_RETURN_IF_ERROR(context.RequireSameType(0, 2, Context::kNumbers));
   const DType dtype = context.dtype(0);
-  if (dtype != kFloat32 && dtype != kFloat64 && dtype != kInt16 && !IsIndex(dtype)) {
+  if (!IsFloat(dtype) && dtype != kInt16 && !IsIndex(dtype)) {
     return Unsupported(DTypeName(dtype), " is not supported");
+  }
+  if (IsFloat(dtype) && DTypeSize(dtype) == 2) {
+    BRAID_ASSIGN_OR_RETURN(const DType stash, TypeNamedBy(context, "stash_type", kFloat32));
+    if (stash != kFloat32 && stash != kFloat64) {
+      return Unsupported("stash_type must be float32 or float64, not ", DTypeName(stash));
+    }
+    context.Settle("stash_type", int64_t{stash});
   }
   for (int index : {0, 1, 2}) BRAID_RETURN_IF_ERROR(context.RequireOneElement(index));
   BRAID_ASSIGN_OR_RETURN(const Dim length, RangeLength(context));

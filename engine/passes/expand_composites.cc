@@ -29,6 +29,7 @@ const Spelling* FindSpelling(std::string_view op) {
              RecurrentSpellings,
              ReductionSpellings,
              SamplingSpellings,
+             SearchingSpellings,
              SignalSpellings,
              WindowSpellings,
          }) {

@@ -57,8 +57,8 @@ void GatherChunk(const Gathering& plan, const engine::LaunchArgs& args, const Ch
 template <class T>
 engine::KernelOr PrepareRangeOf(engine::PrepareContext& context, int threads) {
   using Wide = SumType<T>;
-  const Wide start = context.constant(0).values<T>()[0];
-  const Wide delta = context.constant(2).values<T>()[0];
+  const Wide start = Load<T>(static_cast<const std::byte*>(context.constant(0).data()), 0);
+  const Wide delta = Load<T>(static_cast<const std::byte*>(context.constant(2).data()), 0);
   for (int index : {0, 1, 2}) context.IgnoreInput(index);
   const Partition partition(context.output(0).size(), 1, threads);
   return MakeKernel([=](engine::Context& device, const engine::LaunchArgs& args) {
@@ -101,6 +101,10 @@ engine::KernelOr PrepareGather(engine::PrepareContext& context, int threads) {
 
 engine::KernelOr PrepareRange(engine::PrepareContext& context, int threads) {
   switch (const DType dtype = context.output(0).dtype) {
+    case kFloat16:
+      return PrepareRangeOf<Float16>(context, threads);
+    case kBFloat16:
+      return PrepareRangeOf<BFloat16>(context, threads);
     case kFloat32:
       return PrepareRangeOf<float>(context, threads);
     case kFloat64:

@@ -104,6 +104,7 @@ cc_library(
     implementation_deps = [
         ":eigen_expressions",
         ":item_bodies",
+        "//engine/core:first_real",
         "//kernels/items",
     ],
     target_compatible_with = CUDA_ONLY,

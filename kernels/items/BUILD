@@ -7,6 +7,7 @@ cc_library(
         "indexing.cc",
         "recipe.cc",
         "rows.cc",
+        "searching.cc",
     ],
     hdrs = ["recipe.h"],
     visibility = ["//kernels:__subpackages__"],

@@ -37,6 +37,11 @@ Passes Det(PrepareContext& context);
 Passes RandomElements(PrepareContext& context);
 Passes Multinomial(PrepareContext& context);
 
+Passes TruePositions(PrepareContext& context);
+Passes GroupSlices(PrepareContext& context);
+Passes KeptBoxes(PrepareContext& context);
+Passes CountGrams(PrepareContext& context);
+
 Passes Pool(PrepareContext& context);
 Passes Col2Im(PrepareContext& context);
 Passes ResampleAxis(PrepareContext& context);

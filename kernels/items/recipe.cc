@@ -14,6 +14,7 @@ Writer FindWriter(std::string_view op) {
   static constexpr std::pair<std::string_view, Writer> kWriters[] = {
       {"Bernoulli", RandomElements},
       {"Col2Im", Col2Im},
+      {"CountGrams", CountGrams},
       {"CumProd", Cumulative},
       {"CumSum", Cumulative},
       {"DeformedColumns", DeformedColumns},
@@ -21,6 +22,8 @@ Writer FindWriter(std::string_view op) {
       {"GatherElements", GatherElements},
       {"GatherND", GatherNd},
       {"GridSample", GridSample},
+      {"GroupSlices", GroupSlices},
+      {"KeptBoxes", KeptBoxes},
       {"LpPool", Pool},
       {"MaxPoolIndices", Pool},
       {"MaxRoiPool", RegionsOfInterest},
@@ -36,6 +39,7 @@ Writer FindWriter(std::string_view op) {
       {"ScatterND", ScatterNd},
       {"TensorScatter", TensorScatter},
       {"TopK", TopK},
+      {"TruePositions", TruePositions},
   };
   for (const auto& [name, writer] : kWriters) {
     if (name == op) return writer;

@@ -17,3 +17,43 @@ cc_test(
         "@deps//:gtest",
     ],
 )
+
+# Operators through whole sessions. Compiled once, and run on each back end.
+cc_library(
+    name = "suite",
+    testonly = True,
+    srcs = [
+        "bad_data_test.cc",
+        "runner.cc",
+        "runner.h",
+        "searching_test.cc",
+    ],
+    deps = [
+        "//:braid",
+        "//tests/conformance:harness",
+        "//tests/support:helpers",
+        "@deps//:gtest",
+    ],
+    alwayslink = True,
+)
+
+cc_test(
+    name = "cpu_test",
+    size = "small",
+    deps = [
+        ":suite",
+        "@deps//:gtest_main",
+    ],
+)
+
+cc_test(
+    name = "cuda_model_test",
+    size = "medium",
+    env = {"BRAID_TEST_DEVICE": "cuda:0"},
+    target_compatible_with = CUDA_ONLY,
+    deps = [
+        ":suite",
+        "//tests/cuda/model",
+        "@deps//:gtest_main",
+    ],
+)

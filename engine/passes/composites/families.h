@@ -18,6 +18,7 @@ std::vector<Spelling> QuantizationSpellings();
 std::vector<Spelling> RecurrentSpellings();
 std::vector<Spelling> ReductionSpellings();
 std::vector<Spelling> SamplingSpellings();
+std::vector<Spelling> SearchingSpellings();
 std::vector<Spelling> SignalSpellings();
 std::vector<Spelling> WindowSpellings();
 

@@ -107,6 +107,10 @@ void Enqueue(const Eigen::GpuDevice& device, const LrnArgs& args) {
 
 void Enqueue(const Eigen::GpuDevice& device, const RangeArgs<double>& args) {
   if (args.y.element == kElementOf<float>) return expressions::Range<float>(device, args);
+  if (args.y.element == kElementOf<__half>) return expressions::Range<Eigen::half>(device, args);
+  if (args.y.element == kElementOf<__nv_bfloat16>) {
+    return expressions::Range<Eigen::bfloat16>(device, args);
+  }
   expressions::Range<double>(device, args);
 }
 

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <memory>
 #include <span>
+#include <type_traits>
 #include <typeinfo>
 
+#include "engine/core/first_real.h"
 #include "kernels/cuda/eigen/enqueue.h"
 #include "kernels/cuda/eigen/stream.h"
 #include "kernels/cuda/families.h"
@@ -57,10 +59,17 @@ KernelOr LoadedKernel(const CudaDevice& device, const Args& args, Args one_eleme
 
 template <class T, class Wide>
 KernelOr PrepareRangeOf(const CudaDevice& device, PrepareContext& context) {
+  const auto operand = [&](int index) -> Wide {
+    if constexpr (std::is_integral_v<Wide>) {
+      return context.constant(index).values<T>()[0];
+    } else {
+      return engine::FirstReal(context.constant(index));
+    }
+  };
   const RangeArgs<Wide> args{.y = {.element = kElementOf<T>},
                              .size = context.output(0).size(),
-                             .start = context.constant(0).values<T>()[0],
-                             .delta = context.constant(2).values<T>()[0]};
+                             .start = operand(0),
+                             .delta = operand(2)};
   for (int index : {0, 1, 2}) context.IgnoreInput(index);
   return LoadedKernel(device, args, {.y = args.y, .size = 1});
 }
@@ -91,6 +100,10 @@ KernelOr PrepareLrn(CudaDevice& device, PrepareContext& context) {
 
 KernelOr PrepareRange(CudaDevice& device, PrepareContext& context) {
   switch (const DType dtype = context.output(0).dtype) {
+    case kFloat16:
+      return PrepareRangeOf<__half, double>(device, context);
+    case kBFloat16:
+      return PrepareRangeOf<__nv_bfloat16, double>(device, context);
     case kFloat32:
       return PrepareRangeOf<float, double>(device, context);
     case kFloat64:

@@ -7,15 +7,16 @@
 #include "kernels/items/bodies/random.h"
 #include "kernels/items/bodies/rows.h"
 #include "kernels/items/bodies/sampling.h"
+#include "kernels/items/bodies/searching.h"
 #include "kernels/items/bodies/windows.h"
 
 namespace braid::items {
 
 // The bodies that each back end compiles.
-using AnyBody =
-    std::variant<Duplicate, Pick, Overwrite, Accumulate, WriteSequence, Reverse, Cumulate, Select,
-                 Determinant, ArgMaxPool, NormPool, Fold, Resample, SampleGrid, SampleShifted,
-                 AlignRegion, PoolRegion, DrawElement, DrawClass>;
+using AnyBody = std::variant<Duplicate, Pick, Overwrite, Accumulate, WriteSequence, Reverse,
+                             Cumulate, Select, Determinant, ArgMaxPool, NormPool, Fold, Resample,
+                             SampleGrid, SampleShifted, AlignRegion, PoolRegion, DrawElement,
+                             DrawClass, Compact, SortSlices, Suppress, TallyGrams>;
 
 }  // namespace braid::items
 
