@@ -134,7 +134,7 @@ absl::StatusOr<Tensor> ConstantValue(const Attributes& attributes) {
   if (const auto* ints = std::get_if<std::vector<int64_t>>(&value); ints && name == "value_ints") {
     return IntsTensor(*ints);
   }
-  if (name == "value_string") return Unsupported("strings are not supported");
+  if (name.starts_with("value_string")) return Unsupported("strings are not supported");
   return Invalid("attribute \"", name, "\" is unknown or has the wrong type");
 }
 

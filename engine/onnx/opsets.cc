@@ -89,6 +89,17 @@ absl::Status ScanEachOfBatch(Node& node) {
   return absl::OkStatus();
 }
 
+// The first Upsample took only images, and had an attribute for each of their axes.
+absl::Status ListScales(Node& node) {
+  BRAID_ASSIGN_OR_RETURN(const auto height, Take<float>(node, "height_scale"));
+  BRAID_ASSIGN_OR_RETURN(const auto width, Take<float>(node, "width_scale"));
+  if (!height || !width) return Invalid("height_scale and width_scale are required");
+  node.attributes["scales"] = std::vector<float>{1, 1, *height, *width};
+  BRAID_ASSIGN_OR_RETURN(const auto mode, Take<std::string>(node, "mode"));
+  if (mode) node.attributes["mode"] = *mode == "bilinear" ? "linear" : *mode;
+  return absl::OkStatus();
+}
+
 class Upgrader {
  public:
   Upgrader(int opset, Graph& graph, bool is_body)
@@ -104,6 +115,8 @@ class Upgrader {
         return Annotate(graph_.nodes[index].Label(), status);
       }
     }
+    graph_.nodes.insert(graph_.nodes.end(), added_.begin(), added_.end());
+    added_.clear();
     if (clips_.empty() && aligned_.empty()) return absl::OkStatus();
     if (is_body_ && !aligned_.empty()) {
       return Unsupported(graph_.nodes[aligned_[0].first].Label(),
@@ -132,6 +145,7 @@ class Upgrader {
     }
     if (opset_ < 9 && node.op == "Scan") return ScanEachOfBatch(node);
     if (node.custom != nullptr) return absl::OkStatus();
+    if (opset_ < 7 && node.op == "Upsample") BRAID_RETURN_IF_ERROR(ListScales(node));
     const size_t given_inputs = node.inputs.size();
     for (const Move& move : kMoves) {
       if (opset_ >= move.since || Family(node.op) != move.op) continue;
@@ -142,11 +156,12 @@ class Upgrader {
     if (opset_ < 7) BRAID_RETURN_IF_ERROR(DropSwitches(index));
     if (opset_ < 9 && node.op == "BatchNormalization") {
       BRAID_ASSIGN_OR_RETURN(const auto spatial, Take<int64_t>(node, "spatial"));
-      if (spatial == 0) return Unsupported("spatial=0 is not supported");
+      // Before opset 7 it changed only how training gathers statistics.
+      if (spatial == 0 && opset_ >= 7) NormalizeEachActivation(node);
     }
-    if (opset_ < 10 && node.op == "Dropout" && node.HasOutput(1) &&
+    if (opset_ < 10 && node.op == "Dropout" && node.HasInput(0) && node.HasOutput(1) &&
         read_.contains(node.outputs[1])) {
-      return Unsupported("the mask is not supported before opset 10, which made it bool");
+      PassOutputThrough(node, 1, "CastLike", node.inputs[0]);  // The mask was not yet bool.
     }
     if (opset_ < 11 && node.op == "Clip" && given_inputs == 1 && node.inputs.size() > 1) {
       clips_.emplace_back(index, std::vector(node.inputs.begin() + 1, node.inputs.end()));
@@ -222,6 +237,25 @@ class Upgrader {
       aligned_.emplace_back(index, *axis);
     }
     return absl::OkStatus();
+  }
+
+  // With spatial=0 each element of a sample has parameters of its own, as a channel does.
+  void NormalizeEachActivation(Node& node) {
+    if (!node.HasInput(0) || !node.HasOutput(0)) return;
+    PassOutputThrough(node, 0, "Reshape", AddNode(node, "Shape", {node.inputs[0]}, {}));
+    added_.back().attributes["allowzero"] = int64_t{1};
+    node.inputs[0] = AddNode(node, "Flatten", {node.inputs[0]}, {});
+    const ValueId list = graph_.AddConstant(NewName(node, "shape"), IntsTensor(Shape{-1}));
+    for (ValueId& id : std::span(node.inputs).subspan(1)) {
+      if (id != kNoValue) id = AddNode(node, "Reshape", {id, list}, {});
+    }
+  }
+
+  // Puts `op` between a node and the readers of one of its outputs.
+  void PassOutputThrough(Node& node, int output, const std::string& op, ValueId operand) {
+    const ValueId raw = graph_.AddValue(NewName(node, "raw"));
+    added_.push_back({NewName(node, op), op, {raw, operand}, {node.outputs[output]}});
+    node.outputs[output] = raw;
   }
 
   // Two upgrades depend on their operands' types or ranks. Those are inferred on a copy of the

@@ -31,9 +31,7 @@ inline absl::StatusOr<int64_t> IntBetween(const InferContext& context, std::stri
 inline absl::StatusOr<DType> TypeNamedBy(const InferContext& context, std::string_view attribute,
                                          DType fallback) {
   if (!context.node().Has(attribute)) return fallback;
-  const int64_t number = context.node().Int(attribute);
-  if (const std::optional<DType> dtype = DTypeFromNumber(number)) return *dtype;
-  return Unsupported(attribute, " is type ", number, ", which is not supported");
+  return context.Type(attribute);
 }
 
 // The dimensions of an input that must have this rank.

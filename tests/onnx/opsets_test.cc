@@ -98,12 +98,51 @@ TEST(OpsetsTest, OldBatchNormalizationRunsOnlyForInference) {
   EXPECT_THAT(Elements<float>(Compute(6, normalize("is_test = 1, spatial = 1"))),
               testing::Pointwise(FloatNear(1e-5), unchanged));
   EXPECT_TRUE(IsUnsupported(Parse(6, normalize("is_test = 0")), "training mode"));
-  EXPECT_TRUE(IsUnsupported(Parse(8, normalize("spatial = 0")), "spatial=0"));
+  EXPECT_EQ(Elements<float>(Compute(6, normalize("is_test = 1, spatial = 0"))),
+            Elements<float>(Compute(6, normalize("is_test = 1"))));
+  const Tensor y = Compute(8, R"(
+      p = Constant<value = float[2, 3] {1, 1, 4, 4, 16, 16}>()
+      y = BatchNormalization<spatial = 0, epsilon = 0.0>(x, p, p, p, p))");
+  EXPECT_THAT(y.shape(), ElementsAre(1, 2, 3));
+  EXPECT_THAT(Elements<float>(y), ElementsAre(0, 1, 0, 2, -32, -28));
 }
 
-TEST(OpsetsTest, TheOldDropoutMaskIsRefusedOnlyWhereItIsRead) {
+TEST(OpsetsTest, TheFirstUpsampleHasAScaleForEachAxisOfAnImage) {
+  const auto upsample = [](const std::string& attributes) {
+    return "image = Unsqueeze<axes = [0]>(x)\ny = Upsample<" + attributes + ">(image)";
+  };
+  EXPECT_THAT(Elements<float>(Compute(6, upsample("height_scale = 2.0, width_scale = 1.0"))),
+              ElementsAre(0, 1, 2, 0, 1, 2, 3, 4, 5, 3, 4, 5));
+  EXPECT_THAT(Elements<float>(Compute(
+                  6, upsample(R"(height_scale = 1.0, width_scale = 2.0, mode = "bilinear")"))),
+              ElementsAre(0, 0.5, 1, 1.5, 2, 2, 3, 3.5, 4, 4.5, 5, 5));
+  EXPECT_THAT(Parse(6, upsample("height_scale = 2.0")).status().message(),
+              testing::HasSubstr("width_scale are required"));
+}
+
+TEST(OpsetsTest, WhatIsNotAPlainTensorIsNamed) {
+  const struct {
+    const char* nodes;
+    const char* error;
+  } cases[] = {
+      {"s = SplitToSequence(x)\ny = SequenceLength(s)", "sequences are not supported"},
+      {"o = Optional(x)\ny = OptionalGetElement(o)", "optional values are not supported"},
+      {"y = StringConcat(x, x)", "strings are not supported"},
+      {R"(y = Constant<value_strings = ["a"]>())", "strings are not supported"},
+      {"y = Cast<to = 8>(x)", "strings"},
+      {"y = Cast<to = 17>(x)", "float8"},
+      {"y = Cast<to = 22>(x)", "under 8 bits"},
+      {"y = RandomUniformLike<dtype = 17>(x)", "float8"},
+      {"y = QuantizeLinear<output_dtype = 21>(x, pair)", "under 8 bits"},
+  };
+  for (const auto& [nodes, error] : cases) {
+    EXPECT_TRUE(IsUnsupported(Parse(21, nodes), error)) << nodes;
+  }
+}
+
+TEST(OpsetsTest, TheOldDropoutMaskHasTheInputsType) {
   EXPECT_THAT(Elements<float>(Compute(9, "y, mask = Dropout(x)")), ElementsAre(0, 1, 2, 3, 4, 5));
-  EXPECT_TRUE(IsUnsupported(Parse(9, "kept, y = Dropout(x)"), "the mask"));
+  EXPECT_THAT(Elements<float>(Compute(9, "kept, y = Dropout(x)")), AllSixAre(1));
 }
 
 TEST(OpsetsTest, AddedValuesDoNotTakeTheModelsNames) {
