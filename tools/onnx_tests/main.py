@@ -1,7 +1,9 @@
-"""Runs ONNX's backend tests on the CPU and on the host model of CUDA. A lost pass is a failure."""
+"""Runs ONNX's backend tests on the CPU and on the host model of CUDA, and holds inference to them
+with dimensions hidden. A lost pass is a failure."""
 
 import argparse
 import os
+import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,12 +12,15 @@ from pathlib import Path
 from tools.dev import cuda_targets
 from tools.models import braid, cuda_model
 from tools.onnx_tests import selection, verdicts
+from tools.paths import BAZEL, ROOT
 
 _KNOWN = Path(__file__).with_name("known_failures.txt")
 _HEADER = (
     "# ONNX backend tests that fail on some back end. `tools/onnx_tests/run --update` writes this."
 )
 _BATCH = 100
+# The stage that is no back end, and for which no failure is excused.
+_INFERENCE = "inference"
 
 
 def _run(command: Sequence[str], sets: Mapping[str, list[Path]]) -> verdicts.Verdicts:
@@ -33,6 +38,13 @@ def _run(command: Sequence[str], sets: Mapping[str, list[Path]]) -> verdicts.Ver
         }
 
 
+def _build_inference_check() -> Path:
+    target = "//tests/inference:check_inference"
+    if subprocess.run([BAZEL, "build", target], check=False).returncode != 0:
+        raise braid.BraidError(f"{target} does not build")
+    return ROOT / "bazel-bin" / "tests" / "inference" / "check_inference"
+
+
 def _commands(options: argparse.Namespace) -> dict[str, list[str]]:
     commands = {"cpu": [str(options.braid or braid.build()), "check", "--device", "cpu"]}
     on_model = options.cuda_model if options.braid or options.cuda_model else cuda_model.build()
@@ -40,6 +52,8 @@ def _commands(options: argparse.Namespace) -> dict[str, list[str]]:
         commands["cuda-model"] = [str(on_model), "check", "--device", "cuda:0", "--no-fallback"]
     elif not options.braid:
         print(f"The CUDA model is skipped: {cuda_targets.NO_CUDA}")
+    if options.inference or not options.braid:
+        commands[_INFERENCE] = [str(options.inference or _build_inference_check())]
     return commands
 
 
@@ -47,6 +61,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="tools/onnx_tests/run", description=__doc__)
     parser.add_argument("--braid", type=Path, help="use this command, and build nothing")
     parser.add_argument("--cuda-model", type=Path, help="use this braid_on_cuda_model")
+    parser.add_argument("--inference", type=Path, help="use this check_inference")
     parser.add_argument("--update", action="store_true", help="rewrite the known failures")
     options = parser.parse_args()
 
@@ -58,13 +73,14 @@ def main() -> None:
     except (braid.BraidError, OSError) as error:
         sys.exit(str(error))
     if options.update:
-        failing = {name for result in results.values() for name in result if result[name]}
+        runs = [result for device, result in results.items() if device != _INFERENCE]
+        failing = {name for result in runs for name in result if result[name]}
         _KNOWN.write_text("\n".join([_HEADER, *sorted(failing), ""]))
 
     known = set(_KNOWN.read_text().splitlines())
     tally = verdicts.Tally()
     for device, result in results.items():
-        tally.add(device, result, known)
+        tally.add(device, result, set() if device == _INFERENCE else known)
     print(*tally.lines, sep="\n")
     for device, result in results.items():
         for name, folders in sets.items():

@@ -18,6 +18,7 @@ _PLAIN_TYPES = frozenset(
         *(f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)),
     )
 )
+_SEQUENCE_CONVERSIONS = ("SplitToSequence", "ConcatFromSequence")
 
 
 def _nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
@@ -34,6 +35,13 @@ def _draws_as_numpy(name: str) -> bool:
     return dropout or name.startswith("test_bernoulli")
 
 
+def _uses_sequences(model: onnx.ModelProto) -> bool:
+    return any(
+        node.op_type.startswith("Sequence") or node.op_type in _SEQUENCE_CONVERSIONS
+        for node in _nodes(model.graph)
+    )
+
+
 def is_wanted(name: str, model: onnx.ModelProto) -> bool:
     """Plain tensors only, the default domain, no image decoding and no random draws."""
     values = [*model.graph.input, *model.graph.output]
@@ -44,6 +52,7 @@ def is_wanted(name: str, model: onnx.ModelProto) -> bool:
             and not node.op_type.startswith(("ImageDecoder", "Optional"))
             for node in _nodes(model.graph)
         )
+        and not _uses_sequences(model)
         and not _draws_as_numpy(name)
     )
 
