@@ -84,7 +84,7 @@ TEST(BadDataTest, ASizeThatOverflows) {
       {"Range", {scalar(Lowest(kInt64)), scalar(most), scalar(1)}},
       {"Resize", {x, std::nullopt, Array::Of(kFloat32, {1}, {0x1p62L})}},
   };
-  for (const NodeCall& call : calls) EXPECT_TRUE(IsRefused(call, "(" + call.op + ")"));
+  for (const NodeCall& call : calls) EXPECT_TRUE(IsRefused(call, "node \"" + call.op));
 }
 
 }  // namespace

@@ -4,7 +4,6 @@
 #include <cstdlib>
 
 #include "braid/graph_builder.h"
-#include "braid/session.h"
 #include "tests/support/helpers.h"
 
 namespace braid::test {
@@ -72,6 +71,11 @@ testing::AssertionResult Failure(const NodeCall& call, Told told) {
 
 }  // namespace
 
+StatusOr<Session> OpenSession(const Graph& graph) {
+  const char* device = std::getenv("BRAID_TEST_DEVICE");
+  return Session::Create(graph, {.devices = device != nullptr ? device : "cpu", .fallback = false});
+}
+
 StatusOr<std::vector<Array>> RunNode(const NodeCall& call, int outputs, Told told) {
   GraphBuilder g;
   TensorMap inputs;
@@ -83,10 +87,7 @@ StatusOr<std::vector<Array>> RunNode(const NodeCall& call, int outputs, Told tol
   const std::vector<Value> results = g.MultiOutputOp(call.op, operands, outputs, call.attributes);
   for (int i = 0; i < outputs; ++i) g.Output("y" + std::to_string(i), results[i]);
   BRAID_ASSIGN_OR_RETURN(const Graph graph, g.Build());
-  const char* device = std::getenv("BRAID_TEST_DEVICE");
-  BRAID_ASSIGN_OR_RETURN(
-      Session session,
-      Session::Create(graph, {.devices = device != nullptr ? device : "cpu", .fallback = false}));
+  BRAID_ASSIGN_OR_RETURN(Session session, OpenSession(graph));
   BRAID_ASSIGN_OR_RETURN(const TensorMap tensors, session.Run(inputs));
   std::vector<Array> arrays;
   for (const TensorMap::Entry& entry : tensors) arrays.push_back(ToArray(entry.tensor));

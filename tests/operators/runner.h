@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "braid/graph.h"
+#include "braid/session.h"
 #include "gtest/gtest.h"
 #include "tests/conformance/array.h"
 
@@ -27,6 +28,8 @@ struct NodeCall {
   std::vector<std::optional<Array>> inputs;
   Attributes attributes = {};
 };
+
+StatusOr<Session> OpenSession(const Graph& graph);
 
 // The first failure of building, compiling or running, or else the outputs.
 StatusOr<std::vector<Array>> RunNode(const NodeCall& call, int outputs, Told told);

@@ -6,7 +6,9 @@
 #include <numeric>
 #include <vector>
 
+#include "braid/graph_builder.h"
 #include "tests/operators/runner.h"
+#include "tests/support/helpers.h"
 
 namespace braid::test {
 namespace {
@@ -137,6 +139,24 @@ TEST_F(SearchingTest, Unique) {
   EXPECT_TRUE(IsRefused({"Unique", {close}, {{"axis", -2}}}, "axis"));
 }
 
+TEST_F(SearchingTest, OneSessionFollowsSizesThatChangeFromRunToRun) {
+  GraphBuilder g;
+  const Value x = g.Input("x", kFloat32, {"n"});
+  const Value found = g.Transpose(g.Op("NonZero", {g.Relu(x)}), {1, 0});
+  g.Output("y", g.Op("Neg", {g.Op("Unique", {g.Op("GatherND", {x, found})})}));
+  Session session = Must(OpenSession(Must(g.Build())));
+  for (int round = 0; round < 30; ++round) {
+    std::vector<float> values(round % 3 * 40);
+    for (float& value : values) value = static_cast<float>(random_.Int(-9, round % 10));
+    std::vector<float> expected;
+    for (int value = 1; value < 10; ++value) {
+      if (std::ranges::count(values, value) > 0) expected.push_back(static_cast<float>(-value));
+    }
+    const TensorMap outputs = Must(session.Run({{"x", Floats({std::ssize(values)}, values)}}));
+    EXPECT_EQ(ToVector(outputs["y"]), expected) << round;
+  }
+}
+
 // Whole coordinates below 16, so that unit cells can be counted.
 Real OverlapOf(const Array& boxes, int64_t image, int64_t a, int64_t b) {
   const auto covers = [&](int64_t box, const Shape& cell) {
@@ -208,8 +228,7 @@ TEST_F(SearchingTest, NonMaxSuppression) {
   EXPECT_TRUE(Gives({"NonMaxSuppression", {boxes, scores, List(kInt64, {5})}},
                     {Array::Of(kInt64, {2, 3}, {0, 0, 1, 0, 0, 0})}));
   EXPECT_TRUE(IsRefused({"NonMaxSuppression", {boxes, boxes}}, "[1, 2, 4]"));
-  EXPECT_TRUE(
-      IsRefused({"NonMaxSuppression", {boxes, scores, List(kInt64, {5, 5})}}, "one element"));
+  EXPECT_TRUE(IsRefused({"NonMaxSuppression", {boxes, scores, List(kInt64, {5, 5})}}, "[2]"));
 }
 
 int64_t Occurrences(const Array& x, Shape row, const Ints& gram, int64_t skips) {
