@@ -19,7 +19,7 @@ _HEADER = (
     "# ONNX backend tests that fail on some back end. `tools/onnx_tests/run --update` writes this."
 )
 _BATCH = 100
-# The stage that is no back end, and for which no failure is excused.
+# The stage that is no back end, so its failures never join the known ones.
 _INFERENCE = "inference"
 
 
@@ -80,7 +80,9 @@ def main() -> None:
     known = set(_KNOWN.read_text().splitlines())
     tally = verdicts.Tally()
     for device, result in results.items():
-        tally.add(device, result, set() if device == _INFERENCE else known)
+        # Inference may hold for a test whose numbers are wrong, and that does not fix the test.
+        excused = {name for name in known if device != _INFERENCE or result.get(name)}
+        tally.add(device, result, excused)
     print(*tally.lines, sep="\n")
     for device, result in results.items():
         for name, folders in sets.items():
