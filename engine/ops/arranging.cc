@@ -9,7 +9,7 @@ namespace {
 using Context = InferContext;
 
 absl::Status InferPad(Context& context) {
-  BRAID_RETURN_IF_ERROR(RequireChoice(context, "mode", {"constant", "reflect", "edge", "wrap"}));
+  BRAID_RETURN_IF_ERROR(context.RequireChoice("mode", {"constant", "reflect", "edge", "wrap"}));
   BRAID_RETURN_IF_ERROR(context.RequireOneElement(2));
   if (context.has_input(2) && context.dtype(2) != context.dtype(0)) {
     return Invalid("the value is ", DTypeName(context.dtype(2)), ", but the data is ",
@@ -74,7 +74,7 @@ absl::Status InferTrilu(Context& context) {
 
 absl::Status InferEyeLike(Context& context) {
   BRAID_ASSIGN_OR_RETURN(const DType dtype, TypeNamedBy(context, "dtype", context.dtype(0)));
-  BRAID_ASSIGN_OR_RETURN(const Dims shape, DimsOfRank(context, 0, 2));
+  BRAID_ASSIGN_OR_RETURN(const Dims shape, context.Ranked(0, 2));
   context.SetOutput(0, dtype, shape);
   return absl::OkStatus();
 }
@@ -98,7 +98,7 @@ absl::StatusOr<Dim> OneHotDepth(Context& context) {
 
 absl::Status InferOneHot(Context& context) {
   BRAID_RETURN_IF_ERROR(context.RequireType(0, Context::kNumbers));
-  BRAID_RETURN_IF_ERROR(RequireShape(context, 2, {2}));
+  BRAID_RETURN_IF_ERROR(context.RequireShape(2, {2}));
   BRAID_ASSIGN_OR_RETURN(const Dim depth, OneHotDepth(context));
   MaybeDims shape = context.shape(0);
   if (shape) {
@@ -111,9 +111,9 @@ absl::Status InferOneHot(Context& context) {
 
 // DepthToSpace and SpaceToDepth.
 absl::Status InferBlocks(Context& context) {
-  BRAID_RETURN_IF_ERROR(RequireChoice(context, "mode", {"DCR", "CRD"}));
+  BRAID_RETURN_IF_ERROR(context.RequireChoice("mode", {"DCR", "CRD"}));
   BRAID_ASSIGN_OR_RETURN(const int64_t block, IntBetween(context, "blocksize", 1, 1 << 20));
-  BRAID_ASSIGN_OR_RETURN(Dims shape, DimsOfRank(context, 0, 4));
+  BRAID_ASSIGN_OR_RETURN(Dims shape, context.Ranked(0, 4));
   for (int axis : {1, 2, 3}) {
     const int64_t factor = axis == 1 ? block * block : block;
     Dim& extent = shape[axis];

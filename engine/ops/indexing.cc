@@ -14,7 +14,7 @@ absl::Status CheckElementIndices(Context& context) {
   const MaybeDims& data = context.shape(0);
   if (!data) return absl::OkStatus();
   BRAID_ASSIGN_OR_RETURN(const int axis, context.SettleAxis(data->size()));
-  BRAID_ASSIGN_OR_RETURN(const Dims indices, DimsOfRank(context, 1, data->size()));
+  BRAID_ASSIGN_OR_RETURN(const Dims indices, context.Ranked(1, data->size()));
   for (int i = 0; i < std::ssize(indices); ++i) {
     if (i == axis || !SurelyLess((*data)[i], indices[i])) continue;
     return Invalid("indices ", context.ShapeText(1), " reach beyond ", context.ShapeText(0),
@@ -57,7 +57,7 @@ absl::Status InferGatherNd(Context& context) {
 }
 
 absl::Status InferScatter(Context& context) {
-  BRAID_RETURN_IF_ERROR(RequireChoice(context, "reduction", {"none", "add", "mul", "max", "min"}));
+  BRAID_RETURN_IF_ERROR(context.RequireChoice("reduction", {"none", "add", "mul", "max", "min"}));
   if (context.dtype(2) != context.dtype(0)) {
     return Invalid("the updates are ", DTypeName(context.dtype(2)), ", but the data is ",
                    DTypeName(context.dtype(0)));
@@ -68,24 +68,24 @@ absl::Status InferScatter(Context& context) {
   } else {
     BRAID_RETURN_IF_ERROR(CheckElementIndices(context));
   }
-  if (updates) BRAID_RETURN_IF_ERROR(RequireShape(context, 2, *updates));
+  if (updates) BRAID_RETURN_IF_ERROR(context.RequireShape(2, *updates));
   return SetResult(context, context.shape(0));
 }
 
 absl::Status InferTensorScatter(Context& context) {
   BRAID_RETURN_IF_ERROR(context.RequireSameType(0, 1, Context::kAnyType));
   BRAID_RETURN_IF_ERROR(context.RequireType(2, Context::kIndices));
-  BRAID_RETURN_IF_ERROR(RequireChoice(context, "mode", {"linear", "circular"}));
+  BRAID_RETURN_IF_ERROR(context.RequireChoice("mode", {"linear", "circular"}));
   if (const MaybeDims& cache = context.shape(0)) {
     BRAID_ASSIGN_OR_RETURN(const int axis, context.SettleAxis(cache->size()));
     if (axis == 0) return Invalid("axis 0 is the batch, and cannot be the sequence");
-    BRAID_ASSIGN_OR_RETURN(Dims update, DimsOfRank(context, 1, cache->size()));
+    BRAID_ASSIGN_OR_RETURN(Dims update, context.Ranked(1, cache->size()));
     const Dim length = std::exchange(update[axis], (*cache)[axis]);
     if (SurelyLess((*cache)[axis], length) || !context.UnifyShapes(update, *cache)) {
       return Invalid("the update ", context.ShapeText(1), " does not fit in ",
                      context.ShapeText(0));
     }
-    BRAID_RETURN_IF_ERROR(RequireShape(context, 2, {cache->front()}));
+    BRAID_RETURN_IF_ERROR(context.RequireShape(2, {cache->front()}));
   }
   return SetResult(context, context.shape(0));
 }
@@ -96,7 +96,7 @@ absl::Status InferReverseSequence(Context& context) {
   if (batch == context.node().Int("time_axis")) return Invalid("batch_axis equals time_axis");
   if (const MaybeDims& x = context.shape(0)) {
     if (x->size() < 2) return Invalid(context.ShapeText(0), " has fewer than two axes");
-    BRAID_RETURN_IF_ERROR(RequireShape(context, 1, {(*x)[batch]}));
+    BRAID_RETURN_IF_ERROR(context.RequireShape(1, {(*x)[batch]}));
   }
   return SetResult(context, context.shape(0));
 }

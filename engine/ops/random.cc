@@ -42,7 +42,7 @@ absl::Status InferMultinomial(Context& context) {
   BRAID_RETURN_IF_ERROR(context.RequireType(0, Context::kFloats));
   BRAID_ASSIGN_OR_RETURN(const DType dtype, TypeNamedBy(context, "dtype", kInt32));
   if (!IsIndex(dtype)) return Invalid("the result must be int32 or int64, not ", DTypeName(dtype));
-  BRAID_ASSIGN_OR_RETURN(const Dims logits, DimsOfRank(context, 0, 2));
+  BRAID_ASSIGN_OR_RETURN(const Dims logits, context.Ranked(0, 2));
   if (logits[1] == 0) return Invalid(context.ShapeText(0), " has no class to draw");
   SettleKey(context);
   context.SetOutput(0, dtype, Dims{logits[0], context.node().Int("sample_size")});

@@ -3,21 +3,12 @@
 #ifndef BRAID_ENGINE_OPS_REQUIREMENTS_H_
 #define BRAID_ENGINE_OPS_REQUIREMENTS_H_
 
-#include <algorithm>
-#include <initializer_list>
 #include <optional>
 #include <string_view>
 
 #include "engine/ops/infer_context.h"
 
 namespace braid::engine {
-
-inline absl::Status RequireChoice(const InferContext& context, std::string_view attribute,
-                                  std::initializer_list<std::string_view> choices) {
-  const std::string_view given = context.node().String(attribute);
-  if (std::ranges::count(choices, given) > 0) return absl::OkStatus();
-  return Invalid("\"", given, "\" is not a value of ", attribute);
-}
 
 // An integer attribute between two bounds, which are included.
 inline absl::StatusOr<int64_t> IntBetween(const InferContext& context, std::string_view attribute,
@@ -32,24 +23,6 @@ inline absl::StatusOr<DType> TypeNamedBy(const InferContext& context, std::strin
                                          DType fallback) {
   if (!context.node().Has(attribute)) return fallback;
   return context.Type(attribute);
-}
-
-// The dimensions of an input that must have this rank.
-inline absl::StatusOr<Dims> DimsOfRank(InferContext& context, int index, size_t rank) {
-  const MaybeDims& shape = context.shape(index);
-  if (!shape) return context.FreshDims(rank);
-  if (shape->size() == rank) return *shape;
-  return Invalid("input ", index, " must have rank ", rank, ", but has shape ",
-                 context.ShapeText(index));
-}
-
-// Passes over an input that is omitted or of unknown rank.
-inline absl::Status RequireShape(InferContext& context, int index, const Dims& wanted) {
-  if (!context.has_input(index)) return absl::OkStatus();
-  const MaybeDims& shape = context.shape(index);
-  if (!shape || context.UnifyShapes(*shape, wanted)) return absl::OkStatus();
-  return Invalid("input ", index, " has shape ", context.ShapeText(index), ", but must be ",
-                 DimsToString(wanted));
 }
 
 inline bool SurelyLess(const Dim& a, const Dim& b) {

@@ -36,7 +36,7 @@ absl::StatusOr<Dim> ScaleExtent(Context& context, const Dim& extent, float scale
 
 absl::StatusOr<Dims> ScaledExtents(Context& context, int index, Dims extents) {
   if (context.dtype(index) != kFloat32) return Invalid("the scales must be float32");
-  BRAID_RETURN_IF_ERROR(RequireShape(context, index, {std::ssize(extents)}));
+  BRAID_RETURN_IF_ERROR(context.RequireShape(index, {std::ssize(extents)}));
   const Tensor& scales = context.input(index).constant;
   if (!scales.has_value()) return context.FreshDims(extents.size());
   for (size_t i = 0; i < extents.size(); ++i) {
@@ -70,19 +70,19 @@ absl::StatusOr<Dims> SizedExtents(Context& context, const Dims& extents) {
 }
 
 absl::Status CheckResizeModes(const Context& context) {
-  BRAID_RETURN_IF_ERROR(RequireChoice(context, "mode", {"nearest", "linear", "cubic"}));
+  BRAID_RETURN_IF_ERROR(context.RequireChoice("mode", {"nearest", "linear", "cubic"}));
   if (context.node().String("mode") != "nearest") {
     BRAID_RETURN_IF_ERROR(context.RequireType(0, Context::kNumbers));
   }
   // "opset10" rounds down when enlarging, and up when shrinking.
+  BRAID_RETURN_IF_ERROR(context.RequireChoice(
+      "nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil", "opset10"}));
   BRAID_RETURN_IF_ERROR(
-      RequireChoice(context, "nearest_mode",
-                    {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil", "opset10"}));
-  BRAID_RETURN_IF_ERROR(
-      RequireChoice(context, "keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"}));
-  return RequireChoice(context, "coordinate_transformation_mode",
-                       {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
-                        "asymmetric", "tf_half_pixel_for_nn", "tf_crop_and_resize"});
+      context.RequireChoice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"}));
+  return context.RequireChoice(
+      "coordinate_transformation_mode",
+      {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric",
+       "tf_half_pixel_for_nn", "tf_crop_and_resize"});
 }
 
 absl::Status InferResize(Context& context) {
@@ -93,7 +93,7 @@ absl::Status InferResize(Context& context) {
   if (context.node().String("coordinate_transformation_mode") == "tf_crop_and_resize") {
     if (!context.has_input(1)) return Invalid("tf_crop_and_resize needs a region");
     BRAID_RETURN_IF_ERROR(context.RequireType(1, Context::kFloats));
-    BRAID_RETURN_IF_ERROR(RequireShape(context, 1, {2 * std::ssize(axes)}));
+    BRAID_RETURN_IF_ERROR(context.RequireShape(1, {2 * std::ssize(axes)}));
   }
   if (IsGiven(context, 2) == IsGiven(context, 3)) {
     if (!context.has_input(2) || !context.has_input(3) ||
@@ -116,7 +116,7 @@ absl::Status InferResize(Context& context) {
 }
 
 absl::Status InferUpsample(Context& context) {
-  BRAID_RETURN_IF_ERROR(RequireChoice(context, "mode", {"nearest", "linear"}));
+  BRAID_RETURN_IF_ERROR(context.RequireChoice("mode", {"nearest", "linear"}));
   const MaybeDims& x = context.shape(0);
   if (!x) return SetResult(context, x);
   BRAID_ASSIGN_OR_RETURN(const Dims shape, ScaledExtents(context, 1, *x));
@@ -126,7 +126,7 @@ absl::Status InferUpsample(Context& context) {
 // The rewrite of Resize makes these, from tables that it has computed.
 absl::Status InferResampleAxis(Context& context) {
   MaybeDims shape = context.shape(0);
-  BRAID_ASSIGN_OR_RETURN(const Dims table, DimsOfRank(context, 1, 2));
+  BRAID_ASSIGN_OR_RETURN(const Dims table, context.Ranked(1, 2));
   if (shape) (*shape)[context.node().Int("axis")] = table[0];
   context.SetOutput(0, static_cast<DType>(context.node().Int("to")), shape);
   return absl::OkStatus();
@@ -137,11 +137,11 @@ absl::Status InferGridSample(Context& context) {
   // These are the names before opset 20.
   if (context.node().String("mode") == "bilinear") context.Settle("mode", "linear");
   if (context.node().String("mode") == "bicubic") context.Settle("mode", "cubic");
-  BRAID_RETURN_IF_ERROR(RequireChoice(context, "mode", {"nearest", "linear", "cubic"}));
-  BRAID_RETURN_IF_ERROR(RequireChoice(context, "padding_mode", {"zeros", "border", "reflection"}));
+  BRAID_RETURN_IF_ERROR(context.RequireChoice("mode", {"nearest", "linear", "cubic"}));
+  BRAID_RETURN_IF_ERROR(context.RequireChoice("padding_mode", {"zeros", "border", "reflection"}));
   const MaybeDims& x = context.shape(0);
   if (!x) return SetResult(context, x);
-  BRAID_ASSIGN_OR_RETURN(Dims shape, DimsOfRank(context, 1, x->size()));
+  BRAID_ASSIGN_OR_RETURN(Dims shape, context.Ranked(1, x->size()));
   if (x->size() < 3 || !context.Unify(shape[0], x->front()) ||
       !context.Unify(shape.back(), std::ssize(*x) - 2)) {
     return Invalid("the grid ", context.ShapeText(1), " does not suit ", context.ShapeText(0));
@@ -158,7 +158,7 @@ absl::Status InferAffineGrid(Context& context) {
   const int64_t rank = std::ssize(*size) - 2;
   if (rank != 2 && rank != 3) return Invalid("the size must have 4 or 5 elements, not ", rank + 2);
   BRAID_ASSIGN_OR_RETURN(Dims shape, ListedExtents(context, 1, size->size()));
-  BRAID_RETURN_IF_ERROR(RequireShape(context, 0, {shape[0], rank, rank + 1}));
+  BRAID_RETURN_IF_ERROR(context.RequireShape(0, {shape[0], rank, rank + 1}));
   shape.erase(shape.begin() + 1);
   shape.emplace_back(rank);
   return SetResult(context, shape);
@@ -168,10 +168,10 @@ absl::Status InferAffineGrid(Context& context) {
 absl::Status InferRegions(Context& context, int64_t columns, const Ints& bins) {
   BRAID_RETURN_IF_ERROR(context.RequireSameType(0, 1, Context::kFloats));
   BRAID_RETURN_IF_ERROR(context.RequireType(2, Context::kIndices));
-  BRAID_ASSIGN_OR_RETURN(const Dims x, DimsOfRank(context, 0, 4));
-  BRAID_ASSIGN_OR_RETURN(const Dims regions, DimsOfRank(context, 1, 2));
-  BRAID_RETURN_IF_ERROR(RequireShape(context, 1, {regions[0], columns}));
-  BRAID_RETURN_IF_ERROR(RequireShape(context, 2, {regions[0]}));
+  BRAID_ASSIGN_OR_RETURN(const Dims x, context.Ranked(0, 4));
+  BRAID_ASSIGN_OR_RETURN(const Dims regions, context.Ranked(1, 2));
+  BRAID_RETURN_IF_ERROR(context.RequireShape(1, {regions[0], columns}));
+  BRAID_RETURN_IF_ERROR(context.RequireShape(2, {regions[0]}));
   if (bins.size() != 2 || bins[0] < 1 || bins[1] < 1) {
     return Invalid("cannot pool into ", ShapeToString(bins));
   }
@@ -179,9 +179,9 @@ absl::Status InferRegions(Context& context, int64_t columns, const Ints& bins) {
 }
 
 absl::Status InferRoiAlign(Context& context) {
-  BRAID_RETURN_IF_ERROR(RequireChoice(context, "mode", {"avg", "max"}));
-  BRAID_RETURN_IF_ERROR(RequireChoice(context, "coordinate_transformation_mode",
-                                      {"half_pixel", "output_half_pixel"}));
+  BRAID_RETURN_IF_ERROR(context.RequireChoice("mode", {"avg", "max"}));
+  BRAID_RETURN_IF_ERROR(
+      context.RequireChoice("coordinate_transformation_mode", {"half_pixel", "output_half_pixel"}));
   // Some exporters write -1 for the adaptive ratio.
   if (context.node().Int("sampling_ratio") < 0) context.Settle("sampling_ratio", 0);
   BRAID_RETURN_IF_ERROR(IntBetween(context, "sampling_ratio", 0, 1024).status());

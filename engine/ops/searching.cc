@@ -45,7 +45,7 @@ absl::Status SetSlices(Context& context, const Dim& count) {
 
 absl::Status InferCompress(Context& context) {
   BRAID_RETURN_IF_ERROR(context.RequireType(1, Context::kBools));
-  BRAID_ASSIGN_OR_RETURN(const Dims condition, DimsOfRank(context, 1, 1));
+  BRAID_ASSIGN_OR_RETURN(const Dims condition, context.Ranked(1, 1));
   BRAID_RETURN_IF_ERROR(CountSlices(context).status());
   return SetSlices(context, SomeOf(context, condition[0]));
 }

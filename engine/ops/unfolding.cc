@@ -31,7 +31,7 @@ absl::StatusOr<Dims> CropSpread(Context& context, const Dims& x, const Dims& cov
   const Node& node = context.node();
   const size_t rank = covered.size();
   BRAID_RETURN_IF_ERROR(
-      RequireChoice(context, "auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"}));
+      context.RequireChoice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"}));
   const std::string mode = node.String("auto_pad");
   BRAID_ASSIGN_OR_RETURN(const Ints extra, SettleList(context, "output_padding", rank, 0));
   BRAID_ASSIGN_OR_RETURN(Ints crops, SettleList(context, "pads", 2 * rank, 0));
@@ -68,15 +68,15 @@ absl::Status InferConvTranspose(Context& context) {
   const MaybeDims& either = context.shape(0) ? context.shape(0) : context.shape(1);
   if (!either) return SetResult(context, either);
   if (either->size() < 3) return Invalid(DimsToString(*either), " has no spatial axis");
-  BRAID_ASSIGN_OR_RETURN(const Dims x, DimsOfRank(context, 0, either->size()));
-  BRAID_ASSIGN_OR_RETURN(const Dims w, DimsOfRank(context, 1, either->size()));
+  BRAID_ASSIGN_OR_RETURN(const Dims x, context.Ranked(0, either->size()));
+  BRAID_ASSIGN_OR_RETURN(const Dims w, context.Ranked(1, either->size()));
   BRAID_ASSIGN_OR_RETURN(const int64_t group, IntBetween(context, "group", 1, kMaxWindowNumber));
   if (!context.Unify(x[1], w[0]) || (w[0].is_number() && w[0].number() % group != 0)) {
     return Invalid("channels differ, with group ", group, ": input ", context.ShapeText(0),
                    ", weights ", context.ShapeText(1));
   }
   BRAID_ASSIGN_OR_RETURN(const Dim channels, CheckedProduct({w[1], group}));
-  BRAID_RETURN_IF_ERROR(RequireShape(context, 2, {channels}));
+  BRAID_RETURN_IF_ERROR(context.RequireShape(2, {channels}));
   const Dims kernel(w.begin() + 2, w.end());
   BRAID_RETURN_IF_ERROR(SettleKernel(context, kernel));
   BRAID_ASSIGN_OR_RETURN(const Dims covered, SpreadWindow(context, x, kernel));
@@ -90,8 +90,8 @@ absl::Status InferMaxUnpool(Context& context) {
   BRAID_RETURN_IF_ERROR(context.RequireType(1, Context::kIndices));
   const size_t rank = context.node().Ints("kernel_shape").size();
   BRAID_ASSIGN_OR_RETURN(const Ints kernel, SettleList(context, "kernel_shape", rank, 1));
-  BRAID_ASSIGN_OR_RETURN(const Dims x, DimsOfRank(context, 0, rank + 2));
-  BRAID_RETURN_IF_ERROR(RequireShape(context, 1, x));
+  BRAID_ASSIGN_OR_RETURN(const Dims x, context.Ranked(0, rank + 2));
+  BRAID_RETURN_IF_ERROR(context.RequireShape(1, x));
   BRAID_ASSIGN_OR_RETURN(const Ints pads, SettleList(context, "pads", 2 * rank, 0));
   BRAID_ASSIGN_OR_RETURN(Dims shape, SpreadWindow(context, x, ToDims(kernel)));
   for (size_t axis = 0; axis < rank; ++axis) {
@@ -113,7 +113,7 @@ absl::Status InferMaxUnpool(Context& context) {
 
 // Settles "kernel_shape", and "places": how many positions the window has on each axis.
 absl::Status InferCol2Im(Context& context) {
-  BRAID_ASSIGN_OR_RETURN(const Dims x, DimsOfRank(context, 0, 3));
+  BRAID_ASSIGN_OR_RETURN(const Dims x, context.Ranked(0, 3));
   BRAID_ASSIGN_OR_RETURN(const std::optional<Context::List> image, context.ReadList(1));
   if (!image) return SetResult(context, std::nullopt);
   const size_t rank = image->size();
@@ -152,16 +152,16 @@ absl::Status InferDeformConv(Context& context) {
   }
   Dims per_tap = *shape;
   BRAID_ASSIGN_OR_RETURN(per_tap[1], CheckedProduct({Product(std::span(*w).subspan(2)), groups}));
-  BRAID_RETURN_IF_ERROR(RequireShape(context, 4, per_tap));
+  BRAID_RETURN_IF_ERROR(context.RequireShape(4, per_tap));
   per_tap[1] = per_tap[1] * (std::ssize(*x) - 2);
-  BRAID_RETURN_IF_ERROR(RequireShape(context, 2, per_tap));
+  BRAID_RETURN_IF_ERROR(context.RequireShape(2, per_tap));
   return SetResult(context, shape);
 }
 
 // From x, offsets and a mask that InferDeformConv has checked, to [batch, channels, taps, places].
 absl::Status InferDeformedColumns(Context& context) {
   const Dims kernel = ToDims(context.node().Ints("kernel_shape"));
-  BRAID_ASSIGN_OR_RETURN(const Dims x, DimsOfRank(context, 0, kernel.size() + 2));
+  BRAID_ASSIGN_OR_RETURN(const Dims x, context.Ranked(0, kernel.size() + 2));
   BRAID_ASSIGN_OR_RETURN(const Dims places, SlideWindow(context, x, kernel, false));
   return SetResult(context, Dims{x[0], x[1], Product(kernel), Product(places)});
 }
