@@ -95,7 +95,7 @@ TEST(ArrangingTest, BadOperandsAreNamed) {
       {"float[1, 2, 9] x", "int64[1] i = {4}, int64[1] b = {2}", "y = Col2Im(x, i, b)",
        "does not hold"},
       {"float[1, 1, 2, 2] x", "", "y = DeformConv(x, x, x)", "must be [1, 8, 1, 1]"},
-      {"float[1, 1, 2, 2] x", "", "y = GridSample<mode = \"area\">(x, x)", "not a value of mode"},
+      {"float[1, 1, 2, 2] x", "", "y = GridSample<mode = \"area\">(x, x)", "but must be one of"},
       {"float[1, 0] x", "", "y = Multinomial(x)", "no class"},
   };
   for (const auto& [inputs, constants, nodes, expected] : cases) {

@@ -15,6 +15,9 @@ Term First(const Operand& a, const Operand& b) {
 
 }  // namespace
 
+Term Term::Op(std::string op) const { return Op(std::move(op), {}); }
+Term Term::Test(std::string op) const { return Test(std::move(op), {}); }
+
 Term Term::Op(std::string op, const Operands& more, Attributes attributes) const {
   std::vector<ValueId> inputs = {id_};
   for (const Operand& operand : more) inputs.push_back(Like(operand).id_);

@@ -30,9 +30,11 @@ class Term {
   DType dtype() const { return dtype_; }
 
   // An operator on this and `more`, whose result has this type.
-  Term Op(std::string op, const Operands& more = {}, Attributes attributes = {}) const;
+  Term Op(std::string op) const;
+  Term Op(std::string op, const Operands& more, Attributes attributes = {}) const;
   // One whose result is bool.
-  Term Test(std::string op, const Operands& more = {}) const;
+  Term Test(std::string op) const;
+  Term Test(std::string op, const Operands& more) const;
   // The term, or the number as a scalar of this type.
   Term Like(const Operand& operand) const;
   Term As(DType dtype) const;
