@@ -62,7 +62,7 @@ absl::Status InferUnique(Context& context) {
 // The shape of the scores, once the boxes agree with it.
 absl::StatusOr<Dims> ScoresShape(Context& context) {
   BRAID_RETURN_IF_ERROR(context.RequireSameType(0, 1, Context::kFloats));
-  BRAID_ASSIGN_OR_RETURN(const Dims scores, context.Ranked(1, 3));
+  BRAID_ASSIGN_OR_RETURN(Dims scores, context.Ranked(1, 3));
   BRAID_RETURN_IF_ERROR(context.RequireShape(0, {scores[0], scores[2], 4}));
   return scores;
 }

@@ -212,9 +212,10 @@ TEST_F(SearchingTest, NonMaxSuppression) {
     const Array scores = Repetitive(kFloat32, {lists[0], lists[1], count}, 4);
     const int64_t most = random_.Pick(Ints{-1, 0, 1, 4, 9, 100, INT64_MAX});
     const Real overlap = random_.Pick(Reals{0, 0.125, 0.25, 0.5, 1});
-    NodeCall call{"NonMaxSuppression",
-                  {round % 2 == 0 ? corners : centers, scores, List(kInt64, {Real(most)})},
-                  {{"center_point_box", round % 2}}};
+    NodeCall call{
+        "NonMaxSuppression",
+        {round % 2 == 0 ? corners : centers, scores, List(kInt64, {static_cast<Real>(most)})},
+        {{"center_point_box", round % 2}}};
     call.inputs.push_back(overlap > 0 ? std::optional(Array::Of(kFloat32, {}, {overlap}))
                                       : std::nullopt);
     std::optional<Real> least;
