@@ -29,6 +29,10 @@ struct Hop {
   bool scales() const { return node->op == "Mul" || node->op == "Div"; }
 };
 
+bool OnlyRearranges(const Node& node) {
+  return SchemaOf(node).kind == Schema::kView && node.op != "BitCast";
+}
+
 class Rewriter {
  public:
   Rewriter(Graph& graph, const std::vector<Cache>& caches)
@@ -64,10 +68,13 @@ class Rewriter {
       return false;
     }
     if (factor.dtype() != kFloat16) return true;
-    // With so short a range, growing the other operand could overflow it.
+    // With so short a range, the other operand could overflow if it grew, or vanish if it shrank
+    // much.
     constexpr int kOne = 0x3c00;
+    constexpr int kFiveOctaves = 5 << 10;
     const int magnitude = *static_cast<const uint16_t*>(factor.data()) & 0x7fff;
-    return node.op == "Mul" ? magnitude <= kOne : magnitude >= kOne;
+    const int shrinkage = node.op == "Mul" ? kOne - magnitude : magnitude - kOne;
+    return shrinkage >= 0 && shrinkage <= kFiveOctaves;
   }
 
   // The views and scales that make `id` of a cache, first to last. Empty if anything else does.
@@ -76,7 +83,7 @@ class Rewriter {
     while (!is_cache_[id]) {
       const Node* node = producers_[id];
       if (node == nullptr) return {};
-      const bool is_view = SchemaOf(*node).kind == Schema::kView && node->outputs.size() == 1;
+      const bool is_view = OnlyRearranges(*node) && node->outputs.size() == 1;
       const int input = is_view || IsScale(*node, 0) ? 0 : 1;
       if (input == 1 && !IsScale(*node, 1)) return {};
       way.push_back({node, input});
@@ -120,7 +127,7 @@ class Rewriter {
     for (const Node& added : added_) {
       if (added.outputs[0] == id) node = &added;
     }
-    return node != nullptr && SchemaOf(*node).kind == Schema::kView ? node : nullptr;
+    return node != nullptr && OnlyRearranges(*node) ? node : nullptr;
   }
 
   // a [..., G*R, S, K] times b [..., G*R, K, N], where b repeats each of G matrices R times, is

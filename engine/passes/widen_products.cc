@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "engine/passes/control_flow.h"
-#include "engine/passes/pipeline.h"
 
 namespace braid::engine {
 
@@ -34,12 +33,18 @@ absl::Status WidenProducts(Graph& graph, const Evaluator& evaluate) {
       id = entry->second;
     }
     node.outputs[0] = wide_value(result);
-    Node round{node.name, "Cast", node.outputs, {result}, {{"to", int64_t{dtype}}}};
+    Node round{node.name, "Cast", {node.outputs[0]}, {result}, {{"to", int64_t{dtype}}}};
     nodes.push_back(std::move(node));
     nodes.push_back(std::move(round));
   }
   graph.nodes = std::move(nodes);
-  return widened.empty() ? absl::OkStatus() : Simplify(graph, evaluate);
+  if (widened.empty()) return absl::OkStatus();
+  // Whatever the weights' size, or every run would widen them again.
+  BRAID_RETURN_IF_ERROR(FoldConstants(graph, evaluate, [&](const Node& node) {
+    return node.op == "Cast" && widened.contains(node.inputs[0]);
+  }));
+  RemoveDead(graph);
+  return absl::OkStatus();
 }
 
 }  // namespace braid::engine

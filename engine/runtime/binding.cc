@@ -133,8 +133,8 @@ absl::Status Binding::Side::Locate(const Signature& signature, size_t index) {
     return Unsupported("it has strides ", ShapeToString(given[index].strides()),
                        ": on a GPU, such a tensor must be aligned to its elements, and needs a "
                        "session of one rank");
-  } else if (traits[index].is_cache && !signature.alone) {
-    // Other ranks may still be reading the past when this one has the present.
+  } else if (traits[index].is_cache) {
+    // The plan copies the past into the present, while other steps or ranks may be reading it.
     usable = false;
   }
   if (!usable)

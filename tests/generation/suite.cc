@@ -266,6 +266,30 @@ TEST_P(GenerationTest, SlicesServeAsAnyInputAndOutputEvenOfALoop) {
 }
 
 // Here head h is matrix h % 2, where a group's would be h / 3. The scale varies too.
+TEST_P(GenerationTest, AScaleStaysWhereMovingItWouldChangeTheResult) {
+  GraphBuilder g;
+  const auto half = [&](Value x) { return g.Cast(x, kFloat16); };
+  const Value present =
+      g.Concat({half(g.Input("past", kFloat32, {1, 1})), half(g.Input("x", kFloat32, {1, 1}))}, 0);
+  const Value cache = g.Input("cache", kFloat16, {1, 1});
+  const Value grown = g.Concat({cache, present}, 0);
+  const Value q = g.Input("q", kFloat32, {1, 3});
+  const Value scaled = g.Mul(grown, half(g.Scalar(0x1p-12F)));
+  const Value bits = g.Op("BitCast", {g.Mul(grown, half(g.Scalar(0.5F)))}, {{"to", kBFloat16}});
+  g.Output("grown", grown);
+  g.Output("tiny", g.Cast(g.MatMul(half(q), scaled), kFloat32));
+  g.Output("bits", g.Cast(g.MatMul(g.Cast(q, kBFloat16), bits), kFloat32));
+  const uint16_t zero = 0;
+  const TensorMap outputs = Must(Open(Must(g.Build()))
+                                     .Run({{"cache", Must(Tensor::Borrow(kFloat16, {1, 1}, &zero))},
+                                           {"past", Floats({1, 1}, {4096})},
+                                           {"x", Floats({1, 1}, {0})},
+                                           {"q", Floats({1, 3}, {0, 0x1p-14F, 0})}}));
+  EXPECT_EQ(ToVector(outputs["tiny"]), std::vector<float>{0x1p-14F});
+  // The bits of 2,048 in float16 are those of 2^81 in bfloat16.
+  EXPECT_EQ(ToVector(outputs["bits"]), std::vector<float>{0x1p67F});
+}
+
 TEST_P(GenerationTest, OnlyRepeatsByGroupAndScalarScalesAreMoved) {
   GraphBuilder g;
   const Value present =
