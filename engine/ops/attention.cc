@@ -12,7 +12,7 @@ using Context = InferContext;
 
 // The input as [batch, heads, tokens, size], which it is already or has packed in its last axis.
 absl::StatusOr<Dims> Heads(Context& context, int index, bool packed, std::string_view count) {
-  BRAID_ASSIGN_OR_RETURN(const Dims dims, context.Ranked(index, packed ? 3 : 4));
+  BRAID_ASSIGN_OR_RETURN(Dims dims, context.Ranked(index, packed ? 3 : 4));
   if (!packed) return dims;
   BRAID_ASSIGN_OR_RETURN(const int64_t heads, context.Count(count));
   BRAID_ASSIGN_OR_RETURN(const Dim size, EqualPart(dims[2], heads, "heads"));

@@ -130,7 +130,7 @@ absl::StatusOr<ActiveRun> Team::Start(const TensorMap& inputs, TensorMap& output
 absl::StatusOr<std::vector<TensorMap>> Team::RunEach(std::span<const TensorMap> inputs,
                                                      const RunOptions& options) {
   if (inputs.size() != members_.size()) {
-    const absl::Status wrong =
+    absl::Status wrong =
         Invalid("there are ", inputs.size(), " sets of inputs, but this process has ",
                 members_.size(), members_.size() == 1 ? " rank" : " ranks");
     // Other processes count this as a run.
