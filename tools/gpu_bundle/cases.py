@@ -6,7 +6,7 @@ from pathlib import Path
 
 from .host import GPU, Bundle
 from .process import Deadline
-from .results import FAILED, PASSED, SKIPPED, Result
+from .results import FAILED, PASSED, Result
 
 
 def _check(bundle: Bundle, deadline: Deadline, folders: list[Path], flags: str) -> Iterator[Result]:
@@ -17,9 +17,7 @@ def _check(bundle: Bundle, deadline: Deadline, folders: list[Path], flags: str) 
         return
     for case in json.loads(outcome.out)["cases"]:
         reason = case["reason"] or ""
-        # The importer refuses these, whatever the device.
-        refused = "model.onnx: " in reason and "unsupported operator" in reason
-        status = PASSED if case["ok"] else SKIPPED if refused else FAILED
+        status = PASSED if case["ok"] else FAILED
         yield Result(f"{case['name']} {flags}", status, reason)
 
 

@@ -103,7 +103,10 @@ def conformance(bundle: Bundle, deadline: Deadline, _gpu: bool) -> list[Result]:
 
 def others(bundle: Bundle, deadline: Deadline, _gpu: bool) -> list[Result]:
     elsewhere = ("CompiledOnly", "Conformance.", *_NCCL)
-    return _run_chosen(bundle, deadline, lambda name: not name.startswith(elsewhere))
+    # A suite that serves every back end also has instances for the CPU.
+    return _run_chosen(
+        bundle, deadline, lambda name: not name.startswith(elsewhere) and not name.endswith("/cpu")
+    )
 
 
 def nccl(bundle: Bundle, deadline: Deadline, _gpu: bool) -> list[Result]:
