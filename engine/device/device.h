@@ -141,6 +141,8 @@ struct DeviceOptions {
   int threads = 0;  // A CPU device's compute slots. 0 means the cores that the process may use.
   bool allow_tf32 = false;
   std::optional<bool> fuse = {};  // See SessionOptions.
+  // What float32 products and convolutions may round their operands to.
+  DType operand_type = kFloat32;
 };
 
 // A kind of device.

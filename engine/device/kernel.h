@@ -69,6 +69,17 @@ class Kernel {
   virtual absl::Status Launch(Context& context, const LaunchArgs& args) const = 0;
 };
 
+// A choice that changes a kernel's speed, and its results only by rounding. Every value from
+// `least` to `most` must give a kernel that works.
+struct Knob {
+  std::string_view name;  // Tuning files hold it, so its meaning never changes.
+  int64_t preferred = 0;
+  int64_t least = 0;
+  int64_t most = 1;
+  // If positive, the value is the size of the tiles that this extent is cut into.
+  int64_t extent = 0;
+};
+
 // What a kernel sees and settles while it is prepared. It must keep no reference into this.
 // The node has passed inference, and at least one of its outputs has elements. Inputs may be empty.
 class PrepareContext {
@@ -100,9 +111,12 @@ class PrepareContext {
   // Says that Launch does not read the input, whose region is then null.
   virtual void IgnoreInput(int index) = 0;
 
-  // Row-major unless SetOutputOrder changed it. Only a Copy's may have gaps, and is fixed.
+  // Row-major unless the calls below changed it. A Copy's may have gaps, and is fixed.
   virtual const TensorDesc& output(int index) const = 0;
   virtual void SetOutputOrder(int index, std::span<const int64_t> order) = 0;
+  // Says that output 0 may keep its order but have gaps, along any axis but the innermost, so that
+  // it can lie within a concatenation. It comes after SetOutputOrder.
+  virtual void AllowGapsInOutput() {}
 
   // Says that output 0 may be given the very bytes of this input. The planner does so only if both
   // have the same layout and nothing needs the input later; results must not depend on it. An
@@ -110,6 +124,9 @@ class PrepareContext {
   virtual void AllowInPlace(int input_index) = 0;
 
   virtual void SetScratchBytes(int64_t bytes) = 0;
+
+  // The preferred value, unless tuning has found or is trying another.
+  virtual int64_t Choose(const Knob& knob) { return knob.preferred; }
 };
 
 using KernelOr = absl::StatusOr<std::unique_ptr<Kernel>>;

@@ -59,6 +59,26 @@ absl::Status InferGemm(Context& context) {
   return absl::OkStatus();
 }
 
+// A rewrite has proved that the operands fit.
+absl::Status InferFusedAttention(Context& context) {
+  BRAID_RETURN_IF_ERROR(context.RequireSameType(0, 3, Context::kFloats));
+  BRAID_RETURN_IF_ERROR(context.RequireType(4, Context::kBools));
+  BRAID_ASSIGN_OR_RETURN(const MaybeDims scores,
+                         context.ShapeAs("MatMul", {context.shape(0), context.shape(1)}));
+  BRAID_ASSIGN_OR_RETURN(const MaybeDims shape,
+                         context.ShapeAs("MatMul", {scores, context.shape(2)}));
+  context.SetOutput(0, context.dtype(0), shape);
+  return absl::OkStatus();
+}
+
+double AttentionFlops(const Graph& graph, const Node& node) {
+  constexpr double kSoftmaxFlops = 30;
+  const auto last = [&](int input) {
+    return static_cast<double>(ConcreteShape(graph, node.inputs[input]).back());
+  };
+  return last(1) * (2 * last(0) + kSoftmaxFlops + 2 * last(2)) / last(2);
+}
+
 double MatMulFlops(const Graph& graph, const Node& node) {
   return 2 * static_cast<double>(ConcreteShape(graph, node.inputs[0]).back());
 }
@@ -79,6 +99,13 @@ std::vector<Schema> MatMulSchemas() {
        .attributes = {{"activation", "none"}},
        .infer = InferMatMul,
        .flops_per_element = MatMulFlops},
+      {.op = "FusedAttention",
+       .kind = Schema::kFused,
+       .min_inputs = 3,
+       .max_inputs = 5,
+       .attributes = {{"scale", 1.0F}, {"fill", 0.0F}, AttributeSpec::Switch("zero_nans", false)},
+       .infer = InferFusedAttention,
+       .flops_per_element = AttentionFlops},
       {.op = "Gemm",
        .kind = Schema::kComposite,
        .min_inputs = 2,

@@ -164,7 +164,7 @@ absl::StatusOr<Program> Compiler::LowerFor(const ShapeMap& shapes, const TensorM
       [&](std::string_view op) { return device_.Implements(op); }, split_));
   std::optional<Fallback>& fallback = workshop_.fallback;
   return Lower(graph, device_, workshop_.constants, states_, fallback ? &*fallback : nullptr,
-               workshop_.membership.link, layouts);
+               workshop_.membership.link, layouts, workshop_.chooser);
 }
 
 absl::StatusOr<Buckets::Shared> Compiler::BuildPlan(const Workload& workload) {

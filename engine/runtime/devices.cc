@@ -47,7 +47,13 @@ absl::StatusOr<std::unique_ptr<Device>> OpenDevice(std::span<const Backend> back
 
 absl::StatusOr<std::unique_ptr<Device>> ChooseDevice(const SessionOptions& options,
                                                      std::span<const Backend> backends) {
-  const DeviceOptions wishes{options.threads, options.precision == Precision::kTf32, options.fuse};
+  const DeviceOptions wishes{.threads = options.threads,
+                             .allow_tf32 = options.precision == Precision::kTf32,
+                             .fuse = options.fuse,
+                             .operand_type = options.precision == Precision::kFloat16 ? kFloat16
+                                             : options.precision == Precision::kBFloat16
+                                                 ? kBFloat16
+                                                 : kFloat32};
   BRAID_ASSIGN_OR_RETURN(const std::vector<Place> named, NamedPlaces(options));
   if (!named.empty()) return OpenDevice(backends, named[0], wishes);
   auto gpu = OpenDevice(backends, {DeviceKind::kCuda, 0}, wishes);

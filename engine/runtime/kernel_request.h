@@ -11,6 +11,16 @@
 
 namespace braid::engine {
 
+// Settles a kernel's knobs, for tuning.
+class Chooser {
+ public:
+  // The answer lies within the knob's bounds.
+  virtual int64_t Choose(const PrepareContext& kernel, const Knob& knob) = 0;
+
+ protected:
+  ~Chooser() = default;
+};
+
 // Shows a kernel its operands, and notes what it asks for. Lowering acts on the notes afterwards.
 class KernelRequest final : public PrepareContext {
  public:
@@ -25,9 +35,10 @@ class KernelRequest final : public PrepareContext {
   };
 
   KernelRequest(const Node& node, ConstantStore& constants, std::vector<Input> inputs,
-                std::vector<TensorDesc> outputs)
+                std::vector<TensorDesc> outputs, Chooser* chooser)
       : node_(node),
         constants_(constants),
+        chooser_(chooser),
         inputs_(std::move(inputs)),
         outputs_(std::move(outputs)) {}
 
@@ -65,10 +76,14 @@ class KernelRequest final : public PrepareContext {
   void IgnoreInput(int index) override { inputs_[index].ignored = true; }
   void AllowInPlace(int input_index) override { inputs_[input_index].in_place = true; }
   void SetScratchBytes(int64_t bytes) override { scratch_bytes_ = bytes; }
+  int64_t Choose(const Knob& knob) override {
+    return chooser_ != nullptr ? chooser_->Choose(*this, knob) : knob.preferred;
+  }
 
  private:
   const Node& node_;
   ConstantStore& constants_;
+  Chooser* chooser_;
   std::vector<Input> inputs_;
   std::vector<TensorDesc> outputs_;
   int64_t scratch_bytes_ = 0;

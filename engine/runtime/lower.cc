@@ -35,12 +35,13 @@ std::vector<int> InPlaceDonors(const KernelRequest& request, const std::vector<I
 class Lowering {
  public:
   Lowering(const Graph& graph, Device& device, ConstantStore& constants, Fallback* fallback,
-           Link* link)
+           Link* link, Chooser* chooser)
       : graph_(graph),
         device_(device),
         constants_(constants),
         fallback_(fallback),
         link_(link),
+        chooser_(chooser),
         builder_(device, constants),
         items_(graph.values.size()) {}
 
@@ -234,7 +235,7 @@ class Lowering {
     outputs.reserve(node.outputs.size());
     for (ValueId id : node.outputs) outputs.push_back(id != kNoValue ? RowMajor(id) : TensorDesc());
     return {node, on_host ? fallback_->constants() : constants_, std::move(inputs),
-            std::move(outputs)};
+            std::move(outputs), on_host ? nullptr : chooser_};
   }
 
   absl::StatusOr<Item> Provide(ValueId id, const KernelRequest::Input& wish) {
@@ -392,6 +393,7 @@ class Lowering {
   ConstantStore& constants_;
   Fallback* const fallback_;
   Link* const link_;
+  Chooser* const chooser_;
   ProgramBuilder builder_;
   std::vector<std::optional<Item>> items_;  // By value. A constant has none until it is needed.
   std::map<std::pair<ValueId, Shape>, Item> dense_copies_;
@@ -403,8 +405,8 @@ class Lowering {
 
 absl::StatusOr<Program> Lower(const Graph& graph, Device& device, ConstantStore& constants,
                               std::span<const Memory> states, Fallback* fallback, Link* link,
-                              const Layouts& layouts) {
-  return Lowering(graph, device, constants, fallback, link).Run(states, layouts);
+                              const Layouts& layouts, Chooser* chooser) {
+  return Lowering(graph, device, constants, fallback, link, chooser).Run(states, layouts);
 }
 
 }  // namespace braid::engine

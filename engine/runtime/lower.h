@@ -11,6 +11,8 @@
 
 namespace braid::engine {
 
+class Chooser;
+
 // Prepares a kernel for each node of a specialized graph. Views become offsets and strides, and
 // copies appear only where a kernel, an output or a state needs one. `states` holds the memory of
 // the graph's states. With `fallback`, a node that the device lacks a kernel for runs on the CPU.
@@ -18,7 +20,8 @@ namespace braid::engine {
 // that `layouts` does not name are row-major.
 absl::StatusOr<Program> Lower(const Graph& graph, Device& device, ConstantStore& constants,
                               std::span<const Memory> states, Fallback* fallback = nullptr,
-                              Link* link = nullptr, const Layouts& layouts = {});
+                              Link* link = nullptr, const Layouts& layouts = {},
+                              Chooser* chooser = nullptr);
 
 }  // namespace braid::engine
 

@@ -14,6 +14,8 @@
 
 namespace braid::engine {
 
+class Chooser;
+
 // What all the compilers of a session share. Both devices must outlive it.
 struct Workshop {
   Workshop(Device& target, HostEvaluator& host, SessionOptions settings, const Membership& ranks)
@@ -42,6 +44,7 @@ struct Workshop {
   const Evaluator evaluate;
   ConstantStore constants;
   std::optional<Fallback> fallback;
+  Chooser* chooser = nullptr;
 };
 
 }  // namespace braid::engine

@@ -27,11 +27,9 @@ struct DeviceInfo {
 // Every device, and every back end that has none.
 std::vector<DeviceInfo> ListDevices();
 
-// The arithmetic that a float32 model may be run in.
-enum class Precision {
-  kFloat32,
-  kTf32,  // On a GPU, products and convolutions may round their operands to TF32.
-};
+// What the products and convolutions of a float32 model may round their operands to. Inputs,
+// outputs and sums stay float32. A device that would gain nothing by a type keeps float32.
+enum class Precision { kFloat32, kTf32, kFloat16, kBFloat16 };
 
 // How a model that was written for one device is spread over several ranks. Every rank must be
 // given the same inputs, and gets the whole outputs.
@@ -75,6 +73,9 @@ struct SessionOptions {
   // The address of an MPI_Comm, whose processes all create this session and are its ranks. Without
   // it, a graph that communicates uses the processes that mpiexec started, if it did.
   const void* mpi_communicator = nullptr;
+  // A file that Tune wrote. One that is damaged, or is for other hardware, gives a warning and the
+  // defaults.
+  std::string tuning_file = {};
 };
 
 struct RunOptions {
