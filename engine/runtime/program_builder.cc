@@ -72,7 +72,7 @@ void ProgramBuilder::AddStep(Task task, Program::Step step) {
 KernelOr ProgramBuilder::PrepareMove(std::string_view op, const std::string& name,
                                      const TensorDesc& from, const TensorDesc& to) {
   const Node node{name, std::string(op), {0}, {1}};
-  KernelRequest request(node, constants_, {{from}}, {to});
+  KernelRequest request(node, constants_, {{from}}, {to}, nullptr);
   KernelOr kernel = device_.Prepare(request);
   if (!kernel.ok()) return Annotate(node.Label(), kernel.status());
   return kernel;
