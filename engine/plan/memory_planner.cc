@@ -6,6 +6,7 @@
 #include <limits>
 #include <map>
 #include <numeric>
+#include <span>
 #include <utility>
 
 #include "absl/container/inlined_vector.h"
@@ -25,9 +26,9 @@ using LastUsers = absl::InlinedVector<int, 4>;
 // Bytes that one storage holds, or several that each overwrite the one before in place.
 struct Block {
   int64_t bytes = 0;
-  int writer = 0;  // The first task.
-  int tenant = 0;  // The last storage.
-  int first = 0;   // Positions in the schedule's order.
+  absl::InlinedVector<int, 1> writers;  // Of the first storage.
+  int tenant = 0;                       // The last storage.
+  int first = 0;                        // Positions in the schedule's order.
   int last = 0;
 };
 
@@ -91,6 +92,10 @@ class MemoryPlanner {
       const Task& current = workload_.tasks[task];
       for (const Use& write : current.writes) {
         if (!IsTemporary(write.storage)) continue;
+        if (block_of_[write.storage] >= 0) {
+          blocks_[block_of_[write.storage]].writers.push_back(task);
+          continue;
+        }
         const auto donor = std::ranges::find_if(current.in_place, [&](int storage) {
           return IsTemporary(storage) && users_[storage].back() == task &&
                  IsReleased(storage, task);
@@ -99,7 +104,7 @@ class MemoryPlanner {
           block_of_[write.storage] = block_of_[*donor];
         } else {
           block_of_[write.storage] = static_cast<int>(blocks_.size());
-          blocks_.push_back({.writer = task, .first = ordering_.position(task)});
+          blocks_.push_back({.writers = {task}, .first = ordering_.position(task)});
         }
         Block& block = blocks_[block_of_[write.storage]];
         block.bytes = std::max(block.bytes, Aligned(workload_.storages[write.storage].bytes));
@@ -112,7 +117,9 @@ class MemoryPlanner {
   bool MayShare(const Block& a, const Block& b) const {
     const Block& early = a.first < b.first ? a : b;
     const Block& late = a.first < b.first ? b : a;
-    return early.last < late.first && IsReleased(early.tenant, late.writer);
+    return early.last < late.first &&
+           std::ranges::all_of(
+               late.writers, [&](int writer) { return IsReleased(early.tenant, writer); });
   }
 
   // Puts each block in turn in the tightest gap among those that it may not share bytes with.
@@ -209,9 +216,16 @@ class MemoryPlanner {
   Edges WithReuseEdges(const Placement& placement) const {
     Edges edges = edges_;
     std::map<int64_t, int> tenants = {{0, -1}};  // From each offset up to the next.
+    std::vector<bool> written(workload_.storages.size());
     for (int task : schedule_.order) {
       for (const Use& write : workload_.tasks[task].writes) {
-        if (!IsTemporary(write.storage)) continue;
+        if (!IsTemporary(write.storage) || written[write.storage]) continue;
+        written[write.storage] = true;
+        // A storage that works in place has one writer, which is not its block's.
+        const Block& block = blocks_[block_of_[write.storage]];
+        const std::span<const int> writers = block.writers[0] == task
+                                                 ? std::span<const int>(block.writers)
+                                                 : std::span<const int>(&task, 1);
         const auto cut = [&](int64_t offset) {
           return tenants.try_emplace(offset, std::prev(tenants.upper_bound(offset))->second).first;
         };
@@ -221,7 +235,9 @@ class MemoryPlanner {
         for (auto part = begin; part != end; ++part) {
           if (part->second < 0) continue;
           const LastUsers& users = users_[part->second];
-          edges[task].insert(edges[task].end(), users.begin(), users.end());
+          for (int writer : writers) {
+            edges[writer].insert(edges[writer].end(), users.begin(), users.end());
+          }
         }
         tenants.erase(begin, end);
         tenants.emplace(offset, write.storage);

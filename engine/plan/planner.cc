@@ -98,6 +98,7 @@ Plan DescribePlan(const Workload& workload, const Arrangement& arrangement, Plac
     for (const Use& use : uses) {
       result.push_back({workload.storages[use.storage].name, buffer_of[use.storage],
                         arrangement.placement.offsets[use.storage] + use.offset, use.bytes});
+      if (use.count > 1) result.back().repeat = {{use.count, use.stride}};
     }
     return result;
   };

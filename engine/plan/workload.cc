@@ -7,7 +7,7 @@ namespace braid::engine {
 Edges DataEdges(const Workload& workload) {
   const int count = static_cast<int>(workload.tasks.size());
   Edges edges(count);
-  std::vector<int> writer(workload.storages.size(), -1);
+  Edges writers(workload.storages.size());
   Edges readers(workload.storages.size());  // Of states.
   std::vector<bool> followed(count);        // By a task of the same phase.
   std::vector<int> barrier;                 // The tasks that end the phase before.
@@ -23,7 +23,9 @@ Edges DataEdges(const Workload& workload) {
     std::vector<int>& before = edges[task];
     if (current.phase != Phase::kBody && task > phase_start) before.push_back(task - 1);
     for (const Use& read : current.reads) {
-      if (writer[read.storage] >= phase_start) before.push_back(writer[read.storage]);
+      for (int writer : writers[read.storage]) {
+        if (writer >= phase_start) before.push_back(writer);
+      }
     }
     for (const Use& write : current.writes) {
       for (int reader : readers[write.storage]) {
@@ -43,7 +45,7 @@ Edges DataEdges(const Workload& workload) {
     before.erase(std::ranges::unique(before).begin(), before.end());
     for (int earlier : before) followed[earlier] = true;
     if (before.empty()) before = barrier;
-    for (const Use& write : current.writes) writer[write.storage] = task;
+    for (const Use& write : current.writes) writers[write.storage].push_back(task);
   }
   return edges;
 }

@@ -13,7 +13,7 @@
 namespace braid::engine {
 
 // The bytes of one value, and of all views of it, or one task's scratch. One task writes it,
-// and only a state is read before that.
+// or several write parts of it that share no byte. Only a state is read before it is written.
 struct Storage {
   std::string name;
   BufferKind kind = BufferKind::kTemporary;
@@ -25,6 +25,8 @@ struct Use {
   int storage = 0;
   int64_t offset = 0;
   int64_t bytes = 0;
+  int64_t count = 1;  // Of such runs of bytes, which start `stride` apart.
+  int64_t stride = 0;
 };
 
 // Every task follows all those of earlier phases. Only the body's tasks run side by side.

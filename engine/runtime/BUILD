@@ -7,6 +7,8 @@ package(default_visibility = [
 cc_library(
     name = "lower",
     srcs = [
+        "concat_windows.cc",
+        "concat_windows.h",
         "constant_store.cc",
         "custom_kernel.cc",
         "custom_kernel.h",
@@ -15,6 +17,8 @@ cc_library(
         "lower.cc",
         "program_builder.cc",
         "program_builder.h",
+        "value_table.cc",
+        "value_table.h",
     ],
     hdrs = [
         "constant_store.h",

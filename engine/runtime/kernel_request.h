@@ -2,6 +2,7 @@
 #define BRAID_ENGINE_RUNTIME_KERNEL_REQUEST_H_
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -45,6 +46,12 @@ class KernelRequest final : public PrepareContext {
   const std::vector<Input>& inputs() const { return inputs_; }
   int64_t scratch_bytes() const { return scratch_bytes_; }
 
+  // Gives the strides of the window that output 0 can have, for an order of its axes.
+  using WindowOffer = std::function<std::optional<Shape>(const Shape& order)>;
+  void OfferWindow(WindowOffer offer) { offer_ = std::move(offer); }
+  bool takes_window() const { return takes_window_; }
+  Shape output_order() const { return output_order_.value_or(RowMajorOrder(outputs_[0].rank())); }
+
   const Node& node() const override { return node_; }
   const TensorDesc& input(int index) const override { return inputs_[index].desc; }
   Tensor constant(int index) const override { return inputs_[index].constant; }
@@ -69,6 +76,15 @@ class KernelRequest final : public PrepareContext {
   void SetOutputOrder(int index, std::span<const int64_t> order) override {
     TensorDesc& output = outputs_[index];
     output = TensorDesc::Dense(output.dtype, output.shape, order);
+    if (index != 0) return;
+    output_order_ = ToShape(order);
+    takes_window_ = false;
+  }
+
+  void AllowGapsInOutput() override {
+    const std::optional<Shape> strides = offer_ ? offer_(output_order()) : std::nullopt;
+    takes_window_ = strides.has_value();
+    if (strides) outputs_[0].strides = *strides;
   }
 
   // The output gets no memory.
@@ -87,6 +103,9 @@ class KernelRequest final : public PrepareContext {
   std::vector<Input> inputs_;
   std::vector<TensorDesc> outputs_;
   int64_t scratch_bytes_ = 0;
+  WindowOffer offer_;
+  std::optional<Shape> output_order_;
+  bool takes_window_ = false;
 };
 
 }  // namespace braid::engine

@@ -9,14 +9,14 @@
 #include "engine/ops/communication.h"
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
+#include "engine/runtime/concat_windows.h"
 #include "engine/runtime/custom_kernel.h"
 #include "engine/runtime/kernel_request.h"
 #include "engine/runtime/program_builder.h"
+#include "engine/runtime/value_table.h"
 
 namespace braid::engine {
 namespace {
-
-TensorDesc RawBytes(int64_t bytes) { return TensorDesc::RowMajor(kUInt8, {bytes}); }
 
 // The storages that a kernel's first output may overwrite.
 std::vector<int> InPlaceDonors(const KernelRequest& request, const std::vector<Item>& inputs,
@@ -43,20 +43,24 @@ class Lowering {
         link_(link),
         chooser_(chooser),
         builder_(device, constants),
-        items_(graph.values.size()) {}
+        values_(graph, builder_, constants, device.shares_host_memory()) {}
 
   absl::StatusOr<Program> Run(std::span<const Memory> states, const Layouts& layouts) && {
     for (const Layout& layout : layouts) BRAID_RETURN_IF_ERROR(AddLayout(layout));
     for (int index = 0; index < std::ssize(graph_.inputs); ++index) {
       const ValueId id = graph_.inputs[index];
       builder_.program().inputs.push_back({Name(id), RowMajor(id)});
-      if (graph_.IsConstant(id) || items_[id]) continue;
-      items_[id] = builder_.AddItem(Name(id), RowMajor(id), BufferKind::kInput, {.index = index});
+      if (graph_.IsConstant(id) || values_[id]) continue;
+      values_[id] = builder_.AddItem(Name(id), RowMajor(id), BufferKind::kInput, {.index = index});
     }
     for (size_t index = 0; index < states.size(); ++index) {
       const ValueId id = graph_.states[index].value;
-      items_[id] = builder_.AddItem(Name(id), RowMajor(id), BufferKind::kState, {states[index]});
+      values_[id] = builder_.AddItem(Name(id), RowMajor(id), BufferKind::kState, {states[index]});
     }
+    std::vector<ValueId> grown;
+    grown.reserve(caches_.size());
+    for (const auto& [id, item] : caches_) grown.push_back(id);
+    windows_.emplace(graph_, builder_, grown);
     for (const Node& node : graph_.nodes) BRAID_RETURN_IF_ERROR(LowerNode(node));
     for (int index = 0; index < std::ssize(graph_.outputs); ++index) {
       BRAID_RETURN_IF_ERROR(LowerOutput(index));
@@ -67,11 +71,8 @@ class Lowering {
   }
 
  private:
-  const std::string& Name(ValueId id) const { return graph_.values[id].name; }
-
-  TensorDesc RowMajor(ValueId id) const {
-    return TensorDesc::RowMajor(graph_.facts(id).dtype, ConcreteShape(graph_, id));
-  }
+  const std::string& Name(ValueId id) const { return values_.Name(id); }
+  TensorDesc RowMajor(ValueId id) const { return values_.RowMajor(id); }
 
   // A cache is one storage. It is state to the plan, since it is both read and written.
   absl::Status AddLayout(const Layout& layout) {
@@ -100,69 +101,16 @@ class Lowering {
     if (!is_input) return absl::OkStatus();
     const ValueId input = graph_.inputs[layout.input];
     desc.shape = RowMajor(input).shape;
-    items_[input] = desc.size() > 0 ? Item{desc, item.storage} : Item{RowMajor(input)};
+    values_[input] = desc.size() > 0 ? Item{desc, item.storage} : Item{RowMajor(input)};
     if (is_output) caches_[id] = item;
     return absl::OkStatus();
-  }
-
-  // The value in the device's memory. What starts elsewhere goes there when it is first needed.
-  absl::StatusOr<Item> Resident(ValueId id) {
-    std::optional<Item>& item = items_[id];
-    if (!item) {
-      const Tensor& constant = graph_.facts(id).constant;
-      if (constant.size() == 0) return Item{RowMajor(id)};
-      BRAID_ASSIGN_OR_RETURN(Memory memory, constants_.Plain(constant));
-      item = builder_.AddItem(Name(id), RowMajor(id), BufferKind::kConstant, {std::move(memory)});
-    }
-    if (!device_.shares_host_memory() && (IsPlainInput(*item) || IsOnHost(*item))) {
-      const Item on_host = std::exchange(*item, builder_.AddItem(Name(id), item->desc));
-      BRAID_RETURN_IF_ERROR(builder_.Move(kUploadOp, Name(id), on_host, *item));
-    }
-    return *item;
-  }
-
-  bool IsKind(const Item& item, BufferKind kind) {
-    return item.storage != Program::kNoStorage && builder_.storage(item).kind == kind;
-  }
-
-  bool IsPlainInput(const Item& item) {
-    return IsKind(item, BufferKind::kInput) && !builder_.program().homes[item.storage].has_layout;
-  }
-
-  bool IsOnHost(const Item& item) {
-    return item.storage != Program::kNoStorage && builder_.storage(item).on_host;
-  }
-
-  absl::StatusOr<Item> CopyOf(ValueId id, const Item& item, const Shape& order) {
-    Item copy =
-        builder_.AddItem(Name(id), TensorDesc::Dense(item.desc.dtype, item.desc.shape, order));
-    BRAID_RETURN_IF_ERROR(builder_.Move(kCopyOp, Name(id), item, copy));
-    return copy;
-  }
-
-  // The value, dense in `order`. Its readers share one copy.
-  absl::StatusOr<Item> Dense(ValueId id, const Shape& order) {
-    BRAID_ASSIGN_OR_RETURN(Item item, Resident(id));
-    if (item.desc.IsDense(order)) {
-      item.desc = TensorDesc::Dense(item.desc.dtype, item.desc.shape, order);
-      return item;
-    }
-    const auto [copy, is_new] = dense_copies_.try_emplace({id, order});
-    if (is_new) {
-      BRAID_ASSIGN_OR_RETURN(copy->second, CopyOf(id, item, order));
-    }
-    return copy->second;
-  }
-
-  absl::StatusOr<Item> DenseRowMajor(ValueId id) {
-    return Dense(id, RowMajorOrder(RowMajor(id).rank()));
   }
 
   absl::Status LowerNode(const Node& node) {
     bool has_elements = false;
     for (ValueId id : node.outputs) {
       if (id == kNoValue) continue;
-      items_[id] = Item{RowMajor(id)};
+      values_[id] = Item{RowMajor(id)};
       has_elements |= RowMajor(id).size() > 0;
     }
     if (!has_elements || node.op == kElsewhereOp) return absl::OkStatus();
@@ -176,14 +124,15 @@ class Lowering {
   absl::Status LowerView(const Node& node, const Schema& schema) {
     for (int output = 0; output < std::ssize(node.outputs); ++output) {
       if (!node.HasOutput(output) || RowMajor(node.outputs[output]).size() == 0) continue;
-      BRAID_ASSIGN_OR_RETURN(Item source, Resident(node.inputs[0]));
+      BRAID_ASSIGN_OR_RETURN(Item source, values_.Resident(node.inputs[0]));
       std::optional<View> view = schema.view(graph_, node, output, source.desc);
       if (!view) {
-        BRAID_ASSIGN_OR_RETURN(source, DenseRowMajor(node.inputs[0]));
+        BRAID_ASSIGN_OR_RETURN(source, values_.DenseRowMajor(node.inputs[0]));
         view = schema.view(graph_, node, output, source.desc);
       }
-      items_[node.outputs[output]] = {view.value().desc, source.storage,
-                                      source.offset + view->offset * DTypeSize(source.desc.dtype)};
+      values_[node.outputs[output]] = {view.value().desc, source.storage,
+                                       source.offset + view->offset * DTypeSize(source.desc.dtype),
+                                       source.footprint};
     }
     return absl::OkStatus();
   }
@@ -191,25 +140,52 @@ class Lowering {
   absl::Status LowerConcat(const Node& node) {
     std::vector<Item> parts;
     for (ValueId id : node.inputs) {
-      BRAID_ASSIGN_OR_RETURN(parts.emplace_back(), Resident(id));
+      BRAID_ASSIGN_OR_RETURN(parts.emplace_back(), values_.Resident(id));
     }
     const ValueId id = node.outputs[0];
     if (const auto cache = caches_.find(id); cache != caches_.end()) {
       return Append(node, parts, cache->second);
     }
+    if (const std::optional<Item> whole = windows_->Find(id)) return Complete(node, parts, *whole);
     TensorDesc desc = RowMajor(id);
     const auto size = [](const Item& part) { return part.desc.size(); };
     if (const auto order = std::ranges::max_element(parts, {}, size)->desc.DenseOrder()) {
       desc = TensorDesc::Dense(desc.dtype, desc.shape, *order);
     }
     const Item whole = builder_.AddItem(Name(id), desc);
-    items_[id] = whole;
+    values_[id] = whole;
     return builder_.Join(node, parts, node.Int("axis"), whole);
+  }
+
+  // Copies the parts that do not lie in their windows, with one step for each row of them.
+  absl::Status Complete(const Node& node, std::span<const Item> parts, const Item& whole) {
+    values_[node.outputs[0]] = whole;
+    const int64_t axis = node.Int("axis");
+    size_t first = 0;   // Of the row.
+    int64_t begin = 0;  // Along the axis.
+    int64_t end = 0;
+    const auto copy_row = [&](size_t last) {
+      return begin == end ? absl::OkStatus()
+                          : builder_.Join(node, parts.subspan(first, last - first), axis,
+                                          whole.Window(axis, begin, end - begin));
+    };
+    for (size_t i = 0; i < parts.size(); ++i) {
+      const int64_t extent = parts[i].desc.shape[axis];
+      const Item window = whole.Window(axis, end, extent);
+      if (parts[i].storage == window.storage && parts[i].offset == window.offset &&
+          parts[i].desc.SameLayout(window.desc)) {
+        BRAID_RETURN_IF_ERROR(copy_row(i));
+        first = i + 1;
+        begin = end + extent;
+      }
+      end += extent;
+    }
+    return copy_row(parts.size());
   }
 
   // The first part is where it belongs already.
   absl::Status Append(const Node& node, std::span<const Item> parts, const Item& cache) {
-    items_[node.outputs[0]] = cache;
+    values_[node.outputs[0]] = cache;
     const int64_t axis = node.Int("axis");
     const int64_t past = parts[0].desc.shape[axis];
     Item rest = cache;
@@ -227,7 +203,7 @@ class Lowering {
         inputs.push_back({.ignored = true});
         continue;
       }
-      const std::optional<Item>& item = items_[id];
+      const std::optional<Item>& item = values_[id];
       const bool as_it_lies = item && (!on_host || item->desc.DenseOrder());
       inputs.push_back({as_it_lies ? item->desc : RowMajor(id), graph_.facts(id).constant});
     }
@@ -236,37 +212,6 @@ class Lowering {
     for (ValueId id : node.outputs) outputs.push_back(id != kNoValue ? RowMajor(id) : TensorDesc());
     return {node, on_host ? fallback_->constants() : constants_, std::move(inputs),
             std::move(outputs), on_host ? nullptr : chooser_};
-  }
-
-  absl::StatusOr<Item> Provide(ValueId id, const KernelRequest::Input& wish) {
-    if (wish.ignored) return Item();
-    if (wish.packed != nullptr) {
-      return builder_.AddItem(absl::StrCat(Name(id), ":packed"), RawBytes(wish.packed_bytes),
-                              BufferKind::kConstant, {wish.packed});
-    }
-    return wish.order ? Dense(id, *wish.order) : Resident(id);
-  }
-
-  // The same for a fallback step, which has been shown a dense layout.
-  absl::StatusOr<Item> ProvideOnHost(ValueId id, const KernelRequest::Input& wish) {
-    if (wish.ignored) return Item();
-    if (wish.packed != nullptr) {
-      return builder_.AddHostItem(absl::StrCat(Name(id), ":packed"), RawBytes(wish.packed_bytes),
-                                  BufferKind::kConstant, {wish.packed});
-    }
-    if (wish.desc.size() == 0) return Item{wish.desc};
-    if (wish.constant.has_value() && wish.desc.IsRowMajor()) {
-      BRAID_ASSIGN_OR_RETURN(Memory memory, fallback_->constants().Plain(wish.constant));
-      return builder_.AddHostItem(Name(id), wish.desc, BufferKind::kConstant, {std::move(memory)});
-    }
-    if (const std::optional<Item>& item = items_[id];
-        item && IsOnHost(*item) && item->desc.SameLayout(wish.desc)) {
-      return *item;
-    }
-    BRAID_ASSIGN_OR_RETURN(const Item dense, Dense(id, wish.desc.DenseOrder().value()));
-    Item copy = builder_.AddHostItem(Name(id), wish.desc);
-    BRAID_RETURN_IF_ERROR(builder_.Move(kDownloadOp, Name(id), dense, copy));
-    return copy;
   }
 
   std::string Label(const Node& node) const {
@@ -281,6 +226,8 @@ class Lowering {
 
   absl::Status LowerKernel(const Node& node, const Schema& schema) {
     KernelRequest request = MakeRequest(node, false);
+    request.OfferWindow(
+        [&](const Shape& order) { return windows_->StridesFor(node.outputs[0], order); });
     KernelOr kernel = PrepareOn(device_, request);
     if (fallback_ == nullptr || !absl::IsUnimplemented(kernel.status())) {
       return AddKernel(node, schema, request, std::move(kernel), false);
@@ -310,7 +257,6 @@ class Lowering {
     const auto add_item = [&](std::string_view name, const TensorDesc& desc) {
       return on_host ? builder_.AddHostItem(name, desc) : builder_.AddItem(name, desc);
     };
-    Program::Step step{.kernel = *std::move(kernel), .label = Label(node)};
     Task task{.name = node.name, .op = node.op, .role = on_host ? Role::kFallback : Role::kCompute};
     const TensorDesc& result = request.output(0);
     task.flops = static_cast<double>(result.size());
@@ -319,26 +265,31 @@ class Lowering {
     std::vector<Item> inputs;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const KernelRequest::Input& wish = request.inputs()[i];
-      BRAID_ASSIGN_OR_RETURN(const Item item, on_host ? ProvideOnHost(node.inputs[i], wish)
-                                                      : Provide(node.inputs[i], wish));
+      BRAID_ASSIGN_OR_RETURN(const Item item,
+                             on_host ? values_.ProvideOnHost(node.inputs[i], wish, *fallback_)
+                                     : values_.Provide(node.inputs[i], wish));
       inputs.push_back(item);
-      step.inputs.push_back(item.operand());
       const TensorDesc::Span span = item.desc.ByteSpan();
       const int64_t most = schema.picks_elements ? result.bytes() : span.end - span.begin;
       task.bytes_moved += static_cast<double>(std::min(item.desc.bytes(), most));
     }
+    std::vector<Item> outputs(node.outputs.size());
     for (int i = 0; i < std::ssize(node.outputs); ++i) {
-      step.outputs.emplace_back();
       if (!node.HasOutput(i)) continue;
-      const Item item = add_item(Name(node.outputs[i]), request.output(i));
-      items_[node.outputs[i]] = item;
-      step.outputs.back() = item.operand();
-      task.bytes_moved += static_cast<double>(item.desc.bytes());
-      if (i == 0) task.in_place = InPlaceDonors(request, inputs, item);
+      const ValueId id = node.outputs[i];
+      if (i == 0 && request.takes_window()) {
+        outputs[i] = windows_->Place(id, request.output_order());
+      } else {
+        outputs[i] = add_item(Name(id), request.output(i));
+        if (i == 0) task.in_place = InPlaceDonors(request, inputs, outputs[i]);
+      }
+      values_[id] = outputs[i];
+      task.bytes_moved += static_cast<double>(outputs[i].desc.bytes());
     }
-    step.scratch =
-        add_item(absl::StrCat(node.name, ":scratch"), RawBytes(request.scratch_bytes())).operand();
-    builder_.AddStep(std::move(task), std::move(step));
+    const Item scratch =
+        add_item(absl::StrCat(node.name, ":scratch"), RawBytes(request.scratch_bytes()));
+    builder_.AddStep(std::move(task), {.kernel = *std::move(kernel), .label = Label(node)}, inputs,
+                     outputs, scratch);
     return absl::OkStatus();
   }
 
@@ -348,15 +299,16 @@ class Lowering {
     builder_.program().outputs.push_back({name, desc});
     if (desc.size() == 0) return absl::OkStatus();
     if (const auto target = targets_.find(index); target != targets_.end()) {
-      BRAID_ASSIGN_OR_RETURN(const Item item, Resident(id));
+      BRAID_ASSIGN_OR_RETURN(const Item item, values_.Resident(id));
       if (item.storage == target->second.storage) return absl::OkStatus();
-      if (IsKind(target->second, BufferKind::kState)) {
+      if (builder_.IsKind(target->second, BufferKind::kState)) {
         return Unsupported("output \"", name, "\" cannot grow in place: it needs its own buffer");
       }
       return builder_.Move(kCopyOp, name, item, target->second);
     }
     const bool shared = device_.shares_host_memory();
-    BRAID_ASSIGN_OR_RETURN(const Item item, shared ? Resident(id) : DenseRowMajor(id));
+    BRAID_ASSIGN_OR_RETURN(const Item item,
+                           shared ? values_.Resident(id) : values_.DenseRowMajor(id));
     Storage& storage = builder_.storage(item);
     if (shared && storage.kind == BufferKind::kTemporary && storage.bytes == desc.bytes() &&
         item.desc.IsRowMajor()) {
@@ -374,15 +326,15 @@ class Lowering {
     std::vector<std::pair<ValueId, Item>> assignments;
     for (const Graph::State& state : graph_.states) {
       if (state.next == kNoValue || state.initial.size() == 0) continue;
-      BRAID_ASSIGN_OR_RETURN(Item source, Resident(state.next));
-      if (IsKind(source, BufferKind::kState)) {
-        BRAID_ASSIGN_OR_RETURN(source,
-                               CopyOf(state.next, source, RowMajorOrder(source.desc.rank())));
+      BRAID_ASSIGN_OR_RETURN(Item source, values_.Resident(state.next));
+      if (builder_.IsKind(source, BufferKind::kState)) {
+        BRAID_ASSIGN_OR_RETURN(
+            source, values_.CopyOf(state.next, source, RowMajorOrder(source.desc.rank())));
       }
       assignments.emplace_back(state.value, source);
     }
     for (const auto& [id, source] : assignments) {
-      BRAID_ASSIGN_OR_RETURN(const Item target, Resident(id));
+      BRAID_ASSIGN_OR_RETURN(const Item target, values_.Resident(id));
       BRAID_RETURN_IF_ERROR(builder_.Move(kCopyOp, Name(id), source, target));
     }
     return absl::OkStatus();
@@ -395,9 +347,9 @@ class Lowering {
   Link* const link_;
   Chooser* const chooser_;
   ProgramBuilder builder_;
-  std::vector<std::optional<Item>> items_;  // By value. A constant has none until it is needed.
-  std::map<std::pair<ValueId, Shape>, Item> dense_copies_;
-  std::map<int, Item> targets_;  // By output, for those with a layout.
+  ValueTable values_;
+  std::optional<ConcatWindows> windows_;  // Once the caches are known.
+  std::map<int, Item> targets_;           // By output, for those with a layout.
   std::map<ValueId, Item> caches_;
 };
 

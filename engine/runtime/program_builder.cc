@@ -34,14 +34,26 @@ class JoinKernel final : public Kernel {
   const std::vector<Part> parts_;
 };
 
-void AddUses(std::span<const Program::Operand> operands, std::vector<Use>& uses) {
-  for (const auto& [storage, offset, span] : operands) {
-    if (storage == Program::kNoStorage) continue;
-    uses.push_back({storage, offset + span.begin, span.end - span.begin});
-  }
+Program::Operand NoteUse(const Item& item, std::vector<Use>& uses) {
+  const Program::Operand operand = item.operand();
+  if (item.storage == Program::kNoStorage) return operand;
+  const auto& [begin, end] = operand.span;
+  uses.push_back(item.footprint.value_or(Use{item.storage, item.offset + begin, end - begin}));
+  return operand;
 }
 
 }  // namespace
+
+Item Item::Window(int64_t axis, int64_t start, int64_t extent) const {
+  const int64_t step = desc.strides[axis] * DTypeSize(desc.dtype);
+  Item window = *this;
+  window.desc.shape[axis] = extent;
+  window.offset += start * step;
+  Use& own = window.footprint.value();
+  own.offset = window.offset;
+  own.bytes = extent * step;
+  return window;
+}
 
 Item ProgramBuilder::AddItem(std::string_view name, const TensorDesc& desc, BufferKind kind,
                              Program::Home home) {
@@ -61,10 +73,13 @@ Item ProgramBuilder::AddHostItem(std::string_view name, const TensorDesc& desc, 
   return item;
 }
 
-void ProgramBuilder::AddStep(Task task, Program::Step step) {
-  AddUses(step.inputs, task.reads);
-  AddUses(step.outputs, task.writes);
-  AddUses({&step.scratch, 1}, task.writes);
+void ProgramBuilder::AddStep(Task task, Program::Step step, std::span<const Item> inputs,
+                             std::span<const Item> outputs, const Item& scratch) {
+  step.inputs.reserve(inputs.size());
+  task.reads.reserve(inputs.size());
+  for (const Item& input : inputs) step.inputs.push_back(NoteUse(input, task.reads));
+  for (const Item& output : outputs) step.outputs.push_back(NoteUse(output, task.writes));
+  step.scratch = NoteUse(scratch, task.writes);
   program_.workload.tasks.push_back(std::move(task));
   program_.steps.push_back(std::move(step));
 }
@@ -96,16 +111,15 @@ absl::Status ProgramBuilder::Move(std::string_view op, const std::string& name, 
            .bytes_moved = 2 * static_cast<double>(to.desc.bytes()),
            .phase = PhaseOfMove(op, from, to)},
           {.kernel = std::move(kernel),
-           .inputs = {from.operand()},
-           .outputs = {to.operand()},
-           .label = absl::StrCat(op, " of \"", name, "\" ", ShapeToString(to.desc.shape))});
+           .label = absl::StrCat(op, " of \"", name, "\" ", ShapeToString(to.desc.shape))},
+          {&from, 1}, {&to, 1});
   return absl::OkStatus();
 }
 
 absl::Status ProgramBuilder::Join(const Node& node, std::span<const Item> parts, int64_t axis,
                                   const Item& whole) {
   std::vector<JoinKernel::Part> copies;
-  std::vector<Program::Operand> inputs;
+  std::vector<Item> inputs;
   int64_t offset = 0;
   for (const Item& part : parts) {
     if (part.desc.size() == 0) continue;
@@ -113,16 +127,14 @@ absl::Status ProgramBuilder::Join(const Node& node, std::span<const Item> parts,
     BRAID_ASSIGN_OR_RETURN(std::unique_ptr<Kernel> copy,
                            PrepareMove(kCopyOp, node.name, part.desc, target));
     copies.push_back({std::move(copy), offset});
-    inputs.push_back(part.operand());
+    inputs.push_back(part);
     offset += target.shape[axis] * target.strides[axis] * DTypeSize(target.dtype);
   }
   AddStep({.name = node.name,
            .op = node.op,
            .bytes_moved = 2 * static_cast<double>(whole.desc.bytes())},
-          {.kernel = std::make_unique<JoinKernel>(std::move(copies)),
-           .inputs = std::move(inputs),
-           .outputs = {whole.operand()},
-           .label = node.Label()});
+          {.kernel = std::make_unique<JoinKernel>(std::move(copies)), .label = node.Label()},
+          inputs, {&whole, 1});
   return absl::OkStatus();
 }
 

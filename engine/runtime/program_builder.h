@@ -2,6 +2,7 @@
 #define BRAID_ENGINE_RUNTIME_PROGRAM_BUILDER_H_
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -17,9 +18,15 @@ struct Item {
   TensorDesc desc = {};
   int storage = Program::kNoStorage;
   int64_t offset = 0;  // Of the first element, in bytes.
+  // For a window and its views, whose span may hold other windows: the bytes that are its own.
+  std::optional<Use> footprint = {};
 
+  // A stretch of an item whose footprint is all its elements, along the axis of its runs.
+  Item Window(int64_t axis, int64_t start, int64_t extent) const;
   Program::Operand operand() const { return {storage, offset, desc.ByteSpan()}; }
 };
+
+inline TensorDesc RawBytes(int64_t bytes) { return TensorDesc::RowMajor(kUInt8, {bytes}); }
 
 // Appends storages and steps to a program, and makes the steps that only move elements.
 class ProgramBuilder {
@@ -29,6 +36,9 @@ class ProgramBuilder {
 
   Program& program() { return program_; }
   Storage& storage(const Item& item) { return program_.workload.storages[item.storage]; }
+  bool IsKind(const Item& item, BufferKind kind) {
+    return item.storage != Program::kNoStorage && storage(item).kind == kind;
+  }
 
   // Storage for a tensor with no negative stride. A name that is taken gets a suffix.
   Item AddItem(std::string_view name, const TensorDesc& desc,
@@ -37,8 +47,9 @@ class ProgramBuilder {
   Item AddHostItem(std::string_view name, const TensorDesc& desc,
                    BufferKind kind = BufferKind::kTemporary, Program::Home home = {});
 
-  // Fills in the task's reads and writes from the step's operands.
-  void AddStep(Task task, Program::Step step);
+  // Fills in the task's reads and writes, and the step's operands.
+  void AddStep(Task task, Program::Step step, std::span<const Item> inputs,
+               std::span<const Item> outputs, const Item& scratch = {});
 
   // A Copy, an Upload or a Download, of a tensor that has elements. The last two need one dense
   // layout on both sides.

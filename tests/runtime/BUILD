@@ -3,6 +3,7 @@ cc_test(
     size = "medium",
     srcs = [
         "bad_input_test.cc",
+        "concat_test.cc",
         "concurrency_test.cc",
         "graphs.cc",
         "graphs.h",

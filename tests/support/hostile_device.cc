@@ -192,6 +192,34 @@ class HostileContext final : public Context {
   std::deque<Command> queue_;
 };
 
+// Steps foul all the bytes that an output spans, so no other output may lie among those.
+class Gapless final : public engine::PrepareContext {
+ public:
+  explicit Gapless(PrepareContext& inner) : inner_(inner) {}
+
+  const engine::Node& node() const override { return inner_.node(); }
+  const engine::TensorDesc& input(int index) const override { return inner_.input(index); }
+  Tensor constant(int index) const override { return inner_.constant(index); }
+  absl::Status RequireInputOrder(int index, std::span<const int64_t> order) override {
+    return inner_.RequireInputOrder(index, order);
+  }
+  absl::Status PackConstant(int index, std::string_view layout, int64_t bytes,
+                            const Packer& pack) override {
+    return inner_.PackConstant(index, layout, bytes, pack);
+  }
+  void IgnoreInput(int index) override { inner_.IgnoreInput(index); }
+  const engine::TensorDesc& output(int index) const override { return inner_.output(index); }
+  void SetOutputOrder(int index, std::span<const int64_t> order) override {
+    inner_.SetOutputOrder(index, order);
+  }
+  void AllowInPlace(int input_index) override { inner_.AllowInPlace(input_index); }
+  void SetScratchBytes(int64_t bytes) override { inner_.SetScratchBytes(bytes); }
+  int64_t Choose(const engine::Knob& knob) override { return inner_.Choose(knob); }
+
+ private:
+  PrepareContext& inner_;
+};
+
 class HostileDevice final : public engine::Device {
  public:
   explicit HostileDevice(uint64_t seed)
@@ -202,7 +230,8 @@ class HostileDevice final : public engine::Device {
   bool shares_host_memory() const override { return true; }
   bool Implements(std::string_view op) const override { return cpu_->Implements(op); }
   engine::KernelOr Prepare(engine::PrepareContext& context) override {
-    return cpu_->Prepare(context);
+    Gapless gapless(context);
+    return cpu_->Prepare(gapless);
   }
 
   absl::StatusOr<engine::Memory> Allocate(int64_t bytes, engine::MemoryUse use) override {

@@ -1,0 +1,90 @@
+#include "engine/runtime/value_table.h"
+
+#include "engine/ops/schema.h"
+
+namespace braid::engine {
+
+TensorDesc ValueTable::RowMajor(ValueId id) const {
+  return TensorDesc::RowMajor(graph_.facts(id).dtype, ConcreteShape(graph_, id));
+}
+
+absl::StatusOr<Item> ValueTable::Resident(ValueId id) {
+  std::optional<Item>& item = items_[id];
+  if (!item) {
+    const Tensor& constant = graph_.facts(id).constant;
+    if (constant.size() == 0) return Item{RowMajor(id)};
+    BRAID_ASSIGN_OR_RETURN(Memory memory, constants_.Plain(constant));
+    item = builder_.AddItem(Name(id), RowMajor(id), BufferKind::kConstant, {std::move(memory)});
+  }
+  if (!shares_host_memory_ && (IsPlainInput(*item) || IsOnHost(*item))) {
+    const Item on_host = std::exchange(*item, builder_.AddItem(Name(id), item->desc));
+    BRAID_RETURN_IF_ERROR(builder_.Move(kUploadOp, Name(id), on_host, *item));
+  }
+  return *item;
+}
+
+bool ValueTable::IsPlainInput(const Item& item) {
+  return builder_.IsKind(item, BufferKind::kInput) &&
+         !builder_.program().homes[item.storage].has_layout;
+}
+
+bool ValueTable::IsOnHost(const Item& item) {
+  return item.storage != Program::kNoStorage && builder_.storage(item).on_host;
+}
+
+absl::StatusOr<Item> ValueTable::CopyOf(ValueId id, const Item& item, const Shape& order) {
+  Item copy =
+      builder_.AddItem(Name(id), TensorDesc::Dense(item.desc.dtype, item.desc.shape, order));
+  BRAID_RETURN_IF_ERROR(builder_.Move(kCopyOp, Name(id), item, copy));
+  return copy;
+}
+
+absl::StatusOr<Item> ValueTable::Dense(ValueId id, const Shape& order) {
+  BRAID_ASSIGN_OR_RETURN(Item item, Resident(id));
+  if (item.desc.IsDense(order)) {
+    item.desc = TensorDesc::Dense(item.desc.dtype, item.desc.shape, order);
+    return item;
+  }
+  const auto [copy, is_new] = dense_copies_.try_emplace({id, order});
+  if (is_new) {
+    BRAID_ASSIGN_OR_RETURN(copy->second, CopyOf(id, item, order));
+  }
+  return copy->second;
+}
+
+absl::StatusOr<Item> ValueTable::DenseRowMajor(ValueId id) {
+  return Dense(id, RowMajorOrder(RowMajor(id).rank()));
+}
+
+absl::StatusOr<Item> ValueTable::Provide(ValueId id, const KernelRequest::Input& wish) {
+  if (wish.ignored) return Item();
+  if (wish.packed != nullptr) {
+    return builder_.AddItem(absl::StrCat(Name(id), ":packed"), RawBytes(wish.packed_bytes),
+                            BufferKind::kConstant, {wish.packed});
+  }
+  return wish.order ? Dense(id, *wish.order) : Resident(id);
+}
+
+absl::StatusOr<Item> ValueTable::ProvideOnHost(ValueId id, const KernelRequest::Input& wish,
+                                               Fallback& fallback) {
+  if (wish.ignored) return Item();
+  if (wish.packed != nullptr) {
+    return builder_.AddHostItem(absl::StrCat(Name(id), ":packed"), RawBytes(wish.packed_bytes),
+                                BufferKind::kConstant, {wish.packed});
+  }
+  if (wish.desc.size() == 0) return Item{wish.desc};
+  if (wish.constant.has_value() && wish.desc.IsRowMajor()) {
+    BRAID_ASSIGN_OR_RETURN(Memory memory, fallback.constants().Plain(wish.constant));
+    return builder_.AddHostItem(Name(id), wish.desc, BufferKind::kConstant, {std::move(memory)});
+  }
+  if (const std::optional<Item>& item = items_[id];
+      item && IsOnHost(*item) && item->desc.SameLayout(wish.desc)) {
+    return *item;
+  }
+  BRAID_ASSIGN_OR_RETURN(const Item dense, Dense(id, wish.desc.DenseOrder().value()));
+  Item copy = builder_.AddHostItem(Name(id), wish.desc);
+  BRAID_RETURN_IF_ERROR(builder_.Move(kDownloadOp, Name(id), dense, copy));
+  return copy;
+}
+
+}  // namespace braid::engine
