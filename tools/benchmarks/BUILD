@@ -1,4 +1,4 @@
-# Measurements of several ranks. docs/transports.md says how to run them.
+# docs/transports.md says how to run `allreduce` and `overlap`. tools/models/run starts the others.
 
 cc_library(
     name = "measure",
@@ -24,5 +24,26 @@ cc_binary(
         "//engine/api:graph",
         "//engine/runtime:team",
         "@deps//:absl",
+    ],
+)
+
+cc_binary(
+    name = "fma_peak",
+    srcs = ["fma_peak.cc"],
+)
+
+cc_binary(
+    name = "worker",
+    srcs = [
+        "tasks.cc",
+        "tasks.h",
+        "worker.cc",
+    ],
+    deps = [
+        ":measure",
+        "//:braid",
+        "//tools/cli",
+        "@deps//:hwy",
+        "@deps//:json",
     ],
 )

@@ -68,6 +68,7 @@ cc_library(
     visibility = [
         "@//kernels/cpu:__subpackages__",
         "@//tests:__subpackages__",
+        "@//tools/benchmarks:__pkg__",
     ],
 )
 

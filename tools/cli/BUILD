@@ -35,7 +35,10 @@ cc_library(
         "text.h",
         "timing.h",
     ],
-    visibility = ["//tests:__subpackages__"],
+    visibility = [
+        "//tests:__subpackages__",
+        "//tools/benchmarks:__pkg__",
+    ],
     deps = [
         "//:braid",
         "@deps//:absl",

@@ -20,10 +20,10 @@ class BraidError(Exception):
     pass
 
 
-def build() -> Path:
-    if subprocess.run([BAZEL, "build", "//tools:braid"], check=False).returncode != 0:
-        raise BraidError("//tools:braid does not build")
-    return ROOT / "bazel-bin" / "tools" / "braid"
+def build(package: str = "tools", name: str = "braid") -> Path:
+    if subprocess.run([BAZEL, "build", f"//{package}:{name}"], check=False).returncode != 0:
+        raise BraidError(f"//{package}:{name} does not build")
+    return ROOT / "bazel-bin" / package / name
 
 
 def _input_flags(files: dict[str, Path]) -> list[str]:
@@ -80,11 +80,11 @@ class Braid:
     def run_files(self, model: Path, inputs: dict[str, Path], out: Path) -> None:
         self._call("run", model, *_input_flags(inputs), out=out)
 
+    def tune(self, model: Path, input_flags: list[str], **flags: object) -> None:
+        self._call("tune", model, *input_flags, **flags)
+
     def infer(self, model: Path) -> dict[str, Any]:
         return dict(json.loads(self._call("infer", model, "--json")))
 
     def plan(self, case: Case, data: DataSet, **flags: object) -> dict[str, Any]:
         return dict(json.loads(self._call_on("plan", case, data, "--json", **flags)))
-
-    def median_ms(self, case: Case, data: DataSet, **flags: object) -> float:
-        return float(json.loads(self._call_on("bench", case, data, "--json", **flags))["median_ms"])

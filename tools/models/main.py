@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from tools.models import accuracy, benchmark, braid, catalog, cuda_model
+from tools.models import accuracy, braid, catalog, cuda_model
 
 
 def _model(text: str) -> str:
@@ -13,29 +13,21 @@ def _model(text: str) -> str:
     return text
 
 
-def _positive(text: str) -> int:
-    if not text.isdecimal() or int(text) == 0:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a positive integer")
-    return int(text)
-
-
 def _parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="tools/models/run", description=__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
     prepare = commands.add_parser("prepare", help="write the models and print their folders")
     check = commands.add_parser("check", help="check accuracy, stream use and arena sizes")
     modelled = commands.add_parser("cuda-model", help="check accuracy on the host model of CUDA")
-    bench = commands.add_parser("bench", help="time MiniLM and ResNet-50 on both engines")
-    # Listed only: tools/models/run hands it to zoo/main.py, in another environment.
+    # Listed only: tools/models/run hands these to bench/main.py and zoo/main.py.
+    commands.add_parser("bench", help="time models against ONNX Runtime, OpenVINO and PyTorch")
+    commands.add_parser("targets", help="measure the other speed targets")
     commands.add_parser("zoo", help="export pretrained models with PyTorch, and check accuracy")
     for command in (prepare, check):
         every = f"default: all of {', '.join(catalog.NAMES)}"
         command.add_argument("models", nargs="*", type=_model, metavar="MODEL", help=every)
-    for command in (check, modelled, bench):
+    for command in (check, modelled):
         command.add_argument("--braid", type=Path, help="use this binary instead of building one")
-    bench.add_argument("--threads", type=_positive, default=2, help="default: %(default)s")
-    bench.add_argument("--rounds", type=_positive, default=9, help="default: %(default)s")
-    bench.add_argument("--runs", type=_positive, default=40, help="a round; default: %(default)s")
     return parser.parse_args()
 
 
@@ -49,10 +41,7 @@ def _run(arguments: argparse.Namespace) -> bool:
             arguments.braid.resolve() if arguments.braid else cuda_model.build()
         )
     engine = braid.Braid(arguments.braid.resolve() if arguments.braid else braid.build())
-    if arguments.command == "check":
-        return accuracy.check(engine, arguments.models or catalog.NAMES)
-    settings = benchmark.Settings(arguments.threads, arguments.rounds, arguments.runs)
-    return benchmark.compare(engine, settings)
+    return accuracy.check(engine, arguments.models or catalog.NAMES)
 
 
 if __name__ == "__main__":

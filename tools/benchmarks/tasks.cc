@@ -1,0 +1,164 @@
+#include "tools/benchmarks/tasks.h"
+
+#include <algorithm>
+#include <numeric>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "tools/benchmarks/measure.h"
+
+namespace braid::benchmarks {
+namespace {
+
+void Require(bool condition, const std::string& message) {
+  if (!condition) Check(Status(StatusCode::kInvalidArgument, message));
+}
+
+class RepeatTask final : public Task {
+ public:
+  RepeatTask(const Session& session, TensorMap inputs)
+      : session_(session), inputs_(std::move(inputs)), outputs_(Must(session.Run(inputs_))) {}
+
+  double Turn(double seconds) override {
+    constexpr double kWarmUpShare = 0.15;
+    Time(seconds * kWarmUpShare, 1);
+    const std::vector<double> times = Time(seconds, 2);
+    return std::midpoint(times[(times.size() - 1) / 2], times[times.size() / 2]);
+  }
+
+  TensorMap outputs() const override { return outputs_; }
+
+ private:
+  // Sorted.
+  std::vector<double> Time(double seconds, size_t least_runs) {
+    std::vector<double> times;
+    const Clock::time_point begin = Clock::now();
+    while (times.size() < least_runs || MsSince(begin) < seconds * 1e3) {
+      const Clock::time_point start = Clock::now();
+      Check(session_.RunInto(inputs_, outputs_));
+      times.push_back(MsSince(start));
+    }
+    std::ranges::sort(times);
+    return times;
+  }
+
+  const Session& session_;
+  TensorMap inputs_;
+  TensorMap outputs_;
+};
+
+class RequestsTask final : public Task {
+ public:
+  RequestsTask(const Session& session, TensorMap inputs, std::vector<std::vector<int64_t>> lengths)
+      : session_(session), inputs_(std::move(inputs)), lengths_(std::move(lengths)) {}
+
+  double Turn(double /*seconds*/) override {
+    Require(turn_ < lengths_.size(), "no requests are left");
+    const Clock::time_point start = Clock::now();
+    for (const int64_t length : lengths_[turn_++]) {
+      TensorMap request;
+      for (const auto& [name, row] : inputs_) request.Set(name, Must(row.Slice(1, 0, length)));
+      outputs_ = Must(session_.Run(request));
+    }
+    return MsSince(start);
+  }
+
+  TensorMap outputs() const override { return outputs_; }
+
+ private:
+  const Session& session_;
+  TensorMap inputs_;
+  TensorMap outputs_;
+  std::vector<std::vector<int64_t>> lengths_;
+  size_t turn_ = 0;
+};
+
+// The cache grows in place, as in examples/generate.cc.
+class DecodeTask final : public Task {
+ public:
+  DecodeTask(const Session& session, std::span<const int64_t> ids, const Decoding& decoding)
+      : session_(session), tokens_per_turn_(decoding.tokens_per_turn) {
+    Require(decoding.prompt > 0 && decoding.prompt <= std::ssize(ids), "the prompt does not fit");
+    for (const ValueInfo& input : session.inputs()) {
+      if (!input.name.starts_with(kPast)) continue;
+      caches_.Set(input.name,
+                  Must(session.Allocate(
+                      input.dtype, {1, Extent(input, 1), decoding.capacity, Extent(input, 3)})));
+    }
+    Step(ids.first(decoding.prompt));
+    for (const int64_t id : ids.subspan(decoding.prompt)) Step(std::vector{id});
+  }
+
+  double Turn(double /*seconds*/) override {
+    Step(std::vector{next_});
+    const Clock::time_point start = Clock::now();
+    for (int64_t i = 0; i < tokens_per_turn_; ++i) Step(std::vector{next_});
+    return MsSince(start) / static_cast<double>(tokens_per_turn_);
+  }
+
+  TensorMap outputs() const override { return {{"logits", logits_}}; }
+
+ private:
+  static constexpr std::string_view kPast = "past_key_values";
+  static constexpr int kTokenAxis = 2;
+
+  static int64_t Extent(const ValueInfo& value, size_t axis) {
+    const bool has_axis = value.shape && axis < value.shape->size();
+    const int64_t extent = has_axis ? (*value.shape)[axis].extent().value_or(0) : 0;
+    Require(extent > 0, value.name + " has no fixed extent on axis " + std::to_string(axis));
+    return extent;
+  }
+
+  static Tensor Row(const std::vector<int64_t>& values) {
+    return Must(Tensor::FromValues({1, std::ssize(values)}, values));
+  }
+
+  void Step(std::span<const int64_t> ids) {
+    const int64_t count = std::ssize(ids);
+    const int64_t vocabulary = Extent(session_.outputs().front(), 2);
+    std::vector<int64_t> positions(count);
+    std::iota(positions.begin(), positions.end(), past_);
+    TensorMap inputs = {{"input_ids", Row({ids.begin(), ids.end()})},
+                        {"attention_mask", Row(std::vector<int64_t>(past_ + count, 1))},
+                        {"position_ids", Row(positions)}};
+    if (!logits_.has_value() || logits_.size() != count * vocabulary) {
+      logits_ = Must(Tensor::Allocate(kFloat32, {1, count, vocabulary}));
+    }
+    TensorMap outputs = {{"logits", logits_}};
+    for (const auto& [name, cache] : caches_) {
+      inputs.Set(name, Must(cache.Slice(kTokenAxis, 0, past_)));
+      outputs.Set("present" + name.substr(kPast.size()),
+                  Must(cache.Slice(kTokenAxis, 0, past_ + count)));
+    }
+    Check(session_.RunInto(inputs, outputs));
+    const std::span<float> last = logits_.values<float>().last(vocabulary);
+    next_ = std::ranges::max_element(last) - last.begin();
+    past_ += count;
+  }
+
+  const Session& session_;
+  int64_t tokens_per_turn_;
+  TensorMap caches_;
+  Tensor logits_;
+  int64_t past_ = 0;
+  int64_t next_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Task> Repeat(const Session& session, TensorMap inputs) {
+  return std::make_unique<RepeatTask>(session, std::move(inputs));
+}
+
+std::unique_ptr<Task> Requests(const Session& session, TensorMap inputs,
+                               std::vector<std::vector<int64_t>> lengths_by_turn) {
+  return std::make_unique<RequestsTask>(session, std::move(inputs), std::move(lengths_by_turn));
+}
+
+std::unique_ptr<Task> Decode(const Session& session, const Tensor& ids, const Decoding& decoding) {
+  return std::make_unique<DecodeTask>(session, ids.values<int64_t>(), decoding);
+}
+
+}  // namespace braid::benchmarks

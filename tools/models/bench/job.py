@@ -1,0 +1,48 @@
+"""What a worker is asked to do. Every engine's environment imports this, so it needs only NumPy.
+
+A worker gets its job as JSON in its one argument, and answers on standard output, a JSON object a
+line, each with its `peak_bytes` so far. Once loaded, it gives `start_ms`, which covers loading and
+any first run, and `idle_bytes`, which it held before that. Then it obeys a `command` a line:
+
+    turn     works for about `seconds`, or does the turn's share, and gives its figure in `ms`
+    save     writes the latest outputs to `folder` as 0.npy, 1.npy, ..., and gives their `count`
+    steps    gives the `count` of the steps that a run takes (Braid and ONNX Runtime)
+    flops    gives the `count` of the latest run's FLOPs (the reference)
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Inputs = dict[str, Array]
+
+
+@dataclass(frozen=True)
+class Job:
+    model: str
+    inputs: dict[str, str]  # The .npy file of each.
+    # repeat: runs once at the start. A turn's figure is the median of its runs.
+    # requests: a turn runs the next list of `lengths`, each a prefix of the inputs' one row. Its
+    #   figure is their total.
+    # decode: starts with `prompt` of the input_ids in one run, and the rest one by one. A turn
+    #   generates a token to warm up and `tokens_per_turn` more. Its figure is their mean.
+    kind: Literal["repeat", "requests", "decode"] = "repeat"
+    lengths: list[list[int]] = field(default_factory=list)
+    prompt: int = 0
+    tokens_per_turn: int = 0
+    capacity: int = 0  # The most tokens that the cache will hold.
+    caches: dict[str, list[int]] = field(default_factory=dict)  # The shape of each, while empty.
+
+    threads: int = 1
+    avx2: bool = False
+    # For ONNX Runtime.
+    mode: Literal["sequential", "parallel", "reference"] = "sequential"
+    # For PyTorch: a function of zoo/networks.py and its weights. Without, it translates the model.
+    network: str = ""
+    repository: str = ""
+    # For Braid.
+    streams: int = 0
+    precision: str = "fp32"
+    tuning_file: str = ""

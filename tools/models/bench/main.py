@@ -1,0 +1,145 @@
+"""Times Braid against other engines. docs/contributing.md gives the method."""
+
+import argparse
+import json
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Collection
+from dataclasses import asdict
+from pathlib import Path
+
+from tools.models import braid
+from tools.models.bench import chart, report, targets
+from tools.models.bench.meet import Meet
+from tools.models.bench.process import OPENVINO, ORT, TORCH
+from tools.models.bench.track import Track
+from tools.models.bench.workloads import MODELS, MOST_ROUNDS, Workshop
+from tools.models.figure import Figure
+from tools.paths import CACHE
+
+_PEERS = ORT, OPENVINO, TORCH
+
+
+def _names(known: Collection[str]) -> Callable[[str], list[str]]:
+    """Parses names or their beginnings, with commas between."""
+
+    def parse(text: str) -> list[str]:
+        starts = tuple(filter(None, text.split(",")))
+        for start in starts:
+            if not any(name.startswith(start) for name in known):
+                raise argparse.ArgumentTypeError(f"{start!r} begins none of {', '.join(known)}")
+        return [name for name in known if name.startswith(starts)]
+
+    return parse
+
+
+def _parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="tools/models/run", description=__doc__)
+    commands = parser.add_subparsers(dest="command", required=True)
+    bench = commands.add_parser("bench", description="Times the models on every engine.")
+    others = commands.add_parser("targets", description="Measures the other speed targets.")
+
+    def add_list(command: argparse.ArgumentParser, flag: str, known: Collection[str]) -> None:
+        every = f"names or their beginnings, with commas; default: {','.join(known)}"
+        command.add_argument(flag, type=_names(known), default=list(known), help=every)
+
+    add_list(bench, "--peers", _PEERS)
+    add_list(others, "--only", targets.OTHERS)
+    others.add_argument("--tuner", type=Path, help="tune with this build of //tools:braid")
+    others.add_argument("--tune-seconds", type=float, default=5, help="default: %(default)s")
+    bench.set_defaults(tuner=None, tune_seconds=0)
+    for command, seconds in ((bench, 0.3), (others, 0.15)):
+        add, default = command.add_argument, "default: %(default)s"
+        add_list(command, "--models", MODELS)
+        add("--rounds", type=int, default=10, help=default)
+        add("--seconds", type=float, default=seconds, help=f"of a turn; {default}")
+        add("--threads", type=int, default=2, help=default)
+        precisions = "fp32", "tf32", "fp16", "bf16"
+        add("--precision", choices=precisions, default="fp32", help="Braid's; the peers keep fp32")
+        add("--avx2", action="store_true", help="hold all but ONNX Runtime to AVX2")
+        add("--exporter", choices=("torchscript", "dynamo"), default="torchscript", help=default)
+        add("--braid", type=Path, help="use this build of //tools/benchmarks:worker")
+        add("--fma-peak", type=float, help="in GFLOP/s, instead of measuring it")
+        add("--out", type=Path, default=CACHE / "bench", help=f"for the results; {default}")
+    arguments = parser.parse_args()
+    cores = len(os.sched_getaffinity(0))
+    for flag, most in (("rounds", MOST_ROUNDS), ("threads", cores), ("seconds", 60)):
+        if not 0 < getattr(arguments, flag) <= most:
+            parser.error(f"--{flag} must be positive and at most {most}")
+    if arguments.fma_peak is not None and not arguments.fma_peak > 0:
+        parser.error("--fma-peak must be positive")
+    if not arguments.models:
+        parser.error("--models names none")
+    return arguments
+
+
+def _caption(track: Track) -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    processor = next(line.partition(": ")[2] for line in lines if line.startswith("model name"))
+    precision = "float32" if track.precision == "fp32" else f"Braid in {track.precision}"
+    limit = ", all but ONNX Runtime held to AVX2" if track.avx2 else ""
+    rounds = f"the median of {track.rounds} paired rounds"
+    return f"{processor}, {track.threads} threads, {precision}{limit}: {rounds}"
+
+
+def _measure(arguments: argparse.Namespace, meet: Meet) -> list[Figure]:
+    if arguments.command == "bench":
+        return list(targets.models(meet, arguments.peers))
+    figures: list[Figure] = []
+    for name in arguments.only:
+        try:
+            figures.extend(targets.OTHERS[name](meet))
+        except braid.BraidError as error:
+            figures.append(Figure(False, f"{name}: {error}"))
+    return figures
+
+
+def _run(arguments: argparse.Namespace) -> bool:
+    worker = arguments.braid or braid.build("tools/benchmarks", "worker")
+    track = Track(
+        worker.resolve(),
+        arguments.threads,
+        arguments.rounds,
+        arguments.seconds,
+        arguments.precision,
+        arguments.avx2,
+    )
+    peak_program = None if arguments.fma_peak else braid.build("tools/benchmarks", "fma_peak")
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    # Every worker inherits these cores.
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: track.threads])
+    peak = track.fma_peak(peak_program) if peak_program else arguments.fma_peak
+    print(f"{_caption(track)}. The FMA peak is {peak:.0f} GFLOP/s.\n")
+
+    with tempfile.TemporaryDirectory() as folder:
+        workshop = Workshop(Path(folder), arguments.exporter)
+        models = [MODELS[name] for name in arguments.models]
+        tuner = arguments.tuner.resolve() if arguments.tuner else None
+        meet = Meet(track, workshop, peak, models, tuner, arguments.tune_seconds)
+        figures = _measure(arguments, meet)
+    if meet.races:
+        figures.append(report.agreement(meet.races, track.precision))
+    for figure in figures:
+        print(f"{'PASS' if figure.met else 'FAIL'} {figure.text}")
+
+    document = {
+        "setting": _caption(track),
+        "fma_peak_gflops": peak,
+        "races": [asdict(race) for race in meet.races],
+        "targets": [asdict(figure) for figure in figures],
+    }
+    files = {f"{arguments.command}.json": json.dumps(document, indent=1) + "\n"}
+    if arguments.command == "bench":
+        files["bench.svg"] = chart.draw(meet.races, _caption(track))
+    for name, text in files.items():
+        (arguments.out / name).write_text(text)
+        print(f"Wrote {arguments.out / name}", file=sys.stderr)
+    return all(figure.met for figure in figures)
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(0 if _run(_parse()) else 1)
+    except (braid.BraidError, OSError) as error:
+        sys.exit(str(error))

@@ -1,0 +1,29 @@
+"""One run of the benchmark: it prints each race as it ends, and keeps them for the files."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tools.models.bench import report
+from tools.models.bench.results import Race
+from tools.models.bench.track import Entrant, Track
+from tools.models.bench.workloads import Model, Workshop
+
+
+@dataclass(frozen=True)
+class Meet:
+    track: Track
+    workshop: Workshop
+    peak_gflops: float
+    models: Sequence[Model]
+    command: Path | None  # A build of `braid`, for tuning.
+    tune_seconds: float
+    races: list[Race] = field(default_factory=list)
+
+    def record(self, race: Race) -> Race:
+        self.races.append(race)
+        print(report.table(race, self.peak_gflops))
+        return race
+
+    def race(self, title: str, entrants: dict[str, Entrant]) -> Race:
+        return self.record(self.track.race(title, entrants))

@@ -1,0 +1,84 @@
+"""What a race measured, and the statistics of it.
+
+A shared machine's speed drifts, so a ratio is the median of the rounds' ratios, and never the ratio
+of two medians.
+"""
+
+import statistics
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tools.models.bench.job import Array
+from tools.models.figure import Figure
+
+
+@dataclass
+class Entry:
+    """One engine on one job."""
+
+    ms: list[float] = field(default_factory=list)  # A figure for each round.
+    error: float = 0
+    start_ms: float = 0
+    peak_bytes: int = 0
+    setting: str = ""
+    version: str = ""
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.ms)
+
+    @property
+    def spread(self) -> float:
+        """The rounds' interquartile range, as a share of their median."""
+        low, high = np.percentile(self.ms, [25, 75])
+        return float(high - low) / self.median
+
+
+@dataclass(frozen=True)
+class Race:
+    """The first entry is the one on trial."""
+
+    title: str
+    flops: int
+    entries: dict[str, Entry]
+
+    def rivals(self) -> list[str]:
+        return list(self.entries)[1:]
+
+    def speedups(self, rival: str) -> list[float]:
+        ours = next(iter(self.entries.values()))
+        return [theirs / ms for ms, theirs in zip(ours.ms, self.entries[rival].ms, strict=True)]
+
+    def speedup(self, rival: str) -> float:
+        return statistics.median(self.speedups(rival))
+
+    def fastest_rival(self) -> str:
+        return min(self.rivals(), key=self.speedup)
+
+    def lead(self) -> float:
+        return self.speedup(self.fastest_rival())
+
+    def gflops(self, name: str) -> float:
+        return self.flops / self.entries[name].median / 1e6
+
+
+def error(actual: Sequence[Array], expected: Sequence[Array]) -> float:
+    """The largest error of any output, as a share of that output's range.
+
+    A missing output, a wrong shape or type, a NaN, or an output with no range is an infinite one.
+    """
+    if [(a.shape, a.dtype) for a in actual] != [(e.shape, e.dtype) for e in expected]:
+        return np.inf
+    with np.errstate(all="ignore"):
+        shares = [np.abs(a - e).max() / np.ptp(e) for a, e in zip(actual, expected, strict=True)]
+    return float(np.nan_to_num(shares, nan=np.inf, posinf=np.inf).max())
+
+
+def overall(what: str, speedups: Iterable[float], *, mean: float, least: float) -> Figure:
+    values = list(speedups)
+    got_mean, got_least = statistics.geometric_mean(values), min(values)
+    target = f" (target {mean}x)" if mean else ""
+    text = f"{what}: geometric mean {got_mean:.2f}x{target}, lowest {got_least:.2f}x"
+    return Figure(got_mean >= mean and got_least >= least, f"{text} (target {least}x)")

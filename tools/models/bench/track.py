@@ -1,0 +1,92 @@
+"""Runs engines on one job in interleaved rounds, and holds their outputs to the reference."""
+
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tools.models.bench import results
+from tools.models.bench.job import Array, Job
+from tools.models.bench.process import BRAID, ORT, TITLES, Worker
+from tools.models.bench.results import Entry, Race
+from tools.models.braid import BraidError
+
+_TRIALS, _TRIAL_SECONDS = 3, 0.05
+
+# An engine, and the ways to run the job on it. The fastest in a short trial goes on.
+Entrant = tuple[str, list[Job]]
+
+
+def entrants(job: Job, engines: Sequence[str], *, has_branches: bool = False) -> dict[str, Entrant]:
+    modes = [job, replace(job, mode="parallel")] if has_branches else [job]
+    return {TITLES[engine]: (engine, modes if engine == ORT else [job]) for engine in engines}
+
+
+@dataclass(frozen=True)
+class Track:
+    braid: Path  # Its worker.
+    threads: int
+    rounds: int
+    seconds: float  # A turn's length.
+    precision: str
+    avx2: bool
+
+    def fma_peak(self, program: Path) -> float:
+        """In GFLOP/s."""
+        command = [str(program), str(self.threads), *(["avx2"] if self.avx2 else [])]
+        result = subprocess.run(command, stdout=subprocess.PIPE, check=False)
+        if result.returncode != 0:
+            raise BraidError("the FMA peak could not be measured")
+        return float(result.stdout)
+
+    def start(self, engine: str, job: Job) -> Worker:
+        precision = self.precision if engine == BRAID else job.precision
+        job = replace(job, threads=self.threads, avx2=self.avx2, precision=precision)
+        return Worker(engine, job, self.braid)
+
+    def reference(self, job: Job) -> tuple[list[Array], int]:
+        """The outputs and FLOPs of the job's start, or of its last request."""
+        last = [lengths[-1:] for lengths in job.lengths[-1:]]
+        with self.start(ORT, replace(job, mode="reference", lengths=last)) as worker:
+            if last:
+                worker.turn(0)
+            return worker.outputs(), worker.count("flops")
+
+    def _fastest(self, entrant: Entrant, stack: ExitStack) -> Worker:
+        workers = [stack.enter_context(self.start(entrant[0], job)) for job in entrant[1]]
+        if len(workers) == 1:
+            return workers[0]
+        trials = [[worker.turn(_TRIAL_SECONDS) for worker in workers] for _ in range(_TRIALS)]
+        best = [min(times) for times in zip(*trials, strict=True)]
+        return workers[best.index(min(best))]
+
+    def race(self, title: str, field: dict[str, Entrant]) -> Race:
+        print(f"Timing {title}", file=sys.stderr)
+        job = next(iter(field.values()))[1][0]
+        expected, flops = self.reference(job)
+        entries = {name: Entry() for name in field}
+        with ExitStack() as stack:
+            workers = {name: self._fastest(entrant, stack) for name, entrant in field.items()}
+
+            def check() -> None:
+                for name, worker in workers.items():
+                    entries[name].error = results.error(worker.outputs(), expected)
+
+            # Each engine goes on to generate tokens of its own.
+            if job.kind == "decode":
+                check()
+            for index in range(self.rounds):
+                for name in list(workers)[:: -1 if index % 2 else 1]:
+                    entries[name].ms.append(workers[name].turn(self.seconds))
+            for name, worker in workers.items():
+                entry, started = entries[name], worker.started
+                entry.peak_bytes, entry.start_ms = worker.peak_bytes, started["start_ms"]
+                entry.setting, entry.version = (
+                    started.get("setting", ""),
+                    started.get("version", ""),
+                )
+            if job.kind != "decode":
+                check()
+        return Race(title, flops, entries)

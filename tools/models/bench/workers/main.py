@@ -1,0 +1,55 @@
+"""A peer's process: `main ENGINE JOB`. job.py gives the protocol."""
+
+import importlib
+import json
+import os
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+
+from tools.models.bench.job import Job
+from tools.models.bench.workers import tasks
+
+
+def _peak_bytes() -> int:
+    fields = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    return int(fields["VmHWM"].split()[0]) * 1024
+
+
+def main() -> None:
+    # Whatever a library prints goes to standard error.
+    replies = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+
+    # Python and NumPy are not the engine's memory. Its own libraries are, as Braid's are.
+    python_bytes = _peak_bytes()
+
+    def reply(**fields: object) -> None:
+        fields["peak_bytes"] = _peak_bytes() - python_bytes
+        print(json.dumps(fields), file=replies, flush=True)
+
+    module = importlib.import_module(f"tools.models.bench.workers.{sys.argv[1]}_engine")
+    job = Job(**json.loads(sys.argv[2]))
+    inputs = {name: np.load(path) for name, path in job.inputs.items()}
+    idle_bytes, start = _peak_bytes() - python_bytes, time.perf_counter()
+    engine: tasks.Engine = module.load(job)
+    task = tasks.start(engine, inputs)
+    start_ms = 1000 * (time.perf_counter() - start)
+    reply(start_ms=start_ms, idle_bytes=idle_bytes, setting=engine.setting, version=module.VERSION)
+
+    for request in map(json.loads, sys.stdin):
+        if request["command"] == "turn":
+            reply(ms=task.turn(request["seconds"]))
+        elif request["command"] == "save":
+            outputs = task.outputs()
+            for index, output in enumerate(outputs):
+                np.save(Path(request["folder"], f"{index}.npy"), output)
+            reply(count=len(outputs))
+        else:
+            reply(count=engine.count(request["command"]))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,78 @@
+"""ONNX Runtime at its fastest, or as the reference."""
+
+import json
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import onnxruntime
+
+from tools.models.bench import flops
+from tools.models.bench.job import Array, Inputs, Job
+from tools.models.bench.workers.tasks import Engine
+
+VERSION = onnxruntime.__version__
+
+
+def _options(job: Job) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+    options.intra_op_num_threads = job.threads
+    options.add_session_config_entry("session.intra_op.allow_spinning", "1")
+    if job.mode == "parallel":
+        # Two pools of `threads` each would spin against one another on the same cores.
+        options.execution_mode = onnxruntime.ExecutionMode.ORT_PARALLEL
+        options.inter_op_num_threads, options.intra_op_num_threads = job.threads, 1
+    elif job.mode == "reference":
+        # It computes the graph as written, sharing no rewrite with the engines that it judges.
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        # The profile leaves out the shapes of packed weights.
+        options.add_session_config_entry("session.disable_prepacking", "1")
+        options.enable_profiling = True
+        options.profile_file_prefix = str(Path(next(iter(job.inputs.values()))).parent / "profile")
+    return options
+
+
+def _session(job: Job, options: Any) -> Any:
+    return onnxruntime.InferenceSession(job.model, options, ["CPUExecutionProvider"])
+
+
+class _OnnxRuntime(Engine):
+    def __init__(self, job: Job) -> None:
+        super().__init__(job)
+        self.setting = job.mode
+        self._session = _session(job, _options(job))
+
+    def run(self, inputs: Inputs) -> list[Array]:
+        return list(self._session.run(None, inputs))
+
+    def bind(self, inputs: Inputs) -> None:
+        """Bound buffers keep Python's conversions and the outputs' allocation out of the time."""
+        super().bind(inputs)
+        self._binding = self._session.io_binding()
+        for name, value in inputs.items():
+            self._binding.bind_cpu_input(name, value)
+        for output, value in zip(self._session.get_outputs(), self._outputs, strict=True):
+            buffer = onnxruntime.OrtValue.ortvalue_from_numpy(value)
+            self._binding.bind_ortvalue_output(output.name, buffer)
+
+    def run_bound(self) -> None:
+        self._session.run_with_iobinding(self._binding)
+
+    def count(self, what: str) -> int:
+        if what == "flops":
+            return flops.of_last_run(json.loads(Path(self._session.end_profiling()).read_bytes()))
+        if what == "steps":
+            import onnx  # Only now, so that no figure of memory includes it.
+
+            with tempfile.TemporaryDirectory() as folder:
+                options = _options(self.job)
+                options.optimized_model_filepath = str(Path(folder, "model.onnx"))
+                _session(self.job, options)
+                return len(onnx.load(options.optimized_model_filepath).graph.node)
+        return super().count(what)
+
+
+def load(job: Job) -> Engine:
+    return _OnnxRuntime(job)

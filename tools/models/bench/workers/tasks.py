@@ -1,0 +1,126 @@
+"""The kinds of job, on any engine that Python drives. tools/benchmarks/tasks.cc is Braid's twin."""
+
+import statistics
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import numpy as np
+
+from tools.models.bench.job import Array, Inputs, Job
+
+_WARM_UP_SHARE = 0.15
+
+
+class Engine(ABC):
+    """A loaded model. It runs either `run` and `step`, or `bind` once and then `run_bound`."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.setting = ""  # What it found fastest, if it had a choice.
+        self._cache: Inputs = {n: np.zeros(shape, np.float32) for n, shape in job.caches.items()}
+        self._bound: Inputs = {}
+        self._outputs: list[Array] = []
+
+    @abstractmethod
+    def run(self, inputs: Inputs) -> list[Array]:
+        """The outputs stay valid until the next call has returned."""
+
+    def bind(self, inputs: Inputs) -> None:
+        """Runs once, and readies the engine to repeat that."""
+        self._bound = inputs
+        self._outputs = self.run(inputs)
+
+    def run_bound(self) -> None:
+        self._outputs = self.run(self._bound)
+
+    def bound_outputs(self) -> list[Array]:
+        return self._outputs
+
+    def step(self, tokens: Inputs) -> Array:
+        """Extends the cache, and returns the logits."""
+        logits, *present = self.run(tokens | self._cache)
+        self._cache = dict(zip(self._cache, present, strict=True))
+        return logits
+
+    def count(self, what: str) -> int:
+        raise ValueError(f"{type(self).__name__} cannot count {what}")
+
+
+def median_ms(run: Callable[[], object], seconds: float, least_runs: int) -> float:
+    times: list[float] = []
+    end = time.perf_counter() + seconds
+    while (start := time.perf_counter()) < end or len(times) < least_runs:
+        run()
+        times.append(time.perf_counter() - start)
+    return 1000 * statistics.median(times)
+
+
+class Repeat:
+    def __init__(self, engine: Engine, inputs: Inputs) -> None:
+        self._engine = engine
+        engine.bind(inputs)
+
+    def turn(self, seconds: float) -> float:
+        median_ms(self._engine.run_bound, seconds * _WARM_UP_SHARE, 1)
+        return median_ms(self._engine.run_bound, seconds, 2)
+
+    def outputs(self) -> list[Array]:
+        return self._engine.bound_outputs()
+
+
+class Requests:
+    def __init__(self, engine: Engine, inputs: Inputs) -> None:
+        self._engine, self._inputs = engine, inputs
+        self._turns = iter(engine.job.lengths)
+        self._outputs: list[Array] = []
+
+    def turn(self, _seconds: float) -> float:
+        start = time.perf_counter()
+        for length in next(self._turns):
+            request = {name: row[:, :length] for name, row in self._inputs.items()}
+            self._outputs = self._engine.run(request)
+        return 1000 * (time.perf_counter() - start)
+
+    def outputs(self) -> list[Array]:
+        return self._outputs
+
+
+class Decode:
+    def __init__(self, engine: Engine, inputs: Inputs) -> None:
+        self._engine, self._past = engine, 0
+        ids, prompt = inputs["input_ids"], engine.job.prompt
+        self._step(ids[:, :prompt])
+        for position in range(prompt, ids.shape[1]):
+            self._step(ids[:, position : position + 1])
+
+    def _step(self, ids: Array) -> None:
+        total = self._past + ids.shape[1]
+        tokens = {
+            "input_ids": ids,
+            "attention_mask": np.ones((1, total), np.int64),
+            "position_ids": np.arange(self._past, total, dtype=np.int64)[np.newaxis],
+        }
+        self._logits = self._engine.step(tokens)
+        self._next: Array = self._logits[:, -1:].argmax(-1)
+        self._past = total
+
+    def turn(self, _seconds: float) -> float:
+        self._step(self._next)
+        count, start = self._engine.job.tokens_per_turn, time.perf_counter()
+        for _ in range(count):
+            self._step(self._next)
+        return 1000 * (time.perf_counter() - start) / count
+
+    def outputs(self) -> list[Array]:
+        return [self._logits]
+
+
+def start(engine: Engine, inputs: Inputs) -> Repeat | Requests | Decode:
+    match engine.job.kind:
+        case "repeat":
+            return Repeat(engine, inputs)
+        case "requests":
+            return Requests(engine, inputs)
+        case "decode":
+            return Decode(engine, inputs)

@@ -1,0 +1,115 @@
+"""The benchmark's models, each as a job."""
+
+import subprocess
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from tools.models import catalog
+from tools.models.bench import environments, graphs
+from tools.models.bench.job import Inputs, Job
+from tools.models.braid import BraidError
+
+_MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+_WORDS = 1000, 30522  # Ids that are words for BERT, and for GPT-2.
+
+_PROMPT, _CHECKED_TOKENS, _TOKENS_PER_TURN, _POSITIONS = 128, 8, 16, 1024
+# What distilgpt2's positions allow, with a turn or two to spare for choosing settings.
+MOST_ROUNDS = (_POSITIONS - _PROMPT - _CHECKED_TOKENS) // (_TOKENS_PER_TURN + 1) - 2
+
+
+@dataclass(frozen=True)
+class Workshop:
+    """Makes jobs, whose files go under `folder`."""
+
+    folder: Path
+    exporter: str
+    _jobs: dict[str, Job] = field(default_factory=dict)
+
+    def job(self, model: "Model") -> Job:
+        if model.title not in self._jobs:
+            self._jobs[model.title] = model.make(self)
+        return self._jobs[model.title]
+
+    def _job(self, model: Path, inputs: Inputs) -> Job:
+        folder = Path(tempfile.mkdtemp(dir=self.folder))
+        files = {name: str(folder / f"input_{k}.npy") for k, name in enumerate(inputs)}
+        for name, file in files.items():
+            np.save(file, inputs[name])
+        return Job(str(model), files)
+
+    def made(self, made: graphs.Made) -> Job:
+        path = Path(tempfile.mkdtemp(dir=self.folder), "model.onnx")
+        onnx.save(made[0], path)
+        return self._job(path, made[1])
+
+    def _exported(self, network: str, repository: str, inputs: Inputs) -> Job:
+        command = [str(environments.python("zoo")), "-m", "tools.models.bench.export"]
+        command += [network, repository, self.exporter]
+        result = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
+        if result.returncode != 0:
+            raise BraidError(f"{repository} could not be exported")
+        job = self._job(Path(result.stdout.splitlines()[-1]), inputs)
+        return replace(job, network=network, repository=repository)
+
+    def minilm(self, batch: int, length: int) -> Job:
+        job = self._job(catalog.prepare(catalog.MINILM).model, _tokens(batch, length))
+        return replace(job, network="minilm", repository=_MINILM)
+
+    def bert(self) -> Job:
+        return self._exported("bert", "google-bert/bert-base-uncased", _tokens(1, 128))
+
+    def vit(self) -> Job:
+        (image,) = catalog.prepare("light_squeezenet").data_sets()[0].inputs().values()
+        return self._exported("vit", "google/vit-base-patch16-224", {"pixel_values": image})
+
+    def cnn(self, name: str) -> Job:
+        case = catalog.prepare(name)
+        return self._job(case.model, case.data_sets()[0].inputs())
+
+    def distilgpt2(self) -> Job:
+        inputs = {"input_ids": _tokens(1, _PROMPT + _CHECKED_TOKENS)["input_ids"]}
+        job = self._exported("causal_decoder", "distilbert/distilgpt2", inputs)
+        caches = {}
+        for value in onnx.load(job.model, load_external_data=False).graph.input:
+            if value.name.startswith("past_key_values"):
+                dims = value.type.tensor_type.shape.dim
+                caches[value.name] = [1, dims[1].dim_value, 0, dims[3].dim_value]
+        job = replace(job, kind="decode", caches=caches, capacity=_POSITIONS)
+        return replace(job, prompt=_PROMPT, tokens_per_turn=_TOKENS_PER_TURN)
+
+    def ranking(self) -> Job:
+        return self.made(graphs.ranking())
+
+
+def _tokens(batch: int, length: int) -> Inputs:
+    """No row is padded, so an engine that skipped padding would gain nothing."""
+    ids = np.random.default_rng(0).integers(*_WORDS, (batch, length), np.int64)
+    mask, types = np.ones_like(ids), np.zeros_like(ids)
+    return {"input_ids": ids, "attention_mask": mask, "token_type_ids": types}
+
+
+@dataclass(frozen=True)
+class Model:
+    title: str
+    make: Callable[[Workshop], Job]
+    has_branches: bool = False
+
+
+MODELS = {
+    "minilm-1x16": Model("MiniLM 1x16", partial(Workshop.minilm, batch=1, length=16)),
+    "minilm-1x128": Model("MiniLM 1x128", partial(Workshop.minilm, batch=1, length=128)),
+    "minilm-8x128": Model("MiniLM 8x128", partial(Workshop.minilm, batch=8, length=128)),
+    "bert": Model("BERT-base 1x128", Workshop.bert),
+    "vit": Model("ViT-base", Workshop.vit),
+    "resnet50": Model("ResNet-50", partial(Workshop.cnn, name=catalog.RESNET50)),
+    "googlenet": Model("GoogLeNet", partial(Workshop.cnn, name=catalog.GOOGLENET), True),
+    "squeezenet": Model("SqueezeNet", partial(Workshop.cnn, name="light_squeezenet"), True),
+    "distilgpt2": Model("distilgpt2, a token", Workshop.distilgpt2),
+    "ranking": Model("Ranking, 32 towers", Workshop.ranking, True),
+}
