@@ -5,6 +5,7 @@ cc_library(
         "cpu_stream.cc",
         "cpu_stream.h",
         "host_info.cc",
+        "loop_board.h",
         "spin_lock.h",
         "worker_pool.cc",
         "worker_pool.h",

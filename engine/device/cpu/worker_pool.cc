@@ -2,7 +2,11 @@
 
 #include <algorithm>
 #include <chrono>
+#include <limits>
 #include <system_error>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
 
 namespace braid::engine {
 namespace {
@@ -12,33 +16,17 @@ constexpr auto kSpinTime = std::chrono::microseconds(500);
 constexpr int kSpinsPerClockRead = 64;
 
 thread_local bool in_chunk = false;
+thread_local LoopBoard* own_board = nullptr;          // Of the task that this thread runs.
+thread_local WorkerPool::Lender* starting = nullptr;  // While this thread submits its tasks.
 
 }  // namespace
-
-// Lives on the stack of the thread that called ParallelFor.
-struct WorkerPool::Loop {
-  void ClaimChunks() {
-    in_chunk = true;
-    for (int64_t i = Claim(); i < count; i = Claim()) chunk(i);
-    in_chunk = false;
-  }
-
-  int64_t Claim() { return claimed.fetch_add(1, std::memory_order_relaxed); }
-  int64_t Unclaimed() const { return count - claimed.load(std::memory_order_relaxed); }
-
-  const int64_t count;
-  const absl::FunctionRef<void(int64_t)> chunk;
-  std::atomic<int64_t> claimed = 0;
-  std::atomic<int> helpers = 0;
-  Loop* next = nullptr;
-};
 
 absl::StatusOr<std::unique_ptr<WorkerPool>> WorkerPool::Create(int slots) {
   std::unique_ptr<WorkerPool> pool(new WorkerPool(slots));
   try {
     pool->workers_.reserve(slots);
     for (int i = 0; i < slots; ++i)
-      pool->workers_.emplace_back(&WorkerPool::WorkerMain, pool.get());
+      pool->workers_.emplace_back(&WorkerPool::WorkerMain, pool.get(), i);
   } catch (const std::system_error& error) {
     return absl::ResourceExhaustedError(
         absl::StrCat("could not start ", slots, " worker threads: ", error.what()));
@@ -58,17 +46,18 @@ WorkerPool::~WorkerPool() {
   for (std::thread& worker : workers_) worker.join();
 }
 
-void WorkerPool::WorkerMain() {
+void WorkerPool::WorkerMain(int self) {
   Lock lock(lock_);
-  bool keep_spinning = false;
+  bool keep_watching = false;
   while (!stopping_) {
-    if (Work(lock, nullptr)) {
-      keep_spinning = true;
-    } else if (keep_spinning && working_ + watching_ < slots_) {
-      keep_spinning = Spin(lock, nullptr);
+    if (RunTask(lock, self, nullptr)) {
+      keep_watching = true;
+    } else if (keep_watching && running_ + watching_ < slots_) {
+      keep_watching = Watch(lock, nullptr);
     } else {
       ++sleeping_;
-      lock.unlock();
+      // A loop may have counted on this thread just now.
+      AnnounceAndUnlock(lock);
       {
         std::unique_lock sleep_lock(sleep_mutex_);
         wake_.wait(sleep_lock, [this] { return wake_tokens_ > 0; });
@@ -77,67 +66,111 @@ void WorkerPool::WorkerMain() {
       lock.lock();
       // Whoever woke this thread counted it as watching.
       --watching_;
-      keep_spinning = true;
+      keep_watching = true;
     }
   }
 }
 
-WorkerPool::Task* WorkerPool::TakeTask(const Lender* lender) {
-  Task* previous = nullptr;
-  Task* task = first_task_;
-  while (task != nullptr && lender != nullptr && task->owner_ != lender) {
-    previous = task;
-    task = task->next_;
+void WorkerPool::Append(Task& task) {
+  task.next_ = nullptr;
+  (last_task_ != nullptr ? last_task_->next_ : first_task_) = &task;
+  last_task_ = &task;
+  ++queued_;
+}
+
+WorkerPool::Task* WorkerPool::TakeTask(int self, const Lender* lender) {
+  Task* task = nullptr;
+  Task* before = nullptr;
+  for (Task *previous = nullptr, *next = first_task_; next != nullptr;
+       previous = std::exchange(next, next->next_)) {
+    if (lender != nullptr && next->owner_ != lender) continue;
+    // A worker looks for the task that it knows only within the oldest run, so that none starves.
+    const bool is_familiar = lender == nullptr && next->runner_ == self;
+    if (task == nullptr || (is_familiar && next->owner_ == task->owner_)) {
+      task = next;
+      before = previous;
+      if (is_familiar) break;
+    }
   }
-  if (task == nullptr) return nullptr;
-  (previous != nullptr ? previous->next_ : first_task_) = task->next_;
-  if (task == last_task_) last_task_ = previous;
+  if (task == nullptr || !TakeSlot()) return nullptr;
+  (before != nullptr ? before->next_ : first_task_) = task->next_;
+  if (task == last_task_) last_task_ = before;
   --queued_;
+  task->runner_ = self;
   return task;
 }
 
-WorkerPool::Loop* WorkerPool::FindLoop() const {
-  Loop* loop = loops_;
-  while (loop != nullptr && loop->Unclaimed() <= 0) loop = loop->next;
-  return loop;
+int WorkerPool::TakeBoard() {
+  int board = 0;
+  while (board_is_taken_[board]) ++board;
+  board_is_taken_[board] = true;
+  if (board == boards_used_.load(std::memory_order_relaxed)) boards_used_.store(board + 1);
+  return board;
 }
 
-// Runs one task or helps with one loop, if there is a slot and something to do. Tasks come first:
-// two streams on a core each lose less to synchronization than one stream on two.
-bool WorkerPool::Work(Lock& lock, const Lender* lender) {
-  if (working_ == slots_) return false;
-  Task* task = TakeTask(lender);
-  Loop* loop = task == nullptr ? FindLoop() : nullptr;
-  if (task == nullptr && loop == nullptr) return false;
-  ++working_;
-  if (task != nullptr) {
-    // This thread may be the one that was counted on for other work.
-    AnnounceAndUnlock(lock);
-    task->Run();
-  } else {
-    loop->helpers.fetch_add(1, std::memory_order_relaxed);
-    lock.unlock();
-    loop->ClaimChunks();
-    loop->helpers.fetch_sub(1, std::memory_order_release);
+bool WorkerPool::TakeSlot() {
+  int occupied = occupied_.load();
+  while (occupied < slots_) {
+    if (occupied_.compare_exchange_weak(occupied, occupied + 1)) return true;
   }
+  return false;
+}
+
+// Returns false if there was no task or no slot.
+bool WorkerPool::RunTask(Lock& lock, int self, const Lender* lender) {
+  Task* task = TakeTask(self, lender);
+  if (task == nullptr) return false;
+  ++running_;
+  const int board = TakeBoard();
+  // This thread may be the one that was counted on for other work.
+  AnnounceAndUnlock(lock);
+  // A kernel of the user's may run another session.
+  LoopBoard* const outer = std::exchange(own_board, &boards_[board]);
+  task->Run();
+  own_board = outer;
   lock.lock();
-  --working_;
+  board_is_taken_[board] = false;
+  --running_;
+  --occupied_;
   return true;
 }
 
-// Returns false if nothing happened for a while.
-bool WorkerPool::Spin(Lock& lock, const Lender* lender) {
+bool WorkerPool::HelpWithALoop() {
+  const int used = boards_used_.load(std::memory_order_relaxed);
+  for (int board = 0; board < used; ++board) {
+    if (boards_[board].Unclaimed() == 0 || !TakeSlot()) continue;
+    const bool outer = std::exchange(in_chunk, true);
+    boards_[board].Help();
+    in_chunk = outer;
+    --occupied_;
+    return true;
+  }
+  return false;
+}
+
+// Helps with loops until there is news of tasks. Those come first: two streams on a core each lose
+// less to synchronization than one stream on two. Returns false if nothing happened for a while.
+bool WorkerPool::Watch(Lock& lock, const Lender* lender) {
   const uint32_t seen = news_.load(std::memory_order_relaxed);
   const auto happened = [&] {
     return news_.load(std::memory_order_relaxed) != seen ||
            (lender != nullptr && lender->unfinished_.load(std::memory_order_relaxed) == 0);
   };
   ++watching_;
-  lock.unlock();
-  const auto deadline = std::chrono::steady_clock::now() + kSpinTime;
+  AnnounceAndUnlock(lock);
+  std::chrono::steady_clock::time_point deadline;
   Backoff backoff;
   for (int spins = 1; !happened(); ++spins) {
-    if (spins % kSpinsPerClockRead == 0 && std::chrono::steady_clock::now() > deadline) break;
+    if (HelpWithALoop()) {
+      spins = 0;
+      backoff = {};
+      continue;
+    }
+    if (spins % kSpinsPerClockRead == 0) {
+      const auto now = std::chrono::steady_clock::now();
+      if (spins == kSpinsPerClockRead) deadline = now + kSpinTime;
+      if (now > deadline) break;
+    }
     backoff.Pause();
   }
   lock.lock();
@@ -147,15 +180,23 @@ bool WorkerPool::Spin(Lock& lock, const Lender* lender) {
 
 // Makes sure that enough threads will look at the work on offer.
 void WorkerPool::AnnounceAndUnlock(Lock& lock) {
-  int64_t wanted = queued_;
-  for (const Loop* loop = loops_; loop != nullptr; loop = loop->next) {
-    wanted += std::max<int64_t>(loop->Unclaimed(), 0);
+  const int room = std::min(slots_ - running_ - watching_, sleeping_);
+  // This is written before the boards are read, and ParallelFor does the reverse. So either a new
+  // loop is seen here, or its owner sees that it has too few helpers.
+  const int64_t enough =
+      room > 0 ? watching_ / std::max(running_, 1) : std::numeric_limits<int64_t>::max();
+  if (enough_helpers_.load(std::memory_order_relaxed) != enough) enough_helpers_.store(enough);
+  int wake = 0;
+  if (room > 0) {
+    int64_t wanted = queued_;
+    for (int board = boards_used_.load(); board-- > 0;) wanted += boards_[board].Unclaimed();
+    // Read after the boards, so that a helper is never missed both here and there.
+    const int helping = occupied_.load() - running_;
+    wake = static_cast<int>(std::clamp<int64_t>(wanted + helping - watching_, 0, room));
+    sleeping_ -= wake;
+    watching_ += wake;
   }
-  const int wake = static_cast<int>(
-      std::clamp<int64_t>(std::min<int64_t>(wanted, slots_ - working_) - watching_, 0, sleeping_));
-  sleeping_ -= wake;
-  watching_ += wake;
-  if (wanted > 0) news_.fetch_add(1, std::memory_order_relaxed);
+  if (queued_ > 0 || running_ + watching_ > slots_) news_.fetch_add(1, std::memory_order_relaxed);
   lock.unlock();
   if (wake == 0) return;
   const std::scoped_lock sleep_lock(sleep_mutex_);
@@ -164,29 +205,37 @@ void WorkerPool::AnnounceAndUnlock(Lock& lock) {
 }
 
 void WorkerPool::Submit(Task& task, const Lender* owner) {
-  Lock lock(lock_);
-  task.next_ = nullptr;
   task.owner_ = owner;
-  (last_task_ != nullptr ? last_task_->next_ : first_task_) = &task;
-  last_task_ = &task;
-  ++queued_;
+  if (owner != nullptr && owner == starting && owner->pool_ == this) {
+    task.next_ = std::exchange(starting->started_, &task);
+    return;
+  }
+  Lock lock(lock_);
+  Append(task);
   AnnounceAndUnlock(lock);
 }
 
 void WorkerPool::Lend(Lender& lender, int count, absl::FunctionRef<void()> start) {
   if (count == 0) return;
+  lender.pool_ = this;
   lender.unfinished_.store(count, std::memory_order_relaxed);
+  {
+    // The tasks are queued all at once, so that no worker takes one that is better left to another.
+    starting = &lender;
+    const absl::Cleanup stop = [] { starting = nullptr; };
+    start();
+  }
+  Task* in_order = nullptr;
+  while (Task* task = lender.started_) {
+    lender.started_ = std::exchange(task->next_, in_order);
+    in_order = task;
+  }
   Lock lock(lock_);
-  // Counting this thread first spares a worker from waking for a task that it will take itself.
-  ++watching_;
-  lock.unlock();
-  start();
-  lock.lock();
-  --watching_;
+  while (in_order != nullptr) Append(*std::exchange(in_order, in_order->next_));
   while (lender.unfinished_.load(std::memory_order_relaxed) > 0) {
-    if (Work(lock, &lender)) continue;
+    if (RunTask(lock, kLentThread, &lender)) continue;
     // Another caller's task may outlast this one's, so a worker must take it.
-    if (queued_ > 0 || working_ + watching_ >= slots_ || !Spin(lock, &lender)) break;
+    if (queued_ > 0 || running_ + watching_ >= slots_ || !Watch(lock, &lender)) break;
   }
   AnnounceAndUnlock(lock);
   std::unique_lock finish_lock(lender.mutex_);
@@ -201,32 +250,19 @@ void WorkerPool::Finish(Lender& lender) {
 }
 
 void WorkerPool::ParallelFor(int64_t count, absl::FunctionRef<void(int64_t)> chunk) {
-  if (in_chunk) {
+  const bool nested = std::exchange(in_chunk, true);
+  if (nested || count <= 1 || slots_ == 1) {
     for (int64_t i = 0; i < count; ++i) chunk(i);
-    return;
+  } else {
+    LoopBoard& board = *own_board;
+    board.Post(count, chunk);
+    if (count - 1 > enough_helpers_.load()) {
+      Lock lock(lock_);
+      AnnounceAndUnlock(lock);
+    }
+    board.Complete(count, chunk);
   }
-  Loop loop{count, chunk};
-  if (count <= 1 || slots_ == 1) {
-    loop.ClaimChunks();
-    return;
-  }
-  // The caller keeps the first chunk, so that a thread meets the same data in successive loops.
-  loop.claimed.store(1, std::memory_order_relaxed);
-  Lock lock(lock_);
-  loop.next = loops_;
-  loops_ = &loop;
-  AnnounceAndUnlock(lock);
-  in_chunk = true;
-  chunk(0);
-  loop.ClaimChunks();
-
-  lock.lock();
-  Loop** link = &loops_;
-  while (*link != &loop) link = &(*link)->next;
-  *link = loop.next;
-  lock.unlock();
-  Backoff backoff;
-  while (loop.helpers.load(std::memory_order_acquire) > 0) backoff.Pause();
+  in_chunk = nested;
 }
 
 bool WorkerPool::InChunk() { return in_chunk; }

@@ -11,6 +11,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "engine/core/status.h"
+#include "engine/device/cpu/loop_board.h"
 #include "engine/device/cpu/spin_lock.h"
 
 namespace braid::engine {
@@ -20,11 +21,15 @@ namespace braid::engine {
 // Nothing allocates after creation.
 class WorkerPool {
  public:
+  class Task;
+
   // A thread that waits for some tasks and meanwhile runs them.
   class Lender {
    private:
     friend class WorkerPool;
 
+    const WorkerPool* pool_ = nullptr;
+    Task* started_ = nullptr;  // Those that Lend has yet to queue, the latest first.
     std::atomic<int> unfinished_ = 0;
     std::mutex mutex_;
     std::condition_variable finished_;
@@ -45,6 +50,7 @@ class WorkerPool {
 
     Task* next_ = nullptr;
     const Lender* owner_ = nullptr;
+    int runner_ = kLentThread;  // Who ran it last, and may still have its data in the cache.
   };
 
   static absl::StatusOr<std::unique_ptr<WorkerPool>> Create(int slots);
@@ -56,6 +62,7 @@ class WorkerPool {
   void Submit(Task& task, const Lender* owner);
 
   // Calls `start`, which submits tasks, then works until Finish has been called `count` times.
+  // This thread takes the first of them, and each worker the one that it had before if it can.
   void Lend(Lender& lender, int count, absl::FunctionRef<void()> start);
   // The lender may be gone as soon as this has been called for the last time.
   static void Finish(Lender& lender);
@@ -65,36 +72,52 @@ class WorkerPool {
   static bool InChunk();
 
  private:
-  struct Loop;
   using Lock = std::unique_lock<SpinLock>;
 
-  explicit WorkerPool(int slots) : slots_(slots) {}
+  // Workers are numbered from 0.
+  static constexpr int kLentThread = -1;
 
-  void WorkerMain();
+  explicit WorkerPool(int slots) : slots_(slots), boards_(slots), board_is_taken_(slots) {}
+
+  void WorkerMain(int self);
 
   // These are called with the lock held, and may release it for a while.
-  bool Work(Lock& lock, const Lender* lender);
-  bool Spin(Lock& lock, const Lender* lender);
+  bool RunTask(Lock& lock, int self, const Lender* lender);
+  bool Watch(Lock& lock, const Lender* lender);
   void AnnounceAndUnlock(Lock& lock);
 
-  Task* TakeTask(const Lender* lender);
-  Loop* FindLoop() const;
+  // These need the lock.
+  void Append(Task& task);
+  Task* TakeTask(int self, const Lender* lender);
+  int TakeBoard();
+
+  // These do not.
+  bool TakeSlot();
+  bool HelpWithALoop();
 
   const int slots_;
   std::vector<std::thread> workers_;
+  std::vector<LoopBoard> boards_;  // Each running task has one.
 
   alignas(64) SpinLock lock_;
   Task* first_task_ = nullptr;
   Task* last_task_ = nullptr;
   int queued_ = 0;
-  Loop* loops_ = nullptr;
-  int working_ = 0;   // Threads that hold a slot.
-  int watching_ = 0;  // Threads that will look for work without being woken.
+  int running_ = 0;   // Threads that run a task.
+  int watching_ = 0;  // Threads that help with loops, and will see a task without being woken.
   int sleeping_ = 0;
   bool stopping_ = false;
+  std::vector<bool> board_is_taken_;
 
-  // Changes whenever spinning threads should look again.
+  // Slots that run a task or a chunk. A task's own loops never touch it.
+  alignas(64) std::atomic<int> occupied_ = 0;
+
+  // Changes whenever watching threads should look at the tasks again.
   alignas(64) std::atomic<uint32_t> news_ = 0;
+  std::atomic<int> boards_used_ = 0;
+
+  // A loop with no more chunks to offer than this has no cause to wake a worker.
+  alignas(64) std::atomic<int64_t> enough_helpers_ = 0;
 
   alignas(64) std::mutex sleep_mutex_;
   std::condition_variable wake_;
