@@ -35,6 +35,8 @@ cc_library(
         "ordering.cc",
         "planner.cc",
         "scheduler.cc",
+        "sweep.cc",
+        "sweep.h",
         "workload.cc",
     ],
     hdrs = [

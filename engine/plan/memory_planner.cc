@@ -12,6 +12,7 @@
 #include "absl/container/inlined_vector.h"
 #include "engine/device/kernel.h"
 #include "engine/plan/ordering.h"
+#include "engine/plan/sweep.h"
 
 namespace braid::engine {
 namespace {
@@ -56,8 +57,10 @@ class MemoryPlanner {
  private:
   // Blocks are indexed by stretches of this many positions, so that placing one looks at few.
   static constexpr int kStretch = 64;
-  // A stretch with this many blocks takes further ones only on top, which bounds the search.
-  static constexpr size_t kCrowd = 1024;
+  // The search compares the blocks of a stretch in pairs. It is made only if there are no more
+  // pairs than this, so planning stays linear however many values are alive at once.
+  static constexpr double kFreePairs = 1 << 24;
+  static constexpr double kPairsPerTask = 4096;
 
   bool IsTemporary(int storage) const {
     const Storage& own = workload_.storages[storage];
@@ -122,23 +125,46 @@ class MemoryPlanner {
                late.writers, [&](int writer) { return IsReleased(early.tenant, writer); });
   }
 
+  int Stretches() const { return static_cast<int>(schedule_.order.size()) / kStretch + 1; }
+  int LastStretch(const Block& block) const {
+    return std::min((block.last + window_) / kStretch, Stretches() - 1);
+  }
+
+  bool IsTooCrowdedToSearch() const {
+    std::vector<int> arrivals(Stretches() + 1);
+    for (const Block& block : blocks_) {
+      ++arrivals[block.first / kStretch];
+      --arrivals[LastStretch(block) + 1];
+    }
+    double crowd = 0;
+    double pairs = 0;
+    for (int change : arrivals) {
+      crowd += change;
+      pairs += crowd * crowd;
+    }
+    return pairs > kFreePairs + kPairsPerTask * static_cast<double>(schedule_.order.size());
+  }
+
+  // Every block is released once its last user is more than a window back.
+  Placement Sweep() const {
+    std::vector<Tenancy> tenancies;
+    tenancies.reserve(blocks_.size());
+    for (const Block& block : blocks_) {
+      tenancies.push_back({block.bytes, block.first, block.last + window_});
+    }
+    return PlaceBySweep(tenancies);
+  }
+
   // Puts each block in turn in the tightest gap among those that it may not share bytes with.
   Placement PlaceInOrder(const std::vector<int>& order) const {
-    const int stretches = static_cast<int>(schedule_.order.size()) / kStretch + 1;
-    std::vector<std::vector<int>> placed(stretches);
-    std::vector<int64_t> tops(stretches);
+    std::vector<std::vector<int>> placed(Stretches());
     std::vector<int> met_by(blocks_.size(), -1);
     std::vector<std::pair<int64_t, int64_t>> taken;
     Placement result{std::vector<int64_t>(blocks_.size())};
     for (int index : order) {
       const Block& block = blocks_[index];
-      const int last_stretch = std::min((block.last + window_) / kStretch, stretches - 1);
       taken.clear();
-      for (int stretch = block.first / kStretch; stretch <= last_stretch; ++stretch) {
-        if (placed[stretch].size() == kCrowd) {
-          taken.emplace_back(0, tops[stretch]);
-          continue;
-        }
+      for (int stretch = block.first / kStretch; stretch <= LastStretch(block); ++stretch) {
         for (int other : placed[stretch]) {
           if (std::exchange(met_by[other], index) == index) continue;
           if (MayShare(block, blocks_[other])) continue;
@@ -148,11 +174,7 @@ class MemoryPlanner {
         met_by[index] = index;
       }
       result.offsets[index] = TightestGap(taken, block.bytes);
-      const int64_t end = result.offsets[index] + block.bytes;
-      for (int stretch = block.first / kStretch; stretch <= last_stretch; ++stretch) {
-        tops[stretch] = std::max(tops[stretch], end);
-      }
-      result.arena_bytes = std::max(result.arena_bytes, end);
+      result.arena_bytes = std::max(result.arena_bytes, result.offsets[index] + block.bytes);
     }
     return result;
   }
@@ -184,7 +206,7 @@ class MemoryPlanner {
   }
 
   // No one greedy order is best for every graph, so this tries a few.
-  Placement BestPlacement() const {
+  Placement Search() const {
     const std::vector<int64_t> live = LiveBytes();
     const int64_t floor = std::ranges::max(live);
     using Priority = double (*)(const Block&);
@@ -204,6 +226,11 @@ class MemoryPlanner {
       if (candidate.arena_bytes < best.arena_bytes) best = std::move(candidate);
       if (best.arena_bytes == floor) break;
     }
+    return best;
+  }
+
+  Placement BestPlacement() const {
+    const Placement best = IsTooCrowdedToSearch() ? Sweep() : Search();
     Placement by_storage{std::vector<int64_t>(block_of_.size()), best.arena_bytes};
     for (size_t storage = 0; storage < block_of_.size(); ++storage) {
       if (block_of_[storage] >= 0) by_storage.offsets[storage] = best.offsets[block_of_[storage]];

@@ -22,10 +22,9 @@ std::vector<Schedule> Candidates(const Workload& workload, const Edges& edges,
                                  const PlannerOptions& options) {
   std::vector<Schedule> schedules = {ScheduleTasks(workload, edges, 1, options.rates)};
   if (options.streams > 0) {
-    DeviceRates eager = options.rates;
-    eager.wait_ns = 0;
     for (int streams = options.streams; streams > 1; streams = (streams + 1) / 2) {
-      schedules.insert(schedules.end() - 1, ScheduleTasks(workload, edges, streams, eager));
+      schedules.insert(schedules.end() - 1,
+                       ScheduleTasks(workload, edges, streams, options.rates, options.heuristic));
     }
     return schedules;
   }

@@ -7,6 +7,7 @@
 #include "engine/core/status.h"
 #include "engine/device/device.h"
 #include "engine/plan/plan.h"
+#include "engine/plan/scheduler.h"
 #include "engine/plan/workload.h"
 
 namespace braid::engine {
@@ -15,6 +16,7 @@ struct PlannerOptions {
   int streams = 0;  // Compute streams. With 0, the cost model decides.
   std::optional<int64_t> memory_limit = {};
   DeviceRates rates = {};
+  Heuristic heuristic = Heuristic::kEager;  // For a given number of streams.
 };
 
 // Schedules the tasks and places their temporaries. Under a limit it adds waits, and then gives up

@@ -14,9 +14,16 @@ constexpr int kNone = -1;
 class ListScheduler {
  public:
   ListScheduler(const Workload& workload, const Edges& edges, int compute_streams,
-                const DeviceRates& rates)
-      : tasks_(workload.tasks), edges_(edges), compute_streams_(compute_streams), rates_(rates) {
-    for (const Task& task : tasks_) duration_.push_back(TaskNanoseconds(task, rates, rates.lanes));
+                const DeviceRates& rates, Heuristic heuristic)
+      : tasks_(workload.tasks),
+        edges_(edges),
+        compute_streams_(compute_streams),
+        keeps_chains_(heuristic != Heuristic::kSteps),
+        wait_ns_(heuristic == Heuristic::kEager       ? 0
+                 : heuristic == Heuristic::kReluctant ? 10 * rates.wait_ns
+                                                      : rates.wait_ns) {
+    const double lanes = rates.lanes / (heuristic == Heuristic::kShared ? compute_streams : 1.0);
+    for (const Task& task : tasks_) duration_.push_back(TaskNanoseconds(task, rates, lanes));
     start_.resize(tasks_.size());
     schedule_.stream_of.assign(tasks_.size(), kNone);
     schedule_.order.resize(tasks_.size());
@@ -25,7 +32,7 @@ class ListScheduler {
 
   Schedule Run() && {
     const std::vector<double> rank = PathsToTheEnd();
-    const std::vector<int> next = Chains();
+    const std::vector<int> next = keeps_chains_ ? Chains() : std::vector(tasks_.size(), kNone);
     // A task outranks its readers, and stable sorts settle ties, so both orders are topological.
     std::vector<int> by_rank = schedule_.order;
     std::ranges::stable_sort(by_rank, [&](int a, int b) { return rank[a] > rank[b]; });
@@ -79,7 +86,7 @@ class ListScheduler {
   double StartOn(int task, int stream) const {
     double start = stream < std::ssize(free_at_) ? free_at_[stream] : 0;
     for (int before : edges_[task]) {
-      const double wait = schedule_.stream_of[before] == stream ? 0 : rates_.wait_ns;
+      const double wait = schedule_.stream_of[before] == stream ? 0 : wait_ns_;
       start = std::max(start, start_[before] + duration_[before] + wait);
     }
     return start;
@@ -109,7 +116,8 @@ class ListScheduler {
   const std::vector<Task>& tasks_;
   const Edges& edges_;
   const int compute_streams_;
-  const DeviceRates& rates_;
+  const bool keeps_chains_;
+  const double wait_ns_;
   std::vector<double> duration_;
   std::vector<double> start_;
   std::vector<double> free_at_;  // By stream.
@@ -119,8 +127,8 @@ class ListScheduler {
 }  // namespace
 
 Schedule ScheduleTasks(const Workload& workload, const Edges& edges, int compute_streams,
-                       const DeviceRates& rates) {
-  return ListScheduler(workload, edges, compute_streams, rates).Run();
+                       const DeviceRates& rates, Heuristic heuristic) {
+  return ListScheduler(workload, edges, compute_streams, rates, heuristic).Run();
 }
 
 }  // namespace braid::engine

@@ -209,6 +209,11 @@ class Verifier {
                       ", where ", Name(history.writer), " has written \"", history.written->value,
                       "\"");
       }
+      // A step may name one value any number of times.
+      if (!history.readers.empty() && history.readers.back().step == step &&
+          history.readers.back().range->offset == range.offset) {
+        continue;
+      }
       const auto followed = std::ranges::remove_if(history.readers, [&](const Reader& reader) {
         return reader.step != step && Ordered(reader.step, step);
       });

@@ -118,6 +118,39 @@ TEST(MemoryPlannerTest, ThousandsOfValuesMayBeAliveAtOnce) {
   EXPECT_EQ(Planned(fan, 2).ArenaBytes(), 2501 * 256);
 }
 
+// Thousands of values of many sizes are alive throughout, and come and go in no order.
+TEST(MemoryPlannerTest, ACrowdStillReusesBytes) {
+  constexpr int kAlive = 2000;
+  std::mt19937 random(1);
+  Workload workload;
+  std::vector<int> alive(kAlive, AddStorage(workload, 256, BufferKind::kInput));
+  int64_t bytes = 0;
+  int64_t most = 0;
+  for (int i = 0; i < 5 * kAlive; ++i) {
+    int& value = alive[random() % kAlive];
+    const int old = value;
+    value = AddTask(workload, {old}, 256 * static_cast<int64_t>(1 + random() % 16), 1);
+    bytes += workload.storages[value].bytes;
+    most = std::max(most, bytes);
+    if (old != 0) bytes -= workload.storages[old].bytes;
+  }
+  AddTask(workload, alive, 256, 1);
+  EXPECT_LT(Planned(workload, 1).ArenaBytes(), most * 11 / 10);
+  EXPECT_LT(Planned(workload, 4).ArenaBytes(), most * 3 / 2);
+}
+
+TEST(SchedulerTest, EveryHeuristicGivesASafePlan) {
+  for (int seed = 0; seed < 40; ++seed) {
+    const Workload workload = RandomWorkload(seed);
+    for (size_t heuristic = 0; heuristic < engine::kHeuristicNames.size(); ++heuristic) {
+      const Arrangement arrangement = Must(engine::Arrange(
+          workload, {2 + seed % 5, {}, kRates, static_cast<engine::Heuristic>(heuristic)}));
+      EXPECT_TRUE(Succeeds(engine::Verify(engine::DescribePlan(workload, arrangement, {}, kRates))))
+          << "seed " << seed << ", " << engine::kHeuristicNames[heuristic];
+    }
+  }
+}
+
 TEST(PlannerTest, RandomWorkloadsAreSafeUnderEveryLimitDownToOneStreamsSize) {
   for (int seed = 0; seed < 200 && !HasFailure(); ++seed) {
     SCOPED_TRACE(testing::Message() << "seed " << seed);
