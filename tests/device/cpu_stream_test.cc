@@ -1,4 +1,6 @@
 #include <atomic>
+#include <chrono>
+#include <ctime>
 #include <deque>
 #include <functional>
 #include <latch>
@@ -194,6 +196,64 @@ TEST(CpuStreamTest, CallersStreamsAndLoopsTogetherNeverExceedTheSlots) {
       }
     });
   }
+}
+
+// Each loop reuses the place of the one before, which helpers may still be looking at.
+TEST(CpuStreamTest, ShortLoopsInQuickSuccessionRunEachChunkOnce) {
+  const auto device = CpuDevice(4);
+  Stream a(*device);
+  Stream b(*device);
+  const auto loops = [](CpuContext& context) {
+    for (int loop = 0; loop < 20'000; ++loop) {
+      std::vector<int> visits(loop % 7);
+      context.ParallelFor(std::ssize(visits), [&](int64_t chunk) { visits[chunk] += loop; });
+      ASSERT_EQ(visits, std::vector(loop % 7, loop));
+    }
+  };
+  a.Do(loops);
+  b.Do(loops);
+  EXPECT_TRUE(Succeeds(Drain(*device, {a.get(), b.get()})));
+}
+
+TEST(CpuStreamTest, ALoopWakesWorkersWheneverTheyFellAsleep) {
+  const auto device = CpuDevice(3);
+  Stream stream(*device);
+  stream.Do([](CpuContext& context) {
+    for (int pause = 0; pause < 1000; pause += 5) {
+      std::latch all_running(3);
+      context.ParallelFor(3, [&](int64_t /*chunk*/) { all_running.arrive_and_wait(); });
+      EXPECT_TRUE(all_running.try_wait());
+      std::this_thread::sleep_for(std::chrono::microseconds(pause));
+    }
+  });
+  EXPECT_TRUE(Succeeds(Drain(*device, {stream.get()})));
+}
+
+TEST(CpuStreamTest, TheCallerRunsItsFirstStream) {
+  const auto device = CpuDevice(2);
+  Stream a(*device);
+  Stream b(*device);
+  for (int run = 0; run < 200; ++run) {
+    a.Do([caller = std::this_thread::get_id()] { EXPECT_EQ(std::this_thread::get_id(), caller); });
+    b.Do([] {});
+    EXPECT_TRUE(Succeeds(Drain(*device, {a.get(), b.get()})));
+  }
+}
+
+TEST(CpuStreamTest, AnIdleDeviceUsesNoCpu) {
+  const auto device = CpuDevice(4);
+  Stream compute(*device);
+  Stream link(*device, Role::kCommunication);
+  std::latch all_running(4);
+  compute.Do([&](CpuContext& context) {
+    context.ParallelFor(4, [&](int64_t /*chunk*/) { all_running.arrive_and_wait(); });
+  });
+  link.Do([] {});
+  EXPECT_TRUE(Succeeds(Drain(*device, {compute.get(), link.get()})));
+  std::this_thread::sleep_for(std::chrono::milliseconds(100));
+  const std::clock_t before = std::clock();
+  std::this_thread::sleep_for(std::chrono::milliseconds(400));
+  EXPECT_LT(std::clock() - before, CLOCKS_PER_SEC / 200);
 }
 
 TEST(CpuStreamTest, AFailedLaunchSkipsLaterStepsButCompletesEvents) {
