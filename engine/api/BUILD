@@ -30,6 +30,7 @@ cc_library(
     srcs = [
         "plan.cc",
         "session.cc",
+        "tune.cc",
     ],
     visibility = [
         "//:__pkg__",
@@ -43,6 +44,7 @@ cc_library(
         "//engine/plan:verifier",
         "//engine/runtime",
         "//engine/runtime:team",
+        "//engine/tuning:tuner",
         "@deps//:absl",
     ],
 )

@@ -128,6 +128,7 @@ cc_library(
         "//engine/passes",
         "//engine/passes/parallel",
         "//engine/plan:planner",
+        "//engine/tuning:choices",
         "@deps//:absl",
     ],
 )

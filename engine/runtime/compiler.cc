@@ -164,11 +164,12 @@ absl::StatusOr<Program> Compiler::LowerFor(const ShapeMap& shapes, const TensorM
       [&](std::string_view op) { return device_.Implements(op); }, split_));
   std::optional<Fallback>& fallback = workshop_.fallback;
   return Lower(graph, device_, workshop_.constants, states_, fallback ? &*fallback : nullptr,
-               workshop_.membership.link, layouts, workshop_.chooser);
+               workshop_.membership.link, layouts, workshop_.chooser.get());
 }
 
 absl::StatusOr<Buckets::Shared> Compiler::BuildPlan(const Workload& workload) {
-  BRAID_ASSIGN_OR_RETURN(Arrangement arrangement, Arrange(workload, options_));
+  BRAID_ASSIGN_OR_RETURN(Arrangement arrangement,
+                         Arrange(workload, workshop_.Tuned(workload, options_)));
   ++workshop_.plans_built;
   return std::make_shared<const Arrangement>(std::move(arrangement));
 }

@@ -12,6 +12,7 @@
 #include "engine/runtime/devices.h"
 #include "engine/runtime/options.h"
 #include "engine/runtime/prelude.h"
+#include "engine/tuning/keys.h"
 
 namespace braid::engine {
 namespace {
@@ -62,16 +63,22 @@ struct Session::Parts {
   ShapeCheck check;
   std::vector<Plan::Split> splits;
   std::vector<Memory> states;
+  std::shared_ptr<TunedChooser> chooser;
 };
 
 absl::StatusOr<std::unique_ptr<Session>> Session::Create(const Graph& source,
                                                          const SessionOptions& options,
                                                          std::span<const Backend> backends,
                                                          std::unique_ptr<Device> device,
-                                                         const Membership& membership) {
+                                                         const Membership& membership,
+                                                         std::shared_ptr<TunedChooser> chooser) {
   BRAID_RETURN_IF_ERROR(CheckRanges(options));
   if (device == nullptr) {
     BRAID_ASSIGN_OR_RETURN(device, ChooseDevice(options, backends));
+  }
+  if (chooser == nullptr && !options.tuning_file.empty()) {
+    chooser =
+        TunedChooser::Load(options.tuning_file, SubjectOf(source, options, *device, backends));
   }
   const Share share = membership.share();
   Graph model = source;
@@ -108,7 +115,7 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Create(const Graph& source,
   BRAID_ASSIGN_OR_RETURN(std::vector<Memory> states, CreateStates(model, *device));
   return std::unique_ptr<Session>(
       new Session({std::move(evaluator), std::move(device), std::move(model), std::move(check),
-                   std::move(splits), std::move(states)},
+                   std::move(splits), std::move(states), std::move(chooser)},
                   options, membership));
 }
 
@@ -119,7 +126,7 @@ Session::Session(Parts parts, const SessionOptions& options, const Membership& m
       splits_(std::move(parts.splits)),
       assigns_state_(std::ranges::any_of(
           model_.states, [](const Graph::State& state) { return state.next != kNoValue; })),
-      workshop_(*device_, *evaluator_, options, membership),
+      workshop_(*device_, *evaluator_, options, membership, std::move(parts.chooser)),
       executor_(*device_, options.max_concurrent_runs, options.memory_limit, membership.link) {
   // Ranks agree on one plan for a run.
   if (membership.link != nullptr || IsOneSegment(model_)) {

@@ -21,12 +21,12 @@ class Prelude;
 class Session {
  public:
   // `source` is sorted, and its operators are supported. `backends` includes the CPU, which folds
-  // constants. A `device` that is given takes the place of the one that the options name.
-  static absl::StatusOr<std::unique_ptr<Session>> Create(const Graph& source,
-                                                         const SessionOptions& options,
-                                                         std::span<const Backend> backends,
-                                                         std::unique_ptr<Device> device = nullptr,
-                                                         const Membership& membership = {});
+  // constants. A `device` that is given takes the place of the one that the options name, and a
+  // `chooser` that of their tuning file.
+  static absl::StatusOr<std::unique_ptr<Session>> Create(
+      const Graph& source, const SessionOptions& options, std::span<const Backend> backends,
+      std::unique_ptr<Device> device = nullptr, const Membership& membership = {},
+      std::shared_ptr<TunedChooser> chooser = nullptr);
 
   ~Session();
 

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <memory>
 #include <mutex>
 #include <optional>
 
@@ -11,19 +12,20 @@
 #include "engine/runtime/fallback.h"
 #include "engine/runtime/host_evaluator.h"
 #include "engine/runtime/membership.h"
+#include "engine/tuning/tuned_chooser.h"
 
 namespace braid::engine {
 
-class Chooser;
-
 // What all the compilers of a session share. Both devices must outlive it.
 struct Workshop {
-  Workshop(Device& target, HostEvaluator& host, SessionOptions settings, const Membership& ranks)
+  Workshop(Device& target, HostEvaluator& host, SessionOptions settings, const Membership& ranks,
+           std::shared_ptr<TunedChooser> tuned = nullptr)
       : device(target),
         options(std::move(settings)),
         membership(ranks),
         evaluate(host.AsFunction()),
-        constants(target) {
+        constants(target),
+        chooser(std::move(tuned)) {
     if (options.fallback && !device.shares_host_memory()) {
       fallback.emplace(device, host.device(), membership.link);
     }
@@ -35,6 +37,11 @@ struct Workshop {
     return rates;
   }
 
+  // Needs the mutex.
+  PlannerOptions Tuned(const Workload& workload, const PlannerOptions& usual) const {
+    return chooser != nullptr ? chooser->Adjust(workload, usual) : usual;
+  }
+
   Device& device;
   const SessionOptions options;
   const Membership membership;  // Its spans hold only while the session is being created.
@@ -44,7 +51,7 @@ struct Workshop {
   const Evaluator evaluate;
   ConstantStore constants;
   std::optional<Fallback> fallback;
-  Chooser* chooser = nullptr;
+  const std::shared_ptr<TunedChooser> chooser;  // Null without tuning.
 };
 
 }  // namespace braid::engine

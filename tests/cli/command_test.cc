@@ -107,6 +107,39 @@ class CommandTest : public testing::Test {
   const fs::path logs_ = NewFolder();
 };
 
+TEST_F(CommandTest, TuneWritesAFileThatTheOtherCommandsRead) {
+  const Outcome tuned = Braid("tune forked.onnx --tuning t.json --budget 2 --json");
+  ASSERT_EQ(tuned.status, 0) << tuned.err;
+  EXPECT_THAT(tuned.err, StartsWith("tuning: trial 1 of "));
+  const Json report = Json::parse(tuned.out);
+  EXPECT_GE(report.at("speedup"), 1);
+  EXPECT_GE(report.at("trials"), 1);
+  EXPECT_THAT(Output("tune small.onnx --input x=x.npy --tuning t.json"), HasSubstr("t.json"));
+  EXPECT_EQ(Json::parse(Contents(folder_ / "t.json")).at("entries").size(), 2);
+  for (const std::string out : {"a", "b"}) {
+    EXPECT_EQ(Braid("run forked.onnx --tuning t.json --out " + out).err, "");
+  }
+  EXPECT_EQ(Floats("a/output_0.npy"), Floats("b/output_0.npy"));
+
+  Put(folder_ / "t.json", "{");
+  const Outcome warned = Braid("run forked.onnx --tuning t.json");
+  EXPECT_EQ(warned.status, 0);
+  EXPECT_EQ(warned.out, Output("run forked.onnx"));
+  EXPECT_THAT(warned.err, HasSubstr("warning: tuning file t.json: the file is damaged"));
+  ExpectError(1, "tune forked.onnx --tuning t.json", "left as it is");
+  ExpectError(1, "tune forked.onnx --tuning absent/t.json", "cannot write");
+  ExpectError(2, "tune forked.onnx", "--tuning");
+  ExpectError(2, "tune forked.onnx --tuning u.json --budget -1", "--budget");
+}
+
+TEST_F(CommandTest, PrecisionKeepsOutputsFloat32) {
+  for (const std::string type : {"fp32", "tf32", "fp16", "bf16"}) {
+    EXPECT_EQ(JsonOutput("run forked.onnx --precision " + type).at("outputs")[0].at("dtype"),
+              "float32");
+  }
+  ExpectError(2, "run forked.onnx --precision fp8", "expected fp32, tf32, fp16 or bf16");
+}
+
 TEST_F(CommandTest, RunPrintsAndWritesOutputsInOrder) {
   EXPECT_EQ(Output("run --input x=x.npy small.onnx --device cpu --keep sum --out 'a b/é'"),
             "y    float32  [1, 2]  11, -2\n"
@@ -182,7 +215,7 @@ TEST_F(CommandTest, BadUsageExitsWithTwo) {
 }
 
 TEST_F(CommandTest, EveryCommandHasHelpWithAnExample) {
-  for (const std::string name : {"run", "bench", "check", "infer", "plan", "verify", "devices"}) {
+  for (const std::string name : {"run", "bench", "check", "infer", "plan", "tune", "verify", "devices"}) {
     EXPECT_THAT(Output("--help"), HasSubstr(name));
     EXPECT_THAT(Output(name + " --help"), HasSubstr("Example: braid "));
   }

@@ -47,3 +47,17 @@ cc_binary(
         "@deps//:json",
     ],
 )
+
+# See docs/tuning.md.
+cc_binary(
+    name = "tuning",
+    srcs = ["tuning.cc"],
+    deps = [
+        ":measure",
+        "//:braid",
+        "//engine/api:graph",
+        "//engine/tuning:tuner",
+        "//tools/cli",
+        "@deps//:absl",
+    ],
+)

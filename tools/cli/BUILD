@@ -16,6 +16,7 @@ cc_library(
         "report_text.cc",
         "text.cc",
         "timing.cc",
+        "tune.cc",
     ],
     hdrs = [
         "bench.h",
@@ -34,6 +35,7 @@ cc_library(
         "report.h",
         "text.h",
         "timing.h",
+        "tune.h",
     ],
     visibility = [
         "//tests:__subpackages__",

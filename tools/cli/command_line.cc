@@ -54,6 +54,15 @@ int ParseCount(const std::string& flag, const std::string& text, int most) {
   return ParseNumber(flag, text, 1, most, "a number from 1 to " + std::to_string(most));
 }
 
+Precision ParsePrecision(const std::string& text) {
+  if (text == "fp32") return Precision::kFloat32;
+  if (text == "tf32") return Precision::kTf32;
+  if (text == "fp16") return Precision::kFloat16;
+  if (text == "bf16") return Precision::kBFloat16;
+  throw CLI::ValidationError("--precision",
+                             "expected fp32, tf32, fp16 or bf16, not \"" + text + "\"");
+}
+
 class CommandLine {
  public:
   explicit CommandLine(Gpus gpus) {
@@ -65,6 +74,7 @@ class CommandLine {
     DeclareCheck();
     DeclareInfer();
     DeclarePlan();
+    DeclareTune();
     CLI::App& verify =
         Declare("verify", VerifyCommand, "Prove a saved plan free of races and deadlock",
                 "plan model.onnx --json > plan.json && braid verify plan.json");
@@ -175,6 +185,19 @@ class CommandLine {
         ->excludes(app.get_option("--json"));
   }
 
+  void DeclareTune() {
+    CLI::App& app =
+        Declare("tune", TuneCommand, "Measure kernels and streams, and save the winners",
+                "tune model.onnx --shape x=1x128 --tuning tuning.json");
+    AddModel(app)->required();
+    AddSessionFlags(app);
+    app.get_option("--tuning")->required()->description("Add the winners to this file");
+    Add(app, "--budget", "SECONDS", "About the longest that it takes. Default: 20",
+        [this](const std::string& text) {
+          options_.budget_seconds = ParseNumber("--budget", text, 0.0, 1e9, "a number of seconds");
+        });
+  }
+
   // The model, and the flags that give it inputs.
   CLI::Option* AddModel(CLI::App& app) {
     AddRepeated(app, "--input", "NAME=FILE", "Read an input from .npy or ONNX .pb. Repeatable",
@@ -217,14 +240,10 @@ class CommandLine {
         [&session](const std::string& text) {
           session.memory_limit = OrThrow("--memory-limit", ParseBytes(text));
         });
-    Add(app, "--precision", "TYPE", "Arithmetic for a float32 model: fp32, or tf32 on a GPU",
-        [&session](const std::string& text) {
-          if (text != "fp32" && text != "tf32") {
-            throw CLI::ValidationError("--precision",
-                                       "expected fp32 or tf32, not \"" + text + "\"");
-          }
-          session.precision = text == "tf32" ? Precision::kTf32 : Precision::kFloat32;
-        });
+    Add(app, "--precision", "TYPE",
+        "What a float32 model's products may round their operands to: fp32, tf32, fp16 or bf16",
+        [&session](const std::string& text) { session.precision = ParsePrecision(text); });
+    AddText(app, "--tuning", "FILE", session.tuning_file, "The file that `braid tune` writes");
     app.add_flag_callback(
         "--no-fallback", [&session] { session.fallback = false; },
         "An operator that the GPU lacks is an error, not a CPU step");

@@ -16,6 +16,7 @@
 #include "tools/cli/job.h"
 #include "tools/cli/npy.h"
 #include "tools/cli/report.h"
+#include "tools/cli/tune.h"
 
 namespace braid::cli {
 namespace {
@@ -121,6 +122,11 @@ Status PlanCommand(const Options& options) {
   if (!processes.speaks()) return {};
   if (options.dot) return Print(plan.ToDot());
   return Print(options.json ? plan.ToJson() : plan.ToText());
+}
+
+Status TuneCommand(const Options& options) {
+  BRAID_ASSIGN_OR_RETURN(const ModelTuning tuning, TuneModel(options));
+  return Report(tuning, options);
 }
 
 Status VerifyCommand(const Options& options) {

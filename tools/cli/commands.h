@@ -14,6 +14,7 @@ Status BenchCommand(const Options& options);
 Status CheckCommand(const Options& options);
 Status InferCommand(const Options& options);
 Status PlanCommand(const Options& options);
+Status TuneCommand(const Options& options);
 Status VerifyCommand(const Options& options);
 Status DevicesCommand(const Options& options);
 

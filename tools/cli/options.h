@@ -36,6 +36,7 @@ struct Options {
   Tolerance tolerance;
   int runs = 0;         // 0 fills a fixed time.
   int concurrency = 0;  // 0 is one caller, with no throughput reported.
+  double budget_seconds = 20;
   Cluster cluster;
   bool predict = false;  // For the cluster.
   bool collectives = false;

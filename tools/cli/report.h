@@ -10,6 +10,7 @@
 #include "braid/braid.h"
 #include "tools/cli/bench.h"
 #include "tools/cli/check.h"
+#include "tools/cli/tune.h"
 
 namespace braid::cli {
 
@@ -30,6 +31,9 @@ std::string ToJson(const std::vector<CollectiveTiming>& timings);
 std::string ToText(const CheckResult& result);
 std::string ToText(const std::vector<CheckResult>& results);
 std::string ToJson(const std::vector<CheckResult>& results);
+
+std::string ToText(const ModelTuning& tuning);
+std::string ToJson(const ModelTuning& tuning);
 
 std::string ToText(const Inference& inference);
 std::string ToJson(const Inference& inference);

@@ -100,6 +100,16 @@ std::string ToJson(const ModelBench& bench) {
   return Dump(json);
 }
 
+std::string ToJson(const ModelTuning& tuning) {
+  return Dump({{"default_ms", tuning.report.default_ms},
+               {"tuned_ms", tuning.report.tuned_ms},
+               {"speedup", tuning.speedup()},
+               {"changes", tuning.report.changes},
+               {"trials", tuning.report.trials},
+               {"seconds", tuning.seconds},
+               {"file", tuning.file}});
+}
+
 std::string ToJson(const BuiltinBench& bench) {
   const auto describe = [](const StreamComparison& graph) -> Json {
     return {{"name", graph.name},

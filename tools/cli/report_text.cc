@@ -85,6 +85,20 @@ std::string ToText(const ModelBench& bench) {
   return absl::StrCat(title, "\n", Table("lr", rows));
 }
 
+std::string ToText(const ModelTuning& tuning) {
+  const TuneReport& report = tuning.report;
+  const std::string title =
+      absl::StrFormat("%s in %.1f s: ", Counted(report.trials, "trial"), tuning.seconds);
+  if (report.changes == 0) {
+    return absl::StrCat(title, "nothing clearly beat the defaults' ", MsText(report.default_ms),
+                        ", so ", tuning.file, " keeps them\n");
+  }
+  return absl::StrCat(title, Counted(report.changes, "change"), " saved to ", tuning.file, "\n",
+                      Table("lr", {{"defaults", MsText(report.default_ms)},
+                                   {"tuned", MsText(report.tuned_ms)},
+                                   {"speed-up", absl::StrFormat("%.2fx", tuning.speedup())}}));
+}
+
 std::string ToText(const BuiltinBench& bench) {
   std::vector<Row> rows = {{"graph", "streams", "median", "speed-up", "arena", "results"}};
   std::vector<Row> legend;

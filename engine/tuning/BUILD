@@ -1,0 +1,61 @@
+package(default_visibility = [
+    "//engine:__subpackages__",
+    "//tests:__subpackages__",
+    "//tools/benchmarks:__pkg__",
+])
+
+# Tuning files, and how a session follows one.
+cc_library(
+    name = "choices",
+    srcs = [
+        "keys.cc",
+        "tuned_chooser.cc",
+        "tuning_file.cc",
+    ],
+    hdrs = [
+        "choices.h",
+        "keys.h",
+        "tuned_chooser.h",
+        "tuning_file.h",
+    ],
+    deps = [
+        "//engine/core",
+        "//engine/device",
+        "//engine/graph",
+        "//engine/include:headers",
+        "//engine/plan:planner",
+        "//engine/runtime:executor",
+        "//engine/runtime:lower",
+        "@deps//:absl",
+        "@deps//:json",
+    ],
+)
+
+# The search.
+cc_library(
+    name = "tuner",
+    srcs = [
+        "candidates.cc",
+        "kernel_search.cc",
+        "trial.cc",
+        "tuner.cc",
+    ],
+    hdrs = [
+        "candidates.h",
+        "kernel_search.h",
+        "trial.h",
+        "tuner.h",
+    ],
+    deps = [
+        ":choices",
+        "//engine/core",
+        "//engine/device",
+        "//engine/graph",
+        "//engine/include:headers",
+        "//engine/plan:planner",
+        "//engine/runtime",
+        "//engine/runtime:executor",
+        "@deps//:absl",
+        "@deps//:json",
+    ],
+)

@@ -1,0 +1,74 @@
+#include "engine/tuning/tuned_chooser.h"
+
+#include <algorithm>
+#include <iostream>
+
+#include "engine/tuning/keys.h"
+#include "engine/tuning/tuning_file.h"
+
+namespace braid::engine {
+namespace {
+
+void Warn(std::string_view cause) {
+  std::cerr << absl::StrCat("braid: warning: ", cause, "; using the defaults\n");
+}
+
+// The first way in which all the entries differ from the subject.
+std::string Mismatch(const TuningEntries& entries, const Subject& subject) {
+  int agreement = 0;
+  for (const auto& [other, choices] : entries) {
+    if (other.hardware != subject.hardware) continue;
+    const bool same_threads = other.threads == subject.threads;
+    agreement = std::max(agreement, !same_threads ? 1 : other.model != subject.model ? 2 : 3);
+  }
+  if (agreement == 0) return absl::StrCat("this hardware (", subject.hardware, ")");
+  if (agreement == 1) return absl::StrCat("this hardware with threads = ", subject.threads);
+  return agreement == 2 ? "this model" : absl::StrCat("this model in ", subject.precision);
+}
+
+}  // namespace
+
+std::shared_ptr<TunedChooser> TunedChooser::Load(const std::string& path, const Subject& subject) {
+  absl::StatusOr<TuningEntries> entries = ReadTuning(path);
+  if (!entries.ok()) {
+    Warn(absl::StrCat("tuning file ", entries.status().message()));
+    return nullptr;
+  }
+  const std::string origin = absl::StrCat("tuning file ", path);
+  const auto found = entries->find(subject);
+  if (found == entries->end()) {
+    Warn(absl::StrCat(origin, ": nothing in it is for ", Mismatch(*entries, subject)));
+    return nullptr;
+  }
+  return std::make_shared<TunedChooser>(std::move(found->second), origin);
+}
+
+std::optional<int64_t> TunedChooser::Find(std::string_view key, std::string_view knob) const {
+  const auto kernel = choices_.kernels.find(key);
+  if (kernel == choices_.kernels.end()) return std::nullopt;
+  const auto value = kernel->second.find(knob);
+  return value != kernel->second.end() ? std::optional(value->second) : std::nullopt;
+}
+
+int64_t TunedChooser::Choose(const PrepareContext& kernel, const Knob& knob) {
+  if (choices_.kernels.empty()) return knob.preferred;
+  const std::optional<int64_t> value = Find(KernelKey(kernel), knob.name);
+  if (!value) return knob.preferred;
+  if (*value >= knob.least && *value <= knob.most) return *value;
+  if (!std::exchange(warned_, true)) {
+    Warn(absl::StrCat(origin_, ": \"", knob.name, "\" of ", kernel.node().Label(), " is ", *value,
+                      ", but must be from ", knob.least, " to ", knob.most));
+  }
+  return knob.preferred;
+}
+
+PlannerOptions TunedChooser::Adjust(const Workload& workload, PlannerOptions options) {
+  if (options.streams > 0 || choices_.plans.empty()) return options;
+  if (const auto plan = choices_.plans.find(WorkloadKey(workload)); plan != choices_.plans.end()) {
+    options.streams = plan->second.streams;
+    options.heuristic = plan->second.heuristic;
+  }
+  return options;
+}
+
+}  // namespace braid::engine

@@ -1,0 +1,22 @@
+cc_test(
+    name = "tuning_test",
+    size = "medium",
+    srcs = [
+        "file_test.cc",
+        "files.h",
+        "search_test.cc",
+        "tuner_test.cc",
+    ],
+    data = ["tuning_v1.json"],
+    tags = ["sanitize"],
+    deps = [
+        "//engine/api:graph",
+        "//engine/device/cpu",
+        "//engine/runtime",
+        "//engine/tuning:choices",
+        "//engine/tuning:tuner",
+        "//kernels/cpu",
+        "//tests/support:helpers",
+        "@deps//:gtest_main",
+    ],
+)
