@@ -61,7 +61,9 @@ absl::Status InferGemm(Context& context) {
 
 // A rewrite has proved that the operands fit.
 absl::Status InferFusedAttention(Context& context) {
-  BRAID_RETURN_IF_ERROR(context.RequireSameType(0, 3, Context::kFloats));
+  // A float32 mask may serve any type, since its values may not fit in 16 bits.
+  const bool wide_mask = context.has_input(3) && context.dtype(3) == kFloat32;
+  BRAID_RETURN_IF_ERROR(context.RequireSameType(0, wide_mask ? 2 : 3, Context::kFloats));
   BRAID_RETURN_IF_ERROR(context.RequireType(4, Context::kBools));
   BRAID_ASSIGN_OR_RETURN(const MaybeDims scores,
                          context.ShapeAs("MatMul", {context.shape(0), context.shape(1)}));

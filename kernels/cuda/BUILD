@@ -87,6 +87,7 @@ cc_library(
         [
             "*.cc",
             "*.h",
+            "attention/*",
             "eigen/*.cc",
             "items/launcher.*",
             "libraries/*",

@@ -42,7 +42,9 @@ absl::Status AnyFunction::Load(const CudaDevice& device, const AnyBody& body) {
   }
   max_blocks_ = kBlocksPerMultiprocessor * device.properties().multiProcessorCount;
   cudaFuncAttributes attributes;
-  return Check(cudaFuncGetAttributes(&attributes, entry_), "cudaFuncGetAttributes");
+  BRAID_RETURN_IF_ERROR(Check(cudaFuncGetAttributes(&attributes, entry_), "cudaFuncGetAttributes"));
+  architecture_ = attributes.ptxVersion;
+  return absl::OkStatus();
 }
 
 absl::Status AnyFunction::Launch(engine::Context& context, int64_t warps, const void* args) const {

@@ -44,11 +44,13 @@ class AnyFunction {
  public:
   absl::Status Load(const CudaDevice& device, const AnyBody& body);
   absl::Status Launch(engine::Context& context, int64_t warps, const void* args) const;
+  int architecture() const { return architecture_; }
 
  private:
   AnyBody body_;
   const void* entry_ = nullptr;
   int64_t max_blocks_ = 0;
+  int architecture_ = 0;
 };
 
 // A body that is ready to launch.
@@ -63,6 +65,9 @@ class Function {
   absl::Status Load(const CudaDevice& device, const Choice<Args>& choice) {
     return function_.Load(device, choice.body);
   }
+
+  // What the loaded code was compiled for, such as 80. The GPU itself may be newer.
+  int architecture() const { return function_.architecture(); }
 
   // Enqueues the body on at most `warps` warps, rounded up to a block. `args` is copied.
   absl::Status Launch(engine::Context& context, int64_t warps, const Args& args) const {

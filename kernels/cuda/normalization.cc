@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 #include <span>
 
@@ -63,6 +64,7 @@ class SoftmaxKernel final : public engine::Kernel {
   SoftmaxArgs args_;
 };
 
+// Also FusedRmsNorm, which has no mean, no bias and only the last axis.
 class LayerNormKernel final : public engine::Kernel {
  public:
   absl::Status Prepare(const CudaDevice& device, PrepareContext& context) {
@@ -75,8 +77,10 @@ class LayerNormKernel final : public engine::Kernel {
     // Row-major, as the statistics are.
     const Shape order = engine::RowMajorOrder(x.rank());
     const std::span<const int64_t> axes(order);
-    const auto rows = portable::MakeLoop<4>(operands, axes.first(node.Int("axis")));
-    const auto columns = portable::MakeLoop<4>(operands, axes.subspan(node.Int("axis")));
+    args_.centres = node.op == "LayerNormalization";
+    const int64_t axis = args_.centres ? node.Int("axis") : x.rank() - 1;
+    const auto rows = portable::MakeLoop<4>(operands, axes.first(axis));
+    const auto columns = portable::MakeLoop<4>(operands, axes.subspan(axis));
     args_.rows = Walk<4>::Of(rows);
     args_.columns = Walk<4>::Of(columns);
     args_.team =
@@ -84,7 +88,18 @@ class LayerNormKernel final : public engine::Kernel {
     const Element element = ElementOf(x.dtype);
     args_.y.element = args_.x.element = args_.scale.element = args_.bias.element = element;
     args_.epsilon = node.Float("epsilon");
-    return function_.Load(device, ChooseRows<LayerNormRows>(element));
+    Choice<LayerNormArgs> choice = ChooseRows<LayerNormRows>(element);
+    const auto is_one = [](int64_t stride) { return stride == 1; };
+    if (Floats::Holds(element) && columns.rank == 1 && columns.size % kPackSize == 0 &&
+        std::ranges::all_of(columns.axes[0].strides, is_one) &&
+        columns.size <= int64_t{PackedNormRows::kMostPacks} * kPackSize * args_.team.size()) {
+      choice.Set(PackedNormRows{});
+      args_.aligned = std::all_of(rows.axes, rows.axes + rows.rank, [](const auto& outer) {
+        return std::ranges::all_of(outer.strides, [](int64_t s) { return s % kPackSize == 0; });
+      });
+      alignment_ = PackAlignment(DTypeSize(x.dtype));
+    }
+    return function_.Load(device, choice);
   }
 
   absl::Status Launch(engine::Context& context, const engine::LaunchArgs& launch) const override {
@@ -93,6 +108,9 @@ class LayerNormKernel final : public engine::Kernel {
     args.x.data = launch.inputs[0].data;
     args.scale.data = launch.inputs[1].data;
     if (has_bias_) args.bias.data = launch.inputs[2].data;
+    for (const Operand& operand : {args.y, args.x, args.scale, args.bias}) {
+      args.aligned &= reinterpret_cast<uintptr_t>(operand.data) % alignment_ == 0;
+    }
     args.mean = launch.output<float>(1);
     args.inverse_deviation = launch.output<float>(2);
     return function_.Launch(context, WarpsFor(args.rows.size, args.team), args);
@@ -102,6 +120,7 @@ class LayerNormKernel final : public engine::Kernel {
   Function<LayerNormArgs> function_;
   LayerNormArgs args_;
   bool has_bias_ = false;
+  size_t alignment_ = 1;  // That packs need.
 };
 
 }  // namespace

@@ -20,6 +20,7 @@ cc_library(
     hdrs = [
         "fixture.h",
         "graphs.h",
+        "knobs.h",
         "products.h",
         "target.h",
     ],

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -81,9 +82,39 @@ TEST_F(InstalledCudnnTest, AcceptsEveryKindOfConvolution) {
     for (int axes : {1, 2, 3}) {
       for (const Shape& order :
            {engine::RowMajorOrder(axes + 2), engine::ChannelsLastOrder(axes + 2)}) {
-        EXPECT_EQ(DescribeOperation(Problem(dtype, axes, order), descriptors).status(),
+        EXPECT_EQ(DescribeOperations(Problem(dtype, axes, order), descriptors).status(),
                   absl::OkStatus());
       }
+    }
+  }
+}
+
+// Those of ResNet-50's kinds of layer, and the same engine for the small problem of a trial.
+void ExpectFusingEngines(const CudnnApi& planner, DType dtype) {
+  const auto layer = [&](int64_t images, int64_t channels, int64_t pixels, int64_t taps) {
+    const auto tensor = [&](const Shape& shape) {
+      return TensorDesc::Dense(dtype, shape, engine::ChannelsLastOrder(4));
+    };
+    return ConvolutionProblem{.x = tensor({images, channels, pixels + taps - 1, pixels + taps - 1}),
+                              .w = tensor({64, channels, taps, taps}),
+                              .y = tensor({images, 64, pixels, pixels}),
+                              .pads = {0, 0},
+                              .strides = {1, 1},
+                              .dilations = {1, 1},
+                              .max_workspace_bytes = images == 1 ? 256 << 10 : 32 << 20,
+                              .bias = true};
+  };
+  for (const auto& [channels, taps] : {std::pair{256, 1}, std::pair{64, 3}, std::pair{3, 7}}) {
+    for (int kind = 0; kind < 4; ++kind) {
+      SCOPED_TRACE(absl::StrCat(DTypeName(dtype), ", ", taps, " taps, kind ", kind));
+      ConvolutionProblem problem = layer(32, channels, 56, taps);
+      ConvolutionProblem small = layer(1, std::min(channels, 64), 8, std::min(taps, 3));
+      small.residual = problem.residual = kind % 2 != 0;
+      small.relu = problem.relu = kind >= 2;
+      const auto plan = PlanConvolution(planner, nullptr, problem).value();
+      ASSERT_NE(plan, nullptr);
+      small.engine = plan->engine();
+      EXPECT_NE(PlanConvolution(planner, nullptr, small).value(), nullptr);
     }
   }
 }
@@ -99,6 +130,7 @@ TEST_F(InstalledCudnnTest, HasAnExactEngineForEveryKindOnAmpereAndHopper) {
                         {{CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, CUDNN_TYPE_CHAR, json}});
     if (!gpu.ok()) GTEST_SKIP() << "this cuDNN describes a GPU otherwise: " << gpu.status();
     described_gpu = *gpu;
+    for (DType dtype : {kFloat16, kBFloat16}) ExpectFusingEngines(planner, dtype);
     for (DType dtype : {kFloat32, kFloat64, kFloat16, kBFloat16}) {
       for (int axes : {1, 2, 3}) {
         const auto order =
@@ -121,7 +153,7 @@ TEST_F(InstalledCudnnTest, RefusesAWrongShape) {
   Descriptors descriptors(api_);
   ConvolutionProblem problem = Problem(kFloat32, 2, engine::RowMajorOrder(4));
   problem.pads[0] = 3;
-  EXPECT_THAT(DescribeOperation(problem, descriptors).status().message(),
+  EXPECT_THAT(DescribeOperations(problem, descriptors).status().message(),
               testing::HasSubstr("cudnnBackendFinalize returned CUDNN_STATUS_BAD_PARAM"));
 }
 

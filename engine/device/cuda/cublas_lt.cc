@@ -105,8 +105,9 @@ absl::Status CublasLt::DescribeLimits(const LtProduct& product, uint64_t workspa
   return set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_bytes);
 }
 
-absl::StatusOr<std::optional<cublasLtMatmulAlgo_t>> CublasLt::Choose(
-    const LtProduct& product, int64_t workspace_bytes) const {
+absl::StatusOr<std::optional<cublasLtMatmulAlgo_t>> CublasLt::Choose(const LtProduct& product,
+                                                                     int64_t workspace_bytes,
+                                                                     int64_t passed_over) const {
   // The heuristics take the bias's alignment from its pointer, which they do not follow. This one
   // has the alignment promised, and no more.
   alignas(2 *
@@ -116,17 +117,20 @@ absl::StatusOr<std::optional<cublasLtMatmulAlgo_t>> CublasLt::Choose(
   cublasLtMatmulPreferenceOpaque_t limits;
   BRAID_RETURN_IF_ERROR(DescribeLimits(product, workspace_bytes, limits));
 
-  std::array<cublasLtMatmulHeuristicResult_t, 4> results = {};
+  std::array<cublasLtMatmulHeuristicResult_t, kMostAlgorithms> results = {};
   int count = 0;
   const cublasStatus_t status =
       api_.heuristic(handle_, &described.operation, &described.a, &described.b, &described.d,
                      &described.d, &limits, results.size(), results.data(), &count);
   if (status == CUBLAS_STATUS_NOT_SUPPORTED) return std::nullopt;
   BRAID_RETURN_IF_ERROR(Check(status, "cublasLtMatmulAlgoGetHeuristic"));
+  std::optional<cublasLtMatmulAlgo_t> chosen;
   for (const cublasLtMatmulHeuristicResult_t& result : std::span(results).first(count)) {
-    if (result.state == CUBLAS_STATUS_SUCCESS) return result.algo;
+    if (result.state != CUBLAS_STATUS_SUCCESS) continue;
+    chosen = result.algo;
+    if (passed_over-- == 0) break;
   }
-  return std::nullopt;
+  return chosen;
 }
 
 absl::Status CublasLt::Multiply(const LtProduct& product, const cublasLtMatmulAlgo_t& algorithm,

@@ -97,9 +97,13 @@ class CublasLt {
   absl::Status DescribeLimits(const LtProduct& product, uint64_t workspace_bytes,
                               cublasLtMatmulPreferenceOpaque_t& out) const;
 
-  // The heuristics' first choice, if they have one. It serves every handle of this device.
+  static constexpr int kMostAlgorithms = 8;
+
+  // The heuristics' first choice after `passed_over` others, or their last, if they have one. It
+  // serves every handle of this device.
   absl::StatusOr<std::optional<cublasLtMatmulAlgo_t>> Choose(const LtProduct& product,
-                                                             int64_t workspace_bytes) const;
+                                                             int64_t workspace_bytes,
+                                                             int64_t passed_over = 0) const;
 
   // Returns once the work is queued. No other stream may use the workspace.
   absl::Status Multiply(const LtProduct& product, const cublasLtMatmulAlgo_t& algorithm,

@@ -99,6 +99,11 @@ class CudaDevice final : public engine::Device {
   absl::StatusOr<const CublasLt*> RequireCublasLt();
   absl::StatusOr<Cudnn*> RequireCudnn();
 
+  // A further handle, for a stream that is no context's. For after RequireCudnn.
+  absl::StatusOr<std::unique_ptr<Cudnn>> CreateCudnn(cudaStream_t stream) const {
+    return libraries_.cudnn(index_, stream);
+  }
+
   // Whether those libraries can be loaded, which these may do.
   bool HasCublasLt() const;
   bool HasCudnn() const;

@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 
 #include "engine/core/shape.h"
 
@@ -25,8 +26,18 @@ struct ConvolutionProblem {
   engine::Shape dilations;
   bool accumulate = false;  // Adds to y, before rounding.
   bool tf32 = false;
-  int64_t alignment = 16;  // Of x, w and y, in bytes.
+  int64_t alignment = 16;  // Of every operand, in bytes.
   int64_t max_workspace_bytes = 0;
+
+  // y = relu(conv(x, w) + residual + bias), rounded once. The bias is a dense vector, and the
+  // residual lies as y does. The others need the bias, and it excludes `accumulate`.
+  bool bias = false;
+  bool residual = false;
+  bool relu = false;
+
+  // How many suitable engines to pass over, as far as there are further ones.
+  int64_t passed_over = 0;
+  std::optional<int64_t> engine = {};  // If set, no other is suitable.
 };
 
 // In device memory. The workspace is aligned like scratch, and nothing else uses it meanwhile.
@@ -35,6 +46,10 @@ struct ConvolutionOperands {
   std::byte* w = nullptr;
   std::byte* y = nullptr;
   std::byte* workspace = nullptr;
+  std::byte* bias = nullptr;  // These are null unless the problem has them.
+  std::byte* residual = nullptr;
+
+  bool operator==(const ConvolutionOperands&) const = default;
 };
 
 class Cudnn;
@@ -45,6 +60,8 @@ class ConvolutionPlan {
   virtual ~ConvolutionPlan() = default;
 
   virtual int64_t workspace_bytes() const = 0;
+  // cuDNN's number for the engine, among those for graphs of this kind.
+  virtual int64_t engine() const = 0;
 
   // Queues it on the stream of any handle of the same device. Any thread may call it.
   virtual absl::Status Execute(Cudnn& handle, const ConvolutionOperands& operands) const = 0;

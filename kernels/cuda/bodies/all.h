@@ -3,6 +3,7 @@
 #ifndef BRAID_KERNELS_CUDA_BODIES_ALL_H_
 #define BRAID_KERNELS_CUDA_BODIES_ALL_H_
 
+#include "kernels/cuda/bodies/attention.h"
 #include "kernels/cuda/bodies/element.h"
 #include "kernels/cuda/bodies/gather.h"
 #include "kernels/cuda/bodies/map.h"
@@ -42,6 +43,10 @@ void ForEachBody(Visitor& visit) {
     visit(EpilogueMap<Class>{});
   });
   ForEachReducedClass([&]<class Class>(Class /*elements*/) { visit(ReduceRows<Class>{}); });
+  ForEachAttentionTiles([&]<class Tiles>(Tiles /*tiles*/) { visit(TiledAttention<Tiles>{}); });
+  visit(JoinAttentionParts{});
+  visit(MaskedSoftmaxRows{});
+  visit(PackedNormRows{});
   visit(AveragePool{});
   visit(GatherElements{});
   visit(PowMap<Floats, Floats>{});

@@ -14,8 +14,7 @@ namespace braid::cuda {
 struct PointerArrayArgs {
   std::byte** arrays = nullptr;  // Three of `batch.size` pointers each, end to end.
   std::byte* operands[3] = {};
-  int64_t element_bytes = 0;
-  portable::Loop<3> batch;
+  portable::Loop<3> batch;  // Its strides are in bytes.
 };
 
 // Lists where each product's matrices start. Done on the stream, the lists need no host buffer
@@ -28,8 +27,7 @@ struct FillPointerArrays {
     ForEachItem(thread, args.batch.size, [&](int64_t product) {
       const portable::Offsets<3> at = args.batch.At(product);
       for (int i = 0; i < 3; ++i) {
-        args.arrays[i * args.batch.size + product] =
-            args.operands[i] + at.of[i] * args.element_bytes;
+        args.arrays[i * args.batch.size + product] = args.operands[i] + at.of[i];
       }
     });
   }

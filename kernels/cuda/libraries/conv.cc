@@ -27,6 +27,8 @@ constexpr int kFirstSpatialAxis = 2;
 
 // An engine may always have this much workspace, and else twice the size of its operands.
 constexpr int64_t kFreeWorkspaceBytes = int64_t{32} << 20;
+// How far down the heuristics' list a tuner may look.
+constexpr int64_t kMostEngines = 8;
 
 absl::Status Clear(engine::Context& context, std::byte* data, int64_t bytes) {
   return Check(cudaMemsetAsync(data, 0, bytes, CudaContext::Of(context).stream()),
@@ -129,12 +131,22 @@ class ConvKernel final : public engine::Kernel {
 
   absl::Status Launch(engine::Context& context, const engine::LaunchArgs& args) const override {
     std::byte* y = args.output(0);
+    // A view may start anywhere, and only now is it known where.
+    if (fused_ != nullptr &&
+        AreAligned({padding_ ? nullptr : args.input(kImageInput), args.input(kFilterInput), y,
+                    args.input(kBiasInput), args.input(kResidualInput)},
+                   ConvolutionProblem().alignment)) {
+      return LaunchFused(context, args);
+    }
     if (spread_bias_) {
       BRAID_RETURN_IF_ERROR(spread_bias_->Launch(context, args.inputs[kBiasInput].data, y));
     } else if (convolver_ == nullptr) {
       BRAID_RETURN_IF_ERROR(Clear(context, y, result_bytes_));
     }
-    if (convolver_ != nullptr) BRAID_RETURN_IF_ERROR(LaunchSums(context, args));
+    if (convolver_ != nullptr) {
+      BRAID_ASSIGN_OR_RETURN(const ConvolutionOperands operands, PadInput(context, args));
+      BRAID_RETURN_IF_ERROR(convolver_->Launch(context, operands));
+    }
     return epilogue_.Launch(context, y, args.input(kBiasInput), args.input(kResidualInput));
   }
 
@@ -150,11 +162,13 @@ class ConvKernel final : public engine::Kernel {
     const DType dtype = context.output(0).dtype;
     const int rank = context.output(0).rank();
     const bool tf32 = dtype == kFloat32 && device.options().allow_tf32;
+    const int64_t passed_over = context.Choose({.name = "conv_engine", .most = kMostEngines - 1});
     ConvolutionProblem problem;
     const auto attempt = [&](auto prepare, const Shape& order, bool padded) -> absl::Status {
       BRAID_ASSIGN_OR_RETURN(problem, ProblemOf(context, order, padded));
       problem.accumulate = accumulate;
       problem.tf32 = tf32;
+      problem.passed_over = passed_over;
       BRAID_ASSIGN_OR_RETURN(convolver_, prepare(device, problem));
       return absl::OkStatus();
     };
@@ -165,6 +179,8 @@ class ConvKernel final : public engine::Kernel {
     if (convolver_ == nullptr) {
       order = channels_last;
       BRAID_RETURN_IF_ERROR(attempt(PrepareUnfoldingConvolver, order, true));
+    } else if (accumulate) {
+      BRAID_RETURN_IF_ERROR(PrepareFused(device, context, problem));
     }
 
     context.SetOutputOrder(0, order);
@@ -174,7 +190,30 @@ class ConvKernel final : public engine::Kernel {
     } else {
       BRAID_RETURN_IF_ERROR(PreparePadding(device, context, problem.x));
     }
-    context.SetScratchBytes((padding_ ? padding_->bytes : 0) + convolver_->workspace_bytes());
+    context.SetScratchBytes(
+        (padding_ ? padding_->bytes : 0) +
+        std::max(convolver_->workspace_bytes(), fused_ ? fused_->workspace_bytes() : 0));
+    return absl::OkStatus();
+  }
+
+  // For 16 bits and a bias. Groups have engines of their own, which fuse nothing.
+  absl::Status PrepareFused(CudaDevice& device, PrepareContext& context,
+                            ConvolutionProblem problem) {
+    const engine::Node& node = context.node();
+    problem.accumulate = false;
+    problem.bias = true;
+    problem.residual = node.HasInput(kResidualInput);
+    problem.relu = node.Has("activation") && node.String("activation") == "Relu";
+    if (node.Int("group") != 1 || !context.input(kBiasInput).IsRowMajor() ||
+        (problem.residual && !context.input(kResidualInput).SameLayout(problem.y)) ||
+        context.Choose({.name = "conv_fused", .preferred = 1}) == 0) {
+      return absl::OkStatus();
+    }
+    BRAID_ASSIGN_OR_RETURN(fused_, PlanFusedConvolution(device, problem));
+    if (fused_ != nullptr || !problem.relu) return absl::OkStatus();
+    problem.relu = false;
+    BRAID_ASSIGN_OR_RETURN(fused_, PlanFusedConvolution(device, problem));
+    BRAID_ASSIGN_OR_RETURN(after_fused_, Epilogue::Prepare(device, problem.y, {}, {}, "Relu"));
     return absl::OkStatus();
   }
 
@@ -192,7 +231,18 @@ class ConvKernel final : public engine::Kernel {
     return absl::OkStatus();
   }
 
-  absl::Status LaunchSums(engine::Context& context, const engine::LaunchArgs& args) const {
+  absl::Status LaunchFused(engine::Context& context, const engine::LaunchArgs& args) const {
+    BRAID_ASSIGN_OR_RETURN(Cudnn * cudnn, OnComputeStream(CudaContext::Of(context).cudnn()));
+    BRAID_ASSIGN_OR_RETURN(ConvolutionOperands operands, PadInput(context, args));
+    operands.bias = args.inputs[kBiasInput].data;
+    operands.residual = const_cast<std::byte*>(args.input(kResidualInput));
+    BRAID_RETURN_IF_ERROR(fused_->Execute(*cudnn, operands));
+    return after_fused_.Launch(context, operands.y, nullptr, nullptr);
+  }
+
+  // The operands of the sums, once any padding is enqueued.
+  absl::StatusOr<ConvolutionOperands> PadInput(engine::Context& context,
+                                               const engine::LaunchArgs& args) const {
     ConvolutionOperands operands = {args.inputs[kImageInput].data, args.inputs[kFilterInput].data,
                                     args.output(0), args.scratch.data};
     if (padding_) {
@@ -202,13 +252,16 @@ class ConvKernel final : public engine::Kernel {
       operands.x = padded;
       operands.workspace += padding_->bytes;
     }
-    return convolver_->Launch(context, operands);
+    return operands;
   }
 
   std::optional<InnerCopy> spread_bias_;
   std::optional<Padding> padding_;
   std::unique_ptr<Convolver> convolver_;  // Null if the input is empty, and so are the sums.
   Epilogue epilogue_;
+  // If there is one, it does the work of those three for aligned operands.
+  std::shared_ptr<const ConvolutionPlan> fused_;
+  Epilogue after_fused_;  // The ReLU, if cuDNN does not apply it.
   int64_t result_bytes_ = 0;
 };
 

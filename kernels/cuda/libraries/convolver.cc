@@ -8,6 +8,7 @@
 
 #include "absl/strings/str_join.h"
 #include "engine/device/cuda/error.h"
+#include "kernels/cuda/libraries/conv_relu.h"
 #include "kernels/cuda/libraries/gemm.h"
 #include "kernels/cuda/libraries/inner_copy.h"
 #include "kernels/cuda/libraries/operators.h"
@@ -31,7 +32,8 @@ class PlanCache {
   // Null if cuDNN has no engine.
   absl::StatusOr<SharedPlan> Get(Cudnn& planner, const ConvolutionProblem& problem) {
     std::string key =
-        absl::StrCat(DTypeName(problem.x.dtype), " ", problem.accumulate, problem.tf32, " ",
+        absl::StrCat(DTypeName(problem.x.dtype), " ", problem.accumulate, problem.tf32,
+                     problem.bias, problem.residual, problem.relu, " ", problem.passed_over, " ",
                      problem.alignment, " ", problem.max_workspace_bytes);
     for (const Shape* list : {&problem.x.shape, &problem.x.strides, &problem.w.shape,
                               &problem.w.strides, &problem.y.shape, &problem.y.strides,
@@ -205,6 +207,15 @@ ConvolverOr PrepareCudnnConvolver(CudaDevice& device, const ConvolutionProblem& 
   BRAID_ASSIGN_OR_RETURN(auto unaligned, plan(DTypeSize(problem.x.dtype)));
   if (unaligned == nullptr) return std::make_unique<AligningConvolver>(std::move(aligned), problem);
   return std::make_unique<CudnnConvolver>(std::move(aligned), std::move(unaligned));
+}
+
+absl::StatusOr<SharedPlan> PlanFusedConvolution(CudaDevice& device,
+                                                const ConvolutionProblem& problem) {
+  BRAID_ASSIGN_OR_RETURN(Cudnn * planner, device.RequireCudnn());
+  BRAID_ASSIGN_OR_RETURN(SharedPlan plan, device.Shared<PlanCache>().Get(*planner, problem));
+  if (plan == nullptr || !problem.relu) return plan;
+  BRAID_ASSIGN_OR_RETURN(const bool keeps_nans, ReluKeepsNans(device, problem, plan->engine()));
+  return keeps_nans ? plan : nullptr;
 }
 
 ConvolverOr PrepareUnfoldingConvolver(CudaDevice& device, const ConvolutionProblem& problem) {

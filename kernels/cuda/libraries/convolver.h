@@ -26,6 +26,11 @@ using ConvolverOr = absl::StatusOr<std::unique_ptr<Convolver>>;
 // Null if cuDNN has no engine for the problem.
 ConvolverOr PrepareCudnnConvolver(CudaDevice& device, const ConvolutionProblem& problem);
 
+// For a problem with a bias, and for operands that have its alignment. Null if cuDNN has no engine
+// for it, or if that engine's ReLU would lose a NaN.
+absl::StatusOr<std::shared_ptr<const ConvolutionPlan>> PlanFusedConvolution(
+    CudaDevice& device, const ConvolutionProblem& problem);
+
 // Copies every window into a row of a matrix in the workspace, and multiplies that by the filters
 // with cuBLAS. For channels-last tensors and no padding, with any number of spatial axes.
 ConvolverOr PrepareUnfoldingConvolver(CudaDevice& device, const ConvolutionProblem& problem);

@@ -155,12 +155,15 @@ engine::KernelOr PrepareFusedMatMul(CudaDevice& device, PrepareContext& context)
   if (!sums) return kernel;
   BRAID_ASSIGN_OR_RETURN(const CublasLt* planner, device.RequireCublasLt());
   const int64_t workspace_bytes = Cublas::WorkspaceBytes(device.properties());
+  const int64_t passed_over =
+      context.Choose({.name = "lt_algorithm", .most = CublasLt::kMostAlgorithms - 1});
 
   const std::string activation = context.node().String("activation");
   if (activation == "Relu" || activation == "GeluTanh") {
     LtProduct whole = *sums;
     whole.activation = activation == "Relu" ? CUBLASLT_EPILOGUE_RELU : CUBLASLT_EPILOGUE_GELU;
-    BRAID_ASSIGN_OR_RETURN(const auto algorithm, planner->Choose(whole, workspace_bytes));
+    BRAID_ASSIGN_OR_RETURN(const auto algorithm,
+                           planner->Choose(whole, workspace_bytes, passed_over));
     if (algorithm) {
       BRAID_ASSIGN_OR_RETURN(const bool exact, ActivatesExactly(device, whole, *algorithm));
       if (exact)
@@ -169,7 +172,8 @@ engine::KernelOr PrepareFusedMatMul(CudaDevice& device, PrepareContext& context)
   }
 
   if (!HasAddend(context.node())) return kernel;
-  BRAID_ASSIGN_OR_RETURN(const auto algorithm, planner->Choose(*sums, workspace_bytes));
+  BRAID_ASSIGN_OR_RETURN(const auto algorithm,
+                         planner->Choose(*sums, workspace_bytes, passed_over));
   if (!algorithm) return kernel;
   BRAID_ASSIGN_OR_RETURN(Epilogue rest, Epilogue::Prepare(device, result, {}, {}, activation));
   return std::make_unique<LtKernel>(*sums, *algorithm, std::move(rest), std::move(kernel));

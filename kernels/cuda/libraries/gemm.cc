@@ -50,6 +50,7 @@ Gemm::Gemm(DType dtype, const MatMulLowering& product, const GemmOptions& option
       b_(SideOf(product.b)),
       c_(SideOf(product.c)),
       type_(BlasType(dtype)),
+      result_type_(options.widens ? CUDA_R_32F : type_),
       compute_(ComputeType(dtype, options.tf32)),
       alpha_(Scalar(dtype, 1)),
       beta_(Scalar(dtype, options.accumulate ? 1 : 0)) {}
@@ -59,7 +60,7 @@ absl::Status Gemm::Single(const Cublas& blas, const GemmOperands& operands) cons
       blas.api().gemm(blas.handle(), b_.operation, a_.operation, n_, m_, k_, alpha_,  //
                       operands.b, type_, b_.leading,                                  //
                       operands.a, type_, a_.leading, beta_,                           //
-                      operands.c, type_, c_.leading, compute_, CUBLAS_GEMM_DEFAULT),
+                      operands.c, result_type_, c_.leading, compute_, CUBLAS_GEMM_DEFAULT),
       "cublasGemmEx");
 }
 
@@ -69,7 +70,7 @@ absl::Status Gemm::Strided(const Cublas& blas, const GemmOperands& first,
       blas.api().gemm_strided(blas.handle(), b_.operation, a_.operation, n_, m_, k_, alpha_,  //
                               first.b, type_, b_.leading, batch.strides[MatMulLowering::kB],
                               first.a, type_, a_.leading, batch.strides[MatMulLowering::kA], beta_,
-                              first.c, type_, c_.leading, batch.strides[MatMulLowering::kC],
+                              first.c, result_type_, c_.leading, batch.strides[MatMulLowering::kC],
                               batch.extent, compute_, CUBLAS_GEMM_DEFAULT),
       "cublasGemmStridedBatchedEx");
 }
@@ -82,7 +83,7 @@ absl::Status Gemm::Pointers(const Cublas& blas, std::byte* const* arrays, int64_
       blas.api().gemm_pointers(blas.handle(), b_.operation, a_.operation, n_, m_, k_, alpha_,  //
                                array(MatMulLowering::kB), type_, b_.leading,                   //
                                array(MatMulLowering::kA), type_, a_.leading, beta_,            //
-                               array(MatMulLowering::kC), type_, c_.leading,                   //
+                               array(MatMulLowering::kC), result_type_, c_.leading,            //
                                count, compute_, CUBLAS_GEMM_DEFAULT),
       "cublasGemmBatchedEx");
 }

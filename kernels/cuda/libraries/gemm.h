@@ -21,6 +21,7 @@ struct GemmOperands {
 struct GemmOptions {
   bool tf32 = false;        // Matters to float32 only.
   bool accumulate = false;  // Adds to c, before rounding.
+  bool widens = false;      // The factors have 16 bits, and c is float32.
 };
 
 // For a floating-point type.
@@ -62,6 +63,7 @@ class Gemm {
   Side b_;
   Side c_;
   cudaDataType type_;
+  cudaDataType result_type_;
   cublasComputeType_t compute_;
   const void* alpha_;
   const void* beta_;

@@ -30,8 +30,25 @@ GemmOperands OperandsOf(const LaunchArgs& launch) {
   return {launch.inputs[0].data, launch.inputs[1].data, launch.outputs[0].data};
 }
 
-Gemm GemmOf(const CudaDevice& device, DType dtype, const MatMulLowering& product) {
-  return {dtype, product, {.tf32 = device.options().allow_tf32}};
+struct Types {
+  // The same batch, with strides in bytes.
+  portable::Loop<3> InBytes(portable::Loop<3> batch) const {
+    for (int axis = 0; axis < batch.rank; ++axis) {
+      for (int i = 0; i < 3; ++i) {
+        batch.axes[axis].strides[i] *= DTypeSize(i == MatMulLowering::kC ? result : factors);
+      }
+    }
+    return batch;
+  }
+
+  DType factors;
+  DType result;
+};
+
+Gemm GemmOf(const CudaDevice& device, Types types, const MatMulLowering& product) {
+  return {types.factors,
+          product,
+          {.tf32 = device.options().allow_tf32, .widens = types.result != types.factors}};
 }
 
 // The sum of no terms. All bits clear is zero in every type.
@@ -50,9 +67,9 @@ class ZeroKernel final : public engine::Kernel {
 
 class DirectKernel final : public engine::Kernel {
  public:
-  static KernelOr Create(const CudaDevice& device, DType dtype, const MatMulLowering& product) {
+  static KernelOr Create(const CudaDevice& device, Types types, const MatMulLowering& product) {
     auto kernel = std::make_unique<DirectKernel>();
-    const Element element = ElementOf(dtype);
+    const Element element = ElementOf(types.factors);
     Choice<DirectProductArgs> choice;
     ForEachClass([&]<class Class>(Class /*elements*/) {
       if constexpr (!std::is_same_v<Class, Bools>) {
@@ -63,7 +80,8 @@ class DirectKernel final : public engine::Kernel {
 
     const auto& [a, b, c, batch] = product;
     DirectProductArgs& args = kernel->args_;
-    args.a.element = args.b.element = args.c.element = element;
+    args.a.element = args.b.element = element;
+    args.c.element = ElementOf(types.result);
     args.depth = {product.k(), {a.column_stride, b.row_stride}};
     args.elements.AddOuter({product.n(), {0, b.column_stride, c.column_stride}});
     args.elements.AddOuter({product.m(), {a.row_stride, 0, c.row_stride}});
@@ -106,19 +124,19 @@ struct Runs {
 // One call to cuBLAS for each run.
 class RunsKernel final : public engine::Kernel {
  public:
-  RunsKernel(const CudaDevice& device, DType dtype, const MatMulLowering& product)
-      : gemm_(GemmOf(device, dtype, product)),
-        runs_(Runs::Of(product.batch)),
-        element_bytes_(DTypeSize(dtype)) {}
+  RunsKernel(const CudaDevice& device, Types types, const MatMulLowering& product)
+      : gemm_(GemmOf(device, types, product)), runs_(Runs::Of(product.batch)) {
+    runs_.starts = types.InBytes(runs_.starts);
+  }
 
   absl::Status Launch(engine::Context& context, const LaunchArgs& launch) const override {
     BRAID_ASSIGN_OR_RETURN(const Cublas* blas, OnComputeStream(CudaContext::Of(context).cublas()));
     const GemmOperands base = OperandsOf(launch);
     for (int64_t i = 0; i < runs_.starts.size; ++i) {
       const portable::Offsets<3> at = runs_.starts.At(i);
-      const GemmOperands first = {base.a + at.of[MatMulLowering::kA] * element_bytes_,
-                                  base.b + at.of[MatMulLowering::kB] * element_bytes_,
-                                  base.c + at.of[MatMulLowering::kC] * element_bytes_};
+      const GemmOperands first = {base.a + at.of[MatMulLowering::kA],
+                                  base.b + at.of[MatMulLowering::kB],
+                                  base.c + at.of[MatMulLowering::kC]};
       BRAID_RETURN_IF_ERROR(runs_.run.extent == 1 ? gemm_.Single(*blas, first)
                                                   : gemm_.Strided(*blas, first, runs_.run));
     }
@@ -127,31 +145,32 @@ class RunsKernel final : public engine::Kernel {
 
  private:
   Gemm gemm_;
-  Runs runs_;
-  int64_t element_bytes_;
+  Runs runs_;  // The starts are in bytes.
 };
 
 // One call to cuBLAS for any batch, through pointer arrays in the step's scratch.
 class PointersKernel final : public engine::Kernel {
  public:
   // Whether aligned operands have every matrix aligned.
-  static bool Fits(DType dtype, const portable::Loop<3>& batch) {
+  static bool Fits(Types types, const MatMulLowering& product) {
+    const portable::Loop<3> batch = types.InBytes(product.batch);
     for (int axis = 0; axis < batch.rank; ++axis) {
       for (int64_t stride : batch.axes[axis].strides) {
-        if (stride * DTypeSize(dtype) % Gemm::kPointerAlignment != 0) return false;
+        if (stride % Gemm::kPointerAlignment != 0) return false;
       }
     }
     return true;
   }
 
-  PointersKernel(const CudaDevice& device, DType dtype, const MatMulLowering& product,
+  PointersKernel(const CudaDevice& device, Types types, const MatMulLowering& product,
                  std::unique_ptr<engine::Kernel> unaligned)
-      : gemm_(GemmOf(device, dtype, product)),
-        args_{.element_bytes = DTypeSize(dtype), .batch = product.batch},
+      : gemm_(GemmOf(device, types, product)),
+        args_{.batch = types.InBytes(product.batch)},
         unaligned_(std::move(unaligned)) {}
 
-  absl::Status Prepare(const CudaDevice& device, PrepareContext& context) {
-    context.SetScratchBytes(3 * args_.batch.size * sizeof(std::byte*));
+  int64_t scratch_bytes() const { return 3 * args_.batch.size * int64_t{sizeof(std::byte*)}; }
+
+  absl::Status Prepare(const CudaDevice& device) {
     Choice<PointerArrayArgs> choice;
     choice.Set(FillPointerArrays{});
     return fill_.Load(device, choice);
@@ -181,20 +200,12 @@ class PointersKernel final : public engine::Kernel {
 };
 
 // The kernel for a batch that cannot use pointer arrays.
-KernelOr WithoutPointers(const CudaDevice& device, DType dtype, const MatMulLowering& product) {
+KernelOr WithoutPointers(const CudaDevice& device, Types types, const MatMulLowering& product) {
   const Runs runs = Runs::Of(product.batch);
   const double work_per_call = static_cast<double>(runs.run.extent * product.m() * product.n()) *
                                static_cast<double>(product.k());
-  if (work_per_call < kWorkWorthACall) return DirectKernel::Create(device, dtype, product);
-  return std::make_unique<RunsKernel>(device, dtype, product);
-}
-
-// Whether a dense copy would hold some element more than once.
-bool IsBroadcast(const TensorDesc& desc) {
-  for (int axis = 0; axis < desc.rank(); ++axis) {
-    if (desc.shape[axis] > 1 && desc.strides[axis] == 0) return true;
-  }
-  return false;
+  if (work_per_call < kWorkWorthACall) return DirectKernel::Create(device, types, product);
+  return std::make_unique<RunsKernel>(device, types, product);
 }
 
 MatMulLowering Lower(const PrepareContext& context) {
@@ -203,9 +214,35 @@ MatMulLowering Lower(const PrepareContext& context) {
 
 }  // namespace
 
+bool IsBroadcast(const TensorDesc& desc) {
+  for (int axis = 0; axis < desc.rank(); ++axis) {
+    if (desc.shape[axis] > 1 && desc.strides[axis] == 0) return true;
+  }
+  return false;
+}
+
+absl::StatusOr<Product> PrepareProduct(CudaDevice& device, DType factors, DType result,
+                                       const MatMulLowering& product) {
+  const Types types = {factors, result};
+  if (!engine::IsFloat(factors) || !product.a.Blas() || !product.b.Blas()) {
+    BRAID_ASSIGN_OR_RETURN(auto direct, DirectKernel::Create(device, types, product));
+    return Product{std::move(direct)};
+  }
+  BRAID_RETURN_IF_ERROR(device.RequireCublas());
+  if (Runs::Of(product.batch).starts.size == 1) {
+    return Product{std::make_unique<RunsKernel>(device, types, product)};
+  }
+  BRAID_ASSIGN_OR_RETURN(auto fallback, WithoutPointers(device, types, product));
+  if (!PointersKernel::Fits(types, product)) return Product{std::move(fallback)};
+  auto kernel = std::make_unique<PointersKernel>(device, types, product, std::move(fallback));
+  BRAID_RETURN_IF_ERROR(kernel->Prepare(device));
+  const int64_t scratch_bytes = kernel->scratch_bytes();
+  return Product{std::move(kernel), scratch_bytes};
+}
+
 KernelOr PrepareMatMul(CudaDevice& device, PrepareContext& context) {
   const DType dtype = context.output(0).dtype;
-  MatMulLowering product = Lower(context);
+  const MatMulLowering product = Lower(context);
   if (product.k() == 0) {
     context.IgnoreInput(0);
     context.IgnoreInput(1);
@@ -215,21 +252,14 @@ KernelOr PrepareMatMul(CudaDevice& device, PrepareContext& context) {
   const bool needs_copy[] = {!product.a.Blas().has_value(), !product.b.Blas().has_value()};
   if (!engine::IsFloat(dtype) || (needs_copy[0] && IsBroadcast(context.input(0))) ||
       (needs_copy[1] && IsBroadcast(context.input(1)))) {
-    return DirectKernel::Create(device, dtype, product);
+    return DirectKernel::Create(device, {dtype, dtype}, product);
   }
   for (int input : {0, 1}) {
     if (needs_copy[input]) BRAID_RETURN_IF_ERROR(context.RequireRowMajor(input));
   }
-  product = Lower(context);
-
-  BRAID_RETURN_IF_ERROR(device.RequireCublas());
-  if (Runs::Of(product.batch).starts.size == 1)
-    return std::make_unique<RunsKernel>(device, dtype, product);
-  BRAID_ASSIGN_OR_RETURN(auto fallback, WithoutPointers(device, dtype, product));
-  if (!PointersKernel::Fits(dtype, product.batch)) return fallback;
-  auto kernel = std::make_unique<PointersKernel>(device, dtype, product, std::move(fallback));
-  BRAID_RETURN_IF_ERROR(kernel->Prepare(device, context));
-  return kernel;
+  BRAID_ASSIGN_OR_RETURN(Product prepared, PrepareProduct(device, dtype, dtype, Lower(context)));
+  context.SetScratchBytes(prepared.scratch_bytes);
+  return std::move(prepared.kernel);
 }
 
 }  // namespace braid::cuda

@@ -15,6 +15,8 @@ bool ImplementsVariant(const CudaDevice& device, std::string_view name) {
       std::ranges::any_of(std::array{kFloat16, kBFloat16, kFloat64},
                           [&](DType dtype) { return DTypeName(dtype) == variant; });
   if (op == "FusedMatMul") return (is_type || variant == "GeluTanh") && device.HasCublasLt();
+  if (op == "FusedAttention") return is_type && variant != "float64" && device.HasCublasLt();
+  if (op == "FusedRmsNorm") return is_type;
   return op == "FusedConv" && is_type && device.HasCudnn();
 }
 

@@ -6,13 +6,29 @@
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
+#include <memory>
 #include <optional>
 #include <string_view>
 
 #include "kernels/cuda/epilogue.h"
 #include "kernels/cuda/families.h"
+#include "kernels/portable/matmul.h"
 
 namespace braid::cuda {
+
+// A kernel whose inputs are a and b, and whose output is c.
+struct Product {
+  std::unique_ptr<engine::Kernel> kernel;
+  int64_t scratch_bytes = 0;
+};
+
+// For operands of any layout, a sum that is not empty, and a c whose rows are contiguous. The
+// result has the factors' type, or is float32 if they have 16 bits.
+absl::StatusOr<Product> PrepareProduct(CudaDevice& device, DType factors, DType result,
+                                       const portable::MatMulLowering& product);
+
+// Whether a dense copy would hold some element more than once.
+bool IsBroadcast(const engine::TensorDesc& desc);
 
 // The product of the first two inputs, whatever others the node has.
 engine::KernelOr PrepareMatMul(CudaDevice& device, engine::PrepareContext& context);

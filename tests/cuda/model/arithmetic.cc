@@ -66,16 +66,16 @@ std::vector<Sum> Pack(const void* data, std::span<const int64_t> lines,
   return packed;
 }
 
-template <class T, class Sum>
+template <class Factor, class Sum, class T = Factor>
 void Multiply(const Multiplication& job) {
   constexpr int kRows = kTileRows<Sum>;
   const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
   const int64_t m = std::ssize(job.d.rows);
   const int64_t n = std::ssize(job.d.columns);
   const int64_t depth = std::ssize(job.b.rows);
-  const auto a = Pack<T, Sum>(job.a.data, job.a.rows, job.a.columns, kRows, job.dropped_bits);
+  const auto a = Pack<Factor, Sum>(job.a.data, job.a.rows, job.a.columns, kRows, job.dropped_bits);
   const auto b =
-      Pack<T, Sum>(job.b.data, job.b.columns, job.b.rows, kTileColumns, job.dropped_bits);
+      Pack<Factor, Sum>(job.b.data, job.b.columns, job.b.rows, kTileColumns, job.dropped_bits);
   const auto load = [](const void* data, int64_t at) {
     return static_cast<Sum>(static_cast<const T*>(data)[at]);
   };
@@ -85,7 +85,7 @@ void Multiply(const Multiplication& job) {
     if (job.beta != 0) {
       sum += static_cast<Sum>(job.beta) * load(job.c.data, job.c.rows[row] + job.c.columns[column]);
     }
-    if (job.bias != nullptr) sum += load(job.bias, row);
+    if (job.bias != nullptr) sum += load(job.bias, job.bias_by_column ? column : row);
     if (job.activate != nullptr) sum = static_cast<Sum>(job.activate(sum));
     static_cast<T*>(const_cast<void*>(job.d.data))[job.d.rows[row] + job.d.columns[column]] =
         static_cast<T>(sum);
@@ -122,6 +122,10 @@ std::vector<int64_t> Steps(int64_t count, int64_t step) {
 }
 
 void Multiplication::Run() const {
+  if (widens) {
+    return type == CUDA_R_16F ? Multiply<__half, float, float>(*this)
+                              : Multiply<__nv_bfloat16, float, float>(*this);
+  }
   if (type == CUDA_R_64F) Multiply<double, double>(*this);
   if (type == CUDA_R_32F) Multiply<float, float>(*this);
   if (type == CUDA_R_16F) Multiply<__half, float>(*this);

@@ -48,6 +48,8 @@ struct Multiplication {
   int dropped_bits = 0;      // Of each factor's fraction.
   bool rounds_sums = false;  // To the type, before anything is added.
   double (*activate)(double) = nullptr;
+  bool widens = false;  // The type has 16 bits, and c, d and the bias are float32.
+  bool bias_by_column = false;
 };
 
 // What TF32 drops.

@@ -49,14 +49,15 @@ struct Pointers {
 
 struct Product {
   void Compute(const Pointers& at) const {
-    Multiplication{.type = c.type,
+    Multiplication{.type = a.type,
                    .a = a.In(at.a),
                    .b = b.In(at.b),
                    .d = c.In(at.c),
                    .c = c.In(at.c),
                    .alpha = alpha,
                    .beta = beta,
-                   .dropped_bits = tf32 ? kTf32DroppedBits : 0}
+                   .dropped_bits = tf32 ? kTf32DroppedBits : 0,
+                   .widens = a.type != c.type}
         .Run();
   }
 
@@ -67,7 +68,8 @@ struct Product {
       for (const auto& [matrix, data] : {std::pair(a, at.a), {b, at.b}, {c, at.c}}) {
         if (!machine.Require(machine.Reaches(device, data, matrix.bytes()),
                              "a matrix leaves the device's memory") ||
-            !machine.Require(IsAligned(data, alignment), "a matrix is misaligned")) {
+            !machine.Require(IsAligned(data, std::max(alignment, SizeOf(matrix.type))),
+                             "a matrix is misaligned")) {
           return false;
         }
       }
@@ -108,13 +110,17 @@ cublasStatus_t Call(std::string_view function, cublasHandle_t handle, Body body)
 bool Enqueue(Machine& machine, const cublasContext& handle, Product product, const void* alpha,
              const void* beta, cublasComputeType_t compute, int64_t alignment,
              std::function<std::vector<Pointers>()> locate) {
-  const cudaDataType type = product.c.type;
+  const cudaDataType type = product.a.type;
+  const bool widens = SizeOf(type) == 2 && product.c.type == CUDA_R_32F;
+  if (!machine.Require(product.b.type == type && (product.c.type == type || widens),
+                       "cuBLAS has no such mix of types")) {
+    return false;
+  }
   for (const Matrix& matrix : {product.a, product.b, product.c}) {
     if (!machine.Require(matrix.rows > 0 && matrix.columns > 0,
                          "empty products are not modelled") ||
         !machine.Require(matrix.leading >= matrix.stored_rows(),
-                         "a leading dimension is below the stored rows") ||
-        !machine.Require(matrix.type == type, "mixed types are not modelled")) {
+                         "a leading dimension is below the stored rows")) {
       return false;
     }
   }
@@ -162,7 +168,7 @@ cublasStatus_t Gemm(cublasHandle_t handle, cublasOperation_t op_a, cublasOperati
     return Enqueue(
         machine, *handle,
         {{op_a, m, k, a_type, lda}, {op_b, k, n, b_type, ldb}, {CUBLAS_OP_N, m, n, c_type, ldc}},
-        alpha, beta, compute, SizeOf(c_type), [=] { return std::vector<Pointers>{{a, b, c}}; });
+        alpha, beta, compute, /*alignment=*/1, [=] { return std::vector<Pointers>{{a, b, c}}; });
   });
 }
 
@@ -174,12 +180,13 @@ cublasStatus_t GemmStrided(cublasHandle_t handle, cublasOperation_t op_a, cublas
                            int64_t count, cublasComputeType_t compute,
                            cublasGemmAlgo_t /*algorithm*/) {
   const auto locate = [=] {
-    const auto step = [&](const void* first, int64_t elements) {
-      return static_cast<const std::byte*>(first) + elements * SizeOf(c_type);
+    const auto step = [&](const void* first, int64_t elements, cudaDataType type) {
+      return static_cast<const std::byte*>(first) + elements * SizeOf(type);
     };
     std::vector<Pointers> batch(count);
     for (int64_t i = 0; i < count; ++i) {
-      batch[i] = {step(a, i * stride_a), step(b, i * stride_b), step(c, i * stride_c)};
+      batch[i] = {step(a, i * stride_a, a_type), step(b, i * stride_b, b_type),
+                  step(c, i * stride_c, c_type)};
     }
     return batch;
   };
@@ -190,7 +197,7 @@ cublasStatus_t GemmStrided(cublasHandle_t handle, cublasOperation_t op_a, cublas
                    {{op_a, m, k, a_type, lda},
                     {op_b, k, n, b_type, ldb},
                     {CUBLAS_OP_N, m, n, c_type, ldc}},
-                   alpha, beta, compute, SizeOf(c_type), locate);
+                   alpha, beta, compute, /*alignment=*/1, locate);
   });
 }
 

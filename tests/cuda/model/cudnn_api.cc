@@ -1,8 +1,7 @@
-// The functions of cuDNN's graph API, for graphs of one forward convolution. Linking them puts
-// InstalledCudnn() on the stand-in.
+// The functions of cuDNN's graph API, for graphs of one forward convolution and its epilogue.
+// Linking them puts InstalledCudnn() on the stand-in.
 
 #include <algorithm>
-#include <array>
 #include <span>
 #include <vector>
 
@@ -22,6 +21,7 @@ using List = std::vector<int64_t>;
 constexpr Type kDescriptor = CUDNN_TYPE_BACKEND_DESCRIPTOR;
 
 int64_t SizeOfAttribute(Type type) {
+  if (type == CUDNN_TYPE_BOOLEAN) return 1;
   const bool wide = type == CUDNN_TYPE_INT64 || type == CUDNN_TYPE_DOUBLE ||
                     type == CUDNN_TYPE_VOID_PTR || type == CUDNN_TYPE_HANDLE || type == kDescriptor;
   return wide ? 8 : 4;
@@ -115,6 +115,9 @@ cudnnStatus_t GetAttribute(cudnnBackendDescriptor_t descriptor, Name name, Type 
                CUDNN_TYPE_BEHAVIOR_NOTE)) {
           return give(source.engines[0].habits);
         }
+        if (is(CUDNN_BACKEND_ENGINE_DESCRIPTOR, CUDNN_ATTR_ENGINE_GLOBAL_INDEX, CUDNN_TYPE_INT64)) {
+          return give(List{source.engines[0].number});
+        }
         if (is(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE,
                CUDNN_TYPE_INT64)) {
           return give(List{*source.engines[0].workspace_bytes});
@@ -126,18 +129,21 @@ cudnnStatus_t GetAttribute(cudnnBackendDescriptor_t descriptor, Name name, Type 
 bool Enqueue(Machine& machine, const cudnnContext& handle, const Descriptor& plan,
              const Descriptor& pack) {
   const CudnnConvolution& convolution = plan.convolution;
-  const std::array tensors = {&convolution.x, &convolution.w, &convolution.y};
-  std::array<void*, 3> data = {};
-  std::array<int64_t, 3> bytes = {};
-  for (int i = 0; i < 3; ++i) {
-    const auto pointer = pack.pointers.find(tensors[i]->id);
+  const std::vector<CudnnTensor> tensors = convolution.Tensors();
+  if (!machine.Require(pack.pointers.size() <= tensors.size(), "a pointer has no tensor")) {
+    return false;
+  }
+  std::vector<void*> data(tensors.size());
+  List bytes(tensors.size());
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    const auto pointer = pack.pointers.find(tensors[i].id);
     if (!machine.Require(pointer != pack.pointers.end(), "a tensor has no pointer") ||
-        !machine.Require(IsAligned(pointer->second, tensors[i]->alignment),
+        !machine.Require(IsAligned(pointer->second, tensors[i].alignment),
                          "a tensor is misaligned")) {
       return false;
     }
     data[i] = pointer->second;
-    bytes[i] = tensors[i]->bytes();
+    bytes[i] = tensors[i].bytes();
   }
   const auto overlaps_y = [&](int i) {
     const auto at = [&](int tensor) { return reinterpret_cast<intptr_t>(data[tensor]); };
@@ -151,14 +157,14 @@ bool Enqueue(Machine& machine, const cudnnContext& handle, const Descriptor& pla
   machine.Enter(engine.name);
   EnqueueWithWorkspace(machine, handle.stream,
                        std::span(static_cast<std::byte*>(pack.workspace), *engine.workspace_bytes),
-                       [=, &machine, device = handle.device, dropped_bits = engine.dropped_bits] {
-                         for (int i = 0; i < 3; ++i) {
+                       [=, &machine, device = handle.device] {
+                         for (size_t i = 0; i < data.size(); ++i) {
                            if (!machine.Require(machine.Reaches(device, data[i], bytes[i]),
                                                 "a tensor leaves the device's memory")) {
                              return;
                            }
                          }
-                         convolution.Compute(data, dropped_bits);
+                         convolution.Compute(data, engine);
                        });
   return true;
 }

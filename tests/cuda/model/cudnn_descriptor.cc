@@ -50,7 +50,11 @@ class Reader {
   }
 
   Descriptor Part(Name name, cudnnBackendDescriptorType_t type) {
-    const auto* part = static_cast<const Descriptor*>(One<void*>(name, kDescriptor));
+    return Follow(One<void*>(name, kDescriptor), type);
+  }
+
+  Descriptor Follow(const void* pointer, cudnnBackendDescriptorType_t type) {
+    const auto* part = static_cast<const Descriptor*>(pointer);
     const bool fits = machine_.other_objects.contains(part) && part->type == type;
     return Require(fits && part->finalized,
                    "a descriptor's part is of the wrong kind or unfinished")
@@ -78,7 +82,8 @@ CudnnTensor ReadTensor(Reader& read) {
       .type = read.One<cudnnDataType_t>(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE),
       .shape = read.Many<int64_t>(CUDNN_ATTR_TENSOR_DIMENSIONS, CUDNN_TYPE_INT64),
       .id = read.One<int64_t>(CUDNN_ATTR_TENSOR_UNIQUE_ID, CUDNN_TYPE_INT64),
-      .alignment = read.One<int64_t>(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, CUDNN_TYPE_INT64)};
+      .alignment = read.One<int64_t>(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, CUDNN_TYPE_INT64),
+      .is_virtual = read.One<uint8_t>(CUDNN_ATTR_TENSOR_IS_VIRTUAL, CUDNN_TYPE_BOOLEAN) != 0};
   if (read.Require(!tensor.shape.empty() && tensor.shape.size() <= CUDNN_DIM_MAX &&
                        std::ranges::min(tensor.shape) > 0 && tensor.alignment > 0,
                    "a tensor is empty, has too many axes or has no alignment")) {
@@ -119,6 +124,70 @@ CudnnConvolution ReadOperation(Reader& read) {
   return convolution;
 }
 
+CudnnPointwise ReadFunction(Reader& read) {
+  const auto mode =
+      read.One<cudnnPointwiseMode_t>(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE);
+  const auto type = read.One<cudnnDataType_t>(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE);
+  read.Require(
+      (mode == CUDNN_POINTWISE_ADD || mode == CUDNN_POINTWISE_RELU_FWD) && type == CUDNN_DATA_FLOAT,
+      "the pointwise function is not modelled");
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+  return {mode, read.One<int>(CUDNN_ATTR_POINTWISE_NAN_PROPAGATION, CUDNN_TYPE_NAN_PROPOGATION) ==
+                    CUDNN_PROPAGATE_NAN};
+#pragma GCC diagnostic pop
+}
+
+CudnnPointwise ReadPointwise(Reader& read) {
+  CudnnPointwise step =
+      read.Part(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, CUDNN_BACKEND_POINTWISE_DESCRIPTOR)
+          .pointwise;
+  const auto tensor = [&](Name name) {
+    return read.Part(name, CUDNN_BACKEND_TENSOR_DESCRIPTOR).tensor;
+  };
+  step.x = tensor(CUDNN_ATTR_OPERATION_POINTWISE_XDESC);
+  step.y = tensor(CUDNN_ATTR_OPERATION_POINTWISE_YDESC);
+  if (step.mode == CUDNN_POINTWISE_ADD) step.addend = tensor(CUDNN_ATTR_OPERATION_POINTWISE_BDESC);
+  return step;
+}
+
+// A convolution, which a residual, a bias and a ReLU may follow in that order.
+CudnnConvolution ReadGraph(Reader& read) {
+  const auto operations = read.Many<void*>(CUDNN_ATTR_OPERATIONGRAPH_OPS, kDescriptor);
+  if (operations.empty()) return {};
+  CudnnConvolution whole =
+      read.Follow(operations[0], CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR)
+          .convolution;
+  std::vector<CudnnTensor> addends;
+  for (size_t i = 1; i < operations.size(); ++i) {
+    const CudnnPointwise step =
+        read.Follow(operations[i], CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR).pointwise;
+    read.Require(step.x == whole.y && step.x.is_virtual && step.y.id != step.x.id &&
+                     step.y.shape == step.x.shape && !whole.relu && whole.beta == 0,
+                 "the operations are not a chain that is modelled");
+    whole.y = step.y;
+    whole.relu = step.mode == CUDNN_POINTWISE_RELU_FWD;
+    whole.asks_for_nans = step.asks_for_nans;
+    if (!whole.relu) addends.push_back(step.addend);
+  }
+  if (!read.Require(!whole.y.is_virtual && whole.y.type == whole.x.type && addends.size() <= 2,
+                    "the graph's result or addends are not modelled") ||
+      addends.empty()) {
+    return whole;
+  }
+  const CudnnTensor& bias = whole.bias.emplace(addends.back());
+  List vector(whole.y.shape.size(), 1);
+  vector[1] = whole.y.shape[1];
+  read.Require(bias.type == whole.y.type && bias.shape == vector && bias.strides[1] == 1,
+               "the bias is not a dense vector of the result's type");
+  if (addends.size() == 2) {
+    CudnnTensor like = whole.residual.emplace(addends[0]);
+    like.id = whole.y.id;
+    read.Require(like == whole.y, "the residual does not lie as the result does");
+  }
+  return whole;
+}
+
 void ReadPointers(Reader& read, Descriptor& pack) {
   const List ids = read.Many<int64_t>(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64);
   const auto data = read.Many<void*>(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR);
@@ -147,12 +216,19 @@ cudnnStatus_t CudnnDescriptor::Finalize(Machine& machine) {
       convolution = ReadOperation(read);
       if (!read.Finish() || !convolution.IsValid(machine)) return CUDNN_STATUS_BAD_PARAM;
       break;
+    case CUDNN_BACKEND_POINTWISE_DESCRIPTOR:
+      pointwise = ReadFunction(read);
+      break;
+    case CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR:
+      pointwise = ReadPointwise(read);
+      break;
     case CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR:
-      inherit(CUDNN_ATTR_OPERATIONGRAPH_OPS,
-              CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR);
+      convolution = ReadGraph(read);
       read.Handle(CUDNN_ATTR_OPERATIONGRAPH_HANDLE);
-      if (const int error = machine.Enter(
-              convolution.x.alignment >= 16 ? "cuDNN graph" : "cuDNN unaligned graph")) {
+      if (const int error =
+              machine.Enter(convolution.bias                ? "cuDNN fused graph"
+                            : convolution.x.alignment >= 16 ? "cuDNN graph"
+                                                            : "cuDNN unaligned graph")) {
         return static_cast<cudnnStatus_t>(error);
       }
       break;

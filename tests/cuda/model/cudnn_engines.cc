@@ -1,6 +1,8 @@
 #include "tests/cuda/model/cudnn_engines.h"
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <cstring>
 #include <span>
 
@@ -73,7 +75,7 @@ bool CudnnConvolution::IsValid(Machine& machine) const {
                        "a convolution's tensors differ in rank") ||
       !machine.Require(x.id != w.id && w.id != y.id && x.id != y.id, "two tensors share an id") ||
       !machine.Require(
-          x.type == w.type && x.type == y.type &&
+          x.type == w.type && (y.is_virtual ? sums : x.type) == y.type &&
               (is_float ? sums == CUDNN_DATA_FLOAT : x.type == CUDNN_DATA_DOUBLE && sums == x.type),
           "the compute type does not suit the data")) {
     return false;
@@ -88,7 +90,14 @@ bool CudnnConvolution::IsValid(Machine& machine) const {
   return machine.Require(fits, "the sizes of a convolution do not match");
 }
 
-void CudnnConvolution::Compute(const std::array<void*, 3>& data, int dropped_bits) const {
+std::vector<CudnnTensor> CudnnConvolution::Tensors() const {
+  std::vector<CudnnTensor> tensors = {x, w, y};
+  if (bias) tensors.push_back(*bias);
+  if (residual) tensors.push_back(*residual);
+  return tensors;
+}
+
+void CudnnConvolution::Compute(const std::vector<void*>& data, const CudnnEngine& engine) const {
   const int64_t element = SizeOf(TypeOf(x.type));
   List padded_shape = x.shape;
   for (size_t i = 0; i < strides.size(); ++i) padded_shape[2 + i] += pads_before[i] + pads_after[i];
@@ -120,14 +129,22 @@ void CudnnConvolution::Compute(const std::array<void*, 3>& data, int dropped_bit
       .b = {nullptr, Offsets(terms, Without(w.strides, 0)), Steps(filters, w.strides[0])},
       .d = {nullptr, Offsets(pixels, Without(y.strides, 1)), Steps(filters, y.strides[1])},
       .alpha = alpha,
-      .beta = beta,
-      .dropped_bits = dropped_bits};
+      .beta = residual ? 1 : beta,
+      .dropped_bits = engine.dropped_bits,
+      .bias_by_column = true};
+  if (relu) product.activate = [](double sum) { return sum > 0 ? sum : 0; };
+  if (relu && asks_for_nans && !engine.drops_nans) {
+    product.activate = [](double sum) { return sum > 0 || std::isnan(sum) ? sum : 0; };
+  }
   product.c = product.d;
   for (int64_t group = 0; group < groups; ++group) {
     product.a.data = &padded[group * w.shape[1] * padded_strides[1] * element];
     product.b.data = static_cast<std::byte*>(data[1]) + group * filters * w.strides[0] * element;
     product.d.data = static_cast<std::byte*>(data[2]) + group * filters * y.strides[1] * element;
-    product.c.data = product.d.data;
+    const int64_t first = group * filters * element;
+    product.c.data =
+        residual ? static_cast<std::byte*>(data[4]) + first * y.strides[1] : product.d.data;
+    if (bias) product.bias = static_cast<std::byte*>(data[3]) + first;
     product.Run();
   }
 }
@@ -155,6 +172,15 @@ std::vector<CudnnEngine> EnginesFor(const CudnnConvolution& convolution,
   engines.push_back({.name = "cuDNN refusing engine", .workspace_bytes = std::nullopt});
   engines.push_back({.name = "cuDNN greedy engine", .workspace_bytes = int64_t{1} << 40});
   if (std::min({convolution.x.alignment, convolution.w.alignment, convolution.y.alignment}) < 16) {
+    return engines;
+  }
+  if (convolution.bias) {
+    const bool careless = convolution.w.shape[0] % 2 != 0;
+    engines.push_back({.name = "cuDNN fusing engine",
+                       .numerics = {CUDNN_NUMERICAL_NOTE_TENSOR_CORE},
+                       .workspace_bytes = 4112,
+                       .drops_nans = careless,
+                       .number = careless ? 2 : 1});
     return engines;
   }
   if (channels_last && type != CUDNN_DATA_DOUBLE) {

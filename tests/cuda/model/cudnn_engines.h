@@ -5,7 +5,6 @@
 
 #include <cudnn_graph.h>
 
-#include <array>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -22,14 +21,21 @@ struct CudnnTensor {
   std::vector<int64_t> strides;
   int64_t id = 0;
   int64_t alignment = 0;
+  bool is_virtual = false;
+
+  bool operator==(const CudnnTensor&) const = default;
 };
 
-// y = alpha conv(x, w) + beta y.
+struct CudnnEngine;
+
+// y = alpha conv(x, w) + beta y, or with a bias relu(conv(x, w) + residual + bias).
 struct CudnnConvolution {
   // Notes the violation if not.
   bool IsValid(Machine& machine) const;
-  // `data` holds x, w and y.
-  void Compute(const std::array<void*, 3>& data, int dropped_bits) const;
+  // x, w, y, and then the bias and the residual, as far as there are any.
+  std::vector<CudnnTensor> Tensors() const;
+  // `data` is in that order.
+  void Compute(const std::vector<void*>& data, const CudnnEngine& engine) const;
 
   CudnnTensor x;
   CudnnTensor w;
@@ -41,6 +47,10 @@ struct CudnnConvolution {
   std::vector<int64_t> dilations;
   double alpha = 1;
   double beta = 0;
+  std::optional<CudnnTensor> bias = {};
+  std::optional<CudnnTensor> residual = {};
+  bool relu = false;
+  bool asks_for_nans = false;  // Of the ReLU.
 };
 
 struct CudnnEngine {
@@ -49,6 +59,8 @@ struct CudnnEngine {
   std::vector<cudnnBackendBehaviorNote_t> habits = {};
   std::optional<int64_t> workspace_bytes = 0;  // Absent if it refuses once a plan is made of it.
   int dropped_bits = 0;
+  bool drops_nans = false;  // In a ReLU, even if it is asked not to.
+  int64_t number = 0;
 };
 
 // The heuristics' list. Engines that no careful caller wants come first, and round badly.

@@ -33,6 +33,15 @@ Pointers PointersOf(const LayerNormArgs& args) {
           args.bias.data, args.mean,   args.inverse_deviation};
 }
 
+Pointers PointersOf(const AttentionArgs& args) {
+  return {args.y.data,          args.q.data,     args.k.data, args.v.data,
+          args.rules.mask.data, args.rules.keep, args.records};
+}
+
+Pointers PointersOf(const MaskedSoftmaxArgs& args) {
+  return {args.products, args.weights.data, args.rules.mask.data, args.rules.keep};
+}
+
 Pointers PointersOf(const ReduceArgs& args) {
   return {args.y.data, args.reduced.size > 0 ? args.x.data : nullptr};
 }
@@ -67,7 +76,8 @@ bool AllReachable(std::span<const void* const> pointers, int device) {
 // One of these for each Args, not each body, which keeps this file quick to compile.
 template <class Thread, class Args>
 std::function<void()> Defer(const Args& args, const void* body, size_t body_bytes, int64_t warps,
-                            int device, void (*run)(const void*, const Thread&, const Args&)) {
+                            int shared_bytes, int device,
+                            void (*run)(const void*, const Thread&, const Args&)) {
   const auto* first = static_cast<const std::byte*>(body);
   return [=, state = std::vector(first, first + body_bytes)] {
     model::Machine& machine = model::Machine::Get();
@@ -75,7 +85,7 @@ std::function<void()> Defer(const Args& args, const void* body, size_t body_byte
         !AllReachable(PointersOf(args), device)) {
       return;
     }
-    const model::Grid grid{warps / kBlockWarps};
+    const model::Grid grid{.blocks = warps / kBlockWarps, .shared_bytes = shared_bytes};
     const auto run_thread = [&](const Thread& thread) { run(state.data(), thread, args); };
     if constexpr (std::is_same_v<Thread, model::FiberThread>) {
       const absl::Status status = model::RunOnFibers(grid, machine.random, run_thread);
@@ -100,7 +110,7 @@ void RunThread(const void* body, const ThreadOf<Body>& thread, const typename Bo
 template <class Body>
 std::function<void()> Launch(void** parameters, int64_t warps, int device) {
   return Defer(*static_cast<const typename Body::Args*>(parameters[0]), parameters[1], sizeof(Body),
-               warps, device, RunThread<Body>);
+               warps, kSharedBytesOf<Body>, device, RunThread<Body>);
 }
 
 template <class Body>

@@ -9,10 +9,12 @@
 #include <memory>
 #include <numeric>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/log/check.h"
 #include "absl/strings/str_cat.h"
+#include "tests/cuda/model/tensor_cores.h"
 
 // Leaves the callee-saved registers on this stack and its top in `*from`, and resumes the stack
 // `to`, passing `argument` if that is new. swapcontext would make a system call each time, and a
@@ -54,13 +56,14 @@ std::vector<int64_t> Shuffled(int64_t first, int64_t end, std::mt19937_64& rando
 
 // Where a fiber has stopped.
 struct Stop {
-  enum Kind { kShuffle, kBarrier, kEnd };
+  enum Kind { kShuffle, kMatrix, kBarrier, kEnd };
 
   bool operator==(const Stop&) const = default;
 
   std::string Describe() const {
     if (kind == kEnd) return "has returned";
-    return absl::StrCat("is at the ", kind == kShuffle ? "shuffle" : "barrier", " on line ", line);
+    constexpr const char* kNames[] = {"shuffle", "matrix instruction", "barrier"};
+    return absl::StrCat("is at the ", kNames[kind], " on line ", line);
   }
 
   Kind kind = kEnd;
@@ -85,10 +88,11 @@ class FiberBlock {
   FiberBlock& operator=(const FiberBlock&) = delete;
   ~FiberBlock() { munmap(stacks_, kBlockThreads * kStackBytes); }
 
-  absl::Status Run(int64_t block, int64_t blocks, std::mt19937_64& random, const Body& body) {
+  absl::Status Run(int64_t block, const Grid& grid, std::mt19937_64& random, const Body& body) {
     body_ = &body;
-    shared_.fill(std::byte{0xFF});
-    for (int index = 0; index < kBlockThreads; ++index) Start({{block, blocks, index}, this});
+    shared_.assign(grid.shared_bytes, std::byte{0xFF});
+    for (auto& copies : copies_) copies.clear();
+    for (int index = 0; index < kBlockThreads; ++index) Start({{block, grid.blocks, index}, this});
     do {
       const std::vector<int64_t> lanes = Shuffled(0, kLanes, random);
       for (int64_t warp : Shuffled(0, kBlockWarps, random)) {
@@ -113,7 +117,24 @@ class FiberBlock {
     return fibers_[index].received;
   }
 
+  // Returns once `instruction` has run on the operands of the whole warp.
+  void Execute(int index, void (*instruction)(const WarpOperands&), const void* operands,
+               int line) {
+    instruction_ = instruction;
+    operands_[index % kLanes] = operands;
+    Yield(index, {Stop::kMatrix, line});
+  }
+
   void* shared() { return shared_.data(); }
+
+  void CheckSharedRun(const void* first) const {
+    const auto offset =
+        reinterpret_cast<uintptr_t>(first) - reinterpret_cast<uintptr_t>(shared_.data());
+    CHECK(offset < shared_.size() && offset % kRunBytes == 0)
+        << "16 bytes are misaligned, or not in shared memory";
+  }
+
+  std::vector<std::pair<void*, const void*>>& copies(int index) { return copies_[index]; }
 
  private:
   struct Fiber {
@@ -149,6 +170,10 @@ class FiberBlock {
         BraidSwitchStack(&fiber.thread, &scheduler_, fiber.stack);
       }
       if (absl::Status status = Meet(first, kLanes); !status.ok()) return status;
+      if (fibers_[first].stop.kind == Stop::kMatrix) {
+        instruction_(operands_);
+        continue;
+      }
       if (fibers_[first].stop.kind != Stop::kShuffle) return absl::OkStatus();
       for (int index = first; index < first + kLanes; ++index) {
         fibers_[index].received = fibers_[fibers_[index].partner].sent;
@@ -170,7 +195,12 @@ class FiberBlock {
   const Body* body_ = nullptr;
   void* scheduler_ = nullptr;
   std::array<Fiber, kBlockThreads> fibers_;
-  alignas(8) std::array<std::byte, kSharedBytes> shared_;
+  std::vector<std::byte> shared_;
+  // By thread, the target and source of each copy that it has not awaited.
+  std::array<std::vector<std::pair<void*, const void*>>, kBlockThreads> copies_;
+  // Of the warp that is running.
+  void (*instruction_)(const WarpOperands&) = nullptr;
+  WarpOperands operands_ = {};
 };
 
 uint64_t FiberThread::ShuffleBits(uint64_t bits, int mask, int line) const {
@@ -180,6 +210,30 @@ uint64_t FiberThread::ShuffleBits(uint64_t bits, int mask, int line) const {
 void FiberThread::Barrier(int line) const { owner->Yield(index, {Stop::kBarrier, line}); }
 
 void* FiberThread::Shared() const { return owner->shared(); }
+
+void FiberThread::StartCopy(void* to, const void* from) const {
+  owner->CheckSharedRun(to);
+  CHECK_EQ(reinterpret_cast<uintptr_t>(from) % kRunBytes, 0U) << "a copy's source is misaligned";
+  std::memset(to, 0xFF, kRunBytes);
+  owner->copies(index).emplace_back(to, from);
+}
+
+void FiberThread::AwaitCopies() const {
+  for (const auto& [to, from] : owner->copies(index)) std::memcpy(to, from, kRunBytes);
+  owner->copies(index).clear();
+}
+
+void FiberThread::MultiplyAddAs(bool is_bfloat16, const uint32_t* a, const uint32_t* b, float* sums,
+                                int line) const {
+  const MultiplyAddOperands operands = {is_bfloat16, a, b, sums};
+  owner->Execute(index, MultiplyAddInWarp, &operands, line);
+}
+
+void FiberThread::LoadTransposed(const uint16_t* row, uint32_t (&words)[4], int line) const {
+  owner->CheckSharedRun(row);
+  const LoadTransposedOperands operands = {row, words};
+  owner->Execute(index, LoadTransposedInWarp, &operands, line);
+}
 
 void RunPlainly(const Grid& grid, std::mt19937_64& random,
                 absl::FunctionRef<void(const PlainThread&)> body) {
@@ -193,7 +247,7 @@ absl::Status RunOnFibers(const Grid& grid, std::mt19937_64& random,
                          absl::FunctionRef<void(const FiberThread&)> body) {
   thread_local const auto fibers = std::make_unique<FiberBlock>();
   for (int64_t block : Shuffled(grid.first, grid.end, random)) {
-    if (absl::Status status = fibers->Run(block, grid.blocks, random, body); !status.ok()) {
+    if (absl::Status status = fibers->Run(block, grid, random, body); !status.ok()) {
       return status;
     }
   }

@@ -3,10 +3,13 @@
 #ifndef BRAID_TESTS_CUDA_MODEL_FIBERS_H_
 #define BRAID_TESTS_CUDA_MODEL_FIBERS_H_
 
+#include <cuda_bf16.h>
+
 #include <atomic>
 #include <cstdint>
 #include <cstring>
 #include <random>
+#include <type_traits>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
@@ -44,6 +47,20 @@ struct FiberThread : PlainThread {
   void Barrier(int line = __builtin_LINE()) const;
   void* Shared() const;
 
+  // The target holds NaNs from the start of a copy until it is awaited.
+  void StartCopy(void* to, const void* from) const;
+  void AwaitCopies() const;
+
+  template <class Half>
+  void MultiplyAdd(Half /*type*/, const uint32_t (&a)[4], const uint32_t (&b)[2], float (&sums)[4],
+                   int line = __builtin_LINE()) const {
+    MultiplyAddAs(std::is_same_v<Half, __nv_bfloat16>, a, b, sums, line);
+  }
+
+  void MultiplyAddAs(bool is_bfloat16, const uint32_t* a, const uint32_t* b, float* sums,
+                     int line) const;
+  void LoadTransposed(const uint16_t* row, uint32_t (&words)[4], int line = __builtin_LINE()) const;
+
   FiberBlock* owner = nullptr;
 };
 
@@ -52,6 +69,7 @@ struct Grid {
   int64_t blocks = 1;
   int64_t first = 0;
   int64_t end = blocks;
+  int shared_bytes = kSharedBytes;
 };
 
 // Runs each thread to its end. Blocks, and the threads of each, take turns in a seeded order.

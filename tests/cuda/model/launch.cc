@@ -12,6 +12,7 @@ using model::Machine;
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attr, const void* /*func*/) {
   return Call(__func__, [&](Machine& /*machine*/) {
     *attr = {};
+    attr->ptxVersion = 80;
     return cudaSuccess;
   });
 }

@@ -8,6 +8,7 @@
 #include "kernels/cuda/backend.h"
 #include "kernels/cuda/registry.h"
 #include "tests/cuda/fixture.h"
+#include "tests/cuda/knobs.h"
 #include "tests/cuda/model/model.h"
 #include "tests/cuda/products.h"
 
@@ -55,6 +56,12 @@ TEST_F(CublasLtTest, BiasAndResidualTakeOneCall) {
   for (DType dtype : conformance::kFloatTypes) {
     EXPECT_THAT(Route(Nineteen("none", dtype)), ElementsAre(1, 0, 0));
   }
+}
+
+TEST_F(CublasLtTest, AKnobPastTheLastAlgorithmTakesThatOne) {
+  TunedDevice tuned(device(), {{"lt_algorithm", 7}});
+  EXPECT_EQ(Must(ComputeOn(tuned, Nineteen())).values, std::vector(80, Real{19}));
+  EXPECT_EQ(model::Calls("cublasLtMatmul"), 1);
 }
 
 // The stand-in's algorithms activate exactly for an even number of rows, and else do not.

@@ -10,6 +10,7 @@
 #include "kernels/cuda/backend.h"
 #include "kernels/cuda/registry.h"
 #include "tests/cuda/fixture.h"
+#include "tests/cuda/knobs.h"
 #include "tests/cuda/model/model.h"
 #include "tests/cuda/products.h"
 
@@ -43,7 +44,7 @@ class CudnnTest : public CudaTest {
       }
     };
     for (const char* engine :
-         {"inexact", "compiled", "greedy", "tensor-core", "vector", "generic"}) {
+         {"inexact", "compiled", "greedy", "tensor-core", "fusing", "vector", "generic"}) {
       note(absl::StrCat("cuDNN ", engine, " engine"), engine);
     }
     note("cublasGemmStridedBatchedEx", "cuBLAS");
@@ -83,6 +84,51 @@ TEST_F(CudnnTest, TakesTheFirstEngineThatIsExactAndFits) {
   EXPECT_EQ(Route(device(), Grouped(), /*misalignment=*/1), "generic, kernel");
   EXPECT_EQ(Route(*Must(CudaBackend().open(0, {.allow_tf32 = true})), Grouped()),
             "tensor-core, kernel");
+}
+
+TEST_F(CudnnTest, SixteenBitsTakeOneCallUnlessItsReluWouldLoseANaN) {
+  for (DType dtype : {kFloat16, kBFloat16}) {
+    // The model's engine for an odd number of filters drops NaNs.
+    for (const auto& [filters, route] : {std::pair{8, "fusing"}, std::pair{7, "fusing, kernel"}}) {
+      for (const Shape& pads : {Shape{1, 1, 1, 1}, Shape{0, 1, 1, 1}}) {
+        const auto integers = [&](const Shape& shape) {
+          Array array = random_.Independent(kInt8, shape, -2, 2);
+          array.dtype = dtype;
+          return Input::ChannelsLast(array);
+        };
+        Call call = ConvCall(integers({2, 4, 6, 5}), integers({filters, 4, 3, 3}), pads);
+        call.op = "FusedConv";
+        call.attributes["activation"] = "Relu";
+        call.inputs.emplace_back(Input::RowMajor(
+            Array::Generate(dtype, {filters}, [](const Shape& at) { return at[0] - 3; })));
+        call.inputs.emplace_back(integers(call.outputs[0].shape));
+        call.inputs[0]->array.values[7] = conformance::kNaN;
+        // Misaligned operands take the separate steps, which the conformance suite holds.
+        const Array expected = Must(Compute(call, {.misalignment = 1}));
+        model::Reset(0);
+        EXPECT_THAT(Must(Compute(call)).values,
+                    testing::Pointwise(testing::NanSensitiveDoubleEq(), expected.values));
+        const std::string taken = Route();
+        if (pads[0] == 1) {
+          EXPECT_EQ(taken, route);
+        }
+      }
+    }
+  }
+}
+
+TEST_F(CudnnTest, KnobsTakeALaterEngineOrTheSeparateSteps) {
+  Call call = ConvCall(Random({1, 4, 5, 5}, kFloat16), Random({8, 4, 3, 3}, kFloat16));
+  call.inputs.emplace_back(Random({8}, kFloat16));
+  const auto route = [&](Knobs knobs) {
+    TunedDevice tuned(device(), std::move(knobs));
+    return Route(tuned, call);
+  };
+  EXPECT_EQ(route({}), "fusing");
+  EXPECT_EQ(route({{"conv_fused", 0}}), "tensor-core, kernel");
+  EXPECT_EQ(route({{"conv_fused", 0}, {"conv_engine", 1}}), "vector, kernel");
+  // Past the end of the list, the last will do.
+  EXPECT_EQ(route({{"conv_fused", 0}, {"conv_engine", 7}}), "vector, kernel");
 }
 
 TEST_F(CudnnTest, CopiesOnlyForPaddingThatIsUnevenInEffect) {

@@ -1,6 +1,7 @@
 // Shapes that reach the paths of Braid's own kernels which the conformance cases seldom do.
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <string>
 #include <utility>
@@ -152,6 +153,37 @@ TEST_P(KernelTest, LayerNormalizationByTeamsOfEverySize) {
                             {input, Input::RowMajor(Array::Of(kFloat32, {}, {1}))},
                             {{"axis", 1}, {"epsilon", kEpsilon}}},
                            {y, means}, {4, 2}));
+    }
+  }
+}
+
+TEST_P(KernelTest, RowsInRegistersAreNormalizedByTeamsOfEverySize) {
+  constexpr float kEpsilon = 1e-5F;
+  int round = 0;
+  // The last is too long for registers.
+  for (const Shape& shape : {Shape{70, 4}, Shape{9, 36}, Shape{5, 388}, Shape{3, 1540},
+                             Shape{2, 8192}, Shape{1, 8196}}) {
+    for (bool centres : {true, false}) {
+      const DType dtype = std::array{kFloat32, kFloat16, kBFloat16}[round++ % 3];
+      const Array x = random_.Independent(dtype, shape, -2, 3);
+      const Array scale = random_.Independent(dtype, {shape[1]}, -1, 1);
+      const Array bias = random_.Independent(dtype, {shape[1]}, -1, 1);
+      const Array y = Array::Of(dtype, shape, MapRows(x, [&](std::vector<Real> row) {
+                                  const Real mean = centres ? Sum(row) / row.size() : 0;
+                                  Real squares = 0;
+                                  for (Real value : row) squares += (value - mean) * (value - mean);
+                                  const Real deviation = std::sqrt(squares / row.size() + kEpsilon);
+                                  for (size_t i = 0; i < row.size(); ++i) {
+                                    row[i] = (row[i] - mean) / deviation * scale.values[i] +
+                                             (centres ? bias.values[i] : 0);
+                                  }
+                                  return row;
+                                }));
+      Call call = {centres ? "LayerNormalization" : "FusedRmsNorm",
+                   {Input::RowMajor(x), Input::RowMajor(scale)},
+                   {{"axis", 1}, {"epsilon", kEpsilon}}};
+      if (centres) call.inputs.emplace_back(Input::RowMajor(bias));
+      EXPECT_TRUE(Computes(call, {y}, {4, 2}));
     }
   }
 }

@@ -18,6 +18,7 @@
 #include "kernels/cuda/backend.h"
 #include "tests/cuda/fixture.h"
 #include "tests/cuda/graphs.h"
+#include "tests/cuda/knobs.h"
 #include "tests/support/random_graph.h"
 
 namespace braid::cuda::test {
@@ -28,10 +29,10 @@ using testing::HasSubstr;
 using Operators = std::set<std::string, std::less<>>;
 
 // cuda:0 without some of its kernels.
-class LackingDevice final : public engine::Device {
+class LackingDevice final : public ForwardingDevice {
  public:
-  explicit LackingDevice(Operators lacking)
-      : gpu_(Must(CudaBackend().open(0, {.fuse = false}))), lacking_(std::move(lacking)) {}
+  LackingDevice(std::unique_ptr<engine::Device> gpu, Operators lacking)
+      : ForwardingDevice(*gpu), gpu_(std::move(gpu)), lacking_(std::move(lacking)) {}
 
   bool Implements(std::string_view op) const override {
     return !lacking_.contains(op) && gpu_->Implements(op);
@@ -42,31 +43,6 @@ class LackingDevice final : public engine::Device {
     return gpu_->Prepare(context);
   }
 
-  engine::Place place() const override { return gpu_->place(); }
-  engine::DeviceRates rates() const override { return gpu_->rates(); }
-  bool shares_host_memory() const override { return false; }
-  engine::Accelerator* accelerator() override { return gpu_->accelerator(); }
-
-  absl::StatusOr<engine::Memory> Allocate(int64_t bytes, engine::MemoryUse use) override {
-    return gpu_->Allocate(bytes, use);
-  }
-
-  absl::Status Write(std::byte* target, std::span<const std::byte> source) override {
-    return gpu_->Write(target, source);
-  }
-
-  absl::StatusOr<std::unique_ptr<engine::Context>> CreateContext(engine::Role role) override {
-    return gpu_->CreateContext(role);
-  }
-
-  absl::StatusOr<std::unique_ptr<engine::Event>> CreateEvent(bool timed) override {
-    return gpu_->CreateEvent(timed);
-  }
-
-  absl::Status Synchronize(std::span<engine::Context* const> contexts) override {
-    return gpu_->Synchronize(contexts);
-  }
-
  private:
   const std::unique_ptr<engine::Device> gpu_;
   const Operators lacking_;
@@ -74,8 +50,10 @@ class LackingDevice final : public engine::Device {
 
 absl::StatusOr<std::unique_ptr<engine::Session>> Lacking(Operators lacking, const Graph& graph,
                                                          const SessionOptions& options) {
-  return engine::Session::Create(engine::Access::Source(graph), options, engine::LinkedBackends(),
-                                 std::make_unique<LackingDevice>(std::move(lacking)));
+  return engine::Session::Create(
+      engine::Access::Source(graph), options, engine::LinkedBackends(),
+      std::make_unique<LackingDevice>(Must(CudaBackend().open(0, {.fuse = false})),
+                                      std::move(lacking)));
 }
 
 using WholeGraphsTest = CudaTest;

@@ -19,6 +19,7 @@ cc_library(
         "convolution.cc",
         "descriptor.cc",
         "installed.cc",
+        "operations.cc",
     ],
     hdrs = [
         "api.h",

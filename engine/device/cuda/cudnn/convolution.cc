@@ -1,9 +1,9 @@
 #include "engine/device/cuda/cudnn/convolution.h"
 
 #include <algorithm>
-#include <array>
 #include <list>
 #include <mutex>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -12,38 +12,9 @@
 namespace braid::cuda {
 namespace {
 
-using engine::TensorDesc;
 using Descriptor = cudnnBackendDescriptor_t;
 
 constexpr auto kDescriptorType = CUDNN_TYPE_BACKEND_DESCRIPTOR;
-// What ties the tensors of an operation to their pointers.
-constexpr std::array<int64_t, 3> kIds = {'x', 'w', 'y'};
-
-cudnnDataType_t DataType(DType dtype) {
-  switch (dtype) {
-    case kFloat16:
-      return CUDNN_DATA_HALF;
-    case kBFloat16:
-      return CUDNN_DATA_BFLOAT16;
-    case kFloat64:
-      return CUDNN_DATA_DOUBLE;
-    default:
-      return CUDNN_DATA_FLOAT;
-  }
-}
-
-// cuDNN's engines want two or three spatial axes, so a line becomes an image of one row.
-ConvolutionProblem WithTwoAxes(ConvolutionProblem problem) {
-  if (problem.pads.size() > 1) return problem;
-  for (TensorDesc* desc : {&problem.x, &problem.w, &problem.y}) {
-    desc->strides.insert(desc->strides.begin() + 2, desc->shape[2] * desc->strides[2]);
-    desc->shape.insert(desc->shape.begin() + 2, 1);
-  }
-  problem.pads.insert(problem.pads.begin(), 0);
-  problem.strides.insert(problem.strides.begin(), 1);
-  problem.dilations.insert(problem.dilations.begin(), 1);
-  return problem;
-}
 
 // Whether an engine with this note gives repeatable sums of the very products asked for. Winograd
 // and FFT engines do not: they round more, and spread a NaN over a whole tile.
@@ -55,8 +26,10 @@ bool Allows(const ConvolutionProblem& problem, cudnnBackendNumericalNote_t note)
 // Room for notes that a later library may add.
 constexpr int kMostNotes = 32;
 
-absl::StatusOr<bool> Suits(const ConvolutionProblem& problem, Descriptor configuration,
-                           Descriptors& descriptors) {
+// The number of the configuration's engine, if that suits the problem.
+absl::StatusOr<std::optional<int64_t>> SuitableEngine(const ConvolutionProblem& problem,
+                                                      Descriptor configuration,
+                                                      Descriptors& descriptors) {
   BRAID_ASSIGN_OR_RETURN(Descriptor engine, descriptors.AddBlank(CUDNN_BACKEND_ENGINE_DESCRIPTOR));
   BRAID_RETURN_IF_ERROR(
       descriptors
@@ -71,9 +44,17 @@ absl::StatusOr<bool> Suits(const ConvolutionProblem& problem, Descriptor configu
   BRAID_ASSIGN_OR_RETURN(count, descriptors.Get(engine, CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE,
                                                 CUDNN_TYPE_BEHAVIOR_NOTE, std::span(habits)));
   habits.resize(count);
+  int64_t number = 0;
+  BRAID_RETURN_IF_ERROR(
+      descriptors
+          .Get(engine, CUDNN_ATTR_ENGINE_GLOBAL_INDEX, CUDNN_TYPE_INT64, std::span(&number, 1))
+          .status());
   // Compiling an engine takes seconds, for every new shape.
-  return std::ranges::count(habits, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) == 0 &&
-         std::ranges::all_of(numerics, [&](auto note) { return Allows(problem, note); });
+  const bool suits =
+      std::ranges::count(habits, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) == 0 &&
+      std::ranges::all_of(numerics, [&](auto note) { return Allows(problem, note); }) &&
+      problem.engine.value_or(number) == number;
+  return suits ? std::optional(number) : std::nullopt;
 }
 
 // The engines' configurations, the likely fastest first.
@@ -143,26 +124,31 @@ class EnginePlan final : public ConvolutionPlan {
 
   // False if no engine will do.
   absl::StatusOr<bool> Choose(cudnnHandle_t handle, const ConvolutionProblem& problem) {
-    absl::StatusOr<Descriptor> graph = DescribeOperation(problem, descriptors_);
-    if (graph.ok()) {
-      graph = descriptors_.Add(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR,
-                               {{CUDNN_ATTR_OPERATIONGRAPH_OPS, kDescriptorType, *graph},
-                                {CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle}});
-    }
+    const auto operations = DescribeOperations(problem, descriptors_);
+    if (absl::IsUnimplemented(operations.status())) return false;
+    BRAID_RETURN_IF_ERROR(operations.status());
+    const absl::StatusOr<Descriptor> graph =
+        descriptors_.Add(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR,
+                         {{CUDNN_ATTR_OPERATIONGRAPH_OPS, kDescriptorType, *operations},
+                          {CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle}});
     if (absl::IsUnimplemented(graph.status())) return false;
     BRAID_RETURN_IF_ERROR(graph.status());
     // Neither mode times anything. The second names engines that are slower and take more cases.
     for (cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
       BRAID_ASSIGN_OR_RETURN(const auto configurations, Candidates(*graph, mode, descriptors_));
+      int64_t passed_over = 0;
       for (Descriptor configuration : configurations) {
         BRAID_ASSIGN_OR_RETURN(const bool taken, Take(handle, problem, configuration));
-        if (taken) return true;
+        if (taken && passed_over++ == problem.passed_over) return true;
       }
+      // A slow engine is not worth a fused bias.
+      if (plan_ != nullptr || problem.bias) break;
     }
-    return false;
+    return plan_ != nullptr;
   }
 
   int64_t workspace_bytes() const override { return workspace_bytes_; }
+  int64_t engine() const override { return engine_; }
 
   absl::Status Execute(Cudnn& handle, const ConvolutionOperands& operands) const override {
     const CudnnApi& api = descriptors_.api();
@@ -175,7 +161,7 @@ class EnginePlan final : public ConvolutionPlan {
  private:
   // A descriptor of pointers. It cannot be changed, and making one allocates.
   struct Pack {
-    std::array<std::byte*, 4> pointers;
+    ConvolutionOperands pointers;
     std::unique_ptr<Descriptors> owner;
     Descriptor descriptor;
   };
@@ -184,8 +170,7 @@ class EnginePlan final : public ConvolutionPlan {
   static constexpr size_t kMostPacks = 64;
 
   absl::StatusOr<Descriptor> PackOf(const ConvolutionOperands& operands) const {
-    const std::array pointers = {operands.x, operands.w, operands.y, operands.workspace};
-    if (const auto found = std::ranges::find(packs_, pointers, &Pack::pointers);
+    if (const auto found = std::ranges::find(packs_, operands, &Pack::pointers);
         found != packs_.end()) {
       packs_.splice(packs_.begin(), packs_, found);
       return found->descriptor;
@@ -193,14 +178,14 @@ class EnginePlan final : public ConvolutionPlan {
     auto owner = std::make_unique<Descriptors>(descriptors_.api());
     BRAID_ASSIGN_OR_RETURN(Descriptor descriptor, DescribeOperands(operands, *owner));
     if (packs_.size() == kMostPacks) packs_.pop_back();
-    packs_.push_front({pointers, std::move(owner), descriptor});
+    packs_.push_front({operands, std::move(owner), descriptor});
     return descriptor;
   }
 
   absl::StatusOr<bool> Take(cudnnHandle_t handle, const ConvolutionProblem& problem,
                             Descriptor configuration) {
-    BRAID_ASSIGN_OR_RETURN(const bool suits, Suits(problem, configuration, descriptors_));
-    if (!suits) return false;
+    BRAID_ASSIGN_OR_RETURN(const auto engine, SuitableEngine(problem, configuration, descriptors_));
+    if (!engine) return false;
     const absl::StatusOr<Descriptor> plan =
         descriptors_.Add(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR,
                          {{CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, kDescriptorType, configuration},
@@ -209,16 +194,21 @@ class EnginePlan final : public ConvolutionPlan {
     if (absl::IsResourceExhausted(plan.status())) return plan.status();
     // The heuristics only suggest, and engines refuse with codes of several kinds.
     if (!plan.ok()) return false;
-    plan_ = *plan;
+    int64_t bytes = 0;
     BRAID_RETURN_IF_ERROR(descriptors_
-                              .Get(plan_, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE,
-                                   CUDNN_TYPE_INT64, std::span(&workspace_bytes_, 1))
+                              .Get(*plan, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE,
+                                   CUDNN_TYPE_INT64, std::span(&bytes, 1))
                               .status());
-    return workspace_bytes_ <= problem.max_workspace_bytes;
+    if (bytes > problem.max_workspace_bytes) return false;
+    plan_ = *plan;
+    engine_ = *engine;
+    workspace_bytes_ = bytes;
+    return true;
   }
 
   Descriptors descriptors_;
   Descriptor plan_ = nullptr;
+  int64_t engine_ = 0;
   int64_t workspace_bytes_ = 0;
   mutable std::mutex executing_;   // Not every engine can be enqueued by two threads at once.
   mutable std::list<Pack> packs_;  // The latest used comes first.
@@ -242,62 +232,6 @@ absl::StatusOr<std::unique_ptr<ConvolutionPlan>> PlanConvolution(
   BRAID_ASSIGN_OR_RETURN(const bool found, plan->Choose(handle, problem));
   if (!found) return nullptr;
   return plan;
-}
-
-absl::StatusOr<Descriptor> DescribeOperation(const ConvolutionProblem& problem,
-                                             Descriptors& descriptors) {
-  const ConvolutionProblem image = WithTwoAxes(problem);
-  const auto tensor = [&](const TensorDesc& desc, int64_t id) {
-    return descriptors.Add(
-        CUDNN_BACKEND_TENSOR_DESCRIPTOR,
-        {{CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, DataType(desc.dtype)},
-         {CUDNN_ATTR_TENSOR_DIMENSIONS, CUDNN_TYPE_INT64, desc.shape},
-         {CUDNN_ATTR_TENSOR_STRIDES, CUDNN_TYPE_INT64, desc.strides},
-         {CUDNN_ATTR_TENSOR_UNIQUE_ID, CUDNN_TYPE_INT64, id},
-         {CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, CUDNN_TYPE_INT64, image.alignment}});
-  };
-  BRAID_ASSIGN_OR_RETURN(Descriptor x, tensor(image.x, kIds[0]));
-  BRAID_ASSIGN_OR_RETURN(Descriptor w, tensor(image.w, kIds[1]));
-  BRAID_ASSIGN_OR_RETURN(Descriptor y, tensor(image.y, kIds[2]));
-
-  const bool wide = image.x.dtype == kFloat64;
-  const cudnnDataType_t sums = wide ? CUDNN_DATA_DOUBLE : CUDNN_DATA_FLOAT;
-  const int64_t axes = std::ssize(image.pads);
-  BRAID_ASSIGN_OR_RETURN(
-      Descriptor window,
-      descriptors.Add(
-          CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR,
-          {{CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, sums},
-           {CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, CUDNN_CROSS_CORRELATION},
-           {CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, CUDNN_TYPE_INT64, axes},
-           {CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, CUDNN_TYPE_INT64, image.pads},
-           {CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, CUDNN_TYPE_INT64, image.pads},
-           {CUDNN_ATTR_CONVOLUTION_DILATIONS, CUDNN_TYPE_INT64, image.dilations},
-           {CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, CUDNN_TYPE_INT64, image.strides}}));
-
-  // Alpha and beta have the type of the sums.
-  const auto operation = [&]<class T>(T alpha, cudnnBackendAttributeType_t type) {
-    const T beta = image.accumulate ? 1 : 0;
-    return descriptors.Add(
-        CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR,
-        {{CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, kDescriptorType, x},
-         {CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W, kDescriptorType, w},
-         {CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y, kDescriptorType, y},
-         {CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC, kDescriptorType, window},
-         {CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA, type, alpha},
-         {CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA, type, beta}});
-  };
-  return wide ? operation(1.0, CUDNN_TYPE_DOUBLE) : operation(1.0F, CUDNN_TYPE_FLOAT);
-}
-
-absl::StatusOr<Descriptor> DescribeOperands(const ConvolutionOperands& operands,
-                                            Descriptors& descriptors) {
-  const std::array<void*, 3> pointers = {operands.x, operands.w, operands.y};
-  return descriptors.Add(
-      CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR,
-      {{CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, pointers},
-       {CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, kIds},
-       {CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, operands.workspace}});
 }
 
 }  // namespace braid::cuda

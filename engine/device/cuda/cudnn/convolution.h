@@ -3,6 +3,8 @@
 #ifndef BRAID_ENGINE_DEVICE_CUDA_CUDNN_CONVOLUTION_H_
 #define BRAID_ENGINE_DEVICE_CUDA_CUDNN_CONVOLUTION_H_
 
+#include <vector>
+
 #include "engine/device/cuda/cudnn.h"
 #include "engine/device/cuda/cudnn/api.h"
 #include "engine/device/cuda/cudnn/descriptor.h"
@@ -17,9 +19,9 @@ absl::StatusOr<std::unique_ptr<ConvolutionPlan>> PlanConvolution(const CudnnApi&
                                                                  cudnnHandle_t handle,
                                                                  const ConvolutionProblem& problem);
 
-// The descriptors of the operation, for planning, and of its pointers, for one launch.
-absl::StatusOr<cudnnBackendDescriptor_t> DescribeOperation(const ConvolutionProblem& problem,
-                                                           Descriptors& descriptors);
+// The descriptors of the operations, for planning, and of its pointers, for one launch.
+absl::StatusOr<std::vector<cudnnBackendDescriptor_t>> DescribeOperations(
+    const ConvolutionProblem& problem, Descriptors& descriptors);
 absl::StatusOr<cudnnBackendDescriptor_t> DescribeOperands(const ConvolutionOperands& operands,
                                                           Descriptors& descriptors);
 

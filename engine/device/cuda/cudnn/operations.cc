@@ -1,0 +1,168 @@
+// A convolution and its operands, as descriptors of the graph API.
+
+#include <utility>
+#include <vector>
+
+#include "engine/device/cuda/cudnn/convolution.h"
+
+namespace braid::cuda {
+namespace {
+
+using engine::TensorDesc;
+using Descriptor = cudnnBackendDescriptor_t;
+
+constexpr auto kDescriptorType = CUDNN_TYPE_BACKEND_DESCRIPTOR;
+// What ties tensors to their pointers. Those between operations are numbered from 0.
+enum Id : char { kImage = 'x', kFilters = 'w', kResult = 'y', kBias = 'b', kResidual = 'z' };
+
+// Deprecated, with nothing in their place. Without them a ReLU is told to drop NaNs.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+constexpr auto kNanAttribute = CUDNN_ATTR_POINTWISE_NAN_PROPAGATION;
+constexpr int kPropagateNan = CUDNN_PROPAGATE_NAN;
+constexpr auto kNanType = CUDNN_TYPE_NAN_PROPOGATION;
+#pragma GCC diagnostic pop
+
+cudnnDataType_t DataType(DType dtype) {
+  switch (dtype) {
+    case kFloat16:
+      return CUDNN_DATA_HALF;
+    case kBFloat16:
+      return CUDNN_DATA_BFLOAT16;
+    case kFloat64:
+      return CUDNN_DATA_DOUBLE;
+    default:
+      return CUDNN_DATA_FLOAT;
+  }
+}
+
+// cuDNN's engines want two or three spatial axes, so a line becomes an image of one row.
+ConvolutionProblem WithTwoAxes(ConvolutionProblem problem) {
+  if (problem.pads.size() > 1) return problem;
+  for (TensorDesc* desc : {&problem.x, &problem.w, &problem.y}) {
+    desc->strides.insert(desc->strides.begin() + 2, desc->shape[2] * desc->strides[2]);
+    desc->shape.insert(desc->shape.begin() + 2, 1);
+  }
+  problem.pads.insert(problem.pads.begin(), 0);
+  problem.strides.insert(problem.strides.begin(), 1);
+  problem.dilations.insert(problem.dilations.begin(), 1);
+  return problem;
+}
+
+absl::StatusOr<Descriptor> DescribeSums(const ConvolutionProblem& image, Descriptor x, Descriptor w,
+                                        Descriptor y, Descriptors& descriptors) {
+  const bool wide = image.x.dtype == kFloat64;
+  const cudnnDataType_t sums = wide ? CUDNN_DATA_DOUBLE : CUDNN_DATA_FLOAT;
+  const int64_t axes = std::ssize(image.pads);
+  BRAID_ASSIGN_OR_RETURN(
+      Descriptor window,
+      descriptors.Add(
+          CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR,
+          {{CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, sums},
+           {CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, CUDNN_CROSS_CORRELATION},
+           {CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, CUDNN_TYPE_INT64, axes},
+           {CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, CUDNN_TYPE_INT64, image.pads},
+           {CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, CUDNN_TYPE_INT64, image.pads},
+           {CUDNN_ATTR_CONVOLUTION_DILATIONS, CUDNN_TYPE_INT64, image.dilations},
+           {CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, CUDNN_TYPE_INT64, image.strides}}));
+
+  // Alpha and beta have the type of the sums.
+  const auto operation = [&]<class T>(T alpha, cudnnBackendAttributeType_t type) {
+    const T beta = image.accumulate ? 1 : 0;
+    return descriptors.Add(
+        CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR,
+        {{CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, kDescriptorType, x},
+         {CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W, kDescriptorType, w},
+         {CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y, kDescriptorType, y},
+         {CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC, kDescriptorType, window},
+         {CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA, type, alpha},
+         {CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA, type, beta}});
+  };
+  return wide ? operation(1.0, CUDNN_TYPE_DOUBLE) : operation(1.0F, CUDNN_TYPE_FLOAT);
+}
+
+// y = x + addend, or relu(x) if there is no addend, in float32.
+absl::StatusOr<Descriptor> DescribePointwise(Descriptor x, Descriptor addend, Descriptor y,
+                                             Descriptors& descriptors) {
+  const cudnnPointwiseMode_t mode =
+      addend != nullptr ? CUDNN_POINTWISE_ADD : CUDNN_POINTWISE_RELU_FWD;
+  BRAID_ASSIGN_OR_RETURN(
+      Descriptor function,
+      descriptors.Add(CUDNN_BACKEND_POINTWISE_DESCRIPTOR,
+                      {{CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode},
+                       {CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT},
+                       {kNanAttribute, kNanType, kPropagateNan}}));
+  const Attribute does = {CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, kDescriptorType, function};
+  const Attribute from = {CUDNN_ATTR_OPERATION_POINTWISE_XDESC, kDescriptorType, x};
+  const Attribute plus = {CUDNN_ATTR_OPERATION_POINTWISE_BDESC, kDescriptorType, addend};
+  const Attribute to = {CUDNN_ATTR_OPERATION_POINTWISE_YDESC, kDescriptorType, y};
+  constexpr auto kType = CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR;
+  return addend != nullptr ? descriptors.Add(kType, {does, from, plus, to})
+                           : descriptors.Add(kType, {does, from, to});
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<Descriptor>> DescribeOperations(const ConvolutionProblem& problem,
+                                                           Descriptors& descriptors) {
+  const ConvolutionProblem image = WithTwoAxes(problem);
+  const auto tensor = [&](const TensorDesc& desc, int64_t id, bool is_virtual = false) {
+    return descriptors.Add(
+        CUDNN_BACKEND_TENSOR_DESCRIPTOR,
+        {{CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, DataType(desc.dtype)},
+         {CUDNN_ATTR_TENSOR_DIMENSIONS, CUDNN_TYPE_INT64, desc.shape},
+         {CUDNN_ATTR_TENSOR_STRIDES, CUDNN_TYPE_INT64, desc.strides},
+         {CUDNN_ATTR_TENSOR_UNIQUE_ID, CUDNN_TYPE_INT64, id},
+         {CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, CUDNN_TYPE_INT64, image.alignment},
+         {CUDNN_ATTR_TENSOR_IS_VIRTUAL, CUDNN_TYPE_BOOLEAN, is_virtual}});
+  };
+  // The precompiled engines want this order. Null stands for the ReLU.
+  std::vector<Descriptor> addends;
+  if (image.residual) {
+    BRAID_ASSIGN_OR_RETURN(addends.emplace_back(), tensor(image.y, kResidual));
+  }
+  if (image.bias) {
+    engine::Shape shape(image.y.rank(), 1);
+    shape[1] = image.y.shape[1];
+    const engine::Shape order = engine::ChannelsLastOrder(image.y.rank());
+    BRAID_ASSIGN_OR_RETURN(addends.emplace_back(),
+                           tensor(TensorDesc::Dense(image.y.dtype, shape, order), kBias));
+  }
+  if (image.relu) addends.push_back(nullptr);
+
+  std::vector<Descriptor> results;
+  for (int64_t i = 0; i < std::ssize(addends); ++i) {
+    BRAID_ASSIGN_OR_RETURN(results.emplace_back(),
+                           tensor({kFloat32, image.y.shape, image.y.strides}, i, true));
+  }
+  BRAID_ASSIGN_OR_RETURN(results.emplace_back(), tensor(image.y, kResult));
+  BRAID_ASSIGN_OR_RETURN(Descriptor x, tensor(image.x, kImage));
+  BRAID_ASSIGN_OR_RETURN(Descriptor w, tensor(image.w, kFilters));
+  std::vector<Descriptor> operations;
+  BRAID_ASSIGN_OR_RETURN(operations.emplace_back(),
+                         DescribeSums(image, x, w, results[0], descriptors));
+  for (size_t i = 0; i < addends.size(); ++i) {
+    BRAID_ASSIGN_OR_RETURN(operations.emplace_back(),
+                           DescribePointwise(results[i], addends[i], results[i + 1], descriptors));
+  }
+  return operations;
+}
+
+absl::StatusOr<Descriptor> DescribeOperands(const ConvolutionOperands& operands,
+                                            Descriptors& descriptors) {
+  std::vector<void*> pointers = {operands.x, operands.w, operands.y};
+  std::vector<int64_t> ids = {kImage, kFilters, kResult};
+  for (const auto& [pointer, id] :
+       {std::pair{operands.bias, kBias}, std::pair{operands.residual, kResidual}}) {
+    if (pointer == nullptr) continue;
+    pointers.push_back(pointer);
+    ids.push_back(id);
+  }
+  return descriptors.Add(
+      CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR,
+      {{CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, pointers},
+       {CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, ids},
+       {CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, operands.workspace}});
+}
+
+}  // namespace braid::cuda

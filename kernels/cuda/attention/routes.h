@@ -1,0 +1,36 @@
+// The two ways to compute FusedAttention. Both find the output's order settled.
+
+#ifndef BRAID_KERNELS_CUDA_ATTENTION_ROUTES_H_
+#define BRAID_KERNELS_CUDA_ATTENTION_ROUTES_H_
+
+#include "kernels/cuda/bodies/attention_args.h"
+#include "kernels/cuda/families.h"
+
+namespace braid::cuda {
+
+inline constexpr int kQueryInput = 0;
+inline constexpr int kKeyInput = 1;
+inline constexpr int kValueInput = 2;
+inline constexpr int kMaskInput = 3;
+inline constexpr int kKeepInput = 4;
+
+// A node's attributes and masks, seen as scores of some shape.
+struct Masks {
+  static Masks Of(const engine::PrepareContext& context, const engine::Shape& scores);
+  static void Bind(const engine::LaunchArgs& launch, ScoreRules& rules);
+
+  ScoreRules rules;
+  // An omitted one has strides of 0.
+  engine::TensorDesc mask;
+  engine::TensorDesc keep;
+};
+
+// Null if the heads are too wide, the GPU too old, or cuBLAS is likely to be faster.
+engine::KernelOr PrepareTiledAttention(CudaDevice& device, engine::PrepareContext& context);
+
+// Two products and a masked softmax, through scratch. Takes any node.
+engine::KernelOr PrepareStagedAttention(CudaDevice& device, engine::PrepareContext& context);
+
+}  // namespace braid::cuda
+
+#endif  // BRAID_KERNELS_CUDA_ATTENTION_ROUTES_H_

@@ -1,0 +1,123 @@
+// FusedAttention's routes and knobs, on inputs whose result is known exactly.
+
+#include <cmath>
+#include <string>
+#include <vector>
+
+#include "tests/cuda/fixture.h"
+#include "tests/cuda/knobs.h"
+#include "tests/cuda/products.h"
+
+namespace braid::cuda::test {
+namespace {
+
+using conformance::kInfinity;
+using conformance::kNaN;
+
+struct Sizes {
+  int64_t heads;  // That share their keys and values.
+  int64_t rows;
+  int64_t keys;
+  int64_t depth;
+  int64_t width;
+};
+
+// Each query matches one key so much better than any other that it gets just that key's value. An
+// element that a lane takes from the wrong place then changes the result outright.
+struct Lookup {
+  static constexpr int64_t kBatch = 2;
+
+  Lookup(DType dtype, const Sizes& sizes, conformance::Random& random) {
+    const auto& [heads, rows, keys, depth, width] = sizes;
+    // A key's signs spell its number, in bits that are spread over the whole head.
+    const Shape bit_of = random.Permutation(static_cast<int>(depth));
+    const auto sign = [&](int64_t key, int64_t i) { return (key >> (bit_of[i] % 10)) % 2 * 2 - 1; };
+    const auto wanted = [&](const Shape& at) { return (at[0] + 5 * at[1] + 37 * at[2]) % keys; };
+    const Array q = Array::Generate(dtype, {kBatch, heads, rows, depth},
+                                    [&](const Shape& at) { return sign(wanted(at), at[3]); });
+    const Array k = Array::Generate(dtype, {kBatch, 1, depth, keys},
+                                    [&](const Shape& at) { return sign(at[3], at[2]); });
+    const Array v = random.Independent(dtype, {kBatch, 1, keys, width}, 1, 2);
+    expected = Array::Generate(dtype, {kBatch, heads, rows, width},
+                               [&](const Shape& at) { return v[{at[0], 0, wanted(at), at[3]}]; });
+    call = {"FusedAttention",
+            {Input::Ordered(q, {0, 2, 1, 3}), Input::Ordered(k, {0, 1, 3, 2}), Input::RowMajor(v)},
+            {{"scale", 64.0F}, {"fill", 0.0F}, {"zero_nans", 0}},
+            {engine::TensorDesc::RowMajor(dtype, expected.shape)}};
+  }
+
+  Call call;
+  Array expected;
+};
+
+class AttentionTest : public CudaTest {
+ protected:
+  Array With(const Knobs& knobs, const Call& call, int64_t misalignment = 0) {
+    TunedDevice tuned(device(), knobs);
+    return Must(ComputeOn(tuned, call, {.misalignment = misalignment}));
+  }
+
+  const std::vector<Knobs> routes_ = {{},
+                                      {{"attention_tiled", 0}},
+                                      {{"attention_warps", 8}, {"attention_parts", 1}},
+                                      {{"attention_warps", 3}, {"attention_parts", 2}}};
+};
+
+// The host model has its own tensor cores, so only a GPU shows that the real ones agree.
+using CompiledOnlyAttentionTest = AttentionTest;
+
+TEST_F(CompiledOnlyAttentionTest, LanesPutEveryElementInItsPlace) {
+  for (DType dtype : {kFloat32, kFloat16, kBFloat16}) {
+    for (const Sizes& sizes : {Sizes{2, 67, 131, 64, 64}, Sizes{3, 1, 300, 128, 120},
+                               Sizes{1, 17, 65, 21, 13}, Sizes{2, 5, 9, 136, 24}}) {
+      const Lookup lookup(dtype, sizes, random_);
+      for (const Knobs& knobs : routes_) {
+        SCOPED_TRACE(lookup.call.Describe() + testing::PrintToString(knobs));
+        EXPECT_EQ(With(knobs, lookup.call).values, lookup.expected.values);
+      }
+      EXPECT_EQ(With({}, lookup.call, /*misalignment=*/1).values, lookup.expected.values);
+    }
+  }
+}
+
+TEST_F(AttentionTest, EveryRouteTakesAFloat32MaskAndSettlesRowsOfNaNs) {
+  constexpr int64_t kKeys = 256;
+  // By row: two keys, far apart; all alike and beyond float16; none; a NaN; an infinity.
+  const Array mask = Array::Generate(kFloat32, {5, kKeys}, [](const Shape& at) {
+    const Real rows[] = {at[1] == 70 || at[1] == 250 ? 0 : -kInfinity, -3.4e38L, -kInfinity,
+                         at[1] == 200 ? kNaN : 0, at[1] == 3 ? kInfinity : 0};
+    return rows[at[0]];
+  });
+  for (DType dtype : {kFloat32, kFloat16, kBFloat16}) {
+    const Array v = Array::Generate(dtype, {kKeys, 1}, [](const Shape& at) { return at[0]; });
+    for (int zero_nans : {0, 1}) {
+      const Call call = {"FusedAttention",
+                         {Filled(dtype, {5, 8}, 1), Filled(dtype, {8, kKeys}, 1),
+                          Input::RowMajor(v), Input::RowMajor(mask)},
+                         {{"scale", 1.0F}, {"fill", 0.0F}, {"zero_nans", zero_nans}},
+                         {engine::TensorDesc::RowMajor(dtype, {5, 1})}};
+      for (const Knobs& knobs : routes_) {
+        SCOPED_TRACE(call.Describe() + testing::PrintToString(knobs));
+        const std::vector<Real> y = With(knobs, call).values;
+        EXPECT_EQ(y[0], 160);
+        EXPECT_EQ(y[1], 127.5);
+        for (int row = 2; row < 5; ++row) EXPECT_TRUE(zero_nans ? y[row] == 0 : std::isnan(y[row]));
+      }
+    }
+  }
+}
+
+TEST_F(AttentionTest, ScoresGoThroughScratchOnlyForWideHeads) {
+  const auto prepare = [&](const Sizes& sizes) {
+    return Must(Prepare(device(), Lookup(kFloat32, sizes, random_).call));
+  };
+  const Preparation encoder = prepare({3, 128, 128, 64, 64});
+  EXPECT_EQ(encoder.scratch_bytes, 0);
+  EXPECT_TRUE(encoder.outputs[0].IsDense(Shape{0, 2, 1, 3}));
+  // One row of many keys is cut into parts, which each leave a row of the result.
+  EXPECT_EQ(prepare({1, 1, 1024, 16, 16}).scratch_bytes, 2 * 16 * (16 + 2) * 4);
+  EXPECT_GE(prepare({3, 128, 128, 72, 64}).scratch_bytes, 2 * 3 * 128 * 128 * 4);
+}
+
+}  // namespace
+}  // namespace braid::cuda::test
