@@ -13,6 +13,7 @@ cc_library(
         "localize.cc",
         "match.cc",
         "match.h",
+        "narrow_products.cc",
         "pipeline.cc",
         "read_caches_in_place.cc",
         "remove_dead.cc",
@@ -22,6 +23,7 @@ cc_library(
     ],
     hdrs = [
         "localize.h",
+        "narrow_products.h",
         "passes.h",
         "pipeline.h",
         "segments.h",

@@ -159,7 +159,7 @@ absl::Status BindInputs(Graph& graph, const ShapeMap& shapes, const TensorMap& e
 
 absl::Status Specialize(Graph& graph, const ShapeMap& shapes, const TensorMap& elements,
                         const Evaluator& evaluate, const Implements& implements,
-                        const Rewrite& on_numbers) {
+                        const Rewrite& on_numbers, const Rewrite& before_chains) {
   BRAID_RETURN_IF_ERROR(BindInputs(graph, shapes, elements));
   for (bool expanded = true; expanded;) {
     const std::vector<bool> sources = FindShapeSources(graph);
@@ -181,6 +181,7 @@ absl::Status Specialize(Graph& graph, const ShapeMap& shapes, const TensorMap& e
   // Symbols can hide that a residual has its product's shape. Numbers cannot.
   BRAID_RETURN_IF_ERROR(FuseEpilogues(graph, implements));
   RemoveDead(graph);
+  if (before_chains) BRAID_RETURN_IF_ERROR(before_chains(graph));
   // Last, because no rewrite sees into a chain, and the host cannot fold one.
   if (implements(kFusedPointwiseOp)) {
     FusePointwise(graph);

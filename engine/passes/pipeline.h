@@ -35,10 +35,11 @@ absl::Status BindInputs(Graph& graph, const ShapeMap& shapes, const TensorMap& e
 // Once for each set of input shapes, after Fuse. `elements` holds the inputs that FindShapeSources
 // names, as tensors that nothing will write again. Afterwards every shape is made of numbers, and
 // only kernels, views, concatenations and communication are left. `on_numbers` sees it so, but
-// before element-wise chains are fused.
+// before element-wise chains are fused. `before_chains` sees it with every other fusion made.
 absl::Status Specialize(Graph& graph, const ShapeMap& shapes, const TensorMap& elements,
                         const Evaluator& evaluate, const Implements& implements,
-                        const Rewrite& on_numbers = nullptr);
+                        const Rewrite& on_numbers = nullptr,
+                        const Rewrite& before_chains = nullptr);
 
 }  // namespace braid::engine
 

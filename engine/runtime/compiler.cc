@@ -49,6 +49,20 @@ Rewrite SplitOnNumbers(const Graph& model, Parallel parallel, const Membership& 
   };
 }
 
+// A CPU rounds operands within its kernels.
+Rewrite NarrowOnNumbers(const Graph& model, Workshop& workshop) {
+  const Precision precision = workshop.options.precision;
+  if (workshop.device.shares_host_memory() ||
+      (precision != Precision::kFloat16 && precision != Precision::kBFloat16)) {
+    return nullptr;
+  }
+  return [&, type = precision == Precision::kFloat16 ? kFloat16 : kBFloat16](Graph& graph) {
+    return NarrowProducts(graph,
+                          {type, model, workshop.narrow_weights, workshop.evaluate,
+                           [&](std::string_view op) { return workshop.device.Implements(op); }});
+  };
+}
+
 }  // namespace
 
 Compiler::Compiler(const Graph& model, ShapeCheck check, std::vector<Memory> states,
@@ -161,7 +175,8 @@ absl::StatusOr<Program> Compiler::LowerFor(const ShapeMap& shapes, const TensorM
   Graph graph = model_;
   BRAID_RETURN_IF_ERROR(Specialize(
       graph, shapes, elements, workshop_.evaluate,
-      [&](std::string_view op) { return device_.Implements(op); }, split_));
+      [&](std::string_view op) { return device_.Implements(op); }, split_,
+      NarrowOnNumbers(model_, workshop_)));
   std::optional<Fallback>& fallback = workshop_.fallback;
   return Lower(graph, device_, workshop_.constants, states_, fallback ? &*fallback : nullptr,
                workshop_.membership.link, layouts, workshop_.chooser.get());

@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "braid/session.h"
+#include "engine/passes/narrow_products.h"
 #include "engine/runtime/constant_store.h"
 #include "engine/runtime/fallback.h"
 #include "engine/runtime/host_evaluator.h"
@@ -48,6 +49,7 @@ struct Workshop {
   std::atomic<int64_t> plans_built = 0;
 
   std::mutex mutex;  // Held for a whole compilation, which alone may use what follows.
+  NarrowWeights narrow_weights;
   const Evaluator evaluate;
   ConstantStore constants;
   std::optional<Fallback> fallback;
