@@ -9,6 +9,7 @@
 
 #include <filesystem>
 #include <iostream>
+#include <map>
 #include <set>
 #include <string>
 #include <utility>
@@ -28,7 +29,7 @@ namespace braid::bundle {
 namespace {
 
 constexpr char kUsage[] =
-    "usage: timer MODEL.onnx|BUILTIN FOLDER cpu|cuda:0 fp32|tf32 MILLISECONDS STREAMS...\n"
+    "usage: timer MODEL.onnx|BUILTIN FOLDER cpu|cuda:0 fp32|tf32|fp16 MILLISECONDS STREAMS...\n"
     "0 streams leaves the number to the cost model.\n";
 // The sessions take turns, so that a drift in the clocks meets them all.
 constexpr int kRounds = 5;
@@ -130,14 +131,14 @@ bool Parse(const std::vector<std::string>& words, Request& request) {
   if (words.size() < 6) return false;
   request.model = words[0];
   request.folder = words[1];
-  request.session = {.devices = words[2],
-                     .precision = words[3] == "tf32" ? Precision::kTf32 : Precision::kFloat32,
-                     .fallback = false};
+  const std::map<std::string, Precision> precisions = {
+      {"fp32", Precision::kFloat32}, {"tf32", Precision::kTf32}, {"fp16", Precision::kFloat16}};
+  if (!precisions.contains(words[3])) return false;
+  request.session = {.devices = words[2], .precision = precisions.at(words[3]), .fallback = false};
   for (size_t i = 5; i < words.size(); ++i) {
     if (!absl::SimpleAtoi(words[i], &request.streams.emplace_back())) return false;
   }
-  return (words[2] == "cpu" || words[2] == "cuda:0") &&
-         (words[3] == "fp32" || words[3] == "tf32") && absl::SimpleAtoi(words[4], &request.ms);
+  return (words[2] == "cpu" || words[2] == "cuda:0") && absl::SimpleAtoi(words[4], &request.ms);
 }
 
 }  // namespace

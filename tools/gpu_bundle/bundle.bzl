@@ -1,9 +1,9 @@
-"""Packs programs, with their libraries and data, and the script that runs them."""
+"""Packs programs, with their libraries and data, and the scripts that run them."""
 
 load("@deps//:config.bzl", "PREFIX")
 
 def _gpu_bundle_impl(ctx):
-    files = {"run": ctx.file._run}
+    files = {"run": ctx.file._run, "run-fp16": ctx.file._run}
     for source in ctx.files._python:
         files["python/braid_bundle/" + source.basename] = source
     for program in ctx.attr.programs:

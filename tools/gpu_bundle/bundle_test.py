@@ -76,6 +76,18 @@ class BundleTest(unittest.TestCase):
                 self.assertTrue(result["engines"]["Braid"]["agrees"])
                 self.assertEqual({row["met"] for row in result["speedups"]}, {None})
 
+    def test_the_second_script_runs_small_networks_and_judges_no_target(self) -> None:
+        path = self.logs.parent / "fp16.json"
+        done = self._run(self.root / "run-fp16", "--report", path)
+        self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
+        self.assertIn("no H100 target was measured", done.stdout)
+        parts = json.loads(path.read_text())["parts"]
+        counts = {part["name"]: part["counts"] for part in parts}
+        self.assertEqual(counts, {"bert": {"passed": 2}, "resnet": {"passed": 2}})
+        for result in (result for part in parts for result in part["results"]):
+            self.assertTrue(result["engines"]["Braid"]["agrees"])
+            self.assertEqual({row["met"] for row in result["speedups"]}, {None})
+
     def test_programs_never_look_in_the_build_cache(self) -> None:
         # Also by themselves, without the search path that the script sets.
         for program in _PROGRAMS:

@@ -21,6 +21,8 @@ from .workloads import Timed, Workload
 
 # Shares of an output's largest magnitude. A 16-bit result gets two units in its last place.
 _TOLERANCES = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 2**-9, "bf16": 2**-6}
+# A whole network in float16 rounds about a hundred times in turn, as one in TF32 does.
+_NARROWED_TOLERANCE = _TOLERANCES["tf32"]
 _SIXTEEN_BITS = {"fp16": onnx.TensorProto.FLOAT16, "bf16": onnx.TensorProto.BFLOAT16}
 _STREAMS = {targets.DEFAULT: 0, targets.ONE_STREAM: 1, targets.FOUR_STREAMS: 4}
 
@@ -32,6 +34,12 @@ def error(actual: Sequence[Array], expected: Sequence[Array]) -> float | None:
     pairs = zip(actual, expected, strict=True)
     worst = float(np.max([np.abs(a - e).max() / np.abs(e).max() for a, e in pairs]))
     return worst if math.isfinite(worst) else None
+
+
+def _floats(workload: Workload) -> int:
+    """The type of the model that Braid is given."""
+    narrowed = workload.kind is targets.Kind.NARROWED
+    return _SIXTEEN_BITS.get("" if narrowed else workload.precision, onnx.TensorProto.FLOAT)
 
 
 def _load(folder: Path, role: str) -> list[Array]:
@@ -60,7 +68,7 @@ def _write_model(workload: Workload, folder: Path) -> str:
     for index, given in enumerate(workload.inputs):
         if not isinstance(given, tuple):
             np.save(folder / f"input_{index}.npy", given)
-    floats = _SIXTEEN_BITS.get(workload.precision, onnx.TensorProto.FLOAT)
+    floats = _floats(workload)
     model = onnx_layers.build(workload.network, _weights(workload, folder), workload.inputs, floats)
     onnx.save(model, folder / "model.onnx")
     return str(folder / "model.onnx")
@@ -69,8 +77,9 @@ def _write_model(workload: Workload, folder: Path) -> str:
 def _time_braid(
     bundle: Bundle, workload: Workload, folder: Path, device: str, ms: int
 ) -> Iterator[tuple[str, Timed]]:
-    streams = {targets.DEFAULT: 0} if workload.kind is targets.Kind.PRODUCT else _STREAMS
-    arithmetic = "tf32" if workload.precision == "tf32" else "fp32"
+    alone = workload.kind in (targets.Kind.PRODUCT, targets.Kind.NARROWED)
+    streams = {targets.DEFAULT: 0} if alone else _STREAMS
+    arithmetic = workload.precision if _floats(workload) == onnx.TensorProto.FLOAT else "fp32"
     arguments = (_write_model(workload, folder), folder, device, arithmetic, ms, *streams.values())
     done = subprocess.run(
         [bundle.program("timer"), *map(str, arguments)],
@@ -89,7 +98,7 @@ def _reference(workload: Workload, folder: Path, inputs: Sequence[Array]) -> lis
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     model: Path | bytes = folder / "model.onnx"
-    if workload.inputs is None or workload.precision in _SIXTEEN_BITS:
+    if workload.inputs is None or _floats(workload) != onnx.TensorProto.FLOAT:
         weights = _weights(workload, folder)
         model = onnx_layers.build(workload.network, weights, inputs).SerializeToString()
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
@@ -109,7 +118,8 @@ def _time_torch(
 
 def compare(bundle: Bundle, workload: Workload, device: str, ms: int) -> Result:
     """Each engine is timed for `ms`. After an exception, the result holds those that had run."""
-    tolerance = _TOLERANCES[workload.precision]
+    narrowed = workload.kind is targets.Kind.NARROWED
+    tolerance = _NARROWED_TOLERANCE if narrowed else _TOLERANCES[workload.precision]
     engines: dict[str, Json] = {}
     problems = []
 

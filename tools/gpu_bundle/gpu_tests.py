@@ -29,7 +29,11 @@ _SANITIZED = {
         "MatMulTest.PointerArraysAreScratch",
         "FusionTest.BroadcastsOnAnyLayout*",
     ),
-    "racecheck": ("KernelTest.*ByTeamsOfEverySize*", "KernelTest.FewLongReductions*"),
+    "racecheck": (
+        "KernelTest.*ByTeamsOfEverySize*",
+        "KernelTest.FewLongReductions*",
+        "CompiledOnlyAttentionTest.*",
+    ),
 }
 
 

@@ -7,7 +7,7 @@ import tempfile
 import threading
 import time
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -18,9 +18,10 @@ from .report import Report
 from .results import FAILED, Result
 
 Part = Callable[[Bundle, Deadline, bool], list[Result]]
-
 # In order, with their seconds. What one leaves goes to the next.
-_PARTS: dict[str, tuple[Part, int]] = {
+Parts = dict[str, tuple[Part, int]]
+
+_PARTS: Parts = {
     "compiled-only": (gpu_tests.compiled_only, 25),
     "conformance": (gpu_tests.conformance, 60),
     "nccl": (gpu_tests.nccl, 85),
@@ -30,24 +31,24 @@ _PARTS: dict[str, tuple[Part, int]] = {
     "matmul": (partial(benchmarks.measure, "matmul"), 75),
     "graphs": (partial(benchmarks.measure, "graphs"), 100),
 }
-_SECONDS = sum(seconds for _, seconds in _PARTS.values())
 _SECONDS_TO_LIST_DEVICES = 20
 
 
-def _parse() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="run", description=__doc__)
+def _parse(script: str, description: str | None, parts: Parts) -> argparse.Namespace:
+    seconds = sum(seconds for _, seconds in parts.values())
+    parser = argparse.ArgumentParser(prog=script, description=description)
     parser.add_argument("--bundle", type=Path, required=True, help=argparse.SUPPRESS)
     default = "default: %(default)s"
     parser.add_argument("--report", type=Path, default="report.json", metavar="FILE", help=default)
-    parser.add_argument("--only", nargs="+", choices=_PARTS, help="run just these parts")
-    parser.add_argument("--seconds", type=int, default=_SECONDS, help=f"for all parts; {default}")
+    parser.add_argument("--only", nargs="+", choices=parts, help="run just these parts")
+    parser.add_argument("--seconds", type=int, default=seconds, help=f"for all parts; {default}")
     arguments = parser.parse_args()
     if arguments.seconds < 1:
         parser.error("--seconds must be positive")
     return arguments
 
 
-def _run(bundle: Bundle, names: Sequence[str], seconds: int, path: Path) -> bool:
+def _run(bundle: Bundle, parts: Parts, seconds: int, path: Path) -> bool:
     # A signal ends the time, so that the children die and the report is finished.
     interrupted = threading.Event()
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
@@ -60,9 +61,8 @@ def _run(bundle: Bundle, names: Sequence[str], seconds: int, path: Path) -> bool
     except OSError as error:
         sys.exit(f"run: cannot write {path}: {error.strerror}")
     print(report.headline)
-    scale = seconds / sum(_PARTS[name][1] for name in names)
-    for name in names:
-        part, budget = _PARTS[name]
+    scale = seconds / sum(budget for _, budget in parts.values())
+    for name, (part, budget) in parts.items():
         start = time.monotonic()
         end += scale * budget
         try:
@@ -73,14 +73,14 @@ def _run(bundle: Bundle, names: Sequence[str], seconds: int, path: Path) -> bool
     return report.finish()
 
 
-def main() -> None:
-    arguments = _parse()
-    names = [name for name in _PARTS if name in (arguments.only or _PARTS)]
+def main(script: str, description: str | None, parts: Parts) -> None:
+    arguments = _parse(script, description, parts)
+    chosen = {name: part for name, part in parts.items() if name in (arguments.only or parts)}
     with tempfile.TemporaryDirectory(prefix="braid-", ignore_cleanup_errors=True) as scratch:
         bundle = Bundle(arguments.bundle, Path(scratch))
-        succeeded = _run(bundle, names, arguments.seconds, arguments.report.absolute())
+        succeeded = _run(bundle, chosen, arguments.seconds, arguments.report.absolute())
     sys.exit(0 if succeeded else 1)
 
 
 if __name__ == "__main__":
-    main()
+    main("run", __doc__, _PARTS)

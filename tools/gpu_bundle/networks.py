@@ -109,6 +109,31 @@ def bert(depth: int, layers: Layers, weights: Weights) -> Forward:
     return forward
 
 
+def resnet(blocks: Sequence[int], layers: Layers, weights: Weights) -> Forward:
+    """ResNet-50 with (3, 4, 6, 3) blocks, as if batch normalization were folded."""
+
+    def conv(inputs: int, outputs: int, size: int, stride: int = 1, gain: float = 2**0.5) -> Layer:
+        fan_in = inputs * size * size
+        filters = weights((outputs, inputs, size, size), fan_in) * np.float32(gain)
+        return layers.conv(filters, weights((outputs,), fan_in), stride)
+
+    def bottleneck(inputs: int, width: int, stride: int) -> Layer:
+        inner = (conv(inputs, width, 1), layers.relu, conv(width, width, 3, stride), layers.relu)
+        # A small branch keeps the sum from growing with the depth.
+        branch = _chain(*inner, conv(width, 4 * width, 1, gain=0.3))
+        shortcut = conv(inputs, 4 * width, 1, stride) if inputs != 4 * width else _chain()
+        return lambda x: layers.relu(layers.add(shortcut(x), branch(x)))
+
+    channels = 64
+    steps = [conv(3, channels, 7, 2), layers.relu, lambda x: layers.max_pool(x, 2)]
+    for stage, count in enumerate(blocks):
+        for index in range(count):
+            steps.append(bottleneck(channels, 64 << stage, 2 if stage > 0 and index == 0 else 1))
+            channels = 256 << stage
+    network = _chain(*steps, layers.image_mean, _dense(layers, weights, channels, 1000))
+    return lambda inputs: [network(inputs[0])]
+
+
 def googlenet(layers: Layers, weights: Weights) -> Forward:
     """With no LRN, and as if batch normalization were folded, so that neither engine runs any."""
 

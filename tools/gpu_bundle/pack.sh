@@ -45,7 +45,7 @@ for entry in "${@:3}"; do
       install -m 755 "$file" "$tree/$name"
       relocate "$tree/$name"
       ;;
-    run) install -m 755 "$file" "$tree/$name" ;;
+    run | run-fp16) install -m 755 "$file" "$tree/$name" ;;
     *) install -D -m 644 "$file" "$tree/$name" ;;
   esac
 done

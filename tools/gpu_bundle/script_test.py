@@ -1,6 +1,7 @@
 """Tests what the script does only on a GPU host, or when something goes wrong."""
 
 import json
+import math
 import os
 import tempfile
 import time
@@ -9,7 +10,17 @@ from pathlib import Path
 
 import numpy as np
 
-from tools.gpu_bundle import benchmarks, comparison, gpu_tests, host, process, targets
+from tools.gpu_bundle import (
+    benchmarks,
+    comparison,
+    gpu_tests,
+    host,
+    onnx_layers,
+    process,
+    targets,
+    workloads,
+)
+from tools.gpu_bundle.layers import Array, Shape
 from tools.gpu_bundle.process import Deadline, Outcome
 from tools.gpu_bundle.results import FAILED, OUT_OF_TIME, PASSED, SKIPPED, verdict
 
@@ -88,3 +99,27 @@ class ScriptTest(unittest.TestCase):
         )
         rows = targets.speedups(targets.Kind.BRANCHY, engines, gpu=False)
         self.assertEqual({row["met"] for row in rows}, {None})
+
+    def test_float16_is_held_to_torch_compile(self) -> None:
+        engines = {
+            targets.DEFAULT: {"median_ms": 20, "agrees": True},
+            targets.COMPILED: {"median_ms": 19, "agrees": True},
+        }
+        rows = targets.speedups(targets.Kind.NARROWED, engines, gpu=True)
+        expected = "Braid over torch.compile: 0.95x (H100 target 1.0x: MISSED)"
+        self.assertEqual(targets.describe(rows[0]), expected)
+
+    def test_a_gpu_gets_the_whole_networks_at_batch_1_and_32(self) -> None:
+        chosen = [*workloads.narrowed_bert(gpu=True), *workloads.narrowed_resnet(gpu=True)]
+        names = ("BERT (12 layers)", "ResNet-50")
+        titles = [f"{name} at batch {batch} fp16" for name in names for batch in (1, 32)]
+        self.assertEqual([workload.title for workload in chosen], titles)
+        sizes = []
+
+        def count(shape: Shape, _fan_in: int) -> Array:
+            sizes.append(math.prod(shape))
+            return np.zeros(shape[-1:], np.float32)
+
+        onnx_layers.build(chosen[-1].network, count, [(32, 3, 224, 224)])
+        # ResNet-50's parameters, less the scale that each of its 26,560 channels has folded in.
+        self.assertEqual(sum(sizes), 25_557_032 - 26_560)

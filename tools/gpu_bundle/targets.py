@@ -10,17 +10,21 @@ FOUR_STREAMS = "Braid on 4 streams"
 DEFAULT = "Braid"  # Its cost model picks the streams.
 EAGER = "PyTorch eager"
 GRAPH = "PyTorch CUDA Graph"
+COMPILED = "torch.compile"  # In the mode "reduce-overhead".
 
 
 class Kind(Enum):
     PRODUCT = auto()
     CHAIN = auto()
     BRANCHY = auto()
+    NARROWED = auto()  # A float32 model that each engine runs in 16 bits.
 
 
 def _comparisons(kind: Kind) -> list[tuple[str, str, float | None]]:
     if kind is Kind.PRODUCT:
         return [(DEFAULT, EAGER, 0.97), (DEFAULT, GRAPH, None)]
+    if kind is Kind.NARROWED:
+        return [(DEFAULT, COMPILED, 1.0), (DEFAULT, EAGER, None)]
     streams = 1.4 if kind is Kind.BRANCHY else 0.97
     return [
         (DEFAULT, ONE_STREAM, streams),

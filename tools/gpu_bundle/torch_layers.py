@@ -56,3 +56,15 @@ class TorchLayers:
 
     def image_mean(self, x: Value) -> Value:
         return x.mean((2, 3))
+
+
+class StaticLayers(TorchLayers):
+    """For torch.compile at its best."""
+
+    def constant(self, value: Array) -> Value:
+        tensor = super().constant(value)
+        if tensor.dim() == 4:
+            tensor = tensor.contiguous(memory_format=torch.channels_last)
+        # As a module's parameters are. Its CUDA Graph would copy any other tensor on every run.
+        torch._dynamo.mark_static_address(tensor)
+        return tensor

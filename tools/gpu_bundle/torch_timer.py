@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 import torch
 
-from .layers import Array, Value, Weights
-from .targets import EAGER, GRAPH
-from .torch_layers import TorchLayers
+from .layers import Array, Forward, Value, Weights
+from .targets import COMPILED, EAGER, GRAPH, Kind
+from .torch_layers import StaticLayers, TorchLayers
 from .workloads import Timed, Workload
 
 _TYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
@@ -68,11 +68,27 @@ def _captured(step: Step) -> Step:
     return replay
 
 
+def _compiled(forward: Forward, given: Sequence[Value]) -> Step:
+    torch.compiler.reset()
+    compiled = torch.compile(forward, mode="reduce-overhead", fullgraph=True, dynamic=False)
+
+    def step() -> list[Value]:
+        torch.compiler.cudagraph_mark_step_begin()
+        return list(compiled(given))
+
+    # It compiles, warms up and records in a run each.
+    for _ in range(3):
+        step()
+    return step
+
+
 def measure(
     workload: Workload, weights: Weights, inputs: Sequence[Array], device: str, ms: float
 ) -> Iterator[tuple[str, Timed]]:
     _set_precision(workload.precision)
-    layers = TorchLayers(device, _TYPES.get(workload.precision, torch.float32))
+    narrowed = workload.kind is Kind.NARROWED
+    floats = _TYPES.get(workload.precision, torch.float32)
+    layers = (StaticLayers if narrowed else TorchLayers)(device, floats)
     forward = workload.network(layers, weights)
     given = [layers.constant(value) for value in inputs]
 
@@ -84,7 +100,11 @@ def measure(
     with torch.inference_mode():
         eager = _time(step, wait, ms)
     yield EAGER, eager
-    if device != "cpu":
+    if narrowed:
+        with torch.no_grad():
+            compiled = _time(_compiled(forward, given), wait, ms)
+        yield COMPILED, compiled
+    elif device != "cpu":
         with torch.no_grad():
             replayed = _time(_captured(step), wait, ms)
         yield GRAPH, replayed

@@ -1,4 +1,4 @@
-"""The process that benchmarks.py starts: worker matmul|graphs DEVICE BUNDLE SCRATCH."""
+"""The process that benchmarks.py starts: worker GROUP DEVICE BUNDLE SCRATCH."""
 
 import json
 import sys
@@ -10,7 +10,12 @@ from .benchmarks import MARK
 from .host import Bundle
 
 # Each group's workloads, and the milliseconds for which a GPU runs each of them on each engine.
-_GROUPS = {"matmul": (workloads.matmul, 100), "graphs": (workloads.graphs, 400)}
+_GROUPS = {
+    "matmul": (workloads.matmul, 100),
+    "graphs": (workloads.graphs, 400),
+    "bert": (workloads.narrowed_bert, 1000),
+    "resnet": (workloads.narrowed_resnet, 1000),
+}
 _MS_ON_A_CPU = 50
 
 

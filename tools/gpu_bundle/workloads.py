@@ -59,17 +59,38 @@ def matmul(gpu: bool) -> Iterator[Workload]:
             yield Workload(f"{name} ({sizes})", precision, Kind.PRODUCT, networks.product, shapes)
 
 
+def _tokens(batch: int) -> tuple[Array, Array]:
+    """Ids, and a mask for their padding, of which later sequences have more."""
+    ids = np.random.default_rng(0).integers(networks.VOCABULARY, size=(batch, networks.TOKENS))
+    mask = np.zeros((batch, 1, 1, networks.TOKENS), np.float32)
+    for index, row in enumerate(mask):
+        row[..., -16 - index :] = -10000
+    return ids, mask
+
+
+def narrowed_bert(gpu: bool) -> Iterator[Workload]:
+    depth = 12 if gpu else 1
+    for batch in (1, 32 if gpu else 2):
+        name = f"BERT ({depth} layers) at batch {batch}"
+        yield Workload(name, "fp16", Kind.NARROWED, partial(networks.bert, depth), _tokens(batch))
+
+
+def narrowed_resnet(gpu: bool) -> Iterator[Workload]:
+    blocks, size = ((3, 4, 6, 3), 224) if gpu else ((2, 1), 64)
+    network = partial(networks.resnet, blocks)
+    for batch in (1, 32 if gpu else 2):
+        name = f"ResNet-{3 * sum(blocks) + 2} at batch {batch}"
+        yield Workload(name, "fp16", Kind.NARROWED, network, ((batch, 3, size, size),))
+
+
 def graphs(gpu: bool) -> Iterator[Workload]:
-    ids = np.random.default_rng(0).integers(networks.VOCABULARY, size=(1, networks.TOKENS))
-    mask = np.zeros((1, 1, 1, networks.TOKENS), np.float32)
-    mask[..., -16:] = -10000
     depth = 12 if gpu else 2
     bert = partial(networks.bert, depth)
     for precision in ("fp32", "tf32") if gpu else ("fp32",):
         yield Workload("attention", precision, Kind.CHAIN, networks.attention)
         yield Workload("ranking", precision, Kind.BRANCHY, networks.ranking)
         yield Workload("matmuls", precision, Kind.BRANCHY, networks.matmuls)
-        yield Workload(f"BERT ({depth} layers)", precision, Kind.CHAIN, bert, (ids, mask))
+        yield Workload(f"BERT ({depth} layers)", precision, Kind.CHAIN, bert, _tokens(1))
         yield Workload(
             "GoogLeNet", precision, Kind.BRANCHY, networks.googlenet, ((1, 3, 224, 224),)
         )
