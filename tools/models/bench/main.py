@@ -10,7 +10,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from tools.models import braid
-from tools.models.bench import chart, report, targets
+from tools.models.bench import chart, load, report, targets
 from tools.models.bench.meet import Meet
 from tools.models.bench.process import OPENVINO, ORT, TORCH
 from tools.models.bench.track import Track
@@ -106,20 +106,23 @@ def _run(arguments: argparse.Namespace) -> bool:
         arguments.avx2,
     )
     peak_program = None if arguments.fma_peak else braid.build("tools/benchmarks", "fma_peak")
+    if arguments.command == "targets" and "tuning" in arguments.only:
+        arguments.tuner = (arguments.tuner or braid.build()).resolve()
     arguments.out.mkdir(parents=True, exist_ok=True)
     # Every worker inherits these cores.
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: track.threads])
     peak = track.fma_peak(peak_program) if peak_program else arguments.fma_peak
     print(f"{_caption(track)}. The FMA peak is {peak:.0f} GFLOP/s.\n")
 
+    watch = load.Watch()
     with tempfile.TemporaryDirectory() as folder:
         workshop = Workshop(Path(folder), arguments.exporter)
         models = [MODELS[name] for name in arguments.models]
-        tuner = arguments.tuner.resolve() if arguments.tuner else None
-        meet = Meet(track, workshop, peak, models, tuner, arguments.tune_seconds)
+        meet = Meet(track, workshop, peak, models, arguments.tuner, arguments.tune_seconds)
         figures = _measure(arguments, meet)
     if meet.races:
         figures.append(report.agreement(meet.races, track.precision))
+    figures.append(watch.verdict())
     for figure in figures:
         print(f"{'PASS' if figure.met else 'FAIL'} {figure.text}")
 

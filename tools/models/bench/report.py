@@ -30,7 +30,7 @@ def table(race: Race, peak_gflops: float) -> str:
 
 
 def _row(name: str, cells: Sequence[str], note: str) -> str:
-    columns = (cell.rjust(width) for cell, width in zip(cells, (8, 7, 23, 8, 6, 8), strict=True))
+    columns = (cell.rjust(width) for cell, width in zip(cells, (8, 7, 25, 8, 6, 8), strict=True))
     return f"{name:<34}{''.join(columns)}  {note}".rstrip()
 
 

@@ -80,5 +80,5 @@ def overall(what: str, speedups: Iterable[float], *, mean: float, least: float) 
     values = list(speedups)
     got_mean, got_least = statistics.geometric_mean(values), min(values)
     target = f" (target {mean}x)" if mean else ""
-    text = f"{what}: geometric mean {got_mean:.2f}x{target}, lowest {got_least:.2f}x"
+    text = f"{what}: geometric mean {got_mean:.3f}x{target}, lowest {got_least:.3f}x"
     return Figure(got_mean >= mean and got_least >= least, f"{text} (target {least}x)")

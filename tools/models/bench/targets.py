@@ -15,7 +15,7 @@ from tools.models.bench.process import BRAID, NUMPY, ORT, TITLES, TORCH
 from tools.models.bench.results import Entry, Race, overall
 from tools.models.bench.track import entrants
 from tools.models.bench.workloads import MODELS
-from tools.models.braid import Braid, BraidError, build
+from tools.models.braid import Braid, BraidError
 from tools.models.figure import Figure
 
 Figures = Iterator[Figure]
@@ -150,7 +150,8 @@ def _inputs_to_tune(job: Job) -> list[str]:
 def _tuning(meet: Meet) -> Figures:
     if meet.track.avx2:
         raise BraidError("the command that tunes cannot be held to AVX2")
-    command, track = Braid(meet.command or build()), meet.track
+    assert meet.command is not None
+    command, track = Braid(meet.command), meet.track
     speedups = []
     for model in meet.models:
         job = meet.workshop.job(model)
