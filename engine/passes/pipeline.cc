@@ -157,24 +157,35 @@ absl::Status BindInputs(Graph& graph, const ShapeMap& shapes, const TensorMap& e
   return absl::OkStatus();
 }
 
+bool MustFold(const Node& node, const std::vector<bool>& sources, const Implements& implements) {
+  return std::ranges::any_of(node.outputs,
+                             [&](ValueId id) { return id != kNoValue && sources[id]; }) ||
+         (SchemaOf(node).kind == Schema::kKernel && !implements(node.op));
+}
+
+// Each plan keeps what it folds, so large values that a run can compute are left to it.
+bool IsWorthFolding(const Shape& shape) { return ElementCount(shape) <= kMaxFollowedElements; }
+
 absl::Status Specialize(Graph& graph, const ShapeMap& shapes, const TensorMap& elements,
                         const Evaluator& evaluate, const Implements& implements,
                         const Rewrite& on_numbers, const Rewrite& before_chains) {
   BRAID_RETURN_IF_ERROR(BindInputs(graph, shapes, elements));
   for (bool expanded = true; expanded;) {
     const std::vector<bool> sources = FindShapeSources(graph);
-    // Each plan keeps what it folds, so large values that a run can compute are left to it.
-    const auto needed_or_small = [&](ValueId id) {
-      return id != kNoValue &&
-             (sources[id] || ElementCount(ConcreteShape(graph, id)) <= kMaxFollowedElements);
+    const auto small = [&](ValueId id) {
+      return id != kNoValue && IsWorthFolding(ConcreteShape(graph, id));
     };
     BRAID_RETURN_IF_ERROR(FoldConstants(graph, evaluate, [&](const Node& node) {
-      return std::ranges::any_of(node.outputs, needed_or_small) ||
-             (SchemaOf(node).kind == Schema::kKernel && !implements(node.op));
+      return MustFold(node, sources, implements) || std::ranges::any_of(node.outputs, small);
     }));
     RemoveDead(graph);
     BRAID_ASSIGN_OR_RETURN(expanded, Expand(graph));
   }
+  return RewriteOnNumbers(graph, implements, on_numbers, before_chains);
+}
+
+absl::Status RewriteOnNumbers(Graph& graph, const Implements& implements,
+                              const Rewrite& on_numbers, const Rewrite& before_chains) {
   BRAID_RETURN_IF_ERROR(CheckConcrete(graph));
   if (on_numbers) BRAID_RETURN_IF_ERROR(on_numbers(graph));
   ReadCachesInPlace(graph);

@@ -41,6 +41,17 @@ absl::Status Specialize(Graph& graph, const ShapeMap& shapes, const TensorMap& e
                         const Rewrite& on_numbers = nullptr,
                         const Rewrite& before_chains = nullptr);
 
+// Specialize folds a node on constants if either of these holds. `sources` is FindShapeSources'.
+bool MustFold(const Node& node, const std::vector<bool>& sources, const Implements& implements);
+bool IsWorthFolding(const Shape& output);
+
+// The end of Specialize, for a graph that has been folded and has no dead nodes. Its result serves
+// other shapes too (see Specialization), so a rewrite in it may ask which extents are equal, 0 or
+// 1, but not how large one is. It may put extents only into the constant of a Reshape that it adds.
+absl::Status RewriteOnNumbers(Graph& graph, const Implements& implements,
+                              const Rewrite& on_numbers = nullptr,
+                              const Rewrite& before_chains = nullptr);
+
 }  // namespace braid::engine
 
 #endif  // BRAID_ENGINE_PASSES_PIPELINE_H_

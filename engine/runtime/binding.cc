@@ -177,8 +177,14 @@ void Binding::ChooseLayouts(const Signature& signature, const TensorMap& outputs
     if (input != Layout::kNone) inputs_.traits[input].has_layout = true;
     if (output != Layout::kNone) outputs_.traits[output].has_layout = true;
   };
+  if (signature.caches.empty() && signature.device.shares_host_memory()) return;
+  outputs_.given.assign(graph.outputs.size(), Tensor());
+  for (const auto& [name, tensor] : outputs) {
+    const auto position = signature.outputs.find(name);
+    if (position != signature.outputs.end()) outputs_.given[position->second] = tensor;
+  }
   for (const Cache& cache : signature.caches) {
-    const Tensor present = outputs[graph.outputs[cache.output].name];
+    const Tensor& present = outputs_.given[cache.output];
     if (inputs_.traits[cache.input].is_cache || !StartsWith(present, inputs_.given[cache.input])) {
       continue;
     }
@@ -198,7 +204,7 @@ void Binding::ChooseLayouts(const Signature& signature, const TensorMap& outputs
     if (needs_one(inputs_.traits[i], inputs_.given[i])) add(i, Layout::kNone, inputs_.given[i]);
   }
   for (int i = 0; i < std::ssize(graph.outputs); ++i) {
-    const Tensor given = outputs[graph.outputs[i].name];
+    const Tensor& given = outputs_.given[i];
     if (needs_one(outputs_.traits[i], given)) add(Layout::kNone, i, given);
   }
 }

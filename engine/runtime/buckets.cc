@@ -120,11 +120,11 @@ Buckets::Shared Buckets::For(const ShapeMap& shapes, const Layouts& layouts, con
     if (variant == variants.end()) {
       const Workload& widest = *bucket->workload;
       Workload workload = Covers(widest, actual) ? widest : Inflated(actual, widest);
-      Shared arrangement = arrange(workload).value_or(nullptr);
+      Shared envelope = arrange(workload).value_or(nullptr);
       if (variants.size() == kMaxVariants) variants.erase(variants.begin());
-      variant = variants.insert(variants.end(), {std::move(workload), std::move(arrangement)});
+      variant = variants.insert(variants.end(), {std::move(workload), std::move(envelope)});
     }
-    if (variant->arrangement != nullptr) return variant->arrangement;
+    if (variant->envelope != nullptr) return variant->envelope;
   }
   return nullptr;
 }

@@ -8,6 +8,7 @@
 #include "absl/functional/function_ref.h"
 #include "engine/graph/caches.h"
 #include "engine/plan/workload.h"
+#include "engine/runtime/envelope.h"
 #include "engine/runtime/program.h"
 #include "engine/runtime/recently_used.h"
 
@@ -17,7 +18,7 @@ namespace braid::engine {
 // thread at a time may call it.
 class Buckets {
  public:
-  using Shared = std::shared_ptr<const Arrangement>;
+  using Shared = std::shared_ptr<const Envelope>;
   using Lowerer = absl::FunctionRef<absl::StatusOr<Program>(const ShapeMap&)>;
   using Arranger = absl::FunctionRef<absl::StatusOr<Shared>(const Workload&)>;
 
@@ -30,12 +31,14 @@ class Buckets {
   Shared For(const ShapeMap& shapes, const Layouts& layouts, const Program& program, Lowerer lower,
              Arranger arrange);
 
+  bool has_caches() const { return !caches_.empty(); }
+
  private:
   // Shapes of one bucket may need different steps: small values are folded, and small products
   // need no scratch.
   struct Variant {
     Workload workload;
-    Shared arrangement;  // Null if it has no plan.
+    Shared envelope;  // Null if it has no plan.
   };
 
   struct Bucket {

@@ -1,6 +1,7 @@
 #include "engine/runtime/compiler.h"
 
 #include <algorithm>
+#include <functional>
 #include <optional>
 #include <utility>
 
@@ -73,6 +74,7 @@ Compiler::Compiler(const Graph& model, ShapeCheck check, std::vector<Memory> sta
       device_(workshop.device),
       states_(std::move(states)),
       split_(SplitOnNumbers(model, workshop.options.parallel, workshop.membership)),
+      narrow_(NarrowOnNumbers(model, workshop)),
       options_{workshop.options.streams, workshop.options.memory_limit, workshop.Rates()},
       frames_that_capture_(workshop.options.capture && device_.accelerator() != nullptr
                                ? workshop.options.max_concurrent_runs
@@ -86,13 +88,15 @@ std::shared_ptr<const Executable> Compiler::Find(const Layouts& layouts, const P
   const std::scoped_lock lock(cache_mutex_);
   const Entry* entry =
       cache_.Find([&](const Entry& e) { return matches(e.key) && e.layouts == layouts; });
-  return entry != nullptr ? entry->executable : nullptr;
+  if (entry == nullptr) return nullptr;
+  entry->came_again = true;
+  return entry->executable;
 }
 
 std::shared_ptr<const Executable> Compiler::Known(std::span<const Tensor> inputs,
                                                   const Layouts& layouts) {
   return Find(layouts, [&](const Key& key) {
-    return std::ranges::equal(key, inputs, [](const InputKey& a, const Tensor& b) {
+    return std::ranges::equal(key, inputs, [](const InputShape& a, const Tensor& b) {
       return Matches(a.shape, a.elements, b.shape(), b);
     });
   });
@@ -134,40 +138,115 @@ Compiler::Result Compiler::ForShapes(const ShapeMap& shapes) {
 
 Compiler::Result Compiler::FindOrCompile(Key key, const Layouts& layouts) {
   const std::scoped_lock lock(workshop_.mutex);
-  std::shared_ptr<const Executable> executable = Find(layouts, [&](const Key& other) {
-    return std::ranges::equal(key, other, [](const InputKey& a, const InputKey& b) {
+  const auto is_same = [&](const Key& other) {
+    return std::ranges::equal(key, other, [](const InputShape& a, const InputShape& b) {
       return Matches(a.shape, a.elements, b.shape, b.elements);
     });
-  });
-  if (executable != nullptr) return executable;
-
-  ShapeMap shapes;
-  TensorMap elements;
-  for (size_t i = 0; i < key.size(); ++i) {
-    const std::string& name = model_.values[model_.inputs[i]].name;
-    shapes[name].assign(key[i].shape.begin(), key[i].shape.end());
-    if (key[i].elements.has_value()) elements.Set(name, key[i].elements);
-  }
-  BRAID_RETURN_IF_ERROR(check_.Run(shapes, elements, &check_workspace_));
-  BRAID_ASSIGN_OR_RETURN(Program program, LowerFor(shapes, elements, layouts));
-  std::shared_ptr<const Arrangement> arrangement;
-  if (compiled_any_ && elements.size() == 0) {
-    arrangement = buckets_.For(
-        shapes, layouts, program,
-        [&](const ShapeMap& bound) { return LowerFor(bound, {}, layouts); },
-        [&](const Workload& workload) { return BuildPlan(workload); });
-  }
-  if (arrangement == nullptr) {
-    BRAID_ASSIGN_OR_RETURN(arrangement, BuildPlan(program.workload));
-  }
-  BRAID_ASSIGN_OR_RETURN(Executable verified,
-                         MakeVerified(std::move(program), std::move(arrangement), device_));
-  if (CanCapture(verified)) verified.captures.resize(frames_that_capture_);
-  executable = std::make_shared<Executable>(std::move(verified));
+  };
+  if (std::shared_ptr<const Executable> known = Find(layouts, is_same)) return known;
+  BRAID_ASSIGN_OR_RETURN(const std::shared_ptr<Executable> executable, Compile(key, layouts));
   compiled_any_ = true;
   const std::scoped_lock cache_lock(cache_mutex_);
-  cache_.Add({std::move(key), layouts, executable});
+  const Entry* entry =
+      cache_.Find([&](const Entry& e) { return is_same(e.key) && e.layouts == layouts; });
+  if (entry == nullptr) entry = &cache_.Add({std::move(key), layouts, nullptr});
+  entry->executable = executable;
   return executable;
+}
+
+ShapeMap Compiler::ShapesOf(const Key& key) const {
+  ShapeMap shapes;
+  for (size_t i = 0; i < key.size(); ++i) {
+    shapes[model_.values[model_.inputs[i]].name].assign(key[i].shape.begin(), key[i].shape.end());
+  }
+  return shapes;
+}
+
+absl::StatusOr<std::shared_ptr<Executable>> Compiler::Compile(const Key& key,
+                                                              const Layouts& layouts) {
+  // Splitting and narrowing depend on how large extents are.
+  if (compiled_any_ && !incremental_ && workshop_.membership.link == nullptr && !narrow_) {
+    incremental_.emplace(
+        model_, check_.graph(), workshop_.evaluate,
+        [this](std::string_view op) { return device_.Implements(op); },
+        std::bind_front(&Compiler::LowerGraph, this));
+  }
+  TensorMap elements;
+  for (size_t i = 0; i < key.size(); ++i) {
+    if (key[i].elements.has_value())
+      elements.Set(model_.values[model_.inputs[i]].name, key[i].elements);
+  }
+  if (!incremental_ || !incremental_->Check(key)) {
+    BRAID_RETURN_IF_ERROR(check_.Run(ShapesOf(key), elements, &check_workspace_));
+  }
+  std::shared_ptr<Executable> latest = std::move(latest_);
+  std::optional<Program> program;
+  if (incremental_) {
+    program = incremental_->Next(key, layouts, [&] { return TakeLatest(std::move(latest)); });
+  }
+  const bool can_be_revised = program.has_value();
+  if (!program) {
+    BRAID_ASSIGN_OR_RETURN(program, LowerFor(ShapesOf(key), elements, layouts));
+  }
+  BRAID_ASSIGN_OR_RETURN(Executable verified, Arranged(key, layouts, *std::move(program)));
+  if (CanCapture(verified)) verified.captures.resize(frames_that_capture_);
+  auto executable = std::make_shared<Executable>(std::move(verified));
+  if (can_be_revised) latest_ = executable;
+  return executable;
+}
+
+// A cache passes through each length once, so its program is not copied unless it is in use or its
+// shapes have come again.
+std::optional<Program> Compiler::TakeLatest(std::shared_ptr<Executable> latest) {
+  if (latest == nullptr) return std::nullopt;
+  if (buckets_.has_caches()) {
+    const std::scoped_lock lock(cache_mutex_);
+    const Entry* entry = cache_.Find([&](const Entry& e) { return e.executable == latest; });
+    if (entry != nullptr && !entry->came_again && latest.use_count() == 2) {
+      entry->executable = nullptr;
+      return std::move(latest->program);
+    }
+  }
+  return latest->program;
+}
+
+absl::StatusOr<Executable> Compiler::Arranged(const Key& key, const Layouts& layouts,
+                                              Program program) {
+  const auto has_grown = [](const InputShape& now, const InputShape& before) {
+    return std::ranges::equal(now.shape, before.shape, std::greater_equal<>());
+  };
+  // Shapes that have grown within a bucket are still in it.
+  if (envelope_ != nullptr && std::ranges::equal(key, enveloped_, has_grown) &&
+      envelope_->Holds(program.workload)) {
+    return Executable(std::move(program), envelope_->arrangement());
+  }
+  envelope_ = nullptr;
+  const auto settles = [](const InputShape& input) { return input.elements.has_value(); };
+  if (compiled_any_ && std::ranges::none_of(key, settles)) {
+    const auto lower = [&](const ShapeMap& shapes) -> absl::StatusOr<Program> {
+      Key bound;
+      for (ValueId id : model_.inputs)
+        bound.push_back({ToShape(shapes.at(model_.values[id].name))});
+      std::optional<Program> widest =
+          incremental_ ? incremental_->Aside(bound, layouts) : std::nullopt;
+      if (widest) return *std::move(widest);
+      return LowerFor(shapes, {}, layouts);
+    };
+    const auto arrange = [&](const Workload& workload) -> absl::StatusOr<Buckets::Shared> {
+      BRAID_ASSIGN_OR_RETURN(std::shared_ptr<const Arrangement> arrangement, BuildPlan(workload));
+      return std::make_shared<const Envelope>(workload, std::move(arrangement), device_);
+    };
+    enveloped_ = key;
+    envelope_ = buckets_.For(ShapesOf(key), layouts, program, lower, arrange);
+  }
+  if (envelope_ == nullptr) {
+    BRAID_ASSIGN_OR_RETURN(std::shared_ptr<const Arrangement> exact, BuildPlan(program.workload));
+    return MakeVerified(std::move(program), std::move(exact), device_);
+  }
+  if (envelope_->Holds(program.workload)) {
+    return Executable(std::move(program), envelope_->arrangement());
+  }
+  return MakeVerified(std::move(program), envelope_->arrangement(), device_);
 }
 
 absl::StatusOr<Program> Compiler::LowerFor(const ShapeMap& shapes, const TensorMap& elements,
@@ -175,14 +254,18 @@ absl::StatusOr<Program> Compiler::LowerFor(const ShapeMap& shapes, const TensorM
   Graph graph = model_;
   BRAID_RETURN_IF_ERROR(Specialize(
       graph, shapes, elements, workshop_.evaluate,
-      [&](std::string_view op) { return device_.Implements(op); }, split_,
-      NarrowOnNumbers(model_, workshop_)));
-  std::optional<Fallback>& fallback = workshop_.fallback;
-  return Lower(graph, device_, workshop_.constants, states_, fallback ? &*fallback : nullptr,
-               workshop_.membership.link, layouts, workshop_.chooser.get());
+      [&](std::string_view op) { return device_.Implements(op); }, split_, narrow_));
+  return LowerGraph(graph, layouts, nullptr);
 }
 
-absl::StatusOr<Buckets::Shared> Compiler::BuildPlan(const Workload& workload) {
+absl::StatusOr<Program> Compiler::LowerGraph(const Graph& graph, const Layouts& layouts,
+                                             std::unique_ptr<ProgramReviser>* reviser) {
+  std::optional<Fallback>& fallback = workshop_.fallback;
+  return Lower(graph, device_, workshop_.constants, states_, fallback ? &*fallback : nullptr,
+               workshop_.membership.link, layouts, workshop_.chooser.get(), reviser);
+}
+
+absl::StatusOr<std::shared_ptr<const Arrangement>> Compiler::BuildPlan(const Workload& workload) {
   BRAID_ASSIGN_OR_RETURN(Arrangement arrangement,
                          Arrange(workload, workshop_.Tuned(workload, options_)));
   ++workshop_.plans_built;

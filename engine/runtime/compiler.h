@@ -13,6 +13,7 @@
 #include "engine/plan/planner.h"
 #include "engine/runtime/buckets.h"
 #include "engine/runtime/executable.h"
+#include "engine/runtime/incremental_lowering.h"
 #include "engine/runtime/recently_used.h"
 #include "engine/runtime/shape_check.h"
 #include "engine/runtime/workshop.h"
@@ -22,8 +23,8 @@ namespace braid::engine {
 // Makes and keeps an executable for each set of input shapes and layouts. Any thread may call it,
 // and a run whose shapes are known never waits for another's compilation.
 //
-// Each set of shapes gets its own kernels. The first is also scheduled and placed exactly. Later
-// ones share what was decided for the upper bound of their bucket, where that serves them.
+// The first set of shapes is lowered, scheduled and placed exactly. Each later one starts from the
+// program before, and shares what was decided for the upper bound of its bucket, where that serves.
 class Compiler {
  public:
   using Result = absl::StatusOr<std::shared_ptr<const Executable>>;
@@ -38,17 +39,13 @@ class Compiler {
   Result ForShapes(const ShapeMap& shapes);
 
  private:
-  // What an executable depends on, for each input.
-  struct InputKey {
-    Shape shape;
-    Tensor elements = {};  // Only if they settle a shape.
-  };
-  using Key = std::vector<InputKey>;
+  using Key = std::vector<InputShape>;
 
   struct Entry {
     Key key;
     Layouts layouts;
-    std::shared_ptr<const Executable> executable;
+    mutable std::shared_ptr<Executable> executable;  // Null once the next has been made of it.
+    mutable bool came_again = false;
   };
 
   template <class Predicate>
@@ -56,9 +53,15 @@ class Compiler {
   Result FindOrCompile(Key key, const Layouts& layouts);
 
   // These need the workshop's mutex.
+  absl::StatusOr<std::shared_ptr<Executable>> Compile(const Key& key, const Layouts& layouts);
+  std::optional<Program> TakeLatest(std::shared_ptr<Executable> latest);
   absl::StatusOr<Program> LowerFor(const ShapeMap& shapes, const TensorMap& elements,
                                    const Layouts& layouts);
-  absl::StatusOr<Buckets::Shared> BuildPlan(const Workload& workload);
+  absl::StatusOr<Program> LowerGraph(const Graph& graph, const Layouts& layouts,
+                                     std::unique_ptr<ProgramReviser>* reviser);
+  absl::StatusOr<Executable> Arranged(const Key& key, const Layouts& layouts, Program program);
+  absl::StatusOr<std::shared_ptr<const Arrangement>> BuildPlan(const Workload& workload);
+  ShapeMap ShapesOf(const Key& key) const;
 
   const Graph& model_;
   const ShapeCheck check_;
@@ -66,6 +69,7 @@ class Compiler {
   Device& device_;
   const std::vector<Memory> states_;
   const Rewrite split_;
+  const Rewrite narrow_;
   const PlannerOptions options_;
   const size_t frames_that_capture_;
   const std::vector<bool> settles_a_shape_;  // By value.
@@ -74,6 +78,10 @@ class Compiler {
   Buckets buckets_;
   Graph check_workspace_;
   bool compiled_any_ = false;
+  std::optional<IncrementalLowering> incremental_;  // From the second set of shapes on.
+  std::shared_ptr<Executable> latest_;              // If that made its program.
+  Buckets::Shared envelope_;                        // The last that served,
+  Key enveloped_;                                   // and for what.
 
   std::mutex cache_mutex_;
   RecentlyUsed<Entry> cache_;

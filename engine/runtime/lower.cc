@@ -10,67 +10,138 @@
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
 #include "engine/runtime/concat_windows.h"
-#include "engine/runtime/custom_kernel.h"
-#include "engine/runtime/kernel_request.h"
+#include "engine/runtime/kernel_steps.h"
 #include "engine/runtime/program_builder.h"
 #include "engine/runtime/value_table.h"
 
 namespace braid::engine {
 namespace {
 
-// The storages that a kernel's first output may overwrite.
-std::vector<int> InPlaceDonors(const KernelRequest& request, const std::vector<Item>& inputs,
-                               const Item& output) {
-  std::vector<int> donors;
-  std::vector<int> barred = {Program::kNoStorage};
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const bool suits = request.inputs()[i].in_place && inputs[i].offset == 0 &&
-                       inputs[i].desc.SameLayout(output.desc);
-    (suits ? donors : barred).push_back(inputs[i].storage);
+std::vector<ValueId> GrownCaches(const Graph& graph, const Layouts& layouts) {
+  std::vector<ValueId> grown;
+  for (const auto& [input, output, strides] : layouts) {
+    if (input != Layout::kNone && output != Layout::kNone)
+      grown.push_back(graph.outputs[output].value);
   }
-  std::erase_if(donors, [&](int storage) { return std::ranges::count(barred, storage) > 0; });
-  return donors;
+  return grown;
 }
 
-class Lowering {
+bool LieAlike(const Item& a, const Item& b) {
+  return a.storage == b.storage && a.offset == b.offset && a.desc.shape == b.desc.shape &&
+         a.desc.strides == b.desc.strides && a.footprint.has_value() == b.footprint.has_value();
+}
+
+// It goes by stages: the inputs, each node, and the results.
+class Lowering final : public ProgramReviser {
  public:
-  Lowering(const Graph& graph, Device& device, ConstantStore& constants, Fallback* fallback,
-           Link* link, Chooser* chooser)
+  Lowering(const Graph& graph, Device& device, ConstantStore& constants,
+           std::span<const Memory> states, Fallback* fallback, Link* link, Layouts layouts,
+           Chooser* chooser)
       : graph_(graph),
         device_(device),
-        constants_(constants),
-        fallback_(fallback),
+        states_(states),
         link_(link),
-        chooser_(chooser),
+        layouts_(std::move(layouts)),
         builder_(device, constants),
-        values_(graph, builder_, constants, device.shares_host_memory()) {}
+        values_(graph, builder_, constants, device.shares_host_memory()),
+        windows_(graph, builder_, GrownCaches(graph, layouts_)),
+        kernels_(graph, device, constants, fallback, link, chooser, builder_, values_, windows_) {}
 
-  absl::StatusOr<Program> Run(std::span<const Memory> states, const Layouts& layouts) && {
-    for (const Layout& layout : layouts) BRAID_RETURN_IF_ERROR(AddLayout(layout));
-    for (int index = 0; index < std::ssize(graph_.inputs); ++index) {
-      const ValueId id = graph_.inputs[index];
-      builder_.program().inputs.push_back({Name(id), RowMajor(id)});
-      if (graph_.IsConstant(id) || values_[id]) continue;
-      values_[id] = builder_.AddItem(Name(id), RowMajor(id), BufferKind::kInput, {.index = index});
+  absl::StatusOr<Program> Run() {
+    builder_.program().inputs.resize(graph_.inputs.size());
+    builder_.program().outputs.resize(graph_.outputs.size());
+    for (size_t stage = 0; stage < graph_.nodes.size() + 2; ++stage) {
+      BRAID_RETURN_IF_ERROR(LowerStage(stage));
+      if (const Node* node = NodeOf(stage)) {
+        operands_.insert(operands_.end(), node->inputs.begin(), node->inputs.end());
+        operands_.insert(operands_.end(), node->outputs.begin(), node->outputs.end());
+      }
+      stages_.push_back({builder_.cursor(), values_.added_in_stage(), operands_.size()});
     }
-    for (size_t index = 0; index < states.size(); ++index) {
-      const ValueId id = graph_.states[index].value;
-      values_[id] = builder_.AddItem(Name(id), RowMajor(id), BufferKind::kState, {states[index]});
-    }
-    std::vector<ValueId> grown;
-    grown.reserve(caches_.size());
-    for (const auto& [id, item] : caches_) grown.push_back(id);
-    windows_.emplace(graph_, builder_, grown);
-    for (const Node& node : graph_.nodes) BRAID_RETURN_IF_ERROR(LowerNode(node));
-    for (int index = 0; index < std::ssize(graph_.outputs); ++index) {
-      BRAID_RETURN_IF_ERROR(LowerOutput(index));
-    }
-    BRAID_RETURN_IF_ERROR(LowerAssignments());
     if (link_ != nullptr) builder_.program().workload.share = link_->share();
-    return std::move(builder_).Finish();
+    return builder_.Finish();
+  }
+
+  bool Revise(Program& program, std::span<const ValueId> changed) override {
+    std::vector<char> stale(graph_.values.size());
+    for (ValueId id : changed) stale[id] = 1;
+    const auto is_stale = [&](ValueId id) { return id != kNoValue && stale[id] != 0; };
+    builder_.Reopen(std::move(program));
+    bool suits = Repeat(0);
+    for (size_t stage = 1; suits && stage + 1 < stages_.size(); ++stage) {
+      const ValueId* operands = operands_.data();
+      if (std::any_of(operands + stages_[stage - 1].operands, operands + stages_[stage].operands,
+                      is_stale)) {
+        suits = RepeatNode(stage, stale);
+      }
+    }
+    suits = suits && Repeat(stages_.size() - 1);
+    program = builder_.Finish();
+    return suits;
   }
 
  private:
+  // How things stood at its end.
+  struct Stage {
+    ProgramBuilder::Cursor cursor;
+    size_t shared = 0;  // See ValueTable::added_in_stage.
+    size_t operands = 0;
+  };
+
+  const Node* NodeOf(size_t stage) const {
+    return stage > 0 && stage <= graph_.nodes.size() ? &graph_.nodes[stage - 1] : nullptr;
+  }
+
+  absl::Status LowerStage(size_t stage) {
+    values_.BeginStage(stage);
+    if (const Node* node = NodeOf(stage)) return LowerNode(*node);
+    if (stage == 0) return LowerInputs();
+    for (int index = 0; index < std::ssize(graph_.outputs); ++index) {
+      BRAID_RETURN_IF_ERROR(LowerOutput(index));
+    }
+    return LowerAssignments();
+  }
+
+  bool Repeat(size_t stage) {
+    builder_.Seek(stage > 0 ? stages_[stage - 1].cursor : ProgramBuilder::Cursor());
+    return LowerStage(stage).ok() && !builder_.diverged() &&
+           builder_.cursor() == stages_[stage].cursor &&
+           values_.added_in_stage() == stages_[stage].shared;
+  }
+
+  // Marks the outputs that come to lie elsewhere.
+  bool RepeatNode(size_t stage, std::vector<char>& stale) {
+    const std::vector<ValueId>& outputs = NodeOf(stage)->outputs;
+    absl::InlinedVector<Item, 1> before;
+    for (ValueId id : outputs) before.push_back(id != kNoValue ? *values_[id] : Item());
+    // The windows of a whole all move together.
+    if (before[0].footprint && SchemaOf(*NodeOf(stage)).kind != Schema::kView) return false;
+    if (!Repeat(stage)) return false;
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (outputs[i] != kNoValue && !LieAlike(before[i], *values_[outputs[i]]))
+        stale[outputs[i]] = 1;
+    }
+    return before[0].footprint || !values_[outputs[0]]->footprint;
+  }
+
+  absl::Status LowerInputs() {
+    for (ValueId id : graph_.inputs) values_[id].reset();
+    for (const Layout& layout : layouts_) BRAID_RETURN_IF_ERROR(AddLayout(layout));
+    for (int index = 0; index < std::ssize(graph_.inputs); ++index) {
+      const ValueId id = graph_.inputs[index];
+      Program::Port& port = builder_.program().inputs[index];
+      port.name = Name(id);
+      port.desc = RowMajor(id);
+      if (graph_.IsConstant(id) || values_[id]) continue;
+      values_[id] = builder_.AddItem(Name(id), port.desc, BufferKind::kInput, {.index = index});
+    }
+    for (size_t index = 0; index < states_.size(); ++index) {
+      const ValueId id = graph_.states[index].value;
+      values_[id] = builder_.AddItem(Name(id), RowMajor(id), BufferKind::kState, {states_[index]});
+    }
+    return absl::OkStatus();
+  }
+
   const std::string& Name(ValueId id) const { return values_.Name(id); }
   TensorDesc RowMajor(ValueId id) const { return values_.RowMajor(id); }
 
@@ -110,20 +181,19 @@ class Lowering {
     bool has_elements = false;
     for (ValueId id : node.outputs) {
       if (id == kNoValue) continue;
-      values_[id] = Item{RowMajor(id)};
-      has_elements |= RowMajor(id).size() > 0;
+      has_elements |= values_[id].emplace(Item{RowMajor(id)}).desc.size() > 0;
     }
     if (!has_elements || node.op == kElsewhereOp) return absl::OkStatus();
     const Schema& schema = SchemaOf(node);
     if (schema.kind == Schema::kView) return LowerView(node, schema);
     if (schema.kind == Schema::kConcat) return LowerConcat(node);
-    if (schema.kind == Schema::kCommunication) return LowerCollective(node, schema);
-    return LowerKernel(node, schema);
+    if (schema.kind == Schema::kCommunication) return kernels_.AddCollective(node, schema);
+    return kernels_.Add(node, schema);
   }
 
   absl::Status LowerView(const Node& node, const Schema& schema) {
     for (int output = 0; output < std::ssize(node.outputs); ++output) {
-      if (!node.HasOutput(output) || RowMajor(node.outputs[output]).size() == 0) continue;
+      if (!node.HasOutput(output) || values_[node.outputs[output]]->desc.size() == 0) continue;
       BRAID_ASSIGN_OR_RETURN(Item source, values_.Resident(node.inputs[0]));
       std::optional<View> view = schema.view(graph_, node, output, source.desc);
       if (!view) {
@@ -146,7 +216,7 @@ class Lowering {
     if (const auto cache = caches_.find(id); cache != caches_.end()) {
       return Append(node, parts, cache->second);
     }
-    if (const std::optional<Item> whole = windows_->Find(id)) return Complete(node, parts, *whole);
+    if (const std::optional<Item> whole = windows_.Find(id)) return Complete(node, parts, *whole);
     TensorDesc desc = RowMajor(id);
     const auto size = [](const Item& part) { return part.desc.size(); };
     if (const auto order = std::ranges::max_element(parts, {}, size)->desc.DenseOrder()) {
@@ -195,108 +265,12 @@ class Lowering {
     return builder_.Join(node, parts.subspan(1), axis, rest);
   }
 
-  KernelRequest MakeRequest(const Node& node, bool on_host) {
-    std::vector<KernelRequest::Input> inputs;
-    inputs.reserve(node.inputs.size());
-    for (ValueId id : node.inputs) {
-      if (id == kNoValue) {
-        inputs.push_back({.ignored = true});
-        continue;
-      }
-      const std::optional<Item>& item = values_[id];
-      const bool as_it_lies = item && (!on_host || item->desc.DenseOrder());
-      inputs.push_back({as_it_lies ? item->desc : RowMajor(id), graph_.facts(id).constant});
-    }
-    std::vector<TensorDesc> outputs;
-    outputs.reserve(node.outputs.size());
-    for (ValueId id : node.outputs) outputs.push_back(id != kNoValue ? RowMajor(id) : TensorDesc());
-    return {node, on_host ? fallback_->constants() : constants_, std::move(inputs),
-            std::move(outputs), on_host ? nullptr : chooser_};
-  }
-
-  std::string Label(const Node& node) const {
-    std::string label = node.Label();
-    std::string_view separator = " on ";
-    for (ValueId id : node.inputs) {
-      if (id == kNoValue) continue;
-      absl::StrAppend(&label, std::exchange(separator, ", "), ShapeToString(RowMajor(id).shape));
-    }
-    return label;
-  }
-
-  absl::Status LowerKernel(const Node& node, const Schema& schema) {
-    KernelRequest request = MakeRequest(node, false);
-    request.OfferWindow(
-        [&](const Shape& order) { return windows_->StridesFor(node.outputs[0], order); });
-    KernelOr kernel = PrepareOn(device_, request);
-    if (fallback_ == nullptr || !absl::IsUnimplemented(kernel.status())) {
-      return AddKernel(node, schema, request, std::move(kernel), false);
-    }
-    KernelRequest on_host = MakeRequest(node, true);
-    kernel = fallback_->Prepare(on_host);
-    return AddKernel(node, schema, on_host, std::move(kernel), true);
-  }
-
-  absl::Status LowerCollective(const Node& node, const Schema& schema) {
-    const bool staged = link_->IsStaged(device_);
-    KernelRequest request = MakeRequest(node, staged);
-    BRAID_ASSIGN_OR_RETURN(Collective collective, link_->Settle(request));
-    BRAID_RETURN_IF_ERROR(AddKernel(node, schema, request,
-                                    link_->MakeKernel(device_, collective, Label(node)), staged));
-    Task& task = builder_.program().workload.tasks.back();
-    if (!staged) task.role = link_->role();
-    task.flops = 0;
-    task.bytes_moved = BusBytes(collective, link_->share().ranks);
-    task.collective = std::move(collective);
-    return absl::OkStatus();
-  }
-
-  absl::Status AddKernel(const Node& node, const Schema& schema, const KernelRequest& request,
-                         KernelOr kernel, bool on_host) {
-    if (!kernel.ok()) return Annotate(Label(node), kernel.status());
-    const auto add_item = [&](std::string_view name, const TensorDesc& desc) {
-      return on_host ? builder_.AddHostItem(name, desc) : builder_.AddItem(name, desc);
-    };
-    Task task{.name = node.name, .op = node.op, .role = on_host ? Role::kFallback : Role::kCompute};
-    const TensorDesc& result = request.output(0);
-    task.flops = static_cast<double>(result.size());
-    if (schema.flops_per_element != nullptr) task.flops *= schema.flops_per_element(graph_, node);
-
-    std::vector<Item> inputs;
-    for (size_t i = 0; i < node.inputs.size(); ++i) {
-      const KernelRequest::Input& wish = request.inputs()[i];
-      BRAID_ASSIGN_OR_RETURN(const Item item,
-                             on_host ? values_.ProvideOnHost(node.inputs[i], wish, *fallback_)
-                                     : values_.Provide(node.inputs[i], wish));
-      inputs.push_back(item);
-      const TensorDesc::Span span = item.desc.ByteSpan();
-      const int64_t most = schema.picks_elements ? result.bytes() : span.end - span.begin;
-      task.bytes_moved += static_cast<double>(std::min(item.desc.bytes(), most));
-    }
-    std::vector<Item> outputs(node.outputs.size());
-    for (int i = 0; i < std::ssize(node.outputs); ++i) {
-      if (!node.HasOutput(i)) continue;
-      const ValueId id = node.outputs[i];
-      if (i == 0 && request.takes_window()) {
-        outputs[i] = windows_->Place(id, request.output_order());
-      } else {
-        outputs[i] = add_item(Name(id), request.output(i));
-        if (i == 0) task.in_place = InPlaceDonors(request, inputs, outputs[i]);
-      }
-      values_[id] = outputs[i];
-      task.bytes_moved += static_cast<double>(outputs[i].desc.bytes());
-    }
-    const Item scratch =
-        add_item(absl::StrCat(node.name, ":scratch"), RawBytes(request.scratch_bytes()));
-    builder_.AddStep(std::move(task), {.kernel = *std::move(kernel), .label = Label(node)}, inputs,
-                     outputs, scratch);
-    return absl::OkStatus();
-  }
-
   absl::Status LowerOutput(int index) {
     const auto& [name, id] = graph_.outputs[index];
     const TensorDesc desc = RowMajor(id);
-    builder_.program().outputs.push_back({name, desc});
+    Program::Port& port = builder_.program().outputs[index];
+    port.name = name;
+    port.desc = desc;
     if (desc.size() == 0) return absl::OkStatus();
     if (const auto target = targets_.find(index); target != targets_.end()) {
       BRAID_ASSIGN_OR_RETURN(const Item item, values_.Resident(id));
@@ -310,11 +284,13 @@ class Lowering {
     BRAID_ASSIGN_OR_RETURN(const Item item,
                            shared ? values_.Resident(id) : values_.DenseRowMajor(id));
     Storage& storage = builder_.storage(item);
-    if (shared && storage.kind == BufferKind::kTemporary && storage.bytes == desc.bytes() &&
-        item.desc.IsRowMajor()) {
+    Program::Home& home = builder_.program().homes[item.storage];
+    const bool is_free = storage.kind == BufferKind::kTemporary ||
+                         (storage.kind == BufferKind::kOutput && home.index == index);
+    if (shared && is_free && storage.bytes == desc.bytes() && item.desc.IsRowMajor()) {
       // The kernel writes straight into the caller's buffer.
       storage.kind = BufferKind::kOutput;
-      builder_.program().homes[item.storage].index = index;
+      home.index = index;
       return absl::OkStatus();
     }
     const Item target = builder_.AddItem(name, desc, BufferKind::kOutput, {.index = index});
@@ -342,14 +318,16 @@ class Lowering {
 
   const Graph& graph_;
   Device& device_;
-  ConstantStore& constants_;
-  Fallback* const fallback_;
+  const std::span<const Memory> states_;
   Link* const link_;
-  Chooser* const chooser_;
+  const Layouts layouts_;
   ProgramBuilder builder_;
   ValueTable values_;
-  std::optional<ConcatWindows> windows_;  // Once the caches are known.
-  std::map<int, Item> targets_;           // By output, for those with a layout.
+  ConcatWindows windows_;
+  KernelSteps kernels_;
+  std::vector<Stage> stages_;
+  std::vector<ValueId> operands_;  // Each node's inputs and outputs.
+  std::map<int, Item> targets_;    // By output, for those with a layout.
   std::map<ValueId, Item> caches_;
 };
 
@@ -357,8 +335,13 @@ class Lowering {
 
 absl::StatusOr<Program> Lower(const Graph& graph, Device& device, ConstantStore& constants,
                               std::span<const Memory> states, Fallback* fallback, Link* link,
-                              const Layouts& layouts, Chooser* chooser) {
-  return Lowering(graph, device, constants, fallback, link, chooser).Run(states, layouts);
+                              const Layouts& layouts, Chooser* chooser,
+                              std::unique_ptr<ProgramReviser>* reviser) {
+  auto lowering = std::make_unique<Lowering>(graph, device, constants, states, fallback, link,
+                                             layouts, chooser);
+  absl::StatusOr<Program> program = lowering->Run();
+  if (program.ok() && reviser != nullptr) *reviser = std::move(lowering);
+  return program;
 }
 
 }  // namespace braid::engine

@@ -37,7 +37,7 @@ struct Program {
   };
 
   struct Step {
-    std::unique_ptr<Kernel> kernel;
+    std::shared_ptr<const Kernel> kernel;
     std::vector<Operand> inputs = {};
     std::vector<Operand> outputs = {};
     Operand scratch = {};

@@ -58,7 +58,15 @@ Item Item::Window(int64_t axis, int64_t start, int64_t extent) const {
 Item ProgramBuilder::AddItem(std::string_view name, const TensorDesc& desc, BufferKind kind,
                              Program::Home home) {
   if (desc.size() == 0) return {desc};
-  const int storage = static_cast<int>(program_.homes.size());
+  const int storage = static_cast<int>(cursor_.storages++);
+  if (storage < std::ssize(program_.homes)) {
+    Storage& old = program_.workload.storages[storage];
+    old.kind = kind;
+    old.bytes = desc.ByteSpan().end;
+    old.on_host = false;
+    program_.homes[storage] = std::move(home);
+    return {desc, storage};
+  }
   std::string unique(name);
   while (!names_.insert(unique).second) absl::StrAppend(&unique, "#", storage);
   program_.workload.storages.push_back({std::move(unique), kind, desc.ByteSpan().end});
@@ -80,8 +88,17 @@ void ProgramBuilder::AddStep(Task task, Program::Step step, std::span<const Item
   for (const Item& input : inputs) step.inputs.push_back(NoteUse(input, task.reads));
   for (const Item& output : outputs) step.outputs.push_back(NoteUse(output, task.writes));
   step.scratch = NoteUse(scratch, task.writes);
-  program_.workload.tasks.push_back(std::move(task));
-  program_.steps.push_back(std::move(step));
+  const size_t index = cursor_.steps++;
+  if (!finished_) {
+    program_.workload.tasks.push_back(std::move(task));
+    program_.steps.push_back(std::move(step));
+  } else if (index < positions_.size() &&
+             program_.workload.tasks[positions_[index]].phase == task.phase) {
+    program_.workload.tasks[positions_[index]] = std::move(task);
+    program_.steps[positions_[index]] = std::move(step);
+  } else {
+    diverged_ = true;
+  }
 }
 
 KernelOr ProgramBuilder::PrepareMove(std::string_view op, const std::string& name,
@@ -138,13 +155,19 @@ absl::Status ProgramBuilder::Join(const Node& node, std::span<const Item> parts,
   return absl::OkStatus();
 }
 
-Program ProgramBuilder::Finish() && {
+Program ProgramBuilder::Finish() {
+  if (std::exchange(finished_, true)) return std::move(program_);
+  names_ = {};
   std::vector<Task> tasks = std::exchange(program_.workload.tasks, {});
   std::vector<Program::Step> steps = std::exchange(program_.steps, {});
   std::vector<size_t> order(tasks.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(order, {}, [&](size_t i) { return std::pair(tasks[i].phase, i); });
+  positions_.resize(tasks.size());
+  program_.workload.tasks.reserve(tasks.size());
+  program_.steps.reserve(tasks.size());
   for (size_t i : order) {
+    positions_[i] = program_.steps.size();
     program_.workload.tasks.push_back(std::move(tasks[i]));
     program_.steps.push_back(std::move(steps[i]));
   }

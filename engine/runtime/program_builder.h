@@ -7,6 +7,8 @@
 #include <string>
 #include <string_view>
 #include <unordered_set>
+#include <utility>
+#include <vector>
 
 #include "engine/runtime/constant_store.h"
 #include "engine/runtime/program.h"
@@ -59,7 +61,24 @@ class ProgramBuilder {
   absl::Status Join(const Node& node, std::span<const Item> parts, int64_t axis, const Item& whole);
 
   // Puts the steps in the order of their phases.
-  Program Finish() &&;
+  Program Finish();
+
+  // How many storages and steps have been added.
+  struct Cursor {
+    size_t storages = 0;
+    size_t steps = 0;
+
+    bool operator==(const Cursor&) const = default;
+  };
+  Cursor cursor() const { return cursor_; }
+
+  // Takes back the finished program. What is added then replaces what was added at the cursor.
+  void Reopen(Program program) { program_ = std::move(program); }
+  void Seek(Cursor cursor) { cursor_ = cursor; }
+  // Whether something added since could not take the place of what was there.
+  bool diverged() const { return diverged_; }
+  void Diverge() { diverged_ = true; }
+  bool is_reopened() const { return finished_; }
 
  private:
   Phase PhaseOfMove(std::string_view op, const Item& from, const Item& to);
@@ -70,6 +89,10 @@ class ProgramBuilder {
   ConstantStore& constants_;
   Program program_;
   std::unordered_set<std::string> names_;
+  Cursor cursor_;
+  bool finished_ = false;
+  bool diverged_ = false;
+  std::vector<size_t> positions_;  // Of the steps as they were added, in the finished program.
 };
 
 }  // namespace braid::engine

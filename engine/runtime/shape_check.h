@@ -19,6 +19,8 @@ class ShapeCheck {
   absl::Status Run(const ShapeMap& shapes, const TensorMap& elements,
                    Graph* workspace = nullptr) const;
 
+  const Graph& graph() const { return graph_; }
+
  private:
   Graph graph_;  // Empty if there is nothing to check.
 };

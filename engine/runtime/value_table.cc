@@ -8,19 +8,40 @@ TensorDesc ValueTable::RowMajor(ValueId id) const {
   return TensorDesc::RowMajor(graph_.facts(id).dtype, ConcreteShape(graph_, id));
 }
 
+void ValueTable::BeginStage(size_t stage) {
+  stage_ = stage;
+  ++visit_;
+  added_in_stage_ = 0;
+}
+
+bool ValueTable::IsAtHand(const std::unique_ptr<Shared>& shared) const {
+  return shared != nullptr && (shared->stage < stage_ || shared->visit == visit_);
+}
+
+Item ValueTable::Share(std::unique_ptr<Shared>& shared, const Item& item) {
+  if (builder_.is_reopened() &&
+      (shared == nullptr || shared->stage != stage_ || shared->item.storage != item.storage)) {
+    builder_.Diverge();
+  }
+  ++added_in_stage_;
+  shared = std::make_unique<Shared>(item, stage_, visit_);
+  return item;
+}
+
 absl::StatusOr<Item> ValueTable::Resident(ValueId id) {
-  std::optional<Item>& item = items_[id];
-  if (!item) {
-    const Tensor& constant = graph_.facts(id).constant;
-    if (constant.size() == 0) return Item{RowMajor(id)};
-    BRAID_ASSIGN_OR_RETURN(Memory memory, constants_.Plain(constant));
-    item = builder_.AddItem(Name(id), RowMajor(id), BufferKind::kConstant, {std::move(memory)});
+  const std::optional<Item>& item = items_[id];
+  if (item && (shares_host_memory_ || !(IsPlainInput(*item) || IsOnHost(*item)))) return *item;
+  if (IsAtHand(resident_[id])) return resident_[id]->item;
+  if (item) {
+    const Item uploaded = builder_.AddItem(Name(id), item->desc);
+    BRAID_RETURN_IF_ERROR(builder_.Move(kUploadOp, Name(id), *item, uploaded));
+    return Share(resident_[id], uploaded);
   }
-  if (!shares_host_memory_ && (IsPlainInput(*item) || IsOnHost(*item))) {
-    const Item on_host = std::exchange(*item, builder_.AddItem(Name(id), item->desc));
-    BRAID_RETURN_IF_ERROR(builder_.Move(kUploadOp, Name(id), on_host, *item));
-  }
-  return *item;
+  const Tensor& constant = graph_.facts(id).constant;
+  if (constant.size() == 0) return Item{RowMajor(id)};
+  BRAID_ASSIGN_OR_RETURN(Memory memory, constants_.Plain(constant));
+  return Share(resident_[id], builder_.AddItem(Name(id), RowMajor(id), BufferKind::kConstant,
+                                               {std::move(memory)}));
 }
 
 bool ValueTable::IsPlainInput(const Item& item) {
@@ -45,11 +66,10 @@ absl::StatusOr<Item> ValueTable::Dense(ValueId id, const Shape& order) {
     item.desc = TensorDesc::Dense(item.desc.dtype, item.desc.shape, order);
     return item;
   }
-  const auto [copy, is_new] = dense_copies_.try_emplace({id, order});
-  if (is_new) {
-    BRAID_ASSIGN_OR_RETURN(copy->second, CopyOf(id, item, order));
-  }
-  return copy->second;
+  std::unique_ptr<Shared>& shared = dense_copies_[{id, order}];
+  if (IsAtHand(shared)) return shared->item;
+  BRAID_ASSIGN_OR_RETURN(const Item copy, CopyOf(id, item, order));
+  return Share(shared, copy);
 }
 
 absl::StatusOr<Item> ValueTable::DenseRowMajor(ValueId id) {

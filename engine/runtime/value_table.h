@@ -1,7 +1,9 @@
 #ifndef BRAID_ENGINE_RUNTIME_VALUE_TABLE_H_
 #define BRAID_ENGINE_RUNTIME_VALUE_TABLE_H_
 
+#include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -24,12 +26,13 @@ class ValueTable {
         builder_(builder),
         constants_(constants),
         shares_host_memory_(shares_host_memory),
-        items_(graph.values.size()) {}
+        items_(graph.values.size()),
+        resident_(graph.values.size()) {}
 
   const std::string& Name(ValueId id) const { return graph_.values[id].name; }
   TensorDesc RowMajor(ValueId id) const;
 
-  // A constant has none until it is needed.
+  // Where the value is made or given. A constant has none.
   std::optional<Item>& operator[](ValueId id) { return items_[id]; }
 
   // The value in the device's memory. What starts elsewhere goes there when it is first needed.
@@ -45,7 +48,20 @@ class ValueTable {
   absl::StatusOr<Item> ProvideOnHost(ValueId id, const KernelRequest::Input& wish,
                                      Fallback& fallback);
 
+  // Lowering goes by stages, and may go through some again. What the calls above add serves later
+  // stages too, so a stage that is repeated must add the same again.
+  void BeginStage(size_t stage);
+  size_t added_in_stage() const { return added_in_stage_; }
+
  private:
+  struct Shared {
+    Item item;
+    size_t stage = 0;
+    int64_t visit = 0;  // Which call of BeginStage it was added after.
+  };
+
+  bool IsAtHand(const std::unique_ptr<Shared>& shared) const;
+  Item Share(std::unique_ptr<Shared>& shared, const Item& item);
   bool IsPlainInput(const Item& item);
   bool IsOnHost(const Item& item);
 
@@ -54,7 +70,11 @@ class ValueTable {
   ConstantStore& constants_;
   const bool shares_host_memory_;
   std::vector<std::optional<Item>> items_;
-  std::map<std::pair<ValueId, Shape>, Item> dense_copies_;
+  std::vector<std::unique_ptr<Shared>> resident_;
+  std::map<std::pair<ValueId, Shape>, std::unique_ptr<Shared>> dense_copies_;
+  size_t stage_ = 0;
+  int64_t visit_ = 0;
+  size_t added_in_stage_ = 0;
 };
 
 }  // namespace braid::engine

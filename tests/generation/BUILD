@@ -4,10 +4,12 @@ cc_library(
     testonly = True,
     srcs = [
         "decoder.cc",
-        "decoder.h",
         "suite.cc",
     ],
-    hdrs = ["suite.h"],
+    hdrs = [
+        "decoder.h",
+        "suite.h",
+    ],
     visibility = ["//tests/cuda:__pkg__"],
     deps = [
         "//:braid",
@@ -22,12 +24,20 @@ cc_library(
 cc_test(
     name = "cpu_test",
     size = "medium",
-    srcs = ["cpu_test.cc"],
+    srcs = [
+        "cpu_test.cc",
+        "new_shapes_test.cc",
+    ],
     tags = ["sanitize"],
     deps = [
         ":suite",
         "//:braid",
+        "//engine/api:graph",
+        "//engine/plan:planner",
+        "//engine/plan:verifier",
+        "//engine/runtime",
         "//tests/support:helpers",
+        "@deps//:absl",
         "@deps//:gtest_main",
     ],
 )

@@ -1,0 +1,207 @@
+// A session's first shapes go through the inference and the lowering of the whole graph, and later
+// ones only through what has changed. The two must agree.
+
+#include <algorithm>
+#include <functional>
+#include <memory>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_join.h"
+#include "engine/api/access.h"
+#include "engine/plan/verifier.h"
+#include "engine/runtime/session.h"
+#include "tests/generation/decoder.h"
+#include "tests/support/helpers.h"
+
+namespace braid::test {
+namespace {
+
+using Random = std::mt19937_64;
+
+std::unique_ptr<engine::Session> Open(const Graph& graph) {
+  return Must(engine::Session::Create(engine::Access::Source(graph), {.threads = 1},
+                                      engine::LinkedBackends()));
+}
+
+std::string Text(const engine::Program& program) {
+  std::string text;
+  for (const engine::Storage& storage : program.workload.storages) {
+    absl::StrAppend(&text, storage.name, " ", storage.kind, " ", storage.bytes, "\n");
+  }
+  for (size_t i = 0; i < program.steps.size(); ++i) {
+    const engine::Task& task = program.workload.tasks[i];
+    absl::StrAppend(&text, program.steps[i].label, " ", task.flops, " ",
+                    absl::StrJoin(task.in_place, ","));
+    for (const auto* uses : {&task.reads, &task.writes}) {
+      for (const engine::Use& use : *uses) {
+        absl::StrAppend(&text, " ", use.storage, ":", use.offset, "+", use.bytes, "x", use.count);
+      }
+    }
+    text += "\n";
+  }
+  return text;
+}
+
+// Some extents mostly creep up, as a cache's does, and sometimes jump to awkward values.
+void Wander(std::vector<int64_t>& extents, Random& random) {
+  if (random() % 3 > 0) {
+    ++extents[0];
+    return;
+  }
+  const size_t which = random() % extents.size();
+  const std::vector<int64_t> awkward = {0, 1, 2, 3, 4, 5, 6, 7, 30, 62, 70};
+  extents[which] = awkward[random() % (which == 0 ? awkward.size() : 8)];
+}
+
+void ExpectAgreement(const Graph& graph, std::vector<int64_t> extents,
+                     const std::function<TensorMap(const std::vector<int64_t>&)>& inputs_for) {
+  const std::unique_ptr<engine::Session> warm = Open(graph);
+  Random random(extents.size());
+  int accepted = 0;
+  int refused = 0;
+  for (int turn = 0; turn < 150; ++turn) {
+    Wander(extents, random);
+    TensorMap inputs = inputs_for(extents);
+    if (random() % 8 == 0) {
+      const auto& [name, tensor] = inputs.begin()[static_cast<int>(random() % inputs.size())];
+      std::vector<int64_t> shape(tensor.shape().begin(), tensor.shape().end());
+      shape[random() % shape.size()] = static_cast<int64_t>(random() % 4);
+      inputs.Set(name, RandomFloats(shape, turn));
+    }
+    SCOPED_TRACE(absl::StrCat("turn ", turn, ": ", absl::StrJoin(extents, " ")));
+    const std::unique_ptr<engine::Session> cold = Open(graph);
+    const auto expected = cold->Compile(inputs);
+    const auto actual = warm->Compile(inputs);
+    ASSERT_EQ(actual.status(), expected.status());
+    ++(actual.ok() ? accepted : refused);
+    if (!actual.ok()) continue;
+    ASSERT_EQ(Text((*actual)->program), Text((*expected)->program));
+    ASSERT_TRUE(Succeeds(engine::Verify(warm->Describe(**actual, {}))));
+    ASSERT_TRUE(SameBits(Must(warm->Run(inputs)), Must(cold->Run(inputs))));
+  }
+  EXPECT_GT(accepted, 20);
+  EXPECT_GT(refused, 0);
+}
+
+TensorMap WithPast(const Decoder& decoder, int64_t past, int64_t count) {
+  TensorMap inputs = decoder.Inputs(past, count);
+  inputs.Set("past_k", decoder.Tokens('k', 0, past));
+  inputs.Set("past_v", decoder.Tokens('v', 0, past));
+  return inputs;
+}
+
+TEST(NewShapesTest, DecodersAgree) {
+  for (Decoder::Style style : {Decoder::kTraced, Decoder::kCompiled, Decoder::kOperator}) {
+    for (int64_t groups : {2, 6}) {
+      SCOPED_TRACE(absl::StrCat("style ", style, ", ", groups, " groups"));
+      ExpectAgreement(Decoder{style, groups}.Build(), {0, 1, 1}, [&](const auto& extents) {
+        return WithPast({style, groups, extents[2]}, extents[0], extents[1]);
+      });
+    }
+  }
+}
+
+// Equalities and bounds that no symbol states, of which some are in nodes that are dropped.
+TEST(NewShapesTest, AssumptionsAgree) {
+  GraphBuilder g;
+  const Value x = g.Input("x", kFloat32, {"rows", "n"});
+  const Value r = g.Input("r", kFloat32, {"other", "m"});
+  const Value rows = g.Op("Shape", {x}, {{"end", 1}});
+  const Value table = g.Op("Slice", {g.Constant(RandomFloats({72, 1}, 1)), g.Ints({0}), rows});
+  const Value product = g.MatMul(g.Add(x, table), g.Op("Transpose", {x}));
+  g.Reshape(r, {-1, 2});
+  g.Output("sum", g.Add(g.Op("ReduceSum", {product, g.Ints({1})}), r));
+  g.Output("residual", g.Relu(g.Add(g.MatMul(product, x), g.Op("ReduceSum", {r, g.Ints({1})}))));
+  g.Output("mean", g.Div(x, g.Cast(rows, kFloat32)));
+  g.Output("count", g.Div(g.Mul(rows, rows), rows));
+  ExpectAgreement(Must(g.Build()), {1, 4, 2, 1}, [](const auto& extents) {
+    return TensorMap{
+        {"x", RandomFloats({extents[0], extents[1]}, 2)},
+        {"r", RandomFloats({extents[3] % 2 == 0 ? 1 : extents[0], extents[2] / 2 * 2}, 3)}};
+  });
+}
+
+TEST(NewShapesTest, AttributesThatFollowExtentsAgree) {
+  GraphBuilder g;
+  const Value x = g.Input("x", kFloat32, {"batch", 3, "height", "width"});
+  const auto branch = [&](uint64_t seed) {
+    return g.Relu(g.Op("Conv", {x, g.Constant(RandomFloats({16, 3, 3, 3}, seed))},
+                       {{"auto_pad", "SAME_UPPER"}, {"strides", std::vector<int64_t>{2, 2}}}));
+  };
+  g.Output("y", g.Op("Flatten", {g.Concat({branch(1), branch(2)}, 1)}));
+  ExpectAgreement(Must(g.Build()), {5, 7, 1}, [](const auto& extents) {
+    return TensorMap{{"x", RandomFloats({extents[2], 3, extents[0], extents[1]}, 3)}};
+  });
+}
+
+TEST(NewShapesTest, StepsThatDoNotChangeKeepTheirKernels) {
+  GraphBuilder g;
+  g.Output("a", g.Softmax(g.Input("fixed", kFloat32, {4, 8})));
+  g.Output("b", g.Softmax(g.Input("x", kFloat32, {"n"})));
+  const std::unique_ptr<engine::Session> session = Open(Must(g.Build()));
+  Must(session->CompileForShapes({{"x", {100}}}));
+  const auto before = Must(session->CompileForShapes({{"x", {101}}}));
+  const auto after = Must(session->CompileForShapes({{"x", {102}}}));
+  EXPECT_EQ(before->program.steps[0].kernel, after->program.steps[0].kernel);
+  EXPECT_NE(before->program.steps[1].kernel, after->program.steps[1].kernel);
+}
+
+TEST(NewShapesTest, ADecodersProgramIsKeptWhileInUseOrOnceItsShapesReturn) {
+  const Decoder decoder;
+  const std::unique_ptr<engine::Session> session = Open(decoder.Build());
+  const auto compile = [&](int64_t past) {
+    return Must(session->Compile(WithPast(decoder, past, 1)));
+  };
+  for (int64_t past = 100; past < 104; ++past) compile(past);
+  const auto in_use = compile(104);
+  const std::string text = Text(in_use->program);
+  const std::weak_ptr<const engine::Executable> passing = compile(105);
+  EXPECT_EQ(Text(in_use->program), text);
+  compile(106);
+  EXPECT_TRUE(passing.expired());
+  const std::weak_ptr<const engine::Executable> returned = compile(105);
+  compile(107);
+  EXPECT_EQ(compile(105), returned.lock());
+}
+
+TEST(NewShapesTest, AnEnvelopeHoldsOnlyWhatLiesWithinIt) {
+  using engine::Workload;
+  const auto chain = [](int64_t bytes) {
+    return Workload{{{"x", engine::BufferKind::kInput, bytes},
+                     {"a", engine::BufferKind::kTemporary, bytes},
+                     {"b", engine::BufferKind::kTemporary, bytes},
+                     {"y", engine::BufferKind::kOutput, bytes}},
+                    {{.reads = {{0, 0, bytes}}, .writes = {{1, 0, bytes}}},
+                     {.reads = {{1, 0, bytes}}, .writes = {{2, 0, bytes}}, .in_place = {1}},
+                     {.reads = {{2, 0, bytes}}, .writes = {{3, 0, bytes}}}}};
+  };
+  const auto device = Must(engine::LinkedBackends().front().open(0, {.threads = 1}));
+  engine::Arrangement arrangement = Must(engine::Arrange(chain(1024), {.streams = 1}));
+  const auto envelope = [&] {
+    return engine::Envelope(chain(1024), std::make_shared<engine::Arrangement>(arrangement),
+                            *device);
+  };
+  EXPECT_TRUE(envelope().Holds(chain(512)));
+  EXPECT_FALSE(envelope().Holds(chain(1028)));
+  const std::vector<std::function<void(Workload&)>> faults = {
+      [](Workload& w) { w.tasks[0].writes[0].bytes = 256; },
+      [](Workload& w) { w.tasks[1].in_place.clear(); },
+      [](Workload& w) { w.tasks[1].reads[0] = {1, 4, 256}; },
+      [](Workload& w) { w.tasks[2].reads[0].storage = 1; },
+      [](Workload& w) { w.tasks[2].reads[0].offset = 4; },
+      [](Workload& w) { w.tasks[2].reads.push_back({1, 0, 4}); },
+  };
+  for (const auto& spoil : faults) {
+    Workload workload = chain(512);
+    spoil(workload);
+    EXPECT_FALSE(envelope().Holds(workload)) << &spoil - faults.data();
+  }
+  arrangement.schedule.streams.push_back(engine::Role::kCompute);
+  arrangement.schedule.stream_of[2] = 1;
+  EXPECT_FALSE(envelope().Holds(chain(512)));
+}
+
+}  // namespace
+}  // namespace braid::test
