@@ -15,6 +15,7 @@ cc_library(
     ],
     deps = [
         "//engine/core",
+        "//engine/core:deferred",
         "//engine/graph",
         "//engine/graph:bodies",
         "//engine/graph:value_info",

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "engine/api/access.h"
+#include "engine/core/deferred.h"
 #include "engine/graph/bodies.h"
 #include "engine/graph/print.h"
 #include "engine/ops/infer.h"
@@ -46,7 +47,7 @@ void AddToReport(const Graph& graph, int captures, Constants& constants, Inferen
     const Value& value = graph.values[id];
     const Tensor& constant = value.facts.constant;
     if (!listed[id] &&
-        (!constant.has_value() || constants.emplace(value.name, constant.data()).second)) {
+        (!constant.has_value() || constants.emplace(value.name, IdentityOf(constant)).second)) {
       report.values.push_back(ToValueInfo(value.name, value.facts));
     }
     listed[id] = true;

@@ -2,6 +2,8 @@ cc_library(
     name = "core",
     srcs = [
         "collective.cc",
+        "deferred.cc",
+        "deferred_elements.h",
         "dim.cc",
         "dtype.cc",
         "host_tensor.cc",
@@ -19,6 +21,7 @@ cc_library(
         "shape.h",
         "status.h",
     ],
+    implementation_deps = [":deferred"],
     visibility = [
         "//comm:__subpackages__",
         "//engine:__subpackages__",
@@ -39,4 +42,18 @@ cc_library(
         "//kernels:__subpackages__",
     ],
     deps = ["//engine/include:headers"],
+)
+
+# :core defines what this declares.
+cc_library(
+    name = "deferred",
+    hdrs = ["deferred.h"],
+    visibility = [
+        "//engine:__subpackages__",
+        "//tests:__subpackages__",
+    ],
+    deps = [
+        "//engine/include:headers",
+        "@deps//:absl",
+    ],
 )

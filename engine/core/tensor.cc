@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <new>
 
+#include "engine/core/deferred_elements.h"
 #include "engine/core/host_tensor.h"
 #include "engine/core/shape.h"
 #include "engine/core/status.h"
@@ -17,7 +18,30 @@ struct Tensor::Rep {
   void* data = nullptr;
   std::shared_ptr<std::byte> owned;
   engine::Place place = {};
+  engine::DeferredElements* deferred = nullptr;  // In place of `data`. `owned` has it.
 };
+
+namespace {
+
+// The deleter of a deferred tensor's memory, which is null.
+struct Deferral {
+  void operator()(std::byte* /*data*/) const {}
+
+  std::shared_ptr<engine::DeferredElements> elements;
+};
+
+}  // namespace
+
+Tensor engine::DeferTensor(DType dtype, std::span<const int64_t> shape, Fill fill) {
+  auto elements =
+      std::make_shared<DeferredElements>(ElementCount(shape) * DTypeSize(dtype), std::move(fill));
+  return TensorAccess::Adopt(dtype, shape, {nullptr, Deferral{std::move(elements)}});
+}
+
+template <>
+std::span<engine::DeferredElements> Tensor::values() const {
+  return {rep().deferred, rep().deferred != nullptr ? 1U : 0U};
+}
 
 StatusOr<Tensor> Tensor::Allocate(DType dtype, std::vector<int64_t> shape) {
   BRAID_ASSIGN_OR_RETURN(int64_t bytes, engine::ToPublic(engine::CheckedBytes(dtype, shape)));
@@ -28,10 +52,12 @@ StatusOr<Tensor> Tensor::Allocate(DType dtype, std::vector<int64_t> shape) {
 Tensor engine::TensorAccess::Adopt(DType dtype, std::span<const int64_t> shape,
                                    std::shared_ptr<std::byte> memory, Place place) {
   void* data = memory.get();
+  const auto* deferral = std::get_deleter<Deferral>(memory);
+  DeferredElements* deferred = deferral != nullptr ? deferral->elements.get() : nullptr;
   Tensor tensor;
-  tensor.rep_ =
-      std::make_shared<Tensor::Rep>(TensorDesc::RowMajor(dtype, ToShape(shape)),
-                                    ElementCount(shape), true, data, std::move(memory), place);
+  tensor.rep_ = std::make_shared<Tensor::Rep>(TensorDesc::RowMajor(dtype, ToShape(shape)),
+                                              ElementCount(shape), true, data, std::move(memory),
+                                              place, deferred);
   return tensor;
 }
 
@@ -92,6 +118,7 @@ StatusOr<Tensor> Tensor::Slice(int axis, int64_t begin, int64_t end) const {
                                " has no positions ", begin, " to ", end, " on axis ", axis));
   }
   auto part = std::make_shared<Rep>(rep());
+  part->deferred = nullptr;
   part->desc.shape[axis] = end - begin;
   part->size = part->desc.size();
   part->row_major = part->desc.IsRowMajor();
@@ -115,7 +142,9 @@ int64_t Tensor::size() const { return rep().size; }
 int64_t Tensor::bytes() const { return size() * DTypeSize(dtype()); }
 bool Tensor::is_row_major() const { return rep().row_major; }
 bool Tensor::is_on_host() const { return rep().place.kind == engine::DeviceKind::kCpu; }
-void* Tensor::data() const { return rep().data; }
+void* Tensor::data() const {
+  return rep().deferred != nullptr ? rep().deferred->data() : rep().data;
+}
 
 void TensorMap::Set(std::string_view name, Tensor tensor) {
   const auto entry = std::ranges::find(entries_, name, &Entry::name);

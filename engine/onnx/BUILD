@@ -17,7 +17,10 @@ cc_library(
         "wire.cc",
         "wire.h",
     ],
-    implementation_deps = [":functions"],
+    implementation_deps = [
+        ":functions",
+        "//engine/core:deferred",
+    ],
     visibility = [
         "//:__pkg__",
         "//tests:__subpackages__",

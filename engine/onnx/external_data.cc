@@ -60,6 +60,7 @@ absl::StatusOr<const File*> ExternalData::Open(const std::string& location) {
   }
   BRAID_ASSIGN_OR_RETURN(file_, File::Open(target));
   location_ = location;
+  ++opened_;
   return file_.get();
 }
 

@@ -19,6 +19,8 @@ class ExternalData {
 
   // The result is valid until the next call.
   absl::StatusOr<const File*> Open(const std::string& location);
+  // How many times that has opened a file.
+  int opened() const { return opened_; }
 
  private:
   bool MayLeadTo(const std::filesystem::path& target) const;
@@ -27,7 +29,8 @@ class ExternalData {
   std::filesystem::path model_;
   // Only the latest file stays open, since some models have a file for each of their tensors.
   std::string location_;
-  std::unique_ptr<File> file_;
+  std::shared_ptr<File> file_;
+  int opened_ = 0;
 };
 
 }  // namespace braid::engine::importer

@@ -41,10 +41,12 @@ absl::StatusOr<T> FromSource(Source source, Importer<T> import) {
 
 template <class T>
 absl::StatusOr<T> FromFile(const std::filesystem::path& path, Importer<T> import) {
-  BRAID_ASSIGN_OR_RETURN(const std::unique_ptr<File> file, File::Open(path));
+  BRAID_ASSIGN_OR_RETURN(const std::shared_ptr<File> file, File::Open(path));
   BRAID_ASSIGN_OR_RETURN(const std::string_view bytes, file->Map());
   ExternalData external(path.has_parent_path() ? path.parent_path() : ".", path);
-  return FromSource({bytes, file.get(), std::move(external)}, import);
+  absl::StatusOr<T> result = FromSource({bytes, file.get(), std::move(external)}, import);
+  file->Unmap();
+  return result;
 }
 
 template <class T>

@@ -1,6 +1,5 @@
 #include "engine/onnx/source.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -43,12 +42,6 @@ std::string_view Recognize(std::string_view bytes) {
 }
 
 }  // namespace
-
-absl::Status Source::Copy(std::string_view part, void* target) const {
-  if (file != nullptr) return file->Read(part.data() - bytes.data(), std::ssize(part), target);
-  std::ranges::copy(part, static_cast<char*>(target));
-  return absl::OkStatus();
-}
 
 absl::Status Source::NotA(std::string_view expected) const {
   if (bytes.empty()) return Invalid("this is empty, not ", expected);

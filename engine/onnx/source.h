@@ -15,10 +15,6 @@ struct Source {
   const File* file = nullptr;  // What `bytes` maps, if anything.
   ExternalData external;
 
-  // Copies a part of `bytes`. From a file, it goes around the mapping, so that the weights are not
-  // resident twice.
-  absl::Status Copy(std::string_view part, void* target) const;
-
   // The error for bytes that are not `expected`, such as "an ONNX model". It says what they are
   // instead, where it can tell.
   absl::Status NotA(std::string_view expected) const;

@@ -10,6 +10,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
+#include "engine/core/deferred.h"
 #include "engine/core/host_tensor.h"
 #include "engine/core/shape.h"
 #include "engine/onnx/wire.h"
@@ -21,6 +22,11 @@ namespace {
 using onnx::TensorProto;
 
 static_assert(std::endian::native == std::endian::little, "raw data is copied as it lies");
+
+// Smaller weights are not worth a second visit to the file.
+constexpr int64_t kMinDeferredBytes = int64_t{64} << 10;
+// Deferred weights keep their file open, and some models have a file for each.
+constexpr int kMaxDeferredFiles = 8;
 
 // A tensor's type and shape, known to describe a tensor that could exist.
 struct Header {
@@ -98,6 +104,15 @@ absl::StatusOr<Tensor> FromBytes(const Header& header, int64_t available, Read r
   return tensor;
 }
 
+absl::StatusOr<Tensor> FromFile(const Header& header, const File& file, int64_t offset,
+                                int64_t length, bool may_defer) {
+  if (may_defer && length == header.bytes && length >= kMinDeferredBytes && header.dtype != kBool &&
+      file.IsSettled()) {
+    return DeferTensor(header.dtype, header.shape, file.ReadLater(offset, length));
+  }
+  return FromBytes(header, length, [&](void* target) { return file.Read(offset, length, target); });
+}
+
 std::optional<std::string> ExternalEntry(const TensorProto& proto, std::string_view key) {
   for (const auto& entry : proto.external_data()) {
     if (entry.key() == key) return entry.value();
@@ -117,7 +132,8 @@ absl::StatusOr<int64_t> ExternalNumber(const TensorProto& proto, std::string_vie
 }
 
 absl::StatusOr<Tensor> FromExternalFile(const Header& header, const TensorProto& proto,
-                                        const std::string& location, ExternalData& external) {
+                                        const std::string& location, ExternalData& external,
+                                        bool may_defer) {
   BRAID_ASSIGN_OR_RETURN(const int64_t offset, ExternalNumber(proto, "offset", 0));
   BRAID_ASSIGN_OR_RETURN(const int64_t length, ExternalNumber(proto, "length", header.bytes));
   BRAID_ASSIGN_OR_RETURN(const File* file, external.Open(location));
@@ -125,24 +141,33 @@ absl::StatusOr<Tensor> FromExternalFile(const Header& header, const TensorProto&
     return Invalid(length, " bytes at offset ", offset, " run past the end of the file, which has ",
                    file->size());
   }
-  return FromBytes(header, length,
-                   [&](void* target) { return file->Read(offset, length, target); });
+  return FromFile(header, *file, offset, length,
+                  may_defer && external.opened() <= kMaxDeferredFiles);
 }
 
 // `skipped` holds the raw data, if that was left out of the proto.
 absl::StatusOr<Tensor> Import(const TensorProto& proto, std::span<const std::string_view> skipped,
-                              Source& source) {
+                              Source& source, bool may_defer = false) {
   BRAID_ASSIGN_OR_RETURN(const Header header, ImportHeader(proto));
   if (proto.data_location() == TensorProto::EXTERNAL) {
     const std::string location = ExternalEntry(proto, "location").value_or("");
-    absl::StatusOr<Tensor> tensor = FromExternalFile(header, proto, location, source.external);
+    absl::StatusOr<Tensor> tensor =
+        FromExternalFile(header, proto, location, source.external, may_defer);
     if (tensor.ok()) return tensor;
     return Annotate(absl::StrCat("external data \"", location, "\""), tensor.status());
   }
   // Some writers leave an empty raw_data beside a typed field.
   if (!skipped.empty() && !skipped.back().empty()) {
-    return FromBytes(header, std::ssize(skipped.back()),
-                     [&](void* target) { return source.Copy(skipped.back(), target); });
+    const std::string_view raw = skipped.back();
+    if (source.file != nullptr) {
+      // Around the mapping, so that the weights are not resident twice.
+      return FromFile(header, *source.file, raw.data() - source.bytes.data(), std::ssize(raw),
+                      may_defer);
+    }
+    return FromBytes(header, std::ssize(raw), [&](void* target) {
+      std::ranges::copy(raw, static_cast<char*>(target));
+      return absl::OkStatus();
+    });
   }
   if (!proto.raw_data().empty()) {
     return FromBytes(header, std::ssize(proto.raw_data()), [&](void* target) {
@@ -174,7 +199,7 @@ absl::StatusOr<NamedTensor> ImportInitializer(std::string_view serialized, Sourc
   if (!MergeExcept(serialized, TensorProto::kRawDataFieldNumber, proto, raw)) {
     return source.NotA("an ONNX model");
   }
-  absl::StatusOr<Tensor> tensor = Import(proto, raw, source);
+  absl::StatusOr<Tensor> tensor = Import(proto, raw, source, /*may_defer=*/true);
   if (!tensor.ok()) {
     return Annotate(absl::StrCat("initializer \"", proto.name(), "\""), tensor.status());
   }

@@ -23,7 +23,7 @@ struct NamedTensor {
   Tensor tensor;
 };
 
-// `serialized` is a TensorProto inside the source's bytes.
+// `serialized` is a TensorProto inside the source's bytes. A large one in a file may be deferred.
 absl::StatusOr<NamedTensor> ImportInitializer(std::string_view serialized, Source& source);
 
 // For a source that is one TensorProto.

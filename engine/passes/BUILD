@@ -30,6 +30,7 @@ cc_library(
         "widen_products.h",
     ],
     implementation_deps = [
+        "//engine/core:deferred",
         "//engine/graph:bodies",
         "//engine/graph:caches",
         "//engine/ops:pointwise_chain",

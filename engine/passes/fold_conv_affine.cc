@@ -1,8 +1,10 @@
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <span>
 #include <utility>
 
+#include "engine/core/deferred.h"
 #include "engine/core/host_tensor.h"
 #include "engine/passes/match.h"
 #include "engine/passes/passes.h"
@@ -10,8 +12,41 @@
 namespace braid::engine {
 namespace {
 
+// Loops over so many elements, with no branch, are vectorized.
+constexpr size_t kBlock = 16;
+
 bool IsFinite(const Tensor& tensor) {
-  return std::ranges::all_of(tensor.values<float>(), [](float x) { return std::isfinite(x); });
+  std::span<const float> rest = tensor.values<float>();
+  const auto is_finite = [](float x) { return std::abs(x) <= std::numeric_limits<float>::max(); };
+  for (; rest.size() >= kBlock; rest = rest.subspan(kBlock)) {
+    int finite = 1;
+    for (size_t i = 0; i < kBlock; ++i) finite &= static_cast<int>(is_finite(rest[i]));
+    if (finite == 0) return false;
+  }
+  return std::ranges::all_of(rest, is_finite);
+}
+
+void Scale(const float* __restrict from, float factor, size_t count, float* __restrict to) {
+  const size_t whole = count / kBlock * kBlock;
+  for (size_t i = 0; i < whole; ++i) to[i] = from[i] * factor;
+  for (size_t i = whole; i < count; ++i) to[i] = from[i] * factor;
+}
+
+// It takes memory only while it is read, as to be packed.
+Tensor ScaleFilters(const Tensor& weights, const Tensor& factors) {
+  return DeferTensor(kFloat32, weights.shape(), [weights, factors](std::byte* target) {
+    return WithElements(weights, [&] {
+      const int64_t taps = ElementCount(weights.shape().subspan(1));
+      const std::span<const float> scales = factors.values<float>();
+      const float* from = weights.values<float>().data();
+      auto* to = reinterpret_cast<float*>(target);
+      for (int64_t channel = 0; channel < weights.shape()[0]; ++channel) {
+        Scale(from + channel * taps, scales[scales.size() == 1 ? 0 : channel], taps,
+              to + channel * taps);
+      }
+      return absl::OkStatus();
+    });
+  });
 }
 
 bool CanAbsorb(const Graph& graph, const Node& conv, ValueId operand) {
@@ -39,13 +74,13 @@ absl::Status Absorb(Graph& graph, Node conv, const Tensor& operand, Node& node) 
     term = scales ? term * of_channel(channel) : term + of_channel(channel);
   }
   if (scales) {
-    BRAID_ASSIGN_OR_RETURN(const Tensor scaled, CloneTensor(weights));
-    const int64_t taps = ElementCount(weights.shape().subspan(1));
-    for (int64_t channel = 0; channel < channels; ++channel) {
-      const float factor = of_channel(channel);
-      for (float& weight : scaled.values<float>().subspan(channel * taps, taps)) weight *= factor;
-    }
-    if (!IsFinite(scaled)) return absl::OkStatus();
+    const Tensor scaled = ScaleFilters(weights, operand);
+    bool finite = false;
+    BRAID_RETURN_IF_ERROR(WithElements(scaled, [&] {
+      finite = IsFinite(scaled);
+      return absl::OkStatus();
+    }));
+    if (!finite) return absl::OkStatus();
     conv.inputs[1] = graph.AddConstant(absl::StrCat(conv.name, "/weights"), scaled);
   }
   conv.inputs.resize(3);

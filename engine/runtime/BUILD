@@ -32,6 +32,7 @@ cc_library(
     ],
     deps = [
         "//engine/core",
+        "//engine/core:deferred",
         "//engine/device",
         "//engine/graph",
         "//engine/graph:value_info",
@@ -125,6 +126,7 @@ cc_library(
         ":executor",
         ":lower",
         "//engine/core",
+        "//engine/core:deferred",
         "//engine/device",
         "//engine/graph",
         "//engine/graph:bodies",

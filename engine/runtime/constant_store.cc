@@ -1,13 +1,25 @@
 #include "engine/runtime/constant_store.h"
 
+#include <algorithm>
+
+#include "engine/core/deferred.h"
 #include "engine/core/host_tensor.h"
 
 namespace braid::engine {
+namespace {
+
+constexpr int64_t kHugePage = int64_t{2} << 20;
+constexpr int64_t kMaxSlab = 16 * kHugePage;
+// Smaller constants are often folded for one shape, and would hold a slab for longer than it is
+// used.
+constexpr int64_t kMinSlabPiece = int64_t{64} << 10;
+
+int64_t RoundUp(int64_t bytes, int64_t step) { return (bytes + step - 1) / step * step; }
+
+}  // namespace
 
 absl::StatusOr<Memory> ConstantStore::Plain(const Tensor& constant) {
-  if (device_.shares_host_memory()) {
-    return Memory(std::make_shared<Tensor>(constant), static_cast<std::byte*>(constant.data()));
-  }
+  if (device_.shares_host_memory()) return HoldElements(constant);
   return FindOrAdd(constant, "", constant.bytes(),
                    [&](std::byte* target) { return device_.Write(target, BytesOf(constant)); });
 }
@@ -23,6 +35,25 @@ absl::StatusOr<Memory> ConstantStore::Packed(const Tensor& constant, std::string
                    });
 }
 
+// Most weights are smaller than a huge page, and would get none by themselves.
+absl::StatusOr<Memory> ConstantStore::Allocate(int64_t bytes) {
+  if (!device_.shares_host_memory() || bytes < kMinSlabPiece || bytes > kMaxSlab / 2) {
+    return device_.Allocate(bytes, MemoryUse::kPersistent);
+  }
+  bytes = RoundUp(bytes, kScratchAlignment);
+  Memory slab = slab_.lock();
+  if (slab == nullptr || bytes > slab_bytes_ - slab_used_) {
+    // The first is no larger than it must be, for a small model's sake.
+    const int64_t size =
+        slab == nullptr ? bytes : RoundUp(std::clamp(4 * slab_bytes_, bytes, kMaxSlab), kHugePage);
+    BRAID_ASSIGN_OR_RETURN(slab, device_.Allocate(size, MemoryUse::kPersistent));
+    slab_ = slab;
+    slab_bytes_ = size;
+    slab_used_ = 0;
+  }
+  return Memory(slab, slab.get() + std::exchange(slab_used_, slab_used_ + bytes));
+}
+
 absl::StatusOr<Memory> ConstantStore::FindOrAdd(const Tensor& constant, std::string_view layout,
                                                 int64_t bytes,
                                                 const PrepareContext::Packer& fill_on_device) {
@@ -31,11 +62,11 @@ absl::StatusOr<Memory> ConstantStore::FindOrAdd(const Tensor& constant, std::str
     next_sweep_ = 2 * copies_.size() + 1;
   }
   std::weak_ptr<std::byte>& known =
-      copies_[{constant.data(), absl::StrCat(DTypeName(constant.dtype()),
-                                             ShapeToString(constant.shape()), bytes, layout)}];
+      copies_[{IdentityOf(constant), absl::StrCat(DTypeName(constant.dtype()),
+                                                  ShapeToString(constant.shape()), bytes, layout)}];
   if (Memory copy = known.lock()) return copy;
-  BRAID_ASSIGN_OR_RETURN(const Memory memory, device_.Allocate(bytes, MemoryUse::kPersistent));
-  BRAID_RETURN_IF_ERROR(fill_on_device(memory.get()));
+  BRAID_ASSIGN_OR_RETURN(const Memory memory, Allocate(bytes));
+  BRAID_RETURN_IF_ERROR(WithElements(constant, [&] { return fill_on_device(memory.get()); }));
   // The copy holds its source, so no other constant can come to have the address in its key.
   Memory copy(std::make_shared<std::pair<Tensor, Memory>>(constant, memory), memory.get());
   known = copy;

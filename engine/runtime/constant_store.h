@@ -26,12 +26,16 @@ class ConstantStore {
                                 const PrepareContext::Packer& pack);
 
  private:
+  absl::StatusOr<Memory> Allocate(int64_t bytes);
   absl::StatusOr<Memory> FindOrAdd(const Tensor& constant, std::string_view layout, int64_t bytes,
                                    const PrepareContext::Packer& fill_on_device);
 
   Device& device_;
   std::map<std::pair<const void*, std::string>, std::weak_ptr<std::byte>> copies_;
   size_t next_sweep_ = 0;
+  std::weak_ptr<std::byte> slab_;
+  int64_t slab_bytes_ = 0;
+  int64_t slab_used_ = 0;
 };
 
 // The bytes of a row-major tensor.

@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "engine/core/deferred.h"
 #include "engine/runtime/custom_kernel.h"
 
 namespace braid::engine {
@@ -103,6 +104,7 @@ absl::Status KernelSteps::AddKernel(const Node& node, const Schema& schema,
   inputs.reserve(node.inputs.size());
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     const KernelRequest::Input& wish = request.inputs()[i];
+    BRAID_RETURN_IF_ERROR(CheckElements(wish.constant));
     BRAID_ASSIGN_OR_RETURN(const Item item,
                            on_host ? values_.ProvideOnHost(node.inputs[i], wish, *fallback_)
                                    : values_.Provide(node.inputs[i], wish));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "engine/core/deferred.h"
 #include "engine/core/host_tensor.h"
 #include "engine/ops/infer.h"
 #include "engine/passes/localize.h"
@@ -112,6 +113,8 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Create(const Graph& source,
                                    CheckImplemented(model, implements)));
   }
 
+  for (const Value& value : source.values)
+    BRAID_RETURN_IF_ERROR(CheckElements(value.facts.constant));
   BRAID_ASSIGN_OR_RETURN(std::vector<Memory> states, CreateStates(model, *device));
   return std::unique_ptr<Session>(
       new Session({std::move(evaluator), std::move(device), std::move(model), std::move(check),

@@ -15,6 +15,7 @@ cc_test(
     name = "onnx_test",
     size = "small",
     srcs = [
+        "deferred_test.cc",
         "first_output.cc",
         "first_output.h",
         "model_test.cc",
@@ -25,6 +26,7 @@ cc_test(
     deps = [
         ":fixtures",
         "//:braid",
+        "//engine/core:deferred",
         "@deps//:gtest_main",
         "@deps//:onnx",
     ],

@@ -17,6 +17,7 @@ cc_library(
     ],
     deps = [
         "//engine/core",
+        "//engine/core:deferred",
         "//engine/graph",
         "//engine/ops",
         "//engine/passes",

@@ -6,6 +6,7 @@
 #include <utility>
 #include <variant>
 
+#include "engine/core/deferred.h"
 #include "engine/ops/infer.h"
 
 namespace braid::engine {
@@ -31,7 +32,7 @@ void Encode(const Tensor& tensor, std::string& text) {
   Encode(tensor.dtype(), text);
   Encode(tensor.shape(), text);
   if (tensor.bytes() > kMaxComparedBytes || !tensor.is_row_major()) {
-    Encode(reinterpret_cast<uintptr_t>(tensor.data()), text);
+    Encode(reinterpret_cast<uintptr_t>(IdentityOf(tensor)), text);
   } else if (tensor.bytes() > 0) {
     text.append(static_cast<const char*>(tensor.data()), tensor.bytes());
   }

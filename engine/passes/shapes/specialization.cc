@@ -5,6 +5,7 @@
 #include <string_view>
 #include <utility>
 
+#include "engine/core/deferred.h"
 #include "engine/ops/communication.h"
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
@@ -135,7 +136,7 @@ void Specialization::FindSources(const std::vector<int>& reads_before) {
     if (!index) continue;
     Source& source = sources_[*index];
     if (source.own != kNoValue || facts.shape != source.facts->facts.shape ||
-        facts.constant.data() != source.facts->facts.constant.data()) {
+        IdentityOf(facts.constant) != IdentityOf(source.facts->facts.constant)) {
       continue;
     }
     source.own = own;

@@ -1,0 +1,44 @@
+#ifndef BRAID_ENGINE_CORE_DEFERRED_ELEMENTS_H_
+#define BRAID_ENGINE_CORE_DEFERRED_ELEMENTS_H_
+
+#include <memory>
+#include <mutex>
+#include <span>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "engine/core/deferred.h"
+
+namespace braid::engine {
+
+// The state of a deferred tensor. See deferred.h for the calls.
+class DeferredElements {
+ public:
+  DeferredElements(int64_t bytes, Fill fill) : bytes_(bytes), fill_(std::move(fill)) {}
+
+  absl::StatusOr<std::shared_ptr<std::byte>> Hold();
+  absl::Status Lend(absl::FunctionRef<absl::Status()> use);
+  absl::Status Check();
+  // Throws std::bad_alloc if there is no room.
+  std::byte* data();
+
+ private:
+  absl::StatusOr<std::shared_ptr<std::byte>> HoldLocked();
+
+  const int64_t bytes_;
+  std::mutex mutex_;
+  Fill fill_;  // Until they are kept.
+  std::weak_ptr<std::byte> held_;
+  std::shared_ptr<std::byte> kept_;
+  std::vector<std::thread::id> borrowers_;
+  absl::Status failure_;
+};
+
+}  // namespace braid::engine
+
+// The state of a deferred tensor, and nothing for any other.
+template <>
+std::span<braid::engine::DeferredElements> braid::Tensor::values() const;
+
+#endif  // BRAID_ENGINE_CORE_DEFERRED_ELEMENTS_H_
