@@ -14,12 +14,6 @@ namespace {
 constexpr int kBias = 2;
 constexpr int kResidual = 3;
 
-// A fused operator's bare name stands for float32. A device names each further type or activation
-// that it has, as in "FusedMatMul/float16".
-std::string Variant(std::string_view op, DType dtype) {
-  return dtype == kFloat32 ? std::string(op) : absl::StrCat(op, "/", DTypeName(dtype));
-}
-
 class EpilogueFuser {
  public:
   EpilogueFuser(Graph& graph, const Implements& implements)
@@ -27,10 +21,10 @@ class EpilogueFuser {
 
   absl::Status Visit(Node& node) {
     if (node.op == "Add") return VisitSum(node);
-    const bool matmul_only = node.op == "Gelu" || node.op == "Tanh" || node.op == "Sigmoid";
-    if (node.op != "Relu" && !matmul_only) return absl::OkStatus();
+    if (node.op == "Reshape") Unflatten(node);
+    if (!IsEpilogueActivation(node.op)) return absl::OkStatus();
     std::optional<Node> fused = OpenProduct(node.inputs[0]);
-    if (!fused || (matmul_only && fused->op != "FusedMatMul")) return absl::OkStatus();
+    if (!fused || (node.op != "Relu" && fused->op != "FusedMatMul")) return absl::OkStatus();
     const bool tanh_gelu = node.op == "Gelu" && node.String("approximate") != "none";
     if (tanh_gelu && !implements_("FusedMatMul/GeluTanh")) return absl::OkStatus();
     fused->attributes["activation"] = tanh_gelu ? std::string("GeluTanh") : node.op;
@@ -53,6 +47,27 @@ class EpilogueFuser {
       if (result.String("activation") == "none") return result;
     }
     return std::nullopt;
+  }
+
+  // Exporters flatten the leading axes for a Gemm and restore them after it, which would part the
+  // product from its epilogue.
+  void Unflatten(Node& restore) const {
+    const Node* product = index_.PrivateProducer(restore.inputs[0], "MatMul");
+    if (product == nullptr) product = index_.PrivateProducer(restore.inputs[0], "FusedMatMul");
+    if (product == nullptr || product->HasInput(kResidual)) return;
+    const Node* flatten = index_.PrivateProducer(product->inputs[0], "Reshape");
+    if (flatten == nullptr) return;
+    std::optional<Dims> shape = graph_.facts(flatten->inputs[0]).shape;
+    const std::optional<Dims>& weights = graph_.facts(product->inputs[1]).shape;
+    if (!shape || shape->size() < 2 || !weights || weights->size() != 2 ||
+        shape->back() != weights->front()) {
+      return;
+    }
+    shape->back() = weights->back();
+    if (shape != graph_.facts(restore.outputs[0]).shape) return;
+    Node whole = *product;
+    whole.inputs[0] = flatten->inputs[0];
+    Replace(restore, std::move(whole));
   }
 
   absl::Status VisitSum(Node& node) {

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <map>
+#include <optional>
 #include <set>
 #include <utility>
 #include <vector>
@@ -25,11 +26,13 @@ bool IsChainable(const Node& node) {
 }
 
 // Extents decide nothing here unless the result is empty, so that new shapes give the same chains.
-// The price is that a step smaller than the result is computed again for each element.
+// The price is that a step smaller than the result is computed again for each element. An
+// interpreter cannot afford that, so its chains hold only steps of the result's shape.
 class PointwiseFuser {
  public:
-  explicit PointwiseFuser(Graph& graph)
+  PointwiseFuser(Graph& graph, bool interpreted)
       : graph_(graph),
+        interpreted_(interpreted),
         producers_(graph.values.size(), kNoNode),
         uses_(graph.values.size()),
         absorbed_(graph.nodes.size()) {
@@ -94,11 +97,13 @@ class PointwiseFuser {
   // Goes backward, so that all of a value's readers are settled before its producer is.
   Chain Grow(int last) const {
     Chain chain = With({}, last);
+    const std::optional<Dims>& shape = graph_.facts(graph_.nodes[last].outputs[0]).shape;
     for (int index = LatestProducer(chain, last);
          index != kNoNode && chain.members.size() < kMaxSteps;
          index = LatestProducer(chain, index)) {
       const Node& node = graph_.nodes[index];
       if (chain.reads.at(node.outputs[0]) != uses_[node.outputs[0]]) continue;
+      if (interpreted_ && graph_.facts(node.outputs[0]).shape != shape) continue;
       if (chain.divider != kNoNode && CanDivideByZero(node)) continue;
       Chain longer = With(chain, index);
       if (longer.reads.size() <= kMaxChainInputs) chain = std::move(longer);
@@ -132,6 +137,7 @@ class PointwiseFuser {
   }
 
   Graph& graph_;
+  const bool interpreted_;
   std::vector<int> producers_;  // By value. Only chainable nodes.
   std::vector<int> uses_;
   std::vector<bool> absorbed_;  // By node.
@@ -139,6 +145,6 @@ class PointwiseFuser {
 
 }  // namespace
 
-void FusePointwise(Graph& graph) { PointwiseFuser(graph).Run(); }
+void FusePointwise(Graph& graph, bool interpreted) { PointwiseFuser(graph, interpreted).Run(); }
 
 }  // namespace braid::engine

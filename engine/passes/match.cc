@@ -26,6 +26,10 @@ const Node* GraphIndex::PrivateProducer(ValueId id, std::string_view op) const {
   return uses == 1 ? node : nullptr;
 }
 
+std::string Variant(std::string_view op, DType dtype) {
+  return dtype == kFloat32 ? std::string(op) : absl::StrCat(op, "/", DTypeName(dtype));
+}
+
 std::optional<float> ScalarBeside(const Graph& graph, ValueId id, ValueId beside) {
   const Tensor& constant = graph.facts(id).constant;
   if (!constant.has_value() || constant.dtype() != kFloat32 || constant.size() != 1) {

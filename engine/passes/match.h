@@ -5,6 +5,7 @@
 
 #include <array>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -25,12 +26,23 @@ class GraphIndex {
   const Node* Producer(ValueId id, std::string_view op) const;
   // The same, if nothing but one input of one node needs any of that node's outputs.
   const Node* PrivateProducer(ValueId id, std::string_view op) const;
+  // The inputs of nodes, and the results, that are `id`.
+  int Uses(ValueId id) const { return uses_[id]; }
 
  private:
   const Graph& graph_;
   std::vector<const Node*> producers_;
   std::vector<int> uses_;
 };
+
+// A fused operator's bare name stands for float32. A device names each further type or activation
+// that it has, as in "FusedMatMul/float16".
+std::string Variant(std::string_view op, DType dtype);
+
+// Whether a FusedMatMul can end with the operator.
+inline bool IsEpilogueActivation(std::string_view op) {
+  return op == "Relu" || op == "Gelu" || op == "Tanh" || op == "Sigmoid";
+}
 
 // The two operands of a commutative node, in both orders.
 inline std::array<std::pair<ValueId, ValueId>, 2> EitherOrder(const Node& node) {

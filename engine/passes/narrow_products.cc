@@ -9,6 +9,7 @@
 #include <string_view>
 #include <unordered_set>
 
+#include "engine/core/deferred.h"
 #include "engine/graph/caches.h"
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
@@ -71,7 +72,7 @@ class Narrower {
   Narrower(Graph& graph, const Narrowing& narrowing)
       : graph_(graph), narrowing_(narrowing), notes_(graph.values.size()) {
     for (const Value& value : narrowing.model.values) {
-      if (value.facts.constant.has_value()) lasting_.insert(value.facts.constant.data());
+      if (value.facts.constant.has_value()) lasting_.insert(IdentityOf(value.facts.constant));
     }
   }
 
@@ -102,9 +103,9 @@ class Narrower {
 
   NarrowWeights::Entry& EntryOf(ValueId id) {
     const Tensor& constant = graph_.facts(id).constant;
-    NarrowWeights& store = lasting_.contains(constant.data()) ? narrowing_.weights : own_;
+    NarrowWeights& store = lasting_.contains(IdentityOf(constant)) ? narrowing_.weights : own_;
     const auto [entry, is_new] = store.entries.try_emplace(
-        {constant.data(), {constant.shape().begin(), constant.shape().end()}}, constant);
+        {IdentityOf(constant), {constant.shape().begin(), constant.shape().end()}}, constant);
     if (is_new) {
       float largest = 0;
       for (float x : std::span(static_cast<const float*>(constant.data()), constant.size())) {

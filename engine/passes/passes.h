@@ -4,6 +4,7 @@
 #ifndef BRAID_ENGINE_PASSES_PASSES_H_
 #define BRAID_ENGINE_PASSES_PASSES_H_
 
+#include <cstdint>
 #include <functional>
 #include <string_view>
 #include <vector>
@@ -37,19 +38,27 @@ absl::Status FoldConstants(Graph& graph, const Evaluator& evaluate,
 absl::Status FoldConvAffine(Graph& graph);
 
 // These recognize operators that exporters spell out in arithmetic.
-void FuseLayerNorm(Graph& graph);
+void FuseLayerNorm(Graph& graph, const Implements& implements);
 void FuseGelu(Graph& graph);
 
 // Moves the scale and the repeated heads between a cache and a product to the product's other side.
-// Every shape must be made of numbers.
-void ReadCachesInPlace(Graph& graph);
+// Every shape must be made of numbers. False if the graph has no cache.
+bool ReadCachesInPlace(Graph& graph);
+
+// Makes a FusedAttention of two products and the softmax between them. Every shape must be made of
+// numbers.
+void FuseAttention(Graph& graph, const Implements& implements);
+
+// Makes one product of those that multiply one value by constant matrices, as long as these have
+// `most_bytes` together. It comes before FuseEpilogues, and leaves the graph inferred.
+absl::Status MergeSiblings(Graph& graph, int64_t most_bytes);
 
 // Makes FusedMatMul and FusedConv of a product and the bias, residual and activation after it.
 absl::Status FuseEpilogues(Graph& graph, const Implements& implements);
 
 // Makes a FusedPointwise of each chain of element-wise operators whose inner values nothing else
-// reads. Every shape must be made of numbers.
-void FusePointwise(Graph& graph);
+// reads. Every shape must be made of numbers. See kInterpretedChains.
+void FusePointwise(Graph& graph, bool interpreted = false);
 
 }  // namespace braid::engine
 

@@ -91,7 +91,7 @@ absl::Status Simplify(Graph& graph, const Evaluator& evaluate) {
 
 absl::Status Fuse(Graph& graph, const Implements& implements, const Rewrite& before_epilogues) {
   BRAID_RETURN_IF_ERROR(RewriteBodies(graph, [&](Graph& body) { return Fuse(body, implements); }));
-  if (implements("LayerNormalization")) FuseLayerNorm(graph);
+  FuseLayerNorm(graph, implements);
   if (implements("Gelu")) FuseGelu(graph);
   RemoveDead(graph);
   BRAID_RETURN_IF_ERROR(FoldConvAffine(graph));
@@ -184,18 +184,19 @@ absl::Status Specialize(Graph& graph, const ShapeMap& shapes, const TensorMap& e
   return RewriteOnNumbers(graph, implements, on_numbers, before_chains);
 }
 
-absl::Status RewriteOnNumbers(Graph& graph, const Implements& implements,
-                              const Rewrite& on_numbers, const Rewrite& before_chains) {
+absl::Status RewriteOnNumbers(Graph& graph, const Implements& implements, const Rewrite& on_numbers,
+                              const Rewrite& before_chains) {
   BRAID_RETURN_IF_ERROR(CheckConcrete(graph));
   if (on_numbers) BRAID_RETURN_IF_ERROR(on_numbers(graph));
-  ReadCachesInPlace(graph);
+  if (ReadCachesInPlace(graph)) RemoveDead(graph);
+  FuseAttention(graph, implements);
   // Symbols can hide that a residual has its product's shape. Numbers cannot.
   BRAID_RETURN_IF_ERROR(FuseEpilogues(graph, implements));
   RemoveDead(graph);
   if (before_chains) BRAID_RETURN_IF_ERROR(before_chains(graph));
   // Last, because no rewrite sees into a chain, and the host cannot fold one.
   if (implements(kFusedPointwiseOp)) {
-    FusePointwise(graph);
+    FusePointwise(graph, implements(kInterpretedChains));
     RemoveDead(graph);
   }
   return absl::OkStatus();

@@ -3,6 +3,7 @@
 // takes the scale instead, and the heads of a group become its rows.
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -10,11 +11,12 @@
 #include <utility>
 #include <vector>
 
-#include "engine/core/host_tensor.h"
+#include "engine/core/first_real.h"
 #include "engine/graph/caches.h"
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
 #include "engine/passes/passes.h"
+#include "engine/passes/splicer.h"
 
 namespace braid::engine {
 namespace {
@@ -36,24 +38,18 @@ bool OnlyRearranges(const Node& node) {
 class Rewriter {
  public:
   Rewriter(Graph& graph, const std::vector<Cache>& caches)
-      : graph_(graph), producers_(graph.values.size()), is_cache_(graph.values.size()) {
+      : graph_(graph),
+        splicer_(graph),
+        producers_(graph.values.size()),
+        is_cache_(graph.values.size()) {
     for (const Node& node : graph.nodes) producers_[node.outputs[0]] = &node;
     for (const Cache& cache : caches) is_cache_[graph.outputs[cache.output].value] = true;
   }
 
   void Run() {
-    std::vector<std::vector<Node>> replacements(graph_.nodes.size());
-    for (size_t i = 0; i < graph_.nodes.size(); ++i) {
-      const Node& node = graph_.nodes[i];
+    splicer_.Run([&](const Node& node) {
       if (node.op == "MatMul" || node.op == "FusedMatMul") Rewrite(node);
-      replacements[i] = std::exchange(added_, {});
-    }
-    std::vector<Node> nodes;
-    for (size_t i = 0; i < graph_.nodes.size(); ++i) {
-      if (replacements[i].empty()) nodes.push_back(std::move(graph_.nodes[i]));
-      for (Node& node : replacements[i]) nodes.push_back(std::move(node));
-    }
-    graph_.nodes = std::move(nodes);
+    });
   }
 
  private:
@@ -70,11 +66,9 @@ class Rewriter {
     if (factor.dtype() != kFloat16) return true;
     // With so short a range, the other operand could overflow if it grew, or vanish if it shrank
     // much.
-    constexpr int kOne = 0x3c00;
-    constexpr int kFiveOctaves = 5 << 10;
-    const int magnitude = *static_cast<const uint16_t*>(factor.data()) & 0x7fff;
-    const int shrinkage = node.op == "Mul" ? kOne - magnitude : magnitude - kOne;
-    return shrinkage >= 0 && shrinkage <= kFiveOctaves;
+    const double size = std::abs(FirstReal(factor));
+    const double shrinkage = node.op == "Mul" ? 1 / size : size;
+    return shrinkage >= 1 && shrinkage <= 32;
   }
 
   // The views and scales that make `id` of a cache, first to last. Empty if anything else does.
@@ -107,24 +101,26 @@ class Rewriter {
     for (const Hop& hop : way) {
       const Node& node = *hop.node;
       if (hop.scales()) {
-        a = Add({node.name, node.op, {a, Reshape(node.inputs[1 - hop.input], {})}, {}}, ShapeOf(a));
+        a = splicer_.Add(
+            {node.name, node.op, {a, splicer_.Reshape(node.inputs[1 - hop.input], {})}, {}},
+            ShapeOf(a));
         scaled = true;
       } else if (scaled) {
         Node view = node;
         view.inputs[0] = b;
-        b = Add(std::move(view), ShapeOf(node.outputs[0]));
+        b = splicer_.Add(std::move(view), ShapeOf(node.outputs[0]));
       } else {
         b = node.outputs[0];
       }
     }
     result.inputs[1] = b;
-    if (!StackGroups(result) && scaled) added_.push_back(std::move(result));
+    if (!StackGroups(result) && scaled) splicer_.Keep(std::move(result));
   }
 
   // Also of a value that this product's rewrite has added.
   const Node* ViewThatMakes(ValueId id) const {
     const Node* node = id < std::ssize(producers_) ? producers_[id] : nullptr;
-    for (const Node& added : added_) {
+    for (const Node& added : splicer_.added()) {
       if (added.outputs[0] == id) node = &added;
     }
     return node != nullptr && OnlyRearranges(*node) ? node : nullptr;
@@ -169,60 +165,39 @@ class Rewriter {
       return false;
     }
 
-    ValueId b = Reshape(source, groups);
+    ValueId b = splicer_.Reshape(source, groups);
     if (transposed) {
       const Shape order = RowMajorOrder(static_cast<int>(groups.size()));
       std::vector<int64_t> perm(order.begin(), order.end());
       std::swap(perm.end()[-1], perm.end()[-2]);
       std::swap(groups.end()[-1], groups.end()[-2]);
-      b = Add({product.name, "Transpose", {b}, {}, {{"perm", perm}}}, groups);
+      b = splicer_.Add({product.name, "Transpose", {b}, {}, {{"perm", perm}}}, groups);
     }
     stacked.end()[-3] = groups.end()[-3];
     stacked.end()[-2] *= wide.end()[-3];
-    product.inputs[0] = Reshape(product.inputs[0], stacked);
+    product.inputs[0] = splicer_.Reshape(product.inputs[0], stacked);
     product.inputs[1] = b;
     stacked.back() = groups.back();
     if (product.HasInput(kResidual)) {
-      product.inputs[kResidual] = Reshape(product.inputs[kResidual], stacked);
+      product.inputs[kResidual] = splicer_.Reshape(product.inputs[kResidual], stacked);
     }
     const ValueId output = product.outputs[0];
-    const ValueId rows = Add(std::move(product), stacked);
-    added_.push_back(ReshapeNode(rows, ShapeOf(output)));
-    added_.back().outputs = {output};
+    splicer_.ReshapeInto(splicer_.Add(std::move(product), stacked), output);
     return true;
   }
 
-  // Adds a node, with a new output of its first input's type.
-  ValueId Add(Node node, const Shape& shape) {
-    const Value& first = graph_.values[node.inputs[0]];
-    const ValueId id =
-        graph_.AddValue(absl::StrCat(first.name, "/", node.op), {first.facts.dtype, ToDims(shape)});
-    node.outputs = {id};
-    added_.push_back(std::move(node));
-    return id;
-  }
-
-  Node ReshapeNode(ValueId id, const Shape& shape) {
-    const std::string name = graph_.values[id].name;
-    const ValueId extents = graph_.AddConstant(name + "/extents", IntsTensor(shape));
-    return {name, "Reshape", {id, extents}, {}, {{"allowzero", int64_t{1}}}};
-  }
-
-  ValueId Reshape(ValueId id, const Shape& shape) {
-    return ShapeOf(id) == shape ? id : Add(ReshapeNode(id, shape), shape);
-  }
-
   Graph& graph_;
+  Splicer splicer_;
   std::vector<const Node*> producers_;
   std::vector<bool> is_cache_;
-  std::vector<Node> added_;  // In place of the product at hand.
 };
 
 }  // namespace
 
-void ReadCachesInPlace(Graph& graph) {
+bool ReadCachesInPlace(Graph& graph) {
   const std::vector<Cache> caches = FindCaches(graph);
   if (!caches.empty()) Rewriter(graph, caches).Run();
+  return !caches.empty();
 }
 
 }  // namespace braid::engine

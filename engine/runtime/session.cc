@@ -101,12 +101,14 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Create(const Graph& source,
   if (membership.link != nullptr) BRAID_RETURN_IF_ERROR(CheckNoControlFlow(model));
   const Parallel parallel = share.ranks > 1 ? options.parallel : Parallel::kNone;
   std::vector<Plan::Split> splits;
-  const Rewrite split_weights = [&](Graph& graph) -> absl::Status {
-    BRAID_ASSIGN_OR_RETURN(splits, SplitWeights(graph, share));
-    return absl::OkStatus();
+  const Rewrite arrange_weights = [&](Graph& graph) -> absl::Status {
+    if (parallel == Parallel::kTensor) {
+      BRAID_ASSIGN_OR_RETURN(splits, SplitWeights(graph, share));
+    }
+    // Merging copies the weights, which pays while a call's own cost is a share of the product's.
+    return MergeSiblings(graph, int64_t{device->shares_host_memory() ? 2 : 32} << 20);
   };
-  BRAID_RETURN_IF_ERROR(
-      Fuse(model, implements, parallel == Parallel::kTensor ? split_weights : nullptr));
+  BRAID_RETURN_IF_ERROR(Fuse(model, implements, arrange_weights));
   if (parallel == Parallel::kData) BRAID_RETURN_IF_ERROR(CheckBatch(model));
   if (!falls_back) {
     BRAID_RETURN_IF_ERROR(Annotate(absl::StrCat("device ", device->place().ToString()),

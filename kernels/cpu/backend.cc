@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "engine/ops/pointwise_chain.h"
 #include "kernels/cpu/families.h"
 #include "kernels/cpu/items.h"
 #include "kernels/portable/dispatch.h"
@@ -18,9 +19,10 @@ using Preparer = engine::KernelOr (*)(engine::PrepareContext& context, int threa
 Preparer FindPreparer(std::string_view op) {
   static constexpr std::pair<std::string_view, Preparer> kPreparers[] = {
       {engine::kCopyOp, PrepareCopy},
-      {"Cast", PrepareCast},
-      {"Pow", PreparePow},
-      {"Where", PrepareWhere},
+      {"Cast", PrepareMap},
+      {"Pow", PrepareMap},
+      {"Where", PrepareMap},
+      {engine::kFusedPointwiseOp, PrepareChain},
       {"Gather", PrepareGather},
       {"Range", PrepareRange},
       {"ReduceMean", PrepareReduce},
@@ -31,10 +33,8 @@ Preparer FindPreparer(std::string_view op) {
       {"Softmax", PrepareSoftmax},
       {"LogSoftmax", PrepareSoftmax},
       {"LayerNormalization", PrepareLayerNorm},
-      {"MatMul", PrepareMatMul},
-      {"FusedMatMul", PrepareMatMul},
-      {"Conv", PrepareConv},
-      {"FusedConv", PrepareConv},
+      {"FusedRmsNorm", PrepareRmsNorm},
+      {"FusedAttention", PrepareAttention},
       {"MaxPool", PreparePool},
       {"AveragePool", PreparePool},
       {"LRN", PrepareLrn},
@@ -42,31 +42,43 @@ Preparer FindPreparer(std::string_view op) {
   for (const auto& [name, preparer] : kPreparers) {
     if (name == op) return preparer;
   }
-  if (portable::Lists(portable::UnaryFunctors{}, op)) return PrepareUnary;
-  if (portable::Lists(portable::BinaryFunctors{}, op)) return PrepareBinary;
+  if (portable::Lists(portable::UnaryFunctors{}, op) ||
+      portable::Lists(portable::BinaryFunctors{}, op)) {
+    return PrepareMap;
+  }
   return HasItemKernel(op) ? PrepareItems : nullptr;
 }
 
+bool IsMatMul(std::string_view op) { return op == "MatMul" || op == "FusedMatMul"; }
+bool IsConv(std::string_view op) { return op == "Conv" || op == "FusedConv"; }
+
 class Kernels final : public engine::CpuKernels {
  public:
-  explicit Kernels(int threads) : threads_(threads) {}
+  Kernels(int threads, DType operand_type) : threads_(threads), operand_type_(operand_type) {}
 
-  bool Implements(std::string_view op) const override { return FindPreparer(op) != nullptr; }
+  bool Implements(std::string_view op) const override {
+    return IsMatMul(op) || IsConv(op) || op == "FusedMatMul/GeluTanh" ||
+           op == engine::kInterpretedChains || FindPreparer(op) != nullptr;
+  }
 
   engine::KernelOr Prepare(engine::PrepareContext& context) override {
-    const Preparer prepare = FindPreparer(context.node().op);
-    if (prepare == nullptr) return engine::Unsupported("no CPU kernel for ", context.node().op);
+    const std::string& op = context.node().op;
+    if (IsMatMul(op)) return PrepareMatMul(context, threads_, operand_type_);
+    if (IsConv(op)) return PrepareConv(context, threads_, operand_type_);
+    const Preparer prepare = FindPreparer(op);
+    if (prepare == nullptr) return engine::Unsupported("no CPU kernel for ", op);
     return prepare(context, threads_);
   }
 
  private:
   const int threads_;
+  const DType operand_type_;
 };
 
 }  // namespace
 
-std::unique_ptr<engine::CpuKernels> CreateKernels(int threads) {
-  return std::make_unique<Kernels>(threads);
+std::unique_ptr<engine::CpuKernels> CreateKernels(int threads, DType operand_type) {
+  return std::make_unique<Kernels>(threads, operand_type);
 }
 
 engine::Backend CpuBackend() {
@@ -75,7 +87,8 @@ engine::Backend CpuBackend() {
           .open =
               [](int index, const engine::DeviceOptions& options) {
                 const int threads = options.threads > 0 ? options.threads : engine::UsableCores();
-                return engine::CreateCpuDevice(index, threads, CreateKernels(threads));
+                return engine::CreateCpuDevice(index, threads,
+                                               CreateKernels(threads, options.operand_type));
               }};
 }
 

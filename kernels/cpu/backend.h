@@ -12,7 +12,7 @@ namespace braid::cpu {
 engine::Backend CpuBackend();
 
 // The kernels of a device with `threads` compute slots, which must be at least 1.
-std::unique_ptr<engine::CpuKernels> CreateKernels(int threads);
+std::unique_ptr<engine::CpuKernels> CreateKernels(int threads, DType operand_type = kFloat32);
 
 }  // namespace braid::cpu
 

@@ -16,6 +16,8 @@ using engine::TensorDesc;
 
 // oneDNN's limit.
 constexpr size_t kMostLibraryAxes = 3;
+constexpr int64_t kFewestFilters = 12;
+constexpr double kMostGathered = 16 * 1024;
 
 struct PlainConv {
   Convolution conv;
@@ -64,32 +66,6 @@ engine::KernelOr PreparePlainConv(engine::PrepareContext& context, int threads,
   });
 }
 
-bool IsPointwise(const Convolution& conv) {
-  return conv.groups == 1 && std::ranges::all_of(conv.window, [](const WindowAxis& axis) {
-           return axis.kernel == 1 && axis.stride == 1 && axis.pad_before == 0 &&
-                  axis.pad_after == 0;
-         });
-}
-
-// The axes in the order that they have in channels-last memory.
-TensorDesc ChannelsMovedLast(TensorDesc desc) {
-  for (engine::Shape* list : {&desc.shape, &desc.strides}) {
-    std::rotate(list->begin() + kChannelAxis, list->begin() + kFirstSpatialAxis, list->end());
-  }
-  return desc;
-}
-
-// A matrix product, of the pixels by the weights.
-engine::KernelOr PreparePointwiseConv(engine::PrepareContext& context, int threads,
-                                      const Convolution& conv) {
-  BRAID_RETURN_IF_ERROR(UseContiguousChannels(context));
-  BRAID_RETURN_IF_ERROR(context.RequireRowMajor(1));
-  const TensorDesc weights{kFloat32, {conv.channels, conv.filters}, {1, conv.channels}};
-  const portable::MatMulLowering product = portable::LowerMatMul(
-      ChannelsMovedLast(context.input(0)), weights, ChannelsMovedLast(context.output(0)));
-  return PrepareTiledMatMul(context, threads, product, /*transposed=*/true);
-}
-
 // oneDNN computes with 32-bit extents.
 bool FitsLibrary(const WindowAxis& axis) {
   const int64_t reach = (axis.kernel - 1) * axis.dilation + 1;
@@ -97,9 +73,29 @@ bool FitsLibrary(const WindowAxis& axis) {
          std::max(axis.pad_before, axis.pad_after) < int64_t{1} << 28;
 }
 
+// Tuning files hold these numbers.
+enum Algorithm : int64_t { kLibrary = 0, kGathered = 1, kWinograd = 2 };
+
+engine::Knob AlgorithmKnob(const Convolution& conv) {
+  if (SuitsWinograd(conv)) return {.name = "algorithm", .preferred = kWinograd, .most = kWinograd};
+  double depth = static_cast<double>(conv.channels);
+  for (const WindowAxis& axis : conv.window) depth *= static_cast<double>(axis.kernel);
+  const bool is_product = conv.groups == 1 && depth == static_cast<double>(conv.channels);
+  // Few filters would not repay the gathering, and a deep band would not stay in the cache.
+  const bool gathers = is_product || (conv.filters >= kFewestFilters && depth <= kMostGathered);
+  const Algorithm best = gathers ? kGathered : kLibrary;
+  return {.name = "algorithm", .preferred = best, .most = best};
+}
+
 }  // namespace
 
-engine::KernelOr PrepareConv(engine::PrepareContext& context, int threads) {
+absl::Status SettleLayouts(engine::PrepareContext& context) {
+  BRAID_RETURN_IF_ERROR(UseContiguousChannels(context));
+  if (!context.node().HasInput(kResidualInput)) context.AllowGapsInOutput();
+  return absl::OkStatus();
+}
+
+engine::KernelOr PrepareConv(engine::PrepareContext& context, int threads, DType operand_type) {
   const engine::Node& node = context.node();
   const std::string activation = node.Has("activation") ? node.String("activation") : "none";
   if (activation != "none" && activation != "Relu") {
@@ -111,7 +107,8 @@ engine::KernelOr PrepareConv(engine::PrepareContext& context, int threads) {
                          .groups = node.Int("group"),
                          .channels = w.shape[kChannelAxis],
                          .filters = w.shape[0] / node.Int("group"),
-                         .relu = activation == "Relu"};
+                         .relu = activation == "Relu",
+                         .operand_type = operand_type};
   const engine::Shape order = engine::ChannelsLastOrder(w.rank());
   context.SetOutputOrder(0, order);
   if (node.HasInput(kBiasInput)) BRAID_RETURN_IF_ERROR(context.RequireRowMajor(kBiasInput));
@@ -123,9 +120,10 @@ engine::KernelOr PrepareConv(engine::PrepareContext& context, int threads) {
       conv.window.size() > kMostLibraryAxes || !std::ranges::all_of(conv.window, FitsLibrary)) {
     return PreparePlainConv(context, threads, conv);
   }
-  if (context.constant(1).has_value()) {
-    if (SuitsWinograd(conv)) return PrepareWinogradConv(context, threads, conv);
-    if (IsPointwise(conv)) return PreparePointwiseConv(context, threads, conv);
+  if (context.constant(1).has_value() && conv.window.size() <= 2) {
+    const int64_t algorithm = context.Choose(AlgorithmKnob(conv));
+    if (algorithm == kWinograd) return PrepareWinogradConv(context, threads, conv);
+    if (algorithm == kGathered) return PrepareGatheredConv(context, threads, conv);
   }
   return PrepareLibraryConv(context, threads, conv);
 }

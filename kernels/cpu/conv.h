@@ -1,5 +1,5 @@
-// The ways to compute Conv and FusedConv, among which conv.cc chooses. Each finds the result dense
-// and channels-last, the residual laid out like it, and the bias contiguous.
+// The ways to compute Conv and FusedConv, among which conv.cc chooses. Each finds the result
+// channels-last, the residual laid out like it, and the bias contiguous.
 
 #ifndef BRAID_KERNELS_CPU_CONV_H_
 #define BRAID_KERNELS_CPU_CONV_H_
@@ -18,13 +18,20 @@ struct Convolution {
   int64_t channels = 0;  // Of the input, in one group.
   int64_t filters = 0;   // In one group.
   bool relu = false;
+  DType operand_type = kFloat32;  // What float32 operands may be rounded to.
 };
+
+// Makes the input's channels contiguous, and lets a result with no residual have gaps.
+absl::Status SettleLayouts(engine::PrepareContext& context);
 
 // Float32 with up to three spatial axes, by oneDNN. The input must have elements.
 engine::KernelOr PrepareLibraryConv(engine::PrepareContext& context, int threads,
                                     const Convolution& conv);
 
-// Float32 with constant weights, by Highway.
+// These are for float32 with constant weights and up to two spatial axes, by Highway.
+engine::KernelOr PrepareGatheredConv(engine::PrepareContext& context, int threads,
+                                     const Convolution& conv);
+
 bool SuitsWinograd(const Convolution& conv);
 engine::KernelOr PrepareWinogradConv(engine::PrepareContext& context, int threads,
                                      const Convolution& conv);

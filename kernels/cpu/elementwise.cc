@@ -1,29 +1,33 @@
 // The element-wise operators whose operands have one type.
 
+#include <string_view>
 #include <type_traits>
 
 #include "kernels/cpu/element.h"
-#include "kernels/cpu/families.h"
 #include "kernels/cpu/map_kernel.h"
 #include "kernels/portable/dispatch.h"
 
 namespace braid::cpu {
 namespace {
 
-template <int kInputs, class Functors>
-MapFunction FindRow(const engine::PrepareContext& context) {
-  MapFunction row = nullptr;
-  portable::VisitFunctor(Functors{}, context.node(), [&]<class Functor>(Functor) {
-    row = VisitType(context.input(0).dtype, []<class T>(std::type_identity<T>) -> MapFunction {
-      if constexpr (!Functor::template kAccepts<portable::ComputeType<T>>) {
-        return nullptr;
-      } else if constexpr (kInputs == 1) {
-        return UnaryRow<Functor, T>;
-      } else {
-        return BinaryRow<Functor, T>;
-      }
-    });
+template <int kInputs, class Functor>
+MapFunction RowOf(DType dtype) {
+  return VisitType(dtype, []<class T>(std::type_identity<T>) -> MapFunction {
+    if constexpr (!Functor::template kAccepts<portable::ComputeType<T>>) {
+      return nullptr;
+    } else if constexpr (kInputs == 1) {
+      return UnaryRow<Functor, T>;
+    } else {
+      return BinaryRow<Functor, T>;
+    }
   });
+}
+
+template <int kInputs, class... Functors>
+MapFunction FindRow(portable::FunctorList<Functors...> /*list*/, std::string_view name,
+                    DType dtype) {
+  MapFunction row = nullptr;
+  ((row = name == Functors::kName ? RowOf<kInputs, Functors>(dtype) : row), ...);
   return row;
 }
 
@@ -38,18 +42,13 @@ bool WhereRow(const MapRow& row) {
 
 }  // namespace
 
-engine::KernelOr PrepareUnary(engine::PrepareContext& context, int threads) {
-  return PrepareMap(context, threads, FindRow<1, portable::UnaryFunctors>(context));
+MapFunction FindFunctorRow(std::string_view name, DType dtype) {
+  const MapFunction unary = FindRow<1>(portable::UnaryFunctors{}, name, dtype);
+  return unary != nullptr ? unary : FindRow<2>(portable::BinaryFunctors{}, name, dtype);
 }
 
-engine::KernelOr PrepareBinary(engine::PrepareContext& context, int threads) {
-  if (context.node().inputs.size() != 2) return engine::Invalid("a kernel takes two operands");
-  return PrepareMap(context, threads, FindRow<2, portable::BinaryFunctors>(context));
-}
-
-engine::KernelOr PrepareWhere(engine::PrepareContext& context, int threads) {
-  const auto row = []<class Bits>(std::type_identity<Bits>) { return &WhereRow<Bits>; };
-  return PrepareMap(context, threads, VisitBits(context.output(0).dtype, row));
+MapFunction FindWhereRow(DType dtype) {
+  return VisitBits(dtype, []<class Bits>(std::type_identity<Bits>) { return &WhereRow<Bits>; });
 }
 
 }  // namespace braid::cpu

@@ -7,11 +7,8 @@
 
 namespace braid::cpu {
 
-engine::KernelOr PrepareUnary(engine::PrepareContext& context, int threads);
-engine::KernelOr PrepareBinary(engine::PrepareContext& context, int threads);
-engine::KernelOr PreparePow(engine::PrepareContext& context, int threads);
-engine::KernelOr PrepareWhere(engine::PrepareContext& context, int threads);
-engine::KernelOr PrepareCast(engine::PrepareContext& context, int threads);
+engine::KernelOr PrepareMap(engine::PrepareContext& context, int threads);
+engine::KernelOr PrepareChain(engine::PrepareContext& context, int threads);
 
 engine::KernelOr PrepareCopy(engine::PrepareContext& context, int threads);
 engine::KernelOr PrepareGather(engine::PrepareContext& context, int threads);
@@ -20,9 +17,13 @@ engine::KernelOr PrepareRange(engine::PrepareContext& context, int threads);
 engine::KernelOr PrepareReduce(engine::PrepareContext& context, int threads);
 engine::KernelOr PrepareSoftmax(engine::PrepareContext& context, int threads);
 engine::KernelOr PrepareLayerNorm(engine::PrepareContext& context, int threads);
+engine::KernelOr PrepareRmsNorm(engine::PrepareContext& context, int threads);
 
-engine::KernelOr PrepareMatMul(engine::PrepareContext& context, int threads);
-engine::KernelOr PrepareConv(engine::PrepareContext& context, int threads);
+// These two may round float32 operands to `operand_type`.
+engine::KernelOr PrepareMatMul(engine::PrepareContext& context, int threads, DType operand_type);
+engine::KernelOr PrepareConv(engine::PrepareContext& context, int threads, DType operand_type);
+
+engine::KernelOr PrepareAttention(engine::PrepareContext& context, int threads);
 engine::KernelOr PreparePool(engine::PrepareContext& context, int threads);
 engine::KernelOr PrepareLrn(engine::PrepareContext& context, int threads);
 

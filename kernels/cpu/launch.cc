@@ -1,5 +1,6 @@
 #include "kernels/cpu/launch.h"
 
+#include <array>
 #include <atomic>
 
 namespace braid::cpu {
@@ -7,10 +8,12 @@ namespace {
 
 // The least work that pays for calling on another thread.
 constexpr double kSlotNs = 3000;
-// Long loops get several chunks a thread, so that one thread's delay is shared out. Short ones get
-// one, so that each thread finds the data that it wrote in the step before.
+// Long loops get several chunks a thread, so that one thread's delay is shared out. Otherwise each
+// keeps to its own share, where it finds the data that it wrote in the step before.
 constexpr double kChunkNs = 200'000;
 constexpr double kMostChunksPerSlot = 8;
+// Further slots share their runs of chunks.
+constexpr int kMostRuns = 16;
 
 }  // namespace
 
@@ -35,10 +38,26 @@ void Partition::Run(engine::Context& context, absl::FunctionRef<void(const Chunk
   const auto cut = [&](int64_t chunk) {
     return std::min(portable::CeilDiv(pieces * chunk, chunks_) * alignment_, items_);
   };
-  std::atomic<int64_t> claimed = slots_;
-  engine::CpuContext::Of(context).ParallelFor(slots_, [&](int64_t slot) {
-    for (int64_t i = slot; i < chunks_; i = claimed.fetch_add(1, std::memory_order_relaxed)) {
-      body({cut(i), cut(i + 1), static_cast<int>(slot)});
+  engine::CpuContext& cpu = engine::CpuContext::Of(context);
+  if (chunks_ == slots_) {
+    cpu.ParallelFor(slots_, [&](int64_t i) { body({cut(i), cut(i + 1), static_cast<int>(i)}); });
+    return;
+  }
+  // A slot goes through its own run of chunks, and only then helps with the next ones.
+  struct alignas(128) Run {
+    std::atomic<int64_t> claimed = 0;
+  };
+  std::array<Run, kMostRuns> runs;
+  const int64_t count = std::min(slots_, kMostRuns);
+  cpu.ParallelFor(slots_, [&](int64_t slot) {
+    for (int64_t turn = 0; turn < count; ++turn) {
+      const int64_t run = (slot * count / slots_ + turn) % count;
+      const auto claim = [&] {
+        return chunks_ * run / count + runs[run].claimed.fetch_add(1, std::memory_order_relaxed);
+      };
+      for (int64_t i = claim(); i < chunks_ * (run + 1) / count; i = claim()) {
+        body({cut(i), cut(i + 1), static_cast<int>(slot)});
+      }
     }
   });
 }

@@ -110,4 +110,28 @@ engine::KernelOr PrepareLayerNorm(engine::PrepareContext& context, int threads) 
   });
 }
 
+engine::KernelOr PrepareRmsNorm(engine::PrepareContext& context, int threads) {
+  if (context.input(0).dtype != kFloat32) {
+    return engine::Unsupported("FusedRmsNorm is defined only on float32");
+  }
+  if (context.input(0).strides.back() != 1) BRAID_RETURN_IF_ERROR(context.RequireRowMajor(0));
+  BRAID_RETURN_IF_ERROR(context.RequireRowMajor(1));
+  context.AllowInPlace(0);
+  const TensorDesc& y = context.output(0);
+  const int64_t count = y.shape.back();
+  const auto rows =
+      portable::MakeLoop<2>({y, context.input(0)}, engine::RowMajorOrder(y.rank() - 1));
+  const float epsilon = context.node().Float("epsilon");
+  const auto normalize = simd::Rows().rms_norm;
+  const Partition partition(rows.size, 30 + 0.2 * count, threads);
+  return MakeKernel([=](engine::Context& device, const engine::LaunchArgs& args) {
+    partition.Run(device, [&](const Chunk& chunk) {
+      ForEach(rows, chunk.begin, chunk.end, [&](const auto& first) {
+        normalize(args.input<float>(0) + first.of[1], args.input<float>(1), epsilon,
+                  args.output<float>(0) + first.of[0], count);
+      });
+    });
+  });
+}
+
 }  // namespace braid::cpu

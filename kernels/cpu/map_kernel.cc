@@ -5,7 +5,9 @@
 #include <span>
 #include <string_view>
 
+#include "kernels/cpu/families.h"
 #include "kernels/cpu/launch.h"
+#include "kernels/portable/dispatch.h"
 #include "kernels/portable/layout.h"
 
 namespace braid::cpu {
@@ -13,15 +15,11 @@ namespace {
 
 using engine::TensorDesc;
 
-// Chunks start a whole number of cache lines into the result, whatever its type.
-constexpr int64_t kChunkAlignment = 64;
-constexpr double kRowNs = 8;
-
 double ElementNs(std::string_view op, bool vectorized) {
-  constexpr std::string_view kCostly[] = {"Sigmoid", "Tanh",     "Erf",  "Exp",   "Log",   "Gelu",
-                                          "Sin",     "Cos",      "Pow",  "Tan",   "Asin",  "Acos",
-                                          "Atan",    "Sinh",     "Cosh", "Asinh", "Acosh", "Atanh",
-                                          "Elu",     "Softplus", "Mod"};
+  constexpr std::string_view kCostly[] = {"Sigmoid",  "Tanh",  "Erf",  "Exp",      "Log",  "Gelu",
+                                          "GeluTanh", "Fmod",  "Sin",  "Cos",      "Pow",  "Tan",
+                                          "Asin",     "Acos",  "Atan", "Sinh",     "Cosh", "Asinh",
+                                          "Acosh",    "Atanh", "Elu",  "Softplus", "Mod"};
   const bool costly = std::ranges::count(kCostly, op) > 0;
   return (vectorized ? 0.2 : 1.5) * (costly ? 4 : 1);
 }
@@ -29,7 +27,7 @@ double ElementNs(std::string_view op, bool vectorized) {
 // Operand 0 is the result.
 template <int kInputs>
 std::unique_ptr<engine::Kernel> MakeMapKernel(engine::PrepareContext& context, int threads,
-                                              MapFunction function, double element_ns) {
+                                              const Map& map) {
   std::array<TensorDesc, kInputs + 1> operands;
   for (int i = 0; i < kInputs; ++i) operands[i + 1] = context.input(i);
   const engine::Shape order =
@@ -46,8 +44,8 @@ std::unique_ptr<engine::Kernel> MakeMapKernel(engine::PrepareContext& context, i
     pattern.strides[i] = loop.axes[0].strides[i + 1];
     if (operands[i + 1].dtype == operands[0].dtype) context.AllowInPlace(i);
   }
-  const Partition partition(loop.size, element_ns + kRowNs / loop.axes[0].extent, threads,
-                            kChunkAlignment);
+  const Partition partition(loop.size, map.element_ns + kMapRowNs / loop.axes[0].extent, threads,
+                            kMapAlignment);
 
   return MakeKernel([=](engine::Context& device, const engine::LaunchArgs& args) {
     partition.Run(device, [&](const Chunk& chunk) {
@@ -58,7 +56,7 @@ std::unique_ptr<engine::Kernel> MakeMapKernel(engine::PrepareContext& context, i
         for (int i = 0; i < kInputs; ++i) {
           row.inputs[i] = args.inputs[i].data + offsets.of[i + 1] * sizes[i + 1];
         }
-        if (!function(row)) args.faults.Report(engine::Fault::kDivisionByZero);
+        if (!map.function(row)) args.faults.Report(engine::Fault::kDivisionByZero);
       });
     });
   });
@@ -66,22 +64,34 @@ std::unique_ptr<engine::Kernel> MakeMapKernel(engine::PrepareContext& context, i
 
 }  // namespace
 
-engine::KernelOr PrepareMap(engine::PrepareContext& context, int threads, MapFunction plain) {
-  const engine::Node& node = context.node();
-  const int inputs = static_cast<int>(node.inputs.size());
+absl::StatusOr<Map> ChooseMap(std::string_view name, std::span<const DType> operands,
+                              DType result) {
+  const MapFunction plain = name == "Cast"    ? FindCastRow(operands[0], result)
+                            : name == "Pow"   ? FindPowRow(operands[0], operands[1])
+                            : name == "Where" ? FindWhereRow(result)
+                                              : FindFunctorRow(name, operands[0]);
   if (plain == nullptr) {
-    return engine::Unsupported(node.op, " is not defined on ", DTypeName(context.input(0).dtype));
+    return engine::Unsupported(name, " is not defined on ", DTypeName(operands[0]));
   }
-  bool all_float32 = true;
-  for (int i = node.op == "Where" ? 1 : 0; i < inputs; ++i) {
-    all_float32 &= context.input(i).dtype == kFloat32;
+  const bool all_float32 = std::ranges::all_of(operands.subspan(name == "Where" ? 1 : 0),
+                                               [](DType dtype) { return dtype == kFloat32; });
+  const MapFunction vector = all_float32 ? simd::FindMap(name) : nullptr;
+  return Map{vector != nullptr ? vector : plain, ElementNs(name, vector != nullptr)};
+}
+
+engine::KernelOr PrepareMap(engine::PrepareContext& context, int threads) {
+  const engine::Node& node = context.node();
+  const size_t inputs = node.inputs.size();
+  if (inputs != 2 && portable::Lists(portable::BinaryFunctors{}, node.op)) {
+    return engine::Invalid("a kernel takes two operands");
   }
-  const MapFunction vector = all_float32 ? simd::FindMap(portable::FunctorName(node)) : nullptr;
-  const MapFunction function = vector != nullptr ? vector : plain;
-  const double element_ns = ElementNs(node.op, vector != nullptr);
-  if (inputs == 1) return MakeMapKernel<1>(context, threads, function, element_ns);
-  if (inputs == 2) return MakeMapKernel<2>(context, threads, function, element_ns);
-  return MakeMapKernel<kMaxMapInputs>(context, threads, function, element_ns);
+  std::array<DType, kMaxMapInputs> types = {};
+  for (size_t i = 0; i < inputs; ++i) types[i] = context.input(static_cast<int>(i)).dtype;
+  BRAID_ASSIGN_OR_RETURN(const Map map, ChooseMap(portable::FunctorName(node),
+                                                  {types.data(), inputs}, context.output(0).dtype));
+  if (inputs == 1) return MakeMapKernel<1>(context, threads, map);
+  if (inputs == 2) return MakeMapKernel<2>(context, threads, map);
+  return MakeMapKernel<kMaxMapInputs>(context, threads, map);
 }
 
 }  // namespace braid::cpu

@@ -5,6 +5,8 @@
 #define BRAID_KERNELS_CPU_MAP_KERNEL_H_
 
 #include <cstdint>
+#include <span>
+#include <string_view>
 #include <type_traits>
 
 #include "engine/device/kernel.h"
@@ -13,9 +15,24 @@
 
 namespace braid::cpu {
 
-// Prefers the node's vector form, where there is one, to `plain`. That is null if the operator is
-// not defined on the node's types.
-engine::KernelOr PrepareMap(engine::PrepareContext& context, int threads, MapFunction plain);
+// Chunks start a whole number of cache lines into the result, whatever its type.
+inline constexpr int64_t kMapAlignment = 64;
+// The rough time to start a row.
+inline constexpr double kMapRowNs = 8;
+
+struct Map {
+  MapFunction function = nullptr;
+  double element_ns = 0;
+};
+
+// The fastest function for a functor's name, Cast, Pow or Where, on operands of these types.
+absl::StatusOr<Map> ChooseMap(std::string_view name, std::span<const DType> operands, DType result);
+
+// The plain loops. They are null where the operator is not defined on the types.
+MapFunction FindFunctorRow(std::string_view name, DType dtype);
+MapFunction FindWhereRow(DType dtype);
+MapFunction FindCastRow(DType from, DType to);
+MapFunction FindPowRow(DType base, DType exponent);
 
 // How a functor's result is stored, when its first operand is stored as T.
 template <class T, class Result>

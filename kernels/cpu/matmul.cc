@@ -16,20 +16,6 @@ namespace {
 using engine::TensorDesc;
 using portable::MatMulLowering;
 
-// Row-major, unless b's batch is interleaved with its rows, as the heads of attention's values are.
-// A result laid out the same way has its heads merged again without a copy.
-engine::Shape ResultOrder(const TensorDesc& a, const TensorDesc& b, const TensorDesc& c) {
-  const int rank = c.rank();
-  if (a.rank() >= 2 && b.rank() == rank && rank > 2 && b.strides.back() == 1 &&
-      std::equal(b.shape.begin(), b.shape.end() - 2, c.shape.begin())) {
-    engine::Shape order = portable::ElementwiseOrder(b.shape, {&b, 1});
-    order.erase(std::ranges::find(order, rank - 1));
-    order.push_back(rank - 1);
-    return order;
-  }
-  return engine::RowMajorOrder(rank);
-}
-
 // One row of one product.
 template <class T>
 void MultiplyRow(const MatMulLowering& product, const engine::LaunchArgs& args, int64_t a,
@@ -109,14 +95,27 @@ engine::KernelOr PrepareTinyMatMul(int threads, const MatMulLowering& product) {
 
 }  // namespace
 
-engine::KernelOr PrepareMatMul(engine::PrepareContext& context, int threads) {
+engine::Shape ResultOrder(const TensorDesc& like, const TensorDesc& result) {
+  const int rank = result.rank();
+  if (like.rank() == rank && rank > 2 && like.strides.back() == 1 &&
+      std::equal(like.shape.begin(), like.shape.end() - 2, result.shape.begin())) {
+    engine::Shape order = portable::ElementwiseOrder(like.shape, {&like, 1});
+    order.erase(std::ranges::find(order, rank - 1));
+    order.push_back(rank - 1);
+    return order;
+  }
+  return engine::RowMajorOrder(rank);
+}
+
+engine::KernelOr PrepareMatMul(engine::PrepareContext& context, int threads, DType operand_type) {
   const engine::Node& node = context.node();
   if (node.HasInput(kBiasInput)) BRAID_RETURN_IF_ERROR(context.RequireRowMajor(kBiasInput));
   if (node.HasInput(kResidualInput)) {
     BRAID_RETURN_IF_ERROR(context.RequireRowMajor(kResidualInput));
     context.AllowInPlace(kResidualInput);
-  } else {
-    context.SetOutputOrder(0, ResultOrder(context.input(0), context.input(1), context.output(0)));
+  } else if (context.input(0).rank() >= 2) {
+    context.SetOutputOrder(0, ResultOrder(context.input(1), context.output(0)));
+    if (context.constant(1).has_value()) context.AllowGapsInOutput();
   }
   const MatMulLowering product =
       portable::LowerMatMul(context.input(0), context.input(1), context.output(0));
@@ -126,10 +125,11 @@ engine::KernelOr PrepareMatMul(engine::PrepareContext& context, int threads) {
     return PreparePlainMatMul(context, threads, product);
   }
   if (!fused && IsBatchOfTiny(product)) return PrepareTinyMatMul(threads, product);
-  if (!fused && SuitsLibrary(product) && !context.constant(1).has_value()) {
+  if (!fused && SuitsLibrary(product) && !context.constant(1).has_value() &&
+      context.Choose({.name = "library", .preferred = 1}) == 1) {
     return PrepareLibraryMatMul(context, threads, product);
   }
-  return PrepareTiledMatMul(context, threads, product);
+  return PrepareTiledMatMul(context, threads, {product, operand_type});
 }
 
 }  // namespace braid::cpu

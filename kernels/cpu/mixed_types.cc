@@ -3,7 +3,6 @@
 #include <type_traits>
 
 #include "kernels/cpu/element.h"
-#include "kernels/cpu/families.h"
 #include "kernels/cpu/map_kernel.h"
 #include "kernels/portable/functors.h"
 
@@ -20,25 +19,22 @@ bool CastRow(const MapRow& row) {
 
 }  // namespace
 
-engine::KernelOr PrepareCast(engine::PrepareContext& context, int threads) {
-  const auto row = [&]<class From>(std::type_identity<From>) {
-    return VisitType(context.output(0).dtype,
-                     []<class To>(std::type_identity<To>) { return &CastRow<From, To>; });
-  };
-  return PrepareMap(context, threads, VisitType(context.input(0).dtype, row));
+MapFunction FindCastRow(DType from, DType to) {
+  return VisitType(from, [&]<class From>(std::type_identity<From>) {
+    return VisitType(to, []<class To>(std::type_identity<To>) { return &CastRow<From, To>; });
+  });
 }
 
-engine::KernelOr PreparePow(engine::PrepareContext& context, int threads) {
-  const auto row = [&]<class Base>(std::type_identity<Base>) {
-    return VisitType(context.input(1).dtype, []<class E>(std::type_identity<E>) -> MapFunction {
+MapFunction FindPowRow(DType base, DType exponent) {
+  return VisitType(base, [&]<class Base>(std::type_identity<Base>) {
+    return VisitType(exponent, []<class E>(std::type_identity<E>) -> MapFunction {
       if constexpr (std::is_same_v<Base, bool> || std::is_same_v<E, bool>) {
         return nullptr;
       } else {
         return BinaryRow<portable::Pow, Base, E>;
       }
     });
-  };
-  return PrepareMap(context, threads, VisitType(context.input(0).dtype, row));
+  });
 }
 
 }  // namespace braid::cpu

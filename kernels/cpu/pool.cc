@@ -17,6 +17,7 @@ namespace {
 struct Pooling {
   Window window;
   engine::TensorDesc x;
+  engine::TensorDesc y;
   bool average = false;
   bool counts_padding = false;
   const simd::RowFunctions* vectors = nullptr;
@@ -80,8 +81,9 @@ void PoolVectors(const Pooling& plan, const engine::LaunchArgs& args, const Chun
       const int64_t divisor = plan.counts_padding
                                   ? down.InsidePadding(row) * across.InsidePadding(column)
                                   : rows.count * columns.count;
-      pool(patch, step, count, static_cast<float>(divisor),
-           args.output<float>(0) + pixel * channels, channels);
+      float* const y = args.output<float>(0) + image * plan.y.strides[kBatchAxis] +
+                       row * plan.y.strides[kFirstSpatialAxis] + column * plan.y.strides.back();
+      pool(patch, step, count, static_cast<float>(divisor), y, plan.y.strides.back(), channels);
       column += count;
       pixel += count;
     }
@@ -101,12 +103,15 @@ PoolFunction FindPlainPool(DType dtype, bool average) {
 engine::KernelOr PreparePool(engine::PrepareContext& context, int threads) {
   BRAID_RETURN_IF_ERROR(UseContiguousChannels(context));
   const bool average = context.node().op == "AveragePool";
+  const bool vectorized =
+      context.input(0).dtype == kFloat32 && context.input(0).rank() <= kFirstSpatialAxis + 2;
+  if (vectorized) context.AllowGapsInOutput();
   const Pooling plan{.window = ReadWindow(context),
                      .x = context.input(0),
+                     .y = context.output(0),
                      .average = average,
                      .counts_padding = average && context.node().Int("count_include_pad") != 0,
                      .vectors = &simd::Rows()};
-  const bool vectorized = plan.x.dtype == kFloat32 && plan.window.size() <= 2;
   const PoolFunction pool = vectorized ? PoolVectors : FindPlainPool(plan.x.dtype, average);
   const int64_t channels = plan.x.shape[kChannelAxis];
   double taps = 1;

@@ -1,12 +1,15 @@
 // The float32 matrix product. b is cut into panels of a few vectors' width. A task multiplies one
-// panel into one band of the rows of a, which is read where it lies, and finishes that strip of the
-// result while it is in the cache.
+// panel into one band of the rows of a, and finishes that strip of the result while it is in the
+// cache. a is read where it lies, unless it has to be gathered or rounded: then each thread stages
+// its own bands.
 
 #include <algorithm>
+#include <optional>
 #include <string>
 
 #include "kernels/cpu/launch.h"
 #include "kernels/cpu/matmul.h"
+#include "kernels/cpu/panels.h"
 #include "kernels/cpu/simd/map.h"
 #include "kernels/cpu/simd/tile.h"
 
@@ -22,12 +25,20 @@ constexpr int64_t kMostDepth = 512;
 constexpr int64_t kBandElements = 96 * 1024;
 constexpr int64_t kFewestBandRows = 96;
 constexpr int64_t kMostBandRows = 512;
+// From this many rows on, a thread can afford to read all of b.
+constexpr int64_t kFewestOwnRows = 48;
 // Below this many rows, copying a panel costs more than it saves.
 constexpr int64_t kFewestRowsToPack = 24;
+// So it does if b spans no more than the first-level cache holds.
+constexpr int64_t kNearOperand = 8 * 1024;
+// An activation goes over this many columns at a time: enough to be worth a call for each row.
+constexpr int64_t kPassColumns = 128;
+// With less depth, rounding a costs more than bfloat16 saves.
+constexpr int64_t kLeastDepthToRound = 32;
 
 // Where a task finds its panel.
 enum class Panels {
-  kPrepacked,  // In the packed constant: dense panels one after another, padded to whole vectors.
+  kPrepacked,  // In the packed constant.
   kInPlace,    // In b itself, except for a last panel that ends within a vector.
   kCopied,     // In scratch, where the task packs it.
   kColumns,    // Nowhere: the product is so thin that it is done as dot products.
@@ -42,7 +53,7 @@ struct Activation {
 absl::StatusOr<Activation> ReadActivation(const engine::Node& node) {
   const std::string name = node.Has("activation") ? node.String("activation") : "none";
   if (name == "none" || name == "Relu") return Activation{.relu = name == "Relu"};
-  if (name == "Gelu" || name == "Tanh" || name == "Sigmoid") {
+  if (name == "Gelu" || name == "GeluTanh" || name == "Tanh" || name == "Sigmoid") {
     return Activation{.pass = simd::FindMap(name)};
   }
   return engine::Unsupported("a matrix product cannot be fused with ", name);
@@ -53,49 +64,89 @@ int64_t EvenPart(int64_t extent, int64_t most) {
   return extent == 0 ? 1 : CeilDiv(extent, CeilDiv(extent, most));
 }
 
-int64_t BandRows(const MatMulLowering& product, int64_t panels, int threads) {
+int64_t BandRows(engine::PrepareContext& context, const MatMulLowering& product, int64_t panels,
+                 int threads) {
   const int64_t most =
       std::clamp(kBandElements / std::max<int64_t>(product.k(), 1), kFewestBandRows, kMostBandRows);
   // Further bands, until the tasks divide almost evenly among the threads.
   int64_t bands = CeilDiv(product.m(), most);
+  // A thread that keeps to its rows from step to step reads nothing that another has written.
+  if (product.batch.size == 1 && product.m() >= threads * kFewestOwnRows) {
+    bands = RoundUp(bands, threads);
+  }
   for (; CeilDiv(product.m(), bands + 1) >= 2 * simd::kTileRows; ++bands) {
     if (SharesEvenly(product.batch.size * bands * panels, threads)) break;
   }
-  return CeilDiv(product.m(), bands);
+  if (product.m() <= simd::kTileRows) return product.m();
+  return context.Choose({.name = "rows",
+                         .preferred = CeilDiv(product.m(), bands),
+                         .least = simd::kTileRows,
+                         .most = std::min(product.m(), 2 * most),
+                         .extent = product.m()});
+}
+
+// How much of the depth one pass over a band covers.
+int64_t PassDepth(engine::PrepareContext& context, int64_t depth) {
+  constexpr int64_t kLeastDepth = 64;
+  if (depth <= kLeastDepth) return std::max<int64_t>(depth, 1);
+  return context.Choose({.name = "depth",
+                         .preferred = EvenPart(depth, kMostDepth),
+                         .least = kLeastDepth,
+                         .most = std::min(depth, 4 * kMostDepth),
+                         .extent = depth});
+}
+
+Panels ChoosePanels(const MatMulLowering& product, const simd::TileFunctions& tiles) {
+  const bool contiguous_rows = product.b.column_stride == 1 && product.n() > 1;
+  if (product.a.column_stride == 1 && product.b.row_stride == 1 && product.k() >= tiles.lanes &&
+      std::min(product.m(), product.n()) <= 3) {
+    return Panels::kColumns;
+  }
+  if (!contiguous_rows) return Panels::kCopied;
+  const bool dense = product.b.row_stride == product.n() && product.n() <= tiles.panel_width;
+  const bool small = product.k() * std::abs(product.b.row_stride) <= kNearOperand;
+  return dense || small || product.m() < kFewestRowsToPack ? Panels::kInPlace : Panels::kCopied;
 }
 
 class TiledMatMul final : public engine::Kernel {
  public:
-  TiledMatMul(const MatMulLowering& product, const simd::TileFunctions& tiles, Panels source,
-              Activation activation, int threads)
-      : product_(product),
-        tiles_(tiles),
-        source_(source),
+  TiledMatMul(engine::PrepareContext& context, const TiledProduct& tiled,
+              const std::optional<PanelLayout>& packed, Activation activation, int threads)
+      : product_(tiled.product),
+        gather_(tiled.gather),
+        packed_(packed.value_or(PanelLayout{.rows = product_.k(), .columns = product_.n()})),
+        source_(packed ? Panels::kPrepacked : ChoosePanels(product_, tiles_)),
         activation_(activation),
-        depth_(EvenPart(product.k(), kMostDepth)),
-        panel_width_(std::min(tiles.panel_width, RoundUp(product.n(), tiles.lanes))),
-        panels_(CeilDiv(product.n(), panel_width_)),
-        band_rows_(BandRows(product, panels_, threads)),
-        bands_(CeilDiv(product.m(), band_rows_)),
-        partition_(product.batch.size * bands_ * panels_, TaskNs(), threads) {}
+        depth_(PassDepth(context, packed_.PackedDepth())),
+        panel_width_(std::min(tiles_.panel_width, RoundUp(product_.n(), tiles_.lanes))),
+        panels_(CeilDiv(product_.n(), panel_width_)),
+        band_rows_(BandRows(context, product_, panels_, threads)),
+        bands_(CeilDiv(product_.m(), band_rows_)),
+        // An odd number of lines keeps the rows out of one another's cache sets.
+        staged_stride_(
+            gather_ || packed_.pairs ? (CeilDiv(product_.k(), kLineFloats) | 1) * kLineFloats : 0),
+        slot_size_(SlotSize()),
+        partition_(product_.batch.size * bands_ * panels_, TaskNs(), threads) {}
 
-  int64_t ScratchBytes() const {
-    const bool copies = source_ == Panels::kCopied ||
-                        (source_ == Panels::kInPlace && product_.n() % tiles_.lanes != 0);
-    return copies ? partition_.slots() * depth_ * panel_width_ * int64_t{sizeof(float)} : 0;
-  }
+  int64_t ScratchBytes() const { return partition_.slots() * slot_size_ * int64_t{sizeof(float)}; }
 
   absl::Status Launch(engine::Context& context, const engine::LaunchArgs& args) const override {
     partition_.Run(context, [&](const Chunk& chunk) {
+      float* const scratch = reinterpret_cast<float*>(args.scratch.data) + chunk.slot * slot_size_;
       const int64_t tasks = bands_ * panels_;
       int64_t left = chunk.end - chunk.begin;
       int64_t band = chunk.begin % tasks / panels_;
       int64_t panel = chunk.begin % panels_;
       ForEach(product_.batch, chunk.begin / tasks, CeilDiv(chunk.end, tasks), [&](auto first) {
-        for (; band < bands_; ++band, panel = 0) {
-          for (; panel < panels_; ++panel) {
-            if (left-- == 0) return;
-            RunTask(args, first, band * band_rows_, panel * panel_width_, chunk.slot);
+        for (; band < bands_ && left > 0; ++band, panel = 0) {
+          const int64_t row = band * band_rows_;
+          const simd::Strip rows = ReadBand(args, first.of[MatMulLowering::kA], row, scratch);
+          while (panel < panels_ && left > 0) {
+            const int64_t count =
+                std::min({panels_ - panel, left, kPassColumns / tiles_.panel_width});
+            RunTasks(args, rows, first, row, panel, count, scratch);
+            panel += count;
+            left -= count;
           }
         }
         band = 0;
@@ -105,69 +156,115 @@ class TiledMatMul final : public engine::Kernel {
   }
 
  private:
+  // Scratch holds a staged band or a copied panel, never both.
+  int64_t SlotSize() const {
+    const bool copies = source_ == Panels::kCopied ||
+                        (source_ == Panels::kInPlace && product_.n() % tiles_.lanes != 0);
+    return copies ? depth_ * panel_width_ : band_rows_ * staged_stride_;
+  }
+
   double TaskNs() const {
     // Thin bands are bound by reading the panel.
     const double rows = std::max(band_rows_, simd::kTileRows);
     return 50 + rows * panel_width_ * product_.k() / kMultiplyAddsPerNs;
   }
 
-  void RunTask(const engine::LaunchArgs& args, const portable::Offsets<3>& first, int64_t row,
-               int64_t column, int slot) const {
+  // A strip with only its rows and a.
+  simd::Strip ReadBand(const engine::LaunchArgs& args, int64_t first, int64_t row,
+                       float* scratch) const {
+    const int64_t rows = std::min(band_rows_, product_.m() - row);
+    if (product_.k() == 0) return {.rows = rows};
+    const simd::Strip staged{
+        .rows = rows, .a = scratch, .a_row_stride = staged_stride_, .a_column_stride = 1};
+    simd::Strip band = staged;
+    if (gather_) {
+      gather_(args.input<float>(0), first / product_.k() + row, rows, scratch, staged_stride_);
+    } else {
+      band.a = args.input<float>(0) + first + row * product_.a.row_stride;
+      band.a_row_stride = product_.a.row_stride;
+      band.a_column_stride = product_.a.column_stride;
+    }
+    if (!packed_.pairs) return band;
+    for (int64_t i = 0; i < rows; ++i) {
+      tiles_.pair_columns(band.a + i * band.a_row_stride, product_.k(),
+                          scratch + i * staged_stride_);
+    }
+    return staged;
+  }
+
+  // Neighbouring panels of one band, and then their activation.
+  void RunTasks(const engine::LaunchArgs& args, const simd::Strip& band,
+                const portable::Offsets<3>& first, int64_t row, int64_t panel, int64_t count,
+                float* scratch) const {
+    const int64_t begin = panel * panel_width_;
+    const int64_t end = std::min(begin + count * panel_width_, product_.n());
+    for (int64_t column = begin; column < end; column += panel_width_) {
+      RunTask(args, band, first, row, column, scratch);
+    }
+    if (activation_.pass == nullptr) return;
+    float* const c = args.output<float>(0) + first.of[MatMulLowering::kC] + begin;
+    MapRow pass{.count = end - begin, .strides = {1}};
+    for (int64_t i = row; i < row + band.rows; ++i) {
+      pass.output = reinterpret_cast<std::byte*>(c + i * product_.c.row_stride);
+      pass.inputs[0] = pass.output;
+      activation_.pass(pass);
+    }
+  }
+
+  void RunTask(const engine::LaunchArgs& args, simd::Strip strip, const portable::Offsets<3>& first,
+               int64_t row, int64_t column, float* scratch) const {
     const int64_t c_offset = first.of[MatMulLowering::kC] + row * product_.c.row_stride + column;
-    simd::Strip strip{.rows = std::min(band_rows_, product_.m() - row),
-                      .columns = std::min(panel_width_, product_.n() - column),
-                      .a_row_stride = product_.a.row_stride,
-                      .a_column_stride = product_.a.column_stride,
-                      .c = args.output<float>(0) + c_offset,
-                      .c_row_stride = product_.c.row_stride,
-                      .relu = activation_.relu};
-    if (const auto* bias = args.input<float>(kBiasInput)) strip.bias = bias + column;
+    const int64_t matrix =
+        packed_.matrices > 1 ? first.of[MatMulLowering::kB] / (product_.k() * product_.n()) : 0;
+    strip.columns = std::min(panel_width_, product_.n() - column);
+    strip.c = args.output<float>(0) + c_offset;
+    strip.c_row_stride = product_.c.row_stride;
+    strip.relu = activation_.relu;
+    if (const auto* bias = args.input<float>(kBiasInput)) {
+      strip.bias = bias + column + (packed_.taps > 0 ? matrix * product_.n() : 0);
+    }
     if (const auto* residual = args.input<float>(kResidualInput)) {
       strip.addend = residual + c_offset;
     }
+    const float* b = args.input<float>(1);
     if (product_.k() == 0) {
       tiles_.multiply(strip);
+    } else if (source_ == Panels::kPrepacked) {
+      MultiplyPanel(strip, b + matrix * matrix_size_, column, scratch);
     } else {
-      strip.a = args.input<float>(0) + first.of[MatMulLowering::kA] + row * strip.a_row_stride;
-      const float* b = args.input<float>(1);
-      if (source_ != Panels::kPrepacked) {
-        b += first.of[MatMulLowering::kB] + column * product_.b.column_stride;
-      }
+      b += first.of[MatMulLowering::kB] + column * product_.b.column_stride;
       if (source_ == Panels::kColumns) {
         MultiplyColumns(strip, b);
       } else {
-        MultiplyPanel(strip, b, column, args.scratch.data, slot);
+        MultiplyPanel(strip, b, column, scratch);
       }
     }
-    if (activation_.pass != nullptr) Activate(strip);
   }
 
-  void MultiplyPanel(simd::Strip strip, const float* b, int64_t column, std::byte* scratch,
-                     int slot) const {
+  void MultiplyPanel(simd::Strip strip, const float* b, int64_t column, float* scratch) const {
     const float* const a = strip.a;
     const int64_t width = RoundUp(strip.columns, tiles_.lanes);
-    for (int64_t k = 0; k < product_.k(); k += depth_) {
-      strip.depth = std::min(depth_, product_.k() - k);
+    const int64_t depth = packed_.PackedDepth();
+    for (int64_t k = 0; k < depth; k += depth_) {
+      strip.depth = std::min(depth_, depth - k);
       strip.a = a + k * strip.a_column_stride;
       strip.b_row_stride = width;
-      strip.relu = activation_.relu && k + strip.depth == product_.k();
+      strip.relu = activation_.relu && k + strip.depth == depth;
       if (source_ == Panels::kPrepacked) {
-        const int64_t begin = column * product_.k() + k * width;
+        const int64_t begin = column * depth + k * width;
         const int64_t end = begin + strip.depth * width;
-        const int64_t total = RoundUp(product_.n(), tiles_.lanes) * product_.k();
         strip.b = b + begin;
         strip.upcoming = b + end;
-        strip.upcoming_size = std::min(end - begin, total - end);
+        strip.upcoming_size = std::min(end - begin, matrix_size_ - end);
       } else if (source_ == Panels::kInPlace && width == strip.columns) {
         strip.b = b + k * product_.b.row_stride;
         strip.b_row_stride = product_.b.row_stride;
       } else {
-        float* packed = reinterpret_cast<float*>(scratch) + slot * depth_ * panel_width_;
         tiles_.pack(b + k * product_.b.row_stride, strip.depth, strip.columns,
-                    product_.b.row_stride, product_.b.column_stride, packed);
-        strip.b = packed;
+                    product_.b.row_stride, product_.b.column_stride, scratch);
+        strip.b = scratch;
       }
-      tiles_.multiply(strip);
+      (packed_.pairs ? tiles_.multiply_pairs : tiles_.multiply)(strip);
       strip.bias = nullptr;
       strip.addend = strip.c;
     }
@@ -186,17 +283,11 @@ class TiledMatMul final : public engine::Kernel {
     }
   }
 
-  void Activate(const simd::Strip& strip) const {
-    MapRow row{.count = strip.columns, .strides = {1}};
-    for (int64_t i = 0; i < strip.rows; ++i) {
-      row.output = reinterpret_cast<std::byte*>(strip.c + i * strip.c_row_stride);
-      row.inputs[0] = row.output;
-      activation_.pass(row);
-    }
-  }
-
+  const simd::TileFunctions& tiles_ = simd::Tiles();
   const MatMulLowering product_;
-  const simd::TileFunctions& tiles_;
+  const TiledProduct::Gather gather_;
+  const PanelLayout packed_;  // Of one float32 matrix, if b is not packed.
+  const int64_t matrix_size_ = packed_.MatrixSize(tiles_);
   const Panels source_;
   const Activation activation_;
   const int64_t depth_;
@@ -204,54 +295,36 @@ class TiledMatMul final : public engine::Kernel {
   const int64_t panels_;
   const int64_t band_rows_;
   const int64_t bands_;
+  const int64_t staged_stride_;  // 0 if a is read where it lies.
+  const int64_t slot_size_;
   const Partition partition_;
 };
 
-// Packs b if it is one constant matrix. The layout depends on nothing but b and the processor.
-absl::StatusOr<bool> Prepack(engine::PrepareContext& context, const simd::TileFunctions& tiles,
-                             int64_t k, int64_t n, bool transposed) {
+// How to pack b, if it is a constant that gains by it.
+std::optional<PanelLayout> ChooseLayout(const engine::PrepareContext& context,
+                                        const TiledProduct& tiled) {
+  const simd::TileFunctions& tiles = simd::Tiles();
+  const MatMulLowering& product = tiled.product;
   // Padding a few columns to a vector would multiply their size.
-  if (k == 0 || n < tiles.lanes / 2 || context.input(1).size() != k * n) return false;
-  const Tensor weights = context.constant(1);
-  if (!weights.has_value()) return false;
-  const std::string layout = absl::StrCat(transposed ? "transposed " : "", "panels ", k, "x", n,
-                                          " by ", tiles.panel_width);
-  const int64_t row_stride = transposed ? 1 : n;
-  const int64_t column_stride = transposed ? k : 1;
-  const int64_t bytes = k * RoundUp(n, tiles.lanes) * int64_t{sizeof(float)};
-  BRAID_RETURN_IF_ERROR(context.PackConstant(1, layout, bytes, [=, &tiles](std::byte* packed) {
-    for (int64_t column = 0; column < n; column += tiles.panel_width) {
-      tiles.pack(weights.values<float>().data() + column * column_stride, k,
-                 std::min(tiles.panel_width, n - column), row_stride, column_stride,
-                 reinterpret_cast<float*>(packed) + column * k);
-    }
-    return absl::OkStatus();
-  }));
-  return true;
-}
-
-Panels ChoosePanels(const MatMulLowering& product, const simd::TileFunctions& tiles) {
-  const bool contiguous_rows = product.b.column_stride == 1 && product.n() > 1;
-  if (product.a.column_stride == 1 && product.b.row_stride == 1 && product.k() >= tiles.lanes &&
-      std::min(product.m(), product.n()) <= 3) {
-    return Panels::kColumns;
-  }
-  if (!contiguous_rows) return Panels::kCopied;
-  const bool dense = product.b.row_stride == product.n() && product.n() <= tiles.panel_width;
-  return dense || product.m() < kFewestRowsToPack ? Panels::kInPlace : Panels::kCopied;
+  const bool suits = product.k() > 0 && product.n() >= tiles.lanes / 2 &&
+                     context.constant(1).has_value() && context.input(1).IsRowMajor();
+  if (!suits && tiled.taps == 0) return std::nullopt;
+  return PanelLayout{.matrices = context.input(1).size() / (product.k() * product.n()),
+                     .rows = product.k(),
+                     .columns = product.n(),
+                     .taps = tiled.taps,
+                     .pairs = tiled.operand_type == kBFloat16 && tiles.multiply_pairs != nullptr &&
+                              product.a.column_stride == 1 && product.k() >= kLeastDepthToRound};
 }
 
 }  // namespace
 
 engine::KernelOr PrepareTiledMatMul(engine::PrepareContext& context, int threads,
-                                    const MatMulLowering& product, bool transposed) {
+                                    const TiledProduct& tiled) {
   BRAID_ASSIGN_OR_RETURN(const Activation activation, ReadActivation(context.node()));
-  const simd::TileFunctions& tiles = simd::Tiles();
-  BRAID_ASSIGN_OR_RETURN(const bool prepacked,
-                         Prepack(context, tiles, product.k(), product.n(), transposed));
-  auto kernel = std::make_unique<TiledMatMul>(
-      product, tiles, prepacked ? Panels::kPrepacked : ChoosePanels(product, tiles), activation,
-      threads);
+  const std::optional<PanelLayout> packed = ChooseLayout(context, tiled);
+  auto kernel = std::make_unique<TiledMatMul>(context, tiled, packed, activation, threads);
+  if (packed) BRAID_RETURN_IF_ERROR(PackPanels(context, simd::Tiles(), *packed));
   context.SetScratchBytes(kernel->ScratchBytes());
   return kernel;
 }

@@ -58,13 +58,14 @@ void PackWeights(const float* weights, int64_t channels, int64_t filters,
 
 class WinogradConv final : public engine::Kernel {
  public:
-  WinogradConv(const Convolution& conv, const engine::TensorDesc& x, int threads)
+  WinogradConv(const Convolution& conv, engine::PrepareContext& context, int threads)
       : conv_(conv),
-        x_(x),
+        x_(context.input(0)),
+        y_(context.output(0)),
         panel_width_(std::min(products_.panel_width, RoundUp(conv.filters, products_.lanes))),
         panels_(CeilDiv(conv.filters, panel_width_)),
         tiles_(TileCount(conv)),
-        blocks_(BlockCount(threads)),
+        blocks_(BlockCount(context, threads)),
         block_tiles_(CeilDiv(tiles_, blocks_)),
         padded_channels_(RoundUp(conv.channels, kLineFloats)),
         // The extra line keeps the positions out of one another's cache sets.
@@ -99,12 +100,16 @@ class WinogradConv final : public engine::Kernel {
   }
 
  private:
-  int64_t BlockCount(int threads) const {
+  int64_t BlockCount(engine::PrepareContext& context, int threads) const {
     int64_t blocks = CeilDiv(tiles_, PackedSize() <= kCachedWeights ? kSmallBlock : kLargeBlock);
     while (!SharesEvenly(blocks * panels_, threads) && tiles_ / (blocks + 1) >= simd::kTileRows) {
       ++blocks;
     }
-    return blocks;
+    return CeilDiv(tiles_, context.Choose({.name = "tiles",
+                                           .preferred = CeilDiv(tiles_, blocks),
+                                           .least = 1,
+                                           .most = std::min(tiles_, 2 * kLargeBlock),
+                                           .extent = tiles_}));
   }
 
   // Calls `visit(index in the block, image, row, column)` with each tile's first output pixel.
@@ -178,7 +183,9 @@ class WinogradConv final : public engine::Kernel {
       for (int pixel = 0; pixel < kOutputEdge * kOutputEdge; ++pixel) {
         const int64_t row = top + pixel / kOutputEdge;
         const int64_t column = left + pixel % kOutputEdge;
-        const int64_t offset = ((image * height + row) * width + column) * conv_.filters + filter;
+        const int64_t offset = image * y_.strides[kBatchAxis] +
+                               row * y_.strides[kFirstSpatialAxis] + column * y_.strides.back() +
+                               filter;
         const bool inside = row < height && column < width;
         tile.y[pixel] = inside ? args.output<float>(0) + offset : nullptr;
         tile.residual[pixel] = inside && residual != nullptr ? residual + offset : nullptr;
@@ -192,6 +199,7 @@ class WinogradConv final : public engine::Kernel {
   const simd::WinogradFunctions& transforms_ = simd::Winograd();
   const Convolution conv_;
   const engine::TensorDesc x_;
+  const engine::TensorDesc y_;
   const int64_t panel_width_;
   const int64_t panels_;
   const int64_t tiles_;
@@ -218,8 +226,8 @@ bool SuitsWinograd(const Convolution& conv) {
 
 engine::KernelOr PrepareWinogradConv(engine::PrepareContext& context, int threads,
                                      const Convolution& conv) {
-  BRAID_RETURN_IF_ERROR(UseContiguousChannels(context));
-  auto kernel = std::make_unique<WinogradConv>(conv, context.input(0), threads);
+  BRAID_RETURN_IF_ERROR(SettleLayouts(context));
+  auto kernel = std::make_unique<WinogradConv>(conv, context, threads);
   const simd::TileFunctions& products = simd::Tiles();
   const auto pack = [=, &products, weights = context.constant(1)](std::byte* packed) {
     PackWeights(weights.values<float>().data(), conv.channels, conv.filters, products,

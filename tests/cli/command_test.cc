@@ -215,7 +215,8 @@ TEST_F(CommandTest, BadUsageExitsWithTwo) {
 }
 
 TEST_F(CommandTest, EveryCommandHasHelpWithAnExample) {
-  for (const std::string name : {"run", "bench", "check", "infer", "plan", "tune", "verify", "devices"}) {
+  for (const std::string name :
+       {"run", "bench", "check", "infer", "plan", "tune", "verify", "devices"}) {
     EXPECT_THAT(Output("--help"), HasSubstr(name));
     EXPECT_THAT(Output(name + " --help"), HasSubstr("Example: braid "));
   }

@@ -27,6 +27,8 @@ cc_library(
     name = "suite",
     testonly = True,
     srcs = [
+        "attention_test.cc",
+        "chain_test.cc",
         "conv_test.cc",
         "elementwise_test.cc",
         "items_test.cc",
@@ -44,6 +46,7 @@ cc_library(
         ":harness",
         "//engine/core",
         "//engine/device",
+        "//engine/ops",
         "@deps//:absl",
         "@deps//:gtest",
     ],

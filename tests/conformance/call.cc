@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <functional>
 #include <utility>
 
 #include "engine/core/host_tensor.h"
@@ -28,8 +29,11 @@ bool RepeatsAlong(const Array& array, int axis) {
 
 class FakeContext final : public engine::PrepareContext {
  public:
-  FakeContext(const Call& call, Preparation& prepared)
-      : call_(call), prepared_(prepared), node_{"tested", call.op, {}, {}, call.attributes} {
+  FakeContext(const Call& call, Preparation& prepared, Random* vary)
+      : call_(call),
+        prepared_(prepared),
+        vary_(vary),
+        node_{"tested", call.op, {}, {}, call.attributes} {
     engine::ValueId next = 0;
     for (const std::optional<Input>& input : call.inputs) {
       node_.inputs.push_back(input ? next++ : engine::kNoValue);
@@ -84,9 +88,33 @@ class FakeContext final : public engine::PrepareContext {
     desc = TensorDesc::Dense(desc.dtype, desc.shape, order);
   }
 
+  void AllowGapsInOutput() override {
+    prepared_.choices += " gaps";
+    if (vary_ == nullptr) return;
+    TensorDesc& desc = prepared_.outputs.at(0);
+    Shape order = engine::RowMajorOrder(desc.rank());
+    std::ranges::stable_sort(order, std::greater(), [&](int64_t axis) {
+      return std::pair(desc.strides[axis], desc.shape[axis]);
+    });
+    Shape whole = desc.shape;
+    for (int64_t& extent : whole) extent += extent > 1 && vary_->OneIn(2) ? vary_->Int(1, 3) : 0;
+    desc.strides = TensorDesc::Dense(desc.dtype, whole, order).strides;
+    prepared_.choices += ShapeToString(desc.strides);
+  }
+
+  int64_t Choose(const engine::Knob& knob) override {
+    int64_t value = knob.preferred;
+    if (vary_ != nullptr) {
+      value = vary_->Pick(Shape{knob.least, knob.most, vary_->Int(knob.least, knob.most)});
+    }
+    absl::StrAppend(&prepared_.choices, " ", knob.name, "=", value);
+    return value;
+  }
+
  private:
   const Call& call_;
   Preparation& prepared_;
+  Random* vary_;
   engine::Node node_;
 };
 
@@ -160,9 +188,9 @@ std::string Call::Describe() const {
   return text;
 }
 
-absl::StatusOr<Preparation> Prepare(engine::Device& device, const Call& call) {
+absl::StatusOr<Preparation> Prepare(engine::Device& device, const Call& call, Random* vary) {
   Preparation prepared;
-  FakeContext context(call, prepared);
+  FakeContext context(call, prepared, vary);
   BRAID_ASSIGN_OR_RETURN(prepared.kernel, device.Prepare(context));
   return prepared;
 }

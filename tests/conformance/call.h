@@ -61,10 +61,13 @@ struct Preparation {
   std::vector<InputUse> inputs;
   std::vector<engine::TensorDesc> outputs;
   int64_t scratch_bytes = 0;
+  std::string choices;  // The knobs and the gaps that the kernel offered, and what it got.
   std::unique_ptr<engine::Kernel> kernel;
 };
 
-absl::StatusOr<Preparation> Prepare(engine::Device& device, const Call& call);
+// With `vary`, each knob is drawn from its whole range, and a result that may have gaps gets some.
+absl::StatusOr<Preparation> Prepare(engine::Device& device, const Call& call,
+                                    Random* vary = nullptr);
 
 // A prepared kernel with memory for its operands. The device and the preparation must outlive it.
 class BoundCall {

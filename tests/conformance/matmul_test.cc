@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 #include <string>
 #include <vector>
 
@@ -50,6 +51,10 @@ Array Rounded(const Array& x) { return Array::Of(x.dtype, x.shape, x.values); }
 Real Activate(const std::string& activation, Real x) {
   if (activation == "Relu") return x < 0 ? 0 : x;
   if (activation == "Gelu") return x / 2 * (1 + std::erf(x / std::sqrt(2.0L)));
+  if (activation == "GeluTanh") {
+    return x / 2 *
+           (1 + std::tanh(std::sqrt(2 / std::numbers::pi_v<Real>) * (x + 0.044715L * x * x * x)));
+  }
   if (activation == "Tanh") return std::tanh(x);
   return activation == "Sigmoid" ? 1 / (1 + std::exp(-x)) : x;
 }
@@ -153,7 +158,8 @@ TEST_P(Conformance, MatMulOfAttentionHeadsWhereTheyLie) {
 
 TEST_P(Conformance, FusedMatMulWithEveryEpilogue) {
   if (!device_->Implements("FusedMatMul")) GTEST_SKIP() << "the device does not fuse";
-  constexpr const char* kActivations[] = {"none", "Relu", "Gelu", "Tanh", "Sigmoid"};
+  std::vector<std::string> activations = {"none", "Relu", "Gelu", "Tanh", "Sigmoid"};
+  if (device_->Implements("FusedMatMul/GeluTanh")) activations.emplace_back("GeluTanh");
   for (int round = 0; round < 200; ++round) {
     auto [left, right] = RandomShapes(random_, round % 4 == 0 ? 80 : 20);
     // Deep enough for the epilogue to meet partial sums.
@@ -162,7 +168,7 @@ TEST_P(Conformance, FusedMatMulWithEveryEpilogue) {
     auto [a, b] = Factors(random_, kFloat32, left, right);
     if (!a.values.empty() && random_.OneIn(5)) a.values[0] = kNaN;
     const Array product = Product(a, b);
-    const std::string activation = kActivations[round % 5];
+    const std::string& activation = activations[round % activations.size()];
     Call call{"FusedMatMul",
               {Anyhow(a), random_.OneIn(2) ? Input::Constant(b) : Anyhow(b), {}, {}},
               {{"activation", activation}}};

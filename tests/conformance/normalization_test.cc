@@ -175,6 +175,23 @@ TEST_P(Conformance, SoftmaxOfLongMaskedAndHugeRows) {
   }
 }
 
+TEST_P(Conformance, RmsNormAlongTheLastAxis) {
+  if (!device_->Implements("FusedRmsNorm")) GTEST_SKIP() << "the device does not fuse";
+  for (int round = 0; round < 60; ++round) {
+    const int rank = static_cast<int>(random_.Int(1, 4));
+    const Array x = random_.Values(kFloat32, random_.SmallShape(rank), -2, 3);
+    const Array scale = random_.Values(kFloat32, {x.shape.back()}, -2, 2);
+    const Array squares =
+        Fold(x.shape, {rank - 1}, 0, Plus, [&](const Shape& i) { return x[i] * x[i]; });
+    const Array y = Array::Generate(kFloat32, x.shape, [&](const Shape& i) {
+      return x[i] / std::sqrt(squares[i] / x.shape.back() + kEpsilon) * scale[i];
+    });
+    EXPECT_TRUE(Computes(
+        {"FusedRmsNorm", {Anyhow(x), Anyhow(scale)}, {{"axis", rank - 1}, {"epsilon", kEpsilon}}},
+        {y}, {4}));
+  }
+}
+
 TEST_P(Conformance, LayerNormalizationFromAnyAxis) {
   for (int round = 0; round < 160; ++round) {
     const DType dtype = round % 2 == 0 ? kFloat32 : random_.Pick(kFloatTypes);

@@ -34,9 +34,9 @@ absl::Status Compare(const Array& actual, const Array& expected, const Tolerance
   return absl::OkStatus();
 }
 
-absl::Status Check(engine::Device& device, const Call& call, const std::vector<Array>& expected,
-                   const Tolerance& tolerance, std::optional<engine::Fault> fault) {
-  BRAID_ASSIGN_OR_RETURN(const Preparation prepared, Prepare(device, call));
+absl::Status Check(engine::Device& device, const Call& call, const Preparation& prepared,
+                   const std::vector<Array>& expected, const Tolerance& tolerance,
+                   std::optional<engine::Fault> fault) {
   const auto run = [&](const BoundCall::Options& options) -> absl::StatusOr<std::vector<Array>> {
     BRAID_ASSIGN_OR_RETURN(const auto bound, BoundCall::Bind(device, call, prepared, options));
     BRAID_RETURN_IF_ERROR(bound->Launch());
@@ -80,7 +80,7 @@ absl::Status Check(engine::Device& device, const Call& call, const std::vector<A
 
 }  // namespace
 
-Conformance::Conformance() : random_(Seed()) {}
+Conformance::Conformance() : random_(Seed()), variations_(Seed()) {}
 
 void Conformance::SetUp() {
   absl::StatusOr<std::unique_ptr<engine::Device>> device = GetParam().open();
@@ -95,7 +95,16 @@ testing::AssertionResult Conformance::Computes(Call call, const std::vector<Arra
   for (size_t i = call.outputs.size(); i < expected.size(); ++i) {
     call.outputs.push_back(engine::TensorDesc::RowMajor(expected[i].dtype, expected[i].shape));
   }
-  const absl::Status status = Check(*device_, call, expected, tolerance, fault);
+  const auto check = [&]() -> absl::Status {
+    for (Random* vary : {static_cast<Random*>(nullptr), &variations_}) {
+      BRAID_ASSIGN_OR_RETURN(const Preparation prepared, Prepare(*device_, call, vary));
+      const absl::Status status = Check(*device_, call, prepared, expected, tolerance, fault);
+      if (prepared.choices.empty()) return status;
+      BRAID_RETURN_IF_ERROR(engine::Annotate("with" + prepared.choices, status));
+    }
+    return absl::OkStatus();
+  };
+  const absl::Status status = check();
   if (status.ok()) return testing::AssertionSuccess();
   return testing::AssertionFailure()
          << call.Describe() << ": " << status.message() << " (seed " << Seed() << ")";

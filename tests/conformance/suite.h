@@ -44,7 +44,8 @@ class Conformance : public testing::TestWithParam<Subject> {
   // Whether the kernel gives `expected`, which settles the outputs' types and shapes unless `call`
   // does. It must also stay in bounds, report `fault` and no other, and give the same bits in
   // each input that it offers to overwrite. With unaligned operands it must be as right, and give
-  // the same bits too if the device shares host memory.
+  // the same bits too if the device shares host memory. All that holds again with other knobs, and
+  // with gaps in the result, if the kernel offers them.
   testing::AssertionResult Computes(Call call, const std::vector<Array>& expected,
                                     const Tolerance& tolerance = {},
                                     std::optional<engine::Fault> fault = std::nullopt);
@@ -53,6 +54,9 @@ class Conformance : public testing::TestWithParam<Subject> {
 
   Random random_;  // Seeded by --gtest_random_seed if that is given. A failure prints the seed.
   std::unique_ptr<engine::Device> device_;
+
+ private:
+  Random variations_;
 };
 
 }  // namespace braid::conformance

@@ -3,7 +3,10 @@ cc_library(
     testonly = True,
     srcs = ["samples.cc"],
     hdrs = ["samples.h"],
-    deps = ["//tests/conformance:harness"],
+    deps = [
+        "//engine/ops",
+        "//tests/conformance:harness",
+    ],
 )
 
 cc_test(
@@ -17,6 +20,7 @@ cc_test(
     deps = [
         ":samples",
         "//kernels/cpu",
+        "//kernels/cpu/simd",
         "//kernels/portable",
         "@deps//:gtest_main",
     ],

@@ -6,6 +6,7 @@
 
 #include "gtest/gtest.h"
 #include "kernels/cpu/backend.h"
+#include "kernels/cpu/simd/tile.h"
 #include "tests/kernels/samples.h"
 
 namespace braid::conformance {
@@ -83,6 +84,40 @@ TEST_F(CpuKernels, AttentionHeadsComeOutInterleavedAsTheyWentIn) {
   }
 }
 
+TEST_F(CpuKernels, AttentionKeepsOnlyBandsOfItsScores) {
+  constexpr int64_t kLength = 1024;
+  const Input x = Input::RowMajor(Filled({kLength, 8}));
+  const Call call{"FusedAttention",
+                  {x, Input::RowMajor(Filled({8, kLength})), x},
+                  {{"scale", 1.0F}, {"fill", 0.0F}, {"zero_nans", 0}},
+                  {TensorDesc::RowMajor(kFloat32, x.array.shape)}};
+  EXPECT_LT(Prepared(call).scratch_bytes, kLength * kLength * 4 / 2);
+}
+
+TEST(CpuBFloat16, RoundsBothFactorsAndSumsInFloat32) {
+  const auto device = cpu::CpuBackend().open(0, {.threads = 2, .operand_type = kBFloat16}).value();
+  const auto exact = cpu::CpuBackend().open(0, {.threads = 2}).value();
+  const auto compute = [](engine::Device& on, const Call& call) {
+    const Preparation prepared = Prepare(on, call).value();
+    const auto bound = BoundCall::Bind(on, call, prepared, {}).value();
+    EXPECT_TRUE(bound->Launch().ok());
+    EXPECT_TRUE(bound->CheckBounds().ok());
+    return bound->Outputs()[0].values;
+  };
+  for (Call call : {MatMulCall({1, 33}, {33, 17}, true), MatMulCall({50, 1101}, {1101, 70}, true),
+                    WindowCall({9, 40, 24, 1, 1}), WindowCall({9, 5, 24, 3, 2})}) {
+    SCOPED_TRACE(call.Describe());
+    const std::vector<Real> actual = compute(*device, call);
+    for (std::optional<Input>& input : call.inputs) {
+      if (cpu::simd::Tiles().multiply_pairs == nullptr) break;
+      for (Real& value : input->array.values) value = Round(kBFloat16, value);
+    }
+    const std::vector<Real> expected = compute(*exact, call);
+    // Rounding the factors moves these sums by a hundred times as much.
+    for (size_t i = 0; i < actual.size(); ++i) ASSERT_NEAR(actual[i], expected[i], 1e-4) << i;
+  }
+}
+
 TEST_F(CpuKernels, ChannelsLastPassesThroughWithoutACopy) {
   const Input x = Input::ChannelsLast(Filled({1, 20, 9, 9}));
   const Call scale{"Mul",
@@ -99,9 +134,9 @@ TEST_F(CpuKernels, ChannelsLastPassesThroughWithoutACopy) {
   }
 }
 
-TEST_F(CpuKernels, FusedOperatorsOverwriteOnlyTheirResidual) {
+TEST_F(CpuKernels, FusedProductsOverwriteOnlyTheirResidual) {
   for (const Sample& sample : Samples()) {
-    if (!sample.call.op.starts_with("Fused")) continue;
+    if (sample.call.op != "FusedMatMul" && sample.call.op != "FusedConv") continue;
     const Preparation prepared = Prepared(sample.call);
     for (int i = 0; i < 4; ++i)
       EXPECT_EQ(prepared.inputs[i].in_place, i == 3) << sample.call.Describe();

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "engine/ops/pointwise_chain.h"
+
 namespace braid::conformance {
 namespace {
 
@@ -71,6 +73,7 @@ std::vector<Sample> Samples() {
   const Input x = Input::ChannelsLast(Filled({2, 40, 20, 24}));
   const Input row = Input::Constant(Filled({24}));
   const Input indices = Input::RowMajor(Random(1).Independent(kInt64, {24}, 0, 23));
+  const engine::ChainStep chain[] = {{"Add", kFloat32, {0, 1}}, {"Tanh", kFloat32, {2}}};
   const auto like_x = [&](std::string op, std::vector<std::optional<Input>> inputs,
                           Attributes attributes = {}) {
     return Call{std::move(op),
@@ -85,6 +88,10 @@ std::vector<Sample> Samples() {
       {like_x("Gather", {x, indices}, {{"axis", 3}})},
       {like_x("Softmax", {x}, {{"axis", 1}})},
       {like_x("LayerNormalization", {x, row, row}, {{"axis", 3}, {"epsilon", 1e-5F}})},
+      {like_x("FusedRmsNorm", {x, row}, {{"axis", 3}, {"epsilon", 1e-5F}})},
+      {like_x("FusedPointwise", {x, row}, engine::EncodeChain(chain))},
+      {like_x("FusedAttention", {x, Input::RowMajor(Filled({2, 40, 24, 20})), x},
+              {{"scale", 0.5F}, {"fill", 0.0F}, {"zero_nans", 0}})},
       {like_x("LRN", {x}, {{"size", 5}, {"alpha", 0.1F}, {"beta", 0.75F}, {"bias", 1.0F}})},
       {{"ReduceMean",
         {x},
@@ -99,7 +106,8 @@ std::vector<Sample> Samples() {
       {Fused(WindowCall({20, 40, 70, 1, 1}))},
       {Fused(WindowCall({15, 24, 70, 3, 1}))},
       {InFloat64(WindowCall({8, 4, 5, 3, 1}))},
-      {Fused(WindowCall({40, 8, 48, 3, 2})), true},
+      {Fused(WindowCall({40, 8, 48, 3, 2}))},
+      {Fused(WindowCall({40, 8, 4, 3, 2})), true},
       {WithVariableWeights(WindowCall({12, 20, 24, 3, 1})), true},
   };
 }

@@ -2,7 +2,9 @@ cc_test(
     name = "passes_test",
     size = "small",
     srcs = [
+        "attention_test.cc",
         "composites_test.cc",
+        "fixture.h",
         "fusion_test.cc",
         "pointwise_test.cc",
         "rewritten.cc",

@@ -5,59 +5,15 @@
 #include <numbers>
 #include <vector>
 
-#include "tests/passes/rewritten.h"
-#include "tests/support/helpers.h"
-#include "tests/support/reference.h"
+#include "tests/passes/fixture.h"
 
 namespace braid::test {
 namespace {
 
-using reference::Array;
+constexpr const char* kSpelledOut = "ReduceMean Sub Pow ReduceMean FusedPointwise FusedPointwise";
 
-constexpr double kTolerance = 1e-5;
-
-Array Plus(const Array& a, const Array& b) {
-  return Zip(a, b, [](double x, double y) { return x + y; });
-}
-
-Array Times(const Array& a, const Array& b) {
-  return Zip(a, b, [](double x, double y) { return x * y; });
-}
-
-Array Relu(const Array& a) {
-  return Map(a, [](double x) { return x > 0 ? x : 0; });
-}
-
-class FusionTest : public testing::Test {
+class FusionTest : public RewriteTest {
  protected:
-  struct Both {
-    Value value;
-    Array array;
-  };
-
-  Both Input(const std::vector<int64_t>& shape, const std::vector<Dimension>& declared) {
-    const std::string name = "x" + std::to_string(inputs_.size());
-    inputs_.Set(name, RandomFloats(shape, ++seed_));
-    return {g_.Input(name, kFloat32, declared), Array::Of(inputs_[name])};
-  }
-
-  Both Input(const std::vector<int64_t>& shape) {
-    return Input(shape, {shape.begin(), shape.end()});
-  }
-
-  Both Constant(const std::vector<int64_t>& shape) {
-    const Tensor tensor = RandomFloats(shape, ++seed_);
-    return {g_.Constant(tensor), Array::Of(tensor)};
-  }
-
-  // Checks output "y", and returns the steps.
-  std::string StepsFor(Value y, const Array& expected) {
-    g_.Output("y", y);
-    const Rewritten result = Rewrite(g_, inputs_);
-    EXPECT_TRUE(Near(result.outputs["y"], expected, kTolerance));
-    return result.ops;
-  }
-
   Value Normalized(Value x, int64_t axis, float exponent = 2) {
     const auto mean = [&](Value v) { return g_.Op("ReduceMean", {v, g_.Ints({axis})}); };
     const Value centered = g_.Sub(x, mean(x));
@@ -76,10 +32,6 @@ class FusionTest : public testing::Test {
     return {g_.Op("Conv", {x.value, w.value}),
             Transpose(MatMul(w.array, Transpose(x.array, {0, 2, 1, 3})), {0, 2, 1, 3})};
   }
-
-  GraphBuilder g_;
-  TensorMap inputs_;
-  uint64_t seed_ = 0;
 };
 
 TEST_F(FusionTest, LayerNormAlongTheLastAxis) {
@@ -96,12 +48,12 @@ TEST_F(FusionTest, NoLayerNormAlongALeadingAxis) {
   const Both scale = Constant({8});
   const Array columns = Transpose(Normalize(Transpose(x.array, {1, 0}), 0.125), {1, 0});
   EXPECT_EQ(StepsFor(g_.Mul(Normalized(x.value, 0), scale.value), Times(columns, scale.array)),
-            "ReduceMean Sub Pow ReduceMean Add Sqrt Div Mul");
+            kSpelledOut);
 }
 
 TEST_F(FusionTest, NoLayerNormWithAnotherPower) {
   g_.Output("y", g_.Mul(Normalized(Input({3, 8}).value, 1, 4), Constant({8}).value));
-  EXPECT_EQ(Rewrite(g_, inputs_).ops, "ReduceMean Sub Pow ReduceMean Add Sqrt Div Mul");
+  EXPECT_EQ(Rewrite(g_, inputs_).ops, kSpelledOut);
 }
 
 TEST_F(FusionTest, ABiasThatWidensStaysOutsideLayerNorm) {
@@ -111,6 +63,65 @@ TEST_F(FusionTest, ABiasThatWidensStaysOutsideLayerNorm) {
   EXPECT_EQ(StepsFor(g_.Add(g_.Mul(Normalized(x.value, 1), scale.value), bias.value),
                      Plus(Times(Normalize(x.array, 0.125), scale.array), bias.array)),
             "LayerNormalization Add");
+}
+
+TEST_F(FusionTest, RmsNormOfOneValueOnly) {
+  const Both x = Input({3, 8});
+  const Both other = Input({3, 8});
+  const Both scale = Constant({8});
+  const auto scaled = [&](const Both& by) {
+    const Value mean = g_.Op("ReduceMean", {g_.Mul(by.value, by.value), g_.Ints({-1})});
+    const Value root = g_.Op("Sqrt", {g_.Add(mean, g_.Scalar(0.125F))});
+    const Array inverse =
+        Map(Mean(Times(by.array, by.array), 1), [](double v) { return 1 / std::sqrt(v + 0.125); });
+    return Both{g_.Mul(scale.value, g_.Mul(x.value, g_.Op("Reciprocal", {root}))),
+                Times(Times(x.array, inverse), scale.array)};
+  };
+  const Both fused = scaled(x);
+  const Both alike = scaled(other);
+  EXPECT_EQ(StepsFor(g_.Add(fused.value, alike.value), Plus(fused.array, alike.array)),
+            "FusedRmsNorm Mul ReduceMean FusedPointwise FusedPointwise");
+}
+
+TEST_F(FusionTest, GeluByTanhWithItsOwnConstantsOnly) {
+  const Both x = Input({2, 5, 4});
+  const auto gelu = [&](Value v, float cubic) {
+    const Value cube = g_.Mul(g_.Op("Pow", {v, g_.Scalar(3)}), g_.Scalar(cubic));
+    const Value curve = g_.Tanh(g_.Mul(g_.Add(v, cube), g_.Scalar(0.7978846F)));
+    return g_.Mul(g_.Mul(v, g_.Scalar(0.5F)), g_.Add(curve, g_.Scalar(1)));
+  };
+  g_.Output("alike", gelu(x.value, 0.045F));
+  // As GPT-2 is exported: the product sees a matrix, and the activation does not.
+  const Both w = Constant({4, 6});
+  const Value flat = g_.MatMul(g_.Reshape(x.value, {10, 4}), w.value);
+  const Array expected = Map(MatMul(x.array, w.array), [](double v) {
+    return v / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (v + 0.044715 * v * v * v)));
+  });
+  EXPECT_EQ(StepsFor(gelu(g_.Reshape(flat, {2, 5, 6}), 0.044715F), expected),
+            "FusedPointwise FusedMatMul");
+}
+
+TEST_F(FusionTest, SiblingProductsShareACall) {
+  const Both x = Input({2, 5, 4}, {"batch", "seq", 4});
+  std::vector<Both> parts;
+  for (int64_t width : {3, 1, 3}) {
+    const Both w = Constant({4, width});
+    const Both bias = Constant({width});
+    parts.push_back({g_.Relu(g_.Add(g_.MatMul(x.value, w.value), bias.value)),
+                     Relu(Plus(MatMul(x.array, w.array), bias.array))});
+  }
+  EXPECT_EQ(StepsFor(g_.Add(g_.Mul(parts[0].value, parts[1].value), parts[2].value),
+                     Plus(Times(parts[0].array, parts[1].array), parts[2].array)),
+            "FusedMatMul FusedPointwise");
+}
+
+TEST_F(FusionTest, SiblingsWithOtherEpiloguesStayApart) {
+  const Both x = Input({5, 4});
+  const Both a = Constant({4, 3});
+  const Both b = Constant({4, 3});
+  EXPECT_EQ(StepsFor(g_.Mul(g_.Relu(g_.MatMul(x.value, a.value)), g_.MatMul(x.value, b.value)),
+                     Times(Relu(MatMul(x.array, a.array)), MatMul(x.array, b.array))),
+            "FusedMatMul MatMul Mul");
 }
 
 TEST_F(FusionTest, GeluInEveryGrouping) {
@@ -166,7 +177,7 @@ TEST_F(FusionTest, AProductWithTwoReadersStays) {
   const Value product = g_.MatMul(x.value, w.value);
   const Array expected = MatMul(x.array, w.array);
   EXPECT_EQ(StepsFor(g_.Add(g_.Relu(product), product), Plus(Relu(expected), expected)),
-            "MatMul Relu Add");
+            "MatMul FusedPointwise");
 }
 
 TEST_F(FusionTest, ConvTakesScaleShiftResidualAndRelu) {
@@ -178,7 +189,7 @@ TEST_F(FusionTest, ConvTakesScaleShiftResidualAndRelu) {
   const std::string steps =
       StepsFor(g_.Relu(g_.Add(affine, x.value)),
                Relu(Plus(Plus(Times(conv.array, scale.array), shift.array), x.array)));
-  for (const char* op : {"Mul", "Add", "Relu"})
+  for (const char* op : {"Mul", "Add", "Relu", "FusedPointwise"})
     EXPECT_EQ(steps.find(op), std::string::npos) << steps;
 }
 
@@ -207,7 +218,7 @@ TEST(WidenProductsTest, HalvesAreMultipliedInFloat32AndRoundedOnce) {
   g.Output("y", g.Cast(g.MatMul(x, w), kFloat32));
   // Above 2,048, float16 holds only even numbers.
   const Rewritten rewritten = Rewrite(g, {{"x", Floats({1, 3}, {2048, 1, 1})}});
-  EXPECT_EQ(rewritten.ops, "Cast Cast MatMul Cast Cast");
+  EXPECT_EQ(rewritten.ops, "FusedPointwise MatMul FusedPointwise");
   EXPECT_EQ(ToVector(rewritten.outputs["y"]), (std::vector<float>{2050, 2048}));
 }
 

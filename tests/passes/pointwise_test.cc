@@ -1,4 +1,4 @@
-// Which nodes FusePointwise joins. The values of its kernels are tested in tests/cuda.
+// Which nodes FusePointwise joins. The values of its kernels are tested with the back ends.
 
 #include <gmock/gmock.h>
 
@@ -23,12 +23,12 @@ class PointwiseTest : public testing::Test {
   }
 
   // Each node's operator, or a chain's operators in brackets.
-  std::vector<std::string> Fused(Value output) {
+  std::vector<std::string> Fused(Value output, bool interpreted = false) {
     g_.Output("y", output);
     graph_ = engine::Access::Source(Must(g_.Build()));
     EXPECT_EQ(engine::InferGraph(graph_), absl::OkStatus());
     const engine::Facts before = graph_.facts(graph_.outputs.back().value);
-    engine::FusePointwise(graph_);
+    engine::FusePointwise(graph_, interpreted);
     engine::RemoveDead(graph_);
     EXPECT_EQ(engine::InferGraph(graph_), absl::OkStatus());
     EXPECT_EQ(graph_.facts(graph_.outputs.back().value).dtype, before.dtype);
@@ -52,6 +52,12 @@ TEST_F(PointwiseTest, JoinsBroadcastsCastsAndBranchesThatMeetAgain) {
   EXPECT_THAT(Fused(g_.Cast(g_.Mul(x, g_.Sigmoid(x)), kFloat16)),
               ElementsAre("[Cast Mul Sigmoid Mul Cast]"));
   EXPECT_EQ(graph_.nodes[0].inputs.size(), 2);
+}
+
+TEST_F(PointwiseTest, AnInterpreterComputesASmallerStepOnlyOnce) {
+  const Value row = g_.Tanh(g_.Relu(Input({3})));
+  EXPECT_THAT(Fused(g_.Relu(g_.Add(Input(), row)), /*interpreted=*/true),
+              ElementsAre("[Relu Tanh]", "[Add Relu]"));
 }
 
 TEST_F(PointwiseTest, KeepsAValueThatAnotherNodeReads) {

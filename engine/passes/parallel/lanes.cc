@@ -236,6 +236,7 @@ constexpr std::pair<std::string_view, Rule> kRules[] = {
     {"GridSample", Batched},
     {"LRN", Leading<1>},
     {"LayerNormalization", BeforeAxis},
+    {"FusedRmsNorm", BeforeAxis},
     {"LogSoftmax", BesideAxis},
     {"LpPool", Leading<2>},
     {"MatMul", MatMul},

@@ -27,6 +27,9 @@ cc_library(
         "tile.cc",
         "winograd.cc",
     ],
-    visibility = ["//kernels/cpu:__pkg__"],
+    visibility = [
+        "//kernels/cpu:__pkg__",
+        "//tests/kernels:__pkg__",
+    ],
     deps = ["@deps//:hwy"],
 )

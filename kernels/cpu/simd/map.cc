@@ -36,6 +36,7 @@ class Source {
   HWY_INLINE hn::Vec<D> Load(int64_t first, int64_t count) const {
     if (HWY_LIKELY(stride_ == 1 && count >= kLanes)) return hn::LoadU(D(), data_ + first);
     if (stride_ == 0) return hn::Set(D(), *data_);
+    if (stride_ == 1) return hn::LoadN(D(), data_ + first, count);
     T lanes[kLanes];
     Collect(data_ + first * stride_, stride_, count, lanes);
     return hn::LoadU(D(), lanes);

@@ -73,18 +73,21 @@ HWY_INLINE Vec PowerOfTwo(hn::Vec<Ints> n) {
   return hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::Add(n, hn::Set(kInts, 127))));
 }
 
-// Writes x as n ln 2 + r with |r| <= ln 2 / 2, and returns exp r. For |x| < 350, where n times the
+// Writes x as n ln 2 + r with |r| <= ln 2 / 2, and returns r. For |x| < 350, where n times the
 // first part of ln 2 is exact.
-HWY_INLINE Vec ExpMantissa(Vec x, hn::Vec<Ints>& n) {
+HWY_INLINE Vec ReduceByLn2(Vec x, hn::Vec<Ints>& n) {
   // Adding 1.5 * 2^23 rounds to an integer, and leaves it in the low bits.
   const Vec magic = Splat(12582912.0F);
   const Vec shifted = hn::MulAdd(x, Splat(1.44269504F), magic);
   n = hn::Sub(hn::BitCast(kInts, shifted), hn::BitCast(kInts, magic));
   const Vec whole = hn::Sub(shifted, magic);
-  const Vec r =
-      hn::MulAdd(whole, Splat(2.12194440e-4F), hn::NegMulAdd(whole, Splat(0.693359375F), x));
-  return Polynomial(r, 0.00139012898F, 0.00836316217F, 0.0416668542F, 0.166665778F, 0.5F, 1.0F,
-                    1.0F);
+  return hn::MulAdd(whole, Splat(2.12194440e-4F), hn::NegMulAdd(whole, Splat(0.693359375F), x));
+}
+
+// exp r, for those n and r.
+HWY_INLINE Vec ExpMantissa(Vec x, hn::Vec<Ints>& n) {
+  return Polynomial(ReduceByLn2(x, n), 0.00139012898F, 0.00836316217F, 0.0416668542F, 0.166665778F,
+                    0.5F, 1.0F, 1.0F);
 }
 
 HWY_INLINE Vec Exp(Vec x) {
@@ -119,14 +122,16 @@ HWY_INLINE Vec Sigmoid(Vec x) {
   return hn::Div(hn::IfThenElse(hn::Lt(x, hn::Zero(kFloats)), e, Splat(1)), hn::Add(Splat(1), e));
 }
 
+// m / (m + 2) with m = exp(2 |x|) - 1, which is summed without its 1, so nothing cancels near zero.
 HWY_INLINE Vec Tanh(Vec x) {
-  const Vec t = hn::Abs(x);
-  // The quotient cancels near zero, where the odd series takes over.
-  const Vec e = ExpOfNegative(hn::Mul(t, Splat(-2)));
-  const Vec far = hn::Div(hn::Sub(Splat(1), e), hn::Add(Splat(1), e));
-  const Vec near = hn::Mul(t, Polynomial(hn::Mul(t, t), -0.00626929104F, 0.0211110804F,
-                                         -0.0538739748F, 0.133329153F, -0.333333313F, 1.0F));
-  return hn::CopySignToAbs(hn::IfThenElse(hn::Lt(t, Splat(0.6F)), near, far), x);
+  hn::Vec<Ints> n;
+  const Vec t = AtMost(hn::Abs(x), 10);
+  const Vec r = ReduceByLn2(hn::Add(t, t), n);
+  const Vec scale = PowerOfTwo(n);
+  const Vec series =
+      Polynomial(r, 0.00139337336F, 0.00836323574F, 0.041666463F, 0.166665763F, 0.5F);
+  const Vec m = hn::MulAdd(scale, hn::MulAdd(hn::Mul(r, r), series, r), hn::Sub(scale, Splat(1)));
+  return hn::CopySignToAbs(hn::Div(m, hn::Add(m, Splat(2))), x);
 }
 
 // The chance that a standard normal variable exceeds t >= 0. Over exp(-t^2 / 2), that decays like

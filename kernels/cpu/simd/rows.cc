@@ -76,6 +76,79 @@ void LogSoftmax(const float* x, float* y, int64_t count) {
   }
 }
 
+// Scales and masks a row, pads it with minus infinity, and returns its peak.
+HWY_INLINE float MaskRow(const Scores& scores, int64_t row) {
+  constexpr hn::Rebind<uint8_t, Floats> kBytes;
+  float* const x = scores.data + row * scores.row_stride;
+  Vec peak = Splat(-kInfinity);
+  for (int64_t i = 0, left = scores.columns; left > 0; i += kLanes, left -= kLanes) {
+    Vec v = hn::Mul(LoadUpTo(x + i, left), Splat(scores.scale));
+    if (scores.keep.data != nullptr) {
+      const uint8_t* keep = scores.keep.data + row * scores.keep.row_stride;
+      const auto kept = scores.keep.column_stride == 0 ? hn::Set(kBytes, *keep)
+                                                       : hn::LoadN(kBytes, keep + i, left);
+      const auto dropped = hn::Eq(hn::PromoteTo(kInts, kept), hn::Zero(kInts));
+      v = hn::IfThenElse(hn::RebindMask(kFloats, dropped), Splat(scores.fill), v);
+    }
+    if (scores.mask.data != nullptr) {
+      const float* mask = scores.mask.data + row * scores.mask.row_stride;
+      v = hn::Add(v, scores.mask.column_stride == 0 ? Splat(*mask) : LoadUpTo(mask + i, left));
+    }
+    if (left < kLanes) v = hn::IfThenElse(hn::FirstN(kFloats, left), v, Splat(-kInfinity));
+    hn::StoreU(v, kFloats, x + i);
+    peak = hn::Max(peak, v);
+  }
+  return hn::ReduceMax(kFloats, peak);
+}
+
+// Each pass goes over a few rows, so that one row's reduction overlaps the next one's loop.
+void Weigh(const Scores& given) {
+  constexpr int64_t kRows = 6;
+  const Scores scores = given;
+  const int64_t padded = (scores.columns + kLanes - 1) / kLanes * kLanes;
+  for (int64_t first = 0; first < scores.rows; first += kRows) {
+    const int64_t rows = std::min(kRows, scores.rows - first);
+    float* const block = scores.data + first * scores.row_stride;
+    float peaks[kRows];
+    float inverses[kRows];
+    for (int64_t row = 0; row < rows; ++row) peaks[row] = MaskRow(scores, first + row);
+    for (int64_t row = 0; row < rows; ++row) {
+      float* const x = block + row * scores.row_stride;
+      const Vec peak = Splat(peaks[row]);
+      const double sum = SumOf(padded, [&](int64_t i, int64_t /*left*/) HWY_ATTR {
+        const Vec e = ExpOfNegative(hn::Sub(hn::LoadU(kFloats, x + i), peak));
+        hn::StoreU(e, kFloats, x + i);
+        return e;
+      });
+      inverses[row] = 1 / static_cast<float>(sum);
+    }
+    for (int64_t row = 0; row < rows; ++row) {
+      float* const x = block + row * scores.row_stride;
+      if (scores.zero_nans && std::isnan(inverses[row])) {
+        std::fill_n(x, padded, 0.0F);
+        continue;
+      }
+      const Vec inverse = Splat(inverses[row]);
+      for (int64_t i = 0; i < padded; i += kLanes) {
+        hn::StoreU(hn::Mul(hn::LoadU(kFloats, x + i), inverse), kFloats, x + i);
+      }
+    }
+  }
+}
+
+void RmsNorm(const float* x, const float* scale, float epsilon, float* y, int64_t count) {
+  const double squares = SumOf(count, [&](int64_t i, int64_t left) HWY_ATTR {
+    const Vec v = LoadUpTo(x + i, left);
+    return hn::Mul(v, v);
+  });
+  const auto mean = static_cast<float>(squares / static_cast<double>(count));
+  const Vec inverse = Splat(1 / std::sqrt(mean + epsilon));
+  for (int64_t i = 0, left = count; left > 0; i += kLanes, left -= kLanes) {
+    const Vec normal = hn::Mul(LoadUpTo(x + i, left), inverse);
+    StoreUpTo(hn::Mul(normal, LoadUpTo(scale + i, left)), y + i, left);
+  }
+}
+
 double Sum(const float* x, int64_t count) {
   auto low = hn::Zero(kDoubles);
   auto high = low;
@@ -190,11 +263,11 @@ HWY_INLINE void FoldChannels(const Patch& patch, int64_t channel, int64_t left, 
 }
 
 template <bool kAverage>
-void Pool(const Patch& first, int64_t step, int64_t pixels, float divisor, float* y,
+void Pool(const Patch& first, int64_t step, int64_t pixels, float divisor, float* y, int64_t y_step,
           int64_t channels) {
   constexpr int kVectors = 4;
   Patch patch = first;
-  for (int64_t pixel = 0; pixel < pixels; ++pixel, y += channels) {
+  for (int64_t pixel = 0; pixel < pixels; ++pixel, y += y_step) {
     patch.first = first.first + pixel * step;
     int64_t i = 0;
     for (; i + kVectors * kLanes <= channels; i += kVectors * kLanes) {
@@ -222,6 +295,8 @@ const RowFunctions* Table() {
   static constexpr RowFunctions kTable = {
       .softmax = Softmax,
       .log_softmax = LogSoftmax,
+      .weigh = Weigh,
+      .rms_norm = RmsNorm,
       .layer_norm = LayerNorm,
       .normalize_response = NormalizeResponse,
       .max_pool = Pool<false>,

@@ -32,11 +32,35 @@ struct Response {
   float beta = 0;
 };
 
+// Rows of attention scores, and what FusedAttention does to them. `mask` and `keep` may be null,
+// and their columns are contiguous or all one element.
+struct Scores {
+  template <class T>
+  struct Operand {
+    const T* data = nullptr;
+    int64_t row_stride = 0;
+    int64_t column_stride = 0;
+  };
+
+  float* data = nullptr;  // Each row has room for whole vectors.
+  int64_t row_stride = 0;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  float scale = 1;
+  Operand<uint8_t> keep;
+  float fill = 0;
+  Operand<float> mask;
+  bool zero_nans = false;
+};
+
 // Maxima and minima are NaN if any element is.
 struct RowFunctions {
   using Softmax = void (*)(const float* x, float* y, int64_t count);
   Softmax softmax;
   Softmax log_softmax;
+  // Turns scores into the weights of the values.
+  void (*weigh)(const Scores& scores);
+  void (*rms_norm)(const float* x, const float* scale, float epsilon, float* y, int64_t count);
   // `bias` may be null.
   Moments (*layer_norm)(const float* x, const float* scale, const float* bias, float epsilon,
                         float* y, int64_t count);
@@ -44,9 +68,10 @@ struct RowFunctions {
   void (*normalize_response)(const Response& response, const float* x, float* squares, float* y,
                              int64_t count);
 
-  // For `pixels` windows, each `step` elements after the last. Only averages use `divisor`.
+  // For `pixels` windows, each `step` elements after the last, with results `y_step` apart. Only
+  // averages use `divisor`.
   using Pool = void (*)(const Patch& first, int64_t step, int64_t pixels, float divisor, float* y,
-                        int64_t channels);
+                        int64_t y_step, int64_t channels);
   Pool max_pool;
   Pool average_pool;
 

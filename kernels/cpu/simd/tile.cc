@@ -39,45 +39,169 @@ HWY_INLINE void AddRows(const float* first, int64_t stride, Vec (&sums)[kRows][k
   });
 }
 
-// A strip of kRows rows and kVectors whole vectors. It fetches one upcoming line for each step of
-// the depth.
-template <int kRows, int kVectors>
-void MultiplyTile(const Strip& tile) {
-  Vec sums[kRows][kVectors];
-  ForEachSum(sums, [](Vec& sum, int /*row*/, int /*column*/) HWY_ATTR { sum = hn::Zero(kFloats); });
-  const int64_t fetched = tile.upcoming_size / kLineFloats;
-  for (int64_t k = 0; k < tile.depth; ++k) {
-    if (k < fetched) __builtin_prefetch(tile.upcoming + k * kLineFloats, 0, 2);
-    const float* a = tile.a + k * tile.a_column_stride;
-    const float* b = tile.b + k * tile.b_row_stride;
-    Vec right[kVectors];
-#pragma GCC unroll 8
-    for (int v = 0; v < kVectors; ++v) right[v] = hn::LoadU(kFloats, b + v * kLanes);
-#pragma GCC unroll 8
-    for (int row = 0; row < kRows; ++row) {
-      const Vec left = Splat(a[row * tile.a_row_stride]);
-#pragma GCC unroll 8
-      for (int v = 0; v < kVectors; ++v) sums[row][v] = hn::MulAdd(left, right[v], sums[row][v]);
+// Given a choice of forms, the compiler moves the sums from register to register.
+HWY_INLINE Vec MulAdd(Vec a, Vec b, Vec sum) {
+#if HWY_TARGET == HWY_AVX2
+  asm volatile("vfmadd231ps %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
+  return sum;
+#else
+  return hn::MulAdd(a, b, sum);
+#endif
+}
+
+// Highway has these instructions only in a target of its own, which would compile all else again.
+#if HWY_TARGET == HWY_AVX3
+HWY_INLINE Vec MulAddPairs(Vec a, Vec b, Vec sum) {
+  asm("vdpbf16ps %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  return sum;
+}
+
+HWY_INLINE Vec RoundToPairs(Vec first, Vec second) {
+  Vec pairs;
+  asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(pairs.raw) : "v"(first.raw), "v"(second.raw));
+  return pairs;
+}
+
+void PairColumns(const float* from, int64_t count, float* to) {
+  for (int64_t i = 0, left = count; left > 0; i += 2 * kLanes, left -= 2 * kLanes) {
+    const Vec second = left > kLanes ? LoadUpTo(from + i + kLanes, left - kLanes) : Splat(0);
+    hn::StoreU(RoundToPairs(LoadUpTo(from + i, left), second), kFloats, to + i / 2);
+  }
+}
+
+void PairRows(const float* from, int64_t rows, int64_t width, float* to) {
+  for (int64_t row = 0; row < rows; row += 2, from += 2 * width, to += width) {
+    for (int64_t i = 0; i < width; i += kLanes) {
+      const Vec even = hn::LoadU(kFloats, from + i);
+      const Vec odd = row + 1 < rows ? hn::LoadU(kFloats, from + width + i) : Splat(0);
+      hn::StoreU(RoundToPairs(hn::InterleaveWholeLower(kFloats, even, odd),
+                              hn::InterleaveWholeUpper(kFloats, even, odd)),
+                 kFloats, to + i);
     }
   }
-  if (tile.bias != nullptr) AddRows(tile.bias, 0, sums);
-  if (tile.addend != nullptr) AddRows(tile.addend, tile.c_row_stride, sums);
-  if (tile.relu) {
-    ForEachSum(sums, [](Vec& sum, int /*row*/, int /*column*/) HWY_ATTR { sum = Relu(sum); });
+}
+#endif
+
+// Keeps a number in a register of its own. The compiler would work it out again at each step, with
+// instructions that the products leave no room for.
+template <class T>
+HWY_INLINE T Pinned(T value) {
+  asm("" : "+r"(value));
+  return value;
+}
+
+// One step of the depth.
+template <auto kMulAdd, int kRows, int kVectors>
+HWY_INLINE void AddProducts(const float* const (&rows)[kRows], int64_t k, const float* b,
+                            Vec (&sums)[kRows][kVectors]) {
+  Vec right[kVectors];
+#pragma GCC unroll 8
+  for (int v = 0; v < kVectors; ++v) right[v] = hn::LoadU(kFloats, b + v * kLanes);
+#pragma GCC unroll 8
+  for (int row = 0; row < kRows; ++row) {
+    const Vec left = Splat(rows[row][k]);
+#pragma GCC unroll 8
+    for (int v = 0; v < kVectors; ++v) sums[row][v] = kMulAdd(left, right[v], sums[row][v]);
   }
-  ForEachSum(sums, [c = tile.c, stride = tile.c_row_stride](Vec& sum, int row, int column)
-                       HWY_ATTR { hn::StoreU(sum, kFloats, c + row * stride + column); });
+}
+
+template <int kRows, int kVectors>
+HWY_INLINE void Clear(Vec (&sums)[kRows][kVectors]) {
+  ForEachSum(sums, [](Vec& sum, int /*row*/, int /*column*/) HWY_ATTR { sum = hn::Zero(kFloats); });
+}
+
+// The products of one tile. For each step of the depth it fetches `upcoming_size` elements, which
+// are at most a line.
+template <auto kMulAdd, int kRows, int kVectors>
+HWY_INLINE void SumTile(const Strip& strip, const float* a, const float*& upcoming,
+                        Vec (&sums)[kRows][kVectors]) {
+  const float* rows[kRows];
+#pragma GCC unroll 8
+  for (int row = 0; row < kRows; ++row) rows[row] = Pinned(a + row * strip.a_row_stride);
+  const float* b = strip.b;
+  const int64_t b_step = Pinned(strip.b_row_stride);
+  int64_t k = 0;
+  const auto add_step = [&](int64_t at, Vec(&to)[kRows][kVectors]) HWY_ATTR {
+    AddProducts<kMulAdd>(rows, at, b, to);
+    b = Pinned(b + b_step);
+  };
+  Clear(sums);
+  if constexpr (kRows * kVectors <= 4) {
+    // So few sums would wait for their own last products. The odd steps get others. They read b
+    // as fast as it comes, so fetching more would only compete with that.
+    Vec odd[kRows][kVectors];
+    Clear(odd);
+    for (int64_t pairs = strip.depth / 2; pairs > 0; --pairs, k += 2 * strip.a_column_stride) {
+      add_step(k, sums);
+      add_step(k + strip.a_column_stride, odd);
+    }
+    if (strip.depth % 2 != 0) add_step(k, sums);
+    ForEachSum(sums, [&](Vec& sum, int row, int column)
+                         HWY_ATTR { sum = hn::Add(sum, odd[row][column / kLanes]); });
+    return;
+  }
+  // A step of 256-bit vectors is so short that even the loop's own instructions hold it up.
+  constexpr int kSteps = 4;
+  if (const int64_t fetch_step = kSteps * strip.upcoming_size;
+      kLanes == 8 && strip.a_column_stride == 1 && fetch_step <= 2 * kLineFloats) {
+    for (const int64_t end = strip.depth / kSteps * kSteps; k < end; k += kSteps) {
+      __builtin_prefetch(upcoming, 0, 2);
+      __builtin_prefetch(upcoming + kLineFloats, 0, 2);
+#pragma GCC unroll 8
+      for (int i = 0; i < kSteps; ++i) add_step(k + i, sums);
+      upcoming += fetch_step;
+    }
+  }
+  const int64_t a_step = Pinned(strip.a_column_stride);
+  const int64_t fetch_step = Pinned(strip.upcoming_size);
+  for (int64_t left = strip.depth - k; left > 0; --left) {
+    __builtin_prefetch(upcoming, 0, 2);
+    add_step(k, sums);
+    k = Pinned(k + a_step);
+    upcoming = Pinned(upcoming + fetch_step);
+  }
+}
+
+// A tile ends by reading lines that are far apart, which the processor does not
+// foresee.
+template <int kRows, int kVectors>
+HWY_INLINE void FetchRows(const float* first, int64_t stride) {
+#pragma GCC unroll 8
+  for (int row = 0; row < kRows; ++row) {
+#pragma GCC unroll 8
+    for (int i = 0; i < kVectors * kLanes; i += kLineFloats) {
+      __builtin_prefetch(first + row * stride + i);
+    }
+  }
+}
+
+// A strip of a multiple of kRows rows, and of kVectors whole vectors.
+template <int kRows, int kVectors, auto kMulAdd>
+void MultiplyTiles(const Strip& strip) {
+  const float* upcoming = strip.upcoming_size > 0 ? strip.upcoming : strip.b;
+  const int64_t stride = strip.c_row_stride;
+  for (int64_t top = 0; top < strip.rows; top += kRows) {
+    float* const c = strip.c + top * stride;
+    if (strip.addend != nullptr) FetchRows<kRows, kVectors>(strip.addend + top * stride, stride);
+    Vec sums[kRows][kVectors];
+    SumTile<kMulAdd>(strip, strip.a + top * strip.a_row_stride, upcoming, sums);
+    if (strip.bias != nullptr) AddRows(strip.bias, 0, sums);
+    if (strip.addend != nullptr) AddRows(strip.addend + top * stride, stride, sums);
+    if (strip.relu) {
+      ForEachSum(sums, [](Vec& sum, int /*row*/, int /*column*/) HWY_ATTR { sum = Relu(sum); });
+    }
+    ForEachSum(sums, [=](Vec& sum, int row, int column)
+                         HWY_ATTR { hn::StoreU(sum, kFloats, c + row * stride + column); });
+  }
 }
 
 using TileFunction = void (*)(const Strip&);
 
-template <int... kIndices>
+template <auto kMulAdd, int... kIndices>
 constexpr auto ListTiles(std::integer_sequence<int, kIndices...> /*indices*/) {
   return std::array<TileFunction, sizeof...(kIndices)>{
-      MultiplyTile<kIndices / kTileVectors + 1, kIndices % kTileVectors + 1>...};
+      MultiplyTiles<kIndices / kTileVectors + 1, kIndices % kTileVectors + 1, kMulAdd>...};
 }
-
-constexpr auto kTiles = ListTiles(std::make_integer_sequence<int, kTileRows * kTileVectors>());
 
 // A tile whose last vector is not whole goes through the stack.
 void MultiplyRagged(TileFunction multiply, const Strip& tile) {
@@ -99,26 +223,33 @@ void MultiplyRagged(TileFunction multiply, const Strip& tile) {
   }
 }
 
+template <auto kMulAdd>
 void Multiply(const Strip& strip) {
+  static constexpr auto kTiles =
+      ListTiles<kMulAdd>(std::make_integer_sequence<int, kTileRows * kTileVectors>());
   const int64_t vectors = (strip.columns + kLanes - 1) / kLanes;
-  const int64_t fetch_per_tile = strip.depth * kLineFloats;
   Strip tile = strip;
+  if (strip.upcoming_size > 0) {
+    const int64_t steps = strip.depth * ((strip.rows + kTileRows - 1) / kTileRows);
+    tile.upcoming_size = std::min(kLineFloats, (strip.upcoming_size + steps - 1) / steps);
+  }
+  const bool ragged = strip.columns % kLanes != 0;
   for (int64_t row = 0; row < strip.rows; row += tile.rows) {
     // The last two tiles share their rows evenly, since a thin tile waits for its loads.
     const int64_t left = strip.rows - row;
-    tile.rows = left <= kTileRows ? left : std::min(kTileRows, (left + 1) / 2);
+    const int64_t height = left <= kTileRows ? left : std::min(kTileRows, (left + 1) / 2);
+    const int64_t count = ragged ? 1 : std::max<int64_t>((left - kTileRows + 1) / kTileRows, 1);
+    tile.rows = count * height;
     tile.a = strip.a + row * strip.a_row_stride;
     tile.c = strip.c + row * strip.c_row_stride;
     if (strip.addend != nullptr) tile.addend = strip.addend + row * strip.c_row_stride;
-    const TileFunction multiply = kTiles[(tile.rows - 1) * kTileVectors + vectors - 1];
-    if (strip.columns % kLanes == 0) {
-      multiply(tile);
-    } else {
+    const TileFunction multiply = kTiles[(height - 1) * kTileVectors + vectors - 1];
+    if (ragged) {
       MultiplyRagged(multiply, tile);
+    } else {
+      multiply(tile);
     }
-    const int64_t fetched = std::min(tile.upcoming_size, fetch_per_tile);
-    tile.upcoming += fetched;
-    tile.upcoming_size -= fetched;
+    tile.upcoming += tile.upcoming_size * strip.depth * count;
   }
 }
 
@@ -127,7 +258,7 @@ template <int kRows>
 HWY_INLINE void MultiplyTinyRows(const Strip& shape, const float* a, const float* b, float* c,
                                  int64_t columns) {
   Vec sums[kRows][1];
-  ForEachSum(sums, [](Vec& sum, int /*row*/, int /*column*/) HWY_ATTR { sum = hn::Zero(kFloats); });
+  Clear(sums);
   for (int64_t k = 0; k < shape.depth; ++k, a += shape.a_column_stride, b += shape.b_row_stride) {
     const Vec right = hn::LoadN(kFloats, b, columns);
     ForEachSum(sums, [&](Vec& sum, int row, int /*column*/) HWY_ATTR {
@@ -238,14 +369,35 @@ float Dot(const float* a, const float* b, int64_t count) {
   return hn::ReduceSum(kFloats, sum);
 }
 
+void CopyRows(const float* from, int64_t from_stride, int64_t rows, int64_t columns, float* to,
+              int64_t to_stride) {
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t i = 0, left = columns; left > 0; i += kLanes, left -= kLanes) {
+      StoreUpTo(from != nullptr ? LoadUpTo(from + row * from_stride + i, left) : Splat(0),
+                to + row * to_stride + i, left);
+    }
+  }
+}
+
 const TileFunctions* Table() {
-  static constexpr TileFunctions kTable = {.lanes = kLanes,
-                                           .panel_width = kPanelWidth,
-                                           .multiply = Multiply,
-                                           .multiply_tiny = MultiplyTiny,
-                                           .pack = Pack,
-                                           .transpose = Transpose,
-                                           .dot = Dot};
+  static const TileFunctions kTable = [] {
+    TileFunctions table = {.lanes = kLanes,
+                           .panel_width = kPanelWidth,
+                           .multiply = Multiply<MulAdd>,
+                           .multiply_tiny = MultiplyTiny,
+                           .pack = Pack,
+                           .transpose = Transpose,
+                           .dot = Dot,
+                           .copy_rows = CopyRows};
+#if HWY_TARGET == HWY_AVX3
+    if (__builtin_cpu_supports("avx512bf16")) {
+      table.multiply_pairs = Multiply<MulAddPairs>;
+      table.pair_columns = PairColumns;
+      table.pair_rows = PairRows;
+    }
+#endif
+    return table;
+  }();
   return &kTable;
 }
 

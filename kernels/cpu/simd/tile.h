@@ -57,6 +57,17 @@ struct TileFunctions {
                     float* to, int64_t row_stride);
   // The dot product of two contiguous rows.
   float (*dot)(const float* a, const float* b, int64_t count);
+  // Copies short contiguous rows. Without `from`, it writes zeros.
+  void (*copy_rows)(const float* from, int64_t from_stride, int64_t rows, int64_t columns,
+                    float* to, int64_t to_stride);
+
+  // These are null unless the processor multiplies bfloat16. Two of those that are neighbours along
+  // the depth make one element, and an odd depth ends with a zero.
+  void (*multiply_pairs)(const Strip& strip);
+  // Rounds a row of a, perhaps in place. It writes whole vectors.
+  void (*pair_columns)(const float* from, int64_t count, float* to);
+  // Rounds what `pack` wrote.
+  void (*pair_rows)(const float* from, int64_t rows, int64_t width, float* to);
 };
 
 // Those of the widest instruction set that this processor has.

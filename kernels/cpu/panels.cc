@@ -1,0 +1,52 @@
+#include "kernels/cpu/panels.h"
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include "kernels/portable/index.h"
+
+namespace braid::cpu {
+namespace {
+
+void PackMatrix(const simd::TileFunctions& tiles, const PanelLayout& layout, const float* matrix,
+                float* packed) {
+  const int64_t rows = layout.rows;
+  const bool filters = layout.taps > 0;
+  std::vector<float> by_channel(layout.taps > 1 ? rows * tiles.panel_width : 0);
+  std::vector<float> unrounded(layout.pairs ? rows * tiles.panel_width : 0);
+  for (int64_t column = 0; column < layout.columns; column += tiles.panel_width) {
+    const int64_t count = std::min(tiles.panel_width, layout.columns - column);
+    const int64_t width = portable::RoundUp(count, tiles.lanes);
+    float* const target = packed + column * layout.PackedDepth();
+    float* const panel = layout.pairs ? unrounded.data() : target;
+    tiles.pack(matrix + column * (filters ? rows : 1), rows, count, filters ? 1 : layout.columns,
+               filters ? rows : 1, layout.taps > 1 ? by_channel.data() : panel);
+    for (int64_t tap = 0; layout.taps > 1 && tap < layout.taps; ++tap) {
+      const int64_t channels = rows / layout.taps;
+      tiles.copy_rows(&by_channel[tap * width], layout.taps * width, channels, width,
+                      panel + tap * channels * width, width);
+    }
+    if (layout.pairs) tiles.pair_rows(panel, rows, width, target);
+  }
+}
+
+}  // namespace
+
+absl::Status PackPanels(engine::PrepareContext& context, const simd::TileFunctions& tiles,
+                        const PanelLayout& layout) {
+  const std::string name =
+      absl::StrCat(layout.pairs ? "paired " : "", "panels ", layout.rows, "x", layout.columns,
+                   " of ", layout.taps, " taps by ", tiles.panel_width);
+  const int64_t size = layout.MatrixSize(tiles);
+  const auto pack = [=, &tiles, weights = context.constant(1)](std::byte* packed) {
+    for (int64_t i = 0; i < layout.matrices; ++i) {
+      PackMatrix(tiles, layout, weights.values<float>().data() + i * layout.rows * layout.columns,
+                 reinterpret_cast<float*>(packed) + i * size);
+    }
+    return absl::OkStatus();
+  };
+  return context.PackConstant(1, name, layout.matrices * size * int64_t{sizeof(float)}, pack);
+}
+
+}  // namespace braid::cpu

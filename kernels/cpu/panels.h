@@ -1,0 +1,35 @@
+// A product's constant right operand, packed once for the tiled product.
+
+#ifndef BRAID_KERNELS_CPU_PANELS_H_
+#define BRAID_KERNELS_CPU_PANELS_H_
+
+#include <cstdint>
+
+#include "engine/device/kernel.h"
+#include "kernels/cpu/simd/tile.h"
+
+namespace braid::cpu {
+
+// Each matrix becomes dense panels, one after another, padded to whole vectors. The layout depends
+// on nothing but these and the processor.
+struct PanelLayout {
+  // The elements of a column, and of a matrix.
+  int64_t PackedDepth() const { return pairs ? (rows + 1) / 2 : rows; }
+  int64_t MatrixSize(const simd::TileFunctions& tiles) const {
+    return PackedDepth() * ((columns + tiles.lanes - 1) / tiles.lanes * tiles.lanes);
+  }
+
+  int64_t matrices = 1;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t taps = 0;    // As in TiledProduct.
+  bool pairs = false;  // Of bfloat16.
+};
+
+// Replaces input 1.
+absl::Status PackPanels(engine::PrepareContext& context, const simd::TileFunctions& tiles,
+                        const PanelLayout& layout);
+
+}  // namespace braid::cpu
+
+#endif  // BRAID_KERNELS_CPU_PANELS_H_
