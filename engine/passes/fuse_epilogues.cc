@@ -4,6 +4,7 @@
 #include <string_view>
 #include <utility>
 
+#include "engine/core/deferred.h"
 #include "engine/core/host_tensor.h"
 #include "engine/passes/match.h"
 #include "engine/passes/passes.h"
@@ -110,7 +111,10 @@ class EpilogueFuser {
     const Tensor& row = value.facts.constant;
     if (!row.has_value() || row.shape().size() == 1) return id;
     BRAID_ASSIGN_OR_RETURN(const Tensor vector, AllocateTensor(row.dtype(), Shape{row.size()}));
-    PackElements(row, vector.data());
+    BRAID_RETURN_IF_ERROR(WithElements(row, [&] {
+      PackElements(row, vector.data());
+      return absl::OkStatus();
+    }));
     return graph_.AddConstant(value.name, vector);
   }
 

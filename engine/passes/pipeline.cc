@@ -164,7 +164,7 @@ bool MustFold(const Node& node, const std::vector<bool>& sources, const Implemen
 }
 
 // Each plan keeps what it folds, so large values that a run can compute are left to it.
-bool IsWorthFolding(const Shape& shape) { return ElementCount(shape) <= kMaxFollowedElements; }
+bool IsWorthFolding(const Shape& output) { return ElementCount(output) <= kMaxFollowedElements; }
 
 absl::Status Specialize(Graph& graph, const ShapeMap& shapes, const TensorMap& elements,
                         const Evaluator& evaluate, const Implements& implements,

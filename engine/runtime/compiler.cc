@@ -144,7 +144,7 @@ Compiler::Result Compiler::FindOrCompile(Key key, const Layouts& layouts) {
     });
   };
   if (std::shared_ptr<const Executable> known = Find(layouts, is_same)) return known;
-  BRAID_ASSIGN_OR_RETURN(const std::shared_ptr<Executable> executable, Compile(key, layouts));
+  BRAID_ASSIGN_OR_RETURN(std::shared_ptr<Executable> executable, Compile(key, layouts));
   compiled_any_ = true;
   const std::scoped_lock cache_lock(cache_mutex_);
   const Entry* entry =

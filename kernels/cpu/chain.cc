@@ -21,7 +21,7 @@ using engine::kMaxChainInputs;
 using engine::TensorDesc;
 
 constexpr int64_t kBlock = 512;
-constexpr int64_t kBlockBytes = kBlock * sizeof(double);
+constexpr int64_t kLineBytes = kLineFloats * sizeof(float);
 
 // Steps read and write places: the inputs, the result, and then blocks of scratch.
 constexpr int kResult = kMaxChainInputs;
@@ -42,6 +42,7 @@ struct Chain {
   std::array<int64_t, kOperands> sizes = {};  // Of an element.
   std::vector<Step> steps;
   int blocks = 0;
+  int64_t block_bytes = 0;
   double element_ns = 0;
 };
 
@@ -56,7 +57,7 @@ absl::Status AddSteps(std::span<const engine::ChainStep> steps, std::vector<DTyp
   for (size_t i = 0; i < steps.size(); ++i) {
     Step step{.row = {.alpha = steps[i].alpha},
               .inputs = static_cast<int>(steps[i].operands.size())};
-    std::array<DType, kMaxMapInputs> operands = {};
+    std::array<DType, kMaxMapInputs> operands;
     for (int j = 0; j < step.inputs; ++j) {
       const int operand = steps[i].operands[j];
       const bool is_input = operand < chain.inputs;
@@ -73,6 +74,8 @@ absl::Status AddSteps(std::span<const engine::ChainStep> steps, std::vector<DTyp
       auto block = std::ranges::find_if(busy_until, [&](size_t reader) { return reader < i; });
       if (block == busy_until.end()) block = busy_until.emplace(block);
       *block = last_reader[types.size()];
+      const int64_t bytes = std::min(kBlock, chain.loop.size) * DTypeSize(steps[i].dtype);
+      chain.block_bytes = std::max(chain.block_bytes, portable::RoundUp(bytes, kLineBytes));
       step.target = kOperands + static_cast<int>(block - busy_until.begin());
     }
     types.push_back(steps[i].dtype);
@@ -85,7 +88,7 @@ absl::Status AddSteps(std::span<const engine::ChainStep> steps, std::vector<DTyp
 void RunBlock(const Chain& chain, const engine::LaunchArgs& args, std::byte* scratch,
               const portable::Offsets<kOperands>& row, int64_t first, int64_t count) {
   const auto locate = [&](int place) {
-    if (place >= kOperands) return scratch + (place - kOperands) * kBlockBytes;
+    if (place >= kOperands) return scratch + (place - kOperands) * chain.block_bytes;
     const int64_t offset = row.of[place] + first * chain.loop.axes[0].strides[place];
     return (place == kResult ? args.outputs[0] : args.inputs[place]).data +
            offset * chain.sizes[place];
@@ -128,11 +131,11 @@ engine::KernelOr PrepareChain(engine::PrepareContext& context, int threads) {
   const double row_ns = kMapRowNs * static_cast<double>(steps.size());
   const Partition partition(chain.loop.size, chain.element_ns + row_ns / chain.loop.axes[0].extent,
                             threads, kMapAlignment);
-  context.SetScratchBytes(kBlockBytes * chain.blocks * partition.slots());
+  context.SetScratchBytes(chain.block_bytes * chain.blocks * partition.slots());
   return MakeKernel([partition, chain = std::move(chain)](engine::Context& device,
                                                           const engine::LaunchArgs& args) {
     partition.Run(device, [&](const Chunk& chunk) {
-      std::byte* const scratch = args.scratch.data + kBlockBytes * chain.blocks * chunk.slot;
+      std::byte* const scratch = args.scratch.data + chain.block_bytes * chain.blocks * chunk.slot;
       ForEachRow(chain.loop, chunk.begin, chunk.end, [&](const auto& row, int64_t count) {
         for (int64_t first = 0; first < count; first += kBlock) {
           RunBlock(chain, args, scratch, row, first, std::min(kBlock, count - first));

@@ -85,7 +85,7 @@ engine::KernelOr PrepareMap(engine::PrepareContext& context, int threads) {
   if (inputs != 2 && portable::Lists(portable::BinaryFunctors{}, node.op)) {
     return engine::Invalid("a kernel takes two operands");
   }
-  std::array<DType, kMaxMapInputs> types = {};
+  std::array<DType, kMaxMapInputs> types;
   for (size_t i = 0; i < inputs; ++i) types[i] = context.input(static_cast<int>(i)).dtype;
   BRAID_ASSIGN_OR_RETURN(const Map map, ChooseMap(portable::FunctorName(node),
                                                   {types.data(), inputs}, context.output(0).dtype));

@@ -1,11 +1,12 @@
 // The float32 matrix product. b is cut into panels of a few vectors' width. A task multiplies one
 // panel into one band of the rows of a, and finishes that strip of the result while it is in the
-// cache. a is read where it lies, unless it has to be gathered or rounded: then each thread stages
-// its own bands.
+// cache. a is read where it lies, unless it has to be gathered, turned or rounded: then each thread
+// stages its own bands.
 
 #include <algorithm>
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "kernels/cpu/launch.h"
 #include "kernels/cpu/matmul.h"
@@ -31,6 +32,10 @@ constexpr int64_t kFewestOwnRows = 48;
 constexpr int64_t kFewestRowsToPack = 24;
 // So it does if b spans no more than the first-level cache holds.
 constexpr int64_t kNearOperand = 8 * 1024;
+// A thread keeps a packed b of up to this many elements.
+constexpr int64_t kMostKept = 4 << 20;
+// From this many columns on, it pays to turn a band of an a that lies by columns.
+constexpr int64_t kFewestColumnsToTurn = 128;
 // An activation goes over this many columns at a time: enough to be worth a call for each row.
 constexpr int64_t kPassColumns = 128;
 // With less depth, rounding a costs more than bfloat16 saves.
@@ -41,6 +46,7 @@ enum class Panels {
   kPrepacked,  // In the packed constant.
   kInPlace,    // In b itself, except for a last panel that ends within a vector.
   kCopied,     // In scratch, where the task packs it.
+  kKept,       // In scratch, where its thread has packed all of b for several bands.
   kColumns,    // Nowhere: the product is so thin that it is done as dot products.
 };
 
@@ -96,16 +102,20 @@ int64_t PassDepth(engine::PrepareContext& context, int64_t depth) {
                          .extent = depth});
 }
 
-Panels ChoosePanels(const MatMulLowering& product, const simd::TileFunctions& tiles) {
+Panels ChoosePanels(const MatMulLowering& product, const simd::TileFunctions& tiles, int64_t bands,
+                    int threads) {
   const bool contiguous_rows = product.b.column_stride == 1 && product.n() > 1;
   if (product.a.column_stride == 1 && product.b.row_stride == 1 && product.k() >= tiles.lanes &&
       std::min(product.m(), product.n()) <= 3) {
     return Panels::kColumns;
   }
-  if (!contiguous_rows) return Panels::kCopied;
   const bool dense = product.b.row_stride == product.n() && product.n() <= tiles.panel_width;
   const bool small = product.k() * std::abs(product.b.row_stride) <= kNearOperand;
-  return dense || small || product.m() < kFewestRowsToPack ? Panels::kInPlace : Panels::kCopied;
+  if (contiguous_rows && (dense || small || product.m() < kFewestRowsToPack))
+    return Panels::kInPlace;
+  const bool reuses = bands > 1 && bands * product.batch.size >= 2 * int64_t{threads};
+  const int64_t size = product.k() * product.n();
+  return reuses && size > kNearOperand && size <= kMostKept ? Panels::kKept : Panels::kCopied;
 }
 
 class TiledMatMul final : public engine::Kernel {
@@ -115,24 +125,32 @@ class TiledMatMul final : public engine::Kernel {
       : product_(tiled.product),
         gather_(tiled.gather),
         packed_(packed.value_or(PanelLayout{.rows = product_.k(), .columns = product_.n()})),
-        source_(packed ? Panels::kPrepacked : ChoosePanels(product_, tiles_)),
         activation_(activation),
         depth_(PassDepth(context, packed_.PackedDepth())),
         panel_width_(std::min(tiles_.panel_width, RoundUp(product_.n(), tiles_.lanes))),
         panels_(CeilDiv(product_.n(), panel_width_)),
         band_rows_(BandRows(context, product_, panels_, threads)),
         bands_(CeilDiv(product_.m(), band_rows_)),
+        source_(packed ? Panels::kPrepacked : ChoosePanels(product_, tiles_, bands_, threads)),
+        turns_(product_.a.row_stride == 1 && std::abs(product_.a.column_stride) > kLineFloats &&
+               !gather_ && product_.n() >= kFewestColumnsToTurn),
         // An odd number of lines keeps the rows out of one another's cache sets.
-        staged_stride_(
-            gather_ || packed_.pairs ? (CeilDiv(product_.k(), kLineFloats) | 1) * kLineFloats : 0),
-        slot_size_(SlotSize()),
+        staged_stride_(gather_ || packed_.pairs || turns_
+                           ? (CeilDiv(product_.k(), kLineFloats) | 1) * kLineFloats
+                           : 0),
+        panels_size_(PanelsSize()),
+        slot_size_(panels_size_ + band_rows_ * staged_stride_),
         partition_(product_.batch.size * bands_ * panels_, TaskNs(), threads) {}
 
   int64_t ScratchBytes() const { return partition_.slots() * slot_size_ * int64_t{sizeof(float)}; }
 
   absl::Status Launch(engine::Context& context, const engine::LaunchArgs& args) const override {
+    auto* const slots = reinterpret_cast<float*>(args.scratch.data);
+    for (int slot = 0; source_ == Panels::kKept && slot < partition_.slots(); ++slot) {
+      KeptOf(slots + slot * slot_size_) = nullptr;
+    }
     partition_.Run(context, [&](const Chunk& chunk) {
-      float* const scratch = reinterpret_cast<float*>(args.scratch.data) + chunk.slot * slot_size_;
+      float* const scratch = slots + chunk.slot * slot_size_;
       const int64_t tasks = bands_ * panels_;
       int64_t left = chunk.end - chunk.begin;
       int64_t band = chunk.begin % tasks / panels_;
@@ -140,7 +158,8 @@ class TiledMatMul final : public engine::Kernel {
       ForEach(product_.batch, chunk.begin / tasks, CeilDiv(chunk.end, tasks), [&](auto first) {
         for (; band < bands_ && left > 0; ++band, panel = 0) {
           const int64_t row = band * band_rows_;
-          const simd::Strip rows = ReadBand(args, first.of[MatMulLowering::kA], row, scratch);
+          const simd::Strip rows =
+              ReadBand(args, first.of[MatMulLowering::kA], row, scratch + panels_size_);
           while (panel < panels_ && left > 0) {
             const int64_t count =
                 std::min({panels_ - panel, left, kPassColumns / tiles_.panel_width});
@@ -156,11 +175,32 @@ class TiledMatMul final : public engine::Kernel {
   }
 
  private:
-  // Scratch holds a staged band or a copied panel, never both.
-  int64_t SlotSize() const {
-    const bool copies = source_ == Panels::kCopied ||
-                        (source_ == Panels::kInPlace && product_.n() % tiles_.lanes != 0);
-    return copies ? depth_ * panel_width_ : band_rows_ * staged_stride_;
+  // A b that is read in place gets a panel even if none ends within a vector, so that shapes nearby
+  // can share its plan.
+  int64_t PanelsSize() const {
+    if (source_ == Panels::kKept) return kLineFloats + RoundUp(matrix_size_, kLineFloats);
+    const bool copies = source_ == Panels::kCopied || source_ == Panels::kInPlace;
+    return copies ? RoundUp(depth_ * panel_width_, kLineFloats) : 0;
+  }
+
+  // The first line of a slot with kept panels says which b they are of.
+  static const float*& KeptOf(float* scratch) { return *reinterpret_cast<const float**>(scratch); }
+
+  const float* Keep(const float* b, float* scratch) const {
+    float* const panels = scratch + kLineFloats;
+    if (std::exchange(KeptOf(scratch), b) == b) return panels;
+    // Either way, b is read in the order in which it lies.
+    const int64_t most = product_.b.column_stride == 1 ? kLineFloats : product_.k();
+    for (int64_t k = 0; k < product_.k(); k += most) {
+      for (int64_t column = 0; column < product_.n(); column += panel_width_) {
+        const int64_t count = std::min(panel_width_, product_.n() - column);
+        tiles_.pack(b + k * product_.b.row_stride + column * product_.b.column_stride,
+                    std::min(most, product_.k() - k), count, product_.b.row_stride,
+                    product_.b.column_stride,
+                    panels + column * product_.k() + k * RoundUp(count, tiles_.lanes));
+      }
+    }
+    return panels;
   }
 
   double TaskNs() const {
@@ -184,7 +224,11 @@ class TiledMatMul final : public engine::Kernel {
       band.a_row_stride = product_.a.row_stride;
       band.a_column_stride = product_.a.column_stride;
     }
-    if (!packed_.pairs) return band;
+    for (int64_t k = 0; turns_ && k < product_.k(); k += kLineFloats) {
+      tiles_.transpose(band.a + k * band.a_column_stride, band.a_column_stride, rows,
+                       std::min(kLineFloats, product_.k() - k), scratch + k, staged_stride_);
+    }
+    if (!packed_.pairs) return turns_ ? staged : band;
     for (int64_t i = 0; i < rows; ++i) {
       tiles_.pair_columns(band.a + i * band.a_row_stride, product_.k(),
                           scratch + i * staged_stride_);
@@ -231,6 +275,8 @@ class TiledMatMul final : public engine::Kernel {
       tiles_.multiply(strip);
     } else if (source_ == Panels::kPrepacked) {
       MultiplyPanel(strip, b + matrix * matrix_size_, column, scratch);
+    } else if (source_ == Panels::kKept) {
+      MultiplyPanel(strip, Keep(b + first.of[MatMulLowering::kB], scratch), column, scratch);
     } else {
       b += first.of[MatMulLowering::kB] + column * product_.b.column_stride;
       if (source_ == Panels::kColumns) {
@@ -250,7 +296,7 @@ class TiledMatMul final : public engine::Kernel {
       strip.a = a + k * strip.a_column_stride;
       strip.b_row_stride = width;
       strip.relu = activation_.relu && k + strip.depth == depth;
-      if (source_ == Panels::kPrepacked) {
+      if (source_ == Panels::kPrepacked || source_ == Panels::kKept) {
         const int64_t begin = column * depth + k * width;
         const int64_t end = begin + strip.depth * width;
         strip.b = b + begin;
@@ -288,14 +334,17 @@ class TiledMatMul final : public engine::Kernel {
   const TiledProduct::Gather gather_;
   const PanelLayout packed_;  // Of one float32 matrix, if b is not packed.
   const int64_t matrix_size_ = packed_.MatrixSize(tiles_);
-  const Panels source_;
   const Activation activation_;
   const int64_t depth_;
   const int64_t panel_width_;
   const int64_t panels_;
   const int64_t band_rows_;
   const int64_t bands_;
+  const Panels source_;
+  const bool turns_;
   const int64_t staged_stride_;  // 0 if a is read where it lies.
+  // A slot's scratch holds its panels, and then a staged band.
+  const int64_t panels_size_;
   const int64_t slot_size_;
   const Partition partition_;
 };

@@ -46,7 +46,7 @@ cc_library(
         ":harness",
         "//engine/core",
         "//engine/device",
-        "//engine/ops",
+        "//engine/ops:pointwise_chain",
         "@deps//:absl",
         "@deps//:gtest",
     ],

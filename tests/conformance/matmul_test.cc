@@ -128,6 +128,16 @@ TEST_P(Conformance, MatMulInManyBlocks) {
   }
 }
 
+// As in a weight's gradient.
+TEST_P(Conformance, MatMulOfManyRowsThatLieByColumns) {
+  const Array a = random_.Independent(kFloat32, {2, 1100, 19}, -1, 1);
+  const Array b = random_.Independent(kFloat32, {2, 19, 437}, -1, 1);
+  const Array c = Rounded(Product(a, b));
+  for (const Input& right : {Input::RowMajor(b), Input::Ordered(b, {0, 2, 1})}) {
+    EXPECT_TRUE(Computes({"MatMul", {Input::Ordered(a, {0, 2, 1}), right}}, {c}, SumTolerance(19)));
+  }
+}
+
 TEST_P(Conformance, MatMulOfLargeVariables) {
   // Small integers, so that any order of summing is exact and one row stands for its multiples.
   constexpr int64_t kRows = 515;

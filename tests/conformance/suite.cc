@@ -98,7 +98,7 @@ testing::AssertionResult Conformance::Computes(Call call, const std::vector<Arra
   const auto check = [&]() -> absl::Status {
     for (Random* vary : {static_cast<Random*>(nullptr), &variations_}) {
       BRAID_ASSIGN_OR_RETURN(const Preparation prepared, Prepare(*device_, call, vary));
-      const absl::Status status = Check(*device_, call, prepared, expected, tolerance, fault);
+      absl::Status status = Check(*device_, call, prepared, expected, tolerance, fault);
       if (prepared.choices.empty()) return status;
       BRAID_RETURN_IF_ERROR(engine::Annotate("with" + prepared.choices, status));
     }

@@ -103,6 +103,24 @@ TEST(NewShapesTest, DecodersAgree) {
   }
 }
 
+// The mask settles how the batch is split, through Reshapes that fusion drops.
+TEST(NewShapesTest, WindowedAttentionFollowsItsMaskThoughItsBatchStays) {
+  GraphBuilder g;
+  const Value x = g.Input("x", kFloat32, {"all", 7, 7});
+  const Value mask = g.Input("mask", kFloat32, {"windows", 7, 7});
+  const Value by_window = g.Concat({g.Ints({-1}), g.Op("Shape", {mask})}, 0);
+  const Value masked = g.Add(g.Op("Reshape", {g.MatMul(x, x), by_window}), mask);
+  g.Output("y", g.MatMul(g.Softmax(g.Reshape(masked, {-1, 7, 7})), x));
+  const Graph graph = Must(g.Build());
+  const std::unique_ptr<engine::Session> warm = Open(graph);
+  for (int64_t windows : {10, 5, 15, 6, 2}) {
+    const TensorMap inputs = {{"x", RandomFloats({30, 7, 7}, 0)},
+                              {"mask", RandomFloats({windows, 7, 7}, 1)}};
+    EXPECT_EQ(Must(warm->Compile(inputs))->program.workload.tasks[0].op, "FusedAttention");
+    EXPECT_TRUE(SameBits(Must(warm->Run(inputs)), Must(Open(graph)->Run(inputs)))) << windows;
+  }
+}
+
 // Equalities and bounds that no symbol states, of which some are in nodes that are dropped.
 TEST(NewShapesTest, AssumptionsAgree) {
   GraphBuilder g;

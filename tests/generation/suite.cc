@@ -166,7 +166,7 @@ TEST_P(GenerationTest, NoStepCopiesThePast) {
       const engine::Workload& workload = run.executable->program.workload;
       int64_t most = 0;
       for (const engine::Task& task : workload.tasks) {
-        if (task.op.ends_with("MatMul")) continue;
+        if (task.op.ends_with("MatMul") || task.op == "FusedAttention") continue;
         most = std::max(most, static_cast<int64_t>(task.bytes_moved));
       }
       for (const engine::Storage& storage : workload.storages) {

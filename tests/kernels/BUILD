@@ -4,7 +4,7 @@ cc_library(
     srcs = ["samples.cc"],
     hdrs = ["samples.h"],
     deps = [
-        "//engine/ops",
+        "//engine/ops:pointwise_chain",
         "//tests/conformance:harness",
     ],
 )

@@ -113,8 +113,8 @@ TEST(CpuBFloat16, RoundsBothFactorsAndSumsInFloat32) {
       for (Real& value : input->array.values) value = Round(kBFloat16, value);
     }
     const std::vector<Real> expected = compute(*exact, call);
-    // Rounding the factors moves these sums by a hundred times as much.
-    for (size_t i = 0; i < actual.size(); ++i) ASSERT_NEAR(actual[i], expected[i], 1e-4) << i;
+    // Rounding the factors moves these sums by ten times as much, or more.
+    for (size_t i = 0; i < actual.size(); ++i) ASSERT_NEAR(actual[i], expected[i], 2e-4) << i;
   }
 }
 

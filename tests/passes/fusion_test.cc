@@ -119,7 +119,8 @@ TEST_F(FusionTest, SiblingsWithOtherEpiloguesStayApart) {
   const Both x = Input({5, 4});
   const Both a = Constant({4, 3});
   const Both b = Constant({4, 3});
-  EXPECT_EQ(StepsFor(g_.Mul(g_.Relu(g_.MatMul(x.value, a.value)), g_.MatMul(x.value, b.value)),
+  const Value first = g_.Relu(g_.MatMul(x.value, a.value));
+  EXPECT_EQ(StepsFor(g_.Mul(first, g_.MatMul(x.value, b.value)),
                      Times(Relu(MatMul(x.array, a.array)), MatMul(x.array, b.array))),
             "FusedMatMul MatMul Mul");
 }

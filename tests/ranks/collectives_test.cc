@@ -142,7 +142,7 @@ TEST(CollectivesTest, TheyHaveAStreamOfTheirOwnThatComputeDoesNotWaitFor) {
     EXPECT_EQ(stream.role == engine::Role::kCommunication, step.op == "AllReduce");
     if (stream.rank == 1 && !step.collective && step.op != "Copy") compute.push_back(step.op);
   }
-  EXPECT_THAT(compute, ElementsAre("MatMul", "MatMul", "Tanh", "Sub"));
+  EXPECT_THAT(compute, ElementsAre("MatMul", "MatMul", "FusedPointwise"));
 }
 
 TEST(PinTest, NodesRunWhereTheyArePinnedAndOthersFollowTheirInputs) {
@@ -155,7 +155,7 @@ TEST(PinTest, NodesRunWhereTheyArePinnedAndOthersFollowTheirInputs) {
   const engine::Plan plan = PlanOf(session, {{"x", {4}}});
   EXPECT_THAT(OpsOn(plan, 0), ElementsAre("Neg", "Send", "Broadcast"));
   EXPECT_THAT(OpsOn(plan, 1), ElementsAre("Broadcast"));
-  EXPECT_THAT(OpsOn(plan, 2), ElementsAre("Recv", "Mul", "Sub", "Broadcast"));
+  EXPECT_THAT(OpsOn(plan, 2), ElementsAre("Recv", "FusedPointwise", "Broadcast"));
   EXPECT_EQ(ToVector(Must(session.Run({{"x", Floats({2}, {2, 3})}}))["y"]), (List{6, 12}));
 }
 

@@ -46,9 +46,7 @@ TEST_P(HostileDeviceTest, RandomGraphsMatchASerialReference) {
     const Outcome free = RunOnHostileDevice(random, seed, streams, std::nullopt);
     EXPECT_TRUE(random.IsMatchedBy(free.outputs));
 
-    const int64_t serial =
-        Must(CpuSession(random.graph, {.threads = 1, .streams = 1}).PlanFor(random.inputs))
-            .arena_bytes();
+    const int64_t serial = RunOnHostileDevice(random, seed, 1, std::nullopt).arena_bytes;
     const int64_t limit = serial + std::max<int64_t>(free.arena_bytes - serial, 0) * (i % 3) / 3;
     const Outcome limited = RunOnHostileDevice(random, seed, streams, limit);
     EXPECT_LE(limited.arena_bytes, limit);

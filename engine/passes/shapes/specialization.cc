@@ -178,6 +178,8 @@ bool Specialization::FindAdded() {
       if (added(node.outputs[0])) added_.push_back({index, nullptr, facts_[node.inputs[0]]});
       continue;
     }
+    is_regrouped_ |= node.op == "FusedAttention" &&
+                     (added(node.outputs[0]) || std::ranges::any_of(node.inputs, added));
     // Such a list may hold extents, and nothing says how it changes with them.
     for (int input : SchemaOf(node).shape_inputs) {
       can_follow_ &= !node.HasInput(input) || !added(node.inputs[input]);
@@ -209,6 +211,7 @@ bool Specialization::KeepsDecisions() {
     }
     for (size_t axis = 0; axis < before.size(); ++axis) {
       if (now->shape[axis] == before[axis]) continue;
+      if (is_regrouped_ && source.own == kNoValue && axis + 2 < before.size()) return false;
       auto move = std::ranges::find(moves, before[axis], &Move::from);
       if (move == moves.end()) move = moves.insert(move, {before[axis], now->shape[axis]});
       if (move->to != now->shape[axis]) return false;

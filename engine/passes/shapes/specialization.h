@@ -58,6 +58,8 @@ class Specialization {
   InferenceMemo& memo_;
   int64_t attributes_version_ = 0;
   bool can_follow_ = true;
+  // Whether attention has had its batch split, by extents of values that are gone.
+  bool is_regrouped_ = false;
   Graph graph_;
   std::vector<SharedFacts> facts_;  // By value.
   std::vector<Source> sources_;

@@ -1,6 +1,7 @@
 #include "kernels/cpu/simd/map.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <utility>
 
@@ -33,6 +34,22 @@ class Source {
   HWY_INLINE Source(const MapRow& row, int index)
       : data_(reinterpret_cast<const T*>(row.inputs[index])), stride_(row.strides[index]) {}
 
+  HWY_INLINE bool IsPlain() const { return stride_ == 0 || stride_ == 1; }
+
+  // The whole vectors of a plain source, with no test for each.
+  struct Cursor {
+    HWY_INLINE hn::Vec<D> Next() { return hn::LoadU(D(), std::exchange(next, next + step)); }
+
+    const T* next;
+    int64_t step;
+  };
+
+  // A repeated element goes into `lanes`.
+  HWY_INLINE Cursor Vectors(T* lanes) const {
+    if (stride_ == 0) hn::StoreU(hn::Set(D(), *data_), D(), lanes);
+    return {stride_ == 0 ? lanes : data_, stride_ * kLanes};
+  }
+
   HWY_INLINE hn::Vec<D> Load(int64_t first, int64_t count) const {
     if (HWY_LIKELY(stride_ == 1 && count >= kLanes)) return hn::LoadU(D(), data_ + first);
     if (stride_ == 0) return hn::Set(D(), *data_);
@@ -60,7 +77,16 @@ HWY_INLINE void Put(Mask mask, std::byte* output, int64_t first, int64_t count) 
 template <auto kFunction, class... Sources>
 HWY_INLINE bool Apply(const MapRow& row, const Sources... sources) {
   std::byte* const output = row.output;
-  for (int64_t i = 0, left = row.count; left > 0; i += kLanes, left -= kLanes) {
+  int64_t i = 0;
+  if (row.count >= 2 * kLanes && (sources.IsPlain() && ...)) {
+    i = row.count - row.count % kLanes;
+    [output, end = i](auto... cursors) HWY_ATTR {
+#pragma GCC unroll 2
+      for (int64_t at = 0; at < end; at += kLanes)
+        Put(kFunction(cursors.Next()...), output, at, kLanes);
+    }(sources.Vectors(std::array<typename Sources::T, kLanes>().data())...);
+  }
+  for (int64_t left = row.count - i; left > 0; i += kLanes, left -= kLanes) {
     Put(kFunction(sources.Load(i, left)...), output, i, left);
   }
   return true;

@@ -85,7 +85,8 @@ TEST_F(SessionTest, BuiltinGraphsMatchTheCpuOnOneStreamAndOnFour) {
     ASSERT_TRUE(Agree(serial, OnCpu(graph, inputs), kClose));
     const Session parallel = OnCuda(graph, 4);
     const Plan plan = parallel.PlanFor(inputs).value();
-    EXPECT_GT(plan.compute_streams(), 1);
+    // Fusion leaves the encoder block as one chain.
+    EXPECT_EQ(plan.compute_streams() > 1, builtin.name != "attention");
     EXPECT_EQ(VerifyPlan(plan.ToJson()).message(), "");
     EXPECT_TRUE(Agree(parallel.Run(inputs), *serial, kSame));
   }

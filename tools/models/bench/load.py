@@ -1,4 +1,4 @@
-"""Notices other work on the benchmark's cores. It hurts engines that spin most, and skews ratios."""
+"""Notices other work on the benchmark's cores. It hurts engines that spin, and skews ratios."""
 
 import os
 import time
