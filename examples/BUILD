@@ -34,3 +34,9 @@ cc_binary(
     srcs = ["ranks.cc"],
     deps = ["//:braid"],
 )
+
+cc_binary(
+    name = "train",
+    srcs = ["train.cc"],
+    deps = ["//:braid"],
+)

@@ -5,6 +5,8 @@ cc_library(
     srcs = [
         "graph.cc",
         "graph_builder.cc",
+        "promotion.cc",
+        "promotion.h",
     ],
     hdrs = ["access.h"],
     visibility = [
@@ -29,8 +31,10 @@ cc_library(
 cc_library(
     name = "session",
     srcs = [
+        "boundary.h",
         "plan.cc",
         "session.cc",
+        "training.cc",
         "tune.cc",
     ],
     visibility = [
@@ -45,6 +49,7 @@ cc_library(
         "//engine/plan:verifier",
         "//engine/runtime",
         "//engine/runtime:team",
+        "//engine/training",
         "//engine/tuning:tuner",
         "@deps//:absl",
     ],

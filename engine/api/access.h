@@ -13,12 +13,20 @@ namespace braid::engine {
 
 struct Plan;
 
+struct WeightList {
+  std::vector<ValueId> ids;
+  bool are_declared = false;  // By the user, and not just a file's initializers.
+};
+
 // The way between the public handles and what they hold.
 struct Access {
   // Sorts the nodes, checks that their operators are supported, and infers every value.
-  static absl::StatusOr<braid::Graph> MakeGraph(Graph graph);
+  static absl::StatusOr<braid::Graph> MakeGraph(Graph graph, WeightList weights = {});
+  // The same for a graph that may have the operators which only rewrites create.
+  static absl::StatusOr<braid::Graph> MakeRewritten(Graph graph, WeightList weights);
   // The graph as it was given, but sorted.
   static const Graph& Source(const braid::Graph& graph);
+  static const WeightList& WeightsOf(const braid::Graph& graph);
 
   static braid::Plan MakePlan(Plan plan, std::vector<ValueInfo> outputs);
 };

@@ -16,16 +16,22 @@ namespace braid {
 struct Graph::Rep {
   engine::Graph source;
   engine::Graph inferred;
+  engine::WeightList weights;
 };
 
 namespace engine {
 namespace {
 
-absl::Status CheckNames(const Graph& graph) {
+absl::Status CheckNames(const Graph& graph, const WeightList& weights) {
   std::unordered_set<std::string_view> names;
   for (ValueId id : graph.inputs) {
     const std::string& name = graph.values[id].name;
     if (!names.insert(name).second) return Invalid("two inputs are named \"", name, "\"");
+  }
+  for (ValueId id : weights.ids) {
+    const std::string& name = graph.values[id].name;
+    if (!names.insert(name).second)
+      return Invalid("two weights or inputs are named \"", name, "\"");
   }
   names.clear();
   for (const Graph::Output& output : graph.outputs) {
@@ -74,16 +80,23 @@ Inference Report(const Graph& graph) {
 
 }  // namespace
 
-absl::StatusOr<braid::Graph> Access::MakeGraph(Graph graph) {
+absl::StatusOr<braid::Graph> Access::MakeGraph(Graph graph, WeightList weights) {
   BRAID_RETURN_IF_ERROR(CheckSupported(graph.nodes));
-  BRAID_RETURN_IF_ERROR(CheckNames(graph));
+  return MakeRewritten(std::move(graph), std::move(weights));
+}
+
+absl::StatusOr<braid::Graph> Access::MakeRewritten(Graph graph, WeightList weights) {
+  BRAID_RETURN_IF_ERROR(CheckNames(graph, weights));
   BRAID_RETURN_IF_ERROR(SortNodes(graph));
   Graph inferred = graph;
   BRAID_RETURN_IF_ERROR(InferGraphStrictly(inferred));
-  return braid::Graph(std::make_shared<braid::Graph::Rep>(std::move(graph), std::move(inferred)));
+  return braid::Graph(std::make_shared<braid::Graph::Rep>(std::move(graph), std::move(inferred),
+                                                          std::move(weights)));
 }
 
 const Graph& Access::Source(const braid::Graph& graph) { return graph.rep_->source; }
+
+const WeightList& Access::WeightsOf(const braid::Graph& graph) { return graph.rep_->weights; }
 
 std::vector<ValueInfo> ValueInfos(const Graph& graph, const std::vector<ValueId>& ids) {
   std::vector<ValueInfo> infos;

@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <iterator>
+#include <optional>
 #include <ranges>
 #include <utility>
 
 #include "engine/api/access.h"
+#include "engine/api/promotion.h"
 #include "engine/core/collective.h"
+#include "engine/core/dtype.h"
 #include "engine/core/host_tensor.h"
 #include "engine/graph/bodies.h"
 #include "engine/ops/communication.h"
@@ -72,8 +75,28 @@ struct GraphBuilder::Rep {
       node.outputs.push_back(graph.AddValue(i == 0 ? node.name : absl::StrCat(node.name, ":", i)));
       outputs.push_back(Wrap(node.outputs.back()));
     }
+    if (node.bodies.empty()) types.Follow(graph, node);
     graph.nodes.push_back(std::move(node));
     return outputs;
+  }
+
+  // For a node with bodies, whose outputs have the types of `results`.
+  std::vector<Value> AddControl(engine::Node node, const std::vector<ValueId>& results) {
+    std::vector<Value> outputs = Add(std::move(node), std::max<size_t>(results.size(), 1));
+    for (size_t i = 0; i < results.size(); ++i)
+      types.Set(outputs[i].id_, types.Of(graph, results[i]));
+    return outputs;
+  }
+
+  Value Promoted(GraphBuilder& builder, std::string_view op, Value a, Value b) {
+    const std::optional<DType> first = types.Of(graph, Unwrap(a, op));
+    const std::optional<DType> second = types.Of(graph, Unwrap(b, op));
+    if (first && second) {
+      const DType common = engine::Promote(*first, *second);
+      if (first != common) a = builder.Cast(a, common);
+      if (second != common) b = builder.Cast(b, common);
+    }
+    return builder.Op(op, {a, b});
   }
 
   // Returns the position of the body's first node.
@@ -99,6 +122,8 @@ struct GraphBuilder::Rep {
   }
 
   engine::Graph graph;
+  engine::WeightList weights = {.are_declared = true};
+  engine::TypeTracker types;
   engine::CustomOperators operators;
   absl::Status error;
   int64_t unknowns = 0;
@@ -126,6 +151,17 @@ void GraphBuilder::Output(std::string name, Value value) {
 Value GraphBuilder::Constant(const Tensor& tensor) {
   const std::string name = absl::StrCat("constant_", rep_->graph.values.size());
   return rep_->Wrap(rep_->graph.AddConstant(name, rep_->Own(tensor, name)));
+}
+
+Value GraphBuilder::Weight(std::string name, const Tensor& initial) {
+  const std::string label = absl::StrCat("weight \"", name, "\"");
+  const Tensor owned = rep_->Own(initial, label);
+  if (!engine::IsFloat(owned.dtype())) {
+    rep_->error.Update(
+        Invalid(label, " is ", DTypeName(owned.dtype()), ", but must be floating-point"));
+  }
+  rep_->weights.ids.push_back(rep_->graph.AddConstant(std::move(name), owned));
+  return rep_->Wrap(rep_->weights.ids.back());
 }
 
 Value GraphBuilder::Scalar(float value) { return Constant(engine::ScalarTensor(value)); }
@@ -185,23 +221,27 @@ std::vector<Value> GraphBuilder::If(Value condition, const Branch& then_branch,
     const size_t first = rep_->OpenBody();
     drafts.push_back(rep_->TakeBody(first, *branch ? (*branch)() : std::vector<Value>(), node));
   }
-  const size_t outputs = std::max({drafts[0].outputs.size(), drafts[1].outputs.size(), size_t{1}});
+  const std::vector<ValueId> results =
+      drafts[drafts[0].outputs.size() < drafts[1].outputs.size() ? 1 : 0].outputs;
   rep_->Attach(std::move(drafts), node);
-  return rep_->Add(std::move(node), outputs);
+  return rep_->AddControl(std::move(node), results);
 }
 
 std::vector<Value> GraphBuilder::Loop(Value max_trips, Value start,
                                       const std::vector<Value>& initial, const LoopBody& body) {
   engine::Node node = rep_->NewNode("Loop");
   node.inputs = {rep_->Unwrap(max_trips, node.Label()), rep_->Unwrap(start, node.Label())};
-  const auto formal = [&](const auto& role) {
-    return rep_->graph.AddValue(absl::StrCat(node.name, "/", role));
+  const auto formal = [&](const auto& role, std::optional<DType> dtype) {
+    const ValueId id = rep_->graph.AddValue(absl::StrCat(node.name, "/", role));
+    rep_->types.Set(id, dtype);
+    return id;
   };
-  std::vector<ValueId> formals = {formal("index"), formal("condition")};
+  std::vector<ValueId> formals = {formal("index", kInt64), formal("condition", kBool)};
   std::vector<Value> carried;
   for (Value value : initial) {
     node.inputs.push_back(rep_->Require(value, node.Label()));
-    formals.push_back(formal(absl::StrCat("carried_", carried.size())));
+    formals.push_back(formal(absl::StrCat("carried_", carried.size()),
+                             rep_->types.Of(rep_->graph, node.inputs.back())));
     carried.push_back(rep_->Wrap(formals.back()));
   }
   const size_t first = rep_->OpenBody();
@@ -220,8 +260,11 @@ std::vector<Value> GraphBuilder::Loop(Value max_trips, Value start,
   results.insert(results.end(), next.stacked.begin(), next.stacked.end());
   std::vector<engine::Draft> drafts = {rep_->TakeBody(first, results, node)};
   drafts[0].inputs = std::move(formals);
+  std::vector<ValueId> typed(drafts[0].inputs.begin() + 2, drafts[0].inputs.end());
+  typed.insert(typed.end(), drafts[0].outputs.end() - std::ssize(next.stacked),
+               drafts[0].outputs.end());
   rep_->Attach(std::move(drafts), node);
-  return rep_->Add(std::move(node), std::max<size_t>(initial.size() + next.stacked.size(), 1));
+  return rep_->AddControl(std::move(node), typed);
 }
 
 Value GraphBuilder::Op(std::string_view op, const std::vector<Value>& inputs,
@@ -229,11 +272,14 @@ Value GraphBuilder::Op(std::string_view op, const std::vector<Value>& inputs,
   return MultiOutputOp(op, inputs, 1, std::move(attributes))[0];
 }
 
-Value GraphBuilder::Add(Value a, Value b) { return Op("Add", {a, b}); }
-Value GraphBuilder::Sub(Value a, Value b) { return Op("Sub", {a, b}); }
-Value GraphBuilder::Mul(Value a, Value b) { return Op("Mul", {a, b}); }
-Value GraphBuilder::Div(Value a, Value b) { return Op("Div", {a, b}); }
-Value GraphBuilder::MatMul(Value a, Value b) { return Op("MatMul", {a, b}); }
+Value GraphBuilder::Add(Value a, Value b) { return rep_->Promoted(*this, "Add", a, b); }
+Value GraphBuilder::Sub(Value a, Value b) { return rep_->Promoted(*this, "Sub", a, b); }
+Value GraphBuilder::Mul(Value a, Value b) { return rep_->Promoted(*this, "Mul", a, b); }
+Value GraphBuilder::Div(Value a, Value b) { return rep_->Promoted(*this, "Div", a, b); }
+Value GraphBuilder::Pow(Value a, Value b) { return rep_->Promoted(*this, "Pow", a, b); }
+Value GraphBuilder::Min(Value a, Value b) { return rep_->Promoted(*this, "Min", a, b); }
+Value GraphBuilder::Max(Value a, Value b) { return rep_->Promoted(*this, "Max", a, b); }
+Value GraphBuilder::MatMul(Value a, Value b) { return rep_->Promoted(*this, "MatMul", a, b); }
 Value GraphBuilder::Relu(Value x) { return Op("Relu", {x}); }
 Value GraphBuilder::Gelu(Value x) { return Op("Gelu", {x}); }
 Value GraphBuilder::Sigmoid(Value x) { return Op("Sigmoid", {x}); }
@@ -243,6 +289,11 @@ Value GraphBuilder::Softmax(Value x, int64_t axis) { return Op("Softmax", {x}, {
 
 Value GraphBuilder::LayerNorm(Value x, Value scale, Value bias, float epsilon) {
   return Op("LayerNormalization", {x, scale, bias}, {{"epsilon", epsilon}});
+}
+
+Value GraphBuilder::Dropout(Value x, float ratio, int64_t seed) {
+  const Value training = Constant(Tensor::FromValues<bool>({}, {true}).value());
+  return Op("Dropout", {x, Scalar(ratio), training}, {{"seed", seed}});
 }
 
 Value GraphBuilder::Reshape(Value x, const std::vector<int64_t>& shape) {
@@ -307,8 +358,8 @@ Value GraphBuilder::Pin(Value value, std::string place) {
 
 StatusOr<Graph> GraphBuilder::Build() const {
   if (!rep_->error.ok()) return engine::ToPublic(rep_->error);
-  return engine::ToPublic(
-      engine::CatchOutOfMemory([&] { return engine::Access::MakeGraph(rep_->graph); }));
+  return engine::ToPublic(engine::CatchOutOfMemory(
+      [&] { return engine::Access::MakeGraph(rep_->graph, rep_->weights); }));
 }
 
 }  // namespace braid

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "engine/api/access.h"
+#include "engine/api/boundary.h"
 #include "engine/runtime/backlog.h"
 #include "engine/runtime/collective_timer.h"
 #include "engine/runtime/devices.h"
@@ -14,32 +15,17 @@
 #include "engine/runtime/team.h"
 
 namespace braid {
-namespace {
 
-// Calls `work`, and converts its result.
-template <class Work>
-auto AtBoundary(const Work& work) {
-  return engine::ToPublic(engine::CatchOutOfMemory(work));
-}
-
-absl::StatusOr<Plan> Describe(absl::StatusOr<engine::Planned> planned) {
-  if (!planned.ok()) return planned.status();
-  std::vector<ValueInfo> outputs;
-  for (const auto& [name, desc] : planned->outputs) {
-    outputs.push_back(engine::ToValueInfo(name, {desc.dtype, engine::ToDims(desc.shape)}));
-  }
-  return engine::Access::MakePlan(std::move(planned->plan), std::move(outputs));
-}
-
-}  // namespace
+using engine::AtBoundary;
+using engine::ToPlan;
 
 std::vector<DeviceInfo> ListDevices() { return engine::DescribeDevices(engine::LinkedBackends()); }
 
 StatusOr<Plan> PredictPlan(const Graph& graph, const ShapeMap& shapes,
                            const SessionOptions& options, const Cluster& cluster) {
   return AtBoundary([&] {
-    return Describe(engine::PlanCluster(engine::Access::Source(graph), shapes, options, cluster,
-                                        engine::LinkedBackends()));
+    return ToPlan(engine::PlanCluster(engine::Access::Source(graph), shapes, options, cluster,
+                                      engine::LinkedBackends()));
   });
 }
 
@@ -158,11 +144,11 @@ StatusOr<Tensor> Session::Allocate(DType dtype, const std::vector<int64_t>& shap
 int64_t Session::plans_built() const { return rep_->team->first().plans_built(); }
 
 StatusOr<Plan> Session::PlanFor(const TensorMap& inputs) const {
-  return AtBoundary([&] { return Describe(rep_->team->PlanFor(inputs)); });
+  return AtBoundary([&] { return ToPlan(rep_->team->PlanFor(inputs)); });
 }
 
 StatusOr<Plan> Session::PlanForShapes(const ShapeMap& shapes) const {
-  return AtBoundary([&] { return Describe(rep_->team->PlanForShapes(shapes)); });
+  return AtBoundary([&] { return ToPlan(rep_->team->PlanForShapes(shapes)); });
 }
 
 StatusOr<TensorMap> Session::Run(const TensorMap& inputs, const RunOptions& options) const {

@@ -57,3 +57,14 @@ cc_library(
         "@deps//:absl",
     ],
 )
+
+cc_library(
+    name = "whole_file",
+    srcs = ["whole_file.cc"],
+    hdrs = ["whole_file.h"],
+    visibility = ["//engine:__subpackages__"],
+    deps = [
+        ":core",
+        "@deps//:absl",
+    ],
+)

@@ -5,6 +5,8 @@ cc_library(
         "external_data.h",
         "file.cc",
         "file.h",
+        "model_export.cc",
+        "model_export.h",
         "model_import.cc",
         "model_import.h",
         "onnx.cc",
@@ -20,6 +22,7 @@ cc_library(
     implementation_deps = [
         ":functions",
         "//engine/core:deferred",
+        "//engine/core:whole_file",
     ],
     visibility = [
         "//:__pkg__",

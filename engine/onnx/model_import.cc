@@ -12,6 +12,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_join.h"
+#include "engine/core/dtype.h"
 #include "engine/core/host_tensor.h"
 #include "engine/graph/bodies.h"
 #include "engine/onnx/functions.h"
@@ -352,7 +353,7 @@ class GraphImporter {
 
 }  // namespace
 
-absl::StatusOr<Graph> ImportModel(Source& source, const CustomOperators& operators) {
+absl::StatusOr<ImportedModel> ImportModel(Source& source, const CustomOperators& operators) {
   ParsedModel parsed;
   if (!Parse(source.bytes, parsed)) return source.NotA("an ONNX model");
 
@@ -367,7 +368,12 @@ absl::StatusOr<Graph> ImportModel(Source& source, const CustomOperators& operato
   BRAID_ASSIGN_OR_RETURN(const int opset, DefaultOpset(parsed.model));
   BRAID_ASSIGN_OR_RETURN(Graph graph, GraphImporter(source, operators).Import(parsed));
   BRAID_RETURN_IF_ERROR(UpgradeToLatestOpset(opset, graph));
-  return graph;
+  // The initializers are the first values.
+  std::vector<ValueId> weights;
+  for (ValueId id = 0; id < std::ssize(parsed.initializers); ++id) {
+    if (IsFloat(graph.facts(id).dtype)) weights.push_back(id);
+  }
+  return ImportedModel{std::move(graph), std::move(weights)};
 }
 
 }  // namespace braid::engine::importer

@@ -1,6 +1,8 @@
 #ifndef BRAID_ENGINE_ONNX_MODEL_IMPORT_H_
 #define BRAID_ENGINE_ONNX_MODEL_IMPORT_H_
 
+#include <vector>
+
 #include "engine/core/status.h"
 #include "engine/graph/graph.h"
 #include "engine/onnx/source.h"
@@ -8,9 +10,13 @@
 
 namespace braid::engine::importer {
 
-// The model's graph in the latest opset. Its operators are all supported, but it is neither sorted
-// nor inferred.
-absl::StatusOr<Graph> ImportModel(Source& source, const CustomOperators& operators);
+struct ImportedModel {
+  // In the latest opset. Its operators are all supported, but it is neither sorted nor inferred.
+  Graph graph;
+  std::vector<ValueId> weights;  // The floating-point initializers.
+};
+
+absl::StatusOr<ImportedModel> ImportModel(Source& source, const CustomOperators& operators);
 
 }  // namespace braid::engine::importer
 

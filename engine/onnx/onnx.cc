@@ -7,6 +7,8 @@
 
 #include "absl/functional/function_ref.h"
 #include "engine/api/access.h"
+#include "engine/core/whole_file.h"
+#include "engine/onnx/model_export.h"
 #include "engine/onnx/model_import.h"
 #include "engine/onnx/source.h"
 #include "engine/onnx/tensor_import.h"
@@ -25,8 +27,8 @@ auto GraphImporter(const std::vector<Operator>& definitions) {
   return [&definitions](Source& source) -> absl::StatusOr<Graph> {
     engine::CustomOperators operators;
     for (const Operator& op : definitions) BRAID_RETURN_IF_ERROR(operators.Add(op));
-    BRAID_ASSIGN_OR_RETURN(engine::Graph graph, engine::importer::ImportModel(source, operators));
-    return engine::Access::MakeGraph(std::move(graph));
+    BRAID_ASSIGN_OR_RETURN(auto model, engine::importer::ImportModel(source, operators));
+    return engine::Access::MakeGraph(std::move(model.graph), {std::move(model.weights)});
   };
 }
 
@@ -66,6 +68,16 @@ StatusOr<Graph> ParseOnnx(std::string_view bytes, const std::string& data_folder
                           const std::vector<Operator>& operators) {
   return engine::ToPublic(
       FromSource<Graph>({bytes, nullptr, ExternalData(data_folder)}, GraphImporter(operators)));
+}
+
+Status SaveOnnx(const Graph& graph, const std::string& path) {
+  return engine::ToPublic(engine::CatchOutOfMemory([&]() -> absl::Status {
+    BRAID_ASSIGN_OR_RETURN(
+        const std::string bytes,
+        engine::ExportModel(engine::Access::Source(graph), engine::Access::WeightsOf(graph).ids));
+    const std::string_view whole = bytes;
+    return engine::WriteWholeFile(path, {&whole, 1});
+  }));
 }
 
 StatusOr<Tensor> LoadOnnxTensor(const std::string& path) {

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "engine/core/host_tensor.h"
+#include "engine/core/first_real.h"
 #include "engine/ops/families.h"
 #include "engine/ops/infer_context.h"
 
@@ -175,20 +175,19 @@ absl::Status InferCast(Context& context) {
 
 absl::Status InferCastLike(Context& context) { return SetCastOutput(context, context.dtype(1)); }
 
-// Dropout passes its input on, with a mask that keeps everything, unless it trains with a ratio.
 absl::Status InferDropout(Context& context) {
   BRAID_RETURN_IF_ERROR(context.RequireType(0, Context::kFloats));
   BRAID_RETURN_IF_ERROR(context.RequireType(2, Context::kBools));
   BRAID_RETURN_IF_ERROR(context.RequireOneElement(2));
   if (context.has_input(2) && context.input(2).elements == Dims{1}) {
     BRAID_RETURN_IF_ERROR(context.RequireOneElement(1));
-    bool drops = !context.has_input(1);
-    if (!drops && context.input(1).constant.has_value()) {
-      uint64_t bits = 0;
-      PackElements(context.input(1).constant, &bits);
-      drops = bits != 0;
+    BRAID_RETURN_IF_ERROR(context.RequireType(1, Context::kFloats));
+    if (context.has_input(1) && context.input(1).constant.has_value()) {
+      const double ratio = FirstReal(context.input(1).constant);
+      if (!(ratio >= 0 && ratio < 1)) {
+        return Invalid("the ratio is ", ratio, ", but must be at least 0 and below 1");
+      }
     }
-    if (drops) return Unsupported("training mode is not supported, except with a ratio of 0");
   }
   context.SetOutput(0, context.dtype(0), context.shape(0));
   context.SetOutput(1, kBool, context.shape(0));

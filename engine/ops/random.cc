@@ -1,4 +1,5 @@
-// Operators that draw random numbers. The draws depend only on the settled attribute "key".
+// Operators that draw random numbers. The draws depend only on the settled attribute "key" and, in
+// a training step, on a counter: input 1 of a node that is "counted".
 
 #include <bit>
 
@@ -12,8 +13,12 @@ using Context = InferContext;
 
 // Nodes with no seed must not draw alike, so each gets a key from its name and place. It is kept,
 // since rewrites renumber the values.
-void SettleKey(Context& context) {
+absl::Status SettleKey(Context& context) {
   const Node& node = context.node();
+  const bool reads = node.op != "RandomNormal" && node.op != "RandomUniform";
+  if (const int most = reads ? 1 : 0; context.input_count() > most && !node.Has("counted")) {
+    return Invalid("has ", context.input_count(), " inputs, but takes at most ", most);
+  }
   if (node.Has("seed")) {
     context.Settle("key", int64_t{std::bit_cast<uint32_t>(node.Float("seed"))});
   } else if (!node.Has("key")) {
@@ -21,6 +26,7 @@ void SettleKey(Context& context) {
     for (char letter : node.name) hash = (hash ^ static_cast<uint8_t>(letter)) * 0x100000001b3;
     context.Settle("key", static_cast<int64_t>(hash));
   }
+  return absl::OkStatus();
 }
 
 absl::Status InferDraws(Context& context) {
@@ -33,7 +39,7 @@ absl::Status InferDraws(Context& context) {
   } else if (!IsFloat(dtype)) {
     return Invalid("the result must have a floating-point type, not ", DTypeName(dtype));
   }
-  SettleKey(context);
+  BRAID_RETURN_IF_ERROR(SettleKey(context));
   context.SetOutput(0, dtype, like ? context.shape(0) : ToDims(node.Ints("shape")));
   return absl::OkStatus();
 }
@@ -44,20 +50,22 @@ absl::Status InferMultinomial(Context& context) {
   if (!IsIndex(dtype)) return Invalid("the result must be int32 or int64, not ", DTypeName(dtype));
   BRAID_ASSIGN_OR_RETURN(const Dims logits, context.Ranked(0, 2));
   if (logits[1] == 0) return Invalid(context.ShapeText(0), " has no class to draw");
-  SettleKey(context);
+  BRAID_RETURN_IF_ERROR(SettleKey(context));
   context.SetOutput(0, dtype, Dims{logits[0], context.node().Int("sample_size")});
   return absl::OkStatus();
 }
 
 Schema Drawing(std::string_view op, int inputs, std::vector<AttributeSpec> attributes) {
   constexpr auto kOptional = AttributeSpec::kOptional;
-  attributes.insert(attributes.end(),
-                    {{"dtype", 0, kOptional}, {"seed", 0.0F, kOptional}, {"key", 0, kOptional}});
+  attributes.insert(attributes.end(), {{"dtype", 0, kOptional},
+                                       {"seed", 0.0F, kOptional},
+                                       {"key", 0, kOptional},
+                                       {"counted", 0, kOptional}});
   if (inputs == 0)
     attributes.push_back({"shape", std::vector<int64_t>(), AttributeSpec::kRequired});
   return {.op = op,
           .min_inputs = inputs,
-          .max_inputs = inputs,
+          .max_inputs = 2,
           .attributes = std::move(attributes),
           .infer = op == "Multinomial" ? InferMultinomial : InferDraws};
 }

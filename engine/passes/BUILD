@@ -2,7 +2,6 @@ cc_library(
     name = "passes",
     srcs = [
         "control_flow.cc",
-        "control_flow.h",
         "expand_composites.cc",
         "fold_constants.cc",
         "fold_conv_affine.cc",
@@ -26,6 +25,7 @@ cc_library(
         "widen_products.cc",
     ],
     hdrs = [
+        "control_flow.h",
         "localize.h",
         "narrow_products.h",
         "passes.h",

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 #include <tuple>
+#include <utility>
 
 #include "engine/plan/cost_model.h"
 
@@ -35,7 +36,9 @@ class ListScheduler {
     const std::vector<int> next = keeps_chains_ ? Chains() : std::vector(tasks_.size(), kNone);
     // A task outranks its readers, and stable sorts settle ties, so both orders are topological.
     std::vector<int> by_rank = schedule_.order;
-    std::ranges::stable_sort(by_rank, [&](int a, int b) { return rank[a] > rank[b]; });
+    const std::vector<int> due = DueFor();
+    std::ranges::stable_sort(by_rank, {},
+                             [&](int task) { return std::pair(due[task], -rank[task]); });
     std::vector<int> assigned;
     for (int head : by_rank) {
       if (schedule_.stream_of[head] != kNone) continue;
@@ -64,6 +67,29 @@ class ListScheduler {
       for (int before : edges_[task]) rank[before] = std::max(rank[before], rank[task]);
     }
     return rank;
+  }
+
+  // A collective whose result no later one needs, such as a bucket of gradients, can run beside all
+  // that is left. The link may be far slower than the rates say, so among several of those, each
+  // task takes its turn by the first that waits for it.
+  std::vector<int> DueFor() const {
+    const int count = static_cast<int>(tasks_.size());
+    std::vector<int> due(count, count);
+    std::vector<bool> feeds_one(count);
+    int trailing = 0;
+    for (int task = count; task-- > 0;) {
+      const bool collects = tasks_[task].collective.has_value();
+      if (collects && !feeds_one[task]) {
+        due[task] = task;
+        ++trailing;
+      }
+      for (int before : edges_[task]) {
+        due[before] = std::min(due[before], due[task]);
+        if (collects ? !tasks_[before].collective : feeds_one[task]) feeds_one[before] = true;
+      }
+    }
+    if (trailing < 2) std::ranges::fill(due, 0);
+    return due;
   }
 
   // Each task's only reader, where that needs nothing else. Such a chain gains nothing from a

@@ -104,7 +104,7 @@ absl::Status Agreement::ToStart(std::span<const ActiveRun> runs,
       continue;
     }
     const Binding& binding = runs[i].frame->binding;
-    Cast(i, {.shapes = FingerprintOfShapes(binding),
+    Cast(i, {.shapes = same_shapes_ ? FingerprintOfShapes(binding) : 0,
              .residence = FingerprintOfResidence(binding),
              .elements = same_inputs_ && world_ != nullptr ? FingerprintOfElements(binding) : 0,
              .collectives = FingerprintOfCollectives(runs[i].executable->program.workload)});

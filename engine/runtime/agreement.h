@@ -20,6 +20,9 @@ class Agreement {
   // `world` is null if all the ranks are here. With `same_inputs`, elements must agree too.
   Agreement(World* world, bool same_inputs);
 
+  // For a graph whose collectives do not depend on its inputs' shapes. They are still verified.
+  void AllowUnevenInputs() { same_shapes_ = false; }
+
   // Compares shapes, and verifies new plans together.
   absl::Status ToStart(std::span<const ActiveRun> runs, std::span<const absl::Status> statuses);
   absl::Status OnOutcome(std::span<const ActiveRun> runs, std::span<const absl::Status> statuses);
@@ -47,6 +50,7 @@ class Agreement {
 
   World* const world_;
   const bool same_inputs_;
+  bool same_shapes_ = true;
   std::vector<std::string> own_;
   std::vector<std::string> texts_;  // By rank.
   std::vector<uint32_t> key_;

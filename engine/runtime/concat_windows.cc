@@ -31,6 +31,11 @@ std::vector<int64_t> CountReaders(const Graph& graph) {
   return readers;
 }
 
+bool IsReshape(const Node& node) {
+  return node.op == "Reshape" || node.op == "Flatten" || node.op == "Squeeze" ||
+         node.op == "Unsqueeze";
+}
+
 // The runs of bytes that make up a window along `axis`.
 int64_t RunCount(const Shape& shape, const Shape& order, int64_t axis) {
   int64_t count = 1;
@@ -60,6 +65,22 @@ ConcatWindows::ConcatWindows(const Graph& graph, ProgramBuilder& builder,
       next.start += ConcreteShape(graph, part)[axis];
     }
   }
+  for (const auto& [part, position] : positions_) {
+    if (position.whole != part && ConcreteShape(graph, part).size() == 1) flat_parts_[part] = part;
+  }
+  for (const Node& node : std::views::reverse(graph.nodes)) {
+    const auto flat = flat_parts_.find(node.outputs[0]);
+    if (flat == flat_parts_.end() || !IsReshape(node)) continue;
+    flat_parts_.try_emplace(node.inputs[0], ValueId{flat->second});
+  }
+}
+
+std::optional<Item> ConcatWindows::PlaceFlat(ValueId id, const TensorDesc& desc) {
+  const auto flat = flat_parts_.find(id);
+  if (flat == flat_parts_.end() || !desc.IsRowMajor() || desc.size() == 0) return std::nullopt;
+  Item window = Place(flat->second, {0});
+  window.desc = desc;
+  return window;
 }
 
 int64_t ConcatWindows::RunsToVerify(ValueId whole, const Shape& order) const {

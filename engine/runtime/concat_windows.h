@@ -22,6 +22,9 @@ class ConcatWindows {
   std::optional<Shape> StridesFor(ValueId id, const Shape& order) const;
   // That window. The first one of a whole makes its storage, and settles its order.
   Item Place(ValueId id, const Shape& order);
+  // A window for a row-major value that, reshaped, is a part of a list. That has no gaps, so any
+  // kernel can write it.
+  std::optional<Item> PlaceFlat(ValueId id, const TensorDesc& desc);
 
   // Where a Concat's result lies, if a part has been placed in the same whole.
   std::optional<Item> Find(ValueId id) const;
@@ -45,6 +48,7 @@ class ConcatWindows {
   ProgramBuilder& builder_;
   std::unordered_map<ValueId, Whole> wholes_;
   std::unordered_map<ValueId, Position> positions_;  // Of parts, and of wholes in themselves.
+  std::unordered_map<ValueId, ValueId> flat_parts_;  // By the values that they are reshaped from.
   int64_t runs_left_;
 };
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "engine/core/deferred.h"
+#include "engine/ops/registry.h"
 #include "engine/runtime/custom_kernel.h"
 
 namespace braid::engine {
@@ -64,6 +65,11 @@ std::string KernelSteps::Label(const Node& node) const {
 
 absl::Status KernelSteps::Add(const Node& node, const Schema& schema) {
   KernelRequest request = MakeRequest(node, false);
+  // A state is row-major, and a kernel's result follows its operands.
+  for (int i = 0; updates_.contains(node.outputs[0]) && i < std::ssize(node.inputs); ++i) {
+    if (request.input(i).IsRowMajor() || !request.input(i).DenseOrder()) continue;
+    BRAID_RETURN_IF_ERROR(request.RequireRowMajor(i));
+  }
   request.OfferWindow(
       [&](const Shape& order) { return windows_.StridesFor(node.outputs[0], order); });
   KernelOr kernel = PrepareOn(device_, request);
@@ -87,6 +93,35 @@ absl::Status KernelSteps::AddCollective(const Node& node, const Schema& schema) 
   task.bytes_moved = BusBytes(collective, link_->share().ranks);
   task.collective = std::move(collective);
   return absl::OkStatus();
+}
+
+bool KernelSteps::HasUpdated(const Graph::State& state) {
+  return updates_.contains(state.next) &&
+         values_[state.next].value().storage == values_[state.value].value().storage;
+}
+
+// Finds memory for a node's first output.
+Item KernelSteps::PlaceResult(const Node& node, const KernelRequest& request,
+                              const std::vector<Item>& inputs, Task& task) {
+  const ValueId id = node.outputs[0];
+  const TensorDesc& desc = request.output(0);
+  if (const auto update = updates_.find(id); update != updates_.end()) {
+    task.phase = Phase::kCommit;
+    Item state = values_[update->second].value();
+    bool suits = desc.IsRowMajor();
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      suits &= inputs[i].storage != state.storage || request.inputs()[i].in_place;
+    }
+    if (suits) return state;
+  } else if (request.takes_window()) {
+    return windows_.Place(id, request.output_order());
+  } else if (task.role == Role::kCompute && SchemaOf(node).kind != Schema::kCommunication) {
+    if (std::optional<Item> window = windows_.PlaceFlat(id, desc)) return *std::move(window);
+  }
+  const Item item = task.role == Role::kFallback ? builder_.AddHostItem(values_.Name(id), desc)
+                                                 : builder_.AddItem(values_.Name(id), desc);
+  task.in_place = InPlaceDonors(request, inputs, item);
+  return item;
 }
 
 absl::Status KernelSteps::AddKernel(const Node& node, const Schema& schema,
@@ -117,12 +152,8 @@ absl::Status KernelSteps::AddKernel(const Node& node, const Schema& schema,
   for (int i = 0; i < std::ssize(node.outputs); ++i) {
     if (!node.HasOutput(i)) continue;
     const ValueId id = node.outputs[i];
-    if (i == 0 && request.takes_window()) {
-      outputs[i] = windows_.Place(id, request.output_order());
-    } else {
-      outputs[i] = add_item(values_.Name(id), request.output(i));
-      if (i == 0) task.in_place = InPlaceDonors(request, inputs, outputs[i]);
-    }
+    outputs[i] = i == 0 ? PlaceResult(node, request, inputs, task)
+                        : add_item(values_.Name(id), request.output(i));
     values_[id] = outputs[i];
     task.bytes_moved += static_cast<double>(outputs[i].desc.bytes());
   }

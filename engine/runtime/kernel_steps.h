@@ -2,10 +2,12 @@
 #define BRAID_ENGINE_RUNTIME_KERNEL_STEPS_H_
 
 #include <string>
+#include <unordered_map>
 
 #include "engine/ops/schema.h"
 #include "engine/runtime/concat_windows.h"
 #include "engine/runtime/link.h"
+#include "engine/runtime/state_updates.h"
 #include "engine/runtime/value_table.h"
 
 namespace braid::engine {
@@ -24,14 +26,20 @@ class KernelSteps {
         chooser_(chooser),
         builder_(builder),
         values_(values),
-        windows_(windows) {}
+        windows_(windows),
+        updates_(FindStateUpdates(graph)) {}
 
   absl::Status Add(const Node& node, const Schema& schema);
   absl::Status AddCollective(const Node& node, const Schema& schema);
 
+  // Whether the step that computes a state's next value has written it in place.
+  bool HasUpdated(const Graph::State& state);
+
  private:
   KernelRequest MakeRequest(const Node& node, bool on_host);
   std::string Label(const Node& node) const;
+  Item PlaceResult(const Node& node, const KernelRequest& request, const std::vector<Item>& inputs,
+                   Task& task);
   absl::Status AddKernel(const Node& node, const Schema& schema, const KernelRequest& request,
                          KernelOr kernel, bool on_host);
 
@@ -44,6 +52,7 @@ class KernelSteps {
   ProgramBuilder& builder_;
   ValueTable& values_;
   ConcatWindows& windows_;
+  const std::unordered_map<ValueId, ValueId> updates_;
 };
 
 }  // namespace braid::engine

@@ -301,7 +301,8 @@ class Lowering final : public ProgramReviser {
   absl::Status LowerAssignments() {
     std::vector<std::pair<ValueId, Item>> assignments;
     for (const Graph::State& state : graph_.states) {
-      if (state.next == kNoValue || state.initial.size() == 0) continue;
+      if (state.next == kNoValue || state.initial.size() == 0 || kernels_.HasUpdated(state))
+        continue;
       BRAID_ASSIGN_OR_RETURN(Item source, values_.Resident(state.next));
       if (builder_.IsKind(source, BufferKind::kState)) {
         BRAID_ASSIGN_OR_RETURN(

@@ -57,7 +57,7 @@ absl::StatusOr<Place> PlaceOfProcess(const SessionOptions& options,
 absl::StatusOr<Roster> Roster::Gather(const Graph& model, bool communicates,
                                       const SessionOptions& options,
                                       std::span<const Backend> backends,
-                                      const Transports& transports) {
+                                      const Transports& transports, const absl::Status& so_far) {
   const absl::Status in_range = CheckRanges(options);
   Roster roster;
   if (communicates || options.mpi_communicator != nullptr) {
@@ -67,6 +67,7 @@ absl::StatusOr<Roster> Roster::Gather(const Graph& model, bool communicates,
   }
   if (roster.world_ == nullptr) {
     BRAID_RETURN_IF_ERROR(in_range);
+    BRAID_RETURN_IF_ERROR(so_far);
     BRAID_ASSIGN_OR_RETURN(roster.places_, NamedPlaces(options));
     if (roster.ranks() > 1 && !communicates) {
       return Invalid("\"", options.devices,
@@ -77,6 +78,7 @@ absl::StatusOr<Roster> Roster::Gather(const Graph& model, bool communicates,
   }
   const auto introduce = [&]() -> absl::StatusOr<std::string> {
     BRAID_RETURN_IF_ERROR(in_range);
+    BRAID_RETURN_IF_ERROR(so_far);
     BRAID_ASSIGN_OR_RETURN(const Place place,
                            PlaceOfProcess(options, backends, roster.world_->local_share()));
     return absl::StrCat(FingerprintOfModel(model), " ", FingerprintOfOptions(options), " ",

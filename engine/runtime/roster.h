@@ -15,11 +15,12 @@ namespace braid::engine {
 class Roster {
  public:
   // Finds the ranks, and checks that all have this model and these options. Only for a model that
-  // `communicates` does it look for other processes.
+  // `communicates` does it look for other processes. They also get the failure in `so_far`.
   static absl::StatusOr<Roster> Gather(const Graph& model, bool communicates,
                                        const SessionOptions& options,
                                        std::span<const Backend> backends,
-                                       const Transports& transports);
+                                       const Transports& transports,
+                                       const absl::Status& so_far = absl::OkStatus());
 
   int ranks() const { return static_cast<int>(places_.size()); }
   // This process has `local_ranks`, from `first_rank` on.

@@ -129,23 +129,24 @@ Session::Session(Parts parts, const SessionOptions& options, const Membership& m
       device_(std::move(parts.device)),
       model_(std::move(parts.model)),
       splits_(std::move(parts.splits)),
+      states_(std::move(parts.states)),
       assigns_state_(std::ranges::any_of(
           model_.states, [](const Graph::State& state) { return state.next != kNoValue; })),
       workshop_(*device_, *evaluator_, options, membership, std::move(parts.chooser)),
       executor_(*device_, options.max_concurrent_runs, options.memory_limit, membership.link) {
   // Ranks agree on one plan for a run.
   if (membership.link != nullptr || IsOneSegment(model_)) {
-    last_ = std::make_unique<Segment>(model_, std::move(parts.check), std::move(parts.states),
-                                      workshop_, executor_, membership.neighbors);
+    last_ = std::make_unique<Segment>(model_, std::move(parts.check), states_, workshop_, executor_,
+                                      membership.neighbors);
     return;
   }
   std::vector<Piece> pieces = CutIntoPieces(model_, /*closed=*/true);
   Piece last = std::move(pieces.back());
   pieces.pop_back();
   prelude_ = std::make_unique<Prelude>(model_, std::move(parts.check), std::move(pieces), last,
-                                       parts.states, workshop_, executor_);
-  last_ = std::make_unique<Segment>(std::move(last.segment), ShapeCheck(), std::move(parts.states),
-                                    workshop_, executor_);
+                                       states_, workshop_, executor_);
+  last_ = std::make_unique<Segment>(std::move(last.segment), ShapeCheck(), states_, workshop_,
+                                    executor_);
 }
 
 Session::~Session() = default;
@@ -236,6 +237,25 @@ absl::StatusOr<ActiveRun> Session::Start(const TensorMap& inputs, TensorMap& out
 absl::Status Session::Finish(ActiveRun run) {
   const ActiveRun held = std::move(run);
   return held.frame != nullptr ? executor_.Finish(*held.executable, *held.frame) : absl::OkStatus();
+}
+
+absl::StatusOr<TensorMap> Session::ReadStates() {
+  const std::scoped_lock turn(state_mutex_);
+  Relay relay(workshop_, executor_);
+  const bool on_host = device_->shares_host_memory();
+  TensorMap copies;
+  for (size_t i = 0; i < states_.size(); ++i) {
+    const Graph::State& state = model_.states[i];
+    Tensor tensor = TensorAccess::Adopt(state.initial.dtype(), state.initial.shape(), states_[i],
+                                        on_host ? Place() : device_->place());
+    if (on_host) {
+      BRAID_ASSIGN_OR_RETURN(tensor, CloneTensor(tensor));
+    } else {
+      BRAID_RETURN_IF_ERROR(relay.BringToHost(tensor, {RunOptions()}));
+    }
+    copies.Set(model_.values[state.value].name, std::move(tensor));
+  }
+  return copies;
 }
 
 absl::StatusOr<Tensor> Session::Allocate(DType dtype, std::span<const int64_t> shape,

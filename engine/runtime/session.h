@@ -65,6 +65,9 @@ class Session {
 
   absl::StatusOr<Tensor> Allocate(DType dtype, std::span<const int64_t> shape, MemoryUse use);
 
+  // Copies of the states, on the host.
+  absl::StatusOr<TensorMap> ReadStates();
+
  private:
   struct Parts;
 
@@ -78,6 +81,7 @@ class Session {
   const std::unique_ptr<Device> device_;
   const Graph model_;
   const std::vector<Plan::Split> splits_;
+  const std::vector<Memory> states_;
   const bool assigns_state_;
   Workshop workshop_;
   Executor executor_;

@@ -127,14 +127,15 @@ absl::StatusOr<ActiveRun> Team::Start(const TensorMap& inputs, TensorMap& output
   return ActiveRun();
 }
 
+absl::Status Team::Refuse(const absl::Status& why) {
+  return alone() ? why : Execute([&](size_t /*member*/) { return why; }, {});
+}
+
 absl::StatusOr<std::vector<TensorMap>> Team::RunEach(std::span<const TensorMap> inputs,
                                                      const RunOptions& options) {
   if (inputs.size() != members_.size()) {
-    absl::Status wrong =
-        Invalid("there are ", inputs.size(), " sets of inputs, but this process has ",
-                members_.size(), members_.size() == 1 ? " rank" : " ranks");
-    // Other processes count this as a run.
-    return alone() ? wrong : Execute([&](size_t /*member*/) { return wrong; }, {});
+    return Refuse(Invalid("there are ", inputs.size(), " sets of inputs, but this process has ",
+                          members_.size(), members_.size() == 1 ? " rank" : " ranks"));
   }
   std::vector<TensorMap> outputs(inputs.size());
   if (members_.size() == 1) {
@@ -224,13 +225,18 @@ absl::Status Team::ExecuteInTurn(Binder bind, const RunOptions& options) {
   }
   BRAID_RETURN_IF_ERROR(agreement_.OnOutcome(runs_, outcomes));
 
+  const auto conclude = [&](size_t i) {
+    return members_[i]->executor().Conclude(*runs_[i].executable, *runs_[i].frame, trace_of(i));
+  };
+  if (first().assigns_state()) {
+    BRAID_RETURN_IF_ERROR(FirstFailure(crew_->Run(conclude)));
+  } else {
+    for (size_t i = 0; i < members_.size(); ++i) BRAID_RETURN_IF_ERROR(conclude(i));
+  }
   std::vector<std::string> events;
-  for (size_t i = 0; i < members_.size(); ++i) {
-    const Executable& executable = *runs_[i].executable;
+  for (size_t i = 0; i < traces.size(); ++i) {
     BRAID_RETURN_IF_ERROR(
-        members_[i]->executor().Conclude(executable, *runs_[i].frame, trace_of(i)));
-    if (traces.empty()) continue;
-    BRAID_RETURN_IF_ERROR(traces[i].AddEvents(executable, members_[i]->device().place(), events));
+        traces[i].AddEvents(*runs_[i].executable, members_[i]->device().place(), events));
   }
   if (options.trace != nullptr) *options.trace = Trace::ToJson(events);
   return absl::OkStatus();

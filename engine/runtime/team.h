@@ -36,9 +36,18 @@ class Team {
   ~Team() { roster_.Disconnect(); }
 
   Session& first() const { return *members_[0]; }
+  Session& member(size_t index) const { return *members_[index]; }
+  size_t size() const { return members_.size(); }
   bool alone() const { return crew_ == nullptr; }
   Share share() const { return {roster_.first_rank(), alone() ? 1 : roster_.ranks()}; }
   std::string devices() const;
+
+  // See Agreement.
+  void AllowUnevenInputs() { agreement_.AllowUnevenInputs(); }
+  // Takes the place of a run that this process cannot make, so that the others fail theirs.
+  absl::Status Refuse(const absl::Status& why);
+  // The first failure among the processes, all of which must call it.
+  absl::Status Agree(const absl::Status& own) const { return roster_.Agree(own); }
 
   absl::StatusOr<Planned> PlanFor(const TensorMap& inputs);
   absl::StatusOr<Planned> PlanForShapes(const ShapeMap& shapes);

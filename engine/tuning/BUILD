@@ -20,6 +20,7 @@ cc_library(
     ],
     deps = [
         "//engine/core",
+        "//engine/core:whole_file",
         "//engine/device",
         "//engine/graph",
         "//engine/include:headers",

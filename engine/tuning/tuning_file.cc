@@ -2,19 +2,17 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
-#include <cstdio>
 #include <filesystem>
-#include <fstream>
 #include <limits>
 #include <system_error>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
+#include "engine/core/whole_file.h"
 #include "engine/runtime/executor.h"
 #include "nlohmann/json.hpp"
 
@@ -94,42 +92,12 @@ absl::Status ParseEntry(const Json& entry, TuningEntries& entries) {
   return absl::OkStatus();
 }
 
-absl::Status LastError(const std::string& path, std::string_view action) {
-  const std::string cause = std::generic_category().message(errno);
-  return Invalid(path, ": cannot ", action, " the file: ", cause);
-}
-
 absl::StatusOr<std::string> Contents(const std::string& path) {
   std::error_code error;
-  const fs::file_type type = fs::status(path, error).type();
-  if (type == fs::file_type::not_found) return absl::NotFoundError(path + ": no such file");
-  if (error) return Invalid(path, ": cannot read the file: ", error.message());
-  if (type != fs::file_type::regular) return Invalid(path, ": this is not a regular file");
-  std::ifstream file(path, std::ios::binary | std::ios::ate);
-  const std::streamoff size = file.tellg();
-  if (size < 0) return LastError(path, "read");
-  if (std::cmp_greater(size, kMaxFileBytes)) {
+  if (const uintmax_t size = fs::file_size(path, error); !error && size > kMaxFileBytes) {
     return Invalid(path, ": this is too large to be a tuning file");
   }
-  std::string text(size, '\0');
-  if (!file.seekg(0).read(text.data(), size)) return LastError(path, "read");
-  return text;
-}
-
-// Renaming onto a symbolic link would replace the link instead of the file.
-fs::path TargetOf(const std::string& path) {
-  std::error_code error;
-  const fs::path target = fs::canonical(path, error);
-  return error ? fs::path(".") / path : target;
-}
-
-bool WriteAll(int file, std::string_view text) {
-  while (!text.empty()) {
-    const ssize_t written = write(file, text.data(), text.size());
-    if (written < 0 && errno != EINTR) return false;
-    text.remove_prefix(std::max<ssize_t>(written, 0));
-  }
-  return fsync(file) == 0;
+  return ReadWholeFile(path);
 }
 
 }  // namespace
@@ -180,7 +148,7 @@ absl::StatusOr<TuningEntries> ReadTuning(const std::string& path) {
 absl::StatusOr<TuningEntries> ReadTuningToUpdate(const std::string& path) {
   // With the dot, this fails for a parent that is no folder.
   if (access((TargetOf(path).parent_path() / ".").c_str(), W_OK) != 0) {
-    return LastError(path, "write");
+    return FileError(path, "write");
   }
   const absl::StatusOr<std::string> text = Contents(path);
   if (text.ok() ? text->empty() : absl::IsNotFound(text.status())) return TuningEntries();
@@ -196,7 +164,7 @@ absl::Status UpdateTuning(const std::string& path, absl::FunctionRef<void(Tuning
   const fs::path target = TargetOf(path);
   // The lock is the folder's, since the file is replaced. Not every file system has locks.
   const int folder = open(target.parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (folder < 0) return LastError(path, "write");
+  if (folder < 0) return FileError(path, "write");
   const absl::Cleanup unlock = [folder] { close(folder); };
   while (flock(folder, LOCK_EX) != 0 && errno == EINTR) {
   }
@@ -204,20 +172,8 @@ absl::Status UpdateTuning(const std::string& path, absl::FunctionRef<void(Tuning
   change(entries);
   const std::string text = FormatTuning(entries);
   if (text.size() > kMaxFileBytes) return Invalid(path, ": the file is full: name another");
-
-  const std::string partial = absl::StrCat(target.string(), ".", getpid(), ".partial");
-  unlink(partial.c_str());
-  const int file = open(partial.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-  if (file < 0) return LastError(path, "write");
-  const absl::Cleanup tidy = [&] {
-    close(file);
-    unlink(partial.c_str());
-  };
-  if (struct stat old = {}; stat(target.c_str(), &old) == 0) fchmod(file, old.st_mode & 0777);
-  if (!WriteAll(file, text) || std::rename(partial.c_str(), target.c_str()) != 0) {
-    return LastError(path, "write");
-  }
-  return absl::OkStatus();
+  const std::string_view whole = text;
+  return WriteWholeFile(path, {&whole, 1});
 }
 
 }  // namespace braid::engine

@@ -283,7 +283,7 @@ TEST_F(CommandTest, VerifyAcceptsAPlanAndRejectsItWithoutItsWaits) {
 }
 
 TEST_F(CommandTest, PlanPrintsTextAndDot) {
-  EXPECT_THAT(Output("plan small.onnx --device cpu --input x=x.npy"), HasSubstr("LeakyRelu"));
+  EXPECT_THAT(Output("plan small.onnx --device cpu --input x=x.npy"), HasSubstr("FusedPointwise"));
   EXPECT_THAT(Output("plan small.onnx --device cpu --shape x=4x2 --dot"), StartsWith("digraph"));
   ExpectError(1, "plan small.onnx --device cpu", "--shape x=1x2");
 }
@@ -389,6 +389,21 @@ TEST_F(CommandTest, DevicesListsTheCpu) {
     if (device["available"]) available.push_back(device["name"]);
   }
   EXPECT_THAT(available, testing::Contains("cpu:0"));
+}
+
+TEST_F(CommandTest, GradWritesAFileForEachFloatingPointInitializer) {
+  Put(folder_ / "loss.onnx", ModelBytes(R"((float[1, 2] x) => (loss)
+      <float[2] w = {2, 3}, int64[1] k = {1}, float[1] b = {4}> {
+        p = Mul(x, w) q = Add(p, b) loss = ReduceSum(q, k) })"));
+  EXPECT_THAT(Output("run loss.onnx --input x=x.npy --grad loss --out o"), HasSubstr("grad/w"));
+  EXPECT_THAT(Floats("o/output_0.npy"), ElementsAre(-5));
+  EXPECT_THAT(Floats("o/grad_0.npy"), ElementsAre(1, -5));
+  EXPECT_THAT(Floats("o/grad_1.npy"), ElementsAre(2));
+  EXPECT_FALSE(fs::exists(folder_ / "o/output_1.npy"));
+  EXPECT_EQ(Braid("bench loss.onnx --grad loss --runs 2").status, 0);
+  const Outcome wrong = Braid("run loss.onnx --grad lost");
+  EXPECT_EQ(wrong.status, 1);
+  EXPECT_THAT(wrong.err, HasSubstr("no output \"lost\""));
 }
 
 }  // namespace

@@ -110,6 +110,7 @@ cc_test(
     srcs = [
         "command_test.cc",
         "session_test.cc",
+        "training_test.cc",
     ],
     data = ["//tools:braid"],
     deps = [
@@ -117,6 +118,7 @@ cc_test(
         "//:braid",
         "//tests/onnx:fixtures",
         "//tests/support:helpers",
+        "//tests/training:models",
         "@deps//:gtest_main",
         "@mpi//:mpiexec",
     ],

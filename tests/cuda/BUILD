@@ -69,6 +69,7 @@ cc_library(
         "//tests/control:suite",
         "//tests/generation:suite",
         "//tests/support:random_graph",
+        "//tests/training:suite",
         "//tools/cli",
     ],
     alwayslink = True,

@@ -10,6 +10,7 @@ cc_test(
         "//examples:quickstart.cc",
         "//examples:ranks",
         "//examples:serve",
+        "//examples:train",
     ],
     deps = [
         "//tests/onnx:fixtures",

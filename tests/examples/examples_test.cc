@@ -77,6 +77,22 @@ TEST(ExamplesTest, Generate) {
   EXPECT_EQ(OutputOf(("examples/generate '" + model + "' 20 3 1 4").c_str()), expected);
 }
 
+// Each digit is a bar at a place of its own.
+TEST(ExamplesTest, Train) {
+  namespace fixtures = braid::fixtures;
+  std::string table;
+  for (int row = 0; row < 100; ++row) {
+    for (int pixel = 0; pixel < 64; ++pixel) table += pixel / 6 == row % 10 ? "16," : "0,";
+    table += std::to_string(row % 10) + "\n";
+  }
+  const std::filesystem::path folder = fixtures::NewFolder();
+  const std::string model = folder / "model.onnx";
+  const std::string line = "examples/train '" + fixtures::Put(folder / "bars.csv", table) + "' '" +
+                           model + "' cpu:0,cpu:1";
+  EXPECT_TRUE(OutputOf(line.c_str()).ends_with("100.0% of 20 held-out digits are right\n"));
+  EXPECT_EQ(braid::LoadOnnx(model).value().inputs().size(), 1);
+}
+
 TEST(ExamplesTest, Serve) {
   EXPECT_EQ(OutputOf("examples/serve"),
             "scores: 9 1\nscores: 4 4 0.5 0.5\nscores: 1 1 1 1 0.25 0.25 0.25 0.25\n");

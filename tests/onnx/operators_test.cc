@@ -169,7 +169,6 @@ TEST(OperatorsTest, BadInputNamesTheNodeAndTheCause) {
       {{"", "y = Mod(x, x)", {}}, "fmod must be 1"},
       {{"int8 i = {1}", R"(y = BitShift<direction = "LEFT">(i, i))", {}}, "must be unsigned"},
       {{"", "y = BitCast<to = 7>(x)", {}}, "differ in size"},
-      {{"bool t = {1}", "y = Dropout(x, , t)", {}}, "training mode"},
       {{"", R"(y = Einsum<equation = "ijk">(x))", {}}, "term 0 does not suit"},
       {{"", R"(y = Einsum<equation = "ij->k">(x))", {}}, "among the operands"},
       {{"", R"(y = Einsum<equation = "i..j">(x))", {}}, "only letters"},

@@ -287,7 +287,6 @@ TEST(InferTest, ErrorsNameTheNodeAndTheCause) {
 TEST(InferTest, UnsupportedFormsAreRefused) {
   const Case cases[] = {
       {"float[1, 1, 2] x", "y, at = Relu(x)", "output 1 is not supported"},
-      {"float x", "on = Equal(one, one) y = Dropout(x, , on)", "training mode"},
       {"float x", "y = Cast<to = 8>(x)", "ONNX type 8"},
       {"float[1, 1] x", "y = FusedMatMul(x, x)", "unsupported operator: FusedMatMul"},
   };

@@ -5,6 +5,15 @@ cc_library(
     hdrs = ["measure.h"],
 )
 
+cc_library(
+    name = "tap",
+    hdrs = ["tap.h"],
+    deps = [
+        ":measure",
+        "//engine/runtime:team",
+    ],
+)
+
 cc_binary(
     name = "allreduce",
     srcs = ["allreduce.cc"],
@@ -20,6 +29,7 @@ cc_binary(
     srcs = ["overlap.cc"],
     deps = [
         ":measure",
+        ":tap",
         "//:braid",
         "//engine/api:graph",
         "//engine/runtime:team",
@@ -59,5 +69,19 @@ cc_binary(
         "//engine/tuning:tuner",
         "//tools/cli",
         "@deps//:absl",
+    ],
+)
+
+cc_binary(
+    name = "training",
+    srcs = ["training.cc"],
+    deps = [
+        ":measure",
+        ":tap",
+        "//:braid",
+        "//engine/api:graph",
+        "//engine/training",
+        "//tools/cli",
+        "@deps//:json",
     ],
 )

@@ -13,15 +13,12 @@
 #include "engine/api/access.h"
 #include "engine/runtime/team.h"
 #include "tools/benchmarks/measure.h"
+#include "tools/benchmarks/tap.h"
 
 namespace braid::benchmarks {
 namespace {
 
-using engine::Collective;
-using engine::Communicator;
-using engine::Context;
 using engine::Team;
-using engine::World;
 
 constexpr int64_t kRows = 2048;
 constexpr int64_t kWidth = 1024;
@@ -49,77 +46,11 @@ Graph Mlp(std::mt19937& random) {
   return Must(g.Build());
 }
 
-// Stands between a session and its world. While it is muted, collectives are noted and not run.
-class Tap final : public World, Communicator {
- public:
-  explicit Tap(std::unique_ptr<World> world) : world_(std::move(world)) {}
-
-  engine::Share share() const override { return world_->share(); }
-  engine::Share local_share() const override { return world_->local_share(); }
-  absl::Status Exchange(std::string_view mine, std::vector<std::string>& all) override {
-    return world_->Exchange(mine, all);
-  }
-  Communicator& communicator() override { return *this; }
-  bool on_host() const override { return true; }
-  void Abort(const absl::Status& why) override { world_->communicator().Abort(why); }
-
-  absl::Status Launch(Context& context, const Collective& collective, const std::byte* in,
-                      std::byte* out, std::string_view label) override {
-    if (!muted_) return world_->communicator().Launch(context, collective, in, out, label);
-    context_ = &context;
-    noted_.push_back(collective);
-    return absl::OkStatus();
-  }
-
-  void WhileMuted(const std::function<void()>& run) {
-    noted_.clear();
-    muted_ = true;
-    run();
-    muted_ = false;
-  }
-
-  // Runs what was noted, back to back.
-  void Replay() {
-    for (const Collective& collective : noted_) {
-      const size_t bytes = collective.count * DTypeSize(collective.dtype) * share().ranks;
-      in_.resize(std::max(in_.size(), bytes));
-      out_.resize(in_.size());
-      Check(Launch(*context_, collective, in_.data(), out_.data(), "replay"));
-    }
-  }
-
-  size_t collectives() const { return noted_.size(); }
-  double link_bytes() const {
-    double bytes = 0;
-    for (const Collective& collective : noted_)
-      bytes += engine::BusBytes(collective, share().ranks);
-    return bytes;
-  }
-
- private:
-  const std::unique_ptr<World> world_;
-  bool muted_ = false;
-  Context* context_ = nullptr;
-  std::vector<Collective> noted_;
-  std::vector<std::byte> in_;
-  std::vector<std::byte> out_;
-};
-
 struct Split {
   Split(const Graph& graph, engine::Role communication_role) {
-    engine::Transports transports = engine::LinkedTransports();
-    transports.join = [this, join = transports.join](const void* comm, engine::Timeout timeout) {
-      std::unique_ptr<World> world = Must(join(comm, timeout));
-      if (world == nullptr || world->share().ranks < 2) {
-        Check(engine::Invalid("use tools/benchmarks/overlap_on_slow_link"));
-      }
-      world = std::make_unique<Tap>(std::move(world));
-      tap = static_cast<Tap*>(world.get());
-      return world;
-    };
     team = Must(Team::Create(engine::Access::Source(graph),
                              {.devices = "cpu", .threads = 1, .parallel = Parallel::kTensor},
-                             engine::LinkedBackends(), transports, communication_role));
+                             engine::LinkedBackends(), Tapped(tap), communication_role));
   }
 
   Tap* tap = nullptr;

@@ -123,7 +123,8 @@ class CommandLine {
     AddModel(app)->required();
     AddSessionFlags(app);
     AddKeep(app);
-    AddText(app, "--out", "DIR", options_.out, "Write output_0.npy, output_1.npy, ... here");
+    AddGrad(app);
+    AddText(app, "--out", "DIR", options_.out, "Write output_0.npy, ... and grad_0.npy, ... here");
     AddTrace(app);
   }
 
@@ -136,8 +137,9 @@ class CommandLine {
     AddCount(app, "--runs", options_.runs, kMostRuns, "Timed runs. Default: a second's worth");
     AddCount(app, "--concurrency", options_.concurrency, kMostThreads,
              "Callers that share the session");
+    AddGrad(app);
     AddTrace(app);
-    for (const char* flag : {"--input", "--shape", "--concurrency", "--parallel"}) {
+    for (const char* flag : {"--input", "--shape", "--concurrency", "--parallel", "--grad"}) {
       app.get_option(flag)->needs(model);
     }
     app.add_flag("--collectives", options_.collectives,
@@ -262,6 +264,11 @@ class CommandLine {
   void AddKeep(CLI::App& app) {
     AddRepeated(app, "--keep", "NAME", "Also output this intermediate value. Repeatable",
                 [this](const std::string& name) { options_.session.keep.push_back(name); });
+  }
+
+  void AddGrad(CLI::App& app) {
+    AddText(app, "--grad", "OUTPUT", options_.grad,
+            "Also differentiate this scalar output by every floating-point initializer");
   }
 
   void AddTrace(CLI::App& app) {

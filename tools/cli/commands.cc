@@ -67,9 +67,14 @@ Status RunCommand(const Options& options) {
   if (!job.processes.speaks()) return {};
   if (!options.out.empty()) {
     BRAID_RETURN_IF_ERROR(MakeFolder(options.out));
-    for (size_t i = 0; i < session.outputs().size(); ++i) {
-      BRAID_RETURN_IF_ERROR(SaveNpy(absl::StrCat(options.out, "/output_", i, ".npy"),
-                                    outputs[session.outputs()[i].name]));
+    size_t own = 0;
+    size_t gradients = 0;
+    for (const ValueInfo& output : session.outputs()) {
+      const bool is_gradient =
+          gradients < job.gradients.size() && output.name == job.gradients[gradients];
+      const std::string file = is_gradient ? absl::StrCat("/grad_", gradients++, ".npy")
+                                           : absl::StrCat("/output_", own++, ".npy");
+      BRAID_RETURN_IF_ERROR(SaveNpy(options.out + file, outputs[output.name]));
     }
   }
   if (!options.trace.empty()) BRAID_RETURN_IF_ERROR(WriteFile(options.trace, {trace}));

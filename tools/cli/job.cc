@@ -10,7 +10,12 @@ namespace braid::cli {
 StatusOr<Job> LoadJob(const Options& options) {
   BRAID_ASSIGN_OR_RETURN(Processes processes, Processes::JoinIfParallel(options.session));
   const Stopwatch reading;
-  const StatusOr<Graph> graph = LoadOnnx(options.model);
+  StatusOr<Graph> graph = LoadOnnx(options.model);
+  std::vector<std::string> gradients;
+  if (graph.ok() && !options.grad.empty()) {
+    for (const auto& weight : Weights(*graph)) gradients.push_back("grad/" + weight.name);
+    graph = Differentiate(*graph, options.grad);
+  }
   const double read_ms = reading.ms();
   StatusOr<TensorMap> inputs = graph.ok() ? MakeInputs(*graph, options.inputs) : graph.status();
   BRAID_RETURN_IF_ERROR(processes.Agree(inputs.status()));
@@ -22,7 +27,8 @@ StatusOr<Job> LoadJob(const Options& options) {
   if (session.ranks() > 1 && options.session.parallel == Parallel::kNone) {
     BRAID_ASSIGN_OR_RETURN(processes, Processes::Join(options.session));
   }
-  return Job{std::move(processes), std::move(session), *std::move(inputs), load_ms};
+  return Job{std::move(processes), std::move(session), *std::move(inputs), load_ms,
+             std::move(gradients)};
 }
 
 }  // namespace braid::cli

@@ -1,6 +1,9 @@
 #ifndef BRAID_TOOLS_CLI_JOB_H_
 #define BRAID_TOOLS_CLI_JOB_H_
 
+#include <string>
+#include <vector>
+
 #include "braid/braid.h"
 #include "tools/cli/options.h"
 #include "tools/cli/processes.h"
@@ -13,7 +16,8 @@ struct Job {
   Processes processes;
   Session session;
   TensorMap inputs;
-  double load_ms = 0;  // Reading the model and creating the session.
+  double load_ms = 0;                  // Reading the model and creating the session.
+  std::vector<std::string> gradients;  // The outputs that --grad has added.
 };
 
 StatusOr<Job> LoadJob(const Options& options);

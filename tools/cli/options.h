@@ -40,6 +40,7 @@ struct Options {
   Cluster cluster;
   bool predict = false;  // For the cluster.
   bool collectives = false;
+  std::string grad;  // The output to differentiate.
   std::string out;
   std::string trace;
   bool json = false;

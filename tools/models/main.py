@@ -19,10 +19,11 @@ def _parse() -> argparse.Namespace:
     prepare = commands.add_parser("prepare", help="write the models and print their folders")
     check = commands.add_parser("check", help="check accuracy, stream use and arena sizes")
     modelled = commands.add_parser("cuda-model", help="check accuracy on the host model of CUDA")
-    # Listed only: tools/models/run hands these to bench/main.py and zoo/main.py.
+    # Listed only: tools/models/run hands these to the main.py of their folders.
     commands.add_parser("bench", help="time models against ONNX Runtime, OpenVINO and PyTorch")
     commands.add_parser("targets", help="measure the other speed targets")
     commands.add_parser("zoo", help="export pretrained models with PyTorch, and check accuracy")
+    commands.add_parser("training", help="compare gradients and training with PyTorch's")
     for command in (prepare, check):
         every = f"default: all of {', '.join(catalog.NAMES)}"
         command.add_argument("models", nargs="*", type=_model, metavar="MODEL", help=every)

@@ -12,6 +12,7 @@
 #include "braid/session.h"        // IWYU pragma: export
 #include "braid/status.h"         // IWYU pragma: export
 #include "braid/tensor.h"         // IWYU pragma: export
+#include "braid/training.h"       // IWYU pragma: export
 #include "braid/tune.h"           // IWYU pragma: export
 
 #endif  // BRAID_BRAID_H_

@@ -44,6 +44,8 @@ class GraphBuilder {
 
   // Copies the elements, so the tensor may change or go away afterwards.
   Value Constant(const Tensor& tensor);
+  // A floating-point constant that Differentiate and Trainer know by its name.
+  Value Weight(std::string name, const Tensor& initial);
   Value Scalar(float value);
   Value Ints(const std::vector<int64_t>& values);
 
@@ -77,11 +79,17 @@ class GraphBuilder {
   std::vector<Value> Loop(Value max_trips, Value start, const std::vector<Value>& initial,
                           const LoopBody& body);
 
+  // Operands of different types are converted to one, by the table in docs/api.md. Op converts
+  // nothing.
   Value Add(Value a, Value b);
   Value Sub(Value a, Value b);
   Value Mul(Value a, Value b);
   Value Div(Value a, Value b);
+  Value Pow(Value a, Value b);
+  Value Min(Value a, Value b);
+  Value Max(Value a, Value b);
   Value MatMul(Value a, Value b);
+
   Value Relu(Value x);
   Value Gelu(Value x);
   Value Sigmoid(Value x);
@@ -90,6 +98,9 @@ class GraphBuilder {
   Value Softmax(Value x, int64_t axis = -1);
   // Normalizes the last axis.
   Value LayerNorm(Value x, Value scale, Value bias, float epsilon = 1e-5F);
+  // Zeroes a share `ratio` of the elements, and scales up the rest. A session drops the same ones
+  // in every run, and a Trainer others in each step and on each rank.
+  Value Dropout(Value x, float ratio, int64_t seed = 0);
   // An extent of 0 copies the input's; one extent may be -1, for whatever is left.
   Value Reshape(Value x, const std::vector<int64_t>& shape);
   Value Transpose(Value x, std::vector<int64_t> permutation);

@@ -21,6 +21,10 @@ StatusOr<Graph> LoadOnnx(const std::string& path, const std::vector<Operator>& o
 StatusOr<Graph> ParseOnnx(std::string_view bytes, const std::string& data_folder = "",
                           const std::vector<Operator>& operators = {});
 
+// Writes a graph as an ONNX model, whole or not at all. It must have under 2 GiB, and no control
+// flow, communication or assigned state.
+Status SaveOnnx(const Graph& graph, const std::string& path);
+
 // Loads a serialized ONNX TensorProto, the `.pb` files of ONNX test data.
 StatusOr<Tensor> LoadOnnxTensor(const std::string& path);
 

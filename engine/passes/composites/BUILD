@@ -2,9 +2,13 @@ cc_library(
     name = "composites",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
-    visibility = ["//engine/passes:__pkg__"],
+    visibility = [
+        "//engine/passes:__pkg__",
+        "//engine/training:__subpackages__",
+    ],
     deps = [
         "//engine/core",
+        "//engine/core:first_real",
         "//engine/graph",
         "//engine/ops",
         "@deps//:absl",

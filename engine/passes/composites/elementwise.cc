@@ -1,6 +1,7 @@
 #include <string>
 #include <vector>
 
+#include "engine/core/first_real.h"
 #include "engine/core/host_tensor.h"
 #include "engine/passes/composites/families.h"
 #include "engine/passes/composites/term.h"
@@ -27,11 +28,27 @@ absl::Status SpellClip(Speller& out) {
   return absl::OkStatus();
 }
 
+// The same node of the same model draws alike, wherever rewrites have put it.
+int64_t DropoutKey(const Node& node) {
+  uint64_t hash = node.Has("seed") ? node.Int("seed") : 0;
+  for (char letter : node.name)
+    hash = (hash * 0x9e3779b97f4a7c15 ^ static_cast<uint8_t>(letter)) + (hash >> 32);
+  return static_cast<int64_t>(hash);
+}
+
 absl::Status SpellDropout(Speller& out) {
-  // Inference refuses the rest, once it can tell.
-  if (out.node().HasInput(2) && out.facts(2).elements != Dims{0}) {
-    const bool has_ratio = out.node().HasInput(1) && out.facts(1).constant.has_value();
-    if (!has_ratio || !out.facts(2).constant.has_value()) return absl::OkStatus();
+  const Node& node = out.node();
+  if (node.HasInput(2) && out.facts(2).elements != Dims{0}) {
+    const Tensor given = node.HasInput(1) ? out.facts(1).constant : ScalarTensor(0.5F);
+    if (!given.has_value() || !out.facts(2).constant.has_value()) return absl::OkStatus();
+    if (const double ratio = FirstReal(given); ratio > 0) {
+      const Term x = Term(out, 0).Wide();
+      const Attributes draw = {{"dtype", int64_t{kFloat32}}, {"key", DropoutKey(node)}};
+      const Term chances(out, out.Op("RandomUniformLike", {out.input(0)}, draw), kFloat32);
+      const Term kept = chances.Test("GreaterOrEqual", {ratio});
+      Return(kept, 1);
+      return Return(Where(kept, x * (1 / (1 - ratio)), 0));
+    }
   }
   out.Return(out.input(0));
   out.Return(out.Op("Expand", {out.Scalar(1, kBool), out.Op("Shape", {out.input(0)})}), 1);

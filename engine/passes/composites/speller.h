@@ -45,6 +45,8 @@ class Speller {
 
   // The nodes, of which there are none if nothing was returned.
   std::vector<Node> Finish() &&;
+  // The nodes since the last call, for a rewrite that adds to a graph and replaces nothing.
+  std::vector<Node> TakeNodes() { return std::exchange(nodes_, {}); }
 
  private:
   Graph& graph_;

@@ -19,17 +19,24 @@ BRAID_HOST_DEVICE inline double Draw(uint64_t key, uint64_t position) {
   return static_cast<double>(Scramble(key + (position + 1) * 0x9e3779b97f4a7c15) >> 11) * 0x1p-53;
 }
 
+// Input 1, if there is one, counts a training's steps and ranks.
+template <class Io>
+BRAID_HOST_DEVICE uint64_t KeyNow(const Io& io, uint64_t key) {
+  return io.Has(1) ? Scramble(key + Scramble(io.Bits(1, 0) + 1)) : key;
+}
+
 // The counters are the result and, for kBernoulli, input 0.
 struct DrawElement {
   enum Law : int { kUniform, kNormal, kBernoulli };
 
   template <class Io>
   BRAID_HOST_DEVICE void operator()(Io& io, const Position& at) const {
-    double value = Draw(key, 2 * at.of[0]);
+    const uint64_t now = KeyNow(io, key);
+    double value = Draw(now, 2 * at.of[0]);
     if (law == kBernoulli) value = value < io.Real(0, at.of[1]) ? 1 : 0;
     if (law == kNormal) {
       // Box and Muller's transform.
-      value = sqrt(-2 * log(1 - value)) * cos(2 * M_PI * Draw(key, 2 * at.of[0] + 1));
+      value = sqrt(-2 * log(1 - value)) * cos(2 * M_PI * Draw(now, 2 * at.of[0] + 1));
     }
     io.SetReal(kResult, at.of[0], shift + scale * value);
   }
@@ -47,7 +54,7 @@ struct DrawClass {
   BRAID_HOST_DEVICE void operator()(Io& io, const Position& at) const {
     double* const sums = static_cast<double*>(io.scratch()) + at.of[2];
     if (!samples) return Sum(io, at.of[1], sums);
-    const double target = Draw(key, at.of[0]) * sums[classes - 1];
+    const double target = Draw(KeyNow(io, key), at.of[0]) * sums[classes - 1];
     int64_t low = 0;
     for (int64_t high = classes - 1; low < high;) {
       const int64_t middle = (low + high) / 2;

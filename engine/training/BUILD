@@ -1,0 +1,25 @@
+package(default_visibility = [
+    "//engine:__subpackages__",
+    "//tests:__subpackages__",
+    "//tools/benchmarks:__pkg__",
+])
+
+cc_library(
+    name = "training",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    deps = [
+        "//engine/core",
+        "//engine/core:deferred",
+        "//engine/core:whole_file",
+        "//engine/graph",
+        "//engine/include:headers",
+        "//engine/ops",
+        "//engine/passes",
+        "//engine/passes/composites",
+        "//engine/runtime",
+        "//engine/runtime:team",
+        "//engine/training/gradients",
+        "@deps//:absl",
+    ],
+)

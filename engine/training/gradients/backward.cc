@@ -1,0 +1,90 @@
+#include "engine/training/gradients/backward.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace braid::engine {
+
+Term Backward::y(int output) const {
+  const ValueId id = node().outputs[output];
+  return Term(out_, id, graph_.facts(id).dtype).Wide();
+}
+
+bool Backward::HasGradient(int output) const {
+  return node().HasOutput(output) && tape_.gradients[node().outputs[output]] != kNoValue;
+}
+
+Term Backward::g(int output) const {
+  if (!HasGradient(output)) return ZerosLike(y(output));
+  const ValueId id = node().outputs[output];
+  return {out_, tape_.gradients[id], WideType(graph_.facts(id).dtype)};
+}
+
+void Backward::Give(int input, const Term& gradient) {
+  const Term part = gradient.As(WideType(out_.dtype(input)));
+  ValueId& sum = tape_.gradients[out_.input(input)];
+  sum = sum == kNoValue ? part.id() : (Term(out_, sum, part.dtype()) + part).id();
+}
+
+void Backward::GiveBroadcast(int input, const Term& gradient) {
+  Give(input, SumTo(gradient, result_dims(), {out_, input}, dims(input)));
+}
+
+const Node* Backward::TransposeOf(ValueId id) const {
+  const auto found = tape_.transposes.find(id);
+  return found != tape_.transposes.end() ? &found->second : nullptr;
+}
+
+Term SumTo(Term gradient, const Dims& from, const Term& operand, const Dims& to) {
+  const int64_t extra = std::ssize(from) - std::ssize(to);
+  std::vector<int64_t> summed = AxesBetween(0, extra);
+  Shape restored;
+  for (int64_t axis = 0; axis < std::ssize(to); ++axis) {
+    if (to[axis] != 1 || from[extra + axis] == 1) continue;
+    summed.push_back(extra + axis);
+    restored.push_back(axis);
+  }
+  gradient = gradient.Reduce("ReduceSum", summed, false).Unsqueeze(restored);
+  for (int64_t axis = 0; axis < std::ssize(to); ++axis) {
+    if (to[axis].is_number() || to[axis] == from[extra + axis]) continue;
+    // Only a run's shapes tell whether this extent is 1. The axis becomes its copies by itself.
+    const Term extent = operand.Extent(axis);
+    const Term copies = gradient.Extent(axis) / extent.Op("Max", {1});
+    gradient =
+        gradient.Reshape({gradient.Extents(0, axis), copies, extent, gradient.Extents(axis + 1)})
+            .Reduce("ReduceSum", {axis}, false);
+  }
+  return gradient;
+}
+
+Term ZerosLike(const Term& term) { return term.Wide().Like(0).Expand({term.Extents()}); }
+
+std::vector<int64_t> AxesBetween(int64_t begin, int64_t end) {
+  std::vector<int64_t> axes(end - begin);
+  std::iota(axes.begin(), axes.end(), begin);
+  return axes;
+}
+
+Term PadFrom(const Term& term, int64_t first, const std::vector<int64_t>& pads) {
+  if (std::ranges::count(pads, 0) == std::ssize(pads)) return term;
+  Speller& out = term.speller();
+  const Shape axes = ToShape(AxesBetween(first, first + std::ssize(pads) / 2));
+  return {out, out.Op("Pad", {term.id(), out.Ints(ToShape(pads)), kNoValue, out.Ints(axes)}),
+          term.dtype()};
+}
+
+Term SizeOf(const Term& term) {
+  return Term(term.speller(), term.Op("Size").id(), kInt64).Unsqueeze({0});
+}
+
+Term AddAtPositions(const Term& gradient, const Term& positions, const Term& size) {
+  const Term count = SizeOf(gradient);
+  // One more element takes what is for none.
+  return gradient.Like(0)
+      .Expand({size + 1})
+      .Op("ScatterElements", {positions.Reshape({count}), gradient.Reshape({count})},
+          {{"reduction", "add"}})
+      .Slice(0, 0, size);
+}
+
+}  // namespace braid::engine

@@ -1,0 +1,66 @@
+cc_library(
+    name = "models",
+    testonly = True,
+    srcs = ["models.cc"],
+    hdrs = ["models.h"],
+    visibility = ["//tests/comm:__pkg__"],
+    deps = [
+        "//:braid",
+        "//tests/support:helpers",
+    ],
+)
+
+# Runs on the first device of each back end that the binary has.
+cc_library(
+    name = "suite",
+    testonly = True,
+    srcs = [
+        "gradients_test.cc",
+        "steps_test.cc",
+    ],
+    visibility = ["//tests/cuda:__pkg__"],
+    deps = [
+        ":models",
+        "//:braid",
+        "//engine/training/gradients",
+        "//tests/onnx:fixtures",
+        "//tests/support:helpers",
+        "@deps//:absl",
+        "@deps//:gtest",
+    ],
+    alwayslink = True,
+)
+
+cc_test(
+    name = "gradients_test",
+    size = "medium",
+    srcs = ["differentiate_test.cc"],
+    deps = [
+        ":suite",
+        "//:braid",
+        "//tests/onnx:fixtures",
+        "//tests/support:helpers",
+        "@deps//:gtest_main",
+    ],
+)
+
+cc_test(
+    name = "trainer_test",
+    size = "small",
+    srcs = [
+        "checkpoint_test.cc",
+        "trainer_test.cc",
+    ],
+    data = ["checkpoint_v1.bin"],
+    tags = ["sanitize"],
+    deps = [
+        ":models",
+        "//:braid",
+        "//engine/api:graph",
+        "//engine/training",
+        "//tests/onnx:fixtures",
+        "//tests/support:helpers",
+        "@deps//:absl",
+        "@deps//:gtest_main",
+    ],
+)
