@@ -2,6 +2,7 @@
 
 #include <array>
 #include <functional>
+#include <mutex>
 #include <string_view>
 
 #include "absl/cleanup/cleanup.h"
@@ -112,6 +113,10 @@ absl::StatusOr<Layout> AnyLayout(std::span<const int64_t> shape) {
 }
 
 absl::StatusOr<Primitive> Primitive::Create(int threads, Describer describe, bool accumulates) {
+  // oneDNN builds its tables on first use, behind guards that TSan cannot see.
+  static std::mutex one_at_a_time;
+  const std::scoped_lock lock(one_at_a_time);
+
   // oneDNN plans for a thread-local count, which the application may have set for its own use.
   int before = 0;
   BRAID_RETURN_IF_ERROR(Check(dnnl_threadpool_interop_get_max_concurrency(&before), "start"));
