@@ -307,10 +307,7 @@ TEST_P(GradientTest, AProductBesideZeros) {
       (std::vector<float>{32, 16, 8, 0, 8, 0, 0, 0, 0}));
 }
 
-INSTANTIATE_TEST_SUITE_P(Devices, GradientTest, testing::Values("cpu", "cuda"),
-                         [](const auto& info) { return info.param; });
-
-TEST(GradientRulesTest, EachHasACase) {
+TEST_P(GradientTest, EachRuleHasACase) {
   std::string all;
   for (auto family : {Elementwise, Products, Reductions, Moves}) {
     for (const Case& example : family()) all += example.nodes;
@@ -325,6 +322,9 @@ TEST(GradientRulesTest, EachHasACase) {
     }
   }
 }
+
+INSTANTIATE_TEST_SUITE_P(Devices, GradientTest, testing::Values("cpu", "cuda"),
+                         [](const auto& info) { return info.param; });
 
 }  // namespace
 }  // namespace braid::test
