@@ -6,10 +6,20 @@ cc_library(
         "//comm:transports",
         "//engine/api:graph",
         "//engine/api:session",
+        "//engine/include:adapters",
         "//engine/include:headers",
         "//engine/onnx",
         "//kernels:backends",
     ],
+)
+
+# bazel-bin/braid.tar.gz. Packing it would slow every `//...`, so tools/package/try builds it.
+genrule(
+    name = "package",
+    srcs = ["//tools/package:archive"],
+    outs = ["braid.tar.gz"],
+    cmd = "cp $< $@",
+    tags = ["manual"],
 )
 
 exports_files(
@@ -18,6 +28,9 @@ exports_files(
 )
 
 exports_files(
-    ["docs/operators.md"],
-    visibility = ["//tests/operators:__pkg__"],
+    glob(["docs/*.md"]),
+    visibility = [
+        "//tests/docs:__pkg__",
+        "//tests/operators:__pkg__",
+    ],
 )

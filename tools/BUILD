@@ -4,7 +4,10 @@ load("//tools/gpu_bundle:bundle.bzl", "gpu_bundle")
 cc_binary(
     name = "braid",
     visibility = ["//tests:__subpackages__"],
-    deps = ["//tools/cli:main"],
+    deps = [
+        "//:braid",
+        "//tools/cli:main",
+    ],
 )
 
 gpu_bundle(

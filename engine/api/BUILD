@@ -1,5 +1,7 @@
 # What lies behind the public headers.
 
+load("//tools/build:version.bzl", "VERSION")
+
 cc_library(
     name = "graph",
     srcs = [
@@ -36,7 +38,9 @@ cc_library(
         "session.cc",
         "training.cc",
         "tune.cc",
+        "version.cc",
     ],
+    local_defines = ["BRAID_VERSION='\"%s\"'" % VERSION],
     visibility = [
         "//:__pkg__",
         "//tests:__subpackages__",
@@ -44,9 +48,11 @@ cc_library(
     deps = [
         ":graph",
         "//engine/core",
+        "//engine/device",
         "//engine/include:headers",
         "//engine/plan",
         "//engine/plan:verifier",
+        "//engine/plan/html",
         "//engine/runtime",
         "//engine/runtime:team",
         "//engine/training",

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "engine/api/access.h"
+#include "engine/plan/html/plan_html.h"
 #include "engine/plan/plan.h"
 #include "engine/plan/plan_json.h"
 #include "engine/plan/plan_text.h"
@@ -24,6 +25,7 @@ int Plan::compute_streams() const { return rep_->plan.ComputeStreams(); }
 int64_t Plan::arena_bytes() const { return rep_->plan.ArenaBytes(); }
 std::string Plan::ToText() const { return engine::PlanToText(rep_->plan); }
 std::string Plan::ToJson() const { return engine::PlanToJson(rep_->plan); }
+std::string Plan::ToHtml() const { return engine::PlanToHtml(rep_->plan); }
 std::string Plan::ToDot() const { return engine::PlanToDot(rep_->plan); }
 
 Status VerifyPlan(std::string_view json) {

@@ -87,13 +87,13 @@ StatusOr<TensorMap> PendingRun::Wait() const {
 }
 
 struct Session::Rep {
-  Rep(std::unique_ptr<engine::Team> made, int max_concurrent_runs)
+  explicit Rep(std::unique_ptr<engine::Team> made)
       : team(std::move(made)),
         inputs(engine::ValueInfos(team->first().model(), team->first().model().inputs)),
         outputs(engine::OutputInfos(team->first().model())),
         devices(team->devices()),
         takes_turns(!team->alone() || team->first().assigns_state()),
-        queue(takes_turns ? 1 : max_concurrent_runs) {}
+        queue(takes_turns ? 1 : team->first().options().max_concurrent_runs) {}
 
   // The team, once the runs that must come before a new one are done.
   engine::Team& InTurn() {
@@ -117,11 +117,18 @@ Session::~Session() = default;
 
 StatusOr<Session> Session::Create(const Graph& graph, const SessionOptions& options) {
   return AtBoundary([&]() -> absl::StatusOr<Session> {
+    const engine::Graph& source = engine::Access::Source(graph);
+    const std::vector<engine::Backend> backends = engine::LinkedBackends();
+    const Session* host = options.share_with;
+    if (host != nullptr && host->rep_ == nullptr) {
+      return engine::Invalid("the session to share with has been moved from");
+    }
     BRAID_ASSIGN_OR_RETURN(
         std::unique_ptr<engine::Team> team,
-        engine::Team::Create(engine::Access::Source(graph), options, engine::LinkedBackends(),
-                             engine::LinkedTransports()));
-    return Session(std::make_unique<Rep>(std::move(team), options.max_concurrent_runs));
+        host != nullptr
+            ? engine::Team::CreateBeside(*host->rep_->team, source, options, backends)
+            : engine::Team::Create(source, options, backends, engine::LinkedTransports()));
+    return Session(std::make_unique<Rep>(std::move(team)));
   });
 }
 
@@ -140,6 +147,12 @@ StatusOr<Tensor> Session::Allocate(DType dtype, const std::vector<int64_t>& shap
   return AtBoundary(
       [&] { return rep_->team->first().Allocate(dtype, shape, engine::MemoryUse::kPersistent); });
 }
+
+Status Session::Warmup(const ShapeMap& smallest, const ShapeMap& largest) const {
+  return AtBoundary([&] { return rep_->team->Warmup(smallest, largest); });
+}
+
+MemoryUsage Session::memory() const { return rep_->team->memory(); }
 
 int64_t Session::plans_built() const { return rep_->team->first().plans_built(); }
 

@@ -21,7 +21,10 @@ cc_library(
         "shape.h",
         "status.h",
     ],
-    implementation_deps = [":deferred"],
+    implementation_deps = [
+        ":deferred",
+        ":nearest",
+    ],
     visibility = [
         "//comm:__subpackages__",
         "//engine:__subpackages__",
@@ -56,6 +59,18 @@ cc_library(
         "//engine/include:headers",
         "@deps//:absl",
     ],
+)
+
+cc_library(
+    name = "nearest",
+    srcs = ["nearest.cc"],
+    hdrs = ["nearest.h"],
+    visibility = [
+        "//engine:__subpackages__",
+        "//tests:__subpackages__",
+        "//tools/cli:__pkg__",
+    ],
+    deps = ["@deps//:absl"],
 )
 
 cc_library(

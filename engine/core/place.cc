@@ -1,8 +1,26 @@
 #include "engine/core/place.h"
 
+#include <array>
+
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
+#include "engine/core/nearest.h"
 
 namespace braid::engine {
+namespace {
+
+std::string Suggestion(std::string_view typed) {
+  const size_t last_letter = typed.find_last_not_of("0123456789");
+  const std::string_view digits = typed.substr(last_letter + 1);
+  const std::string index = digits.empty() ? "" : absl::StrCat(":", digits);
+  // One letter away from "cpu", but not meant as that.
+  if (absl::StartsWithIgnoreCase(typed, "gpu")) {
+    return absl::StrCat("; did you mean \"cuda", index, "\"?");
+  }
+  return DidYouMean(typed, std::array{"cpu" + index, "cuda" + index});
+}
+
+}  // namespace
 
 std::string_view DeviceKindName(DeviceKind kind) {
   return kind == DeviceKind::kCpu ? "cpu" : "cuda";
@@ -18,7 +36,7 @@ absl::StatusOr<Place> Place::Parse(std::string_view text) {
       return Place{kind, index};
     }
   }
-  return Invalid("\"", text, "\" is not a device: expected cpu, cpu:N or cuda:N");
+  return Invalid("\"", text, "\" is not a device: expected cpu, cpu:N or cuda:N", Suggestion(text));
 }
 
 std::string Place::ToString() const { return absl::StrCat(DeviceKindName(kind), ":", index); }

@@ -130,6 +130,17 @@ StatusOr<Tensor> Tensor::Slice(int axis, int64_t begin, int64_t end) const {
   return tensor;
 }
 
+Tensor Tensor::KeepingAlive(std::shared_ptr<const void> owner) const {
+  if (!has_value()) return {};
+  const auto both =
+      std::make_shared<std::pair<Tensor, std::shared_ptr<const void>>>(*this, std::move(owner));
+  auto kept = std::make_shared<Rep>(rep());
+  kept->owned = {both, rep().owned.get()};
+  Tensor tensor;
+  tensor.rep_ = std::move(kept);
+  return tensor;
+}
+
 const Tensor::Rep& Tensor::rep() const {
   static const Rep nothing;
   return rep_ != nullptr ? *rep_ : nothing;
@@ -142,6 +153,7 @@ int64_t Tensor::size() const { return rep().size; }
 int64_t Tensor::bytes() const { return size() * DTypeSize(dtype()); }
 bool Tensor::is_row_major() const { return rep().row_major; }
 bool Tensor::is_on_host() const { return rep().place.kind == engine::DeviceKind::kCpu; }
+std::string Tensor::device() const { return rep().place.ToString(); }
 void* Tensor::data() const {
   return rep().deferred != nullptr ? rep().deferred->data() : rep().data;
 }

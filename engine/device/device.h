@@ -60,6 +60,10 @@ class Context {
 
   // The vendor's handle of the stream, for kernels of the user's. Null on a CPU.
   virtual void* native_stream() const { return nullptr; }
+
+  // Tell the vendor's profiler which step this thread enqueues between them.
+  virtual void BeginRange(const std::string& /*label*/) {}
+  virtual void EndRange() {}
 };
 
 // Work of several streams that was captured once, with its arguments, to be launched as a whole.
@@ -107,7 +111,7 @@ struct DeviceRates {
   double link_latency_ns = 10000;  // Paid by every collective.
 };
 
-// One place, as one session uses it. Every method may be called from any thread.
+// One place, for a session and any that share with it. Every method may be called from any thread.
 class Device {
  public:
   virtual ~Device() = default;
@@ -143,6 +147,8 @@ struct DeviceOptions {
   std::optional<bool> fuse = {};  // See SessionOptions.
   // What float32 products and convolutions may round their operands to.
   DType operand_type = kFloat32;
+  // Any thread may call it. It may be empty.
+  std::function<void(std::string_view)> warn = {};
 };
 
 // A kind of device.

@@ -5,6 +5,10 @@ cc_library(
         "external_data.h",
         "file.cc",
         "file.h",
+        "functions.cc",
+        "functions.h",
+        "limits.cc",
+        "limits.h",
         "model_export.cc",
         "model_export.h",
         "model_import.cc",
@@ -20,7 +24,6 @@ cc_library(
         "wire.h",
     ],
     implementation_deps = [
-        ":functions",
         "//engine/core:deferred",
         "//engine/core:whole_file",
     ],
@@ -34,17 +37,6 @@ cc_library(
         "//engine/graph",
         "//engine/graph:bodies",
         "//engine/ops",
-        "@deps//:absl",
-        "@deps//:onnx",
-    ],
-)
-
-cc_library(
-    name = "functions",
-    srcs = ["functions.cc"],
-    hdrs = ["functions.h"],
-    deps = [
-        "//engine/core",
         "@deps//:absl",
         "@deps//:onnx",
     ],

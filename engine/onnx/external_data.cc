@@ -9,6 +9,10 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr int64_t kMaxCopies = 4;
+// Beyond those, for all files together: exporters store equal small tensors once.
+constexpr int64_t kMaxExcessBytes = int64_t{64} << 20;
+
 // The path with every link followed, or an empty one if it leads nowhere.
 fs::path Resolve(const fs::path& path) {
   std::error_code ignored;
@@ -60,8 +64,19 @@ absl::StatusOr<const File*> ExternalData::Open(const std::string& location) {
   }
   BRAID_ASSIGN_OR_RETURN(file_, File::Open(target));
   location_ = location;
+  target_ = target;
   ++opened_;
   return file_.get();
+}
+
+absl::Status ExternalData::Claim(int64_t bytes) {
+  int64_t& claimed = claimed_[target_];
+  const int64_t allowed = std::max(claimed, kMaxCopies * file_->size());
+  claimed += bytes;
+  excess_ += std::max<int64_t>(claimed - allowed, 0);
+  if (excess_ <= kMaxExcessBytes) return absl::OkStatus();
+  return Unsupported("tensors take ", claimed, " bytes from a file of ", file_->size(),
+                     ", which is above the limit of ", kMaxCopies, " times its size");
 }
 
 }  // namespace braid::engine::importer

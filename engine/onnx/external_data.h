@@ -1,7 +1,9 @@
 #ifndef BRAID_ENGINE_ONNX_EXTERNAL_DATA_H_
 #define BRAID_ENGINE_ONNX_EXTERNAL_DATA_H_
 
+#include <cstdint>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <string>
 
@@ -19,6 +21,9 @@ class ExternalData {
 
   // The result is valid until the next call.
   absl::StatusOr<const File*> Open(const std::string& location);
+  // Counts bytes that a tensor takes from that file. Tensors may share a range, but a small model
+  // must not make a thousand copies of a large file.
+  absl::Status Claim(int64_t bytes);
   // How many times that has opened a file.
   int opened() const { return opened_; }
 
@@ -31,6 +36,9 @@ class ExternalData {
   std::string location_;
   std::shared_ptr<File> file_;
   int opened_ = 0;
+  std::map<std::filesystem::path, int64_t> claimed_;  // By real path.
+  std::filesystem::path target_;
+  int64_t excess_ = 0;
 };
 
 }  // namespace braid::engine::importer

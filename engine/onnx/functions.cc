@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "engine/onnx/limits.h"
 #include "onnx/onnx_pb.h"
 
 namespace braid::engine::importer {
@@ -21,10 +22,10 @@ using onnx::NodeProto;
 using Nodes = google::protobuf::RepeatedPtrField<NodeProto>;
 
 constexpr size_t kMaxDepth = 64;
-constexpr int kMaxNesting = 100;
-// Functions that each call the next twice double in size at every level.
-constexpr int64_t kMaxNodes = int64_t{1} << 19;
-constexpr int64_t kMaxBytes = int64_t{1} << 31;
+// Functions that each call the next twice double in size at every level. So what calls add may
+// take this much memory, and this many times the model's size.
+constexpr int64_t kAllowedBytes = int64_t{64} << 20;
+constexpr int64_t kAllowedGrowth = 16;
 
 std::string Key(std::string_view domain, std::string_view name, std::string_view overload) {
   return absl::StrCat(domain == "ai.onnx" ? "" : domain, "::", name, "::", overload);
@@ -69,24 +70,46 @@ void ForEachName(NodeProto& node, Visit visit) {
   }
 }
 
-void BindAttributes(const NodeProto& call, const FunctionProto& function, NodeProto& node) {
+// The memory that copies may still take. Each is paid for before it is made.
+class Allowance {
+ public:
+  explicit Allowance(int64_t model_bytes) : limit_(kAllowedBytes + kAllowedGrowth * model_bytes) {}
+
+  absl::Status Spend(size_t bytes) {
+    spent_ += static_cast<int64_t>(bytes);
+    if (spent_ <= limit_) return absl::OkStatus();
+    return Unsupported("calls to functions would add more than the limit of ", limit_ >> 20,
+                       " MiB to the model");
+  }
+
+ private:
+  const int64_t limit_;
+  int64_t spent_ = 0;
+};
+
+absl::Status BindAttributes(const NodeProto& call, const FunctionProto& function, NodeProto& node,
+                            Allowance& allowance) {
   google::protobuf::RepeatedPtrField<AttributeProto> written;
   written.Swap(node.mutable_attribute());
   for (AttributeProto& attribute : written) {
     if (attribute.has_g()) {
       for (NodeProto& inner : *attribute.mutable_g()->mutable_node())
-        BindAttributes(call, function, inner);
+        BRAID_RETURN_IF_ERROR(BindAttributes(call, function, inner, allowance));
     }
     const AttributeProto* value = attribute.ref_attr_name().empty()
                                       ? &attribute
                                       : FindArgument(call, function, attribute.ref_attr_name());
-    if (value != nullptr) (*node.add_attribute() = *value).set_name(attribute.name());
+    if (value == nullptr) continue;
+    if (value != &attribute) BRAID_RETURN_IF_ERROR(allowance.Spend(value->SpaceUsedLong()));
+    (*node.add_attribute() = *value).set_name(attribute.name());
   }
+  return absl::OkStatus();
 }
 
 class Inliner {
  public:
-  Inliner(const onnx::ModelProto& model, onnx::GraphProto& graph) {
+  Inliner(const onnx::ModelProto& model, int64_t model_bytes, onnx::GraphProto& graph)
+      : allowance_(model_bytes) {
     for (const FunctionProto& function : model.functions()) {
       functions_[Key(function.domain(), function.name(), function.overload())] = &function;
     }
@@ -94,7 +117,7 @@ class Inliner {
   }
 
   absl::Status Expand(onnx::GraphProto& graph) {
-    if (++nesting_ > kMaxNesting) return Unsupported("bodies are nested too deeply");
+    if (nesting_++ > kMaxNesting) return NestedTooDeeply();
     Nodes nodes;
     for (NodeProto& node : *graph.mutable_node()) {
       BRAID_RETURN_IF_ERROR(Append(std::move(node), nodes));
@@ -105,12 +128,30 @@ class Inliner {
   }
 
  private:
+  struct Size {
+    size_t bytes = 0;
+    size_t names = 0;
+  };
+
+  Size SizeOf(const FunctionProto& function) {
+    const auto [entry, added] = sizes_.try_emplace(&function);
+    Size& size = entry->second;
+    if (!added) return size;
+    size = {function.SpaceUsedLong(), static_cast<size_t>(function.input_size())};
+    for (NodeProto node : function.node()) {
+      ++size.names;
+      ForEachName(node, [&](const std::string& /*name*/) { ++size.names; });
+    }
+    return size;
+  }
+
   absl::Status Append(NodeProto node, Nodes& nodes) {
     const auto found = functions_.find(Key(node.domain(), node.op_type(), node.overload()));
     if (found == functions_.end()) {
       for (AttributeProto& attribute : *node.mutable_attribute()) {
         if (attribute.has_g()) BRAID_RETURN_IF_ERROR(Expand(*attribute.mutable_g()));
       }
+      if (++nodes_ > kMaxNodes) return TooManyNodes();
       nodes.Add(std::move(node));
       return absl::OkStatus();
     }
@@ -122,10 +163,16 @@ class Inliner {
     if (node.input_size() > function.input_size() || node.output_size() > function.output_size()) {
       return Invalid(problem("has fewer inputs or outputs than the call"));
     }
-    nodes_ += function.node_size();
-    if (calls_.size() == kMaxDepth || nodes_ > kMaxNodes || bytes_ > kMaxBytes) {
-      return Unsupported(problem("makes the model too deep or too large to expand"));
+    if (calls_.size() == kMaxDepth) {
+      return Unsupported(problem(absl::StrCat("is called more than ", kMaxDepth, " deep")));
     }
+    // Each of the copy's names gets the call's before it, or becomes one of the call's own.
+    const auto [bytes, names] = SizeOf(function);
+    size_t longest = NameOf(node).size();
+    for (const auto* list : {&node.input(), &node.output()}) {
+      for (const std::string& name : *list) longest = std::max(longest, name.size());
+    }
+    BRAID_RETURN_IF_ERROR(allowance_.Spend(bytes + names * longest));
     calls_.push_back(&function);
     BRAID_RETURN_IF_ERROR(AppendBody(node, function, nodes));
     calls_.pop_back();
@@ -157,8 +204,7 @@ class Inliner {
       node.set_name(prefix + NameOf(node));
       Privatize(node, prefix, renamed);
       ForEachName(node, rename);
-      BindAttributes(call, function, node);
-      bytes_ += static_cast<int64_t>(node.ByteSizeLong());
+      BRAID_RETURN_IF_ERROR(BindAttributes(call, function, node, allowance_));
       BRAID_RETURN_IF_ERROR(Append(std::move(node), nodes));
     }
     return absl::OkStatus();
@@ -199,14 +245,16 @@ class Inliner {
   int nesting_ = 0;
   int64_t clashes_ = 0;
   int64_t nodes_ = 0;
-  int64_t bytes_ = 0;
+  Allowance allowance_;
+  std::unordered_map<const FunctionProto*, Size> sizes_;
 };
 
 }  // namespace
 
-absl::Status InlineFunctions(const onnx::ModelProto& model, onnx::GraphProto& graph) {
+absl::Status InlineFunctions(const onnx::ModelProto& model, int64_t model_bytes,
+                             onnx::GraphProto& graph) {
   if (model.functions().empty()) return absl::OkStatus();
-  return Inliner(model, graph).Expand(graph);
+  return Inliner(model, model_bytes, graph).Expand(graph);
 }
 
 }  // namespace braid::engine::importer

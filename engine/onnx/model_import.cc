@@ -16,6 +16,7 @@
 #include "engine/core/host_tensor.h"
 #include "engine/graph/bodies.h"
 #include "engine/onnx/functions.h"
+#include "engine/onnx/limits.h"
 #include "engine/onnx/opsets.h"
 #include "engine/onnx/tensor_import.h"
 #include "engine/onnx/wire.h"
@@ -32,7 +33,6 @@ using onnx::NodeProto;
 using onnx::TypeProto;
 
 constexpr std::string_view kConstant = "Constant";
-constexpr size_t kMaxNesting = 64;
 
 struct ParsedModel {
   ModelProto model;                            // Without its graph.
@@ -80,7 +80,7 @@ Node NameNode(const NodeProto& proto) {
   return node;
 }
 
-// The limits on nesting of protobuf and of functions bound the recursion.
+// kMaxNesting bounds the recursion.
 void NameAllNodes(const GraphProto& graph, std::vector<Node>& nodes) {
   for (const NodeProto& proto : graph.node()) {
     if (Node node = NameNode(proto); node.op != kConstant) nodes.push_back(std::move(node));
@@ -253,9 +253,6 @@ class GraphImporter {
 
   absl::Status AddBodies(const NodeProto& proto, std::span<const std::string_view> attributes,
                          Node& node) {
-    if (scopes_.size() == kMaxNesting) {
-      return Unsupported("bodies are nested more than ", kMaxNesting, " deep");
-    }
     const bool loops = node.op == "Loop";
     if (loops && node.inputs.size() < 2) node.inputs.resize(2, kNoValue);
     for (ValueId& id : node.outputs) {
@@ -354,10 +351,11 @@ class GraphImporter {
 }  // namespace
 
 absl::StatusOr<ImportedModel> ImportModel(Source& source, const CustomOperators& operators) {
+  BRAID_RETURN_IF_ERROR(CheckNodesAndNesting(source.bytes));
   ParsedModel parsed;
   if (!Parse(source.bytes, parsed)) return source.NotA("an ONNX model");
 
-  BRAID_RETURN_IF_ERROR(InlineFunctions(parsed.model, parsed.graph));
+  BRAID_RETURN_IF_ERROR(InlineFunctions(parsed.model, std::ssize(source.bytes), parsed.graph));
 
   // Before the rest, so that no lesser fault hides the list of what is missing.
   std::vector<Node> named;

@@ -141,6 +141,7 @@ absl::StatusOr<Tensor> FromExternalFile(const Header& header, const TensorProto&
     return Invalid(length, " bytes at offset ", offset, " run past the end of the file, which has ",
                    file->size());
   }
+  BRAID_RETURN_IF_ERROR(external.Claim(length));
   return FromFile(header, *file, offset, length,
                   may_defer && external.opened() <= kMaxDeferredFiles);
 }

@@ -41,6 +41,7 @@ cc_library(
         ":details",
         ":pointwise_chain",
         "//engine/core:first_real",
+        "//engine/core:nearest",
         "//engine/graph:bodies",
         "//engine/graph:value_info",
     ],

@@ -1,11 +1,13 @@
 #include "engine/ops/infer.h"
 
 #include <algorithm>
+#include <ranges>
 #include <string>
 #include <unordered_map>
 
 #include "absl/strings/str_join.h"
 #include "engine/core/host_tensor.h"
+#include "engine/core/nearest.h"
 #include "engine/graph/print.h"
 #include "engine/ops/infer_context.h"
 #include "engine/ops/registry.h"
@@ -168,8 +170,10 @@ absl::Status NoSuchInput(const Graph& graph, std::string_view name) {
   const auto quote = [&](std::string* out, ValueId id) {
     absl::StrAppend(out, "\"", graph.values[id].name, "\"");
   };
+  const auto names =
+      graph.inputs | std::views::transform([&](ValueId id) { return graph.values[id].name; });
   return Invalid("the graph has no input \"", name, "\": its inputs are [",
-                 absl::StrJoin(graph.inputs, ", ", quote), "]");
+                 absl::StrJoin(graph.inputs, ", ", quote), "]", DidYouMean(name, names));
 }
 
 absl::Status BindInputShapes(Graph& graph, const ShapeMap& shapes) {

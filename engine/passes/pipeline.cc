@@ -16,10 +16,12 @@
 namespace braid::engine {
 namespace {
 
-// Folding may make constants larger than those that it reads, but only by this much for one node
-// and for a whole model. Beyond that, runs compute them.
+// Folding a node may give this much more than the node reads. Beyond that, runs compute it.
 constexpr int64_t kMaxNodeGrowth = int64_t{64} << 20;
-constexpr int64_t kMaxModelGrowth = int64_t{1} << 30;
+// All the results of a model's folding may take this much, and this multiple of its own constants.
+// An 8-bit weight that is widened, shifted, scaled and transposed takes 16.
+constexpr int64_t kFoldedBytes = int64_t{256} << 20;
+constexpr int64_t kFoldedBytesPerByte = 32;
 
 // For values whose shapes are all numbers.
 int64_t TotalBytes(const Graph& graph, const std::vector<ValueId>& ids) {
@@ -61,14 +63,13 @@ absl::StatusOr<bool> Expand(Graph& graph) {
   return InlineBranches(graph) ? true : ExpandComposites(graph);
 }
 
-}  // namespace
-
-absl::Status Simplify(Graph& graph, const Evaluator& evaluate) {
-  int64_t allowance = kMaxModelGrowth;
+absl::Status SimplifyWithin(int64_t& allowance, Graph& graph, const Evaluator& evaluate) {
   const auto affordable = [&](const Node& node) {
-    const int64_t growth = TotalBytes(graph, node.outputs) - TotalBytes(graph, node.inputs);
-    if (growth > std::min(kMaxNodeGrowth, allowance)) return false;
-    allowance -= std::max<int64_t>(growth, 0);
+    const int64_t bytes = TotalBytes(graph, node.outputs);
+    // Small results may be shapes, and cost no more than their nodes do.
+    if (bytes <= kMaxFollowedElements * DTypeSize(kInt64)) return true;
+    if (bytes > std::min(TotalBytes(graph, node.inputs) + kMaxNodeGrowth, allowance)) return false;
+    allowance -= bytes;
     return true;
   };
   BRAID_ASSIGN_OR_RETURN(const bool had_scans, LowerScans(graph));
@@ -84,9 +85,25 @@ absl::Status Simplify(Graph& graph, const Evaluator& evaluate) {
     return absl::OkStatus();
   }
   BRAID_RETURN_IF_ERROR(
-      RewriteBodies(graph, [&](Graph& body) { return Simplify(body, evaluate); }));
+      RewriteBodies(graph, [&](Graph& body) { return SimplifyWithin(allowance, body, evaluate); }));
   RemoveDead(graph);
   return InferGraph(graph);
+}
+
+int64_t ConstantBytes(const Graph& graph) {
+  int64_t bytes = 0;
+  for (const Value& value : graph.values) bytes += value.facts.constant.bytes();
+  for (const Node& node : graph.nodes) {
+    for (const auto& body : node.bodies) bytes += ConstantBytes(*body);
+  }
+  return bytes;
+}
+
+}  // namespace
+
+absl::Status Simplify(Graph& graph, const Evaluator& evaluate) {
+  int64_t allowance = kFoldedBytes + kFoldedBytesPerByte * ConstantBytes(graph);
+  return SimplifyWithin(allowance, graph, evaluate);
 }
 
 absl::Status Fuse(Graph& graph, const Implements& implements, const Rewrite& before_epilogues) {

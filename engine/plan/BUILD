@@ -8,13 +8,13 @@ cc_library(
     srcs = [
         "chain.cc",
         "critical_path.cc",
-        "critical_path.h",
         "merge.cc",
         "plan_json.cc",
         "plan_text.cc",
     ],
     hdrs = [
         "chain.h",
+        "critical_path.h",
         "merge.h",
         "plan.h",
         "plan_json.h",

@@ -40,7 +40,7 @@ CriticalPath FindCriticalPath(const Plan& plan) {
       last = later(last, index);
     }
   }
-  CriticalPath path{std::vector<bool>(plan.steps.size()), finish_of(last)};
+  CriticalPath path{std::vector<bool>(plan.steps.size()), finish_of(last), finish};
   for (; last >= 0; last = cause[last]) path.has_step[last] = true;
   return path;
 }

@@ -10,6 +10,7 @@ namespace braid::engine {
 struct CriticalPath {
   std::vector<bool> has_step;
   double nanoseconds = 0;
+  std::vector<double> finish;  // By step, whether on the path or not.
 };
 
 // By the steps' predicted times. A collective starts when all of its ranks have reached it, which

@@ -59,6 +59,7 @@ struct Plan {
     std::string name = {};           // Of the node.
     double predicted_ns = 0;
     std::optional<Collective> collective = {};
+    std::string description = {};  // With the shapes, for people. A saved plan has none.
   };
 
   // What was done with a weight when the model was spread over the ranks.

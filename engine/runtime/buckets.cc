@@ -18,14 +18,6 @@ int64_t PowerOfTwoAbove(int64_t extent) {
   return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(extent)));
 }
 
-// Powers of two while extents are small, then four steps to each doubling.
-int64_t BucketBound(int64_t extent) {
-  if (extent <= 1) return extent;
-  const int64_t above = PowerOfTwoAbove(extent);
-  const int64_t step = above <= kCoarseUpTo ? above : above / 8;
-  return (extent + step - 1) / step * step;
-}
-
 // `actual`, with each temporary as large as its namesake in `bound`.
 Workload Inflated(Workload actual, const Workload& bound) {
   // Without the suffix that tells equal names apart, which depends on the other steps.
@@ -46,8 +38,18 @@ Workload Inflated(Workload actual, const Workload& bound) {
 
 }  // namespace
 
+// Powers of two while extents are small, then four steps to each doubling.
+int64_t BucketBound(int64_t extent) {
+  if (extent <= 1) return extent;
+  const int64_t above = PowerOfTwoAbove(extent);
+  const int64_t step = above <= kCoarseUpTo ? above : above / 8;
+  return (extent + step - 1) / step * step;
+}
+
 Buckets::Buckets(const Graph& model)
     : model_(model), caches_(FindCaches(model)), buckets_(kMaxBuckets) {}
+
+void Buckets::Reserve(size_t count) { buckets_.Reserve(kMaxBuckets + count); }
 
 std::vector<ShapeMap> Buckets::BoundsOf(const ShapeMap& shapes, const Program& program) const {
   const auto map_open_extents = [&](const auto& replace) {

@@ -14,6 +14,9 @@
 
 namespace braid::engine {
 
+// The largest extent in the bucket of this one.
+int64_t BucketBound(int64_t extent);
+
 // The schedules and placements that similar shapes share, each made for their upper bound. One
 // thread at a time may call it.
 class Buckets {
@@ -30,6 +33,9 @@ class Buckets {
   // theirs.
   Shared For(const ShapeMap& shapes, const Layouts& layouts, const Program& program, Lowerer lower,
              Arranger arrange);
+
+  // Keeps this many buckets, besides the usual number.
+  void Reserve(size_t count);
 
   bool has_caches() const { return !caches_.empty(); }
 

@@ -25,6 +25,12 @@ bool Matches(const Shape& shape, const Tensor& elements, std::span<const int64_t
                                    std::ranges::equal(BytesOf(elements), BytesOf(other)));
 }
 
+bool AreSame(std::span<const InputShape> key, std::span<const InputShape> other) {
+  return std::ranges::equal(key, other, [](const InputShape& a, const InputShape& b) {
+    return Matches(a.shape, a.elements, b.shape, b.elements);
+  });
+}
+
 // A fallback step waits for the GPU, which a capture forbids. Collectives would need all ranks to
 // capture or none, and several GPUs of one process can deadlock as they launch their graphs. A
 // recording would also hold the addresses of tensors that have a layout.
@@ -119,6 +125,20 @@ Compiler::Result Compiler::For(std::span<const Tensor> inputs, const Layouts& la
 }
 
 Compiler::Result Compiler::ForShapes(const ShapeMap& shapes) {
+  BRAID_ASSIGN_OR_RETURN(Key key, KeyOf(shapes));
+  return FindOrCompile(std::move(key), {});
+}
+
+Compiler::Result Compiler::ForBucketOf(const ShapeMap& shapes, size_t warm_buckets) {
+  BRAID_ASSIGN_OR_RETURN(Key key, KeyOf(shapes));
+  const std::scoped_lock lock(workshop_.mutex);
+  buckets_.Reserve(warm_buckets);
+  shapes_vary_ = true;
+  envelope_ = nullptr;
+  return CompileAndKeep(std::move(key), {});
+}
+
+absl::StatusOr<Compiler::Key> Compiler::KeyOf(const ShapeMap& shapes) const {
   Graph bound = model_;
   BRAID_RETURN_IF_ERROR(BindInputShapes(bound, shapes));
   Key key;
@@ -133,22 +153,22 @@ Compiler::Result Compiler::ForShapes(const ShapeMap& shapes) {
       return Invalid("input \"", name, "\" has no fixed shape: it is ", FactsToString(facts));
     key.push_back({*shape});
   }
-  return FindOrCompile(std::move(key), {});
+  return key;
 }
 
 Compiler::Result Compiler::FindOrCompile(Key key, const Layouts& layouts) {
   const std::scoped_lock lock(workshop_.mutex);
-  const auto is_same = [&](const Key& other) {
-    return std::ranges::equal(key, other, [](const InputShape& a, const InputShape& b) {
-      return Matches(a.shape, a.elements, b.shape, b.elements);
-    });
-  };
+  const auto is_same = [&](const Key& other) { return AreSame(key, other); };
   if (std::shared_ptr<const Executable> known = Find(layouts, is_same)) return known;
+  return CompileAndKeep(std::move(key), layouts);
+}
+
+Compiler::Result Compiler::CompileAndKeep(Key key, const Layouts& layouts) {
   BRAID_ASSIGN_OR_RETURN(std::shared_ptr<Executable> executable, Compile(key, layouts));
-  compiled_any_ = true;
+  shapes_vary_ = true;
   const std::scoped_lock cache_lock(cache_mutex_);
   const Entry* entry =
-      cache_.Find([&](const Entry& e) { return is_same(e.key) && e.layouts == layouts; });
+      cache_.Find([&](const Entry& e) { return AreSame(key, e.key) && e.layouts == layouts; });
   if (entry == nullptr) entry = &cache_.Add({std::move(key), layouts, nullptr});
   entry->executable = executable;
   return executable;
@@ -165,7 +185,7 @@ ShapeMap Compiler::ShapesOf(const Key& key) const {
 absl::StatusOr<std::shared_ptr<Executable>> Compiler::Compile(const Key& key,
                                                               const Layouts& layouts) {
   // Splitting and narrowing depend on how large extents are.
-  if (compiled_any_ && !incremental_ && workshop_.membership.link == nullptr && !narrow_) {
+  if (shapes_vary_ && !incremental_ && workshop_.membership.link == nullptr && !narrow_) {
     incremental_.emplace(
         model_, check_.graph(), workshop_.evaluate,
         [this](std::string_view op) { return device_.Implements(op); },
@@ -222,7 +242,7 @@ absl::StatusOr<Executable> Compiler::Arranged(const Key& key, const Layouts& lay
   }
   envelope_ = nullptr;
   const auto settles = [](const InputShape& input) { return input.elements.has_value(); };
-  if (compiled_any_ && std::ranges::none_of(key, settles)) {
+  if (shapes_vary_ && std::ranges::none_of(key, settles)) {
     const auto lower = [&](const ShapeMap& shapes) -> absl::StatusOr<Program> {
       Key bound;
       for (ValueId id : model_.inputs)
@@ -269,6 +289,12 @@ absl::StatusOr<std::shared_ptr<const Arrangement>> Compiler::BuildPlan(const Wor
   BRAID_ASSIGN_OR_RETURN(Arrangement arrangement,
                          Arrange(workload, workshop_.Tuned(workload, options_)));
   ++workshop_.plans_built;
+  if (const auto& log = workshop_.options.log) {
+    log(LogLevel::kInfo,
+        absl::StrCat("built a plan for ", device_.place().ToString(), ": steps ",
+                     workload.tasks.size(), ", streams ", arrangement.schedule.streams.size(),
+                     ", arena bytes ", arrangement.placement.arena_bytes));
+  }
   return std::make_shared<const Arrangement>(std::move(arrangement));
 }
 

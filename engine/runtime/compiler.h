@@ -37,6 +37,8 @@ class Compiler {
   std::shared_ptr<const Executable> Known(std::span<const Tensor> inputs, const Layouts& layouts);
   Result For(std::span<const Tensor> inputs, const Layouts& layouts);
   Result ForShapes(const ShapeMap& shapes);
+  // The same, but the shapes' bucket is planned too, and kept as one of `warm_buckets` in all.
+  Result ForBucketOf(const ShapeMap& shapes, size_t warm_buckets);
 
  private:
   using Key = std::vector<InputShape>;
@@ -50,9 +52,11 @@ class Compiler {
 
   template <class Predicate>
   std::shared_ptr<const Executable> Find(const Layouts& layouts, const Predicate& matches);
+  absl::StatusOr<Key> KeyOf(const ShapeMap& shapes) const;
   Result FindOrCompile(Key key, const Layouts& layouts);
 
   // These need the workshop's mutex.
+  Result CompileAndKeep(Key key, const Layouts& layouts);
   absl::StatusOr<std::shared_ptr<Executable>> Compile(const Key& key, const Layouts& layouts);
   std::optional<Program> TakeLatest(std::shared_ptr<Executable> latest);
   absl::StatusOr<Program> LowerFor(const ShapeMap& shapes, const TensorMap& elements,
@@ -77,7 +81,7 @@ class Compiler {
   // Under the workshop's mutex.
   Buckets buckets_;
   Graph check_workspace_;
-  bool compiled_any_ = false;
+  bool shapes_vary_ = false;  // Whether the next shapes to compile will not be the only ones.
   std::optional<IncrementalLowering> incremental_;  // From the second set of shapes on.
   std::shared_ptr<Executable> latest_;              // If that made its program.
   Buckets::Shared envelope_;                        // The last that served,

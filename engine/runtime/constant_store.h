@@ -1,6 +1,7 @@
 #ifndef BRAID_ENGINE_RUNTIME_CONSTANT_STORE_H_
 #define BRAID_ENGINE_RUNTIME_CONSTANT_STORE_H_
 
+#include <atomic>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -25,13 +26,19 @@ class ConstantStore {
   absl::StatusOr<Memory> Packed(const Tensor& constant, std::string_view layout, int64_t bytes,
                                 const PrepareContext::Packer& pack);
 
+  // Of the constants that programs hold now. Any thread may ask.
+  int64_t bytes() const { return *held_; }
+
  private:
   absl::StatusOr<Memory> Allocate(int64_t bytes);
+  absl::StatusOr<Memory> Copy(const Tensor& constant, int64_t bytes,
+                              const PrepareContext::Packer& fill_on_device);
   absl::StatusOr<Memory> FindOrAdd(const Tensor& constant, std::string_view layout, int64_t bytes,
-                                   const PrepareContext::Packer& fill_on_device);
+                                   absl::FunctionRef<absl::StatusOr<Memory>()> make);
 
   Device& device_;
   std::map<std::pair<const void*, std::string>, std::weak_ptr<std::byte>> copies_;
+  const std::shared_ptr<std::atomic<int64_t>> held_ = std::make_shared<std::atomic<int64_t>>();
   size_t next_sweep_ = 0;
   std::weak_ptr<std::byte> slab_;
   int64_t slab_bytes_ = 0;

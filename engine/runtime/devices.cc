@@ -50,10 +50,10 @@ absl::StatusOr<std::unique_ptr<Device>> ChooseDevice(const SessionOptions& optio
   const DeviceOptions wishes{.threads = options.threads,
                              .allow_tf32 = options.precision == Precision::kTf32,
                              .fuse = options.fuse,
-                             .operand_type = options.precision == Precision::kFloat16 ? kFloat16
-                                             : options.precision == Precision::kBFloat16
-                                                 ? kBFloat16
-                                                 : kFloat32};
+                             .operand_type = options.precision == Precision::kFloat16    ? kFloat16
+                                             : options.precision == Precision::kBFloat16 ? kBFloat16
+                                                                                         : kFloat32,
+                             .warn = WarningsOf(options)};
   BRAID_ASSIGN_OR_RETURN(const std::vector<Place> named, NamedPlaces(options));
   if (!named.empty()) return OpenDevice(backends, named[0], wishes);
   auto gpu = OpenDevice(backends, {DeviceKind::kCuda, 0}, wishes);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "engine/runtime/shortcuts.h"
 
 namespace braid::engine {
@@ -66,6 +67,8 @@ absl::Status Enqueuer::Steps(Phase phase, bool after_barrier) {
     const Program::Step& step = program.steps[task];
     // A skipped step keeps its waits and its event, through which other steps may be ordered.
     if (!Skips(task)) {
+      context.BeginRange(step.label);
+      const absl::Cleanup end_range = [&] { context.EndRange(); };
       const absl::Status status = context.Launch(*step.kernel, frame_.args[task]);
       if (!status.ok()) return Annotate(step.label, status);
     }

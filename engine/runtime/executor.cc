@@ -13,9 +13,6 @@
 namespace braid::engine {
 namespace {
 
-// A long loop's later iterations are left out of a trace.
-constexpr size_t kMaxTraceEntries = 1 << 20;
-
 uint32_t* ErrorWord(const Frame& frame) {
   return reinterpret_cast<uint32_t*>(frame.error_word.get());
 }
@@ -104,7 +101,7 @@ absl::Status ExplainFault(const Program& program, uint32_t word, const absl::Sta
 
 }  // namespace
 
-absl::Status Executor::Equip(const Executable& executable, Frame& frame) {
+absl::Status Executor::Reserve(const Executable& executable, Frame& frame) {
   if (const absl::Status status = frames_.Reserve(frame, executable.arena_bytes()); !status.ok()) {
     return Annotate(absl::StrCat("temporary memory, of which ", HungriestStep(executable.program),
                                  " needs the most"),
@@ -129,6 +126,11 @@ absl::Status Executor::Equip(const Executable& executable, Frame& frame) {
                            contexts_.Get(device_, *role, frame.index * kMaxStreams + nth));
     frame.contexts.push_back(context);
   }
+  return absl::OkStatus();
+}
+
+absl::Status Executor::Equip(const Executable& executable, Frame& frame) {
+  BRAID_RETURN_IF_ERROR(Reserve(executable, frame));
   BindArguments(executable, device_.place(), frame);
   return absl::OkStatus();
 }
@@ -145,17 +147,15 @@ absl::Status Executor::Run(const Executable& executable, Frame& frame, const Run
                            Timeline* timeline) {
   BRAID_RETURN_IF_ERROR(CheckNotEnded(options));
   BRAID_RETURN_IF_ERROR(Equip(executable, frame));
-  if (timeline == nullptr || timeline->entries.size() > kMaxTraceEntries) {
+  if (timeline == nullptr || timeline->full()) {
     BRAID_RETURN_IF_ERROR(Compute(executable, frame, nullptr, options));
     return Conclude(executable, frame, nullptr);
   }
   BRAID_ASSIGN_OR_RETURN(const Trace trace, Trace::Create(device_, executable));
-  const auto now = Watchdog::Clock::now();
-  if (timeline->entries.empty()) timeline->origin = now;
+  const double offset = timeline->Now();
   BRAID_RETURN_IF_ERROR(Compute(executable, frame, &trace, options));
   BRAID_RETURN_IF_ERROR(Conclude(executable, frame, &trace));
-  return trace.AddEvents(executable, device_.place(), timeline->entries,
-                         std::chrono::duration<double, std::micro>(now - timeline->origin).count());
+  return timeline->Add(trace, executable, device_.place(), offset);
 }
 
 absl::Status Executor::Compute(const Executable& executable, Frame& frame, const Trace* trace,

@@ -9,7 +9,7 @@
 #include "engine/runtime/executable.h"
 #include "engine/runtime/frame.h"
 #include "engine/runtime/link.h"
-#include "engine/runtime/trace.h"
+#include "engine/runtime/timeline.h"
 #include "engine/runtime/watchdog.h"
 
 namespace braid::engine {
@@ -30,6 +30,10 @@ class Executor {
 
   // Waits for a free frame.
   FramePool::Lease Lease() { return frames_.Acquire(); }
+  int64_t arena_bytes() { return frames_.arena_bytes(); }
+
+  // Gives the frame the memory, events and streams that the executable needs.
+  absl::Status Reserve(const Executable& executable, Frame& frame);
 
   // Runs on the tensors of the frame's binding. It returns when all queued work has drained, after
   // a failure too. State changes only if every other step succeeded. It is traced if there is a

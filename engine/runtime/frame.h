@@ -47,6 +47,11 @@ class FramePool {
   // to wait for other runs to end.
   absl::Status Reserve(Frame& frame, int64_t bytes);
 
+  int64_t arena_bytes() {
+    const std::scoped_lock lock(mutex_);
+    return arena_bytes_;
+  }
+
  private:
   void Release(Frame& frame);
   void FreeArena(Frame& frame);

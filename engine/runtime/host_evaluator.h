@@ -15,7 +15,7 @@ namespace braid::engine {
 // call it.
 class HostEvaluator {
  public:
-  explicit HostEvaluator(std::unique_ptr<Device> cpu)
+  explicit HostEvaluator(std::shared_ptr<Device> cpu)
       : device_(std::move(cpu)), constants_(*device_), executor_(*device_, 1, std::nullopt) {}
 
   Device& device() const { return *device_; }
@@ -28,7 +28,7 @@ class HostEvaluator {
  private:
   absl::StatusOr<std::vector<Tensor>> Evaluate(const Graph& graph, const Node& node);
 
-  const std::unique_ptr<Device> device_;
+  const std::shared_ptr<Device> device_;
   ConstantStore constants_;
   Executor executor_;
 };

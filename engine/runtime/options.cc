@@ -1,10 +1,13 @@
 #include "engine/runtime/options.h"
 
 #include <algorithm>
+#include <iostream>
+#include <ranges>
 #include <string>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
+#include "engine/core/nearest.h"
 #include "engine/runtime/executor.h"
 
 namespace braid::engine {
@@ -39,6 +42,7 @@ absl::Status CheckRanges(const SessionOptions& options) {
   BRAID_RETURN_IF_ERROR(CheckRange("streams", options.streams, 0, kMaxStreams));
   BRAID_RETURN_IF_ERROR(
       CheckRange("max_concurrent_runs", options.max_concurrent_runs, 1, kMaxThreads));
+  if (options.share_with != nullptr) return Invalid("only Session::Create takes share_with");
   if (options.memory_limit.value_or(0) < 0) return Invalid("the memory limit is negative");
   if (const double seconds = options.timeout ? options.timeout->count() : 1;
       !(seconds > 0) || seconds > kMaxTimeoutSeconds) {
@@ -46,6 +50,36 @@ absl::Status CheckRanges(const SessionOptions& options) {
                    kMaxTimeoutSeconds);
   }
   return absl::OkStatus();
+}
+
+std::function<void(std::string_view)> WarningsOf(const SessionOptions& options) {
+  if (options.log) return std::bind_front(options.log, LogLevel::kWarning);
+  return [](std::string_view text) { std::cerr << absl::StrCat("braid: warning: ", text, "\n"); };
+}
+
+absl::StatusOr<SessionOptions> InheritSite(SessionOptions options, const SessionOptions& host) {
+  const auto differs = [](std::string_view name) {
+    return Invalid("the option `", name, "` differs from that of the session to share with");
+  };
+  const auto inherit = [&](std::string_view name, auto SessionOptions::* field) -> absl::Status {
+    if (options.*field != SessionOptions().*field && options.*field != host.*field) {
+      return differs(name);
+    }
+    options.*field = host.*field;
+    return absl::OkStatus();
+  };
+  BRAID_ASSIGN_OR_RETURN(const std::vector<Place> places, NamedPlaces(options));
+  if (places.size() == 1) options.devices = places[0].ToString();
+  BRAID_RETURN_IF_ERROR(inherit("devices", &SessionOptions::devices));
+  BRAID_RETURN_IF_ERROR(inherit("threads", &SessionOptions::threads));
+  BRAID_RETURN_IF_ERROR(inherit("memory_limit", &SessionOptions::memory_limit));
+  BRAID_RETURN_IF_ERROR(inherit("max_concurrent_runs", &SessionOptions::max_concurrent_runs));
+  BRAID_RETURN_IF_ERROR(inherit("fuse", &SessionOptions::fuse));
+  // It changes results, so it is never inherited in silence.
+  if (options.precision != host.precision) return differs("precision");
+  options.share_with = nullptr;
+  BRAID_RETURN_IF_ERROR(CheckRanges(options));
+  return options;
 }
 
 absl::StatusOr<std::vector<Place>> NamedPlaces(const SessionOptions& options) {
@@ -78,7 +112,10 @@ absl::Status ApplyOverridesAndKeep(const SessionOptions& options, Graph& graph) 
   for (const std::string& name : options.keep) {
     if (std::ranges::count(graph.outputs, name, &Graph::Output::name) > 0) continue;
     const ValueId id = FindValue(graph, name);
-    if (id == kNoValue) return Invalid("cannot keep \"", name, "\": the graph has no such value");
+    if (id == kNoValue) {
+      return Invalid("cannot keep \"", name, "\": the graph has no such value",
+                     DidYouMean(name, graph.values | std::views::transform(&Value::name)));
+    }
     graph.outputs.push_back({name, id});
   }
   return absl::OkStatus();

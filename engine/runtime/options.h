@@ -3,6 +3,8 @@
 #ifndef BRAID_ENGINE_RUNTIME_OPTIONS_H_
 #define BRAID_ENGINE_RUNTIME_OPTIONS_H_
 
+#include <functional>
+#include <string_view>
 #include <vector>
 
 #include "braid/session.h"
@@ -14,6 +16,13 @@ namespace braid::engine {
 inline constexpr int kMaxLocalRanks = 64;
 
 absl::Status CheckRanges(const SessionOptions& options);
+
+// Sends warnings to the options' sink, or else to standard error. It may outlive the options.
+std::function<void(std::string_view)> WarningsOf(const SessionOptions& options);
+
+// The options of a session that shares the site of one with the `host`'s. Fails where both settle
+// something of the site, and differ.
+absl::StatusOr<SessionOptions> InheritSite(SessionOptions options, const SessionOptions& host);
 
 // Empty if the options leave the device open.
 absl::StatusOr<std::vector<Place>> NamedPlaces(const SessionOptions& options);

@@ -21,6 +21,8 @@ class Prelude {
   // From the model's inputs to those of its last segment.
   absl::StatusOr<std::vector<Tensor>> Run(const TensorMap& inputs, const Leg& leg);
 
+  int64_t pooled_bytes() { return relay_.pool().bytes(); }
+
  private:
   absl::Status CheckShapes(std::span<const Tensor> inputs);
 

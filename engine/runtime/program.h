@@ -42,6 +42,7 @@ struct Program {
     std::vector<Operand> outputs = {};
     Operand scratch = {};
     std::string label = {};  // Node, operator and shapes, to begin an error with.
+    absl::InlinedVector<Shape, 1> output_shapes = {};
   };
 
   // Where a storage lies, unless it is a temporary.

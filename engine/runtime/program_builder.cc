@@ -86,7 +86,10 @@ void ProgramBuilder::AddStep(Task task, Program::Step step, std::span<const Item
   step.inputs.reserve(inputs.size());
   task.reads.reserve(inputs.size());
   for (const Item& input : inputs) step.inputs.push_back(NoteUse(input, task.reads));
-  for (const Item& output : outputs) step.outputs.push_back(NoteUse(output, task.writes));
+  for (const Item& output : outputs) {
+    step.outputs.push_back(NoteUse(output, task.writes));
+    if (output.storage != Program::kNoStorage) step.output_shapes.push_back(output.desc.shape);
+  }
   step.scratch = NoteUse(scratch, task.writes);
   const size_t index = cursor_.steps++;
   if (!finished_) {

@@ -29,8 +29,10 @@ class RecentlyUsed {
     return entries_.front();
   }
 
+  void Reserve(size_t capacity) { capacity_ = std::max(capacity_, capacity); }
+
  private:
-  const size_t capacity_;
+  size_t capacity_;
   std::list<Entry> entries_;
 };
 

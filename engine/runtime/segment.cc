@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "engine/runtime/shape_range.h"
+
 namespace braid::engine {
 namespace {
 
@@ -27,6 +29,22 @@ Compiler::Result Segment::Compile(const TensorMap& inputs) {
   BRAID_RETURN_IF_ERROR(binding.SetInputs(signature_, inputs));
   binding.ChooseLayouts(signature_, {});
   return compiler_.For(binding.inputs(), binding.layouts());
+}
+
+absl::Status Segment::Warmup(const ShapeMap& smallest, const ShapeMap& largest) {
+  BRAID_ASSIGN_OR_RETURN(const std::vector<ShapeMap> samples,
+                         SampleShapeRange(model_, smallest, largest));
+  for (const ShapeMap& shapes : samples) {
+    const Compiler::Result executable = samples.size() == 1
+                                            ? compiler_.ForShapes(shapes)
+                                            : compiler_.ForBucketOf(shapes, samples.size());
+    // A model may ask more of its extents than their names say, such as that one be even.
+    const bool is_an_end = &shapes == &samples.front() || &shapes == &samples.back();
+    if (!is_an_end && absl::IsInvalidArgument(executable.status())) continue;
+    BRAID_RETURN_IF_ERROR(executable.status());
+    BRAID_RETURN_IF_ERROR(executor_.Reserve(**executable, *executor_.Lease()));
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<ActiveRun> Segment::Bind(const TensorMap& inputs, const TensorMap& outputs,

@@ -34,6 +34,7 @@ class Segment {
   // The result must not outlive the workshop.
   Compiler::Result Compile(const TensorMap& inputs);
   Compiler::Result CompileForShapes(const ShapeMap& shapes) { return compiler_.ForShapes(shapes); }
+  absl::Status Warmup(const ShapeMap& smallest, const ShapeMap& largest);
 
   // With `allocated`, the outputs are made there unless it has them, and `outputs` must refer to
   // the same map.

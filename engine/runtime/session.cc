@@ -10,10 +10,10 @@
 #include "engine/passes/parallel/parallel.h"
 #include "engine/passes/pipeline.h"
 #include "engine/passes/widen_products.h"
+#include "engine/runtime/choices/keys.h"
 #include "engine/runtime/devices.h"
 #include "engine/runtime/options.h"
 #include "engine/runtime/prelude.h"
-#include "engine/tuning/keys.h"
 
 namespace braid::engine {
 namespace {
@@ -41,6 +41,15 @@ absl::Status CheckNoControlFlow(const Graph& model) {
   return absl::OkStatus();
 }
 
+bool FallsBack(const SessionOptions& options, const Device& device) {
+  return options.fallback && !device.shares_host_memory();
+}
+
+absl::Status NeedsData() {
+  return absl::FailedPreconditionError(
+      "data settles a size or a branch in the graph, so shapes alone give no plan");
+}
+
 absl::StatusOr<std::vector<Memory>> CreateStates(const Graph& graph, Device& device) {
   std::vector<Memory> states;
   for (const Graph::State& state : graph.states) {
@@ -59,7 +68,7 @@ absl::StatusOr<std::vector<Memory>> CreateStates(const Graph& graph, Device& dev
 
 struct Session::Parts {
   std::unique_ptr<HostEvaluator> evaluator;
-  std::unique_ptr<Device> device;
+  std::shared_ptr<Site> site;
   Graph model;
   ShapeCheck check;
   std::vector<Plan::Split> splits;
@@ -77,9 +86,24 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Create(const Graph& source,
   if (device == nullptr) {
     BRAID_ASSIGN_OR_RETURN(device, ChooseDevice(options, backends));
   }
+  const int host_threads = FallsBack(options, *device) ? options.threads : 1;
+  BRAID_ASSIGN_OR_RETURN(std::unique_ptr<Device> host,
+                         OpenDevice(backends, {}, {.threads = host_threads}));
+  return CreateOn(
+      std::make_shared<Site>(std::move(device), std::move(host), options, membership.link), source,
+      options, backends, membership, std::move(chooser));
+}
+
+absl::StatusOr<std::unique_ptr<Session>> Session::CreateOn(std::shared_ptr<Site> site,
+                                                           const Graph& source,
+                                                           const SessionOptions& options,
+                                                           std::span<const Backend> backends,
+                                                           const Membership& membership,
+                                                           std::shared_ptr<TunedChooser> chooser) {
+  Device* const device = site->device.get();
   if (chooser == nullptr && !options.tuning_file.empty()) {
-    chooser =
-        TunedChooser::Load(options.tuning_file, SubjectOf(source, options, *device, backends));
+    chooser = TunedChooser::Load(options.tuning_file, SubjectOf(source, options, *device, backends),
+                                 WarningsOf(options));
   }
   const Share share = membership.share();
   Graph model = source;
@@ -89,10 +113,7 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Create(const Graph& source,
   ShapeCheck check(model);
   BRAID_RETURN_IF_ERROR(TakeOwnPart(model, options.parallel, device->place(), membership));
 
-  const bool falls_back = options.fallback && !device->shares_host_memory();
-  BRAID_ASSIGN_OR_RETURN(std::unique_ptr<Device> host,
-                         OpenDevice(backends, {}, {.threads = falls_back ? options.threads : 1}));
-  auto evaluator = std::make_unique<HostEvaluator>(std::move(host));
+  auto evaluator = std::make_unique<HostEvaluator>(site->host);
   const Implements implements = [&](std::string_view op) { return device->Implements(op); };
   BRAID_RETURN_IF_ERROR(Simplify(model, evaluator->AsFunction()));
   if (device->place().kind == DeviceKind::kCpu) {
@@ -110,7 +131,7 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Create(const Graph& source,
   };
   BRAID_RETURN_IF_ERROR(Fuse(model, implements, arrange_weights));
   if (parallel == Parallel::kData) BRAID_RETURN_IF_ERROR(CheckBatch(model));
-  if (!falls_back) {
+  if (!FallsBack(options, *device)) {
     BRAID_RETURN_IF_ERROR(Annotate(absl::StrCat("device ", device->place().ToString()),
                                    CheckImplemented(model, implements)));
   }
@@ -119,21 +140,22 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Create(const Graph& source,
     BRAID_RETURN_IF_ERROR(CheckElements(value.facts.constant));
   BRAID_ASSIGN_OR_RETURN(std::vector<Memory> states, CreateStates(model, *device));
   return std::unique_ptr<Session>(
-      new Session({std::move(evaluator), std::move(device), std::move(model), std::move(check),
+      new Session({std::move(evaluator), std::move(site), std::move(model), std::move(check),
                    std::move(splits), std::move(states), std::move(chooser)},
                   options, membership));
 }
 
 Session::Session(Parts parts, const SessionOptions& options, const Membership& membership)
     : evaluator_(std::move(parts.evaluator)),
-      device_(std::move(parts.device)),
+      site_(std::move(parts.site)),
+      device_(*site_->device),
+      executor_(site_->executor),
       model_(std::move(parts.model)),
       splits_(std::move(parts.splits)),
       states_(std::move(parts.states)),
       assigns_state_(std::ranges::any_of(
           model_.states, [](const Graph::State& state) { return state.next != kNoValue; })),
-      workshop_(*device_, *evaluator_, options, membership, std::move(parts.chooser)),
-      executor_(*device_, options.max_concurrent_runs, options.memory_limit, membership.link) {
+      workshop_(device_, *evaluator_, options, membership, std::move(parts.chooser)) {
   // Ranks agree on one plan for a run.
   if (membership.link != nullptr || IsOneSegment(model_)) {
     last_ = std::make_unique<Segment>(model_, std::move(parts.check), states_, workshop_, executor_,
@@ -155,6 +177,15 @@ Plan Session::Describe(const Executable& executable, Place place) const {
   Plan plan =
       DescribePlan(executable.program.workload, *executable.arrangement, place, workshop_.Rates());
   plan.splits = splits_;
+  for (Plan::Step& step : plan.steps) {
+    const Program::Step& own =
+        executable.program.steps[executable.arrangement->schedule.order[step.id]];
+    step.description = own.label;
+    std::string_view separator = " gives ";
+    for (const Shape& shape : own.output_shapes) {
+      absl::StrAppend(&step.description, std::exchange(separator, ", "), ShapeToString(shape));
+    }
+  }
   return plan;
 }
 
@@ -183,8 +214,19 @@ Compiler::Result Session::Compile(const TensorMap& inputs, Route* before) {
 
 Compiler::Result Session::CompileForShapes(const ShapeMap& shapes) {
   if (prelude_ == nullptr) return last_->CompileForShapes(shapes);
-  return absl::FailedPreconditionError(
-      "data settles a size or a branch in the graph, so shapes alone give no plan");
+  return NeedsData();
+}
+
+absl::Status Session::Warmup(const ShapeMap& smallest, const ShapeMap& largest) {
+  return prelude_ == nullptr ? last_->Warmup(smallest, largest) : NeedsData();
+}
+
+void Session::AddMemory(MemoryUsage& usage) {
+  usage.constants += workshop_.constants.bytes();
+  if (workshop_.fallback) usage.constants += workshop_.fallback->constants().bytes();
+  for (const Graph::State& state : model_.states) usage.state += state.initial.bytes();
+  usage.temporaries += executor_.arena_bytes();
+  if (prelude_ != nullptr) usage.temporaries += prelude_->pooled_bytes();
 }
 
 absl::StatusOr<TensorMap> Session::Run(const TensorMap& inputs, const RunOptions& options) {
@@ -210,14 +252,14 @@ absl::Status Session::Execute(const TensorMap& inputs, const TensorMap& outputs,
   BRAID_RETURN_IF_ERROR(CheckNotEnded(options));
   std::unique_lock turn(state_mutex_, std::defer_lock);
   if (assigns_state_) turn.lock();
-  Timeline timeline;
-  Timeline* const traced = options.trace != nullptr ? &timeline : nullptr;
+  Timeline timeline(options);
+  Timeline* const traced = timeline.wanted() ? &timeline : nullptr;
   // The timeout does not count the planning of a lone segment.
   RunOptions timed = prelude_ != nullptr ? WithTimeout(options) : options;
   BRAID_ASSIGN_OR_RETURN(const ActiveRun run, Bind(inputs, outputs, allocated, {timed, traced}));
   BRAID_RETURN_IF_ERROR(
       executor_.Run(*run.executable, *run.frame, WithTimeout(std::move(timed)), traced));
-  if (traced != nullptr) *options.trace = Trace::ToJson(timeline.entries);
+  timeline.Deliver();
   return absl::OkStatus();
 }
 
@@ -242,12 +284,12 @@ absl::Status Session::Finish(ActiveRun run) {
 absl::StatusOr<TensorMap> Session::ReadStates() {
   const std::scoped_lock turn(state_mutex_);
   Relay relay(workshop_, executor_);
-  const bool on_host = device_->shares_host_memory();
+  const bool on_host = device_.shares_host_memory();
   TensorMap copies;
   for (size_t i = 0; i < states_.size(); ++i) {
     const Graph::State& state = model_.states[i];
     Tensor tensor = TensorAccess::Adopt(state.initial.dtype(), state.initial.shape(), states_[i],
-                                        on_host ? Place() : device_->place());
+                                        on_host ? Place() : device_.place());
     if (on_host) {
       BRAID_ASSIGN_OR_RETURN(tensor, CloneTensor(tensor));
     } else {
@@ -261,9 +303,9 @@ absl::StatusOr<TensorMap> Session::ReadStates() {
 absl::StatusOr<Tensor> Session::Allocate(DType dtype, std::span<const int64_t> shape,
                                          MemoryUse use) {
   BRAID_ASSIGN_OR_RETURN(const int64_t bytes, CheckedBytes(dtype, shape));
-  BRAID_ASSIGN_OR_RETURN(Memory memory, device_->Allocate(bytes, use));
+  BRAID_ASSIGN_OR_RETURN(Memory memory, device_.Allocate(bytes, use));
   return TensorAccess::Adopt(dtype, shape, std::move(memory),
-                             use == MemoryUse::kShared ? Place() : device_->place());
+                             use == MemoryUse::kShared ? Place() : device_.place());
 }
 
 }  // namespace braid::engine

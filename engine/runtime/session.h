@@ -10,6 +10,7 @@
 #include "braid/session.h"
 #include "engine/runtime/relay.h"
 #include "engine/runtime/segment.h"
+#include "engine/runtime/site.h"
 
 namespace braid::engine {
 
@@ -28,15 +29,25 @@ class Session {
       std::unique_ptr<Device> device = nullptr, const Membership& membership = {},
       std::shared_ptr<TunedChooser> chooser = nullptr);
 
+  // The same on a site that exists, and that was made with options like these.
+  static absl::StatusOr<std::unique_ptr<Session>> CreateOn(
+      std::shared_ptr<Site> site, const Graph& source, const SessionOptions& options,
+      std::span<const Backend> backends, const Membership& membership = {},
+      std::shared_ptr<TunedChooser> chooser = nullptr);
+
   ~Session();
 
   // The graph after the rewrites that do not depend on shapes.
   const Graph& model() const { return model_; }
-  Device& device() const { return *device_; }
+  const SessionOptions& options() const { return workshop_.options; }
+  const std::shared_ptr<Site>& site() const { return site_; }
+  Device& device() const { return device_; }
   Executor& executor() { return executor_; }
   bool assigns_state() const { return assigns_state_; }
 
   int64_t plans_built() const { return workshop_.plans_built; }
+  void AddMemory(MemoryUsage& usage);
+  absl::Status Warmup(const ShapeMap& smallest, const ShapeMap& largest);
 
   // The plan of the last segment, which must not outlive the session. Any before it have to run,
   // and `before` gets their plans.
@@ -78,13 +89,14 @@ class Session {
   absl::StatusOr<TensorMap> RunPrelude(const TensorMap& inputs, const Leg& leg);
 
   const std::unique_ptr<HostEvaluator> evaluator_;
-  const std::unique_ptr<Device> device_;
+  const std::shared_ptr<Site> site_;
+  Device& device_;
+  Executor& executor_;
   const Graph model_;
   const std::vector<Plan::Split> splits_;
   const std::vector<Memory> states_;
   const bool assigns_state_;
   Workshop workshop_;
-  Executor executor_;
   std::unique_ptr<Prelude> prelude_;  // Null if the model is one segment.
   std::unique_ptr<Segment> last_;
   std::mutex state_mutex_;

@@ -8,6 +8,7 @@
 #include "engine/plan/chain.h"
 #include "engine/plan/merge.h"
 #include "engine/plan/verifier.h"
+#include "engine/runtime/options.h"
 
 namespace braid::engine {
 Team::Team(Roster roster, Parallel parallel)
@@ -43,6 +44,23 @@ absl::StatusOr<std::unique_ptr<Team>> Team::Create(const Graph& source,
   return team;
 }
 
+absl::StatusOr<std::unique_ptr<Team>> Team::CreateBeside(const Team& host, const Graph& source,
+                                                         const SessionOptions& options,
+                                                         std::span<const Backend> backends) {
+  if (!host.alone() || options.parallel != Parallel::kNone || options.mpi_communicator != nullptr ||
+      FindRankedNode(source) != nullptr) {
+    return Invalid(
+        "only sessions of one rank, whose graphs do not communicate, can share a device");
+  }
+  SessionOptions settled = host.first().options();
+  settled.devices = host.devices();
+  BRAID_ASSIGN_OR_RETURN(const SessionOptions own, InheritSite(options, settled));
+  std::unique_ptr<Team> team(new Team(Roster(), Parallel::kNone));
+  BRAID_ASSIGN_OR_RETURN(team->members_.emplace_back(),
+                         Session::CreateOn(host.first().site(), source, own, backends));
+  return team;
+}
+
 absl::Status Team::AddMembers(const Graph& source, const SessionOptions& options,
                               std::span<const Backend> backends, Role communication_role) {
   const size_t count = roster_.local_ranks();
@@ -73,11 +91,28 @@ std::string Team::devices() const {
   });
 }
 
+// Preparing a GPU's kernels can wait for its peers, which a run may have left waiting for it.
+std::unique_lock<std::mutex> Team::TurnToPrepare() {
+  return alone() ? std::unique_lock<std::mutex>() : std::unique_lock(turn_);
+}
+
+absl::Status Team::Warmup(const ShapeMap& smallest, const ShapeMap& largest) {
+  const std::unique_lock turn = TurnToPrepare();
+  for (const std::unique_ptr<Session>& member : members_) {
+    BRAID_RETURN_IF_ERROR(member->Warmup(smallest, largest));
+  }
+  return absl::OkStatus();
+}
+
+MemoryUsage Team::memory() const {
+  MemoryUsage usage;
+  for (const std::unique_ptr<Session>& member : members_) member->AddMemory(usage);
+  return usage;
+}
+
 absl::StatusOr<Planned> Team::Describe(
     absl::FunctionRef<Compiler::Result(Session&, Route&)> compile) {
-  // Preparing a GPU's kernels can wait for its peers, which a run may have left waiting for it.
-  std::unique_lock turn(turn_, std::defer_lock);
-  if (!alone()) turn.lock();
+  const std::unique_lock turn = TurnToPrepare();
   std::vector<Plan> plans;
   Planned planned;
   for (const std::unique_ptr<Session>& member : members_) {
@@ -197,7 +232,8 @@ absl::Status Team::Execute(Binder bind, const RunOptions& options) {
 }
 
 absl::Status Team::ExecuteInTurn(Binder bind, const RunOptions& options) {
-  std::vector<Trace> traces(options.trace != nullptr ? members_.size() : 0);
+  Timeline timeline(options);
+  std::vector<Trace> traces(timeline.wanted() ? members_.size() : 0);
   const auto trace_of = [&](size_t i) { return traces.empty() ? nullptr : &traces[i]; };
   const absl::Status ready =
       options.stream ? first().executor().AwaitStream(*options.stream) : absl::OkStatus();
@@ -233,12 +269,11 @@ absl::Status Team::ExecuteInTurn(Binder bind, const RunOptions& options) {
   } else {
     for (size_t i = 0; i < members_.size(); ++i) BRAID_RETURN_IF_ERROR(conclude(i));
   }
-  std::vector<std::string> events;
   for (size_t i = 0; i < traces.size(); ++i) {
     BRAID_RETURN_IF_ERROR(
-        traces[i].AddEvents(*runs_[i].executable, members_[i]->device().place(), events));
+        timeline.Add(traces[i], *runs_[i].executable, members_[i]->device().place()));
   }
-  if (options.trace != nullptr) *options.trace = Trace::ToJson(events);
+  timeline.Deliver();
   return absl::OkStatus();
 }
 

@@ -33,6 +33,11 @@ class Team {
       const Graph& source, const SessionOptions& options, std::span<const Backend> backends,
       const Transports& transports, Role communication_role = Role::kCommunication);
 
+  // A lone rank on the site of `host`, which need not outlive it.
+  static absl::StatusOr<std::unique_ptr<Team>> CreateBeside(const Team& host, const Graph& source,
+                                                            const SessionOptions& options,
+                                                            std::span<const Backend> backends);
+
   ~Team() { roster_.Disconnect(); }
 
   Session& first() const { return *members_[0]; }
@@ -41,6 +46,7 @@ class Team {
   bool alone() const { return crew_ == nullptr; }
   Share share() const { return {roster_.first_rank(), alone() ? 1 : roster_.ranks()}; }
   std::string devices() const;
+  MemoryUsage memory() const;
 
   // See Agreement.
   void AllowUnevenInputs() { agreement_.AllowUnevenInputs(); }
@@ -49,6 +55,7 @@ class Team {
   // The first failure among the processes, all of which must call it.
   absl::Status Agree(const absl::Status& own) const { return roster_.Agree(own); }
 
+  absl::Status Warmup(const ShapeMap& smallest, const ShapeMap& largest);
   absl::StatusOr<Planned> PlanFor(const TensorMap& inputs);
   absl::StatusOr<Planned> PlanForShapes(const ShapeMap& shapes);
 
@@ -69,6 +76,7 @@ class Team {
 
   absl::Status AddMembers(const Graph& source, const SessionOptions& options,
                           std::span<const Backend> backends, Role communication_role);
+  std::unique_lock<std::mutex> TurnToPrepare();
   absl::StatusOr<Planned> Describe(absl::FunctionRef<Compiler::Result(Session&, Route&)> compile);
   absl::Status RunForFirst(const TensorMap& inputs, const TensorMap& outputs, TensorMap* allocated,
                            const RunOptions& options);

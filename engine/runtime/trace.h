@@ -1,21 +1,13 @@
 #ifndef BRAID_ENGINE_RUNTIME_TRACE_H_
 #define BRAID_ENGINE_RUNTIME_TRACE_H_
 
-#include <chrono>
 #include <memory>
 #include <span>
-#include <string>
 #include <vector>
 
 #include "engine/runtime/executable.h"
 
 namespace braid::engine {
-
-// The events of one run, which may have several segments.
-struct Timeline {
-  std::chrono::steady_clock::time_point origin = {};  // When the first of them began.
-  std::vector<std::string> entries = {};
-};
 
 // Timed events around every step of one run, on the device's own clock.
 class Trace {
@@ -28,12 +20,10 @@ class Trace {
   Event& start(int task) const { return *events_[2 * static_cast<size_t>(task)]; }
   Event& end(int task) const { return *events_[2 * static_cast<size_t>(task) + 1]; }
 
-  // Appends the events of a run that has succeeded: a process for its rank, a lane for each stream,
-  // and an arrow for each wait. It began `offset` microseconds into the timeline.
-  absl::Status AddEvents(const Executable& executable, Place place,
-                         std::vector<std::string>& entries, double offset = 0) const;
-  // Chrome trace JSON.
-  static std::string ToJson(const std::vector<std::string>& entries);
+  // Once the run has succeeded.
+  absl::StatusOr<double> MicrosecondsTo(const Event& event) const {
+    return event.MicrosecondsSince(origin());
+  }
 
  private:
   Event& origin() const { return *events_.back(); }

@@ -25,6 +25,11 @@ class ValuePool {
   // Fails if this much more would not fit within the limit.
   absl::Status CheckRoom(int64_t bytes);
 
+  int64_t bytes() {
+    const std::scoped_lock lock(mutex_);
+    return held_;
+  }
+
  private:
   struct Block {
     Memory memory;

@@ -9,11 +9,11 @@
 
 #include "braid/session.h"
 #include "engine/passes/narrow_products.h"
+#include "engine/runtime/choices/tuned_chooser.h"
 #include "engine/runtime/constant_store.h"
 #include "engine/runtime/fallback.h"
 #include "engine/runtime/host_evaluator.h"
 #include "engine/runtime/membership.h"
-#include "engine/tuning/tuned_chooser.h"
 
 namespace braid::engine {
 

@@ -4,34 +4,6 @@ package(default_visibility = [
     "//tools/benchmarks:__pkg__",
 ])
 
-# Tuning files, and how a session follows one.
-cc_library(
-    name = "choices",
-    srcs = [
-        "keys.cc",
-        "tuned_chooser.cc",
-        "tuning_file.cc",
-    ],
-    hdrs = [
-        "choices.h",
-        "keys.h",
-        "tuned_chooser.h",
-        "tuning_file.h",
-    ],
-    deps = [
-        "//engine/core",
-        "//engine/core:whole_file",
-        "//engine/device",
-        "//engine/graph",
-        "//engine/include:headers",
-        "//engine/plan:planner",
-        "//engine/runtime:executor",
-        "//engine/runtime:lower",
-        "@deps//:absl",
-        "@deps//:json",
-    ],
-)
-
 # The search.
 cc_library(
     name = "tuner",
@@ -48,7 +20,6 @@ cc_library(
         "tuner.h",
     ],
     deps = [
-        ":choices",
         "//engine/core",
         "//engine/device",
         "//engine/graph",
@@ -56,6 +27,7 @@ cc_library(
         "//engine/plan:planner",
         "//engine/runtime",
         "//engine/runtime:executor",
+        "//engine/runtime/choices",
         "@deps//:absl",
         "@deps//:json",
     ],

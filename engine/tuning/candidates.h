@@ -9,7 +9,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "engine/tuning/choices.h"
+#include "engine/runtime/choices/choices.h"
 
 namespace braid::engine {
 

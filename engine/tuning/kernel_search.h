@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "engine/runtime/choices/choices.h"
 #include "engine/tuning/candidates.h"
-#include "engine/tuning/choices.h"
 
 namespace braid::engine {
 

@@ -7,8 +7,8 @@
 #include <string>
 #include <utility>
 
-#include "engine/tuning/keys.h"
-#include "engine/tuning/tuned_chooser.h"
+#include "engine/runtime/choices/keys.h"
+#include "engine/runtime/choices/tuned_chooser.h"
 #include "nlohmann/json.hpp"
 
 namespace braid::engine {

@@ -10,8 +10,8 @@
 
 #include "braid/session.h"
 #include "engine/plan/planner.h"
+#include "engine/runtime/choices/choices.h"
 #include "engine/runtime/session.h"
-#include "engine/tuning/choices.h"
 #include "engine/tuning/kernel_search.h"
 
 namespace braid::engine {

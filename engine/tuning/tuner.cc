@@ -9,9 +9,9 @@
 #include <utility>
 #include <vector>
 
+#include "engine/runtime/choices/keys.h"
+#include "engine/runtime/choices/tuning_file.h"
 #include "engine/runtime/options.h"
-#include "engine/tuning/keys.h"
-#include "engine/tuning/tuning_file.h"
 
 namespace braid::engine {
 namespace {

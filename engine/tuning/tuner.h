@@ -3,7 +3,7 @@
 
 #include "braid/tune.h"
 #include "engine/core/status.h"
-#include "engine/tuning/choices.h"
+#include "engine/runtime/choices/choices.h"
 #include "engine/tuning/trial.h"
 
 namespace braid::engine {

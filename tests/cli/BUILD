@@ -3,6 +3,9 @@ cc_test(
     srcs = [
         "command_test.cc",
         "data_test.cc",
+        "fixture.h",
+        "forgiving_test.cc",
+        "limits_test.cc",
     ],
     data = ["//tools:braid"],
     deps = [
@@ -11,5 +14,6 @@ cc_test(
         "//tools/cli",
         "@deps//:gtest_main",
         "@deps//:json",
+        "@deps//:onnx",
     ],
 )

@@ -1,111 +1,14 @@
-// Runs the real binary, as a script would.
+#include <map>
 
-#include <sys/wait.h>
-
-#include <cstdlib>
-#include <filesystem>
-#include <set>
-#include <string>
-#include <string_view>
-#include <vector>
-
-#include "braid/braid.h"
-#include "gmock/gmock.h"
-#include "gtest/gtest.h"
-#include "nlohmann/json.hpp"
-#include "tests/onnx/fixtures.h"
-#include "tools/cli/npy.h"
+#include "tests/cli/fixture.h"
 
 namespace braid::fixtures {
 namespace {
 
-namespace fs = std::filesystem;
-using Json = nlohmann::json;
 using ::testing::ElementsAre;
 using ::testing::EndsWith;
 using ::testing::HasSubstr;
 using ::testing::StartsWith;
-
-struct Outcome {
-  int status = 0;
-  std::string out;
-  std::string err;
-};
-
-// Each test has a folder with two models and an input.
-class CommandTest : public testing::Test {
- protected:
-  CommandTest() {
-    Put(folder_ / "small.onnx", small_);
-    Put(folder_ / "forked.onnx", ModelBytes(R"((float[256, 256] x) => (y) {
-        a = MatMul(x, x) b = Softmax(a) c = MatMul(b, x)
-        d = Tanh(x) e = MatMul(d, x) f = Softmax(e)
-        y = MatMul(c, f)
-      })"));
-    Save("x.npy", *Tensor::FromValues<float>({1, 2}, {1, -5}));
-  }
-
-  void Save(const std::string& name, const Tensor& tensor) const {
-    EXPECT_TRUE(cli::SaveNpy(folder_ / name, tensor).ok());
-  }
-
-  std::vector<float> Floats(const std::string& name) const {
-    return Elements<float>(*cli::ParseNpy(Contents(folder_ / name)));
-  }
-
-  size_t TracedLanes(const std::string& name) const {
-    const Json trace = Json::parse(Contents(folder_ / name));
-    std::set<int> lanes;
-    for (const Json& event : trace.at("traceEvents")) {
-      if (event.at("ph") == "X") lanes.insert(event.at("tid").get<int>());
-    }
-    return lanes.size();
-  }
-
-  // As under `bazel run`, the process starts somewhere else than the user's folder.
-  Outcome Braid(const std::string& arguments) const {
-    const std::string line = "BUILD_WORKING_DIRECTORY='" + folder_.string() + "' tools/braid >'" +
-                             (logs_ / "out").string() + "' 2>'" + (logs_ / "err").string() + "' " +
-                             arguments;
-    const int status = std::system(line.c_str());  // NOLINT(bugprone-command-processor)
-    return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, Contents(logs_ / "out"),
-            Contents(logs_ / "err")};
-  }
-
-  std::string Output(const std::string& arguments) const {
-    const Outcome outcome = Braid(arguments);
-    EXPECT_EQ(outcome.status, 0) << arguments << ": " << outcome.err;
-    return outcome.out;
-  }
-
-  Json JsonOutput(const std::string& arguments) const {
-    return Json::parse(Output(arguments + " --json"));
-  }
-
-  void ExpectError(int status, const std::string& arguments, std::string_view message) const {
-    SCOPED_TRACE(arguments);
-    const Outcome outcome = Braid(arguments);
-    EXPECT_EQ(outcome.status, status);
-    EXPECT_EQ(outcome.out, "");
-    EXPECT_THAT(outcome.err, HasSubstr(message));
-  }
-
-  // Adds a data set for the small model to a folder that `check` reads.
-  void AddDataSet(const std::string& name, int number, const std::string& x,
-                  const std::string& y) const {
-    Put(folder_ / name / "model.onnx", small_);
-    const fs::path data_set = folder_ / name / ("test_data_set_" + std::to_string(number));
-    Put(data_set / "input_0.pb", TensorBytes(x));
-    Put(data_set / "output_0.pb", TensorBytes(y));
-  }
-
-  const std::string small_ = ModelBytes(R"((float[batch, 2] x, float[2] w = {10, 1}) => (y) {
-      sum = Add(x, w)
-      y = LeakyRelu<alpha = 0.5>(sum)
-    })");
-  const fs::path folder_ = NewFolder();
-  const fs::path logs_ = NewFolder();
-};
 
 TEST_F(CommandTest, TuneWritesAFileThatTheOtherCommandsRead) {
   const Outcome tuned = Braid("tune forked.onnx --tuning t.json --budget 2 --json");
@@ -163,7 +66,7 @@ TEST_F(CommandTest, GeneratedInputsRepeat) {
 }
 
 TEST_F(CommandTest, FailuresSayWhatToDoAndWriteNothing) {
-  Save("wide.npy", *Tensor::FromValues<double>({1, 2}, {1, 2}));
+  Save("bytes.npy", *Tensor::FromValues<uint8_t>({1, 2}, {1, 2}));
   Put(folder_ / "cut.onnx", small_.substr(0, small_.size() / 2));
   const std::string run = "run small.onnx --device cpu --json --out results ";
   ExpectError(1, run,
@@ -172,7 +75,7 @@ TEST_F(CommandTest, FailuresSayWhatToDoAndWriteNothing) {
   ExpectError(1, run + "--shape x=1x3", "input \"x\" has shape [1, 3], but must be [batch, 2]");
   ExpectError(1, run + "--shape x=99999999999999x2", "input \"x\": ");
   ExpectError(1, run + "--input x=absent.npy", "input \"x\": absent.npy: no such file");
-  ExpectError(1, run + "--input x=wide.npy", "must be float32, but wide.npy holds float64");
+  ExpectError(1, run + "--input x=bytes.npy", "must be float32, but bytes.npy holds uint8");
   ExpectError(1, run + "--input x=x.npy --keep nothing", "\"nothing\"");
   ExpectError(1, "run absent.onnx", "absent.onnx: no such file");
   ExpectError(1, "run cut.onnx", "truncated");
@@ -286,6 +189,24 @@ TEST_F(CommandTest, PlanPrintsTextAndDot) {
   EXPECT_THAT(Output("plan small.onnx --device cpu --input x=x.npy"), HasSubstr("FusedPointwise"));
   EXPECT_THAT(Output("plan small.onnx --device cpu --shape x=4x2 --dot"), StartsWith("digraph"));
   ExpectError(1, "plan small.onnx --device cpu", "--shape x=1x2");
+}
+
+TEST_F(CommandTest, BenchProfilesOperatorsStreamsAndCommunication) {
+  const Json profile =
+      JsonOutput("bench forked.onnx --device cpu --streams 2 --runs 3 --profile").at("profile");
+  EXPECT_EQ(profile.at("runs"), 3);
+  std::map<std::string, int> steps;
+  for (const Json& op : profile.at("operators")) steps[op.at("op")] = op.at("steps");
+  std::map<std::string, int> planned;
+  const Json plan = JsonOutput("plan forked.onnx --device cpu --streams 2");
+  for (const Json& step : plan.at("steps")) ++planned[step.at("op")];
+  EXPECT_EQ(steps, planned);
+  EXPECT_EQ(profile.at("streams").size(), 2);
+  EXPECT_EQ(profile.at("communication_ms"), 0);
+  EXPECT_THAT(
+      Output(
+          "bench small.onnx --shape x=4x2 --device cpu:0,cpu:1 --parallel data --runs 2 --profile"),
+      HasSubstr("was hidden behind compute"));
 }
 
 TEST_F(CommandTest, ParallelSplitsOverTheListedDevices) {

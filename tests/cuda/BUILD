@@ -32,6 +32,7 @@ cc_library(
         "//engine/device/cuda",
         "//kernels/cuda",
         "//tests/conformance:harness",
+        "//tests/support:forwarding_device",
         "//tools/cli",
         "@deps//:absl",
         "@deps//:gtest",

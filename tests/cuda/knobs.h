@@ -9,53 +9,14 @@
 #include <string>
 #include <utility>
 
-#include "engine/device/device.h"
+#include "tests/support/forwarding_device.h"
 
 namespace braid::cuda::test {
 
 // A value beyond a knob's bounds stands for the nearer one.
 using Knobs = std::map<std::string, int64_t, std::less<>>;
 
-// Passes every call on to a device, which must outlive it.
-class ForwardingDevice : public engine::Device {
- public:
-  explicit ForwardingDevice(engine::Device& device) : device_(device) {}
-
-  engine::Place place() const override { return device_.place(); }
-  engine::DeviceRates rates() const override { return device_.rates(); }
-  bool shares_host_memory() const override { return device_.shares_host_memory(); }
-  engine::Accelerator* accelerator() override { return device_.accelerator(); }
-  bool Implements(std::string_view op) const override { return device_.Implements(op); }
-
-  engine::KernelOr Prepare(engine::PrepareContext& context) override {
-    return device_.Prepare(context);
-  }
-
-  absl::StatusOr<engine::Memory> Allocate(int64_t bytes, engine::MemoryUse use) override {
-    return device_.Allocate(bytes, use);
-  }
-
-  absl::Status Write(std::byte* target, std::span<const std::byte> source) override {
-    return device_.Write(target, source);
-  }
-
-  absl::StatusOr<std::unique_ptr<engine::Context>> CreateContext(engine::Role role) override {
-    return device_.CreateContext(role);
-  }
-
-  absl::StatusOr<std::unique_ptr<engine::Event>> CreateEvent(bool timed) override {
-    return device_.CreateEvent(timed);
-  }
-
-  absl::Status Synchronize(std::span<engine::Context* const> contexts) override {
-    return device_.Synchronize(contexts);
-  }
-
- private:
-  engine::Device& device_;
-};
-
-class TunedDevice final : public ForwardingDevice {
+class TunedDevice final : public braid::test::ForwardingDevice {
  public:
   TunedDevice(engine::Device& device, Knobs knobs)
       : ForwardingDevice(device), knobs_(std::move(knobs)) {}

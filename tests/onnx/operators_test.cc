@@ -225,7 +225,7 @@ TEST(FunctionsTest, RecursionAndEndlessDepthAreRefused) {
   EXPECT_TRUE(IsInvalid(Parse(call, function(0, 1) + function(1, 0)), "F0 calls itself"));
   std::string chain;
   for (int i = 0; i < 100; ++i) chain += function(i, i + 1);
-  EXPECT_TRUE(IsUnsupported(Parse(call, chain), "too deep or too large"));
+  EXPECT_TRUE(IsUnsupported(Parse(call, chain), "is called more than 64 deep"));
 }
 
 }  // namespace

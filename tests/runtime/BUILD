@@ -1,3 +1,14 @@
+cc_library(
+    name = "graphs",
+    testonly = True,
+    srcs = ["graphs.cc"],
+    hdrs = ["graphs.h"],
+    deps = [
+        "//engine/api:graph",
+        "//tests/support:helpers",
+    ],
+)
+
 cc_test(
     name = "runtime_test",
     size = "medium",
@@ -5,15 +16,17 @@ cc_test(
         "bad_input_test.cc",
         "concat_test.cc",
         "concurrency_test.cc",
-        "graphs.cc",
-        "graphs.h",
+        "device_failures_test.cc",
         "random_graphs_test.cc",
+        "serving_test.cc",
         "session_test.cc",
+        "soak_test.cc",
         "state_test.cc",
         "unsafe_plans_test.cc",
     ],
     tags = ["sanitize"],
     deps = [
+        ":graphs",
         "//comm:transports",
         "//engine/api:graph",
         "//engine/api:session",
@@ -23,6 +36,7 @@ cc_test(
         "//engine/plan:verifier",
         "//engine/runtime",
         "//kernels:backends",
+        "//tests/support:forwarding_device",
         "//tests/support:helpers",
         "//tests/support:hostile_device",
         "//tests/support:random_graph",
@@ -37,11 +51,10 @@ cc_test(
     size = "small",
     srcs = [
         "allocation_test.cc",
-        "graphs.cc",
-        "graphs.h",
     ],
     linkopts = ["-Wl,--wrap=posix_memalign"],
     deps = [
+        ":graphs",
         "//:braid",
         "//tests/support:helpers",
         "@deps//:gtest_main",

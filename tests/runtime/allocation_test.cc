@@ -1,11 +1,9 @@
 #include <atomic>
 #include <cerrno>
 #include <cstdlib>
-#include <fstream>
 #include <latch>
 #include <new>
 #include <optional>
-#include <string>
 #include <vector>
 
 #include "tests/runtime/graphs.h"
@@ -14,6 +12,7 @@
 namespace {
 
 std::atomic<int64_t> allocations = 0;
+std::atomic<int64_t> live_blocks = 0;  // From operator new.
 // This thread's allocation of that number from now fails, once.
 thread_local int64_t doomed = -1;
 
@@ -35,23 +34,19 @@ extern "C" int __wrap_posix_memalign(void** data, size_t alignment, size_t size)
 [[gnu::noinline]] void* operator new(size_t size) {
   void* data = MayAllocate() ? std::malloc(size > 0 ? size : 1) : nullptr;
   if (data == nullptr) throw std::bad_alloc();
+  ++live_blocks;
   return data;
 }
-[[gnu::noinline]] void operator delete(void* data) noexcept { std::free(data); }
-[[gnu::noinline]] void operator delete(void* data, size_t /*size*/) noexcept { std::free(data); }
+[[gnu::noinline]] void operator delete(void* data) noexcept {
+  if (data != nullptr) --live_blocks;
+  std::free(data);
+}
+[[gnu::noinline]] void operator delete(void* data, size_t /*size*/) noexcept {
+  operator delete(data);
+}
 
 namespace braid::test {
 namespace {
-
-// Counted from the page tables, and without code, which is paged in whenever a rare path runs.
-int64_t ResidentBytes() {
-  std::ifstream file("/proc/self/smaps_rollup");
-  std::string word;
-  while (file >> word && word != "Anonymous:") continue;
-  int64_t kibibytes = 0;
-  file >> kibibytes;
-  return kibibytes * 1024;
-}
 
 // A session makes its threads as it needs them, up to a bound. This takes it there.
 void UseEveryThread(const Session& session, const TensorMap& inputs) {
@@ -120,16 +115,6 @@ TEST(AllocationTest, TenThousandRunsLeaveResidentMemoryFlat) {
   EXPECT_LT(ResidentBytes() - before, 240'000);
 }
 
-// Has folding, packing, fusion, views, symbols and two streams.
-GraphBuilder SmallGraph() {
-  GraphBuilder g;
-  const Value x = g.Input("x", kFloat32, {"n", 4});
-  const Value weights = g.Transpose(g.Constant(RandomFloats({4, 4}, 1)), {1, 0});
-  const Value product = g.Relu(g.MatMul(x, weights));
-  g.Output("y", g.Reshape(g.Concat({g.Softmax(product), g.Tanh(x)}, 1), {-1}));
-  return g;
-}
-
 // Makes the `nth` allocation of `work` fail. Returns nothing if there are fewer.
 template <class Work>
 auto Sabotage(int64_t nth, const Work& work) -> std::optional<decltype(work())> {
@@ -146,7 +131,9 @@ TEST(AllocationTest, AnyAllocationOfARunMayFail) {
   const TensorMap inputs = {{"x", RandomFloats({30, 4}, 2)}};
   const TensorMap expected = Must(CpuSession(graph).Run(inputs));
   int64_t nth = 0;
+  const int64_t live = live_blocks;
   for (; !HasFailure(); ++nth) {
+    EXPECT_EQ(live_blocks, live) << "allocation " << nth - 1;
     const Session session = CpuSession(graph, {.streams = 2});
     const auto outputs = Sabotage(nth, [&] { return session.Run(inputs); });
     if (!outputs) break;
@@ -160,12 +147,15 @@ TEST(AllocationTest, AnyAllocationOfBuildOrCreateMayFail) {
   const GraphBuilder builder = SmallGraph();
   const Graph graph = Must(builder.Build());
   const SessionOptions options = {.devices = "cpu", .threads = 2};
+  Must(Session::Create(graph, options));  // Makes what lasts as long as the process.
+  const int64_t live = live_blocks;
   int64_t nth = 0;
   while (Sabotage(nth, [&] { return builder.Build(); })) ++nth;
   EXPECT_GT(nth, 50);
   nth = 0;
   while (Sabotage(nth, [&] { return Session::Create(graph, options); })) ++nth;
   EXPECT_GT(nth, 100);
+  EXPECT_EQ(live_blocks, live);
 }
 
 TEST(AllocationTest, MemoryThatCannotBeHadIsNamed) {

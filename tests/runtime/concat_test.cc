@@ -10,6 +10,7 @@
 #include "braid/graph_builder.h"
 #include "engine/api/access.h"
 #include "engine/runtime/session.h"
+#include "tests/support/forwarding_device.h"
 #include "tests/support/helpers.h"
 
 namespace braid::test {
@@ -39,8 +40,10 @@ class Negation final : public engine::Kernel {
 };
 
 // A CPU on which Neg negates into channels-last memory, and Abs into row-major. Both allow gaps.
-class WindowDevice final : public engine::Device {
+class WindowDevice final : public ForwardingDevice {
  public:
+  WindowDevice() : WindowDevice(Must(engine::LinkedBackends().front().open(0, {.threads = 2}))) {}
+
   engine::KernelOr Prepare(engine::PrepareContext& context) override {
     const std::string& op = context.node().op;
     if (op != "Neg" && op != "Abs") return cpu_->Prepare(context);
@@ -50,31 +53,15 @@ class WindowDevice final : public engine::Device {
     return std::make_unique<Negation>(context.input(0), context.output(0));
   }
 
-  engine::Place place() const override { return cpu_->place(); }
-  engine::DeviceRates rates() const override { return cpu_->rates(); }
-  bool shares_host_memory() const override { return true; }
   bool Implements(std::string_view op) const override {
     return !op.starts_with("Fused") && cpu_->Implements(op);
   }
-  absl::StatusOr<engine::Memory> Allocate(int64_t bytes, engine::MemoryUse use) override {
-    return cpu_->Allocate(bytes, use);
-  }
-  absl::Status Write(std::byte* target, std::span<const std::byte> source) override {
-    return cpu_->Write(target, source);
-  }
-  absl::StatusOr<std::unique_ptr<engine::Context>> CreateContext(engine::Role role) override {
-    return cpu_->CreateContext(role);
-  }
-  absl::StatusOr<std::unique_ptr<engine::Event>> CreateEvent(bool timed) override {
-    return cpu_->CreateEvent(timed);
-  }
-  absl::Status Synchronize(std::span<engine::Context* const> contexts) override {
-    return cpu_->Synchronize(contexts);
-  }
 
  private:
-  const std::unique_ptr<engine::Device> cpu_ =
-      Must(engine::LinkedBackends().front().open(0, {.threads = 2}));
+  explicit WindowDevice(std::unique_ptr<Device> cpu)
+      : ForwardingDevice(*cpu), cpu_(std::move(cpu)) {}
+
+  const std::unique_ptr<Device> cpu_;
 };
 
 // A graph, and what its values hold.

@@ -1,5 +1,7 @@
 #include "tests/runtime/graphs.h"
 
+#include <fstream>
+#include <string>
 #include <vector>
 
 #include "tests/support/helpers.h"
@@ -27,6 +29,24 @@ Graph Heads() {
 
 TensorMap HeadsInput(int64_t batch, int64_t seq, uint64_t seed) {
   return {{"x", RandomFloats({batch, seq, 16}, seed)}};
+}
+
+GraphBuilder SmallGraph() {
+  GraphBuilder g;
+  const Value x = g.Input("x", kFloat32, {"n", 4});
+  const Value weights = g.Transpose(g.Constant(RandomFloats({4, 4}, 1)), {1, 0});
+  const Value product = g.Relu(g.MatMul(x, weights));
+  g.Output("y", g.Reshape(g.Concat({g.Softmax(product), g.Tanh(x)}, 1), {-1}));
+  return g;
+}
+
+int64_t ResidentBytes() {
+  std::ifstream file("/proc/self/smaps_rollup");
+  std::string word;
+  while (file >> word && word != "Anonymous:") continue;
+  int64_t kibibytes = 0;
+  file >> kibibytes;
+  return kibibytes * 1024;
 }
 
 Session CpuSession(const Graph& graph, SessionOptions options) {

@@ -14,6 +14,12 @@ cc_library(
 )
 
 cc_library(
+    name = "forwarding_device",
+    hdrs = ["forwarding_device.h"],
+    deps = ["//engine/device"],
+)
+
+cc_library(
     name = "hostile_device",
     srcs = ["hostile_device.cc"],
     hdrs = ["hostile_device.h"],

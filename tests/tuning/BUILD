@@ -13,10 +13,15 @@ cc_test(
         "//engine/api:graph",
         "//engine/device/cpu",
         "//engine/runtime",
-        "//engine/tuning:choices",
+        "//engine/runtime/choices",
         "//engine/tuning:tuner",
         "//kernels/cpu",
         "//tests/support:helpers",
         "@deps//:gtest_main",
     ],
+)
+
+exports_files(
+    ["tuning_v1.json"],
+    visibility = ["//tests/fuzz:__pkg__"],
 )

@@ -13,7 +13,7 @@
 #include "braid/graph_builder.h"
 #include "engine/api/access.h"
 #include "engine/device/cpu/cpu_device.h"
-#include "engine/tuning/tuning_file.h"
+#include "engine/runtime/choices/tuning_file.h"
 #include "gmock/gmock.h"
 #include "kernels/cpu/backend.h"
 #include "tests/support/helpers.h"

@@ -25,6 +25,13 @@ cc_library(
 )
 
 cc_library(
+    name = "dlpack",
+    includes = ["dlpack_include"],
+    textual_hdrs = glob(["dlpack_include/**"]),
+    visibility = ["@//tests:__subpackages__"],
+)
+
+cc_library(
     name = "dnnl",
     includes = ["dnnl_include"],
     linkopts = ["-ldnnl"],
@@ -97,6 +104,7 @@ cc_library(
     visibility = [
         "@//engine/onnx:__pkg__",
         "@//tests:__subpackages__",
+        "@//tools/package:__pkg__",
     ],
     deps = [":absl"],
 )

@@ -5,6 +5,7 @@
 _HEADERS = {
     "absl": ["absl"],
     "cli11": ["CLI"],
+    "dlpack": ["dlpack"],
     "dnnl": ["oneapi", "dnnl.h", "dnnl.hpp", "dnnl_debug.h", "dnnl_threadpool.h", "dnnl_threadpool.hpp", "dnnl_threadpool_iface.hpp"],
     "eigen": ["eigen3"],
     "gtest": ["gmock", "gtest"],

@@ -1,3 +1,4 @@
+# These need the library at link time: //:braid, or the package's shared one.
 cc_library(
     name = "cli",
     srcs = [
@@ -12,6 +13,7 @@ cc_library(
         "job.cc",
         "npy.cc",
         "processes.cc",
+        "progress.cc",
         "report_json.cc",
         "report_text.cc",
         "text.cc",
@@ -32,6 +34,7 @@ cc_library(
         "npy.h",
         "options.h",
         "processes.h",
+        "progress.h",
         "report.h",
         "text.h",
         "timing.h",
@@ -42,7 +45,8 @@ cc_library(
         "//tools/benchmarks:__pkg__",
     ],
     deps = [
-        "//:braid",
+        "//engine/core:nearest",
+        "//engine/include:headers",
         "@deps//:absl",
         "@deps//:json",
     ],
@@ -57,7 +61,9 @@ cc_library(
     visibility = ["//tests:__subpackages__"],
     deps = [
         ":cli",
-        "//:braid",
+        "//engine/core:nearest",
+        "//engine/include:headers",
+        "@deps//:absl",
         "@deps//:cli11",
     ],
 )
@@ -65,6 +71,9 @@ cc_library(
 cc_library(
     name = "main",
     srcs = ["main.cc"],
-    visibility = ["//tools:__pkg__"],
+    visibility = [
+        "//tools:__pkg__",
+        "//tools/package:__pkg__",
+    ],
     deps = [":command_line"],
 )

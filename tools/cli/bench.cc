@@ -10,6 +10,8 @@
 #include "tools/cli/errors.h"
 #include "tools/cli/files.h"
 #include "tools/cli/inputs.h"
+#include "tools/cli/progress.h"
+#include "tools/cli/text.h"
 #include "tools/cli/timing.h"
 
 namespace braid::cli {
@@ -25,6 +27,7 @@ constexpr int kRounds = 5;
 // Kernels may add in another order when they have fewer cores to themselves.
 constexpr Tolerance kAgreement = {.relative = 1e-4, .absolute = 1e-5};
 
+constexpr int64_t kProfiledRuns = 20;
 constexpr int kCollectiveRuns = 11;
 constexpr int64_t kLargestCollectiveBytes = int64_t{64} << 20;
 
@@ -67,6 +70,15 @@ class Trial {
     std::string trace;
     BRAID_RETURN_IF_ERROR(job_.session.RunInto(job_.inputs, outputs(), {.trace = &trace}));
     return job_.processes.speaks() ? WriteFile(path, {trace}) : Status();
+  }
+
+  // Nor are these. Every process makes the same number.
+  StatusOr<Profile> MakeProfile() const {
+    Profile profile;
+    while (profile.runs < std::min(kProfiledRuns, std::ssize(timed_.run_ms))) {
+      BRAID_RETURN_IF_ERROR(job_.session.RunInto(job_.inputs, outputs(), {.profile = &profile}));
+    }
+    return profile;
   }
 
   const std::string& device() const { return job_.session.devices(); }
@@ -157,6 +169,7 @@ Status AddComparison(const BuiltinGraph& builtin, const Options& options, Builti
 StatusOr<std::vector<CollectiveTiming>> BenchCollectives(const Options& options) {
   const std::string& devices = options.session.devices;
   BRAID_RETURN_IF_ERROR(CheckTimeable(devices.empty() ? "cuda" : devices, options));
+  const Progress progress("timing collectives");
   std::vector<int64_t> sizes;
   for (int64_t bytes = 1024; bytes <= kLargestCollectiveBytes; bytes *= 4) sizes.push_back(bytes);
   return TimeCollectives(options.session, sizes, options.runs > 0 ? options.runs : kCollectiveRuns);
@@ -170,7 +183,9 @@ StatusOr<ModelBench> BenchModel(const Job& job, const Options& options) {
                    .load_ms = job.load_ms,
                    .callers = std::max(options.concurrency, 1),
                    .runs_per_second = {}};
+  Progress progress("planning and warming up");
   BRAID_ASSIGN_OR_RETURN(Trial trial, Trial::WarmUp(job, bench.callers));
+  progress.Set(options.runs > 0 ? "timing " + Counted(options.runs, "run") : "timing");
   BRAID_RETURN_IF_ERROR(trial.Time(TimedBudget(options)));
   BRAID_ASSIGN_OR_RETURN(bench.timed, trial.Measure());
 
@@ -178,12 +193,18 @@ StatusOr<ModelBench> BenchModel(const Job& job, const Options& options) {
   bench.peak_rss_bytes = PeakResidentBytes();
   if (options.concurrency > 0) bench.runs_per_second = trial.runs_per_second();
   if (!options.trace.empty()) BRAID_RETURN_IF_ERROR(trial.Trace(options.trace));
+  if (options.profile) {
+    progress.Set("profiling");
+    BRAID_ASSIGN_OR_RETURN(bench.profile, trial.MakeProfile());
+  }
   return bench;
 }
 
 StatusOr<BuiltinBench> BenchBuiltins(const Options& options) {
   BuiltinBench bench;
+  Progress progress("timing");
   for (const BuiltinGraph& builtin : BuiltinGraphs()) {
+    progress.Set(absl::StrCat("timing ", builtin.name));
     BRAID_RETURN_IF_ERROR(Annotate(builtin.name, AddComparison(builtin, options, bench)));
   }
   bench.peak_rss_bytes = PeakResidentBytes();

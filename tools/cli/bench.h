@@ -32,6 +32,7 @@ struct ModelBench {
   int64_t peak_rss_bytes = 0;
   int callers = 1;
   std::optional<double> runs_per_second;  // Only under --concurrency.
+  std::optional<Profile> profile = {};    // Only under --profile.
 };
 
 StatusOr<ModelBench> BenchModel(const Job& job, const Options& options);

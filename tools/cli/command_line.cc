@@ -12,11 +12,14 @@
 #include <functional>
 #include <limits>
 #include <new>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "CLI/CLI.hpp"
+#include "absl/strings/str_join.h"
+#include "engine/core/nearest.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/options.h"
 #include "tools/cli/text.h"
@@ -63,12 +66,38 @@ Precision ParsePrecision(const std::string& text) {
                              "expected fp32, tf32, fp16 or bf16, not \"" + text + "\"");
 }
 
+std::string VersionText() {
+  return "braid " + std::string(Version()) +
+         "\nback ends: " + absl::StrJoin(BuiltInBackEnds(), ", ");
+}
+
+// The complaint about the first word that `app` did not know, if it is a flag or is meant as a
+// command. It explains any other error that the line has.
+std::optional<std::string> UnknownWord(const CLI::App& app) {
+  const std::vector<std::string> words = app.remaining();
+  if (words.empty()) return std::nullopt;
+  const bool is_flag = words[0].starts_with('-');
+  const std::string word = words[0].substr(0, words[0].find('='));
+  std::vector<std::string> known;
+  if (is_flag) {
+    for (const CLI::Option* option : app.get_options()) {
+      for (const std::string& name : option->get_lnames()) known.push_back("--" + name);
+    }
+  } else {
+    for (const CLI::App* command : app.get_subcommands({})) known.push_back(command->get_name());
+  }
+  if (known.empty()) return std::nullopt;
+  return std::string("there is no ") + (is_flag ? "flag" : "command") + " \"" + word + "\"" +
+         engine::DidYouMean(word, known);
+}
+
 class CommandLine {
  public:
   explicit CommandLine(Gpus gpus) {
     options_.modelled_gpus = gpus == Gpus::kModelled;
     app_.require_subcommand(0, 1);
     app_.footer("Start with `braid bench`. `braid COMMAND --help` lists a command's flags.");
+    app_.set_version_flag("--version", VersionText, "Print the version and the back ends built in");
     DeclareRun();
     DeclareBench();
     DeclareCheck();
@@ -92,7 +121,9 @@ class CommandLine {
     } catch (const CLI::ParseError& error) {
       const std::vector<CLI::App*> chosen = app_.get_subcommands();
       const std::string name = chosen.empty() ? "" : " " + chosen[0]->get_name();
-      std::fprintf(stderr, "braid: %s\nSee `braid%s --help`.\n", error.what(), name.c_str());
+      const std::string cause =
+          UnknownWord(chosen.empty() ? app_ : *chosen[0]).value_or(error.what());
+      std::fprintf(stderr, "braid: %s\nSee `braid%s --help`.\n", cause.c_str(), name.c_str());
       return kBadUsage;
     }
     if (command_ == nullptr) {
@@ -139,7 +170,10 @@ class CommandLine {
              "Callers that share the session");
     AddGrad(app);
     AddTrace(app);
-    for (const char* flag : {"--input", "--shape", "--concurrency", "--parallel", "--grad"}) {
+    app.add_flag("--profile", options_.profile,
+                 "Also print time by operator, each stream's busy share, and hidden communication");
+    for (const char* flag :
+         {"--input", "--shape", "--concurrency", "--parallel", "--grad", "--profile"}) {
       app.get_option(flag)->needs(model);
     }
     app.add_flag("--collectives", options_.collectives,
@@ -167,9 +201,8 @@ class CommandLine {
   }
 
   void DeclarePlan() {
-    CLI::App& app =
-        Declare("plan", PlanCommand, "Print the plan, its memory and its critical path",
-                "plan model.onnx --shape x=1x128 --streams 4 --dot | dot -Tsvg > plan.svg");
+    CLI::App& app = Declare("plan", PlanCommand, "Print the plan, its memory and its critical path",
+                            "plan model.onnx --shape x=1x128 --streams 4 --html plan.html");
     AddModel(app)->required();
     AddSessionFlags(app);
     AddKeep(app);
@@ -185,6 +218,7 @@ class CommandLine {
         ->needs("--ranks");
     app.add_flag("--dot", options_.dot, "Print a Graphviz drawing")
         ->excludes(app.get_option("--json"));
+    AddText(app, "--html", "FILE", options_.html, "Write the plan as one self-contained page");
   }
 
   void DeclareTune() {

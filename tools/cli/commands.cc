@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 #include <system_error>
+#include <utility>
 #include <vector>
 
 #include "tools/cli/bench.h"
@@ -15,6 +16,7 @@
 #include "tools/cli/inputs.h"
 #include "tools/cli/job.h"
 #include "tools/cli/npy.h"
+#include "tools/cli/progress.h"
 #include "tools/cli/report.h"
 #include "tools/cli/tune.h"
 
@@ -33,7 +35,15 @@ Status Report(const Result& result, const Options& options) {
   return Print(options.json ? ToJson(result) : ToText(result));
 }
 
+// Shows `what` for as long as the work lasts.
+template <class Work>
+auto While(std::string what, const Work& work) {
+  const Progress progress(std::move(what));
+  return work();
+}
+
 StatusOr<Plan> MakePlan(const Options& options, const Processes& processes) {
+  const Progress progress("planning " + options.model);
   const StatusOr<Graph> graph = LoadOnnx(options.model);
   BRAID_RETURN_IF_ERROR(
       processes.Agree(graph.ok() ? CheckComplete(*graph, options.inputs) : graph.status()));
@@ -61,9 +71,10 @@ Status RunCommand(const Options& options) {
   BRAID_ASSIGN_OR_RETURN(const Job job, LoadJob(options));
   const Session& session = job.session;
   std::string trace;
-  BRAID_ASSIGN_OR_RETURN(
-      const TensorMap outputs,
-      session.Run(job.inputs, {.trace = options.trace.empty() ? nullptr : &trace}));
+  BRAID_ASSIGN_OR_RETURN(const TensorMap outputs, While("planning and running", [&] {
+                           return session.Run(job.inputs,
+                                              {.trace = options.trace.empty() ? nullptr : &trace});
+                         }));
   if (!job.processes.speaks()) return {};
   if (!options.out.empty()) {
     BRAID_RETURN_IF_ERROR(MakeFolder(options.out));
@@ -104,7 +115,9 @@ Status CheckCommand(const Options& options) {
   BRAID_ASSIGN_OR_RETURN(const Processes processes, Processes::JoinIfParallel(options.session));
   std::vector<CheckResult> results;
   for (const std::string& folder : options.folders) {
-    results.push_back(CheckFolder(folder, options.session, options.tolerance, processes));
+    results.push_back(While(
+        absl::StrCat("checking ", results.size() + 1, " of ", options.folders.size(), ": ", folder),
+        [&] { return CheckFolder(folder, options.session, options.tolerance, processes); }));
     if (!processes.speaks() && !results.back().status.ok())
       std::fputs(ToText(results.back()).c_str(), stderr);
     if (!options.json && processes.speaks()) BRAID_RETURN_IF_ERROR(Print(ToText(results.back())));
@@ -115,7 +128,8 @@ Status CheckCommand(const Options& options) {
 }
 
 Status InferCommand(const Options& options) {
-  BRAID_ASSIGN_OR_RETURN(const Graph graph, LoadOnnx(options.model));
+  BRAID_ASSIGN_OR_RETURN(const Graph graph, While("loading " + options.model,
+                                                  [&] { return LoadOnnx(options.model); }));
   BRAID_ASSIGN_OR_RETURN(const ShapeMap shapes, InputShapes(graph, options.inputs));
   BRAID_ASSIGN_OR_RETURN(const Inference inference, graph.Infer(shapes));
   return Report(inference, options);
@@ -125,8 +139,10 @@ Status PlanCommand(const Options& options) {
   BRAID_ASSIGN_OR_RETURN(const Processes processes, Processes::JoinIfParallel(options.session));
   BRAID_ASSIGN_OR_RETURN(const Plan plan, MakePlan(options, processes));
   if (!processes.speaks()) return {};
+  if (!options.html.empty()) BRAID_RETURN_IF_ERROR(WriteFile(options.html, {plan.ToHtml()}));
   if (options.dot) return Print(plan.ToDot());
-  return Print(options.json ? plan.ToJson() : plan.ToText());
+  if (options.json) return Print(plan.ToJson());
+  return Print(options.html.empty() ? plan.ToText() : "wrote " + options.html);
 }
 
 Status TuneCommand(const Options& options) {

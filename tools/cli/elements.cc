@@ -6,10 +6,12 @@
 #include <limits>
 #include <random>
 #include <span>
+#include <type_traits>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "tools/cli/errors.h"
 
 namespace braid::cli {
 namespace {
@@ -17,8 +19,11 @@ namespace {
 // The upper half of a float32.
 class BFloat16 {
  public:
-  explicit BFloat16(double value)
-      : bits_(std::bit_cast<uint32_t>(static_cast<float>(value)) >> 16) {}
+  // Rounds to the nearest, and a tie to even.
+  explicit BFloat16(double value) {
+    const auto wide = std::bit_cast<uint32_t>(static_cast<float>(value));
+    bits_ = std::isnan(value) ? 0x7fc0 : (wide + 0x7fff + (wide >> 16 & 1)) >> 16;
+  }
   explicit operator double() const { return std::bit_cast<float>(uint32_t{bits_} << 16); }
 
  private:
@@ -59,6 +64,13 @@ auto Visit(const Tensor& tensor, Visitor visitor) {
   std::abort();  // No tensor can be made with another type.
 }
 
+// Exact for every type.
+long double ExactElement(const Tensor& tensor, int64_t index) {
+  return Visit(tensor, [&]<class T>(const T* elements) -> long double {
+    return static_cast<std::conditional_t<std::is_integral_v<T>, T, double>>(elements[index]);
+  });
+}
+
 }  // namespace
 
 bool IsFloat(DType dtype) {
@@ -91,6 +103,29 @@ StatusOr<Tensor> RandomTensor(DType dtype, std::vector<int64_t> shape, std::stri
     }
   });
   return tensor;
+}
+
+StatusOr<Tensor> Convert(const Tensor& tensor, DType dtype) {
+  BRAID_ASSIGN_OR_RETURN(Tensor result,
+                         Tensor::Allocate(dtype, {tensor.shape().begin(), tensor.shape().end()}));
+  const bool may_round = IsFloat(tensor.dtype()) && IsFloat(dtype);
+  for (int64_t i = 0; i < tensor.size(); ++i) {
+    const long double number = ExactElement(tensor, i);
+    Visit(result, [&]<class T>(T* elements) {
+      if constexpr (std::is_integral_v<T>) {
+        const long double most = dtype == kBool ? 1 : std::numeric_limits<T>::max();
+        const bool in_range = number >= std::numeric_limits<T>::min() && number <= most;
+        elements[i] = static_cast<T>(in_range ? number : 0);
+      } else {
+        elements[i] = static_cast<T>(static_cast<double>(number));
+      }
+    });
+    const long double stored = ExactElement(result, i);
+    if (may_round ? std::isinf(stored) != std::isinf(number) : stored != number) {
+      return Invalid("element ", i, " is ", ElementText(tensor, i), ", which does not fit");
+    }
+  }
+  return result;
 }
 
 Summary Summarize(const Tensor& tensor) {

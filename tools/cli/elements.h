@@ -24,6 +24,10 @@ std::string ElementText(const Tensor& tensor, int64_t index);
 StatusOr<Tensor> RandomTensor(DType dtype, std::vector<int64_t> shape, std::string_view seed,
                               double scale = 1);
 
+// The same numbers in another type. Floats may round to a narrower float. Fails, and names the
+// element, if one would overflow or if any other would change.
+StatusOr<Tensor> Convert(const Tensor& tensor, DType dtype);
+
 struct Summary {
   // Of the elements that are not NaN, and NaN if there are none.
   double min = 0;

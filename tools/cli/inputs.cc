@@ -1,18 +1,21 @@
 #include "tools/cli/inputs.h"
 
 #include <algorithm>
-#include <cstdio>
+#include <iterator>
 #include <map>
+#include <ranges>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_join.h"
+#include "engine/core/nearest.h"
 #include "tools/cli/elements.h"
 #include "tools/cli/errors.h"
 #include "tools/cli/files.h"
 #include "tools/cli/npy.h"
+#include "tools/cli/progress.h"
 #include "tools/cli/text.h"
 
 namespace braid::cli {
@@ -36,8 +39,11 @@ Status CheckNames(const Graph& graph, const InputSources& sources) {
     const auto quote = [](std::string* out, const ValueInfo& input) {
       absl::StrAppend(out, "\"", input.name, "\"");
     };
+    std::vector<ValueInfo> all = graph.inputs();
+    std::ranges::copy(graph.defaulted_inputs(), std::back_inserter(all));
     return Invalid("the model has no input \"", name, "\": its inputs are [",
-                   absl::StrJoin(graph.inputs(), ", ", quote), "]");
+                   absl::StrJoin(graph.inputs(), ", ", quote), "]",
+                   engine::DidYouMean(name, all | std::views::transform(&ValueInfo::name)));
   };
   for (const auto& [name, path] : sources.files) BRAID_RETURN_IF_ERROR(check(name));
   for (const auto& [name, shape] : sources.shapes) BRAID_RETURN_IF_ERROR(check(name));
@@ -68,8 +74,17 @@ StatusOr<Tensor> LoadTensor(const std::string& path) {
 StatusOr<Tensor> LoadInput(const ValueInfo& input, const std::string& path) {
   BRAID_ASSIGN_OR_RETURN(Tensor tensor, Annotate(Label(input), LoadTensor(path)));
   if (tensor.dtype() == input.dtype) return tensor;
-  return Invalid(Label(input), " must be ", DTypeName(input.dtype), ", but ", path, " holds ",
-                 DTypeName(tensor.dtype()), ": convert it and save it again");
+  const std::string mismatch = absl::StrCat(Label(input), " must be ", DTypeName(input.dtype),
+                                            ", but ", path, " holds ", DTypeName(tensor.dtype()));
+  // NumPy picks its default types unasked. Otherwise integers for floats may be the wrong file.
+  const bool is_default = tensor.dtype() == kFloat64 || tensor.dtype() == kInt64;
+  if (!is_default && IsFloat(tensor.dtype()) != IsFloat(input.dtype)) {
+    return Invalid(mismatch, ": convert it and save it again");
+  }
+  BRAID_ASSIGN_OR_RETURN(Tensor converted, Annotate(mismatch, Convert(tensor, input.dtype)));
+  Note(absl::StrCat(Label(input), ": converted ", path, " from ", DTypeName(tensor.dtype()), " to ",
+                    DTypeName(input.dtype)));
+  return converted;
 }
 
 StatusOr<Tensor> MakeInput(const ValueInfo& input, const InputSources& sources) {
@@ -80,7 +95,7 @@ StatusOr<Tensor> MakeInput(const ValueInfo& input, const InputSources& sources) 
   const bool has_shape = given != sources.shapes.end();
   if (!has_shape && !sources.files.empty()) {
     // Beside real data, a forgotten input is likelier than a wish for random numbers.
-    std::fprintf(stderr, "braid: %s has no --input, so it is generated\n", Label(input).c_str());
+    Note(Label(input) + " has no --input, so it is generated");
   }
   std::vector<int64_t> shape = has_shape ? given->second : input.Extents().value();
   return Annotate(Label(input), RandomTensor(input.dtype, std::move(shape), input.name));
@@ -135,6 +150,9 @@ SessionOptions SessionOptionsFor(const Graph& graph, const Options& options) {
   for (const ValueInfo& input : graph.defaulted_inputs()) {
     if (options.inputs.Has(input.name)) settings.overrides.push_back(input.name);
   }
+  settings.log = [](LogLevel level, std::string_view text) {
+    if (level == LogLevel::kWarning) Note(absl::StrCat("warning: ", text));
+  };
   settings.max_concurrent_runs = std::max(options.concurrency, 1);
   return settings;
 }

@@ -3,12 +3,14 @@
 #include <utility>
 
 #include "tools/cli/inputs.h"
+#include "tools/cli/progress.h"
 #include "tools/cli/timing.h"
 
 namespace braid::cli {
 
 StatusOr<Job> LoadJob(const Options& options) {
   BRAID_ASSIGN_OR_RETURN(Processes processes, Processes::JoinIfParallel(options.session));
+  Progress progress("loading " + options.model);
   const Stopwatch reading;
   StatusOr<Graph> graph = LoadOnnx(options.model);
   std::vector<std::string> gradients;
@@ -19,6 +21,7 @@ StatusOr<Job> LoadJob(const Options& options) {
   const double read_ms = reading.ms();
   StatusOr<TensorMap> inputs = graph.ok() ? MakeInputs(*graph, options.inputs) : graph.status();
   BRAID_RETURN_IF_ERROR(processes.Agree(inputs.status()));
+  progress.Set("rewriting the graph");
   const Stopwatch creating;
   BRAID_ASSIGN_OR_RETURN(Session session,
                          Session::Create(*graph, SessionOptionsFor(*graph, options)));

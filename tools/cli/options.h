@@ -43,6 +43,8 @@ struct Options {
   std::string grad;  // The output to differentiate.
   std::string out;
   std::string trace;
+  std::string html;
+  bool profile = false;
   bool json = false;
   bool dot = false;
   bool modelled_gpus = false;  // Set by the program, not by a flag.

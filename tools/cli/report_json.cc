@@ -34,6 +34,28 @@ Json Describe(const Tensor& tensor) {
           {"nans", summary.nans}};
 }
 
+Json Describe(const Profile& profile) {
+  const auto ms = [&](double microseconds) {
+    return microseconds / 1000 / static_cast<double>(profile.runs);
+  };
+  const auto describe_operator = [&](const Profile::Operator& op) -> Json {
+    return {{"op", op.op}, {"steps", op.steps / profile.runs}, {"ms", ms(op.microseconds)}};
+  };
+  const auto describe_stream = [&](const Profile::Stream& stream) -> Json {
+    return {{"rank", stream.rank},
+            {"index", stream.index},
+            {"device", stream.device},
+            {"role", stream.role},
+            {"busy_share", profile.busy_share(stream)}};
+  };
+  return {{"runs", profile.runs},
+          {"ms", ms(profile.microseconds)},
+          {"operators", Array(profile.operators, describe_operator)},
+          {"streams", Array(profile.streams, describe_stream)},
+          {"communication_ms", ms(profile.communication_microseconds)},
+          {"hidden_share", profile.hidden_share()}};
+}
+
 Json Describe(const Measurement& timed) {
   return {{"median_ms", timed.median_ms},    {"p90_ms", timed.p90_ms}, {"p99_ms", timed.p99_ms},
           {"min_ms", timed.min_ms},          {"runs", timed.runs},     {"streams", timed.streams},
@@ -97,6 +119,7 @@ std::string ToJson(const ModelBench& bench) {
   json["device"] = bench.device;
   json["ranks"] = bench.ranks;
   if (bench.runs_per_second) json["runs_per_second"] = *bench.runs_per_second;
+  if (bench.profile) json["profile"] = Describe(*bench.profile);
   return Dump(json);
 }
 

@@ -56,6 +56,33 @@ std::string SummaryText(const Tensor& tensor) {
   return text;
 }
 
+std::string PercentText(double share) { return absl::StrFormat("%.1f%%", 100 * share); }
+
+std::string ProfileText(const Profile& profile) {
+  const auto per_run = [&](double microseconds) {
+    return MsText(microseconds / 1000 / static_cast<double>(profile.runs));
+  };
+  double total = 0;
+  for (const Profile::Operator& op : profile.operators) total += op.microseconds;
+  std::vector<Row> operators = {{"operator", "steps", "time", "share"}};
+  for (const Profile::Operator& op : profile.operators) {
+    operators.push_back({op.op, absl::StrCat(op.steps / profile.runs), per_run(op.microseconds),
+                         PercentText(total > 0 ? op.microseconds / total : 0)});
+  }
+  std::vector<Row> streams = {{"rank", "stream", "device", "role", "busy"}};
+  for (const Profile::Stream& stream : profile.streams) {
+    streams.push_back({absl::StrCat(stream.rank), absl::StrCat(stream.index), stream.device,
+                       stream.role, PercentText(profile.busy_share(stream))});
+  }
+  return absl::StrCat(
+      "\nMeans of ", Counted(profile.runs, "profiled run"), ", of ", per_run(profile.microseconds),
+      " each\n\n", Table("lrrr", operators), "\n", Table("rrllr", streams), "\ncommunication: ",
+      profile.communication_microseconds > 0
+          ? absl::StrCat(per_run(profile.communication_microseconds), ", of which ",
+                         PercentText(profile.hidden_share()), " was hidden behind compute\n")
+          : "none\n");
+}
+
 }  // namespace
 
 std::string ToText(const TensorMap& outputs) {
@@ -82,7 +109,8 @@ std::string ToText(const ModelBench& bench) {
     absl::StrAppend(&title, ", ", Counted(bench.callers, "caller"));
     rows.push_back({"runs a second", absl::StrFormat("%.1f", *bench.runs_per_second)});
   }
-  return absl::StrCat(title, "\n", Table("lr", rows));
+  return absl::StrCat(title, "\n", Table("lr", rows),
+                      bench.profile ? ProfileText(*bench.profile) : "");
 }
 
 std::string ToText(const ModelTuning& tuning) {

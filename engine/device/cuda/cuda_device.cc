@@ -1,5 +1,7 @@
 #include "engine/device/cuda/cuda_device.h"
 
+#include <nvtx3/nvToolsExt.h>
+
 #include <utility>
 
 #include "absl/memory/memory.h"
@@ -15,6 +17,9 @@ absl::Status CudaContext::Launch(const engine::Kernel& kernel, const engine::Lau
   BRAID_RETURN_IF_ERROR(scope.status());
   return kernel.Launch(*this, args);
 }
+
+void CudaContext::BeginRange(const std::string& label) { nvtxRangePushA(label.c_str()); }
+void CudaContext::EndRange() { nvtxRangePop(); }
 
 absl::Status CudaContext::Record(engine::Event& event) {
   const DeviceScope scope(device_.index_);

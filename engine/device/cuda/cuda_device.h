@@ -43,6 +43,8 @@ class CudaContext final : public engine::Context {
   absl::Status Record(engine::Event& event) override;
   absl::Status Wait(engine::Event& event) override;
   void* native_stream() const override { return stream(); }
+  void BeginRange(const std::string& label) override;
+  void EndRange() override;
 
  private:
   friend class CudaDevice;

@@ -9,10 +9,12 @@
 #include "braid/onnx.h"           // IWYU pragma: export
 #include "braid/operator.h"       // IWYU pragma: export
 #include "braid/plan.h"           // IWYU pragma: export
+#include "braid/profile.h"        // IWYU pragma: export
 #include "braid/session.h"        // IWYU pragma: export
 #include "braid/status.h"         // IWYU pragma: export
 #include "braid/tensor.h"         // IWYU pragma: export
 #include "braid/training.h"       // IWYU pragma: export
 #include "braid/tune.h"           // IWYU pragma: export
+#include "braid/version.h"        // IWYU pragma: export
 
 #endif  // BRAID_BRAID_H_

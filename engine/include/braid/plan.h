@@ -30,6 +30,8 @@ class Plan {
   std::string ToJson() const;
   // A Graphviz drawing.
   std::string ToDot() const;
+  // One page that needs no other file: the streams, the waits, the critical path and the memory.
+  std::string ToHtml() const;
 
  private:
   friend struct engine::Access;

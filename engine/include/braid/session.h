@@ -8,11 +8,13 @@
 #include <optional>
 #include <stop_token>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "braid/graph.h"
 #include "braid/plan.h"
+#include "braid/profile.h"
 #include "braid/status.h"
 #include "braid/tensor.h"
 
@@ -38,6 +40,10 @@ enum class Parallel {
   kData,    // Each rank computes some rows of the batch, which is the inputs' first axis.
   kTensor,  // Each rank holds and multiplies a share of the weights.
 };
+
+enum class LogLevel { kInfo, kWarning };
+
+class Session;
 
 struct SessionOptions {
   // Such as "cpu" or "cuda:0". By default the first GPU, or else the CPU. With a list, such as
@@ -76,11 +82,20 @@ struct SessionOptions {
   // A file that Tune wrote. One that is damaged, or is for other hardware, gives a warning and the
   // defaults.
   std::string tuning_file = {};
+  // A session of one rank, whose device, workers, streams and temporary memory this one also uses.
+  // The limits on memory and on runs in flight then cover both together. Either may be destroyed
+  // first.
+  const Session* share_with = nullptr;
+  // Receives the session's messages, on any thread. It must not throw or call the session. Without
+  // it, warnings go to standard error.
+  std::function<void(LogLevel, std::string_view)> log = {};
 };
 
 struct RunOptions {
   // Receives the run's timeline as Chrome trace JSON, which Perfetto opens.
   std::string* trace = nullptr;
+  // The run's times are added to it, unless the run fails.
+  Profile* profile = nullptr;
   // A cudaStream_t of the session's GPU. The run reads tensors on the GPU, and pinned ones, only
   // after the work that is queued there now.
   std::optional<void*> stream = {};
@@ -104,6 +119,15 @@ struct AsyncOptions {
   // As in RunOptions. A run that has been left on a `stream` no longer heeds them.
   std::stop_token stop = {};
   std::optional<std::chrono::steady_clock::time_point> deadline = {};
+};
+
+// The bytes that a session holds now, on all its ranks in this process.
+struct MemoryUsage {
+  int64_t constants = 0;  // The weights that its plans read, in the layouts that they read them in.
+  int64_t state = 0;
+  int64_t temporaries = 0;  // The arenas of its runs, and of the sessions that it shares with.
+
+  int64_t total() const { return constants + state + temporaries; }
 };
 
 // A run that RunAsync started. Dropping the handle does not stop the run.
@@ -149,6 +173,13 @@ class Session {
   // An uninitialized tensor in the memory of the session's first device, for values that go from
   // one run to the next. It may outlive the session.
   StatusOr<Tensor> Allocate(DType dtype, const std::vector<int64_t>& shape) const;
+
+  // Plans every bucket of shapes from `smallest` to `largest`, packs the weights and reserves the
+  // memory of one run, so that no request in that range waits for those. Inputs with a fixed shape
+  // may be left out. It runs nothing, and fails where a shape in the graph depends on data.
+  Status Warmup(const ShapeMap& smallest, const ShapeMap& largest) const;
+
+  MemoryUsage memory() const;
 
   // How often the session has scheduled and placed a plan. Shapes of one bucket share theirs.
   int64_t plans_built() const;

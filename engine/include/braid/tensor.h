@@ -93,7 +93,13 @@ class Tensor {
   int64_t bytes() const;  // size() times the size of one.
   bool is_row_major() const;
   bool is_on_host() const;
+  // Where the elements are, such as "cpu:0" or "cuda:1".
+  std::string device() const;
   void* data() const;
+
+  // The same elements, in a handle whose copies also keep `owner` alive. It makes a borrowed tensor
+  // safe to keep.
+  Tensor KeepingAlive(std::shared_ptr<const void> owner) const;
 
   // A view of the positions from `begin` up to `end` along an axis. It shares the elements, and
   // keeps them alive if this does.

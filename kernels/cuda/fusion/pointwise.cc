@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <iostream>
 #include <memory>
 #include <mutex>
 #include <vector>
@@ -52,12 +51,12 @@ bool CanFusePointwise(const CudaDevice& device) {
   const std::optional<bool>& wish = device.options().fuse;
   if (wish == false) return false;
   const absl::Status status = device.Shared<fusion::KernelCache>().Open(device.properties());
-  if (!status.ok() && wish == true) {
-    static std::once_flag warned;
-    std::call_once(warned, [&] {
-      std::cerr << absl::StrCat(
-          "braid: warning: running without pointwise fusion: ", status.message(), "\n");
-    });
+  if (!status.ok() && wish == true && device.options().warn) {
+    struct Warning {
+      std::once_flag given;
+    };
+    std::call_once(device.Shared<Warning>().given, device.options().warn,
+                   absl::StrCat("running without pointwise fusion: ", status.message()));
   }
   return status.ok();
 }

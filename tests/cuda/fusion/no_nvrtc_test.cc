@@ -31,12 +31,13 @@ std::string Warnings(std::optional<bool> fuse) {
   return testing::internal::GetCapturedStderr();
 }
 
-TEST_F(NoNvrtcTest, GraphsRunUnfusedAndAskingForFusionWarnsOnce) {
+TEST_F(NoNvrtcTest, GraphsRunUnfusedAndAskingForFusionWarnsOnceForEachSession) {
   EXPECT_EQ(Warnings(std::nullopt), "");
   EXPECT_EQ(Warnings(false), "");
-  EXPECT_EQ(Warnings(true),
-            "braid: warning: running without pointwise fusion: this build has no NVRTC\n");
-  EXPECT_EQ(Warnings(true), "");
+  for (int session = 0; session < 2; ++session) {
+    EXPECT_EQ(Warnings(true),
+              "braid: warning: running without pointwise fusion: this build has no NVRTC\n");
+  }
   EXPECT_EQ(model::Calls("cudaLibraryLoadData"), 0);
 }
 

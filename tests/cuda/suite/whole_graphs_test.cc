@@ -29,7 +29,7 @@ using testing::HasSubstr;
 using Operators = std::set<std::string, std::less<>>;
 
 // cuda:0 without some of its kernels.
-class LackingDevice final : public ForwardingDevice {
+class LackingDevice final : public braid::test::ForwardingDevice {
  public:
   LackingDevice(std::unique_ptr<engine::Device> gpu, Operators lacking)
       : ForwardingDevice(*gpu), gpu_(std::move(gpu)), lacking_(std::move(lacking)) {}

@@ -1,4 +1,4 @@
-#include "engine/tuning/tuning_file.h"
+#include "engine/runtime/choices/tuning_file.h"
 
 #include <fcntl.h>
 #include <sys/file.h>

@@ -1,7 +1,7 @@
 // What tuning decides.
 
-#ifndef BRAID_ENGINE_TUNING_CHOICES_H_
-#define BRAID_ENGINE_TUNING_CHOICES_H_
+#ifndef BRAID_ENGINE_RUNTIME_CHOICES_CHOICES_H_
+#define BRAID_ENGINE_RUNTIME_CHOICES_CHOICES_H_
 
 #include <cstdint>
 #include <map>
@@ -49,4 +49,4 @@ struct Subject {
 
 }  // namespace braid::engine
 
-#endif  // BRAID_ENGINE_TUNING_CHOICES_H_
+#endif  // BRAID_ENGINE_RUNTIME_CHOICES_CHOICES_H_

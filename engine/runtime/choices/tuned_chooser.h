@@ -1,7 +1,8 @@
-#ifndef BRAID_ENGINE_TUNING_TUNED_CHOOSER_H_
-#define BRAID_ENGINE_TUNING_TUNED_CHOOSER_H_
+#ifndef BRAID_ENGINE_RUNTIME_CHOICES_TUNED_CHOOSER_H_
+#define BRAID_ENGINE_RUNTIME_CHOICES_TUNED_CHOOSER_H_
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -9,21 +10,22 @@
 #include <utility>
 
 #include "engine/plan/planner.h"
+#include "engine/runtime/choices/choices.h"
 #include "engine/runtime/kernel_request.h"
-#include "engine/tuning/choices.h"
 
 namespace braid::engine {
 
 // Makes a session follow choices. One thread at a time may call it.
 class TunedChooser : public Chooser {
  public:
-  // Null, after a warning on standard error, if the file has no entry for the subject or cannot be
-  // read.
-  static std::shared_ptr<TunedChooser> Load(const std::string& path, const Subject& subject);
+  using Warn = std::function<void(std::string_view)>;
 
-  // `origin` begins its warnings.
-  explicit TunedChooser(Choices choices, std::string origin = {})
-      : choices_(std::move(choices)), origin_(std::move(origin)) {}
+  // Null, after a warning, if the file has no entry for the subject or cannot be read.
+  static std::shared_ptr<TunedChooser> Load(const std::string& path, const Subject& subject,
+                                            const Warn& warn);
+
+  explicit TunedChooser(Choices choices, Warn warn = nullptr)
+      : choices_(std::move(choices)), warn_(std::move(warn)) {}
   virtual ~TunedChooser() = default;
 
   // A value outside the knob's bounds gives way to the preferred one, with one warning in all.
@@ -37,10 +39,9 @@ class TunedChooser : public Chooser {
 
  private:
   const Choices choices_;
-  const std::string origin_;
-  bool warned_ = false;
+  Warn warn_;  // Null once it has been called.
 };
 
 }  // namespace braid::engine
 
-#endif  // BRAID_ENGINE_TUNING_TUNED_CHOOSER_H_
+#endif  // BRAID_ENGINE_RUNTIME_CHOICES_TUNED_CHOOSER_H_

@@ -1,7 +1,7 @@
 // The tuning file. docs/tuning.md describes the format.
 
-#ifndef BRAID_ENGINE_TUNING_TUNING_FILE_H_
-#define BRAID_ENGINE_TUNING_TUNING_FILE_H_
+#ifndef BRAID_ENGINE_RUNTIME_CHOICES_TUNING_FILE_H_
+#define BRAID_ENGINE_RUNTIME_CHOICES_TUNING_FILE_H_
 
 #include <map>
 #include <string>
@@ -9,7 +9,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "engine/core/status.h"
-#include "engine/tuning/choices.h"
+#include "engine/runtime/choices/choices.h"
 
 namespace braid::engine {
 
@@ -33,4 +33,4 @@ absl::Status UpdateTuning(const std::string& path, absl::FunctionRef<void(Tuning
 
 }  // namespace braid::engine
 
-#endif  // BRAID_ENGINE_TUNING_TUNING_FILE_H_
+#endif  // BRAID_ENGINE_RUNTIME_CHOICES_TUNING_FILE_H_

@@ -1,17 +1,14 @@
-#include "engine/tuning/tuned_chooser.h"
+#include "engine/runtime/choices/tuned_chooser.h"
 
 #include <algorithm>
-#include <iostream>
 
-#include "engine/tuning/keys.h"
-#include "engine/tuning/tuning_file.h"
+#include "engine/runtime/choices/keys.h"
+#include "engine/runtime/choices/tuning_file.h"
 
 namespace braid::engine {
 namespace {
 
-void Warn(std::string_view cause) {
-  std::cerr << absl::StrCat("braid: warning: ", cause, "; using the defaults\n");
-}
+constexpr std::string_view kConsequence = "; using the defaults";
 
 // The first way in which all the entries differ from the subject.
 std::string Mismatch(const TuningEntries& entries, const Subject& subject) {
@@ -28,19 +25,22 @@ std::string Mismatch(const TuningEntries& entries, const Subject& subject) {
 
 }  // namespace
 
-std::shared_ptr<TunedChooser> TunedChooser::Load(const std::string& path, const Subject& subject) {
+std::shared_ptr<TunedChooser> TunedChooser::Load(const std::string& path, const Subject& subject,
+                                                 const Warn& warn) {
   absl::StatusOr<TuningEntries> entries = ReadTuning(path);
   if (!entries.ok()) {
-    Warn(absl::StrCat("tuning file ", entries.status().message()));
+    warn(absl::StrCat("tuning file ", entries.status().message(), kConsequence));
     return nullptr;
   }
-  const std::string origin = absl::StrCat("tuning file ", path);
+  const Warn about_file = [warn, path](std::string_view cause) {
+    warn(absl::StrCat("tuning file ", path, ": ", cause, kConsequence));
+  };
   const auto found = entries->find(subject);
   if (found == entries->end()) {
-    Warn(absl::StrCat(origin, ": nothing in it is for ", Mismatch(*entries, subject)));
+    about_file(absl::StrCat("nothing in it is for ", Mismatch(*entries, subject)));
     return nullptr;
   }
-  return std::make_shared<TunedChooser>(std::move(found->second), origin);
+  return std::make_shared<TunedChooser>(std::move(found->second), about_file);
 }
 
 std::optional<int64_t> TunedChooser::Find(std::string_view key, std::string_view knob) const {
@@ -55,8 +55,8 @@ int64_t TunedChooser::Choose(const PrepareContext& kernel, const Knob& knob) {
   const std::optional<int64_t> value = Find(KernelKey(kernel), knob.name);
   if (!value) return knob.preferred;
   if (*value >= knob.least && *value <= knob.most) return *value;
-  if (!std::exchange(warned_, true)) {
-    Warn(absl::StrCat(origin_, ": \"", knob.name, "\" of ", kernel.node().Label(), " is ", *value,
+  if (const Warn warn = std::exchange(warn_, nullptr)) {
+    warn(absl::StrCat("\"", knob.name, "\" of ", kernel.node().Label(), " is ", *value,
                       ", but must be from ", knob.least, " to ", knob.most));
   }
   return knob.preferred;

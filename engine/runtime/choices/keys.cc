@@ -1,4 +1,4 @@
-#include "engine/tuning/keys.h"
+#include "engine/runtime/choices/keys.h"
 
 #include <cstdint>
 #include <string_view>

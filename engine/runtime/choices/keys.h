@@ -1,7 +1,7 @@
 // The names under which a tuning file keeps choices. They are the same in every process.
 
-#ifndef BRAID_ENGINE_TUNING_KEYS_H_
-#define BRAID_ENGINE_TUNING_KEYS_H_
+#ifndef BRAID_ENGINE_RUNTIME_CHOICES_KEYS_H_
+#define BRAID_ENGINE_RUNTIME_CHOICES_KEYS_H_
 
 #include <span>
 #include <string>
@@ -9,7 +9,7 @@
 #include "braid/session.h"
 #include "engine/device/device.h"
 #include "engine/plan/workload.h"
-#include "engine/tuning/choices.h"
+#include "engine/runtime/choices/choices.h"
 
 namespace braid::engine {
 
@@ -28,4 +28,4 @@ Subject SubjectOf(const Graph& source, const SessionOptions& options, const Devi
 
 }  // namespace braid::engine
 
-#endif  // BRAID_ENGINE_TUNING_KEYS_H_
+#endif  // BRAID_ENGINE_RUNTIME_CHOICES_KEYS_H_

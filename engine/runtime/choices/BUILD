@@ -1,0 +1,33 @@
+package(default_visibility = [
+    "//engine:__subpackages__",
+    "//tests:__subpackages__",
+    "//tools/benchmarks:__pkg__",
+])
+
+# Tuning files, and how a session follows one.
+cc_library(
+    name = "choices",
+    srcs = [
+        "keys.cc",
+        "tuned_chooser.cc",
+        "tuning_file.cc",
+    ],
+    hdrs = [
+        "choices.h",
+        "keys.h",
+        "tuned_chooser.h",
+        "tuning_file.h",
+    ],
+    deps = [
+        "//engine/core",
+        "//engine/core:whole_file",
+        "//engine/device",
+        "//engine/graph",
+        "//engine/include:headers",
+        "//engine/plan:planner",
+        "//engine/runtime:executor",
+        "//engine/runtime:lower",
+        "@deps//:absl",
+        "@deps//:json",
+    ],
+)

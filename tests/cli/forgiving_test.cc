@@ -1,0 +1,86 @@
+// What people type and save, as opposed to what the manual shows.
+
+#include <cmath>
+#include <limits>
+
+#include "tests/cli/fixture.h"
+#include "tools/cli/elements.h"
+
+namespace braid::fixtures {
+namespace {
+
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::Not;
+
+TEST_F(CommandTest, MistypedNamesSuggestTheNearest) {
+  Put(folder_ / "m.onnx", ModelBytes("(float[2] input_ids, float[2] mask) => (y) { total = "
+                                     "Add(input_ids, mask) y = Neg(total) }"));
+  ExpectError(2, "bnech", R"(no command "bnech"; did you mean "bench"?)");
+  ExpectError(2, "--verison", R"(did you mean "--version"?)");
+  ExpectError(2, "run m.onnx --steams 2", R"(no flag "--steams"; did you mean "--streams"?)");
+  ExpectError(2, "run --memory_limit=1MiB", R"(did you mean "--memory-limit"?)");
+  ExpectError(1, "run m.onnx --shape input_id=2", R"(did you mean "input_ids"?)");
+  ExpectError(1, "run m.onnx --keep totl", R"(did you mean "total"?)");
+  ExpectError(1, "run m.onnx --device cdua:1", R"(did you mean "cuda:1"?)");
+  ExpectError(1, "run m.onnx --device cuda0", R"(did you mean "cuda:0"?)");
+  ExpectError(1, "run m.onnx --device gpu", R"(did you mean "cuda"?)");
+  ExpectError(1, "run m.onnx --device CPU", R"(did you mean "cpu"?)");
+  for (const char* far : {"run m.onnx --shape pixels=2", "run m.onnx --quickly", "fly"}) {
+    EXPECT_THAT(Braid(far).err, Not(HasSubstr("did you mean")));
+  }
+}
+
+TEST_F(CommandTest, VersionListsTheBackEnds) {
+  const bool has_cuda = Output("devices").find("built without") == std::string::npos;
+  EXPECT_EQ(Output("--version"), "braid " + std::string(Version()) + "\nback ends: cpu" +
+                                     (has_cuda ? ", cuda\n" : "\n"));
+}
+
+TEST_F(CommandTest, PathsShapesAndDefaultTypesGiveTheCleanResult) {
+  const std::string clean = Output("run small.onnx --input x=x.npy");
+  Put(folder_ / "mes modèles" / "a=b é.onnx", small_);
+  Save("mes modèles/x=1 é.npy", *Tensor::FromValues<double>({1, 2}, {1, -5}));
+  const Outcome wide = Braid("run 'mes modèles/a=b é.onnx' --input 'x=mes modèles/x=1 é.npy'");
+  EXPECT_EQ(wide.out, clean);
+  EXPECT_EQ(wide.err,
+            "braid: input \"x\": converted mes modèles/x=1 é.npy from float64 to float32\n");
+  Save("ints.npy", *Tensor::FromValues<int64_t>({1, 2}, {1, -5}));
+  EXPECT_EQ(Output("run small.onnx --input x=ints.npy"), clean);
+  for (const std::string shape : {"3,2", "[3, 2]"}) {
+    EXPECT_EQ(Output("run small.onnx --shape 'x=" + shape + "'"),
+              Output("run small.onnx --shape x=3x2"));
+  }
+  Put(folder_ / "m.onnx", ModelBytes("(int32[2] n) => (y) { y = Neg(n) }"));
+  Save("n.npy", *Tensor::FromValues<int64_t>({2}, {7, int64_t{1} << 31}));
+  ExpectError(1, "run m.onnx --input n=n.npy",
+              "must be int32, but n.npy holds int64: element 1 is 2147483648, which does not fit");
+}
+
+template <class T>
+StatusOr<Tensor> Converted(T number, DType dtype) {
+  return cli::Convert(*Tensor::FromValues<T>({}, {number}), dtype);
+}
+
+TEST(ConvertTest, OnlyFloatsRoundAndNothingOverflows) {
+  constexpr int64_t kLeast = std::numeric_limits<int64_t>::min();
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  EXPECT_THAT(Elements<float>(*Converted(0.1, kFloat32)), ElementsAre(0.1F));
+  EXPECT_THAT(Elements<int8_t>(*Converted<int64_t>(-128, kInt8)), ElementsAre(-128));
+  EXPECT_THAT(Elements<int64_t>(*Converted(-0x1p63, kInt64)), ElementsAre(kLeast));
+  EXPECT_THAT(Elements<bool>(*Converted(1.0, kBool)), ElementsAre(true));
+  EXPECT_EQ(cli::ElementAt(*Converted(1 + 0x1.8p-8, kBFloat16), 0), 1 + 0x1p-7);
+  EXPECT_EQ(cli::ElementAt(*Converted(1 + 0x1p-8, kBFloat16), 0), 1);
+  EXPECT_EQ(cli::ElementAt(*Converted(-kInfinity, kFloat16), 0), -kInfinity);
+  EXPECT_TRUE(std::isnan(cli::ElementAt(*Converted(std::nan(""), kBFloat16), 0)));
+  for (const StatusOr<Tensor>& refused :
+       {Converted<int64_t>(128, kInt8), Converted<int64_t>(-1, kUInt64),
+        Converted<int64_t>(2, kBool), Converted<int64_t>((1 << 24) + 1, kFloat32),
+        Converted(kLeast + 1, kFloat64), Converted(0.5, kInt64), Converted(0x1p63, kInt64),
+        Converted(std::nan(""), kInt32), Converted(1e39, kFloat32), Converted(7e4, kFloat16)}) {
+    EXPECT_TRUE(IsInvalid(refused, "does not fit"));
+  }
+}
+
+}  // namespace
+}  // namespace braid::fixtures
