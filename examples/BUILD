@@ -18,6 +18,12 @@ cc_binary(
 )
 
 cc_binary(
+    name = "embed",
+    srcs = ["embed.cc"],
+    deps = ["//:braid"],
+)
+
+cc_binary(
     name = "serve",
     srcs = ["serve.cc"],
     deps = ["//:braid"],

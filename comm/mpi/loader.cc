@@ -44,6 +44,11 @@ absl::StatusOr<std::string> FindModule() {
   std::vector<std::string> folders = {program.parent_path(),
                                       program.parent_path().parent_path() / "lib",
                                       program.string() + ".runfiles/braid/comm/mpi"};
+  // Beside the shared library, if this is in one.
+  if (Dl_info self; dladdr(reinterpret_cast<void*>(&FindModule), &self) != 0) {
+    const std::string own = std::filesystem::absolute(self.dli_fname, ignored).parent_path();
+    if (std::string_view(self.dli_fname).ends_with(".so")) folders.insert(folders.begin(), own);
+  }
   if (const std::string_view runfiles = Variable("RUNFILES_DIR"); !runfiles.empty()) {
     folders.push_back(absl::StrCat(runfiles, "/braid/comm/mpi"));
   }

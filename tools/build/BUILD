@@ -2,7 +2,10 @@ load("@cuda//:config.bzl", "CUDA_FOUND")
 load(":flag.bzl", "bool_flag")
 load(":toolchain.bzl", "toolchain_config")
 
-exports_files(["absl_config.h"])
+exports_files([
+    "absl_config.h",
+    "packing.sh",
+])
 
 toolchain_config(name = "gcc_config")
 

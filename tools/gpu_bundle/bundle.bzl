@@ -20,7 +20,7 @@ def _gpu_bundle_impl(ctx):
     ctx.actions.run(
         executable = ctx.file._pack,
         arguments = [archive.path, PREFIX] + [name + "=" + file.path for name, file in files.items()],
-        inputs = files.values(),
+        inputs = files.values() + [ctx.file._common],
         outputs = [archive],
         mnemonic = "PackBundle",
         progress_message = "Packing " + archive.short_path,
@@ -32,6 +32,7 @@ gpu_bundle = rule(
     implementation = _gpu_bundle_impl,
     attrs = {
         "programs": attr.label_list(doc = "C++ binaries and tests, for bin/."),
+        "_common": attr.label(default = "//tools/build:packing.sh", allow_single_file = True),
         "_pack": attr.label(default = ":pack.sh", allow_single_file = True),
         "_python": attr.label(default = ":python"),
         "_run": attr.label(default = ":run.sh", allow_single_file = True),

@@ -1,0 +1,49 @@
+#!/usr/bin/env bash
+# Usage: pack.sh ARCHIVE PREFIX NAME=FILE...
+# Packs each FILE as braid/NAME, with the libraries that Braid loads from the environment at PREFIX.
+set -euo pipefail
+source tools/build/packing.sh
+patchelf=$prefix/bin/patchelf
+
+own=()
+for entry in "${@:3}"; do
+  name=${entry%%=*} file=${entry#*=}
+  install -D -m 644 "$file" "$tree/$name"
+  [[ $name == bin/* || $name == *.so ]] || continue
+  own+=("$tree/$name")
+  # The MPI module uses the host's MPI.
+  [[ $name == lib/libbraid_mpi.so ]] || copy_libraries "$file"
+done
+binutil strip --strip-unneeded "${own[@]}"
+
+# A process has one table of symbols and one of libraries, and the user's program may bring another
+# protobuf, abseil or oneDNN. So Braid's get names of their own. Only the C++ runtime is shared.
+runtime=("$tree"/lib/libstdc++.so.* "$tree"/lib/libgcc_s.so.*)
+private=() renames=()
+for file in "$tree"/lib/*.so*; do
+  [[ " ${own[*]} ${runtime[*]} " != *" $file "* ]] || continue
+  name=${file##*/}
+  private+=("$tree/lib/libbraid-${name#lib}")
+  renames+=(--replace-needed "$name" "libbraid-${name#lib}")
+  mv "$file" "${private[-1]}"
+done
+defined() {
+  binutil nm --dynamic --defined-only --without-symbol-versions --format=just-symbols "$@" |
+    LC_ALL=C sort -u
+}
+LC_ALL=C comm -23 <(defined "${private[@]}") <(defined "${runtime[@]}") |
+  awk '!/^(_init|_fini|_end|_edata|__bss_start)$/ { print $1, "braid_" $1 }' >"$tree/symbols"
+for file in "${private[@]}"; do
+  "$patchelf" --set-soname "${file##*/}" "$file"
+done
+for file in "${own[@]}" "${private[@]}"; do
+  "$patchelf" --rename-dynamic-symbols "$tree/symbols" "$file"
+  "$patchelf" "${renames[@]}" "$file"
+  search_lib "$file"
+done
+rm "$tree/symbols"
+chmod 755 "$tree"/bin/* "$tree"/lib/*.so*
+
+mkdir "$tree/braid"
+mv "$tree"/{bin,include,lib} "$tree/braid"
+print_tar | gzip --no-name >"$1"
