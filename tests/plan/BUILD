@@ -19,3 +19,11 @@ cc_test(
         "@deps//:gtest_main",
     ],
 )
+
+exports_files(
+    [
+        "plan_v1.json",
+        "plan_v1_ranks.json",
+    ],
+    visibility = ["//tests/fuzz:__pkg__"],
+)

@@ -64,3 +64,8 @@ cc_test(
         "@deps//:gtest_main",
     ],
 )
+
+exports_files(
+    ["checkpoint_v1.bin"],
+    visibility = ["//tests/fuzz:__pkg__"],
+)

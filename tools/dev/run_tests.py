@@ -1,4 +1,4 @@
-"""Runs the unit tests of the Python tools, and ends with the line that CI adds up."""
+"""Runs the tests that are written in Python, and ends with the line that CI adds up."""
 
 import sys
 import unittest
@@ -7,7 +7,7 @@ from tools.paths import ROOT
 
 
 def main() -> None:
-    files = sorted((ROOT / "tools").rglob("*_test.py"))
+    files = sorted(file for top in ("tests", "tools") for file in (ROOT / top).rglob("*_test.py"))
     modules = [".".join(file.relative_to(ROOT).with_suffix("").parts) for file in files]
     suite = unittest.defaultTestLoader.loadTestsFromNames(modules)
     result = unittest.TextTestRunner(sys.stdout).run(suite)
