@@ -44,6 +44,15 @@ done
 rm "$tree/symbols"
 chmod 755 "$tree"/bin/* "$tree"/lib/*.so*
 
+# The texts of the licences are not installed: they stay where each package was unpacked.
+mkdir -p "$tree/share/licenses"
+cp -rL "$prefix/share/licenses/gcc" "$tree/share/licenses"
+for name in cli11 eigen libabseil libhwy libonnx libprotobuf libzlib nlohmann_json onednn; do
+  unpacked=$(sed -n 's/.*"extracted_package_dir": "\(.*\)".*/\1/p' "$prefix/conda-meta/$name"-[0-9]*.json)
+  cp -rL "$unpacked/info/licenses" "$tree/share/licenses/${name#lib}" ||
+    echo "warning: the package lacks the licence of $name, as $unpacked is gone" >&2
+done
+
 mkdir "$tree/braid"
-mv "$tree"/{bin,include,lib} "$tree/braid"
+mv "$tree"/{bin,include,lib,share} "$tree/braid"
 print_tar | gzip --no-name >"$1"
