@@ -1,3 +1,5 @@
+load("//tools/build:cc.bzl", "cc_library")
+
 # The library: the engine, the ONNX loader, and every back end of this build.
 cc_library(
     name = "braid",

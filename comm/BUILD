@@ -1,3 +1,5 @@
+load("//tools/build:cc.bzl", "cc_library")
+
 # Registers the transports of this build with the engine.
 cc_library(
     name = "transports",

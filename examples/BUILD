@@ -1,3 +1,5 @@
+load("//tools/build:cc.bzl", "cc_binary")
+
 package(default_visibility = ["//tests/examples:__pkg__"])
 
 exports_files(

@@ -1,3 +1,4 @@
+load("//tools/build:cc.bzl", "cc_library")
 load("//tools/build:cuda.bzl", "if_cuda")
 
 # Registers the back ends of this build with the engine.

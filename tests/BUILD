@@ -1,3 +1,4 @@
+load("//tools/build:cc.bzl", "cc_binary")
 load("//tools/build:cuda.bzl", "CUDA_ONLY")
 
 # The `braid` command, with cuda:N modelled on the host. Being testonly keeps it out of a release.

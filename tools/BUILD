@@ -1,3 +1,4 @@
+load("//tools/build:cc.bzl", "cc_binary")
 load("//tools/build:cuda.bzl", "CUDA_ONLY")
 load("//tools/gpu_bundle:bundle.bzl", "gpu_bundle")
 

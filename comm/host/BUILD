@@ -1,3 +1,5 @@
+load("//tools/build:cc.bzl", "cc_library")
+
 # What the transports on host memory share.
 cc_library(
     name = "host",

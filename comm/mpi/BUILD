@@ -1,3 +1,5 @@
+load("//tools/build:cc.bzl", "cc_binary", "cc_library")
+
 cc_library(
     name = "module_api",
     hdrs = ["module.h"],

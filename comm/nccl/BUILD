@@ -1,4 +1,5 @@
 load("@cuda//:config.bzl", "NCCL_FOUND")
+load("//tools/build:cc.bzl", "cc_library")
 load("//tools/build:cuda.bzl", "CUDA_ONLY", "if_cuda")
 
 package(default_visibility = [
@@ -34,7 +35,6 @@ cc_library(
         "connect.cc",
         "group.cc",
         "group.h",
-        "installed.cc",
         "pause.h",
         "rank.cc",
         "rank.h",
@@ -46,6 +46,7 @@ cc_library(
         "connect.h",
         "nccl_transport.h",
     ],
+    alone = ["installed.cc"],
     target_compatible_with = CUDA_ONLY if NCCL_FOUND else ["//tools/build:needs_cuda"],
     deps = [
         ":agreement",

@@ -1,5 +1,6 @@
 # What lies behind the public headers.
 
+load("//tools/build:cc.bzl", "cc_library")
 load("//tools/build:version.bzl", "VERSION")
 
 cc_library(

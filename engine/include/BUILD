@@ -1,3 +1,5 @@
+load("//tools/build:cc.bzl", "cc_library")
+
 ADAPTERS = [
     "braid/dlpack.h",
     "braid/eigen.h",

@@ -23,7 +23,7 @@ using engine::importer::Source;
 template <class T>
 using Importer = absl::FunctionRef<absl::StatusOr<T>(Source&)>;
 
-auto GraphImporter(const std::vector<Operator>& definitions) {
+auto ImporterWith(const std::vector<Operator>& definitions) {
   return [&definitions](Source& source) -> absl::StatusOr<Graph> {
     engine::CustomOperators operators;
     for (const Operator& op : definitions) BRAID_RETURN_IF_ERROR(operators.Add(op));
@@ -61,13 +61,13 @@ StatusOr<T> Load(const std::string& path, Importer<T> import) {
 }  // namespace
 
 StatusOr<Graph> LoadOnnx(const std::string& path, const std::vector<Operator>& operators) {
-  return Load<Graph>(path, GraphImporter(operators));
+  return Load<Graph>(path, ImporterWith(operators));
 }
 
 StatusOr<Graph> ParseOnnx(std::string_view bytes, const std::string& data_folder,
                           const std::vector<Operator>& operators) {
   return engine::ToPublic(
-      FromSource<Graph>({bytes, nullptr, ExternalData(data_folder)}, GraphImporter(operators)));
+      FromSource<Graph>({bytes, nullptr, ExternalData(data_folder)}, ImporterWith(operators)));
 }
 
 Status SaveOnnx(const Graph& graph, const std::string& path) {

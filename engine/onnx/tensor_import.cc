@@ -104,8 +104,8 @@ absl::StatusOr<Tensor> FromBytes(const Header& header, int64_t available, Read r
   return tensor;
 }
 
-absl::StatusOr<Tensor> FromFile(const Header& header, const File& file, int64_t offset,
-                                int64_t length, bool may_defer) {
+absl::StatusOr<Tensor> FromExternalFile(const Header& header, const File& file, int64_t offset,
+                                        int64_t length, bool may_defer) {
   if (may_defer && length == header.bytes && length >= kMinDeferredBytes && header.dtype != kBool &&
       file.IsSettled()) {
     return DeferTensor(header.dtype, header.shape, file.ReadLater(offset, length));
@@ -142,8 +142,8 @@ absl::StatusOr<Tensor> FromExternalFile(const Header& header, const TensorProto&
                    file->size());
   }
   BRAID_RETURN_IF_ERROR(external.Claim(length));
-  return FromFile(header, *file, offset, length,
-                  may_defer && external.opened() <= kMaxDeferredFiles);
+  return FromExternalFile(header, *file, offset, length,
+                          may_defer && external.opened() <= kMaxDeferredFiles);
 }
 
 // `skipped` holds the raw data, if that was left out of the proto.
@@ -162,8 +162,8 @@ absl::StatusOr<Tensor> Import(const TensorProto& proto, std::span<const std::str
     const std::string_view raw = skipped.back();
     if (source.file != nullptr) {
       // Around the mapping, so that the weights are not resident twice.
-      return FromFile(header, *source.file, raw.data() - source.bytes.data(), std::ssize(raw),
-                      may_defer);
+      return FromExternalFile(header, *source.file, raw.data() - source.bytes.data(),
+                              std::ssize(raw), may_defer);
     }
     return FromBytes(header, std::ssize(raw), [&](void* target) {
       std::ranges::copy(raw, static_cast<char*>(target));

@@ -35,7 +35,7 @@ absl::Status RequireTypes(const Context& context, std::initializer_list<int> inp
   return absl::OkStatus();
 }
 
-absl::Status InferGelu(Context& context) {
+absl::Status InferBiasedGelu(Context& context) {
   BRAID_RETURN_IF_ERROR(context.RequireSameType(0, 1, Context::kFloats));
   const MaybeDims& shape = context.shape(0);
   if (shape) BRAID_RETURN_IF_ERROR(context.RequireBroadcast(1, *shape));
@@ -111,7 +111,7 @@ absl::Status CheckMaskAndBias(Context& context, int mask, int bias, const Dims& 
                      DimsToString(scores));
 }
 
-absl::Status InferAttention(Context& context) {
+absl::Status InferPackedAttention(Context& context) {
   BRAID_RETURN_IF_ERROR(RefuseSwitches(context, {"do_rotary", "past_present_share_buffer"}));
   BRAID_RETURN_IF_ERROR(RefuseInputs(context, {{6, "past_sequence_length"}}));
   BRAID_RETURN_IF_ERROR(context.RequireSameType(0, 2, Context::kFloats));
@@ -142,7 +142,7 @@ absl::Status InferAttention(Context& context) {
 }
 
 // Keys or values, as [batch, heads, tokens, size]. Those of cross-attention may be so already.
-absl::StatusOr<Dims> Heads(Context& context, int index, int64_t heads) {
+absl::StatusOr<Dims> SplitHeads(Context& context, int index, int64_t heads) {
   if (const MaybeDims& shape = context.shape(index); shape && shape->size() == 4) return *shape;
   if (!context.shape(index)) return context.FreshDims(4);
   BRAID_ASSIGN_OR_RETURN(const Dims packed, context.Ranked(index, 3));
@@ -164,8 +164,8 @@ absl::Status InferMultiHeadAttention(Context& context) {
   BRAID_ASSIGN_OR_RETURN(const int64_t heads, context.Count("num_heads"));
   BRAID_ASSIGN_OR_RETURN(const Dims q, context.Ranked(0, 3));
   BRAID_ASSIGN_OR_RETURN(const Dim size, EqualPart(q[2], heads, "heads"));
-  BRAID_ASSIGN_OR_RETURN(const Dims k, Heads(context, 1, heads));
-  BRAID_ASSIGN_OR_RETURN(const Dims v, Heads(context, 2, heads));
+  BRAID_ASSIGN_OR_RETURN(const Dims k, SplitHeads(context, 1, heads));
+  BRAID_ASSIGN_OR_RETURN(const Dims v, SplitHeads(context, 2, heads));
   if (!context.UnifyShapes(k, {q[0], heads, v[2], size}) ||
       !context.UnifyShapes(v, {q[0], heads, v[2], v[3]})) {
     return Invalid("query ", context.ShapeText(0), ", key ", context.ShapeText(1), " and value ",
@@ -237,9 +237,9 @@ std::vector<Schema> MicrosoftSchemas() {
   const AttributeSpec filter = {"mask_filter_value", -10000.0F};
   const AttributeSpec scale = {"scale", 0.0F};  // 0 stands for 1 / sqrt(head size).
   std::vector<Schema> schemas = {
-      {.op = "com.microsoft.Gelu", .infer = InferGelu},
-      {.op = "com.microsoft.BiasGelu", .min_inputs = 2, .max_inputs = 2, .infer = InferGelu},
-      {.op = "com.microsoft.FastGelu", .max_inputs = 2, .infer = InferGelu},
+      {.op = "com.microsoft.Gelu", .infer = InferBiasedGelu},
+      {.op = "com.microsoft.BiasGelu", .min_inputs = 2, .max_inputs = 2, .infer = InferBiasedGelu},
+      {.op = "com.microsoft.FastGelu", .max_inputs = 2, .infer = InferBiasedGelu},
       {.op = "com.microsoft.FusedMatMul",
        .min_inputs = 2,
        .max_inputs = 2,
@@ -269,7 +269,7 @@ std::vector<Schema> MicrosoftSchemas() {
                       kSwitch("past_present_share_buffer", false),
                       {"rotary_embedding_dim", 0},
                       {"qkv_hidden_sizes", std::vector<int64_t>()}},
-       .infer = InferAttention},
+       .infer = InferPackedAttention},
       {.op = "com.microsoft.MultiHeadAttention",
        .max_inputs = 10,
        .max_outputs = 3,

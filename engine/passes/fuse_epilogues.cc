@@ -12,9 +12,6 @@
 namespace braid::engine {
 namespace {
 
-constexpr int kBias = 2;
-constexpr int kResidual = 3;
-
 class EpilogueFuser {
  public:
   EpilogueFuser(Graph& graph, const Implements& implements)

@@ -14,6 +14,10 @@
 
 namespace braid::engine {
 
+// Inputs of FusedMatMul and FusedConv.
+inline constexpr int kBias = 2;
+inline constexpr int kResidual = 3;
+
 // Producers and use counts. It stays right while nodes are replaced in place by others with the
 // same outputs that take over the inputs of the nodes that they make dead.
 class GraphIndex {

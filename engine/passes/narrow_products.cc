@@ -13,12 +13,10 @@
 #include "engine/graph/caches.h"
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
+#include "engine/passes/match.h"
 
 namespace braid::engine {
 namespace {
-
-constexpr size_t kBias = 2;
-constexpr size_t kResidual = 3;
 
 // float16's normal range, and bfloat16's highest value.
 constexpr float kLeastHalf = 0x1p-14F;

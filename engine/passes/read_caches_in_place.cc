@@ -15,13 +15,12 @@
 #include "engine/graph/caches.h"
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
+#include "engine/passes/match.h"
 #include "engine/passes/passes.h"
 #include "engine/passes/splicer.h"
 
 namespace braid::engine {
 namespace {
-
-constexpr int kResidual = 3;  // Of FusedMatMul.
 
 // A node on the way from a cache to a product, and the input by which the cache enters it.
 struct Hop {

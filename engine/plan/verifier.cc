@@ -19,11 +19,6 @@ constexpr int64_t kMaxClockEntries = int64_t{1} << 27;
 
 constexpr int kNobody = -1;
 
-template <class... Parts>
-absl::Status Unsafe(const Parts&... parts) {
-  return absl::FailedPreconditionError(absl::StrCat(parts...));
-}
-
 struct Piece {
   int64_t begin = 0;
   int64_t end = 0;

@@ -13,11 +13,6 @@
 namespace braid::engine {
 namespace {
 
-template <class... Parts>
-absl::Status Unsafe(const Parts&... parts) {
-  return absl::FailedPreconditionError(absl::StrCat(parts...));
-}
-
 // A step that communicates.
 struct Call {
   std::string Name() const {

@@ -1,10 +1,17 @@
 #ifndef BRAID_ENGINE_PLAN_VERIFY_RANKS_H_
 #define BRAID_ENGINE_PLAN_VERIFY_RANKS_H_
 
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
 #include "engine/core/status.h"
 #include "engine/plan/plan.h"
 
 namespace braid::engine {
+
+template <class... Parts>
+absl::Status Unsafe(const Parts&... parts) {
+  return absl::FailedPreconditionError(absl::StrCat(parts...));
+}
 
 // The part of Verify that spans ranks: one order of collectives, a Recv for each Send, and no cycle
 // of waits. Each rank's collectives must be known to run in the order in which they are listed.

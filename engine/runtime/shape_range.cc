@@ -27,7 +27,8 @@ std::vector<int64_t> EndsOfBuckets(int64_t least, int64_t most) {
   return extents;
 }
 
-absl::Status CheckRange(const Graph& model, const ShapeMap& smallest, const ShapeMap& largest) {
+absl::Status CheckShapeRange(const Graph& model, const ShapeMap& smallest,
+                             const ShapeMap& largest) {
   for (const ShapeMap* shapes : {&smallest, &largest}) {
     Graph bound = model;
     BRAID_RETURN_IF_ERROR(BindInputShapes(bound, *shapes));
@@ -54,7 +55,7 @@ absl::Status CheckRange(const Graph& model, const ShapeMap& smallest, const Shap
 
 absl::StatusOr<std::vector<ShapeMap>> SampleShapeRange(const Graph& model, const ShapeMap& smallest,
                                                        const ShapeMap& largest) {
-  BRAID_RETURN_IF_ERROR(CheckRange(model, smallest, largest));
+  BRAID_RETURN_IF_ERROR(CheckShapeRange(model, smallest, largest));
   // From bounds and a name, to the inputs and axes that have them.
   std::map<std::tuple<int64_t, int64_t, std::string>, std::vector<std::pair<std::string, size_t>>>
       groups;

@@ -1,3 +1,5 @@
+load("//tools/build:cc.bzl", "cc_library")
+
 # The CPU back end. docs/kernels.md lists its operators.
 cc_library(
     name = "cpu",

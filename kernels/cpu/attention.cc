@@ -25,8 +25,8 @@ using Offsets = portable::Offsets<kOperands>;
 
 // A band's scores fit the first-level cache while there are few keys, and else the second.
 constexpr int64_t kBandScores = 4096;
-constexpr int64_t kFewestBandRows = 4 * simd::kTileRows;
-constexpr int64_t kMostBandRows = 16 * simd::kTileRows;
+constexpr int64_t kFewestQueryRows = 4 * simd::kTileRows;
+constexpr int64_t kMostQueryRows = 16 * simd::kTileRows;
 // Up to this many queries, packing costs more than it saves.
 constexpr int64_t kMostRowsInPlace = 4;
 // The keys whose values stay in the cache for a band.
@@ -94,7 +94,7 @@ class Attention final : public engine::Kernel {
         values_size_(packs_values_ ? shape_.keys * RoundUp(shape_.width, kLineFloats) : 0),
         // No less than a smaller shape needs, so that both can share a plan.
         slot_size_(keys_size_ + values_size_ +
-                   std::min(shape_.queries, kMostBandRows) * scores_.row_stride),
+                   std::min(shape_.queries, kMostQueryRows) * scores_.row_stride),
         partition_(shape_.batch.size * bands_, TaskNs(), threads) {}
 
   int64_t ScratchBytes() const { return partition_.slots() * slot_size_ * int64_t{sizeof(float)}; }
@@ -138,7 +138,7 @@ class Attention final : public engine::Kernel {
   int64_t BandRows(engine::PrepareContext& context, int threads) const {
     if (shape_.queries <= simd::kTileRows) return shape_.queries;
     int64_t rows = std::clamp(kBandScores / shape_.keys / simd::kTileRows * simd::kTileRows,
-                              kFewestBandRows, kMostBandRows);
+                              kFewestQueryRows, kMostQueryRows);
     while (rows > 2 * simd::kTileRows &&
            !SharesEvenly(shape_.batch.size * CeilDiv(shape_.queries, rows), threads)) {
       rows -= simd::kTileRows;
@@ -146,7 +146,7 @@ class Attention final : public engine::Kernel {
     return context.Choose({.name = "rows",
                            .preferred = std::min(rows, shape_.queries),
                            .least = simd::kTileRows,
-                           .most = std::min(shape_.queries, kMostBandRows),
+                           .most = std::min(shape_.queries, kMostQueryRows),
                            .extent = shape_.queries});
   }
 

@@ -20,26 +20,26 @@ namespace {
 using engine::kMaxChainInputs;
 using engine::TensorDesc;
 
-constexpr int64_t kBlock = 512;
+constexpr int64_t kChainBlock = 512;
 constexpr int64_t kLineBytes = kLineFloats * sizeof(float);
 
 // Steps read and write places: the inputs, the result, and then blocks of scratch.
-constexpr int kResult = kMaxChainInputs;
-constexpr int kOperands = kResult + 1;
-using Loop = portable::Loop<kOperands>;
+constexpr int kChainResult = kMaxChainInputs;
+constexpr int kChainOperands = kChainResult + 1;
+using ChainLoop = portable::Loop<kChainOperands>;
 
 struct Step {
   MapFunction function = nullptr;
   MapRow row;  // Without pointers.
   int inputs = 0;
   std::array<int, kMaxMapInputs> sources = {};
-  int target = kResult;
+  int target = kChainResult;
 };
 
 struct Chain {
-  Loop loop;
+  ChainLoop loop;
   int inputs = 0;
-  std::array<int64_t, kOperands> sizes = {};  // Of an element.
+  std::array<int64_t, kChainOperands> sizes = {};  // Of an element.
   std::vector<Step> steps;
   int blocks = 0;
   int64_t block_bytes = 0;
@@ -74,9 +74,9 @@ absl::Status AddSteps(std::span<const engine::ChainStep> steps, std::vector<DTyp
       auto block = std::ranges::find_if(busy_until, [&](size_t reader) { return reader < i; });
       if (block == busy_until.end()) block = busy_until.emplace(block);
       *block = last_reader[types.size()];
-      const int64_t bytes = std::min(kBlock, chain.loop.size) * DTypeSize(steps[i].dtype);
+      const int64_t bytes = std::min(kChainBlock, chain.loop.size) * DTypeSize(steps[i].dtype);
       chain.block_bytes = std::max(chain.block_bytes, portable::RoundUp(bytes, kLineBytes));
-      step.target = kOperands + static_cast<int>(block - busy_until.begin());
+      step.target = kChainOperands + static_cast<int>(block - busy_until.begin());
     }
     types.push_back(steps[i].dtype);
     chain.steps.push_back(step);
@@ -86,11 +86,11 @@ absl::Status AddSteps(std::span<const engine::ChainStep> steps, std::vector<DTyp
 }
 
 void RunBlock(const Chain& chain, const engine::LaunchArgs& args, std::byte* scratch,
-              const portable::Offsets<kOperands>& row, int64_t first, int64_t count) {
+              const portable::Offsets<kChainOperands>& row, int64_t first, int64_t count) {
   const auto locate = [&](int place) {
-    if (place >= kOperands) return scratch + (place - kOperands) * chain.block_bytes;
+    if (place >= kChainOperands) return scratch + (place - kChainOperands) * chain.block_bytes;
     const int64_t offset = row.of[place] + first * chain.loop.axes[0].strides[place];
-    return (place == kResult ? args.outputs[0] : args.inputs[place]).data +
+    return (place == kChainResult ? args.outputs[0] : args.inputs[place]).data +
            offset * chain.sizes[place];
   };
   for (const Step& step : chain.steps) {
@@ -118,12 +118,12 @@ engine::KernelOr PrepareChain(engine::PrepareContext& context, int threads) {
   const engine::Shape order = portable::ElementwiseOrder(context.output(0).shape, inputs);
   context.SetOutputOrder(0, order);
   const TensorDesc& result = context.output(0);
-  chain.sizes[kResult] = DTypeSize(result.dtype);
+  chain.sizes[kChainResult] = DTypeSize(result.dtype);
   for (TensorDesc& input : inputs) input = input.BroadcastTo(result.shape);
   for (size_t position = order.size(); position-- > 0;) {
-    Loop::Axis axis{result.shape[order[position]]};
+    ChainLoop::Axis axis{result.shape[order[position]]};
     for (int i = 0; i < chain.inputs; ++i) axis.strides[i] = inputs[i].strides[order[position]];
-    axis.strides[kResult] = result.strides[order[position]];
+    axis.strides[kChainResult] = result.strides[order[position]];
     chain.loop.AddOuter(axis);
   }
   BRAID_RETURN_IF_ERROR(AddSteps(steps, std::move(types), chain));
@@ -137,8 +137,8 @@ engine::KernelOr PrepareChain(engine::PrepareContext& context, int threads) {
     partition.Run(device, [&](const Chunk& chunk) {
       std::byte* const scratch = args.scratch.data + chain.block_bytes * chain.blocks * chunk.slot;
       ForEachRow(chain.loop, chunk.begin, chunk.end, [&](const auto& row, int64_t count) {
-        for (int64_t first = 0; first < count; first += kBlock) {
-          RunBlock(chain, args, scratch, row, first, std::min(kBlock, count - first));
+        for (int64_t first = 0; first < count; first += kChainBlock) {
+          RunBlock(chain, args, scratch, row, first, std::min(kChainBlock, count - first));
         }
       });
     });

@@ -25,10 +25,10 @@ constexpr int64_t kTransposedEdge = 16;
 // Vectors transpose squares of this edge.
 constexpr int64_t kNarrowestTransposed = 4;
 // Shorter rows are not worth a call of memcpy.
-constexpr int64_t kShortRow = 8;
+constexpr int64_t kShortCopy = 8;
 
 bool IsContiguous(const Axis& axis) {
-  return axis.strides[kTo] == 1 && axis.strides[kFrom] == 1 && axis.extent >= kShortRow;
+  return axis.strides[kTo] == 1 && axis.strides[kFrom] == 1 && axis.extent >= kShortCopy;
 }
 
 template <class Bits>
@@ -40,7 +40,7 @@ void CopyBlock(Axis inner, Axis outer, const std::byte* from, std::byte* to) {
                             outer.strides[kTo]);
     return;
   }
-  if (inner.extent < kShortRow && outer.extent > inner.extent) std::swap(inner, outer);
+  if (inner.extent < kShortCopy && outer.extent > inner.extent) std::swap(inner, outer);
   for (int64_t row = 0; row < outer.extent; ++row) {
     const Bits* source = reinterpret_cast<const Bits*>(from) + row * outer.strides[kFrom];
     Bits* target = reinterpret_cast<Bits*>(to) + row * outer.strides[kTo];

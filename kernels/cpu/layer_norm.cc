@@ -15,49 +15,49 @@ namespace {
 using engine::TensorDesc;
 
 // The operands of the loops. The last two outputs have one element for each row.
-enum Operand { kY, kX, kScale, kBias, kStatistics, kOperands };
-using Offsets = portable::Offsets<kOperands>;
+enum NormOperand { kNormalized, kX, kScale, kBias, kStatistics, kNormOperands };
+using NormOffsets = portable::Offsets<kNormOperands>;
 
 struct LayerNorm {
-  portable::Loop<kOperands> rows;
-  portable::Loop<kOperands> row;
+  portable::Loop<kNormOperands> rows;
+  portable::Loop<kNormOperands> row;
   float epsilon = 0;
   const simd::RowFunctions* vectors = nullptr;
 };
 
 simd::Moments NormalizeContiguous(const LayerNorm& plan, const engine::LaunchArgs& args,
-                                  const Offsets& first) {
+                                  const NormOffsets& first) {
   const float* bias = args.input<float>(2);
   return plan.vectors->layer_norm(args.input<float>(0) + first.of[kX],
                                   args.input<float>(1) + first.of[kScale],
                                   bias != nullptr ? bias + first.of[kBias] : nullptr, plan.epsilon,
-                                  args.output<float>(0) + first.of[kY], plan.row.size);
+                                  args.output<float>(0) + first.of[kNormalized], plan.row.size);
 }
 
 template <class T>
 simd::Moments Normalize(const LayerNorm& plan, const engine::LaunchArgs& args,
-                        const Offsets& first) {
+                        const NormOffsets& first) {
   const int64_t count = plan.row.size;
-  const auto read = [&](int input, const Offsets& at) -> double {
+  const auto read = [&](int input, const NormOffsets& at) -> double {
     return Load<T>(args.input(input), first.of[kX + input] + at.of[kX + input]);
   };
   double mean = 0;
-  ForEach(plan.row, 0, count, [&](const Offsets& at) { mean += read(0, at); });
+  ForEach(plan.row, 0, count, [&](const NormOffsets& at) { mean += read(0, at); });
   mean /= static_cast<double>(count);
   // What rounding left in the mean, which a small spread would magnify.
   double rest = 0;
-  ForEach(plan.row, 0, count, [&](const Offsets& at) { rest += read(0, at) - mean; });
+  ForEach(plan.row, 0, count, [&](const NormOffsets& at) { rest += read(0, at) - mean; });
   rest /= static_cast<double>(count);
   double squares = 0;
-  ForEach(plan.row, 0, count, [&](const Offsets& at) {
+  ForEach(plan.row, 0, count, [&](const NormOffsets& at) {
     const double deviation = read(0, at) - mean - rest;
     squares += deviation * deviation;
   });
   const double inverse = 1 / std::sqrt(squares / static_cast<double>(count) + plan.epsilon);
-  ForEach(plan.row, 0, count, [&](const Offsets& at) {
+  ForEach(plan.row, 0, count, [&](const NormOffsets& at) {
     const double bias = args.input(2) != nullptr ? read(2, at) : 0;
     Store<T>((read(0, at) - mean - rest) * inverse * read(1, at) + bias, args.output(0),
-             first.of[kY] + at.of[kY]);
+             first.of[kNormalized] + at.of[kNormalized]);
   });
   return {static_cast<float>(mean), static_cast<float>(inverse)};
 }
@@ -82,11 +82,11 @@ engine::KernelOr PrepareLayerNorm(engine::PrepareContext& context, int threads) 
   const TensorDesc x = context.input(0);
   engine::Shape statistics = x.shape;
   for (int64_t normalized : inner_axes) statistics[normalized] = 1;
-  const std::array<TensorDesc, kOperands> operands = {
+  const std::array<TensorDesc, kNormOperands> operands = {
       TensorDesc::RowMajor(x.dtype, x.shape), x, context.input(1),
       context.input(node.HasInput(2) ? 2 : 1), TensorDesc::RowMajor(kFloat32, statistics)};
-  const LayerNorm plan{.rows = portable::MakeLoop<kOperands>(operands, outer_axes),
-                       .row = portable::MakeLoop<kOperands>(operands, inner_axes),
+  const LayerNorm plan{.rows = portable::MakeLoop<kNormOperands>(operands, outer_axes),
+                       .row = portable::MakeLoop<kNormOperands>(operands, inner_axes),
                        .epsilon = node.Float("epsilon"),
                        .vectors = &simd::Rows()};
   const bool vectorized =
@@ -101,7 +101,7 @@ engine::KernelOr PrepareLayerNorm(engine::PrepareContext& context, int threads) 
     float* means = args.output<float>(1);
     float* inverses = args.output<float>(2);
     partition.Run(device, [&](const Chunk& chunk) {
-      ForEach(plan.rows, chunk.begin, chunk.end, [&](const Offsets& first) {
+      ForEach(plan.rows, chunk.begin, chunk.end, [&](const NormOffsets& first) {
         const simd::Moments moments = normalize(plan, args, first);
         if (means != nullptr) means[first.of[kStatistics]] = moments.mean;
         if (inverses != nullptr) inverses[first.of[kStatistics]] = moments.inverse_deviation;

@@ -22,7 +22,7 @@ struct SoftmaxRow {
 };
 
 template <class T>
-void Normalize(const SoftmaxRow& row, const std::byte* x, std::byte* y) {
+void NormalizeRow(const SoftmaxRow& row, const std::byte* x, std::byte* y) {
   const auto element = [&](int64_t i) -> double { return Load<T>(x, i * row.stride); };
   if constexpr (std::is_same_v<T, float>) {
     if (row.stride != 1) {
@@ -62,7 +62,7 @@ engine::KernelOr PrepareSoftmax(engine::PrepareContext& context, int threads) {
                        .logarithm = logarithm,
                        .vector = logarithm ? simd::Rows().log_softmax : simd::Rows().softmax};
   const auto normalize =
-      VisitFloatType(x.dtype, []<class T>(std::type_identity<T>) { return &Normalize<T>; });
+      VisitFloatType(x.dtype, []<class T>(std::type_identity<T>) { return &NormalizeRow<T>; });
   const int64_t size = DTypeSize(x.dtype);
   const Partition partition(rows.size, 30 + row.count * (x.dtype == kFloat32 ? 0.7 : 20), threads);
   return MakeKernel([=](engine::Context& device, const engine::LaunchArgs& args) {

@@ -1,3 +1,4 @@
+load("//tools/build:cc.bzl", "cc_library")
 load("//tools/build:cuda.bzl", "CUDA_ONLY", "cuda_library")
 
 # The back end on the real CUDA runtime.

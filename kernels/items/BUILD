@@ -1,3 +1,5 @@
+load("//tools/build:cc.bzl", "cc_library")
+
 # Kernels that are written once, and that every back end runs. See docs/item-kernels.md.
 cc_library(
     name = "items",

@@ -1,3 +1,5 @@
+load("//tools/build:cc.bzl", "cc_library")
+
 # What the back ends share: functors, index arithmetic and the matmul lowering.
 cc_library(
     name = "portable",

@@ -1,3 +1,5 @@
+load("//tools/build:cc.bzl", "cc_test")
+
 # Small valid graphs of kinds that are easy to get wrong, in the layout that `braid check` reads.
 filegroup(
     name = "cases",

@@ -1,3 +1,4 @@
+load("//tools/build:cc.bzl", "cc_library", "cc_test")
 load("//tools/build:cuda.bzl", "CUDA_ONLY")
 
 cc_library(
@@ -7,6 +8,7 @@ cc_library(
     hdrs = ["command.h"],
     target_compatible_with = CUDA_ONLY,
     deps = [
+        "//:braid",
         "//tests/cuda/model",
         "//tools/cli:command_line",
     ],

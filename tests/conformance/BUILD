@@ -1,3 +1,5 @@
+load("//tools/build:cc.bzl", "cc_library", "cc_test")
+
 # What every back end's kernels must do. The suite is compiled once, and linked with a source that
 # defines Subjects() for each back end.
 

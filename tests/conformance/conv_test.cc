@@ -71,7 +71,7 @@ Array Convolved(const Layer& layer, const Call& call) {
 }
 
 // For factors within 1. Each of the `depth` additions rounds a sum of about sqrt(depth) / 3.
-Tolerance SumTolerance(const Layer& layer) {
+Tolerance LayerTolerance(const Layer& layer) {
   const int64_t depth = layer.channels * engine::ElementCount(layer.window.kernel);
   return {2, 2 + static_cast<Real>(depth) / 4};
 }
@@ -101,7 +101,7 @@ TEST_P(Conformance, ConvolutionWithAnyWindowGroupsAndLayouts) {
       const bool residual = random_.OneIn(2);
       Fuse(layer, residual, random_.OneIn(2), random_, call);
     }
-    EXPECT_TRUE(Computes(call, {Convolved(layer, call)}, SumTolerance(layer)));
+    EXPECT_TRUE(Computes(call, {Convolved(layer, call)}, LayerTolerance(layer)));
   }
 }
 
@@ -134,7 +134,7 @@ TEST_P(Conformance, FusedConvolutionsOfImageNetworks) {
       Call call = ConvCall(layer, random_);
       Fuse(layer, residual, residual || random_.OneIn(2), random_, call);
       if (layer.channels == 3) call.inputs[0] = Input::RowMajor(call.inputs[0]->array);
-      EXPECT_TRUE(Computes(call, {Convolved(layer, call)}, SumTolerance(layer)));
+      EXPECT_TRUE(Computes(call, {Convolved(layer, call)}, LayerTolerance(layer)));
     }
   }
 }
@@ -148,7 +148,7 @@ TEST_P(Conformance, FusedReluKeepsANaNWhereItFell) {
     Call call = ConvCall(layer, random_);
     Fuse(layer, false, true, random_, call);
     call.inputs[0]->array.values[40] = kNaN;
-    EXPECT_TRUE(Computes(call, {Convolved(layer, call)}, SumTolerance(layer)));
+    EXPECT_TRUE(Computes(call, {Convolved(layer, call)}, LayerTolerance(layer)));
   }
 }
 

@@ -14,7 +14,7 @@ namespace braid::conformance {
 namespace {
 
 constexpr auto kOutOfRange = engine::Fault::kIndexOutOfRange;
-constexpr const char* kReductions[] = {"none", "add", "mul", "max", "min"};
+constexpr const char* kScatterReductions[] = {"none", "add", "mul", "max", "min"};
 
 Real& At(Array& array, const Shape& index) {
   int64_t offset = 0;
@@ -58,7 +58,7 @@ TEST_P(Conformance, GatherAndScatterOfElements) {
     EXPECT_TRUE(Computes({"GatherElements", {Anyhow(x), Anyhow(indices)}, {{"axis", axis}}},
                          {Array::Generate(x.dtype, shape, [&](auto& i) { return x[target(i)]; })}));
 
-    const std::string reduction = round < 5 ? "none" : random_.Pick(kReductions);
+    const std::string reduction = round < 5 ? "none" : random_.Pick(kScatterReductions);
     Array updates = random_.Values(x.dtype, shape, -2, 2);
     if (engine::IsFloat(x.dtype) && random_.OneIn(2)) updates.values[0] = kNaN;
     Array y = x;
@@ -93,7 +93,7 @@ TEST_P(Conformance, GatherAndScatterOfSlices) {
                          {Array::Generate(x.dtype, shape, [&](auto& i) { return x[target(i)]; })}));
     if (batch == 1) continue;
 
-    const std::string reduction = random_.Pick(kReductions);
+    const std::string reduction = random_.Pick(kScatterReductions);
     const Array updates = random_.Values(x.dtype, shape, -2, 2);
     Array y = x;
     ForEachIndex(shape, [&](const Shape& i) { Reduce(reduction, y, target(i), updates[i]); });

@@ -1,3 +1,5 @@
+load("//tools/build:cc.bzl", "cc_library", "cc_test")
+
 # Control flow, sizes that data settles, ending a run early, and operators of the user's.
 
 # Runs on the first device of each back end that the binary has.

@@ -1,4 +1,5 @@
 load("@cuda//:config.bzl", "CUDNN_FOUND", "NCCL_FOUND")
+load("//tools/build:cc.bzl", "cc_library", "cc_test")
 load("//tools/build:cuda.bzl", "CUDA_ONLY")
 
 package(default_visibility = ["//tests/cuda:__subpackages__"])
@@ -44,6 +45,7 @@ cc_library(
     name = "eigen_suite",
     testonly = True,
     srcs = glob(["eigen/*"]),
+    batch = False,
     copts = ["-O2"],
     implementation_deps = ["//kernels/cuda:eigen_expressions"],
     target_compatible_with = CUDA_ONLY,

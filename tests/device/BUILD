@@ -1,3 +1,5 @@
+load("//tools/build:cc.bzl", "cc_test")
+
 cc_test(
     name = "device_test",
     size = "small",

@@ -1,3 +1,5 @@
+load("//tools/build:cc.bzl", "cc_test")
+
 # The C++ blocks of each page for users, in order.
 BLOCKS = {
     "api": [

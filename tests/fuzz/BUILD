@@ -1,3 +1,5 @@
+load("//tools/build:cc.bzl", "cc_test")
+
 # docs/limits.md says how to run it for longer.
 cc_test(
     name = "fuzz_test",

@@ -1,3 +1,5 @@
+load("//tools/build:cc.bzl", "cc_library", "cc_test")
+
 # Compiled once, and run on the CPU and on CUDA.
 cc_library(
     name = "suite",

@@ -1,3 +1,4 @@
+load("//tools/build:cc.bzl", "cc_binary", "cc_library", "cc_test")
 load("//tools/build:cuda.bzl", "CUDA_ONLY")
 
 cc_library(

@@ -1,3 +1,5 @@
+load("//tools/build:cc.bzl", "cc_binary", "cc_library", "cc_test")
+
 # Holds symbolic inference to the shapes that runs produce.
 
 cc_library(

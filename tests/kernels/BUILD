@@ -1,3 +1,5 @@
+load("//tools/build:cc.bzl", "cc_binary", "cc_library", "cc_test")
+
 cc_library(
     name = "samples",
     testonly = True,

@@ -1,3 +1,4 @@
+load("//tools/build:cc.bzl", "cc_library", "cc_test")
 load("//tools/build:cuda.bzl", "CUDA_ONLY")
 
 # Checks docs/operators.md, or with --write rewrites it. The host model speaks for CUDA.

@@ -17,7 +17,7 @@ Array Long(DType dtype, Real others, Real last) {
   return Array::Of(dtype, {100}, values);
 }
 
-Array Int64s(const std::vector<Real>& values) {
+Array Int64Array(const std::vector<Real>& values) {
   return Array::Of(kInt64, {std::ssize(values)}, values);
 }
 
@@ -27,7 +27,7 @@ TEST(BadDataTest, AnIndexOutOfRange) {
     const Array indices = Long(kInt64, 0, index);
     const Array tuples = Array::Of(kInt64, {100, 1}, indices.values);
     EXPECT_TRUE(IsRefused({"Gather", {x, indices}}, "out of range"));
-    EXPECT_TRUE(IsRefused({"Gather", {x, Int64s({index})}}, "out of range"));
+    EXPECT_TRUE(IsRefused({"Gather", {x, Int64Array({index})}}, "out of range"));
     EXPECT_TRUE(IsRefused({"GatherElements", {x, indices}}, "out of range"));
     EXPECT_TRUE(IsRefused({"GatherND", {x, tuples}}, "out of range"));
     EXPECT_TRUE(IsRefused({"ScatterElements", {x, indices, x}}, "out of range"));
@@ -63,8 +63,9 @@ TEST(BadDataTest, TheLeastIntegerOverMinusOneWrapsAround) {
 
 TEST(BadDataTest, AnImpossibleReshape) {
   const Array x = Long(kFloat32, 1, 2);
-  for (const Array& shape : {Int64s({7, 7}), Int64s({7, -1}), Int64s({-1, -1}), Int64s({-4, -25}),
-                             Int64s({100, 0}), Int64s({Lowest(kInt64), -1})}) {
+  for (const Array& shape :
+       {Int64Array({7, 7}), Int64Array({7, -1}), Int64Array({-1, -1}), Int64Array({-4, -25}),
+        Int64Array({100, 0}), Int64Array({Lowest(kInt64), -1})}) {
     EXPECT_TRUE(IsRefused({"Reshape", {x, shape}}, "cannot reshape"));
   }
 }
@@ -75,12 +76,12 @@ TEST(BadDataTest, ASizeThatOverflows) {
   const auto scalar = [](Real value) { return Array::Of(kInt64, {}, {value}); };
   // Most of these look small, modulo 2 to the 64.
   const NodeCall calls[] = {
-      {"Reshape", {x, Int64s({0x1p62L + 1, 4})}},
-      {"Tile", {x, Int64s({0x1p62L + 1})}},
-      {"Pad", {x, Int64s({most, most - 1})}},
-      {"Expand", {x, Int64s({0x1p31L, 0x1p31L, 4})}},
-      {"ConstantOfShape", {Int64s({0x1p32L, 0x1p32L})}},
-      {"OneHot", {x, scalar(0x1p62L), Int64s({0, 1})}},
+      {"Reshape", {x, Int64Array({0x1p62L + 1, 4})}},
+      {"Tile", {x, Int64Array({0x1p62L + 1})}},
+      {"Pad", {x, Int64Array({most, most - 1})}},
+      {"Expand", {x, Int64Array({0x1p31L, 0x1p31L, 4})}},
+      {"ConstantOfShape", {Int64Array({0x1p32L, 0x1p32L})}},
+      {"OneHot", {x, scalar(0x1p62L), Int64Array({0, 1})}},
       {"Range", {scalar(Lowest(kInt64)), scalar(most), scalar(1)}},
       {"Resize", {x, std::nullopt, Array::Of(kFloat32, {1}, {0x1p62L})}},
   };

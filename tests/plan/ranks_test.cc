@@ -16,26 +16,26 @@ using engine::Collective;
 using engine::Plan;
 
 // Saved plans of version 1 must open in every later release. Never edit this file.
-std::string FixtureText() {
+std::string RanksFixtureText() {
   std::ifstream file("tests/plan/plan_v1_ranks.json");
   return {std::istreambuf_iterator<char>(file), {}};
 }
 
 testing::AssertionResult IsRejected(void (*spoil)(Plan&), std::string_view complaint) {
-  Plan plan = Must(engine::PlanFromJson(FixtureText()));
+  Plan plan = Must(engine::PlanFromJson(RanksFixtureText()));
   spoil(plan);
   return Fails(engine::Verify(plan), StatusCode::kFailedPrecondition, complaint);
 }
 
 TEST(RanksFormatTest, VersionOneOpensWhole) {
-  const Plan plan = Must(engine::PlanFromJson(FixtureText()));
-  EXPECT_EQ(engine::PlanToJson(plan), FixtureText());
+  const Plan plan = Must(engine::PlanFromJson(RanksFixtureText()));
+  EXPECT_EQ(engine::PlanToJson(plan), RanksFixtureText());
   EXPECT_TRUE(Succeeds(engine::Verify(plan)));
 }
 
 TEST(RanksFormatTest, FaultsOfFormAreNamed) {
   const auto with = [](std::string_view from, std::string_view to, std::string_view complaint) {
-    std::string text = FixtureText();
+    std::string text = RanksFixtureText();
     return Fails(engine::PlanFromJson(text.replace(text.find(from), from.size(), to)),
                  StatusCode::kInvalidArgument, complaint);
   };

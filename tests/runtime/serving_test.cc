@@ -18,8 +18,6 @@ using testing::FieldsAre;
 using testing::HasSubstr;
 using testing::Pair;
 
-constexpr StatusCode kInvalid = StatusCode::kInvalidArgument;
-
 TEST(WarmupTest, NoRequestInTheRangeNeedsAPlanOrMoreMemory) {
   const Graph graph = Heads();
   const Session session = CpuSession(graph, {.streams = 2});
@@ -46,18 +44,24 @@ TEST(WarmupTest, SkipsCombinationsThatTheModelRefuses) {
   const Session session = CpuSession(Must(g.Build()));
   const ShapeMap smallest = {{"a", {2, 1}}, {"b", {1, 2}}};
   EXPECT_TRUE(Succeeds(session.Warmup(smallest, {{"a", {2, 8}}, {"b", {8, 2}}})));
-  EXPECT_TRUE(Fails(session.Warmup(smallest, {{"a", {2, 8}}, {"b", {9, 2}}}), kInvalid, "9"));
+  EXPECT_TRUE(Fails(session.Warmup(smallest, {{"a", {2, 8}}, {"b", {9, 2}}}),
+                    StatusCode::kInvalidArgument, "9"));
 }
 
 TEST(WarmupTest, BadRangesNameTheCause) {
   const Session session = CpuSession(Heads());
   const ShapeMap one = {{"x", {1, 4, 16}}};
-  EXPECT_TRUE(Fails(session.Warmup(one, {}), kInvalid, "both a smallest and a largest"));
-  EXPECT_TRUE(Fails(session.Warmup({}, {}), kInvalid, "no fixed shape"));
-  EXPECT_TRUE(Fails(session.Warmup(one, {{"x", {1, 3, 16}}}), kInvalid, "no shapes from"));
-  EXPECT_TRUE(Fails(session.Warmup(one, {{"x", {1, 4, 17}}}), kInvalid, "must be"));
-  EXPECT_TRUE(Fails(session.Warmup(one, {{"X", {1, 4, 16}}}), kInvalid, R"(did you mean "x"?)"));
-  EXPECT_TRUE(Fails(session.Warmup(one, {{"x", {99999, 99999, 16}}}), kInvalid, "narrow it"));
+  EXPECT_TRUE(Fails(session.Warmup(one, {}), StatusCode::kInvalidArgument,
+                    "both a smallest and a largest"));
+  EXPECT_TRUE(Fails(session.Warmup({}, {}), StatusCode::kInvalidArgument, "no fixed shape"));
+  EXPECT_TRUE(Fails(session.Warmup(one, {{"x", {1, 3, 16}}}), StatusCode::kInvalidArgument,
+                    "no shapes from"));
+  EXPECT_TRUE(
+      Fails(session.Warmup(one, {{"x", {1, 4, 17}}}), StatusCode::kInvalidArgument, "must be"));
+  EXPECT_TRUE(Fails(session.Warmup(one, {{"X", {1, 4, 16}}}), StatusCode::kInvalidArgument,
+                    R"(did you mean "x"?)"));
+  EXPECT_TRUE(Fails(session.Warmup(one, {{"x", {99999, 99999, 16}}}), StatusCode::kInvalidArgument,
+                    "narrow it"));
   EXPECT_TRUE(Succeeds(session.Warmup(one, one)));
   EXPECT_EQ(session.plans_built(), 1);
 }
@@ -99,12 +103,16 @@ TEST(SharingTest, WhatCannotBeSharedIsNamed) {
   };
   EXPECT_TRUE(Fails(Must(beside({.devices = "cpu", .threads = 3})).Run(HeadsInput(2, 8)),
                     StatusCode::kResourceExhausted, "memory limit"));
-  EXPECT_TRUE(Fails(beside({.devices = "cpu:1"}), kInvalid, "`devices` differs"));
-  EXPECT_TRUE(Fails(beside({.threads = 2}), kInvalid, "`threads` differs"));
-  EXPECT_TRUE(Fails(beside({.precision = Precision::kBFloat16}), kInvalid, "`precision` differs"));
-  EXPECT_TRUE(Fails(beside({.streams = -1}), kInvalid, "streams is -1"));
-  EXPECT_TRUE(Fails(beside({.parallel = Parallel::kData}), kInvalid, "one rank"));
-  EXPECT_TRUE(Fails(PredictPlan(graph, {}, {.share_with = &host}, {}), kInvalid, "share_with"));
+  EXPECT_TRUE(
+      Fails(beside({.devices = "cpu:1"}), StatusCode::kInvalidArgument, "`devices` differs"));
+  EXPECT_TRUE(Fails(beside({.threads = 2}), StatusCode::kInvalidArgument, "`threads` differs"));
+  EXPECT_TRUE(Fails(beside({.precision = Precision::kBFloat16}), StatusCode::kInvalidArgument,
+                    "`precision` differs"));
+  EXPECT_TRUE(Fails(beside({.streams = -1}), StatusCode::kInvalidArgument, "streams is -1"));
+  EXPECT_TRUE(
+      Fails(beside({.parallel = Parallel::kData}), StatusCode::kInvalidArgument, "one rank"));
+  EXPECT_TRUE(Fails(PredictPlan(graph, {}, {.share_with = &host}, {}), StatusCode::kInvalidArgument,
+                    "share_with"));
 }
 
 TEST(MemoryTest, CountsEachWeightOnceWithStateAndTheArena) {

@@ -1,3 +1,5 @@
+load("//tools/build:cc.bzl", "cc_library")
+
 package(
     default_testonly = True,
     default_visibility = ["//tests:__subpackages__"],

@@ -1,3 +1,5 @@
+load("//tools/build:cc.bzl", "cc_binary", "cc_library")
+
 # docs/transports.md says how to run `allreduce` and `overlap`. tools/models/run starts the others.
 
 cc_library(

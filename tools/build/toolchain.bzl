@@ -23,6 +23,10 @@ _COMPILE_FLAGS = [
     "-Wno-missing-field-initializers",
     # GCC reports the unions inside StatusOr, optional and InlinedVector.
     "-Wno-maybe-uninitialized",
+    # GCC reports the destructors of vectors, depending on what it has inlined. ASan checks this.
+    "-Wno-free-nonheap-object",
+    # GCC takes the sources of a batch for headers, which other units could include.
+    "-Wno-subobject-linkage",
 ]
 
 _LINK_FLAGS = [

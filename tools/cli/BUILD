@@ -1,3 +1,5 @@
+load("//tools/build:cc.bzl", "cc_library")
+
 # These need the library at link time: //:braid, or the package's shared one.
 cc_library(
     name = "cli",

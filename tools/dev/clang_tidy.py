@@ -1,4 +1,4 @@
-"""Runs clang-tidy, skipping each source that passed before with the same inputs."""
+"""Runs clang-tidy on sources in their batches, skipping each that passed before with the same inputs."""
 
 import argparse
 import functools
@@ -7,12 +7,15 @@ import os
 import shlex
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
 
 from tools.dev import compile_commands
+from tools.dev.joined_sources import JoinedSources
 from tools.paths import CACHE, ROOT
 
+_CONFIG = ROOT / ".clang-tidy"
 _PASSED = CACHE / "clang-tidy"
 
 
@@ -69,26 +72,31 @@ class Linter:
                 unreached.append(file)
         return sources, unreached
 
-    def _key(self, source: str, command: list[str]) -> str:
+    def _stamp(self, batch: list[str], flags: list[str]) -> Path | None:
+        """The file that says that `batch` has passed, or None if its inputs are not known."""
+        if not all(map(self.includes, batch)):
+            return None
         # Without the two paths that differ between checkouts, so that they share results.
-        text = "\0".join(command).replace(str(self._database.output_base), "")
-        key = hashlib.sha256(text.replace(str(ROOT), "").encode())
-        configs = [ROOT / directory / ".clang-tidy" for directory in Path(source).parents]
-        for path in [*filter(Path.exists, configs), *self.includes(source)]:
+        text = "\0".join([str(self._tools), *batch, *flags])
+        text = text.replace(str(self._database.output_base), "").replace(str(ROOT), "")
+        key = hashlib.sha256(text.encode())
+        for path in [_CONFIG, *(path for source in batch for path in self.includes(source))]:
             key.update(_digest(path))
-        return key.hexdigest()
+        return _PASSED / key.hexdigest()
 
-    def check(self, source: str) -> str | None:
-        """Returns clang-tidy's complaints about `source`, or None if it has none."""
-        compile_flags = self._compile_command(source)[1:]
-        compile_flags.remove(source)
-        command = [str(self._tools / "clang-tidy"), "--quiet", source, "--", *compile_flags]
-        stamp = _PASSED / self._key(source, command) if self.includes(source) else None
+    def check(self, batch: list[str]) -> str | None:
+        """Returns clang-tidy's complaints about the sources of `batch`, or None if it has none."""
+        flags = self._compile_command(batch[0])[1:]
+        flags.remove(batch[0])
+        stamp = self._stamp(batch, flags)
         if stamp and stamp.exists():
             return None
-        result = _run(command)
+        command = [str(self._tools / "clang-tidy"), "--quiet", f"--config-file={_CONFIG}"]
+        with tempfile.TemporaryDirectory() as folder:
+            joined = JoinedSources(ROOT, batch, Path(folder) / "batch.cc")
+            result = _run([*command, str(joined.path), "--", *flags])
         if result.returncode != 0:
-            return result.stdout or result.stderr
+            return joined.with_source_lines(result.stdout or result.stderr)
         if stamp:
             _PASSED.mkdir(parents=True, exist_ok=True)
             stamp.touch()
@@ -116,15 +124,18 @@ def main() -> None:
     if not files:
         return
     packages = _packages(files)
-    linter = Linter(arguments.tools, compile_commands.load(packages))
+    database = compile_commands.load(packages)
+    linter = Linter(arguments.tools, database)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         sources, unreached = linter.sources_for(files, pool)
+        batches = [[s for s in batch if s in sources] for batch in database.batches]
+        batches = sorted(filter(None, batches), key=len, reverse=True)
         failures = 0
-        for complaints in pool.map(linter.check, sources):
+        for complaints in pool.map(linter.check, batches):
             if complaints is not None:
                 print(complaints, end="")
                 failures += 1
-    print(f"{len(sources) - failures} of {len(sources)} sources are clean")
+    print(f"{len(batches) - failures} of {len(batches)} batches are clean ({len(sources)} sources)")
 
     declared = compile_commands.declared_files(packages) if unreached else set()
     for file in unreached:

@@ -17,6 +17,7 @@ _DROPPED_WITH_VALUE = ("-MF", "-o")
 class Database:
     output_base: Path
     commands: dict[str, list[str]]  # By the source's path from the root.
+    batches: list[list[str]]  # The sources that are compiled as one.
 
 
 def _bazel(*arguments: str) -> str:
@@ -55,13 +56,25 @@ def _for_clang(command: list[str], output_base: Path) -> list[str]:
 def load(targets: str = "//...") -> Database:
     """Asks Bazel how it compiles `targets`, a query expression. Builds nothing."""
     output_base = Path(_bazel("info", "output_base").strip())
-    query = f"mnemonic(CppCompile, {targets})"
+    query = f"mnemonic('CppCompile|JoinSources', {targets})"
     graph = json.loads(_bazel("aquery", "--output=jsonproto", "--include_artifacts=false", query))
+    actions = [(action["mnemonic"], action["arguments"]) for action in graph.get("actions", [])]
+    members = {}
+    for mnemonic, command in actions:
+        if mnemonic == "JoinSources":
+            batch, *sources = (argument for argument in command if argument.endswith(".cc"))
+            members[batch] = sources
     commands = {}
-    for action in graph.get("actions", []):
-        command = action["arguments"]
-        commands[command[command.index("-c") + 1]] = _for_clang(command, output_base)
-    return Database(output_base, commands)
+    batches = []
+    for mnemonic, command in actions:
+        if mnemonic == "CppCompile":
+            at = command.index("-c") + 1
+            sources = [s for s in members.get(command[at], [command[at]]) if s not in commands]
+            batches.append(sources)
+            for source in sources:
+                alone = [*command[:at], source, *command[at + 1 :]]
+                commands[source] = _for_clang(alone, output_base)
+    return Database(output_base, commands, batches)
 
 
 def declared_files(targets: str) -> set[str]:

@@ -1,5 +1,6 @@
 # The parts of //:package. Only that target builds them.
 
+load("//tools/build:cc.bzl", "cc_binary", "cc_library")
 load("//tools/build:version.bzl", "VERSION")
 load(":package.bzl", "exports_script", "package_archive")
 

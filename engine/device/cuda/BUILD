@@ -1,3 +1,4 @@
+load("//tools/build:cc.bzl", "cc_library")
 load("//tools/build:cuda.bzl", "CUDA_ONLY")
 
 # Needs a CUDA runtime at link time: //kernels/cuda brings the real one, and tests a stand-in.

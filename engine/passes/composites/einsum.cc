@@ -16,7 +16,7 @@ using Labels = std::vector<int64_t>;
 bool Holds(const Labels& labels, int64_t label) { return std::ranges::count(labels, label) > 0; }
 
 // Those of `labels` that `other` holds, or that it lacks.
-Labels Filter(Labels labels, const Labels& other, bool held) {
+Labels FilterLabels(Labels labels, const Labels& other, bool held) {
   std::erase_if(labels, [&](int64_t label) { return Holds(other, label) != held; });
   return labels;
 }
@@ -83,17 +83,17 @@ Factor TakeDiagonals(Factor x) {
 }
 
 Factor SumAllBut(const Factor& x, const Labels& kept) {
-  return {x.term.Reduce("ReduceSum", x.Axes(Filter(x.labels, kept, false)), false),
-          Filter(x.labels, kept, true)};
+  return {x.term.Reduce("ReduceSum", x.Axes(FilterLabels(x.labels, kept, false)), false),
+          FilterLabels(x.labels, kept, true)};
 }
 
 // Each label of either factor is the other's too, or is `needed` later.
 Factor Contract(const Factor& a, const Factor& b, const Labels& needed) {
-  const Labels shared = Filter(a.labels, b.labels, true);
-  const Labels batch = Filter(shared, needed, true);
-  const Labels inner = Filter(shared, needed, false);
-  const Labels rows = Filter(a.labels, shared, false);
-  const Labels columns = Filter(b.labels, shared, false);
+  const Labels shared = FilterLabels(a.labels, b.labels, true);
+  const Labels batch = FilterLabels(shared, needed, true);
+  const Labels inner = FilterLabels(shared, needed, false);
+  const Labels rows = FilterLabels(a.labels, shared, false);
+  const Labels columns = FilterLabels(b.labels, shared, false);
   const Term product =
       a.Matrices(batch, rows, inner)
           .Op(inner.empty() ? "Mul" : "MatMul", {b.Matrices(batch, inner, columns)});

@@ -110,7 +110,7 @@ std::optional<Term> ScoreBias(const Term& q, const Term& k, int mask, int bias) 
   return sum;
 }
 
-absl::Status SpellAttention(Speller& out) {
+absl::Status SpellPackedAttention(Speller& out) {
   const Node& node = out.node();
   const Term weights(out, 1);
   const std::vector<int64_t>& sizes = node.Ints("qkv_hidden_sizes");
@@ -222,7 +222,7 @@ std::vector<Spelling> MicrosoftSpellings() {
       {"com.microsoft.FusedMatMul", Spelling::kRanks, SpellFusedMatMul},
       {"com.microsoft.SkipLayerNormalization", Spelling::kRanks, SpellSkipLayerNorm},
       {"com.microsoft.EmbedLayerNormalization", Spelling::kRanks, SpellEmbedLayerNorm},
-      {"com.microsoft.Attention", Spelling::kRanks, SpellAttention},
+      {"com.microsoft.Attention", Spelling::kRanks, SpellPackedAttention},
       {"com.microsoft.MultiHeadAttention", Spelling::kRanks, SpellMultiHeadAttention},
       {"com.microsoft.GroupQueryAttention", Spelling::kRanks, SpellGroupQueryAttention},
   };

@@ -15,7 +15,7 @@ namespace {
 Term Typed(const Term& term, DType dtype) { return {term.speller(), term.id(), dtype}; }
 
 // The row-major positions of the elements that are true.
-Term Positions(const Term& mask) {
+Term TruePositions(const Term& mask) {
   const Term padded = Typed(mask.Op("TruePositions"), kInt64);
   return padded.Slice(0, 0, padded.Slice(0, -1, kToTheEnd));
 }
@@ -35,10 +35,12 @@ Term TakeSlices(Speller& out, const Term& positions) {
 
 absl::Status SpellNonZero(Speller& out) {
   const Term x(out, 0);
-  return Return(Unravel(Positions(x.As(kBool)), x.Extents()));
+  return Return(Unravel(TruePositions(x.As(kBool)), x.Extents()));
 }
 
-absl::Status SpellCompress(Speller& out) { return Return(TakeSlices(out, Positions({out, 1}))); }
+absl::Status SpellCompress(Speller& out) {
+  return Return(TakeSlices(out, TruePositions({out, 1})));
+}
 
 absl::Status SpellUnique(Speller& out) {
   Attributes attributes = out.node().attributes;
@@ -46,9 +48,10 @@ absl::Status SpellUnique(Speller& out) {
   const Term groups = Typed(Term(out, 0).Op("GroupSlices", {}, attributes), kInt64);
   const Term order = groups.At(0, 0);
   const Term leaders = groups.At(0, 1);
-  const Term firsts = out.node().Int("sorted") != 0
-                          ? order.Gather(Positions(leaders.Gather(order).Test("Equal", {order})))
-                          : Positions(leaders.Test("Equal", {Iota(leaders.Extent(0))}));
+  const Term firsts =
+      out.node().Int("sorted") != 0
+          ? order.Gather(TruePositions(leaders.Gather(order).Test("Equal", {order})))
+          : TruePositions(leaders.Test("Equal", {Iota(leaders.Extent(0))}));
   Return(firsts, 1);
   Return(leaders.Op("ScatterElements", {firsts, Iota(firsts.Extent(0))}).Gather(leaders), 2);
   Return(groups.At(0, 2).Gather(firsts), 3);
@@ -66,7 +69,7 @@ absl::Status SpellNonMaxSuppression(Speller& out) {
   if (node.HasInput(4)) limits.push_back(limit(4));
   const Term kept = Typed(
       Term(out, 0).Op("KeptBoxes", {Term(out, 1), Concat(limits, 0)}, node.attributes), kInt64);
-  const Term positions = Positions(kept.Test("Greater", {-1}));
+  const Term positions = TruePositions(kept.Test("Greater", {-1}));
   const Term lists = Unravel(positions, kept.Extents()).Slice(0, 0, 2).Transpose({1, 0});
   return Return(Concat({lists, kept.Reshape({-1}).Gather(positions).Trailed(1)}, 1));
 }

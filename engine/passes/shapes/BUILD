@@ -1,3 +1,5 @@
+load("//tools/build:cc.bzl", "cc_library")
+
 # Specializes a model for one shape after another, and redoes only what the shapes change.
 cc_library(
     name = "shapes",

@@ -1,3 +1,5 @@
+load("//tools/build:cc.bzl", "cc_library")
+
 # oneDNN's primitives, run on Braid's workers in planned memory.
 cc_library(
     name = "onednn",

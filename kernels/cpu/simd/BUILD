@@ -1,3 +1,5 @@
+load("//tools/build:cc.bzl", "cc_library")
+
 # The float32 loops, compiled once for each of AVX-512, AVX2 and SSE2 and chosen at run time.
 cc_library(
     name = "simd",
@@ -13,6 +15,7 @@ cc_library(
         "tile.h",
         "winograd.h",
     ],
+    batch = False,
     # To catch a use after return, ASan moves locals to frames that GCC 14 misaligns for AVX-512.
     copts = ["--param=asan-use-after-return=0"],
     # The other targets add no instruction that these loops use.

@@ -1,3 +1,4 @@
+load("//tools/build:cc.bzl", "cc_library")
 load("//tools/build:cuda.bzl", "CUDA_ONLY")
 
 package(default_visibility = ["//tests/cuda:__subpackages__"])
@@ -53,10 +54,10 @@ cc_library(
 cc_library(
     name = "nvrtc",
     srcs = [
-        "installed_nvrtc.cc",
         "nvrtc.cc",
     ],
     hdrs = ["nvrtc.h"],
+    alone = ["installed_nvrtc.cc"],
     linkopts = ["-ldl"],
     target_compatible_with = CUDA_ONLY,
     deps = [

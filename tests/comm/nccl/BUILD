@@ -1,4 +1,5 @@
 load("@cuda//:config.bzl", "NCCL_FOUND")
+load("//tools/build:cc.bzl", "cc_library", "cc_test")
 load("//tools/build:cuda.bzl", "CUDA_ONLY")
 
 NCCL_ONLY = CUDA_ONLY if NCCL_FOUND else ["//tools/build:needs_cuda"]

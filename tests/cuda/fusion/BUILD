@@ -1,4 +1,5 @@
 load("@deps//:config.bzl", "PREFIX")
+load("//tools/build:cc.bzl", "cc_library", "cc_test")
 load("//tools/build:cuda.bzl", "CUDA_ONLY")
 
 cc_library(

@@ -1,4 +1,5 @@
 load("@cuda//:config.bzl", "CUDNN_FOUND", "NCCL_FOUND")
+load("//tools/build:cc.bzl", "cc_library")
 load("//tools/build:cuda.bzl", "CUDA_ONLY")
 
 # Defines CudaBackend, FindEntry, Enqueue, InstalledNccl and the CUDA runtime's functions. It depends
@@ -20,6 +21,8 @@ cc_library(
         "model.h",
         "nccl_faults.h",
     ],
+    # Each source mirrors a vendor library, and those share names.
+    batch = False,
     implementation_deps = ["//kernels/cuda:eigen_expressions"],
     target_compatible_with = CUDA_ONLY,
     visibility = ["//tests:__subpackages__"],

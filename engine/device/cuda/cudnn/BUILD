@@ -1,4 +1,5 @@
 load("@cuda//:config.bzl", "CUDNN_FOUND")
+load("//tools/build:cc.bzl", "cc_library")
 load("//tools/build:cuda.bzl", "CUDA_ONLY")
 
 package(default_visibility = [
@@ -18,7 +19,6 @@ cc_library(
         "api.cc",
         "convolution.cc",
         "descriptor.cc",
-        "installed.cc",
         "operations.cc",
     ],
     hdrs = [
@@ -27,6 +27,7 @@ cc_library(
         "descriptor.h",
         "installed.h",
     ],
+    alone = ["installed.cc"],
     target_compatible_with = CUDA_ONLY if CUDNN_FOUND else ["//tools/build:needs_cuda"],
     deps = [
         "//engine/core",

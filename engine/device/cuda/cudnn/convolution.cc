@@ -14,8 +14,6 @@ namespace {
 
 using Descriptor = cudnnBackendDescriptor_t;
 
-constexpr auto kDescriptorType = CUDNN_TYPE_BACKEND_DESCRIPTOR;
-
 // Whether an engine with this note gives repeatable sums of the very products asked for. Winograd
 // and FFT engines do not: they round more, and spread a NaN over a whole tile.
 bool Allows(const ConvolutionProblem& problem, cudnnBackendNumericalNote_t note) {

@@ -10,6 +10,8 @@
 
 namespace braid::cuda {
 
+inline constexpr auto kDescriptorType = CUDNN_TYPE_BACKEND_DESCRIPTOR;
+
 // A view of one value or of a list, for a descriptor to copy.
 struct Attribute {
   template <class T>

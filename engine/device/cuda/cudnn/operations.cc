@@ -11,7 +11,6 @@ namespace {
 using engine::TensorDesc;
 using Descriptor = cudnnBackendDescriptor_t;
 
-constexpr auto kDescriptorType = CUDNN_TYPE_BACKEND_DESCRIPTOR;
 // What ties tensors to their pointers. Those between operations are numbered from 0.
 enum Id : char { kImage = 'x', kFilters = 'w', kResult = 'y', kBias = 'b', kResidual = 'z' };
 
