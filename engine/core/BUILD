@@ -63,6 +63,7 @@ cc_library(
     ],
 )
 
+# The packaged command links its own copies of these two, so they need nothing else of the engine.
 cc_library(
     name = "nearest",
     srcs = ["nearest.cc"],
@@ -79,9 +80,9 @@ cc_library(
     name = "whole_file",
     srcs = ["whole_file.cc"],
     hdrs = ["whole_file.h"],
-    visibility = ["//engine:__subpackages__"],
-    deps = [
-        ":core",
-        "@deps//:absl",
+    visibility = [
+        "//engine:__subpackages__",
+        "//tools/cli:__pkg__",
     ],
+    deps = ["@deps//:absl"],
 )

@@ -11,11 +11,16 @@
 #include <system_error>
 
 #include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
 
 namespace braid::engine {
 namespace {
 
 namespace fs = std::filesystem;
+
+absl::Status NotRegular(const std::string& path) {
+  return absl::InvalidArgumentError(path + ": this is not a regular file");
+}
 
 bool WriteAll(int file, std::span<const std::string_view> parts) {
   for (std::string_view rest : parts) {
@@ -32,7 +37,7 @@ bool WriteAll(int file, std::span<const std::string_view> parts) {
 
 absl::Status FileError(const std::string& path, std::string_view action) {
   const std::string cause = std::generic_category().message(errno);
-  return Invalid(path, ": cannot ", action, " the file: ", cause);
+  return absl::InvalidArgumentError(absl::StrCat(path, ": cannot ", action, " the file: ", cause));
 }
 
 fs::path TargetOf(const std::string& path) {
@@ -45,8 +50,8 @@ absl::StatusOr<std::string> ReadWholeFile(const std::string& path) {
   std::error_code error;
   const fs::file_type type = fs::status(path, error).type();
   if (type == fs::file_type::not_found) return absl::NotFoundError(path + ": no such file");
-  if (error) return Invalid(path, ": cannot read the file: ", error.message());
-  if (type != fs::file_type::regular) return Invalid(path, ": this is not a regular file");
+  if (error) return absl::InvalidArgumentError(path + ": cannot read the file: " + error.message());
+  if (type != fs::file_type::regular) return NotRegular(path);
   std::ifstream file(path, std::ios::binary | std::ios::ate);
   const std::streamoff size = file.tellg();
   if (size < 0) return FileError(path, "read");
@@ -56,11 +61,11 @@ absl::StatusOr<std::string> ReadWholeFile(const std::string& path) {
 }
 
 absl::Status WriteWholeFile(const std::string& path, std::span<const std::string_view> parts) {
-  if (path.empty()) return Invalid("the path to write is empty");
+  if (path.empty()) return absl::InvalidArgumentError("the path to write is empty");
   const fs::path target = TargetOf(path);
   struct stat old = {};
   const bool exists = stat(target.c_str(), &old) == 0;
-  if (exists && !S_ISREG(old.st_mode)) return Invalid(path, ": this is not a regular file");
+  if (exists && !S_ISREG(old.st_mode)) return NotRegular(path);
   const std::string partial = absl::StrCat(target.string(), ".", gettid(), ".partial");
   unlink(partial.c_str());
   const int file = open(partial.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);

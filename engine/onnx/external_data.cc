@@ -62,7 +62,11 @@ absl::StatusOr<const File*> ExternalData::Open(const std::string& location) {
     return Invalid("a symbolic link leads to ", target.string(),
                    ", but data must lie inside the model's folder");
   }
-  BRAID_ASSIGN_OR_RETURN(file_, File::Open(target));
+  BRAID_ASSIGN_OR_RETURN(std::shared_ptr<File> file, File::Open(target));
+  std::string start(std::min(file->size(), std::ssize(kLfsSignature)), '\0');
+  BRAID_RETURN_IF_ERROR(file->Read(0, std::ssize(start), start.data()));
+  if (start == kLfsSignature) return Invalid("this is ", kLfsPointer);
+  file_ = std::move(file);
   location_ = location;
   target_ = target;
   ++opened_;

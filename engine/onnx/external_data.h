@@ -6,11 +6,17 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <string_view>
 
 #include "engine/core/status.h"
 #include "engine/onnx/file.h"
 
 namespace braid::engine::importer {
+
+// How the text begins that a clone has in place of a large file, and what to call that.
+inline constexpr std::string_view kLfsSignature = "version https://git-lfs";
+inline constexpr std::string_view kLfsPointer =
+    "a Git LFS pointer: run `git lfs pull` to fetch the real file";
 
 // The files that a model may name for its weights. A model is untrusted: were it free to name any
 // file, it could return that file's contents as an output.

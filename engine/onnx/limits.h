@@ -19,8 +19,8 @@ absl::Status TooManyNodes();
 absl::Status NestedTooDeeply();
 
 // Checks a serialized model without parsing it, which takes a hundred times the bytes of an empty
-// node. Malformed bytes are left to the parser.
-absl::Status CheckNodesAndNesting(std::string_view model);
+// message. Malformed bytes are left to the parser.
+absl::Status CheckBeforeParsing(std::string_view model);
 
 }  // namespace braid::engine::importer
 

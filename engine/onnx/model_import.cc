@@ -215,7 +215,10 @@ class GraphImporter {
 
   Dim ImportDim(const onnx::TensorShapeProto::Dimension& dim) {
     if (dim.has_dim_value() && dim.dim_value() >= 0) return dim.dim_value();
-    if (!IsPlaceholder(dim.dim_param())) return Dim::Symbol(dim.dim_param());
+    // Every value with this dimension would print its name.
+    constexpr size_t kLongestName = 256;
+    const std::string& name = dim.dim_param();
+    if (!IsPlaceholder(name) && name.size() <= kLongestName) return Dim::Symbol(name);
     return Dim::Unknown(unknowns_++);
   }
 
@@ -351,7 +354,7 @@ class GraphImporter {
 }  // namespace
 
 absl::StatusOr<ImportedModel> ImportModel(Source& source, const CustomOperators& operators) {
-  BRAID_RETURN_IF_ERROR(CheckNodesAndNesting(source.bytes));
+  BRAID_RETURN_IF_ERROR(CheckBeforeParsing(source.bytes));
   ParsedModel parsed;
   if (!Parse(source.bytes, parsed)) return source.NotA("an ONNX model");
 

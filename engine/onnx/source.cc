@@ -11,7 +11,7 @@ namespace {
 constexpr std::string_view kWebPage = "a web page: download the raw file instead";
 
 constexpr std::pair<std::string_view, std::string_view> kSignatures[] = {
-    {"version https://git-lfs", "a Git LFS pointer: run `git lfs pull` to fetch the real file"},
+    {kLfsSignature, kLfsPointer},
     {"PK\x03\x04", "a zip archive, such as a PyTorch checkpoint: export the model to ONNX"},
     {"\x1f\x8b", "a gzip archive: unpack it"},
     {"\x89HDF", "an HDF5 file, such as a Keras model: export the model to ONNX"},

@@ -7,6 +7,7 @@ cc_library(
         "expand_composites.cc",
         "fold_constants.cc",
         "fold_conv_affine.cc",
+        "folding_budget.cc",
         "fuse_attention.cc",
         "fuse_epilogues.cc",
         "fuse_gelu.cc",
@@ -28,6 +29,7 @@ cc_library(
     ],
     hdrs = [
         "control_flow.h",
+        "folding_budget.h",
         "localize.h",
         "narrow_products.h",
         "passes.h",

@@ -58,14 +58,19 @@ bool IsReady(const Graph& graph, const Node& node, Spelling::Needs needs) {
 
 }  // namespace
 
-absl::StatusOr<bool> ExpandComposites(Graph& graph) {
+absl::StatusOr<bool> ExpandComposites(Graph& graph, FoldingBudget& budget) {
   std::vector<Node> nodes;
   bool expanded = false;
   for (Node& node : graph.nodes) {
     Speller speller(graph, node);
     if (const Spelling* spelling = FindSpelling(node.op);
         spelling != nullptr && IsReady(graph, node, spelling->needs)) {
-      BRAID_RETURN_IF_ERROR(Annotate(node.Label(), spelling->spell(speller)));
+      const size_t first = graph.values.size();
+      absl::Status status = spelling->spell(speller);
+      for (size_t id = first; id < graph.values.size(); ++id) {
+        status.Update(budget.TakeTable(graph.values[id].facts.constant.bytes()));
+      }
+      BRAID_RETURN_IF_ERROR(Annotate(node.Label(), status));
     }
     std::vector<Node> spelled = std::move(speller).Finish();
     expanded |= !spelled.empty();

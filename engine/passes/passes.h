@@ -11,6 +11,7 @@
 
 #include "engine/core/status.h"
 #include "engine/graph/graph.h"
+#include "engine/passes/folding_budget.h"
 
 namespace braid::engine {
 
@@ -28,7 +29,7 @@ void RemoveIdentities(Graph& graph);
 
 // Spells out composite operators, and says whether it found any. One that needs a rank that is not
 // known yet stays. The new values have no facts until the graph is inferred again.
-absl::StatusOr<bool> ExpandComposites(Graph& graph);
+absl::StatusOr<bool> ExpandComposites(Graph& graph, FoldingBudget& budget);
 
 // Infers the graph, and on the way computes the nodes on constants that `wanted` picks.
 absl::Status FoldConstants(Graph& graph, const Evaluator& evaluate,

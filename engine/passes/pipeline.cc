@@ -16,23 +16,6 @@
 namespace braid::engine {
 namespace {
 
-// Folding a node may give this much more than the node reads. Beyond that, runs compute it.
-constexpr int64_t kMaxNodeGrowth = int64_t{64} << 20;
-// All the results of a model's folding may take this much, and this multiple of its own constants.
-// An 8-bit weight that is widened, shifted, scaled and transposed takes 16.
-constexpr int64_t kFoldedBytes = int64_t{256} << 20;
-constexpr int64_t kFoldedBytesPerByte = 32;
-
-// For values whose shapes are all numbers.
-int64_t TotalBytes(const Graph& graph, const std::vector<ValueId>& ids) {
-  int64_t bytes = 0;
-  for (ValueId id : ids) {
-    if (id == kNoValue) continue;
-    bytes += ElementCount(ConcreteShape(graph, id)) * DTypeSize(graph.facts(id).dtype);
-  }
-  return bytes;
-}
-
 absl::Status CheckConcrete(const Graph& graph) {
   const auto is_open = [&](ValueId id) {
     if (id == kNoValue) return false;
@@ -59,25 +42,18 @@ absl::Status CheckConcrete(const Graph& graph) {
 }
 
 // Replaces nodes by others, and says whether it did. The graph must then be inferred again.
-absl::StatusOr<bool> Expand(Graph& graph) {
-  return InlineBranches(graph) ? true : ExpandComposites(graph);
+absl::StatusOr<bool> Expand(Graph& graph, FoldingBudget& budget) {
+  return InlineBranches(graph) ? true : ExpandComposites(graph, budget);
 }
 
-absl::Status SimplifyWithin(int64_t& allowance, Graph& graph, const Evaluator& evaluate) {
-  const auto affordable = [&](const Node& node) {
-    const int64_t bytes = TotalBytes(graph, node.outputs);
-    // Small results may be shapes, and cost no more than their nodes do.
-    if (bytes <= kMaxFollowedElements * DTypeSize(kInt64)) return true;
-    if (bytes > std::min(TotalBytes(graph, node.inputs) + kMaxNodeGrowth, allowance)) return false;
-    allowance -= bytes;
-    return true;
-  };
+absl::Status SimplifyWithin(FoldingBudget& budget, Graph& graph, const Evaluator& evaluate) {
+  const auto affordable = [&](const Node& node) { return budget.TakeIfCheap(graph, node); };
   BRAID_ASSIGN_OR_RETURN(const bool had_scans, LowerScans(graph));
   if (had_scans) BRAID_RETURN_IF_ERROR(InferGraph(graph));
   for (bool folded = false;; folded = true) {
     RemoveIdentities(graph);
     RemoveDead(graph);
-    BRAID_ASSIGN_OR_RETURN(const bool expanded, Expand(graph));
+    BRAID_ASSIGN_OR_RETURN(const bool expanded, Expand(graph, budget));
     if (folded && !expanded) break;
     BRAID_RETURN_IF_ERROR(FoldConstants(graph, evaluate, affordable));
   }
@@ -85,25 +61,16 @@ absl::Status SimplifyWithin(int64_t& allowance, Graph& graph, const Evaluator& e
     return absl::OkStatus();
   }
   BRAID_RETURN_IF_ERROR(
-      RewriteBodies(graph, [&](Graph& body) { return SimplifyWithin(allowance, body, evaluate); }));
+      RewriteBodies(graph, [&](Graph& body) { return SimplifyWithin(budget, body, evaluate); }));
   RemoveDead(graph);
   return InferGraph(graph);
-}
-
-int64_t ConstantBytes(const Graph& graph) {
-  int64_t bytes = 0;
-  for (const Value& value : graph.values) bytes += value.facts.constant.bytes();
-  for (const Node& node : graph.nodes) {
-    for (const auto& body : node.bodies) bytes += ConstantBytes(*body);
-  }
-  return bytes;
 }
 
 }  // namespace
 
 absl::Status Simplify(Graph& graph, const Evaluator& evaluate) {
-  int64_t allowance = kFoldedBytes + kFoldedBytesPerByte * ConstantBytes(graph);
-  return SimplifyWithin(allowance, graph, evaluate);
+  FoldingBudget budget(graph);
+  return SimplifyWithin(budget, graph, evaluate);
 }
 
 absl::Status Fuse(Graph& graph, const Implements& implements, const Rewrite& before_epilogues) {
@@ -187,16 +154,23 @@ absl::Status Specialize(Graph& graph, const ShapeMap& shapes, const TensorMap& e
                         const Evaluator& evaluate, const Implements& implements,
                         const Rewrite& on_numbers, const Rewrite& before_chains) {
   BRAID_RETURN_IF_ERROR(BindInputs(graph, shapes, elements));
+  FoldingBudget budget(graph);
   for (bool expanded = true; expanded;) {
     const std::vector<bool> sources = FindShapeSources(graph);
     const auto small = [&](ValueId id) {
       return id != kNoValue && IsWorthFolding(ConcreteShape(graph, id));
     };
+    absl::Status within_budget;
     BRAID_RETURN_IF_ERROR(FoldConstants(graph, evaluate, [&](const Node& node) {
-      return MustFold(node, sources, implements) || std::ranges::any_of(node.outputs, small);
+      if (!MustFold(node, sources, implements)) {
+        return std::ranges::any_of(node.outputs, small) && budget.TakeIfCheap(graph, node);
+      }
+      within_budget.Update(budget.Take(graph, node));
+      return within_budget.ok();
     }));
+    BRAID_RETURN_IF_ERROR(within_budget);
     RemoveDead(graph);
-    BRAID_ASSIGN_OR_RETURN(expanded, Expand(graph));
+    BRAID_ASSIGN_OR_RETURN(expanded, Expand(graph, budget));
   }
   return RewriteOnNumbers(graph, implements, on_numbers, before_chains);
 }

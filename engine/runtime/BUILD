@@ -146,6 +146,7 @@ cc_library(
         "//engine/graph:caches",
         "//engine/include:headers",
         "//engine/ops",
+        "//engine/ops:pointwise_chain",
         "//engine/passes",
         "//engine/passes/parallel",
         "//engine/passes/shapes",

@@ -49,8 +49,6 @@ int64_t BucketBound(int64_t extent) {
 Buckets::Buckets(const Graph& model)
     : model_(model), caches_(FindCaches(model)), buckets_(kMaxBuckets) {}
 
-void Buckets::Reserve(size_t count) { buckets_.Reserve(kMaxBuckets + count); }
-
 std::vector<ShapeMap> Buckets::BoundsOf(const ShapeMap& shapes, const Program& program) const {
   const auto map_open_extents = [&](const auto& replace) {
     ShapeMap bound = shapes;

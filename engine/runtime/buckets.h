@@ -34,8 +34,8 @@ class Buckets {
   Shared For(const ShapeMap& shapes, const Layouts& layouts, const Program& program, Lowerer lower,
              Arranger arrange);
 
-  // Keeps this many buckets, besides the usual number.
-  void Reserve(size_t count);
+  // From now on, one more bucket is kept.
+  void KeepOneMore() { buckets_.Grow(); }
 
   bool has_caches() const { return !caches_.empty(); }
 

@@ -129,10 +129,10 @@ Compiler::Result Compiler::ForShapes(const ShapeMap& shapes) {
   return FindOrCompile(std::move(key), {});
 }
 
-Compiler::Result Compiler::ForBucketOf(const ShapeMap& shapes, size_t warm_buckets) {
+Compiler::Result Compiler::ForBucketOf(const ShapeMap& shapes) {
   BRAID_ASSIGN_OR_RETURN(Key key, KeyOf(shapes));
   const std::scoped_lock lock(workshop_.mutex);
-  buckets_.Reserve(warm_buckets);
+  buckets_.KeepOneMore();
   shapes_vary_ = true;
   envelope_ = nullptr;
   return CompileAndKeep(std::move(key), {});

@@ -37,8 +37,8 @@ class Compiler {
   std::shared_ptr<const Executable> Known(std::span<const Tensor> inputs, const Layouts& layouts);
   Result For(std::span<const Tensor> inputs, const Layouts& layouts);
   Result ForShapes(const ShapeMap& shapes);
-  // The same, but the shapes' bucket is planned too, and kept as one of `warm_buckets` in all.
-  Result ForBucketOf(const ShapeMap& shapes, size_t warm_buckets);
+  // The same, but the shapes' bucket is planned too, and takes the place of no other.
+  Result ForBucketOf(const ShapeMap& shapes);
 
  private:
   using Key = std::vector<InputShape>;

@@ -29,7 +29,7 @@ class RecentlyUsed {
     return entries_.front();
   }
 
-  void Reserve(size_t capacity) { capacity_ = std::max(capacity_, capacity); }
+  void Grow() { ++capacity_; }
 
  private:
   size_t capacity_;

@@ -35,9 +35,8 @@ absl::Status Segment::Warmup(const ShapeMap& smallest, const ShapeMap& largest) 
   BRAID_ASSIGN_OR_RETURN(const std::vector<ShapeMap> samples,
                          SampleShapeRange(model_, smallest, largest));
   for (const ShapeMap& shapes : samples) {
-    const Compiler::Result executable = samples.size() == 1
-                                            ? compiler_.ForShapes(shapes)
-                                            : compiler_.ForBucketOf(shapes, samples.size());
+    const Compiler::Result executable =
+        samples.size() == 1 ? compiler_.ForShapes(shapes) : compiler_.ForBucketOf(shapes);
     // A model may ask more of its extents than their names say, such as that one be even.
     const bool is_an_end = &shapes == &samples.front() || &shapes == &samples.back();
     if (!is_an_end && absl::IsInvalidArgument(executable.status())) continue;

@@ -6,6 +6,7 @@
 #include "engine/core/deferred.h"
 #include "engine/core/host_tensor.h"
 #include "engine/ops/infer.h"
+#include "engine/ops/pointwise_chain.h"
 #include "engine/passes/localize.h"
 #include "engine/passes/parallel/parallel.h"
 #include "engine/passes/pipeline.h"
@@ -86,6 +87,8 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Create(const Graph& source,
   if (device == nullptr) {
     BRAID_ASSIGN_OR_RETURN(device, ChooseDevice(options, backends));
   }
+  // Draws the device's one warning now: the device may outlive this session and its log.
+  if (options.fuse == true) device->Implements(kFusedPointwiseOp);
   const int host_threads = FallsBack(options, *device) ? options.threads : 1;
   BRAID_ASSIGN_OR_RETURN(std::unique_ptr<Device> host,
                          OpenDevice(backends, {}, {.threads = host_threads}));

@@ -13,6 +13,7 @@ cc_library(
     deps = [
         "//engine/core",
         "//engine/core:deferred",
+        "//engine/core:nearest",
         "//engine/core:whole_file",
         "//engine/graph",
         "//engine/include:headers",

@@ -124,8 +124,9 @@ absl::Status PrepareToDifferentiate(Graph& graph, ValueId loss, std::span<const 
   if (const Node* node = FindOnTheWay(graph, loss, sources, HidesAStep)) {
     return Unsupported(node->Label(), ": the operator has no gradient");
   }
+  FoldingBudget budget(graph);
   for (bool changed = true; changed;) {
-    BRAID_ASSIGN_OR_RETURN(changed, InlineBranches(graph) ? true : ExpandComposites(graph));
+    BRAID_ASSIGN_OR_RETURN(changed, InlineBranches(graph) ? true : ExpandComposites(graph, budget));
     if (!changed) Recognize(graph, sources);
     BRAID_RETURN_IF_ERROR(InferGraph(graph));
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <ranges>
 #include <unordered_map>
 #include <unordered_set>
 #include <utility>
@@ -9,6 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "engine/core/deferred.h"
 #include "engine/core/dtype.h"
+#include "engine/core/nearest.h"
 #include "engine/graph/print.h"
 
 namespace braid::engine {
@@ -63,7 +65,8 @@ absl::StatusOr<ValueId> FindOutput(const Graph& graph, std::string_view name) {
     absl::StrAppend(out, "\"", output.name, "\"");
   };
   return Invalid("the graph has no output \"", name, "\": its outputs are [",
-                 absl::StrJoin(graph.outputs, ", ", quote), "]");
+                 absl::StrJoin(graph.outputs, ", ", quote), "]",
+                 DidYouMean(name, std::views::transform(graph.outputs, &Graph::Output::name)));
 }
 
 absl::StatusOr<ValueId> FindNumber(const Graph& graph, std::string_view name) {
@@ -91,7 +94,11 @@ absl::StatusOr<std::vector<ValueId>> FindNamed(const Graph& graph,
   std::vector<ValueId> ids;
   for (const std::string& name : names) {
     const auto found = by_name.find(name);
-    if (found == by_name.end()) return Invalid("the graph has no ", what, " \"", name, "\"");
+    if (found == by_name.end()) {
+      const auto name_of = [&](ValueId id) { return graph.values[id].name; };
+      return Invalid("the graph has no ", what, " \"", name, "\"",
+                     DidYouMean(name, std::views::transform(candidates, name_of)));
+    }
     if (const DType dtype = graph.facts(found->second).dtype; !IsFloat(dtype)) {
       return Invalid("\"", name, "\" is ", DTypeName(dtype), ", which has no gradient");
     }

@@ -1,6 +1,11 @@
 // What people type and save, as opposed to what the manual shows.
 
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include <cmath>
+#include <cstdlib>
 #include <limits>
 
 #include "tests/cli/fixture.h"
@@ -26,6 +31,11 @@ TEST_F(CommandTest, MistypedNamesSuggestTheNearest) {
   ExpectError(1, "run m.onnx --device cuda0", R"(did you mean "cuda:0"?)");
   ExpectError(1, "run m.onnx --device gpu", R"(did you mean "cuda"?)");
   ExpectError(1, "run m.onnx --device CPU", R"(did you mean "cpu"?)");
+  ExpectError(1, "run m.onnx --grad yy", R"(did you mean "y"?)");
+  ExpectError(2, "run m.onnx --output r", R"(did you mean "--out"?)");
+  ExpectError(2, "help run", R"(did you mean "--help"?)");
+  ExpectError(2, "version", R"(did you mean "--version"?)");
+  ExpectError(2, "--device cpu run m.onnx", R"("--device" must follow the command)");
   for (const char* far : {"run m.onnx --shape pixels=2", "run m.onnx --quickly", "fly"}) {
     EXPECT_THAT(Braid(far).err, Not(HasSubstr("did you mean")));
   }
@@ -47,7 +57,7 @@ TEST_F(CommandTest, PathsShapesAndDefaultTypesGiveTheCleanResult) {
             "braid: input \"x\": converted mes modèles/x=1 é.npy from float64 to float32\n");
   Save("ints.npy", *Tensor::FromValues<int64_t>({1, 2}, {1, -5}));
   EXPECT_EQ(Output("run small.onnx --input x=ints.npy"), clean);
-  for (const std::string shape : {"3,2", "[3, 2]"}) {
+  for (const std::string shape : {"3,2", "[3, 2]", "(3, 2)", "(3, 2,)"}) {
     EXPECT_EQ(Output("run small.onnx --shape 'x=" + shape + "'"),
               Output("run small.onnx --shape x=3x2"));
   }
@@ -55,6 +65,39 @@ TEST_F(CommandTest, PathsShapesAndDefaultTypesGiveTheCleanResult) {
   Save("n.npy", *Tensor::FromValues<int64_t>({2}, {7, int64_t{1} << 31}));
   ExpectError(1, "run m.onnx --input n=n.npy",
               "must be int32, but n.npy holds int64: element 1 is 2147483648, which does not fit");
+}
+
+TEST_F(CommandTest, OnlyATerminalGetsProgressAndItIsCleared) {
+  const int screen = posix_openpt(O_RDWR | O_NOCTTY | O_NONBLOCK);
+  if (screen < 0) GTEST_SKIP() << "this machine has no pseudo-terminals";
+  ASSERT_EQ(unlockpt(screen), 0);
+  const std::string terminal = ptsname(screen);
+  const std::string run = "run small.onnx --device cpu --input x=slow.npy";
+  const std::string pipe = folder_ / "slow.npy";
+  ASSERT_EQ(mkfifo(pipe.c_str(), 0600), 0);
+  // The wait starts when the command opens its input.
+  const std::string slowly =
+      "(sleep 2; cat '" + (folder_ / "x.npy").string() + "') >'" + pipe + "' & TERM=xterm ";
+  EXPECT_EQ(Braid(run + " 2>" + terminal, slowly).status, 0);
+  std::string shown(4096, '\0');
+  shown.resize(std::max<ssize_t>(read(screen, shown.data(), shown.size()), 0));
+  close(screen);
+  EXPECT_THAT(shown, HasSubstr(" s] loading small.onnx"));
+  EXPECT_THAT(shown, testing::EndsWith("\r\033[K"));
+  EXPECT_EQ(Braid(run, slowly).err, "");
+}
+
+TEST_F(CommandTest, AnInputThatIsAGitLfsPointerIsNamed) {
+  Put(folder_ / "large.npy", "version https://git-lfs.github.com/spec/v1\n");
+  ExpectError(1, "run small.onnx --input x=large.npy", "a Git LFS pointer");
+}
+
+TEST_F(CommandTest, AFileThatIsReplacedKeepsItsPermissions) {
+  const fs::path page = Put(folder_ / "plan.html", "");
+  fs::permissions(page, fs::perms::owner_read | fs::perms::owner_write);
+  Output("plan small.onnx --shape x=1x2 --html plan.html");
+  EXPECT_THAT(Contents(page), HasSubstr("Braid plan"));
+  EXPECT_EQ(fs::status(page).permissions(), fs::perms::owner_read | fs::perms::owner_write);
 }
 
 template <class T>

@@ -75,6 +75,11 @@ class LimitsTest : public CommandTest {
     return Braid("infer m.onnx", kCaps);
   }
 
+  Outcome Planned(const std::string& graph) const {
+    Put(folder_ / "m.onnx", ModelBytes(graph));
+    return Braid("plan m.onnx --device cpu --threads 1", kCaps);
+  }
+
   void ExpectRefusal(const onnx::ModelProto& model, std::string_view cause) const {
     const Outcome outcome = Capped(model);
     EXPECT_EQ(outcome.status, 1);
@@ -96,6 +101,28 @@ TEST_F(LimitsTest, Nodes) {
   onnx::ModelProto model = Tiny();
   for (int node = 0; node < 1 << 20; ++node) model.mutable_graph()->add_node();
   ExpectRefusal(model, "limit of 1048576 nodes");
+}
+
+TEST_F(LimitsTest, EmptyMessagesOfAnyKind) {
+  const auto repeated = [](const std::string& field) {
+    std::string fields;
+    for (int i = 0; i < 3'000'000; ++i) fields += field;
+    return fields;
+  };
+  onnx::ModelProto attributes = Tiny();
+  attributes.mutable_graph()->mutable_node(0)->mutable_unknown_fields()->AddLengthDelimited(
+      onnx::NodeProto::kAttributeFieldNumber, repeated({"\x52\0", 2}));
+  ExpectRefusal(attributes, "so many small fields");
+  Put(folder_ / "m.onnx", Tiny().SerializeAsString() + repeated({"\xca\x01\0", 3}));
+  EXPECT_THAT(Braid("infer m.onnx", kCaps).err, HasSubstr("so many small fields"));
+}
+
+TEST_F(LimitsTest, ADimensionWithAHugeNameHasNone) {
+  const auto report = [&](size_t length) {
+    return Capped(Model("(float[" + std::string(length, 'n') + "] x) => (y) { y = Neg(x) }")).out;
+  };
+  EXPECT_THAT(report(256), HasSubstr(std::string(256, 'n')));
+  EXPECT_THAT(report(257), HasSubstr("[?"));
 }
 
 TEST_F(LimitsTest, Nesting) {
@@ -147,6 +174,49 @@ TEST_F(LimitsTest, Folding) {
   const Outcome outcome = Braid("plan m.onnx --device cpu --threads 1", "ulimit -v 1048576; ");
   EXPECT_EQ(outcome.status, 0) << outcome.err;
   EXPECT_THAT(outcome.out, HasSubstr("v500"));
+}
+
+TEST_F(LimitsTest, FoldingThatAShapeNeeds) {
+  const auto with = [](int64_t count) {
+    return absl::StrCat("(float[1] x) => (y) <int64[1] s = {", count,
+                        "}> { c = ConstantOfShape<value = int64[1] {1}>(s) m = ReduceMax(c)"
+                        " y = Reshape(x, m) }");
+  };
+  EXPECT_EQ(Planned(with(10'000'000)).status, 0);
+  EXPECT_THAT(Planned(with(1 << 29)).err, HasSubstr("passes the limit on constant folding"));
+}
+
+TEST_F(LimitsTest, FoldingThatWouldTakeHoursIsLeftToRuns) {
+  for (const char* side : {"1000", "1990"}) {
+    const Outcome outcome = Planned(absl::StrCat(
+        "() => (y) <int64[4] s = {1, 1, 2000, 2000}> { c = ConstantOfShape(s) y = MaxPool"
+        "<kernel_shape = [",
+        side, ", 1000], pads = [0, 0, 0, 0]>(c) }"));
+    EXPECT_THAT(outcome.out, HasSubstr("MaxPool")) << outcome.err;
+  }
+}
+
+TEST_F(LimitsTest, Tables) {
+  const auto resizes = [](int count, int64_t extent) {
+    std::string outputs;
+    std::string nodes;
+    for (int i = 0; i < count; ++i) {
+      absl::StrAppend(&outputs, i > 0 ? ", y" : "y", i);
+      absl::StrAppend(&nodes, " y", i, " = Resize<mode = \"linear\">(x, , , s)");
+    }
+    return absl::StrCat("(float[2] x) => (", outputs, ") <int64[1] s = {", extent, "}> {", nodes,
+                        "}");
+  };
+  EXPECT_EQ(Planned(resizes(1, 1 << 20)).status, 0);
+  EXPECT_THAT(Planned(resizes(1, 1 << 29)).err, HasSubstr("above the limit of 16777216"));
+  EXPECT_THAT(Planned(resizes(500, 1 << 20)).err, HasSubstr("tables of the model's operators"));
+}
+
+TEST_F(LimitsTest, ExternalDataThatIsAGitLfsPointer) {
+  Put(folder_ / "w.bin", "version https://git-lfs.github.com/spec/v1\n");
+  onnx::ModelProto model = Tiny();
+  AddExternal(model, "w", "w.bin", 0, 8);
+  ExpectRefusal(model, "a Git LFS pointer");
 }
 
 TEST_F(LimitsTest, OverTwoGibibytesOfExternalDataLoad) {

@@ -110,7 +110,8 @@ void MakeConstant(onnx::GraphProto& graph, int input, Random& random) {
   tensor.set_data_type(type.elem_type());
   int64_t count = 1;
   for (const auto& dim : type.shape().dim()) {
-    if (dim.dim_value() < 0 || dim.dim_value() > 64 || (count *= dim.dim_value()) > 64) return;
+    if (dim.dim_value() < 0 || dim.dim_value() > 64 || count * dim.dim_value() > 64) return;
+    count *= dim.dim_value();
     tensor.add_dims(dim.dim_value());
   }
   for (; count > 0; --count) {

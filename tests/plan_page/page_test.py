@@ -20,13 +20,13 @@ HOSTILE = '</script><img src=x onerror="document.title=1"><!-- @PLAN@ \u2028é'
 WATCH = "<script>const errors = []; onerror = (message) => errors.push(message);</script>"
 
 # Goes after it. `point` moves the mouse to a step or a value, and gives the tip and the colour.
-DRIVE = """<script>
+DRIVE = """<script>(() => {
 function point(item, type = "pointermove", extra = {}) {
   const { x, y, w, h } = boxOf(item);
   const { left, top } = canvas.getBoundingClientRect();
   const colour = [...pen.getImageData(x + w / 2, y + 3, 1, 1).data];
   const where = { clientX: left + x + w / 2, clientY: top + y + h / 2, cancelable: true, ...extra };
-  canvas.dispatchEvent(type === "wheel" ? new WheelEvent(type, where) : new PointerEvent(type, where));
+  canvas.dispatchEvent(new (type === "wheel" ? WheelEvent : PointerEvent)(type, where));
   return { tip: element("tip").hidden ? null : element("tip").textContent, colour, width: w };
 }
 function find(text) {
@@ -39,7 +39,7 @@ const result = (() => { %s })();
 document.body.appendChild(document.createElement("pre")).textContent = JSON.stringify({
   ...result, errors, title: document.title, images: document.images.length,
   summary: element("summary").textContent });
-</script>"""
+})();</script>"""
 
 
 def ladder(rungs, name):

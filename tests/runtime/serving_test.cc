@@ -38,6 +38,20 @@ TEST(WarmupTest, NoRequestInTheRangeNeedsAPlanOrMoreMemory) {
   EXPECT_EQ(session.memory().temporaries, temporaries);
 }
 
+TEST(WarmupTest, ALaterRangeDoesNotDisplaceAnEarlierOne) {
+  const Session session = CpuSession(Heads());
+  const int batches[] = {1, 2, 4, 8, 16, 32, 64, 128};
+  for (int batch : batches) {
+    ASSERT_TRUE(Succeeds(session.Warmup({{"x", {batch, 1, 16}}}, {{"x", {batch, 40, 16}}})));
+  }
+  const int64_t plans = session.plans_built();
+  EXPECT_GT(plans, 50);
+  for (int batch : batches) {
+    for (int seq : {1, 2, 3, 7, 12, 20}) ASSERT_TRUE(session.Run(HeadsInput(batch, seq)).ok());
+  }
+  EXPECT_EQ(session.plans_built(), plans);
+}
+
 TEST(WarmupTest, SkipsCombinationsThatTheModelRefuses) {
   GraphBuilder g;
   g.Output("y", g.MatMul(g.Input("a", kFloat32, {2, "k"}), g.Input("b", kFloat32, {"n", 2})));

@@ -48,6 +48,7 @@ cc_library(
     ],
     deps = [
         "//engine/core:nearest",
+        "//engine/core:whole_file",
         "//engine/include:headers",
         "@deps//:absl",
         "@deps//:json",

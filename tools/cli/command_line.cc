@@ -18,6 +18,7 @@
 #include <vector>
 
 #include "CLI/CLI.hpp"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "engine/core/nearest.h"
 #include "tools/cli/commands.h"
@@ -78,6 +79,16 @@ std::optional<std::string> UnknownWord(const CLI::App& app) {
   if (words.empty()) return std::nullopt;
   const bool is_flag = words[0].starts_with('-');
   const std::string word = words[0].substr(0, words[0].find('='));
+  if (app.get_parent() == nullptr) {
+    if (word == "help" || word == "version") {
+      return "there is no command \"" + word + "\"; did you mean \"--" + word + "\"?";
+    }
+    for (const CLI::App* command : app.get_subcommands({})) {
+      if (is_flag && command->get_option_no_throw(word) != nullptr) {
+        return "\"" + word + "\" must follow the command";
+      }
+    }
+  }
   std::vector<std::string> known;
   if (is_flag) {
     for (const CLI::Option* option : app.get_options()) {
@@ -87,8 +98,13 @@ std::optional<std::string> UnknownWord(const CLI::App& app) {
     for (const CLI::App* command : app.get_subcommands({})) known.push_back(command->get_name());
   }
   if (known.empty()) return std::nullopt;
-  return std::string("there is no ") + (is_flag ? "flag" : "command") + " \"" + word + "\"" +
-         engine::DidYouMean(word, known);
+  const std::string complaint =
+      std::string("there is no ") + (is_flag ? "flag" : "command") + " \"" + word + "\"";
+  // --output means --out, though it is spelled more like --input.
+  for (const std::string& name : known) {
+    if (word.starts_with(name)) return absl::StrCat(complaint, "; did you mean \"", name, "\"?");
+  }
+  return complaint + engine::DidYouMean(word, known);
 }
 
 class CommandLine {
@@ -121,8 +137,9 @@ class CommandLine {
     } catch (const CLI::ParseError& error) {
       const std::vector<CLI::App*> chosen = app_.get_subcommands();
       const std::string name = chosen.empty() ? "" : " " + chosen[0]->get_name();
-      const std::string cause =
-          UnknownWord(chosen.empty() ? app_ : *chosen[0]).value_or(error.what());
+      std::optional<std::string> unknown = UnknownWord(app_);
+      if (!unknown && !chosen.empty()) unknown = UnknownWord(*chosen[0]);
+      const std::string cause = unknown.value_or(error.what());
       std::fprintf(stderr, "braid: %s\nSee `braid%s --help`.\n", cause.c_str(), name.c_str());
       return kBadUsage;
     }
@@ -184,7 +201,7 @@ class CommandLine {
 
   void DeclareCheck() {
     CLI::App& app = Declare("check", CheckCommand, "Run folders in the ONNX backend-test layout",
-                            "check tests/cases/matmul_* --streams 4");
+                            "check my_model_folder --streams 4 --atol 1e-5");
     AddRepeated(app, "DIR", "", "Holds model.onnx and test_data_set_N/",
                 [this](const std::string& folder) { options_.folders.push_back(folder); })
         ->allow_extra_args()

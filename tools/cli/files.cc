@@ -1,13 +1,11 @@
 #include "tools/cli/files.h"
 
-#include <unistd.h>
-
-#include <cerrno>
 #include <cstdio>
 #include <filesystem>
 #include <memory>
 #include <system_error>
 
+#include "engine/core/whole_file.h"
 #include "tools/cli/errors.h"
 
 namespace braid::cli {
@@ -21,8 +19,7 @@ struct Close {
 using FileHandle = std::unique_ptr<std::FILE, Close>;
 
 Status LastError(const std::string& path, std::string_view action) {
-  const std::string cause = std::generic_category().message(errno);
-  return Invalid(path, ": cannot ", action, " the file: ", cause);
+  return Invalid(engine::FileError(path, action).message());
 }
 
 bool WriteParts(std::FILE* file, std::initializer_list<std::string_view> parts) {
@@ -64,19 +61,8 @@ Status WriteFile(const std::string& path, std::initializer_list<std::string_view
     const FileHandle file(std::fopen(path.c_str(), "wb"));
     return file != nullptr && WriteParts(file.get(), parts) ? Status() : LastError(path, "write");
   }
-  // Renaming onto a symbolic link would replace the link instead of the file.
-  fs::path target = fs::canonical(path, error);
-  if (error) target = path;
-  const std::string partial = absl::StrCat(target.string(), ".", getpid(), ".partial");
-  const FileHandle file(std::fopen(partial.c_str(), "wbx"));
-  if (file == nullptr) return LastError(path, "write");
-  if (WriteParts(file.get(), parts) && fsync(fileno(file.get())) == 0 &&
-      std::rename(partial.c_str(), target.c_str()) == 0) {
-    return {};
-  }
-  Status failure = LastError(path, "write");
-  fs::remove(partial, error);
-  return failure;
+  const absl::Status status = engine::WriteWholeFile(path, parts);
+  return status.ok() ? Status() : Invalid(status.message());
 }
 
 Status MakeFolder(const std::string& path) {

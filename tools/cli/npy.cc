@@ -47,6 +47,9 @@ StatusOr<std::string_view> TakeDictionary(std::string_view& bytes) {
   if (bytes.starts_with("PK")) {
     return Invalid("this is an .npz or other zip archive: save one array with numpy.save");
   }
+  if (bytes.starts_with("version https://git-lfs")) {
+    return Invalid("this is a Git LFS pointer: run `git lfs pull` to fetch the real file");
+  }
   if (!absl::ConsumePrefix(&bytes, kMagic)) {
     return Invalid("this is not a .npy file: save the array with numpy.save");
   }

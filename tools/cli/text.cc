@@ -9,6 +9,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "tools/cli/errors.h"
 
 namespace braid::cli {
@@ -24,8 +25,11 @@ constexpr std::pair<std::string_view, double> kUnits[] = {
 StatusOr<std::vector<int64_t>> ParseShape(std::string_view text) {
   std::vector<int64_t> shape;
   std::string_view list = absl::StripAsciiWhitespace(text);
-  if (list == "[]") return shape;
-  if (list.starts_with('[') && list.ends_with(']')) list = list.substr(1, list.size() - 2);
+  if (list == "[]" || list == "()") return shape;
+  if ((list.starts_with('[') && list.ends_with(']')) ||
+      (list.starts_with('(') && list.ends_with(')'))) {
+    list = absl::StripSuffix(list.substr(1, list.size() - 2), ",");
+  }
   for (std::string_view part : absl::StrSplit(list, absl::ByAnyChar("x,"))) {
     if (!absl::SimpleAtoi(part, &shape.emplace_back()) || shape.back() < 0) {
       return Invalid("\"", text, "\" is not a shape: write it as 1x128, or [] for a scalar");

@@ -1,4 +1,4 @@
-"""Runs clang-tidy on sources in their batches, skipping each that passed before with the same inputs."""
+"""Runs clang-tidy on batches of sources, skipping each that passed with the same inputs."""
 
 import argparse
 import functools

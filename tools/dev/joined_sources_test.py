@@ -6,7 +6,7 @@ from tools.dev.joined_sources import JoinedSources
 
 
 class JoinedSourcesTest(unittest.TestCase):
-    def test_every_line_is_reported_where_its_source_has_it(self):
+    def test_every_line_is_reported_where_its_source_has_it(self) -> None:
         texts = {"a.cc": "a1\na2\n", "b.cc": "b1", "c.cc": "c1\n\nc3\n"}
         with tempfile.TemporaryDirectory() as folder:
             root = Path(folder)

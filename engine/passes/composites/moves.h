@@ -41,10 +41,20 @@ inline bool ReturnIfEmpty(Speller& out) {
   return true;
 }
 
+// For a constant whose size depends on the extents, and so may be far above the model's.
+inline absl::StatusOr<Tensor> AllocateTable(DType dtype, const Shape& shape) {
+  constexpr int64_t kMostEntries = int64_t{1} << 24;
+  double entries = 1;
+  for (int64_t extent : shape) entries *= static_cast<double>(extent);
+  if (entries <= kMostEntries) return AllocateTensor(dtype, shape);
+  return Unsupported("it needs a table of ", entries, " entries, which is above the limit of ",
+                     kMostEntries);
+}
+
 // A constant of int64 whose element i, in row-major order, is `element(i)`.
 template <class Element>
 absl::StatusOr<ValueId> IndexTable(Speller& out, const Shape& shape, Element element) {
-  BRAID_ASSIGN_OR_RETURN(const Tensor table, AllocateTensor(kInt64, shape));
+  BRAID_ASSIGN_OR_RETURN(const Tensor table, AllocateTable(kInt64, shape));
   int64_t i = 0;
   for (int64_t& index : table.values<int64_t>()) index = element(i++);
   return out.Constant(table);

@@ -122,8 +122,8 @@ absl::StatusOr<ValueId> ResizeAxis(Speller& out, ValueId input, const ResizedAxi
   const Filter filter(node, axis);
   const int64_t taps = nearest ? 1 : 2 * static_cast<int64_t>(filter.radius);
   const Shape shape = {std::ssize(inside), taps};
-  BRAID_ASSIGN_OR_RETURN(const Tensor indices, AllocateTensor(kInt64, shape));
-  BRAID_ASSIGN_OR_RETURN(const Tensor weights, AllocateTensor(kFloat64, shape));
+  BRAID_ASSIGN_OR_RETURN(const Tensor indices, AllocateTable(kInt64, shape));
+  BRAID_ASSIGN_OR_RETURN(const Tensor weights, AllocateTable(kFloat64, shape));
   const std::string& mode = node.String("coordinate_transformation_mode");
   const bool crops = Crops(node);
   for (int64_t place = 0; place < shape[0]; ++place) {
@@ -162,7 +162,7 @@ absl::Status SpellResize(Speller& out) {
   for (const ResizedAxis& axis : axes) {
     Shape along(out.rank(0).value() - axis.axis, 1);
     along[0] = static_cast<int64_t>(axis.to);
-    BRAID_ASSIGN_OR_RETURN(const Tensor inside, AllocateTensor(kBool, along));
+    BRAID_ASSIGN_OR_RETURN(const Tensor inside, AllocateTable(kBool, along));
     BRAID_ASSIGN_OR_RETURN(result,
                            ResizeAxis(out, result, axis, &axis == &axes.back() ? dtype : between,
                                       inside.values<bool>()));
@@ -201,7 +201,7 @@ absl::Status SpellAffineGrid(Speller& out) {
   for (int64_t i = 0; i < rank; ++i) {
     Shape along(i + 2, 1);
     along[0] = y[rank - i];
-    BRAID_ASSIGN_OR_RETURN(const Tensor line, AllocateTensor(kFloat64, along));
+    BRAID_ASSIGN_OR_RETURN(const Tensor line, AllocateTable(kFloat64, along));
     const bool corners = out.node().Int("align_corners") != 0;
     const auto steps = static_cast<double>(corners ? std::max<int64_t>(along[0] - 1, 1) : along[0]);
     double place = corners ? 0 : 0.5;

@@ -19,6 +19,7 @@ ShapeTracer::ShapeTracer(const Graph& graph, InferenceMemo& memo, const Evaluato
     : graph_(graph),
       memo_(memo),
       evaluate_(evaluate),
+      budget_(graph),
       first_reader_(graph.values.size() + 1),
       facts_(graph.values.size()),
       settled_(graph.nodes.size()),
@@ -111,14 +112,18 @@ bool ShapeTracer::ShouldFold(const Entry& entry, InferenceMemo::Inputs inputs,
          (entry.must_fold || std::ranges::any_of(outcome.outputs, small));
 }
 
-bool ShapeTracer::Visit(size_t index) {
+bool ShapeTracer::Visit(size_t index, FoldingBudget& budget) {
   const Entry& entry = entries_[index];
   const InferenceMemo::Inputs inputs{std::span(operands_).subspan(entry.first, entry.inputs),
                                      facts_};
   const ValueId* operand = &operands_[entry.first + entry.inputs];
   const InferenceMemo::Outcome* outcome = memo_.Infer(*entry.kind, inputs);
   if (outcome != nullptr && ShouldFold(entry, inputs, *outcome)) {
-    outcome = memo_.Fold(*entry.kind, inputs, *evaluate_);
+    using Results = absl::StatusOr<std::vector<Tensor>>;
+    outcome = memo_.Fold(*entry.kind, inputs, [&](const Graph& alone, const Node& node) -> Results {
+      BRAID_RETURN_IF_ERROR(budget.Take(alone, node));
+      return (*evaluate_)(alone, node);
+    });
   }
   if (outcome == nullptr) return false;
   // See ShapeCheck::Run.
@@ -141,9 +146,10 @@ bool ShapeTracer::Visit(size_t index) {
 // A node stays stale until it has passed, so a trace that fails or throws spoils no later one.
 bool ShapeTracer::Trace(std::span<const InputShape> inputs) {
   if (!Bind(inputs)) return false;
+  FoldingBudget budget = budget_;
   for (size_t index = 0; index < stale_.size(); ++index) {
     if (stale_[index] == 0) continue;
-    if (!Visit(index)) return false;
+    if (!Visit(index, budget)) return false;
     stale_[index] = 0;
   }
   return std::ranges::all_of(graph_.states, [&](const Graph::State& state) {

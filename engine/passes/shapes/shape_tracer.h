@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "engine/passes/folding_budget.h"
 #include "engine/passes/shapes/inference_memo.h"
 
 namespace braid::engine {
@@ -57,7 +58,7 @@ class ShapeTracer {
   };
 
   bool Bind(std::span<const InputShape> inputs);
-  bool Visit(size_t index);
+  bool Visit(size_t index, FoldingBudget& budget);
   bool ShouldFold(const Entry& entry, InferenceMemo::Inputs inputs,
                   const InferenceMemo::Outcome& outcome) const;
   void Set(ValueId id, const SharedFacts& facts);
@@ -65,6 +66,7 @@ class ShapeTracer {
   const Graph& graph_;
   InferenceMemo& memo_;
   const Evaluator* const evaluate_;
+  const FoldingBudget budget_;  // Of each trace.
   std::vector<Entry> entries_;
   std::vector<ValueId> operands_;
   std::vector<Extent> extents_;  // Of the inputs, one after another.

@@ -73,7 +73,8 @@ std::unique_ptr<Specialization> Specialization::Make(const ShapeTracer& tracer, 
                                                      const Implements& implements) {
   std::unique_ptr<Specialization> result(new Specialization(tracer, memo));
   Graph& graph = result->graph_;
-  if (!result->CopyLivePart() || ExpandComposites(graph).value_or(true)) return nullptr;
+  if (!result->CopyLivePart()) return nullptr;
+  if (FoldingBudget budget(graph); ExpandComposites(graph, budget).value_or(true)) return nullptr;
   const std::vector<int> reads = CountReads(graph);
   std::vector<int> reads_by_source(result->sources_.size());
   for (size_t id = 0; id < reads.size(); ++id) {

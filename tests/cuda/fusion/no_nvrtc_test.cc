@@ -41,5 +41,20 @@ TEST_F(NoNvrtcTest, GraphsRunUnfusedAndAskingForFusionWarnsOnceForEachSession) {
   EXPECT_EQ(model::Calls("cudaLibraryLoadData"), 0);
 }
 
+TEST_F(NoNvrtcTest, ASharedDeviceNeverUsesTheLogOfASessionThatIsGone) {
+  GraphBuilder g;
+  g.Output("y", g.Tanh(g.Tanh(g.Input("x", kFloat32, {"n"}))));
+  const Graph graph = g.Build().value();
+  int lines = 0;
+  const auto log = [&](LogLevel, std::string_view) { ++lines; };
+  std::optional<Session> first =
+      Session::Create(graph, {.devices = "cuda:0", .fuse = true, .log = log}).value();
+  const Session second = Session::Create(graph, {.share_with = &*first}).value();
+  first.reset();
+  EXPECT_EQ(lines, 1);
+  EXPECT_TRUE(second.Run({{"x", Floats({3}, 0)}}).ok());
+  EXPECT_EQ(lines, 1);
+}
+
 }  // namespace
 }  // namespace braid::cuda::test
