@@ -79,6 +79,16 @@ absl::Status InferRmsNormalization(Context& context) {
   return absl::OkStatus();
 }
 
+absl::Status InferFusedGradient(Context& context) {
+  const MaybeDims& shape = context.shape(0);
+  if (!shape || shape->empty()) return Invalid("the gradient needs an axis");
+  BRAID_RETURN_IF_ERROR(context.RequireShape(1, *shape));
+  BRAID_RETURN_IF_ERROR(context.RequireShape(2, {shape->back()}));
+  context.SetOutput(0, context.dtype(0), shape);
+  for (int sum : {1, 2, 3}) context.SetOutput(sum, context.dtype(0), Dims{shape->back()});
+  return absl::OkStatus();
+}
+
 // Also serves InstanceNormalization, which has a group for each channel.
 absl::Status InferGroupNormalization(Context& context) {
   BRAID_RETURN_IF_ERROR(RequireChannels(context));
@@ -195,6 +205,15 @@ std::vector<Schema> NormalizationSchemas() {
        .max_inputs = 2,
        .attributes = {{"axis", -1}, {"epsilon", 1e-5F}},
        .infer = InferRmsNormalization,
+       .flops_per_element = NormalizationFlops},
+      // docs/kernels.md has its operands.
+      {.op = "FusedGradient",
+       .kind = Schema::kFused,
+       .min_inputs = 2,
+       .max_inputs = 3,
+       .max_outputs = 4,
+       .attributes = {{"of", "", AttributeSpec::kRequired}, {"epsilon", 1e-5F}},
+       .infer = InferFusedGradient,
        .flops_per_element = NormalizationFlops},
       {.op = "BatchNormalization",
        .kind = Schema::kComposite,

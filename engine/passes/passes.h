@@ -50,6 +50,10 @@ bool ReadCachesInPlace(Graph& graph);
 // numbers.
 void FuseAttention(Graph& graph, const Implements& implements);
 
+// Makes a FusedGradient of each gradient of Softmax, Gelu and LayerNormalization, with the sums
+// that give biases and scales theirs. Every shape must be made of numbers. False if it found none.
+bool FuseGradients(Graph& graph);
+
 // Makes one product of those that multiply one value by constant matrices, as long as these have
 // `most_bytes` together. It comes before FuseEpilogues, and leaves the graph inferred.
 absl::Status MergeSiblings(Graph& graph, int64_t most_bytes);

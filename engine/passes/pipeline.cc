@@ -180,6 +180,7 @@ absl::Status RewriteOnNumbers(Graph& graph, const Implements& implements, const 
   BRAID_RETURN_IF_ERROR(CheckConcrete(graph));
   if (on_numbers) BRAID_RETURN_IF_ERROR(on_numbers(graph));
   if (ReadCachesInPlace(graph)) RemoveDead(graph);
+  if (implements("FusedGradient") && FuseGradients(graph)) RemoveDead(graph);
   FuseAttention(graph, implements);
   // Symbols can hide that a residual has its product's shape. Numbers cannot.
   BRAID_RETURN_IF_ERROR(FuseEpilogues(graph, implements));

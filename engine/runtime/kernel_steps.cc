@@ -152,8 +152,13 @@ absl::Status KernelSteps::AddKernel(const Node& node, const Schema& schema,
   for (int i = 0; i < std::ssize(node.outputs); ++i) {
     if (!node.HasOutput(i)) continue;
     const ValueId id = node.outputs[i];
-    outputs[i] = i == 0 ? PlaceResult(node, request, inputs, task)
-                        : add_item(values_.Name(id), request.output(i));
+    std::optional<Item> item;
+    if (i == 0) {
+      item = PlaceResult(node, request, inputs, task);
+    } else if (!on_host) {
+      item = windows_.PlaceFlat(id, request.output(i));
+    }
+    outputs[i] = item ? *item : add_item(values_.Name(id), request.output(i));
     values_[id] = outputs[i];
     task.bytes_moved += static_cast<double>(outputs[i].desc.bytes());
   }

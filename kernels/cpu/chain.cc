@@ -21,6 +21,8 @@ using engine::kMaxChainInputs;
 using engine::TensorDesc;
 
 constexpr int64_t kChainBlock = 512;
+// Smaller operands are likely to be in the second-level cache.
+constexpr int64_t kFewestToFetch = int64_t{64} << 10;
 constexpr int64_t kLineBytes = kLineFloats * sizeof(float);
 
 // Steps read and write places: the inputs, the result, and then blocks of scratch.
@@ -93,7 +95,17 @@ void RunBlock(const Chain& chain, const engine::LaunchArgs& args, std::byte* scr
     return (place == kChainResult ? args.outputs[0] : args.inputs[place]).data +
            offset * chain.sizes[place];
   };
+  // One step at a time would wait for one input at a time, so they share fetching the next block.
+  const int64_t lines = chain.loop.size >= kFewestToFetch ? count / kLineFloats : 0;
+  const int64_t share = portable::CeilDiv(lines, std::ssize(chain.steps));
+  int64_t fetched = count;
   for (const Step& step : chain.steps) {
+    for (int input = 0; share > 0 && input < chain.inputs; ++input) {
+      if (chain.loop.axes[0].strides[input] != 1) continue;
+      const std::byte* const next = locate(input) + fetched * chain.sizes[input];
+      for (int64_t line = 0; line < share; ++line) __builtin_prefetch(next + line * kLineBytes);
+    }
+    fetched += share * kLineFloats;
     MapRow block = step.row;
     block.count = count;
     block.output = locate(step.target);

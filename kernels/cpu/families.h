@@ -12,12 +12,14 @@ engine::KernelOr PrepareChain(engine::PrepareContext& context, int threads);
 
 engine::KernelOr PrepareCopy(engine::PrepareContext& context, int threads);
 engine::KernelOr PrepareGather(engine::PrepareContext& context, int threads);
+engine::KernelOr PrepareScatterNd(engine::PrepareContext& context, int threads);
 engine::KernelOr PrepareRange(engine::PrepareContext& context, int threads);
 
 engine::KernelOr PrepareReduce(engine::PrepareContext& context, int threads);
 engine::KernelOr PrepareSoftmax(engine::PrepareContext& context, int threads);
 engine::KernelOr PrepareLayerNorm(engine::PrepareContext& context, int threads);
 engine::KernelOr PrepareRmsNorm(engine::PrepareContext& context, int threads);
+engine::KernelOr PrepareGradient(engine::PrepareContext& context, int threads);
 
 // These two may round float32 operands to `operand_type`.
 engine::KernelOr PrepareMatMul(engine::PrepareContext& context, int threads, DType operand_type);

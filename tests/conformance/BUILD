@@ -33,6 +33,7 @@ cc_library(
         "chain_test.cc",
         "conv_test.cc",
         "elementwise_test.cc",
+        "gradient_test.cc",
         "items_test.cc",
         "matmul_test.cc",
         "movement_test.cc",

@@ -46,6 +46,59 @@ TEST(DifferentiateTest, AllWeightsInTheFilesOrder) {
   EXPECT_TRUE(IsInvalid(Differentiate(graph, "lost"), "its outputs are [\"loss\"]"));
 }
 
+// A layer whose `middle` has a gradient that may be fused. The float64 form never is.
+Graph Sandwich(DType dtype, const std::function<Value(GraphBuilder&, Value, Value)>& middle) {
+  GraphBuilder g;
+  const auto weight = [&](const std::string& name, int seed) {
+    return g.Weight(name, Converted(RandomFloats({20}, seed), dtype));
+  };
+  const Value x = g.Cast(g.Input("x", kFloat32, {"batch", "rows", 20}), dtype);
+  const Value scale = weight("scale", 1);
+  const Value y = middle(g, g.Add(g.Mul(x, weight("w", 2)), weight("bias", 3)), scale);
+  const Value mixed = g.Mul(g.Add(y, weight("shift", 4)), g.Op("Sin", {x}));
+  g.Output("loss", g.Op("ReduceSum", {mixed}, {{"keepdims", 0}}));
+  return Must(Differentiate(Must(g.Build()), "loss"));
+}
+
+TEST(DifferentiateTest, GradientsAlongTheLastAxisAreOneStepAndAsRight) {
+  struct Layer {
+    std::string op;
+    Attributes attributes;
+    bool fuses;
+  };
+  for (const auto& [op, attributes, fuses] :
+       std::vector<Layer>{{"Softmax", {}, true},
+                          {"Softmax", {{"axis", 1}}, false},
+                          {"LogSoftmax", {}, false},
+                          {"Gelu", {}, true},
+                          {"Gelu", {{"approximate", "tanh"}}, true},
+                          {"LayerNormalization", {{"epsilon", 0.25F}}, true},
+                          {"LayerNormalization", {{"axis", 1}}, false}}) {
+    const auto middle = [&](GraphBuilder& g, Value x, Value scale) {
+      return op == "LayerNormalization" ? g.Op(op, {x, scale}, attributes)
+                                        : g.Op(op, {x}, attributes);
+    };
+    const Session narrow = Must(Session::Create(Sandwich(kFloat32, middle), {.devices = "cpu"}));
+    const Graph wide = Sandwich(kFloat64, middle);
+    for (const auto& [batch, rows] : {std::pair{2, 20}, {3, 17}, {1, 1}, {0, 4}, {5, 30}}) {
+      const TensorMap inputs = {{"x", RandomFloats({batch, rows, 20}, rows)}};
+      if (batch == 2) {
+        const std::string plan = Must(narrow.PlanFor(inputs)).ToText();
+        EXPECT_EQ(plan.find("FusedGradient") != std::string::npos, fuses) << plan;
+      }
+      const TensorMap actual = Must(narrow.Run(inputs));
+      for (const auto& [name, tensor] : Compute(wide, inputs)) {
+        const std::vector<float> values = ToVector(actual[name]);
+        ASSERT_EQ(std::ssize(values), tensor.size());
+        for (int64_t i = 0; i < tensor.size(); ++i) {
+          const double exact = tensor.values<double>()[i];
+          EXPECT_NEAR(values[i], exact, 1e-5 * (1 + std::abs(exact))) << op << " " << name;
+        }
+      }
+    }
+  }
+}
+
 TEST(DifferentiateTest, TheLossIsOneFloat) {
   const Graph graph = Parse("(float[n] x) => (y, size) { y = Neg(x) size = Size(x) }");
   EXPECT_TRUE(IsInvalid(Differentiate(graph, "y", {"x"}), "float32 [n], but must be one number"));

@@ -4,12 +4,14 @@ load("//tools/build:cc.bzl", "cc_library")
 cc_library(
     name = "simd",
     srcs = [
+        "gradients.cc",
         "map.cc",
         "rows.cc",
         "tile.cc",
         "winograd.cc",
     ],
     hdrs = [
+        "gradients.h",
         "map.h",
         "rows.h",
         "tile.h",
@@ -24,6 +26,8 @@ cc_library(
     ],
     # Highway includes each source from itself.
     textual_hdrs = [
+        "gradients.cc",
+        "sums-inl.h",
         "map.cc",
         "math-inl.h",
         "rows.cc",

@@ -9,39 +9,13 @@
 // These must follow foreach_target.h.
 #include "hwy/highway.h"
 #include "kernels/cpu/simd/math-inl.h"
+#include "kernels/cpu/simd/sums-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace braid::cpu::simd::HWY_NAMESPACE {
 namespace {
 
-constexpr hn::ScalableTag<double> kDoubles;
 constexpr hn::Half<Floats> kHalfFloats;
-
-// Long rows are summed in float32 a block at a time, and the blocks in double.
-constexpr int64_t kSumBlock = 64 * kLanes;
-
-// The sum of `term(i, left)`, which gives the lanes from element i with zeros past the last.
-template <class Term>
-HWY_INLINE double SumOf(int64_t count, Term term) {
-  double total = 0;
-  for (int64_t begin = 0; begin < count; begin += kSumBlock) {
-    const int64_t end = std::min(count, begin + kSumBlock);
-    Vec even = hn::Zero(kFloats);
-    Vec odd = even;
-    int64_t i = begin;
-    for (; i + 2 * kLanes <= end; i += 2 * kLanes) {
-      even = hn::Add(even, term(i, kLanes));
-      odd = hn::Add(odd, term(i + kLanes, kLanes));
-    }
-    for (; i < end; i += kLanes) even = hn::Add(even, term(i, end - i));
-    total += hn::ReduceSum(kFloats, hn::Add(even, odd));
-  }
-  return total;
-}
-
-HWY_INLINE Vec KeepFirst(Vec v, int64_t count) {
-  return count >= kLanes ? v : hn::IfThenElseZero(hn::FirstN(kFloats, count), v);
-}
 
 // A NaN may be missed here, but it spreads through the sum.
 HWY_INLINE Vec Peak(const float* x, int64_t count) {
@@ -149,17 +123,6 @@ void RmsNorm(const float* x, const float* scale, float epsilon, float* y, int64_
   }
 }
 
-double Sum(const float* x, int64_t count) {
-  auto low = hn::Zero(kDoubles);
-  auto high = low;
-  for (int64_t i = 0; i < count; i += kLanes) {
-    const Vec v = LoadUpTo(x + i, count - i);
-    low = hn::Add(low, hn::PromoteLowerTo(kDoubles, v));
-    high = hn::Add(high, hn::PromoteUpperTo(kDoubles, v));
-  }
-  return hn::ReduceSum(kDoubles, hn::Add(low, high));
-}
-
 void Accumulate(const float* x, double* sums, int64_t count) {
   int64_t i = 0;
   for (; i + kLanes / 2 <= count; i += kLanes / 2) {
@@ -171,25 +134,13 @@ void Accumulate(const float* x, double* sums, int64_t count) {
 
 Moments LayerNorm(const float* x, const float* scale, const float* bias, float epsilon, float* y,
                   int64_t count) {
-  // The mean is kept as two floats, so that a large one does not swamp a small spread.
-  const double share = 1 / static_cast<double>(count);
-  const double mean = Sum(x, count) / static_cast<double>(count);
-  const auto rounded = static_cast<float>(mean);
-  const Vec high = Splat(rounded);
-  const Vec low = Splat(static_cast<float>(mean - rounded));
-  const auto centred = [&](int64_t i, int64_t left)
-                           HWY_ATTR { return hn::Sub(hn::Sub(LoadUpTo(x + i, left), high), low); };
-  const double squares = SumOf(count, [&](int64_t i, int64_t left) HWY_ATTR {
-    const Vec deviation = KeepFirst(centred(i, left), left);
-    return hn::Mul(deviation, deviation);
-  });
-  const float inverse = 1 / std::sqrt(static_cast<float>(squares * share) + epsilon);
+  const Normalizer normalizer(x, count, epsilon);
   for (int64_t i = 0, left = count; left > 0; i += kLanes, left -= kLanes) {
     const Vec shift = bias != nullptr ? LoadUpTo(bias + i, left) : hn::Zero(kFloats);
-    const Vec normal = hn::Mul(centred(i, left), Splat(inverse));
+    const Vec normal = normalizer.Apply(LoadUpTo(x + i, left));
     StoreUpTo(hn::MulAdd(normal, LoadUpTo(scale + i, left), shift), y + i, left);
   }
-  return {rounded, inverse};
+  return {normalizer.mean, normalizer.inverse};
 }
 
 HWY_INLINE Vec InversePower(Vec base, float exponent) {

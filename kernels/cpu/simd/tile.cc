@@ -310,8 +310,52 @@ HWY_INLINE void TransposeBlock(const float* from, int64_t column_stride, float* 
   hn::StoreU(hn::InterleaveUpper(kQuad, high02, high13), kQuad, to + 3 * row_stride);
 }
 
+// The same for whole vectors. Interleaving the first half with the second, once for each bit of the
+// lane number, turns the square. It also fetches the next square along the rows, as columns are too
+// far apart for the processor to foresee.
+HWY_INLINE void TransposeSquare(const float* from, int64_t column_stride, float* to,
+                                int64_t row_stride) {
+  Vec lines[kLanes];
+#pragma GCC unroll 16
+  for (int i = 0; i < kLanes; ++i) {
+    lines[i] = hn::LoadU(kFloats, from + i * column_stride);
+    __builtin_prefetch(from + (i + kLineFloats) * column_stride, 0, 2);
+  }
+#pragma GCC unroll 4
+  for (int done = 1; done < kLanes; done *= 2) {
+    Vec mixed[kLanes];
+#pragma GCC unroll 8
+    for (int i = 0; i < kLanes / 2; ++i) {
+      mixed[2 * i] = hn::InterleaveWholeLower(kFloats, lines[i], lines[i + kLanes / 2]);
+      mixed[2 * i + 1] = hn::InterleaveWholeUpper(kFloats, lines[i], lines[i + kLanes / 2]);
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < kLanes; ++i) lines[i] = mixed[i];
+  }
+#pragma GCC unroll 16
+  for (int i = 0; i < kLanes; ++i) hn::StoreU(lines[i], kFloats, to + i * row_stride);
+}
+
+// The last block on each axis overlaps the one before.
+template <int64_t kSide, auto kBlock>
+HWY_INLINE void TransposeBlocks(const float* from, int64_t column_stride, int64_t rows,
+                                int64_t columns, float* to, int64_t row_stride) {
+  for (int64_t row = 0; row < rows; row += kSide) {
+    const int64_t top = std::min(row, rows - kSide);
+    for (int64_t column = 0; column < columns; column += kSide) {
+      const int64_t left = std::min(column, columns - kSide);
+      kBlock(from + top + left * column_stride, column_stride, to + top * row_stride + left,
+             row_stride);
+    }
+  }
+}
+
 void Transpose(const float* from, int64_t column_stride, int64_t rows, int64_t columns, float* to,
                int64_t row_stride) {
+  if (std::min(rows, columns) >= kLanes) {
+    TransposeBlocks<kLanes, TransposeSquare>(from, column_stride, rows, columns, to, row_stride);
+    return;
+  }
   if (std::min(rows, columns) < 4) {
     for (int64_t row = 0; row < rows; ++row) {
       for (int64_t i = 0; i < columns; ++i) {
@@ -320,15 +364,7 @@ void Transpose(const float* from, int64_t column_stride, int64_t rows, int64_t c
     }
     return;
   }
-  // The last block on each axis overlaps the one before.
-  for (int64_t row = 0; row < rows; row += 4) {
-    const int64_t top = std::min(row, rows - 4);
-    for (int64_t column = 0; column < columns; column += 4) {
-      const int64_t left = std::min(column, columns - 4);
-      TransposeBlock(from + top + left * column_stride, column_stride, to + top * row_stride + left,
-                     row_stride);
-    }
-  }
+  TransposeBlocks<4, TransposeBlock>(from, column_stride, rows, columns, to, row_stride);
 }
 
 void Pack(const float* from, int64_t rows, int64_t columns, int64_t row_stride,
