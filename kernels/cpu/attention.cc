@@ -97,11 +97,11 @@ class Attention final : public engine::Kernel {
                    std::min(shape_.queries, kMostQueryRows) * scores_.row_stride),
         partition_(shape_.batch.size * bands_, TaskNs(), threads) {}
 
-  int64_t ScratchBytes() const { return partition_.slots() * slot_size_ * int64_t{sizeof(float)}; }
+  int64_t ScratchBytes() const { return partition_.ScratchBytes<float>(slot_size_); }
 
   absl::Status Launch(engine::Context& context, const engine::LaunchArgs& args) const override {
     partition_.Run(context, [&](const Chunk& chunk) {
-      float* const keys = reinterpret_cast<float*>(args.scratch.data) + chunk.slot * slot_size_;
+      float* const keys = Partition::Scratch<float>(args, chunk.slot, slot_size_);
       float* const values = keys + keys_size_;
       const float* k = nullptr;
       const float* v = nullptr;

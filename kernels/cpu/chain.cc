@@ -143,11 +143,12 @@ engine::KernelOr PrepareChain(engine::PrepareContext& context, int threads) {
   const double row_ns = kMapRowNs * static_cast<double>(steps.size());
   const Partition partition(chain.loop.size, chain.element_ns + row_ns / chain.loop.axes[0].extent,
                             threads, kMapAlignment);
-  context.SetScratchBytes(chain.block_bytes * chain.blocks * partition.slots());
+  context.SetScratchBytes(partition.ScratchBytes<std::byte>(chain.block_bytes * chain.blocks));
   return MakeKernel([partition, chain = std::move(chain)](engine::Context& device,
                                                           const engine::LaunchArgs& args) {
     partition.Run(device, [&](const Chunk& chunk) {
-      std::byte* const scratch = args.scratch.data + chain.block_bytes * chain.blocks * chunk.slot;
+      std::byte* const scratch =
+          Partition::Scratch<std::byte>(args, chunk.slot, chain.block_bytes * chain.blocks);
       ForEachRow(chain.loop, chunk.begin, chunk.end, [&](const auto& row, int64_t count) {
         for (int64_t first = 0; first < count; first += kChainBlock) {
           RunBlock(chain, args, scratch, row, first, std::min(kChainBlock, count - first));

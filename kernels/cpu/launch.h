@@ -40,10 +40,23 @@ class Partition {
 
   int slots() const { return slots_; }
 
+  // The scratch that gives each slot `size` elements of its own, and where a slot's begin.
+  template <class T>
+  int64_t ScratchBytes(int64_t size) const {
+    return slots_ * size * int64_t{sizeof(T)} + (size > 0 ? (slots_ - 1) * kSlotGap : 0);
+  }
+  template <class T>
+  static T* Scratch(const engine::LaunchArgs& args, int slot, int64_t size) {
+    return reinterpret_cast<T*>(args.scratch.data + (size > 0 ? slot * kSlotGap : 0)) + slot * size;
+  }
+
   // Returns when every chunk has run.
   void Run(engine::Context& context, absl::FunctionRef<void(const Chunk&)> body) const;
 
  private:
+  // A core fetches ahead to the end of a page, and would take the lines that its neighbour writes.
+  static constexpr int64_t kSlotGap = 4096;
+
   int64_t items_;
   int64_t alignment_;
   int64_t chunks_;

@@ -64,12 +64,12 @@ engine::KernelOr PrepareLrn(engine::PrepareContext& context, int threads) {
 
   const Partition partition(pixels.size, 20 + (0.6 + 0.05 * window) * channels, threads);
   const int64_t slot_size = portable::RoundUp(channels + window, kLineFloats);
-  context.SetScratchBytes(partition.slots() * slot_size * int64_t{sizeof(float)});
+  context.SetScratchBytes(partition.ScratchBytes<float>(slot_size));
   context.AllowInPlace(0);
   const auto normalize = simd::Rows().normalize_response;
   return MakeKernel([=](engine::Context& device, const engine::LaunchArgs& args) {
     partition.Run(device, [&](const Chunk& chunk) {
-      float* squares = reinterpret_cast<float*>(args.scratch.data) + chunk.slot * slot_size;
+      float* squares = Partition::Scratch<float>(args, chunk.slot, slot_size);
       ForEach(pixels, chunk.begin, chunk.end, [&](const auto& at) {
         normalize(response, args.input<float>(0) + at.of[1], squares,
                   args.output<float>(0) + at.of[0], channels);

@@ -125,8 +125,9 @@ engine::KernelOr PrepareMatMul(engine::PrepareContext& context, int threads, DTy
     return PreparePlainMatMul(context, threads, product);
   }
   if (!fused && IsBatchOfTiny(product)) return PrepareTinyMatMul(threads, product);
+  // With 256-bit vectors, the tiled product is the faster one.
   if (!fused && SuitsLibrary(product) && !context.constant(1).has_value() &&
-      context.Choose({.name = "library", .preferred = 1}) == 1) {
+      context.Choose({.name = "library", .preferred = simd::Tiles().lanes > 8 ? 1 : 0}) == 1) {
     return PrepareLibraryMatMul(context, threads, product);
   }
   return PrepareTiledMatMul(context, threads, {product, operand_type});

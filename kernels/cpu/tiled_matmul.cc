@@ -3,6 +3,8 @@
 // cache. a is read where it lies, unless it has to be gathered, turned or rounded: then each thread
 // stages its own bands.
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <optional>
 #include <string>
@@ -30,10 +32,11 @@ constexpr int64_t kMostBandRows = 512;
 constexpr int64_t kFewestOwnRows = 48;
 // Below this many rows, copying a panel costs more than it saves.
 constexpr int64_t kFewestRowsToPack = 24;
-// So it does if b spans no more than the first-level cache holds.
-constexpr int64_t kNearOperand = 8 * 1024;
-// A thread keeps a packed b of up to this many elements.
+// A thread keeps a packed b whose elements number between these.
+constexpr int64_t kFewestKept = 8 * 1024;
 constexpr int64_t kMostKept = 4 << 20;
+// A b of up to this many elements is fetched while the product before it runs.
+constexpr int64_t kMostFetched = 32 * 1024;
 // From this many columns on, it pays to turn a band of an a that lies by columns.
 constexpr int64_t kFewestColumnsToTurn = 128;
 // An activation goes over this many columns at a time: enough to be worth a call for each row.
@@ -70,10 +73,13 @@ int64_t EvenPart(int64_t extent, int64_t most) {
   return extent == 0 ? 1 : CeilDiv(extent, CeilDiv(extent, most));
 }
 
-int64_t BandRows(engine::PrepareContext& context, const MatMulLowering& product, int64_t panels,
-                 int threads) {
-  const int64_t most =
-      std::clamp(kBandElements / std::max<int64_t>(product.k(), 1), kFewestBandRows, kMostBandRows);
+int64_t BandRows(engine::PrepareContext& context, const MatMulLowering& product, bool prepacked,
+                 int64_t panels, int threads) {
+  // Each band packs a b that is too large to keep, which costs more than a tall band's cache
+  // misses.
+  const bool repacks = !prepacked && product.k() * product.n() > kMostKept;
+  const int64_t most = std::clamp(kBandElements / std::max<int64_t>(product.k(), 1),
+                                  repacks ? kMostBandRows : kFewestBandRows, kMostBandRows);
   // Further bands, until the tasks divide almost evenly among the threads.
   int64_t bands = CeilDiv(product.m(), most);
   // A thread that keeps to its rows from step to step reads nothing that another has written.
@@ -102,6 +108,13 @@ int64_t PassDepth(engine::PrepareContext& context, int64_t depth) {
                          .extent = depth});
 }
 
+// A b that spans no more than this stays in the first-level cache beside a and the result, so it is
+// not worth copying.
+int64_t NearElements() {
+  static const int64_t kCacheBytes = std::max<int64_t>(sysconf(_SC_LEVEL1_DCACHE_SIZE), 32 << 10);
+  return kCacheBytes * 2 / 3 / int64_t{sizeof(float)};
+}
+
 Panels ChoosePanels(const MatMulLowering& product, const simd::TileFunctions& tiles, int64_t bands,
                     int threads) {
   const bool contiguous_rows = product.b.column_stride == 1 && product.n() > 1;
@@ -110,12 +123,12 @@ Panels ChoosePanels(const MatMulLowering& product, const simd::TileFunctions& ti
     return Panels::kColumns;
   }
   const bool dense = product.b.row_stride == product.n() && product.n() <= tiles.panel_width;
-  const bool small = product.k() * std::abs(product.b.row_stride) <= kNearOperand;
+  const bool small = product.k() * std::abs(product.b.row_stride) <= NearElements();
   if (contiguous_rows && (dense || small || product.m() < kFewestRowsToPack))
     return Panels::kInPlace;
   const bool reuses = bands > 1 && bands * product.batch.size >= 2 * int64_t{threads};
   const int64_t size = product.k() * product.n();
-  return reuses && size > kNearOperand && size <= kMostKept ? Panels::kKept : Panels::kCopied;
+  return reuses && size > kFewestKept && size <= kMostKept ? Panels::kKept : Panels::kCopied;
 }
 
 class TiledMatMul final : public engine::Kernel {
@@ -129,7 +142,7 @@ class TiledMatMul final : public engine::Kernel {
         depth_(PassDepth(context, packed_.PackedDepth())),
         panel_width_(std::min(tiles_.panel_width, RoundUp(product_.n(), tiles_.lanes))),
         panels_(CeilDiv(product_.n(), panel_width_)),
-        band_rows_(BandRows(context, product_, panels_, threads)),
+        band_rows_(BandRows(context, product_, packed.has_value(), panels_, threads)),
         bands_(CeilDiv(product_.m(), band_rows_)),
         source_(packed ? Panels::kPrepacked : ChoosePanels(product_, tiles_, bands_, threads)),
         turns_(product_.a.row_stride == 1 && std::abs(product_.a.column_stride) > kLineFloats &&
@@ -138,19 +151,19 @@ class TiledMatMul final : public engine::Kernel {
         staged_stride_(gather_ || packed_.pairs || turns_
                            ? (CeilDiv(product_.k(), kLineFloats) | 1) * kLineFloats
                            : 0),
+        fetches_next_(FetchesNext()),
         panels_size_(PanelsSize()),
         slot_size_(panels_size_ + band_rows_ * staged_stride_),
         partition_(product_.batch.size * bands_ * panels_, TaskNs(), threads) {}
 
-  int64_t ScratchBytes() const { return partition_.slots() * slot_size_ * int64_t{sizeof(float)}; }
+  int64_t ScratchBytes() const { return partition_.ScratchBytes<float>(slot_size_); }
 
   absl::Status Launch(engine::Context& context, const engine::LaunchArgs& args) const override {
-    auto* const slots = reinterpret_cast<float*>(args.scratch.data);
     for (int slot = 0; source_ == Panels::kKept && slot < partition_.slots(); ++slot) {
-      KeptOf(slots + slot * slot_size_) = nullptr;
+      KeptOf(Partition::Scratch<float>(args, slot, slot_size_)) = nullptr;
     }
     partition_.Run(context, [&](const Chunk& chunk) {
-      float* const scratch = slots + chunk.slot * slot_size_;
+      float* const scratch = Partition::Scratch<float>(args, chunk.slot, slot_size_);
       const int64_t tasks = bands_ * panels_;
       int64_t left = chunk.end - chunk.begin;
       int64_t band = chunk.begin % tasks / panels_;
@@ -181,6 +194,25 @@ class TiledMatMul final : public engine::Kernel {
     if (source_ == Panels::kKept) return kLineFloats + RoundUp(matrix_size_, kLineFloats);
     const bool copies = source_ == Panels::kCopied || source_ == Panels::kInPlace;
     return copies ? RoundUp(depth_ * panel_width_, kLineFloats) : 0;
+  }
+
+  // The processor does not foresee where the next of a batch of small products begins.
+  bool FetchesNext() const {
+    return product_.batch.size > 1 && bands_ == 1 && panels_ > 1 && product_.k() <= depth_ &&
+           staged_stride_ == 0 && product_.a.row_stride == product_.k() &&
+           product_.b.row_stride == product_.n() && product_.k() * product_.n() <= kMostFetched;
+  }
+
+  // Half of a product's panels each fetch a share of the next b, and the others of the next a.
+  void FetchNext(simd::Strip& strip, const float* b, int64_t column) const {
+    const int64_t half = panels_ / 2;
+    const int64_t panel = column / panel_width_;
+    const bool of_b = panel < half;
+    const int64_t step =
+        product_.batch.axes[0].strides[of_b ? MatMulLowering::kB : MatMulLowering::kA];
+    if (step == 0) return;
+    strip.upcoming_size = product_.k() * (of_b ? product_.n() : product_.m()) / half;
+    strip.upcoming = (of_b ? b : strip.a) + step + panel % half * strip.upcoming_size;
   }
 
   // The first line of a slot with kept panels says which b they are of.
@@ -278,7 +310,9 @@ class TiledMatMul final : public engine::Kernel {
     } else if (source_ == Panels::kKept) {
       MultiplyPanel(strip, Keep(b + first.of[MatMulLowering::kB], scratch), column, scratch);
     } else {
-      b += first.of[MatMulLowering::kB] + column * product_.b.column_stride;
+      b += first.of[MatMulLowering::kB];
+      if (fetches_next_) FetchNext(strip, b, column);
+      b += column * product_.b.column_stride;
       if (source_ == Panels::kColumns) {
         MultiplyColumns(strip, b);
       } else {
@@ -343,6 +377,7 @@ class TiledMatMul final : public engine::Kernel {
   const Panels source_;
   const bool turns_;
   const int64_t staged_stride_;  // 0 if a is read where it lies.
+  const bool fetches_next_;
   // A slot's scratch holds its panels, and then a staged band.
   const int64_t panels_size_;
   const int64_t slot_size_;

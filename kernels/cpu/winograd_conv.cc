@@ -76,14 +76,14 @@ class WinogradConv final : public engine::Kernel {
                    kPositions * block_tiles_ * conv.channels * panel_width_ / kMultiplyAddsPerNs,
                    threads) {}
 
-  int64_t ScratchBytes() const { return partition_.slots() * slot_size_ * int64_t{sizeof(float)}; }
+  int64_t ScratchBytes() const { return partition_.ScratchBytes<float>(slot_size_); }
   int64_t PackedSize() const {
     return kPositions * conv_.channels * RoundUp(conv_.filters, products_.lanes);
   }
 
   absl::Status Launch(engine::Context& context, const engine::LaunchArgs& args) const override {
     partition_.Run(context, [&](const Chunk& chunk) {
-      float* zeros = reinterpret_cast<float*>(args.scratch.data) + chunk.slot * slot_size_;
+      float* zeros = Partition::Scratch<float>(args, chunk.slot, slot_size_);
       float* inputs = zeros + padded_channels_;
       float* sums = inputs + kPositions * inputs_stride_;
       std::fill_n(zeros, padded_channels_, 0.0F);

@@ -128,6 +128,18 @@ TEST_P(Conformance, MatMulInManyBlocks) {
   }
 }
 
+TEST_P(Conformance, MatMulOfBatchesOfEveryTinyWidth) {
+  for (int64_t columns = 1; columns <= 17; ++columns) {
+    for (int64_t rows : {1, 2, 3, 4, 7, 16}) {
+      const int64_t count = random_.Int(2, 20);
+      const int64_t depth = random_.Int(1, 16);
+      const auto [a, b] = Factors(random_, kFloat32, {count, rows, depth}, {count, depth, columns});
+      EXPECT_TRUE(Computes({"MatMul", {Anyhow(a), Input::RowMajor(b)}}, {Rounded(Product(a, b))},
+                           SumTolerance(depth)));
+    }
+  }
+}
+
 // As in a weight's gradient.
 TEST_P(Conformance, MatMulOfManyRowsThatLieByColumns) {
   const Array a = random_.Independent(kFloat32, {2, 1100, 19}, -1, 1);

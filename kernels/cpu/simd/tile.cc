@@ -23,8 +23,8 @@ constexpr int64_t kPanelWidth = kTileVectors * kLanes;
 constexpr int64_t kLineFloats = 16;
 
 // Unrolled, so that the sums stay in registers.
-template <int kRows, int kVectors, class Visitor>
-HWY_INLINE void ForEachSum(Vec (&sums)[kRows][kVectors], Visitor visit) {
+template <class V, int kRows, int kVectors, class Visitor>
+HWY_INLINE void ForEachSum(V (&sums)[kRows][kVectors], Visitor visit) {
 #pragma GCC unroll 8
   for (int row = 0; row < kRows; ++row) {
 #pragma GCC unroll 8
@@ -121,23 +121,25 @@ HWY_INLINE void SumTile(const Strip& strip, const float* a, const float*& upcomi
   const float* b = strip.b;
   const int64_t b_step = Pinned(strip.b_row_stride);
   int64_t k = 0;
-  const auto add_step = [&](int64_t at, Vec(&to)[kRows][kVectors]) HWY_ATTR {
-    AddProducts<kMulAdd>(rows, at, b, to);
+  const auto add_step = [&](int64_t at) HWY_ATTR {
+    AddProducts<kMulAdd>(rows, at, b, sums);
     b = Pinned(b + b_step);
   };
   Clear(sums);
   if constexpr (kRows * kVectors <= 4) {
-    // So few sums would wait for their own last products. The odd steps get others. They read b
-    // as fast as it comes, so fetching more would only compete with that.
-    Vec odd[kRows][kVectors];
-    Clear(odd);
-    for (int64_t pairs = strip.depth / 2; pairs > 0; --pairs, k += 2 * strip.a_column_stride) {
-      add_step(k, sums);
-      add_step(k + strip.a_column_stride, odd);
+    // So few sums would wait for their own last products. The second half of the depth gets others,
+    // as memory feeds two streams faster than one. Fetching more would only compete with them.
+    Vec late[kRows][kVectors];
+    Clear(late);
+    const int64_t half = strip.depth / 2;
+    const int64_t a_half = half * strip.a_column_stride;
+    for (int64_t left = half; left > 0; --left, k += strip.a_column_stride) {
+      AddProducts<kMulAdd>(rows, k + a_half, b + half * b_step, late);
+      add_step(k);
     }
-    if (strip.depth % 2 != 0) add_step(k, sums);
+    if (strip.depth % 2 != 0) AddProducts<kMulAdd>(rows, k + a_half, b + half * b_step, late);
     ForEachSum(sums, [&](Vec& sum, int row, int column)
-                         HWY_ATTR { sum = hn::Add(sum, odd[row][column / kLanes]); });
+                         HWY_ATTR { sum = hn::Add(sum, late[row][column / kLanes]); });
     return;
   }
   // A step of 256-bit vectors is so short that even the loop's own instructions hold it up.
@@ -148,7 +150,7 @@ HWY_INLINE void SumTile(const Strip& strip, const float* a, const float*& upcomi
       __builtin_prefetch(upcoming, 0, 2);
       __builtin_prefetch(upcoming + kLineFloats, 0, 2);
 #pragma GCC unroll 8
-      for (int i = 0; i < kSteps; ++i) add_step(k + i, sums);
+      for (int i = 0; i < kSteps; ++i) add_step(k + i);
       upcoming += fetch_step;
     }
   }
@@ -156,7 +158,7 @@ HWY_INLINE void SumTile(const Strip& strip, const float* a, const float*& upcomi
   const int64_t fetch_step = Pinned(strip.upcoming_size);
   for (int64_t left = strip.depth - k; left > 0; --left) {
     __builtin_prefetch(upcoming, 0, 2);
-    add_step(k, sums);
+    add_step(k);
     k = Pinned(k + a_step);
     upcoming = Pinned(upcoming + fetch_step);
   }
@@ -253,40 +255,62 @@ void Multiply(const Strip& strip) {
   }
 }
 
-// One vector's width of kRows rows of a tiny product.
-template <int kRows>
-HWY_INLINE void MultiplyTinyRows(const Strip& shape, const float* a, const float* b, float* c,
-                                 int64_t columns) {
-  Vec sums[kRows][1];
-  Clear(sums);
-  for (int64_t k = 0; k < shape.depth; ++k, a += shape.a_column_stride, b += shape.b_row_stride) {
-    const Vec right = hn::LoadN(kFloats, b, columns);
-    ForEachSum(sums, [&](Vec& sum, int row, int /*column*/) HWY_ATTR {
-      sum = hn::MulAdd(Splat(a[row * shape.a_row_stride]), right, sum);
+// The same tile of each of `count` tiny products: kRows rows, and one or two vectors that are
+// `strip.columns` wide together. Two may overlap, as masked stores are slow on some processors.
+template <int kWidth, int kRows, int kVectors>
+void MultiplyTinyTiles(const Strip& strip, const Steps& steps, int64_t count) {
+  constexpr hn::CappedTag<float, kWidth> kTag;
+  const Strip shape = strip;
+  const Steps spacing = steps;
+  const int64_t second = shape.columns - kWidth;
+  for (int64_t i = 0; i < count; ++i) {
+    const float* a = shape.a + i * spacing.a;
+    const float* b = shape.b + i * spacing.b;
+    float* const c = shape.c + i * spacing.c;
+    hn::Vec<decltype(kTag)> sums[kRows][kVectors];
+    ForEachSum(sums,
+               [&](auto& sum, int /*row*/, int /*column*/) HWY_ATTR { sum = hn::Zero(kTag); });
+    for (int64_t k = 0; k < shape.depth; ++k, a += shape.a_column_stride, b += shape.b_row_stride) {
+      ForEachSum(sums, [&](auto& sum, int row, int column) HWY_ATTR {
+        sum = hn::MulAdd(hn::Set(kTag, a[row * shape.a_row_stride]),
+                         hn::LoadU(kTag, column == 0 ? b : b + second), sum);
+      });
+    }
+    ForEachSum(sums, [&](auto& sum, int row, int column) HWY_ATTR {
+      hn::StoreU(sum, kTag, c + row * shape.c_row_stride + (column == 0 ? 0 : second));
     });
   }
-  ForEachSum(sums, [&](Vec& sum, int row, int /*column*/) HWY_ATTR {
-    hn::StoreN(sum, kFloats, c + row * shape.c_row_stride, columns);
-  });
 }
 
+constexpr int64_t kTinyRows = 4;
+
+template <int kWidth, int... kIndices>
+constexpr auto ListTinyTiles(std::integer_sequence<int, kIndices...> /*indices*/) {
+  return std::array{MultiplyTinyTiles<kWidth, kIndices / 2 + 1, kIndices % 2 + 1>...};
+}
+
+// With the widest vectors that fit in a row.
+template <int kWidth>
 void MultiplyTiny(const Strip& first, const Steps& steps, int64_t count) {
-  constexpr int kRows = 4;
-  const Strip shape = first;
-  for (int64_t column = 0; column < shape.columns; column += kLanes) {
-    const int64_t columns = std::min(kLanes, shape.columns - column);
-    for (int64_t i = 0; i < count; ++i) {
-      const float* a = shape.a + i * steps.a;
-      const float* b = shape.b + i * steps.b + column;
-      float* c = shape.c + i * steps.c + column;
-      int64_t row = 0;
-      for (; row + kRows <= shape.rows; row += kRows) {
-        MultiplyTinyRows<kRows>(shape, a + row * shape.a_row_stride, b,
-                                c + row * shape.c_row_stride, columns);
-      }
-      for (; row < shape.rows; ++row) {
-        MultiplyTinyRows<1>(shape, a + row * shape.a_row_stride, b, c + row * shape.c_row_stride,
-                            columns);
+  if constexpr (kWidth > 1) {
+    if (first.columns < kWidth) return MultiplyTiny<kWidth / 2>(first, steps, count);
+  }
+  static constexpr auto kTiles =
+      ListTinyTiles<kWidth>(std::make_integer_sequence<int, 2 * kTinyRows>());
+  // So many products stay in the first-level cache from one tile to the next.
+  constexpr int64_t kGroup = 8;
+  Strip tile = first;
+  for (int64_t i = 0; i < count; i += kGroup) {
+    for (int64_t column = 0; column < first.columns; column += 2 * kWidth) {
+      const int64_t left = std::min(column, first.columns - kWidth);
+      tile.columns = std::min<int64_t>(2 * kWidth, first.columns - left);
+      tile.b = first.b + i * steps.b + left;
+      for (int64_t row = 0; row < first.rows; row += kTinyRows) {
+        tile.a = first.a + i * steps.a + row * first.a_row_stride;
+        tile.c = first.c + i * steps.c + row * first.c_row_stride + left;
+        const int64_t height = std::min(kTinyRows, first.rows - row);
+        kTiles[2 * (height - 1) + (tile.columns > kWidth ? 1 : 0)](tile, steps,
+                                                                   std::min(kGroup, count - i));
       }
     }
   }
@@ -370,6 +394,16 @@ void Transpose(const float* from, int64_t column_stride, int64_t rows, int64_t c
 void Pack(const float* from, int64_t rows, int64_t columns, int64_t row_stride,
           int64_t column_stride, float* packed) {
   const int64_t width = (columns + kLanes - 1) / kLanes * kLanes;
+  if (column_stride == 1 && columns == kPanelWidth) {
+    for (int64_t row = 0; row < rows; ++row) {
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < kPanelWidth; i += kLanes) {
+        hn::StoreU(hn::LoadU(kFloats, from + row * row_stride + i), kFloats,
+                   packed + row * kPanelWidth + i);
+      }
+    }
+    return;
+  }
   if (column_stride == 1) {
     for (int64_t row = 0; row < rows; ++row) {
       for (int64_t i = 0; i < columns; i += kLanes) {
@@ -420,7 +454,7 @@ const TileFunctions* Table() {
     TileFunctions table = {.lanes = kLanes,
                            .panel_width = kPanelWidth,
                            .multiply = Multiply<MulAdd>,
-                           .multiply_tiny = MultiplyTiny,
+                           .multiply_tiny = MultiplyTiny<kLanes>,
                            .pack = Pack,
                            .transpose = Transpose,
                            .dot = Dot,
