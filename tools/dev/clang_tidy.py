@@ -24,6 +24,12 @@ def _digest(path: Path) -> bytes:
     return hashlib.sha256(path.read_bytes()).digest()
 
 
+@functools.cache
+def _real(path: str) -> Path:
+    """Bazel reaches the public headers through links."""
+    return (ROOT / path).resolve()
+
+
 def _run(command: list[str]) -> subprocess.CompletedProcess[str]:
     return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
 
@@ -45,7 +51,7 @@ class Linter:
             scanner = [str(self._tools / "clang-scan-deps"), "-format=make", "--"]
             result = _run(scanner + self._compile_command(source))
             rule = shlex.split(result.stdout.replace("\\\n", " ")) if result.returncode == 0 else []
-            self._includes[source] = [ROOT / path for path in rule[1:]]
+            self._includes[source] = [_real(path) for path in rule[1:]]
         return self._includes[source]
 
     def _source_for(self, header: str) -> str | None:
@@ -55,7 +61,7 @@ class Linter:
             self._database.commands,
             key=lambda source: (Path(source).stem != path.stem, Path(source).parent != path.parent),
         )
-        return next((s for s in nearest_first if ROOT / header in self.includes(s)), None)
+        return next((s for s in nearest_first if _real(header) in self.includes(s)), None)
 
     def sources_for(self, files: list[str], pool: Executor) -> tuple[list[str], list[str]]:
         """Returns the sources whose checks cover `files`, and the files that none reaches."""
@@ -63,7 +69,7 @@ class Linter:
         covered = {path for paths in pool.map(self.includes, sources) for path in paths}
         unreached = []
         for file in files:
-            if file in sources or ROOT / file in covered:
+            if file in sources or _real(file) in covered:
                 continue
             if source := self._source_for(file):
                 sources.append(source)
