@@ -3,6 +3,7 @@
 #include <fstream>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/substitute.h"
 #include "onnx/onnx_pb.h"
 #include "tests/cli/fixture.h"
 
@@ -141,6 +142,32 @@ TEST_F(LimitsTest, Nesting) {
   EXPECT_THAT(Braid("infer deep.onnx", kCaps).err, HasSubstr("nested more than 30 deep"));
 }
 
+TEST_F(LimitsTest, NestedLoops) {
+  const auto nested = [](int depth) {
+    std::string node = "y0 = Neg(x0)";
+    for (int level = 1; level <= depth; ++level) {
+      node = absl::Substitute(
+          "y$0 = Loop(n, , x$0) <body = b (int64 i$0, bool c$0, float[1] x$1) => (c$0, y$1) { $2 "
+          "}>",
+          level, level - 1, node);
+    }
+    return Model(absl::Substitute("(float[1] x$0, int64 n) => (y$0) { $1 }", depth, node));
+  };
+  const Outcome deepest = Capped(nested(8));
+  EXPECT_EQ(deepest.status, 0) << deepest.err;
+  ExpectRefusal(nested(9), "loops are nested more than 8 deep");
+}
+
+TEST_F(LimitsTest, AnInputThatSettlesAShape) {
+  Save("s.npy", *Tensor::FromValues<int64_t>({8193}, std::vector<int64_t>(8193, 2)));
+  const auto run = [&](const std::string& nodes) {
+    Put(folder_ / "m.onnx", ModelBytes("(int64[n] s) => (y) { " + nodes + " }"));
+    return Braid("run m.onnx --device cpu --threads 1 --input s=s.npy", kCaps);
+  };
+  EXPECT_THAT(run("y = ConstantOfShape(s)").err, HasSubstr("at most 65536 bytes"));
+  EXPECT_EQ(run("m = ReduceMax(s) y = ConstantOfShape(m)").out, "y  float32  [2]  0, 0\n");
+}
+
 TEST_F(LimitsTest, TensorBytes) {
   ExpectRefusal(Model("() => (y) <int64[2] s = {4194304, 4194304}> { y = ConstantOfShape(s) }"),
                 "limit of 16 TiB");
@@ -154,6 +181,10 @@ TEST_F(LimitsTest, FunctionsThatDouble) {
   ExpectRefusal(Doubling(60, "call", ""), "calls to functions would add more than");
   ExpectRefusal(Doubling(12, large, ""), "calls to functions would add more than");
   ExpectRefusal(Doubling(12, "call", large), "calls to functions would add more than");
+}
+
+TEST_F(LimitsTest, CallDepth) {
+  ExpectRefusal(Doubling(65, "call", ""), "is called more than 64 deep");
 }
 
 TEST_F(LimitsTest, CopiesOfOneExternalFile) {
