@@ -19,6 +19,7 @@ struct Tensor::Rep {
   std::shared_ptr<std::byte> owned;
   engine::Place place = {};
   engine::DeferredElements* deferred = nullptr;  // In place of `data`. `owned` has it.
+  bool read_only = false;
 };
 
 namespace {
@@ -141,6 +142,15 @@ Tensor Tensor::KeepingAlive(std::shared_ptr<const void> owner) const {
   return tensor;
 }
 
+Tensor Tensor::ReadOnly() const {
+  if (!has_value()) return {};
+  auto marked = std::make_shared<Rep>(rep());
+  marked->read_only = true;
+  Tensor tensor;
+  tensor.rep_ = std::move(marked);
+  return tensor;
+}
+
 const Tensor::Rep& Tensor::rep() const {
   static const Rep nothing;
   return rep_ != nullptr ? *rep_ : nothing;
@@ -153,6 +163,7 @@ int64_t Tensor::size() const { return rep().size; }
 int64_t Tensor::bytes() const { return size() * DTypeSize(dtype()); }
 bool Tensor::is_row_major() const { return rep().row_major; }
 bool Tensor::is_on_host() const { return rep().place.kind == engine::DeviceKind::kCpu; }
+bool Tensor::is_read_only() const { return rep().read_only; }
 std::string Tensor::device() const { return rep().place.ToString(); }
 void* Tensor::data() const {
   return rep().deferred != nullptr ? rep().deferred->data() : rep().data;

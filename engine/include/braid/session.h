@@ -89,6 +89,9 @@ struct SessionOptions {
   // Receives the session's messages, on any thread. It must not throw or call the session. Without
   // it, warnings go to standard error.
   std::function<void(LogLevel, std::string_view)> log = {};
+  // Random operators draw anew in every run. Sessions with one seed make the same sequence of
+  // runs; without it, each session has its own.
+  std::optional<uint64_t> seed = {};
 };
 
 struct RunOptions {

@@ -93,6 +93,7 @@ class Tensor {
   int64_t bytes() const;  // size() times the size of one.
   bool is_row_major() const;
   bool is_on_host() const;
+  bool is_read_only() const;
   // Where the elements are, such as "cpu:0" or "cuda:1".
   std::string device() const;
   void* data() const;
@@ -100,6 +101,9 @@ class Tensor {
   // The same elements, in a handle whose copies also keep `owner` alive. It makes a borrowed tensor
   // safe to keep.
   Tensor KeepingAlive(std::shared_ptr<const void> owner) const;
+
+  // The same elements, in a handle that no run accepts as an output. Its slices are read-only too.
+  Tensor ReadOnly() const;
 
   // A view of the positions from `begin` up to `end` along an axis. It shares the elements, and
   // keeps them alive if this does.
