@@ -109,6 +109,11 @@ struct DeviceRates {
   int max_auto_streams = 1;        // The most streams that are worth trying.
   double link_bytes_per_ns = 10;   // To other ranks, in each direction.
   double link_latency_ns = 10000;  // Paid by every collective.
+
+  // Of one lane, in matmuls, convolutions and attention, by element type. 0 means `flops_per_ns`.
+  double matmul16_flops_per_ns = 0;  // float16 and bfloat16.
+  double matmul32_flops_per_ns = 0;
+  double matmul64_flops_per_ns = 0;
 };
 
 // One place, for a session and any that share with it. Every method may be called from any thread.

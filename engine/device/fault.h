@@ -20,21 +20,31 @@ enum class Fault : uint32_t {
 struct FaultSink {
   static constexpr uint32_t kFaultBits = 4;
 
-  // The run's error word, which host and device can both reach: 0, or the first fault's code.
+  // The run's error words, each 0 or the code of its side's first fault. Host code writes `word`.
+  // GPU code writes `gpu_word`, in pinned memory: over PCIe the two sides' atomics do not combine.
   uint32_t* word = nullptr;
   uint32_t step = 0;
+  uint32_t* gpu_word = nullptr;  // May be null where no GPU kernel runs.
 
   constexpr uint32_t Code(Fault fault) const {
     return step << kFaultBits | static_cast<uint32_t>(fault);
   }
 
-  // For host code, from any thread. Device code does the same with its own compare-and-swap.
+  // For host code, from any thread.
   void Report(Fault fault) const {
+    if (Any()) return;
     uint32_t none = 0;
     std::atomic_ref(*word).compare_exchange_strong(none, Code(fault), std::memory_order_relaxed);
   }
 
-  bool Any() const { return std::atomic_ref(*word).load(std::memory_order_relaxed) != 0; }
+  // The code of the run's first fault, or 0. The host reports none once it has seen the GPU's.
+  uint32_t First() const {
+    const uint32_t on_host = std::atomic_ref(*word).load(std::memory_order_relaxed);
+    if (on_host != 0 || gpu_word == nullptr) return on_host;
+    return std::atomic_ref(*gpu_word).load(std::memory_order_relaxed);
+  }
+
+  bool Any() const { return First() != 0; }
 };
 
 }  // namespace braid::engine

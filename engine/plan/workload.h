@@ -50,6 +50,8 @@ struct Task {
   Phase phase = Phase::kBody;
   // Such tasks keep their order, which is the same on every rank.
   std::optional<Collective> collective = {};
+  // For a floating-point matmul, convolution or attention, the bits of an element. Otherwise 0.
+  int matmul_bits = 0;
 };
 
 struct Workload {
