@@ -93,6 +93,8 @@ struct Graph {
   std::vector<ValueId> defaulted_inputs;  // Constants that a session may turn into inputs.
   std::vector<State> states;
   std::vector<Output> outputs;
+  // Whether input dimensions that share a name may differ in a run, as in a loaded model.
+  bool names_are_hints = false;
 
   ValueId AddValue(std::string name, Facts facts = {});
   ValueId AddConstant(std::string name, const Tensor& tensor);

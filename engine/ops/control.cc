@@ -77,7 +77,7 @@ absl::Status InferIf(Context& context) {
       continue;
     }
     const bool must_run = may_run && (truth || (index == 1 && possible.empty()));
-    const bool guarded = !may_run && !context.FollowsFromConstants(0);
+    const bool guarded = !may_run;
     if (must_run || (context.rigor() == Rigor::kEveryBody && !guarded)) {
       return Annotate(index == 0 ? "then branch" : "else branch", body.status());
     }

@@ -16,13 +16,13 @@ namespace braid::engine {
 absl::Status InferGraph(Graph& graph,
                         const std::function<absl::Status(const Node&)>& after_node = nullptr);
 
-// Shapes can rule a branch out by contradicting it, so InferGraph passes over a fault in a body
-// that need not run. This is for a graph as it is loaded, and passes only over a branch
-// that a test of shapes already rules out.
+// InferGraph passes over any fault in a body that need not run. This is for a graph as it was
+// given, and passes only over impossible shapes. It replaces such a body by one that fails the run.
 absl::Status InferGraphStrictly(Graph& graph);
 
 // Gives inputs the shapes that `shapes` names, and the same extents to the other inputs wherever
 // they share a symbol. Fails on a name that is no input, and on a shape that does not suit one.
+// Names that are only hints give way to the shapes.
 absl::Status BindInputShapes(Graph& graph, const ShapeMap& shapes);
 
 // The error for a name that is not among the graph's inputs.

@@ -238,20 +238,6 @@ absl::StatusOr<Graph> InferContext::InferBody(int index, std::span<const Facts> 
   return body;
 }
 
-bool InferContext::FollowsFromConstants(int index) const {
-  std::vector<bool> tainted(graph_.values.size());
-  for (ValueId id : graph_.inputs) tainted[id] = true;
-  for (const Node& node : graph_.nodes) {
-    const auto is_tainted = [&](ValueId id) { return id != kNoValue && tainted[id]; };
-    if (SchemaOf(node).kind != Schema::kShapeOnly && std::ranges::none_of(node.inputs, is_tainted))
-      continue;
-    for (ValueId id : node.outputs) {
-      if (id != kNoValue) tainted[id] = true;
-    }
-  }
-  return !tainted[node_.inputs[index]];
-}
-
 void InferContext::SetBody(int index, Graph body) {
   node_.bodies[index] = std::make_shared<Graph>(std::move(body));
 }

@@ -17,8 +17,8 @@ namespace braid::engine {
 using MaybeDims = std::optional<Dims>;
 
 // Which faults in the bodies of control flow fail the inference. Any other fails the run that meets
-// it.
-enum class Rigor { kWhatMustRun, kLoopsToo, kEveryBody };
+// it. kEveryBody lets pass only impossible shapes in a body that need not run.
+enum class Rigor { kWhatMustRun, kLoopsToo, kEveryBody, kEveryFault };
 
 // What one pass of inference has learned about variables.
 class Constraints {
@@ -112,8 +112,6 @@ class InferContext {
   absl::StatusOr<Graph> InferBody(int index, std::span<const Facts> formals, Rigor rigor);
   void SetBody(int index, Graph body);
   Rigor rigor() const { return constraints_.rigor(); }
-  // Whether constants alone give an input, with no shape or input of the graph involved.
-  bool FollowsFromConstants(int index) const;
 
   // Does nothing for an omitted output.
   void SetOutput(int index, DType dtype, MaybeDims shape, MaybeDims elements = std::nullopt);

@@ -66,22 +66,24 @@ inline StatusOr<Tensor> BorrowDlTensor(const DLTensor& source) {
 
 }  // namespace internal
 
-// Takes ownership, after a failure too: the deleter is called when the last handle has gone. Do not
-// pass a read-only tensor as an output.
+// Takes ownership, after a failure too: the deleter is called when the last handle has gone. A
+// read-only tensor stays so.
 template <internal::ManagedDlTensor Managed>
 StatusOr<Tensor> FromDlPack(Managed* managed) {
   if (managed == nullptr) return Status(StatusCode::kInvalidArgument, "the DLPack tensor is null");
   std::shared_ptr<Managed> owner(managed, [](Managed* self) {
     if (self->deleter != nullptr) self->deleter(self);
   });
+  bool read_only = false;
   if constexpr (std::is_same_v<Managed, DLManagedTensorVersioned>) {
     if (managed->version.major != DLPACK_MAJOR_VERSION) {
       return Status(StatusCode::kUnimplemented,
                     "DLPack " + std::to_string(managed->version.major) + " is not supported");
     }
+    read_only = (managed->flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0;
   }
   BRAID_ASSIGN_OR_RETURN(const Tensor view, internal::BorrowDlTensor(managed->dl_tensor));
-  return view.KeepingAlive(std::move(owner));
+  return (read_only ? view.ReadOnly() : view).KeepingAlive(std::move(owner));
 }
 
 // The result holds a handle to the tensor, until its receiver calls its deleter. For a library that
@@ -111,6 +113,10 @@ StatusOr<Managed*> ToDlPack(const Tensor& tensor) {
   }
   if constexpr (std::is_same_v<Managed, DLManagedTensorVersioned>) {
     holder->managed.version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION};
+    if (tensor.is_read_only()) holder->managed.flags = DLPACK_FLAG_BITMASK_READ_ONLY;
+  } else if (tensor.is_read_only()) {
+    return Status(StatusCode::kInvalidArgument,
+                  "the tensor is read-only, which only DLManagedTensorVersioned can say");
   }
   holder->managed.manager_ctx = holder.get();
   holder->managed.deleter = [](Managed* self) { delete static_cast<Holder*>(self->manager_ctx); };
