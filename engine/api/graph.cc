@@ -7,6 +7,7 @@
 #include "engine/api/access.h"
 #include "engine/core/deferred.h"
 #include "engine/graph/bodies.h"
+#include "engine/graph/name_hints.h"
 #include "engine/graph/print.h"
 #include "engine/ops/infer.h"
 #include "engine/ops/registry.h"
@@ -89,7 +90,14 @@ absl::StatusOr<braid::Graph> Access::MakeRewritten(Graph graph, WeightList weigh
   BRAID_RETURN_IF_ERROR(CheckNames(graph, weights));
   BRAID_RETURN_IF_ERROR(SortNodes(graph));
   Graph inferred = graph;
-  BRAID_RETURN_IF_ERROR(InferGraphStrictly(inferred));
+  absl::Status status = InferGraphStrictly(inferred);
+  // No run could succeed with equal extents, but one may with others.
+  if (absl::IsInvalidArgument(status) && !NameHints(graph).empty()) {
+    DropNameHints(graph);
+    inferred = graph;
+    status = InferGraphStrictly(inferred);
+  }
+  BRAID_RETURN_IF_ERROR(status);
   return braid::Graph(std::make_shared<braid::Graph::Rep>(std::move(graph), std::move(inferred),
                                                           std::move(weights)));
 }

@@ -293,7 +293,8 @@ Value GraphBuilder::LayerNorm(Value x, Value scale, Value bias, float epsilon) {
 
 Value GraphBuilder::Dropout(Value x, float ratio, int64_t seed) {
   const Value training = Constant(Tensor::FromValues<bool>({}, {true}).value());
-  return Op("Dropout", {x, Scalar(ratio), training}, {{"seed", seed}});
+  return Op("Dropout", {x, Scalar(ratio), training},
+            seed != 0 ? Attributes{{"seed", seed}} : Attributes());
 }
 
 Value GraphBuilder::Reshape(Value x, const std::vector<int64_t>& shape) {

@@ -7,6 +7,7 @@
 
 #include "engine/api/access.h"
 #include "engine/api/boundary.h"
+#include "engine/ops/random.h"
 #include "engine/runtime/backlog.h"
 #include "engine/runtime/collective_timer.h"
 #include "engine/runtime/devices.h"
@@ -18,6 +19,16 @@ namespace braid {
 
 using engine::AtBoundary;
 using engine::ToPlan;
+
+namespace {
+
+std::vector<ValueInfo> UsersInputs(const engine::Graph& model) {
+  std::vector<ValueInfo> inputs = engine::ValueInfos(model, model.inputs);
+  std::erase_if(inputs, [](const ValueInfo& input) { return input.name == engine::kDrawCounter; });
+  return inputs;
+}
+
+}  // namespace
 
 std::vector<DeviceInfo> ListDevices() { return engine::DescribeDevices(engine::LinkedBackends()); }
 
@@ -89,7 +100,7 @@ StatusOr<TensorMap> PendingRun::Wait() const {
 struct Session::Rep {
   explicit Rep(std::unique_ptr<engine::Team> made)
       : team(std::move(made)),
-        inputs(engine::ValueInfos(team->first().model(), team->first().model().inputs)),
+        inputs(UsersInputs(team->first().model())),
         outputs(engine::OutputInfos(team->first().model())),
         devices(team->devices()),
         takes_turns(!team->alone() || team->first().assigns_state()),
@@ -183,6 +194,12 @@ PendingRun Session::RunAsync(TensorMap inputs, AsyncOptions options) const {
   run->inputs = std::move(inputs);
   run->options = std::move(options);
   Rep* const session = rep_.get();
+  // Runs that overlap may begin in any order, but draw in that of the calls.
+  if (engine::Session& first = session->team->first(); first.draws() && !session->takes_turns) {
+    const StatusOr<Tensor> counter = Tensor::FromValues<uint64_t>({}, {first.TakeDrawCounter()});
+    if (!counter.ok()) throw std::bad_alloc();
+    run->inputs.Set(engine::kDrawCounter, *counter);
+  }
   int64_t turn = 0;
   if (run->options.stream) {
     run->start_status = engine::CatchOutOfMemory([&]() -> absl::Status {

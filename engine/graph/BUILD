@@ -50,3 +50,14 @@ cc_library(
     visibility = ["//engine:__subpackages__"],
     deps = [":graph"],
 )
+
+cc_library(
+    name = "name_hints",
+    srcs = ["name_hints.cc"],
+    hdrs = ["name_hints.h"],
+    visibility = ["//engine:__subpackages__"],
+    deps = [
+        ":graph",
+        "@deps//:absl",
+    ],
+)

@@ -166,6 +166,7 @@ class GraphImporter {
       if (output.name().empty()) return Invalid("an output of the graph has no name");
       graph_.outputs.push_back({output.name(), Find(output.name())});
     }
+    graph_.names_are_hints = true;
     return std::move(graph_);
   }
 

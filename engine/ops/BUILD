@@ -36,6 +36,7 @@ cc_library(
         "communication.h",
         "custom.h",
         "infer.h",
+        "random.h",
         "registry.h",
         "schema.h",
     ],
@@ -45,6 +46,7 @@ cc_library(
         "//engine/core:first_real",
         "//engine/core:nearest",
         "//engine/graph:bodies",
+        "//engine/graph:name_hints",
         "//engine/graph:value_info",
     ],
     visibility = [

@@ -16,6 +16,9 @@ using Context = InferContext;
 // After this many passes over a loop's body, the carried values give up their shapes.
 constexpr int kMaxWidenings = 4;
 
+// All that is left of a body whose shapes are impossible.
+constexpr std::string_view kUnreachableOp = "Unreachable";
+
 absl::Status CheckSignature(const Node& node, size_t bodies, int formals, size_t results) {
   if (node.bodies.size() != bodies) {
     return Invalid("has no body: in C++, call GraphBuilder::If or GraphBuilder::Loop");
@@ -58,6 +61,53 @@ MaybeDims Join(Context& context, MaybeDims a, const MaybeDims& b) {
   return a;
 }
 
+// Keeps only the types of a body's constants.
+void HideShapes(Graph& body) {
+  for (Value& value : body.values) value.facts = {value.facts.dtype};
+  for (Node& node : body.nodes) {
+    for (std::shared_ptr<const Graph>& inner : node.bodies) {
+      Graph copy = *inner;
+      HideShapes(copy);
+      inner = std::make_shared<Graph>(std::move(copy));
+    }
+  }
+}
+
+// Replaces a body that has failed its inference by one that repeats the fault in any run that
+// reaches it, so that no rewrite meets the rest. It fails if more than shapes are at fault.
+absl::Status MakeUnreachable(Context& context, int index, std::span<const Facts> formals,
+                             const absl::Status& fault) {
+  if (!absl::IsInvalidArgument(fault) || context.rigor() == Rigor::kEveryFault) return fault;
+  const Node& node = context.node();
+  Graph typed = *node.bodies[index];
+  if (typed.nodes.size() == 1 && typed.nodes[0].op == kUnreachableOp) return absl::OkStatus();
+  HideShapes(typed);
+  for (int i = 0, own = static_cast<int>(formals.size()); i < std::ssize(typed.inputs); ++i) {
+    typed.values[typed.inputs[i]].facts.dtype =
+        i < own ? formals[i].dtype : context.dtype(OwnInputs(node) + i - own);
+  }
+  Constraints types_only(Rigor::kEveryFault);
+  if (!InferNodes(typed, types_only).ok()) return fault;
+
+  Graph body;
+  const auto like = [&](ValueId id) {
+    return body.AddValue(typed.values[id].name, {typed.facts(id).dtype});
+  };
+  for (ValueId id : typed.inputs) body.inputs.push_back(like(id));
+  for (const Graph::Output& output : typed.outputs) {
+    body.outputs.push_back({output.name, like(output.value)});
+  }
+  body.nodes = {{node.name,
+                 std::string(kUnreachableOp),
+                 {},
+                 body.Results(),
+                 {{"fault", std::string(fault.message())}}}};
+  context.SetBody(index, std::move(body));
+  return absl::OkStatus();
+}
+
+absl::Status InferUnreachable(Context& context) { return Invalid(context.node().String("fault")); }
+
 absl::Status InferIf(Context& context) {
   const Node& node = context.node();
   BRAID_RETURN_IF_ERROR(CheckSignature(node, 2, 0, node.outputs.size()));
@@ -77,10 +127,11 @@ absl::Status InferIf(Context& context) {
       continue;
     }
     const bool must_run = may_run && (truth || (index == 1 && possible.empty()));
-    const bool guarded = !may_run;
-    if (must_run || (context.rigor() == Rigor::kEveryBody && !guarded)) {
-      return Annotate(index == 0 ? "then branch" : "else branch", body.status());
+    absl::Status status = must_run ? body.status() : absl::OkStatus();
+    if (!must_run && !truth && context.rigor() >= Rigor::kEveryBody) {
+      status = MakeUnreachable(context, index, {}, body.status());
     }
+    BRAID_RETURN_IF_ERROR(Annotate(index == 0 ? "then branch" : "else branch", status));
   }
   // Rewrites rely on what inference settles, so they must not meet a branch that it gave up on.
   if (truth && sound.size() == 1) context.SetBody(*truth ? 1 : 0, *sound.front());
@@ -118,9 +169,12 @@ class Repeated {
   }
 
   // Infers the body, and sets the carried outputs.
-  absl::Status Infer() {
-    if (const absl::Status status = FindFixedPoint(); !status.ok()) {
-      if (context_.rigor() != Rigor::kWhatMustRun) return Annotate("body", status);
+  absl::Status Infer(bool never_runs = false) {
+    if (absl::Status status = FindFixedPoint(); !status.ok()) {
+      if (never_runs && context_.rigor() != Rigor::kWhatMustRun) {
+        status = MakeUnreachable(context_, 0, formals_, status);
+      }
+      if (context_.rigor() != Rigor::kWhatMustRun) BRAID_RETURN_IF_ERROR(Annotate("body", status));
       failed_ = true;
     }
     for (int i = 0; i < count_; ++i) {
@@ -216,7 +270,10 @@ absl::Status InferLoop(Context& context) {
   std::vector<Facts> formals = {{kInt64, Dims()}, Facts::Of(yes)};
   for (int i = 0; i < carried; ++i) formals.push_back(context.input(2 + i));
   Repeated body(context, std::move(formals), 2, carried, 1);
-  BRAID_RETURN_IF_ERROR(body.Infer());
+  const MaybeDims limit = node.HasInput(0) ? context.input(0).elements : std::nullopt;
+  const bool never_runs = (limit && Dim::Max(limit->front(), 0) == 0) ||
+                          (node.HasInput(1) && TruthOf(context.input(1)) == false);
+  BRAID_RETURN_IF_ERROR(body.Infer(never_runs));
 
   const Facts& go_on = Result(*node.bodies[0], 0);
   if (const Dim count = Product(go_on.shape.value_or(Dims()));
@@ -225,7 +282,6 @@ absl::Status InferLoop(Context& context) {
   }
   const bool counted =
       !node.HasInput(1) || (TruthOf(context.input(1)) == true && TruthOf(go_on) == true);
-  const MaybeDims limit = node.HasInput(0) ? context.input(0).elements : std::nullopt;
   Dim trips = counted && limit ? Dim::Max(limit->front(), 0) : context.Fresh();
   // Exporters write "no limit" as the largest integer.
   if (trips.is_number() && trips.number() > kMaxTensorBytes) trips = context.Fresh();
@@ -319,6 +375,13 @@ std::vector<Schema> ControlSchemas() {
           list("scan_output_axes"),
           list("scan_output_directions")},
          {}),
+      {.op = kUnreachableOp,
+       .kind = Schema::kFused,
+       .min_inputs = 0,
+       .max_inputs = 0,
+       .max_outputs = Schema::kAnyNumber,
+       .attributes = {{"fault", "", AttributeSpec::kRequired}},
+       .infer = InferUnreachable},
   };
 }
 

@@ -8,6 +8,7 @@
 #include "engine/core/first_real.h"
 #include "engine/ops/families.h"
 #include "engine/ops/infer_context.h"
+#include "engine/ops/random.h"
 
 namespace braid::engine {
 namespace {
@@ -179,6 +180,8 @@ absl::Status InferDropout(Context& context) {
   BRAID_RETURN_IF_ERROR(context.RequireType(0, Context::kFloats));
   BRAID_RETURN_IF_ERROR(context.RequireType(2, Context::kBools));
   BRAID_RETURN_IF_ERROR(context.RequireOneElement(2));
+  const bool may_train = context.has_input(2) && context.input(2).elements != Dims{0};
+  if (may_train || context.input_count() > 3) BRAID_RETURN_IF_ERROR(SettleKey(context, 3));
   if (context.has_input(2) && context.input(2).elements == Dims{1}) {
     BRAID_RETURN_IF_ERROR(context.RequireOneElement(1));
     BRAID_RETURN_IF_ERROR(context.RequireType(1, Context::kFloats));
@@ -234,9 +237,11 @@ std::vector<Schema> ElementwiseSchemas() {
       {.op = "Clip", .kind = Schema::kComposite, .max_inputs = 3, .infer = InferClip},
       {.op = "Dropout",
        .kind = Schema::kComposite,
-       .max_inputs = 3,
+       .max_inputs = 4,
        .max_outputs = 2,
-       .attributes = {{"seed", 0, AttributeSpec::kOptional}},
+       .attributes = {{"seed", 0, AttributeSpec::kOptional},
+                      {"key", 0, AttributeSpec::kOptional},
+                      {"counted", 0, AttributeSpec::kOptional}},
        .shape_inputs = {1, 2},
        .infer = InferDropout},
       {.op = "Sum",

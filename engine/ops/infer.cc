@@ -8,8 +8,10 @@
 #include "absl/strings/str_join.h"
 #include "engine/core/host_tensor.h"
 #include "engine/core/nearest.h"
+#include "engine/graph/name_hints.h"
 #include "engine/graph/print.h"
 #include "engine/ops/infer_context.h"
+#include "engine/ops/random.h"
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
 
@@ -170,13 +172,16 @@ absl::Status NoSuchInput(const Graph& graph, std::string_view name) {
   const auto quote = [&](std::string* out, ValueId id) {
     absl::StrAppend(out, "\"", graph.values[id].name, "\"");
   };
+  std::vector<ValueId> inputs = graph.inputs;
+  std::erase_if(inputs, [&](ValueId id) { return graph.values[id].name == kDrawCounter; });
   const auto names =
-      graph.inputs | std::views::transform([&](ValueId id) { return graph.values[id].name; });
+      inputs | std::views::transform([&](ValueId id) { return graph.values[id].name; });
   return Invalid("the graph has no input \"", name, "\": its inputs are [",
-                 absl::StrJoin(graph.inputs, ", ", quote), "]", DidYouMean(name, names));
+                 absl::StrJoin(inputs, ", ", quote), "]", DidYouMean(name, names));
 }
 
 absl::Status BindInputShapes(Graph& graph, const ShapeMap& shapes) {
+  if (!NameHints(graph).HoldFor(shapes)) DropNameHints(graph);
   Constraints constraints;
   std::unordered_map<std::string, std::string_view> bound_by;
   size_t bound = 0;

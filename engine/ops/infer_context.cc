@@ -226,12 +226,6 @@ absl::StatusOr<Graph> InferContext::InferBody(int index, std::span<const Facts> 
   const absl::Status status = InferNodes(body, inner);
   constraints_.Resume(inner);
   BRAID_RETURN_IF_ERROR(status);
-  for (const Node& node : body.nodes) {
-    if (inner.loop_depth() == 0 || node.custom != nullptr || !node.Has("key")) continue;
-    return Unsupported(node.Label(),
-                       ": in a loop it would draw the same numbers in every iteration; ",
-                       "draw them outside the loop, and Gather by its index");
-  }
   if (!inner.empty()) {
     for (Value& value : body.values) inner.Apply(value.facts);
   }

@@ -1,5 +1,4 @@
-// Operators that draw random numbers. The draws depend only on the settled attribute "key" and, in
-// a training step, on a counter: input 1 of a node that is "counted".
+#include "engine/ops/random.h"
 
 #include <bit>
 
@@ -11,22 +10,17 @@ namespace {
 
 using Context = InferContext;
 
-// Nodes with no seed must not draw alike, so each gets a key from its name and place. It is kept,
-// since rewrites renumber the values.
-absl::Status SettleKey(Context& context) {
-  const Node& node = context.node();
-  const bool reads = node.op != "RandomNormal" && node.op != "RandomUniform";
-  if (const int most = reads ? 1 : 0; context.input_count() > most && !node.Has("counted")) {
-    return Invalid("has ", context.input_count(), " inputs, but takes at most ", most);
+uint64_t KeyOf(const Node& node) {
+  if (node.op == "Dropout") {
+    uint64_t hash = node.Has("seed") ? node.Int("seed") : 0;
+    for (char letter : node.name)
+      hash = (hash * 0x9e3779b97f4a7c15 ^ static_cast<uint8_t>(letter)) + (hash >> 32);
+    return hash;
   }
-  if (node.Has("seed")) {
-    context.Settle("key", int64_t{std::bit_cast<uint32_t>(node.Float("seed"))});
-  } else if (!node.Has("key")) {
-    uint64_t hash = node.outputs[0];
-    for (char letter : node.name) hash = (hash ^ static_cast<uint8_t>(letter)) * 0x100000001b3;
-    context.Settle("key", static_cast<int64_t>(hash));
-  }
-  return absl::OkStatus();
+  if (node.Has("seed")) return std::bit_cast<uint32_t>(node.Float("seed"));
+  uint64_t hash = node.outputs[0];
+  for (char letter : node.name) hash = (hash ^ static_cast<uint8_t>(letter)) * 0x100000001b3;
+  return hash;
 }
 
 absl::Status InferDraws(Context& context) {
@@ -39,7 +33,8 @@ absl::Status InferDraws(Context& context) {
   } else if (!IsFloat(dtype)) {
     return Invalid("the result must have a floating-point type, not ", DTypeName(dtype));
   }
-  BRAID_RETURN_IF_ERROR(SettleKey(context));
+  const bool reads = node.op != "RandomNormal" && node.op != "RandomUniform";
+  BRAID_RETURN_IF_ERROR(SettleKey(context, reads ? 1 : 0));
   context.SetOutput(0, dtype, like ? context.shape(0) : ToDims(node.Ints("shape")));
   return absl::OkStatus();
 }
@@ -50,7 +45,7 @@ absl::Status InferMultinomial(Context& context) {
   if (!IsIndex(dtype)) return Invalid("the result must be int32 or int64, not ", DTypeName(dtype));
   BRAID_ASSIGN_OR_RETURN(const Dims logits, context.Ranked(0, 2));
   if (logits[1] == 0) return Invalid(context.ShapeText(0), " has no class to draw");
-  BRAID_RETURN_IF_ERROR(SettleKey(context));
+  BRAID_RETURN_IF_ERROR(SettleKey(context, 1));
   context.SetOutput(0, dtype, Dims{logits[0], context.node().Int("sample_size")});
   return absl::OkStatus();
 }
@@ -71,6 +66,16 @@ Schema Drawing(std::string_view op, int inputs, std::vector<AttributeSpec> attri
 }
 
 }  // namespace
+
+absl::Status SettleKey(InferContext& context, int inputs) {
+  const Node& node = context.node();
+  if (context.input_count() > inputs && !node.Has("counted")) {
+    return Invalid("has ", context.input_count(), " inputs, but takes at most ", inputs);
+  }
+  // It is kept, since rewrites renumber the values.
+  if (!node.Has("key")) context.Settle("key", static_cast<int64_t>(KeyOf(node)));
+  return absl::OkStatus();
+}
 
 std::vector<Schema> RandomSchemas() {
   const std::vector<AttributeSpec> normal = {{"mean", 0.0F}, {"scale", 1.0F}};

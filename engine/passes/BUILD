@@ -4,6 +4,7 @@ cc_library(
     name = "passes",
     srcs = [
         "control_flow.cc",
+        "draw_counter.cc",
         "expand_composites.cc",
         "fold_constants.cc",
         "fold_conv_affine.cc",
@@ -32,6 +33,7 @@ cc_library(
     ],
     hdrs = [
         "control_flow.h",
+        "draw_counter.h",
         "folding_budget.h",
         "localize.h",
         "narrow_products.h",

@@ -102,6 +102,7 @@ cc_library(
         "flow.h",
         "host_evaluator.cc",
         "incremental_lowering.cc",
+        "membership.cc",
         "options.cc",
         "prelude.cc",
         "prelude.h",
@@ -113,6 +114,7 @@ cc_library(
         "shape_range.cc",
         "shape_range.h",
         "value_pool.cc",
+        "variant.cc",
     ],
     hdrs = [
         "backlog.h",
@@ -132,6 +134,7 @@ cc_library(
         "shape_check.h",
         "site.h",
         "value_pool.h",
+        "variant.h",
         "workshop.h",
     ],
     deps = [
@@ -144,6 +147,7 @@ cc_library(
         "//engine/graph",
         "//engine/graph:bodies",
         "//engine/graph:caches",
+        "//engine/graph:name_hints",
         "//engine/include:headers",
         "//engine/ops",
         "//engine/ops:pointwise_chain",

@@ -8,6 +8,7 @@
 #include "engine/core/host_tensor.h"
 #include "engine/graph/print.h"
 #include "engine/ops/infer.h"
+#include "engine/ops/random.h"
 
 namespace braid::engine {
 namespace {
@@ -143,7 +144,8 @@ absl::Status Binding::Side::Locate(const Signature& signature, size_t index) {
   return absl::OkStatus();
 }
 
-absl::Status Binding::SetInputs(const Signature& signature, const TensorMap& inputs) {
+absl::Status Binding::SetInputs(const Signature& signature, const TensorMap& inputs,
+                                uint64_t draw_counter) {
   const Graph& graph = signature.graph;
   inputs_.Reset(graph.inputs.size());
   for (const auto& [name, tensor] : inputs) {
@@ -155,7 +157,14 @@ absl::Status Binding::SetInputs(const Signature& signature, const TensorMap& inp
   }
   for (size_t i = 0; i < graph.inputs.size(); ++i) {
     const auto& [name, facts] = graph.values[graph.inputs[i]];
-    const Tensor& given = inputs_.given[i];
+    Tensor& given = inputs_.given[i];
+    if (!given.has_value() && name == kDrawCounter) {
+      if (!draw_counter_.has_value()) {
+        BRAID_ASSIGN_OR_RETURN(draw_counter_, AllocateTensor(kUInt64, {}));
+      }
+      draw_counter_.values<uint64_t>()[0] = draw_counter;
+      given = draw_counter_;
+    }
     if (!given.has_value()) {
       return Invalid("input \"", name, "\" is missing: it must be ", FactsToString(facts));
     }
@@ -244,6 +253,7 @@ absl::Status Binding::SetOutputs(const Signature& signature, const Program& prog
                      ShapeToString(desc.shape), ", but its buffer is ", DTypeName(given.dtype()),
                      " ", ShapeToString(given.shape()));
     }
+    if (given.is_read_only()) return Invalid("the buffer of output \"", name, "\" is read-only");
     if (!HasDistinctElements(given)) {
       return Invalid("output \"", name, "\" has strides ", ShapeToString(given.strides()),
                      " that make its elements overlap");

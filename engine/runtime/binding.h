@@ -49,8 +49,10 @@ class GrowingBuffer {
 // use again, unless it has a layout.
 class Binding {
  public:
-  // Checks names and types. Shapes are checked when a program is made for them.
-  absl::Status SetInputs(const Signature& signature, const TensorMap& inputs);
+  // Checks names and types. Shapes are checked when a program is made for them. The counter
+  // serves a graph that takes kDrawCounter, unless that is among the inputs.
+  absl::Status SetInputs(const Signature& signature, const TensorMap& inputs,
+                         uint64_t draw_counter = 0);
 
   // Then picks the tensors that get a layout: caches that grow in place, and strided tensors on a
   // GPU. The program must be one for these layouts. Faults in `outputs` are left to SetOutputs.
@@ -106,6 +108,7 @@ class Binding {
   Side inputs_;
   Side outputs_;
   Layouts layouts_;
+  Tensor draw_counter_;
   std::vector<Extent> extents_;
 };
 

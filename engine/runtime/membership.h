@@ -1,6 +1,7 @@
 #ifndef BRAID_ENGINE_RUNTIME_MEMBERSHIP_H_
 #define BRAID_ENGINE_RUNTIME_MEMBERSHIP_H_
 
+#include <cstdint>
 #include <optional>
 #include <span>
 
@@ -8,16 +9,22 @@
 
 namespace braid::engine {
 
+// A number that differs for each call and process.
+uint64_t DrawEntropy();
+
 // What one rank is told of the others. By default it is alone.
 struct Membership {
   Share share() const { return link != nullptr ? link->share() : Share(); }
 
-  Link* link = nullptr;                   // It must outlive the session.
+  // The link and the places must outlive the session.
+  Link* link = nullptr;
   std::span<const Place> places = {};     // By rank.
   std::span<const Place> neighbors = {};  // Those in this process.
   // Under Parallel, all ranks would give the same, and a process needs them once.
   bool gives_outputs = true;
   std::optional<double> link_bytes_per_ns = {};  // For the cost model.
+  // Seeds the random operators if the user does not. All ranks have the same.
+  uint64_t entropy = DrawEntropy();
 };
 
 }  // namespace braid::engine

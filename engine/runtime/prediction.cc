@@ -38,6 +38,8 @@ absl::StatusOr<Planned> PlanCluster(const Graph& source, const ShapeMap& shapes,
     BRAID_ASSIGN_OR_RETURN(const auto executable, session->CompileForShapes(shapes));
     if (rank == 0) planned.outputs = executable->program.outputs;
     plans.push_back(session->Describe(*executable, places[rank]));
+    BRAID_ASSIGN_OR_RETURN(const Variant* const variant, session->VariantFor(shapes));
+    plans.back().splits = variant->splits();
   }
   planned.plan = MergePlans(std::move(plans));
   BRAID_RETURN_IF_ERROR(Annotate("the ranks' plans do not match", Verify(planned.plan)));

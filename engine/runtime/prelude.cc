@@ -17,9 +17,10 @@ Prelude::Prelude(const Graph& model, ShapeCheck check, std::vector<Piece> pieces
       flow_(model, std::move(pieces), last.inputs, KeyInputs(last.segment), states, relay_),
       checked_(kMaxCheckedShapes) {}
 
-absl::StatusOr<std::vector<Tensor>> Prelude::Run(const TensorMap& inputs, const Leg& leg) {
+absl::StatusOr<std::vector<Tensor>> Prelude::Run(const TensorMap& inputs, uint64_t draw_counter,
+                                                 const Leg& leg) {
   Binding binding;
-  BRAID_RETURN_IF_ERROR(binding.SetInputs(signature_, inputs));
+  BRAID_RETURN_IF_ERROR(binding.SetInputs(signature_, inputs, draw_counter));
   BRAID_RETURN_IF_ERROR(CheckShapes(binding.inputs()));
   BRAID_RETURN_IF_ERROR(CheckWhereInputsLie(signature_, binding.inputs()));
   BRAID_RETURN_IF_ERROR(relay_.AwaitCaller(leg));

@@ -19,7 +19,8 @@ class Prelude {
           const std::vector<Memory>& states, Workshop& workshop, Executor& executor);
 
   // From the model's inputs to those of its last segment.
-  absl::StatusOr<std::vector<Tensor>> Run(const TensorMap& inputs, const Leg& leg);
+  absl::StatusOr<std::vector<Tensor>> Run(const TensorMap& inputs, uint64_t draw_counter,
+                                          const Leg& leg);
 
   int64_t pooled_bytes() { return relay_.pool().bytes(); }
 

@@ -27,7 +27,7 @@ absl::StatusOr<std::vector<Tensor>> Relay::Run(Segment& segment, std::span<const
     return tensors;
   };
   TensorMap outputs;
-  BRAID_ASSIGN_OR_RETURN(const ActiveRun run, segment.Bind(NameInputs(segment.model(), inputs),
+  BRAID_ASSIGN_OR_RETURN(const ActiveRun run, segment.Bind(NameInputs(segment.model(), inputs), 0,
                                                            outputs, &outputs, allocate));
   BRAID_RETURN_IF_ERROR(executor_.Run(*run.executable, *run.frame, leg.options, leg.timeline));
   if (leg.route != nullptr && std::ranges::count(*leg.route, run.executable) == 0) {

@@ -1,6 +1,7 @@
 #include "engine/runtime/roster.h"
 
 #include <algorithm>
+#include <charconv>
 #include <string>
 #include <utility>
 
@@ -82,20 +83,22 @@ absl::StatusOr<Roster> Roster::Gather(const Graph& model, bool communicates,
     BRAID_ASSIGN_OR_RETURN(const Place place,
                            PlaceOfProcess(options, backends, roster.world_->local_share()));
     return absl::StrCat(FingerprintOfModel(model), " ", FingerprintOfOptions(options), " ",
-                        place.ToString());
+                        place.ToString(), " ", roster.entropy_);
   };
   BRAID_ASSIGN_OR_RETURN(const std::vector<std::string> all,
                          ExchangeResults(*roster.world_, introduce()));
   const std::vector<std::string_view> first = absl::StrSplit(all[0], ' ');
   for (size_t rank = 0; rank < all.size(); ++rank) {
     const std::vector<std::string_view> theirs = absl::StrSplit(all[rank], ' ');
-    if (theirs.size() != 3 || theirs[0] != first[0] || theirs[1] != first[1]) {
+    if (theirs.size() != 4 || theirs[0] != first[0] || theirs[1] != first[1]) {
       return absl::FailedPreconditionError(absl::StrCat(
           "ranks 0 and ", rank, " have different ",
-          theirs[0] != first[0] ? "models" : "options: parallel, precision, keep or overrides"));
+          theirs[0] != first[0] ? "models"
+                                : "options: parallel, precision, keep, overrides or seed"));
     }
     BRAID_ASSIGN_OR_RETURN(roster.places_.emplace_back(), Place::Parse(theirs[2]));
   }
+  std::from_chars(first[3].data(), first[3].data() + first[3].size(), roster.entropy_);
   return roster;
 }
 

@@ -7,6 +7,7 @@
 
 #include "braid/session.h"
 #include "engine/device/communicator.h"
+#include "engine/runtime/membership.h"
 
 namespace braid::engine {
 
@@ -33,6 +34,9 @@ class Roster {
   // Null if this is the only process.
   World* world() const { return world_.get(); }
 
+  // See Membership.
+  uint64_t entropy() const { return entropy_; }
+
   // The options, with this rank's share of the cores.
   SessionOptions ForOneRank(SessionOptions options) const;
 
@@ -49,6 +53,7 @@ class Roster {
  private:
   std::unique_ptr<World> world_;
   std::vector<Place> places_;  // By rank.
+  uint64_t entropy_ = DrawEntropy();
   Communicators communicators_;
 };
 

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "engine/runtime/shape_range.h"
-
 namespace braid::engine {
 namespace {
 
@@ -31,25 +29,17 @@ Compiler::Result Segment::Compile(const TensorMap& inputs) {
   return compiler_.For(binding.inputs(), binding.layouts());
 }
 
-absl::Status Segment::Warmup(const ShapeMap& smallest, const ShapeMap& largest) {
-  BRAID_ASSIGN_OR_RETURN(const std::vector<ShapeMap> samples,
-                         SampleShapeRange(model_, smallest, largest));
-  for (const ShapeMap& shapes : samples) {
-    const Compiler::Result executable =
-        samples.size() == 1 ? compiler_.ForShapes(shapes) : compiler_.ForBucketOf(shapes);
-    // A model may ask more of its extents than their names say, such as that one be even.
-    const bool is_an_end = &shapes == &samples.front() || &shapes == &samples.back();
-    if (!is_an_end && absl::IsInvalidArgument(executable.status())) continue;
-    BRAID_RETURN_IF_ERROR(executable.status());
-    BRAID_RETURN_IF_ERROR(executor_.Reserve(**executable, *executor_.Lease()));
-  }
-  return absl::OkStatus();
+absl::Status Segment::Warmup(const ShapeMap& shapes, bool for_bucket) {
+  BRAID_ASSIGN_OR_RETURN(const std::shared_ptr<const Executable> executable,
+                         for_bucket ? compiler_.ForBucketOf(shapes) : compiler_.ForShapes(shapes));
+  return executor_.Reserve(*executable, *executor_.Lease());
 }
 
-absl::StatusOr<ActiveRun> Segment::Bind(const TensorMap& inputs, const TensorMap& outputs,
-                                        TensorMap* allocated, Allocator allocate) {
+absl::StatusOr<ActiveRun> Segment::Bind(const TensorMap& inputs, uint64_t draw_counter,
+                                        const TensorMap& outputs, TensorMap* allocated,
+                                        Allocator allocate) {
   const auto choose = [&](Binding& binding) -> absl::Status {
-    BRAID_RETURN_IF_ERROR(binding.SetInputs(signature_, inputs));
+    BRAID_RETURN_IF_ERROR(binding.SetInputs(signature_, inputs, draw_counter));
     const TensorMap none;
     binding.ChooseLayouts(signature_, allocated == nullptr ? outputs : none);
     return absl::OkStatus();

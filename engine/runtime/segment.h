@@ -34,12 +34,14 @@ class Segment {
   // The result must not outlive the workshop.
   Compiler::Result Compile(const TensorMap& inputs);
   Compiler::Result CompileForShapes(const ShapeMap& shapes) { return compiler_.ForShapes(shapes); }
-  absl::Status Warmup(const ShapeMap& smallest, const ShapeMap& largest);
+  // Plans these shapes, or their whole bucket, and reserves the memory of one run.
+  absl::Status Warmup(const ShapeMap& shapes, bool for_bucket);
 
   // With `allocated`, the outputs are made there unless it has them, and `outputs` must refer to
   // the same map.
-  absl::StatusOr<ActiveRun> Bind(const TensorMap& inputs, const TensorMap& outputs,
-                                 TensorMap* allocated, Allocator allocate = AllocateOutputs);
+  absl::StatusOr<ActiveRun> Bind(const TensorMap& inputs, uint64_t draw_counter,
+                                 const TensorMap& outputs, TensorMap* allocated,
+                                 Allocator allocate = AllocateOutputs);
 
  private:
   const Graph model_;

@@ -5,50 +5,18 @@
 
 #include "engine/core/deferred.h"
 #include "engine/core/host_tensor.h"
-#include "engine/ops/infer.h"
 #include "engine/ops/pointwise_chain.h"
-#include "engine/passes/localize.h"
-#include "engine/passes/parallel/parallel.h"
-#include "engine/passes/pipeline.h"
-#include "engine/passes/widen_products.h"
+#include "engine/ops/random.h"
 #include "engine/runtime/choices/keys.h"
 #include "engine/runtime/devices.h"
 #include "engine/runtime/options.h"
-#include "engine/runtime/prelude.h"
+#include "engine/runtime/shape_range.h"
 
 namespace braid::engine {
 namespace {
 
-// Leaves this rank's part of an inferred graph that has collectives or pinned nodes.
-absl::Status TakeOwnPart(Graph& model, Parallel parallel, Place place,
-                         const Membership& membership) {
-  const Node* ranked = FindRankedNode(model);
-  if (ranked == nullptr) return absl::OkStatus();
-  if (parallel != Parallel::kNone) {
-    return Invalid(ranked->Label(),
-                   ": a graph that communicates or pins nodes is already written for its ranks, "
-                   "and cannot be split");
-  }
-  return Localize(
-      model, membership.share().rank,
-      membership.link != nullptr ? membership.places : std::span<const Place>(&place, 1));
-}
-
-absl::Status CheckNoControlFlow(const Graph& model) {
-  for (const Node& node : model.nodes) {
-    if (!node.bodies.empty())
-      return Unsupported(node.Label(), ": control flow runs on one rank only");
-  }
-  return absl::OkStatus();
-}
-
 bool FallsBack(const SessionOptions& options, const Device& device) {
   return options.fallback && !device.shares_host_memory();
-}
-
-absl::Status NeedsData() {
-  return absl::FailedPreconditionError(
-      "data settles a size or a branch in the graph, so shapes alone give no plan");
 }
 
 absl::StatusOr<std::vector<Memory>> CreateStates(const Graph& graph, Device& device) {
@@ -66,16 +34,6 @@ absl::StatusOr<std::vector<Memory>> CreateStates(const Graph& graph, Device& dev
 }
 
 }  // namespace
-
-struct Session::Parts {
-  std::unique_ptr<HostEvaluator> evaluator;
-  std::shared_ptr<Site> site;
-  Graph model;
-  ShapeCheck check;
-  std::vector<Plan::Split> splits;
-  std::vector<Memory> states;
-  std::shared_ptr<TunedChooser> chooser;
-};
 
 absl::StatusOr<std::unique_ptr<Session>> Session::Create(const Graph& source,
                                                          const SessionOptions& options,
@@ -108,70 +66,49 @@ absl::StatusOr<std::unique_ptr<Session>> Session::CreateOn(std::shared_ptr<Site>
     chooser = TunedChooser::Load(options.tuning_file, SubjectOf(source, options, *device, backends),
                                  WarningsOf(options));
   }
-  const Share share = membership.share();
   Graph model = source;
   BRAID_RETURN_IF_ERROR(ApplyOverridesAndKeep(options, model));
-  SetRankCount(model, share.ranks);
-  BRAID_RETURN_IF_ERROR(InferGraphStrictly(model));
-  ShapeCheck check(model);
-  BRAID_RETURN_IF_ERROR(TakeOwnPart(model, options.parallel, device->place(), membership));
-
-  auto evaluator = std::make_unique<HostEvaluator>(site->host);
-  const Implements implements = [&](std::string_view op) { return device->Implements(op); };
-  BRAID_RETURN_IF_ERROR(Simplify(model, evaluator->AsFunction()));
-  if (device->place().kind == DeviceKind::kCpu) {
-    BRAID_RETURN_IF_ERROR(WidenProducts(model, evaluator->AsFunction()));
-  }
-  if (membership.link != nullptr) BRAID_RETURN_IF_ERROR(CheckNoControlFlow(model));
-  const Parallel parallel = share.ranks > 1 ? options.parallel : Parallel::kNone;
-  std::vector<Plan::Split> splits;
-  const Rewrite arrange_weights = [&](Graph& graph) -> absl::Status {
-    if (parallel == Parallel::kTensor) {
-      BRAID_ASSIGN_OR_RETURN(splits, SplitWeights(graph, share));
-    }
-    // Merging copies the weights, which pays while a call's own cost is a share of the product's.
-    return MergeSiblings(graph, int64_t{device->shares_host_memory() ? 2 : 32} << 20);
-  };
-  BRAID_RETURN_IF_ERROR(Fuse(model, implements, arrange_weights));
-  if (parallel == Parallel::kData) BRAID_RETURN_IF_ERROR(CheckBatch(model));
-  if (!FallsBack(options, *device)) {
-    BRAID_RETURN_IF_ERROR(Annotate(absl::StrCat("device ", device->place().ToString()),
-                                   CheckImplemented(model, implements)));
-  }
-
-  for (const Value& value : source.values)
-    BRAID_RETURN_IF_ERROR(CheckElements(value.facts.constant));
-  BRAID_ASSIGN_OR_RETURN(std::vector<Memory> states, CreateStates(model, *device));
-  return std::unique_ptr<Session>(
-      new Session({std::move(evaluator), std::move(site), std::move(model), std::move(check),
-                   std::move(splits), std::move(states), std::move(chooser)},
-                  options, membership));
+  std::unique_ptr<Session> session(
+      new Session(std::move(site), model, options, membership, std::move(chooser)));
+  BRAID_ASSIGN_OR_RETURN(session->states_, CreateStates(model, *device));
+  BRAID_ASSIGN_OR_RETURN(session->usual_, session->MakeVariant(std::move(model), source));
+  session->draws_ = std::ranges::any_of(session->model().inputs, [&](ValueId id) {
+    return session->model().values[id].name == kDrawCounter;
+  });
+  return session;
 }
 
-Session::Session(Parts parts, const SessionOptions& options, const Membership& membership)
-    : evaluator_(std::move(parts.evaluator)),
-      site_(std::move(parts.site)),
+Session::Session(std::shared_ptr<Site> site, const Graph& source, const SessionOptions& options,
+                 const Membership& membership, std::shared_ptr<TunedChooser> chooser)
+    : evaluator_(site->host),
+      site_(std::move(site)),
       device_(*site_->device),
       executor_(site_->executor),
-      model_(std::move(parts.model)),
-      splits_(std::move(parts.splits)),
-      states_(std::move(parts.states)),
+      hints_(source),
+      source_(hints_.empty() ? Graph() : source),
       assigns_state_(std::ranges::any_of(
-          model_.states, [](const Graph::State& state) { return state.next != kNoValue; })),
-      workshop_(device_, *evaluator_, options, membership, std::move(parts.chooser)) {
-  // Ranks agree on one plan for a run.
-  if (membership.link != nullptr || IsOneSegment(model_)) {
-    last_ = std::make_unique<Segment>(model_, std::move(parts.check), states_, workshop_, executor_,
-                                      membership.neighbors);
-    return;
+          source.states, [](const Graph::State& state) { return state.next != kNoValue; })),
+      workshop_(device_, evaluator_, options, membership, std::move(chooser)) {}
+
+absl::StatusOr<std::unique_ptr<Variant>> Session::MakeVariant(Graph model, const Graph& source) {
+  BRAID_ASSIGN_OR_RETURN(std::unique_ptr<Variant> variant,
+                         Variant::Create(std::move(model), states_, workshop_, executor_));
+  for (const Value& value : source.values)
+    BRAID_RETURN_IF_ERROR(CheckElements(value.facts.constant));
+  return variant;
+}
+
+absl::StatusOr<Variant*> Session::VariantWhere(bool hints_hold) {
+  if (hints_hold) return usual_.get();
+  if (Variant* made = made_general_.load()) return made;
+  const std::scoped_lock lock(workshop_.mutex);
+  if (general_ == nullptr) {
+    Graph model = source_;
+    DropNameHints(model);
+    BRAID_ASSIGN_OR_RETURN(general_, MakeVariant(std::move(model), source_));
+    made_general_ = general_.get();
   }
-  std::vector<Piece> pieces = CutIntoPieces(model_, /*closed=*/true);
-  Piece last = std::move(pieces.back());
-  pieces.pop_back();
-  prelude_ = std::make_unique<Prelude>(model_, std::move(parts.check), std::move(pieces), last,
-                                       states_, workshop_, executor_);
-  last_ = std::make_unique<Segment>(std::move(last.segment), ShapeCheck(), states_, workshop_,
-                                    executor_);
+  return general_.get();
 }
 
 Session::~Session() = default;
@@ -179,7 +116,6 @@ Session::~Session() = default;
 Plan Session::Describe(const Executable& executable, Place place) const {
   Plan plan =
       DescribePlan(executable.program.workload, *executable.arrangement, place, workshop_.Rates());
-  plan.splits = splits_;
   for (Plan::Step& step : plan.steps) {
     const Program::Step& own =
         executable.program.steps[executable.arrangement->schedule.order[step.id]];
@@ -201,35 +137,42 @@ RunOptions Session::WithTimeout(RunOptions options) const {
   return options;
 }
 
-absl::StatusOr<TensorMap> Session::RunPrelude(const TensorMap& inputs, const Leg& leg) {
-  BRAID_ASSIGN_OR_RETURN(const std::vector<Tensor> values, prelude_->Run(inputs, leg));
-  return NameInputs(last_->model(), values);
-}
-
 Compiler::Result Session::Compile(const TensorMap& inputs, Route* before) {
-  if (prelude_ == nullptr) return last_->Compile(inputs);
+  BRAID_ASSIGN_OR_RETURN(Variant* const variant, VariantFor(inputs));
   std::unique_lock turn(state_mutex_, std::defer_lock);
-  if (assigns_state_) turn.lock();
-  BRAID_ASSIGN_OR_RETURN(const TensorMap values,
-                         RunPrelude(inputs, {WithTimeout({}), nullptr, before}));
-  return last_->Compile(values);
+  if (assigns_state_ && !variant->is_one_segment()) turn.lock();
+  return variant->Compile(inputs, {WithTimeout({}), nullptr, before});
 }
 
 Compiler::Result Session::CompileForShapes(const ShapeMap& shapes) {
-  if (prelude_ == nullptr) return last_->CompileForShapes(shapes);
-  return NeedsData();
+  BRAID_ASSIGN_OR_RETURN(const Variant* const variant, VariantFor(shapes));
+  BRAID_ASSIGN_OR_RETURN(Segment* const segment, variant->OnlySegment());
+  return segment->CompileForShapes(shapes);
 }
 
 absl::Status Session::Warmup(const ShapeMap& smallest, const ShapeMap& largest) {
-  return prelude_ == nullptr ? last_->Warmup(smallest, largest) : NeedsData();
+  BRAID_RETURN_IF_ERROR(usual_->OnlySegment().status());
+  const bool hints_hold = hints_.HoldFor(smallest) && hints_.HoldFor(largest);
+  BRAID_ASSIGN_OR_RETURN(const std::vector<ShapeMap> samples,
+                         SampleShapeRange(hints_hold ? model() : source_, smallest, largest));
+  for (const ShapeMap& shapes : samples) {
+    BRAID_ASSIGN_OR_RETURN(const Variant* const variant, VariantFor(shapes));
+    BRAID_ASSIGN_OR_RETURN(Segment* const segment, variant->OnlySegment());
+    const absl::Status status = segment->Warmup(shapes, /*for_bucket=*/samples.size() > 1);
+    // A model may ask more of its extents than their names say, such as that one be even.
+    const bool is_an_end = &shapes == &samples.front() || &shapes == &samples.back();
+    if (is_an_end || !absl::IsInvalidArgument(status)) BRAID_RETURN_IF_ERROR(status);
+  }
+  return absl::OkStatus();
 }
 
 void Session::AddMemory(MemoryUsage& usage) {
   usage.constants += workshop_.constants.bytes();
   if (workshop_.fallback) usage.constants += workshop_.fallback->constants().bytes();
-  for (const Graph::State& state : model_.states) usage.state += state.initial.bytes();
+  for (const Graph::State& state : model().states) usage.state += state.initial.bytes();
   usage.temporaries += executor_.arena_bytes();
-  if (prelude_ != nullptr) usage.temporaries += prelude_->pooled_bytes();
+  usage.temporaries += usual_->pooled_bytes();
+  if (const Variant* general = made_general_.load()) usage.temporaries += general->pooled_bytes();
 }
 
 absl::StatusOr<TensorMap> Session::Run(const TensorMap& inputs, const RunOptions& options) {
@@ -245,9 +188,9 @@ absl::Status Session::RunInto(const TensorMap& inputs, const TensorMap& outputs,
 
 absl::StatusOr<ActiveRun> Session::Bind(const TensorMap& inputs, const TensorMap& outputs,
                                         TensorMap* allocated, const Leg& leg) {
-  if (prelude_ == nullptr) return last_->Bind(inputs, outputs, allocated);
-  BRAID_ASSIGN_OR_RETURN(const TensorMap values, RunPrelude(inputs, leg));
-  return last_->Bind(values, outputs, allocated);
+  BRAID_ASSIGN_OR_RETURN(Variant* const variant, VariantFor(inputs));
+  const bool counts = draws_ && !inputs[kDrawCounter].has_value();
+  return variant->Bind(inputs, counts ? TakeDrawCounter() : 0, outputs, allocated, leg);
 }
 
 absl::Status Session::Execute(const TensorMap& inputs, const TensorMap& outputs,
@@ -258,7 +201,7 @@ absl::Status Session::Execute(const TensorMap& inputs, const TensorMap& outputs,
   Timeline timeline(options);
   Timeline* const traced = timeline.wanted() ? &timeline : nullptr;
   // The timeout does not count the planning of a lone segment.
-  RunOptions timed = prelude_ != nullptr ? WithTimeout(options) : options;
+  RunOptions timed = usual_->is_one_segment() ? options : WithTimeout(options);
   BRAID_ASSIGN_OR_RETURN(const ActiveRun run, Bind(inputs, outputs, allocated, {timed, traced}));
   BRAID_RETURN_IF_ERROR(
       executor_.Run(*run.executable, *run.frame, WithTimeout(std::move(timed)), traced));
@@ -290,7 +233,7 @@ absl::StatusOr<TensorMap> Session::ReadStates() {
   const bool on_host = device_.shares_host_memory();
   TensorMap copies;
   for (size_t i = 0; i < states_.size(); ++i) {
-    const Graph::State& state = model_.states[i];
+    const Graph::State& state = model().states[i];
     Tensor tensor = TensorAccess::Adopt(state.initial.dtype(), state.initial.shape(), states_[i],
                                         on_host ? Place() : device_.place());
     if (on_host) {
@@ -298,7 +241,7 @@ absl::StatusOr<TensorMap> Session::ReadStates() {
     } else {
       BRAID_RETURN_IF_ERROR(relay.BringToHost(tensor, {RunOptions()}));
     }
-    copies.Set(model_.values[state.value].name, std::move(tensor));
+    copies.Set(model().values[state.value].name, std::move(tensor));
   }
   return copies;
 }

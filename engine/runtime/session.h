@@ -1,6 +1,7 @@
 #ifndef BRAID_ENGINE_RUNTIME_SESSION_H_
 #define BRAID_ENGINE_RUNTIME_SESSION_H_
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -8,13 +9,11 @@
 #include <vector>
 
 #include "braid/session.h"
-#include "engine/runtime/relay.h"
-#include "engine/runtime/segment.h"
+#include "engine/graph/name_hints.h"
 #include "engine/runtime/site.h"
+#include "engine/runtime/variant.h"
 
 namespace braid::engine {
-
-class Prelude;
 
 // One rank of a session, on one device. With other ranks, only its Team may run it. Any number of
 // threads may call it at once, and a run has finished when its call returns. A failed allocation on
@@ -38,12 +37,23 @@ class Session {
   ~Session();
 
   // The graph after the rewrites that do not depend on shapes.
-  const Graph& model() const { return model_; }
+  const Graph& model() const { return usual_->model(); }
   const SessionOptions& options() const { return workshop_.options; }
   const std::shared_ptr<Site>& site() const { return site_; }
   Device& device() const { return device_; }
   Executor& executor() { return executor_; }
   bool assigns_state() const { return assigns_state_; }
+
+  // Whether the graph has random operators. A run whose inputs lack kDrawCounter takes the next.
+  bool draws() const { return draws_; }
+  uint64_t TakeDrawCounter() { return draw_counter_++; }
+  void SetDrawCounter(uint64_t next) { draw_counter_ = next; }
+
+  // The variant for these inputs or shapes, which is made when it is first needed.
+  template <class Inputs>
+  absl::StatusOr<Variant*> VariantFor(const Inputs& inputs) {
+    return VariantWhere(hints_.HoldFor(inputs));
+  }
 
   int64_t plans_built() const { return workshop_.plans_built; }
   void AddMemory(MemoryUsage& usage);
@@ -80,25 +90,28 @@ class Session {
   absl::StatusOr<TensorMap> ReadStates();
 
  private:
-  struct Parts;
+  Session(std::shared_ptr<Site> site, const Graph& source, const SessionOptions& options,
+          const Membership& membership, std::shared_ptr<TunedChooser> chooser);
 
-  Session(Parts parts, const SessionOptions& options, const Membership& membership);
-
+  absl::StatusOr<std::unique_ptr<Variant>> MakeVariant(Graph model, const Graph& source);
+  absl::StatusOr<Variant*> VariantWhere(bool hints_hold);
   absl::Status Execute(const TensorMap& inputs, const TensorMap& outputs, TensorMap* allocated,
                        const RunOptions& options);
-  absl::StatusOr<TensorMap> RunPrelude(const TensorMap& inputs, const Leg& leg);
 
-  const std::unique_ptr<HostEvaluator> evaluator_;
+  HostEvaluator evaluator_;
   const std::shared_ptr<Site> site_;
   Device& device_;
   Executor& executor_;
-  const Graph model_;
-  const std::vector<Plan::Split> splits_;
-  const std::vector<Memory> states_;
+  const NameHints hints_;
+  const Graph source_;  // Empty if there are no hints to break.
   const bool assigns_state_;
+  bool draws_ = false;
+  std::atomic<uint64_t> draw_counter_ = 0;
+  std::vector<Memory> states_;
   Workshop workshop_;
-  std::unique_ptr<Prelude> prelude_;  // Null if the model is one segment.
-  std::unique_ptr<Segment> last_;
+  std::unique_ptr<Variant> usual_;
+  std::unique_ptr<Variant> general_;              // For inputs that break a hint.
+  std::atomic<Variant*> made_general_ = nullptr;  // The same, to read without the workshop's mutex.
   std::mutex state_mutex_;
 };
 

@@ -78,7 +78,8 @@ absl::Status Team::AddMembers(const Graph& source, const SessionOptions& options
     const Membership membership{.link = links_[i].get(),
                                 .places = roster_.places(),
                                 .neighbors = roster_.local_places(),
-                                .gives_outputs = i == 0 || parallel_ == Parallel::kNone};
+                                .gives_outputs = i == 0 || parallel_ == Parallel::kNone,
+                                .entropy = roster_.entropy()};
     BRAID_ASSIGN_OR_RETURN(members_[i],
                            Session::Create(source, own, backends, nullptr, membership));
     return absl::OkStatus();
@@ -110,8 +111,9 @@ MemoryUsage Team::memory() const {
   return usage;
 }
 
+template <class Inputs>
 absl::StatusOr<Planned> Team::Describe(
-    absl::FunctionRef<Compiler::Result(Session&, Route&)> compile) {
+    const Inputs& inputs, absl::FunctionRef<Compiler::Result(Session&, Route&)> compile) {
   const std::unique_lock turn = TurnToPrepare();
   std::vector<Plan> plans;
   Planned planned;
@@ -126,6 +128,8 @@ absl::StatusOr<Planned> Team::Describe(
     plans.push_back(ChainPlans(std::move(segments)));
   }
   planned.plan = MergePlans(std::move(plans));
+  BRAID_ASSIGN_OR_RETURN(const Variant* const variant, first().VariantFor(inputs));
+  planned.plan.splits = variant->splits();
   if (members_.size() > 1) {
     BRAID_RETURN_IF_ERROR(Annotate("the ranks' plans do not match", Verify(planned.plan)));
   }
@@ -133,12 +137,13 @@ absl::StatusOr<Planned> Team::Describe(
 }
 
 absl::StatusOr<Planned> Team::PlanFor(const TensorMap& inputs) {
-  return Describe([&](Session& member, Route& before) { return member.Compile(inputs, &before); });
+  return Describe(inputs,
+                  [&](Session& member, Route& before) { return member.Compile(inputs, &before); });
 }
 
 absl::StatusOr<Planned> Team::PlanForShapes(const ShapeMap& shapes) {
   return Describe(
-      [&](Session& member, Route& /*before*/) { return member.CompileForShapes(shapes); });
+      shapes, [&](Session& member, Route& /*before*/) { return member.CompileForShapes(shapes); });
 }
 
 absl::StatusOr<TensorMap> Team::Run(const TensorMap& inputs, const RunOptions& options) {
@@ -241,12 +246,14 @@ absl::Status Team::ExecuteInTurn(Binder bind, const RunOptions& options) {
   // All that allocates comes first: on a GPU it can wait for a collective that is partly launched.
   BRAID_RETURN_IF_ERROR(agreement_.ToStart(runs_, crew_->Run([&](size_t i) -> absl::Status {
     BRAID_RETURN_IF_ERROR(ready);
+    members_[i]->SetDrawCounter(runs_started_);
     BRAID_ASSIGN_OR_RETURN(runs_[i], bind(i));
     if (!traces.empty()) {
       BRAID_ASSIGN_OR_RETURN(traces[i], Trace::Create(members_[i]->device(), *runs_[i].executable));
     }
     return members_[i]->executor().Equip(*runs_[i].executable, *runs_[i].frame);
   })));
+  ++runs_started_;
 
   const RunOptions limits =
       first().WithTimeout({.stop = options.stop, .deadline = options.deadline});

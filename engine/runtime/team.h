@@ -77,7 +77,9 @@ class Team {
   absl::Status AddMembers(const Graph& source, const SessionOptions& options,
                           std::span<const Backend> backends, Role communication_role);
   std::unique_lock<std::mutex> TurnToPrepare();
-  absl::StatusOr<Planned> Describe(absl::FunctionRef<Compiler::Result(Session&, Route&)> compile);
+  template <class Inputs>
+  absl::StatusOr<Planned> Describe(const Inputs& inputs,
+                                   absl::FunctionRef<Compiler::Result(Session&, Route&)> compile);
   absl::Status RunForFirst(const TensorMap& inputs, const TensorMap& outputs, TensorMap* allocated,
                            const RunOptions& options);
   absl::Status Execute(Binder bind, const RunOptions& options);
@@ -93,6 +95,7 @@ class Team {
   Agreement agreement_;
   std::vector<ActiveRun> runs_;
   std::vector<TensorMap> unwanted_outputs_;  // Of the members after the first.
+  uint64_t runs_started_ = 0;  // All processes agree on it, whichever of them has failed a run.
   absl::Status ended_;
   std::unique_ptr<Crew> crew_;
 };

@@ -45,7 +45,7 @@ struct Workshop {
 
   Device& device;
   const SessionOptions options;
-  const Membership membership;  // Its spans hold only while the session is being created.
+  const Membership membership;
   std::atomic<int64_t> plans_built = 0;
 
   std::mutex mutex;  // Held for a whole compilation, which alone may use what follows.

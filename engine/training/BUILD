@@ -16,6 +16,7 @@ cc_library(
         "//engine/core:nearest",
         "//engine/core:whole_file",
         "//engine/graph",
+        "//engine/graph:name_hints",
         "//engine/include:headers",
         "//engine/ops",
         "//engine/passes",

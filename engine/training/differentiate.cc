@@ -7,6 +7,7 @@
 
 #include "absl/base/no_destructor.h"
 #include "absl/functional/function_ref.h"
+#include "engine/graph/name_hints.h"
 #include "engine/ops/infer.h"
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
@@ -189,11 +190,14 @@ absl::Status NoGradientReaches(const Graph& graph, ValueId source) {
                  "\": the loss does not depend on it, or does only through integers or bools");
 }
 
-absl::StatusOr<Graph> WithGradients(Graph graph, std::span<const ValueId> weights,
+absl::StatusOr<Graph> WithGradients(const Graph& model, std::span<const ValueId> weights,
                                     std::string_view loss_name,
                                     std::span<const std::string> names) {
+  Graph graph = model;
+  // A gradient is summed over any axis that a run may broadcast.
+  DropNameHints(graph);
   CaptureWeights(graph, weights);
-  BRAID_RETURN_IF_ERROR(InferGraph(graph));
+  BRAID_RETURN_IF_ERROR(InferGraphStrictly(graph));
   BRAID_ASSIGN_OR_RETURN(const ValueId loss, FindLoss(graph, loss_name));
   std::vector<ValueId> sources(weights.begin(), weights.end());
   if (!names.empty()) {
@@ -224,6 +228,7 @@ absl::StatusOr<Graph> WithGradients(Graph graph, std::span<const ValueId> weight
   }
   flush();
   ForgetInference(graph);
+  RestoreNameHints(model, graph);
   return graph;
 }
 

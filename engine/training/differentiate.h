@@ -28,7 +28,7 @@ void ForgetInference(Graph& graph);
 absl::Status NoGradientReaches(const Graph& graph, ValueId source);
 
 // braid::Differentiate, for a sorted graph.
-absl::StatusOr<Graph> WithGradients(Graph graph, std::span<const ValueId> weights,
+absl::StatusOr<Graph> WithGradients(const Graph& model, std::span<const ValueId> weights,
                                     std::string_view loss, std::span<const std::string> names);
 
 }  // namespace braid::engine

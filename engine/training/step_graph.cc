@@ -7,7 +7,9 @@
 #include <utility>
 
 #include "engine/core/host_tensor.h"
+#include "engine/graph/name_hints.h"
 #include "engine/ops/infer.h"
+#include "engine/ops/random.h"
 #include "engine/passes/localize.h"
 #include "engine/training/buckets.h"
 #include "engine/training/differentiate.h"
@@ -39,8 +41,9 @@ class StepBuilder {
       return Invalid(ranked->Label(),
                      ": a graph that communicates or pins nodes cannot be trained");
     }
+    DropNameHints(graph_);
     BRAID_RETURN_IF_ERROR(TrackStatistics());
-    BRAID_RETURN_IF_ERROR(InferGraph(graph_));
+    BRAID_RETURN_IF_ERROR(InferGraphStrictly(graph_));
     BRAID_ASSIGN_OR_RETURN(const ValueId loss, FindLoss(graph_, options_.loss));
     BRAID_ASSIGN_OR_RETURN(const std::vector<ValueId> chosen, ChooseWeights(scalars));
     BRAID_RETURN_IF_ERROR(PrepareToDifferentiate(graph_, loss, chosen));
@@ -152,16 +155,13 @@ class StepBuilder {
     return candidates;
   }
 
+  // The trainer counts the draws itself, so that they go on from a checkpoint.
   absl::Status VaryDraws() {
-    const ValueId counter = AddInput(kCounterInput, kInt64, {}).id();
-    for (Node& node : graph_.nodes) {
+    AddInput(kDrawCounter, kUInt64, {});
+    for (const Node& node : graph_.nodes) {
       if (node.custom == nullptr && node.op == "Dropout") {
         return Unsupported(node.Label(), ": training needs a constant ratio and mode");
       }
-      if (node.custom != nullptr || !node.Has("key")) continue;
-      node.inputs.resize(1, kNoValue);
-      node.inputs.push_back(counter);
-      node.attributes["counted"] = 1;
     }
     return absl::OkStatus();
   }
@@ -272,7 +272,10 @@ class StepBuilder {
 absl::StatusOr<StepGraph> MakeStepGraph(const Graph& model, std::span<const ValueId> weights,
                                         bool scalars, const TrainOptions& options,
                                         const Converter& convert) {
-  return StepBuilder(model, weights, options, convert).Run(scalars);
+  BRAID_ASSIGN_OR_RETURN(StepGraph step,
+                         StepBuilder(model, weights, options, convert).Run(scalars));
+  RestoreNameHints(model, step.graph);
+  return step;
 }
 
 }  // namespace braid::engine

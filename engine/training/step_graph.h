@@ -16,9 +16,7 @@ namespace braid::engine {
 // The step has these inputs and outputs after the model's own.
 inline constexpr std::string_view kRowsInput = "$rows";    // float64: how many count on the rank.
 inline constexpr std::string_view kRatesInput = "$rates";  // See optimizers.h.
-inline constexpr std::string_view kCounterInput =
-    "$counter";                                           // int64, which random draws depend on.
-inline constexpr std::string_view kLossOutput = "$loss";  // float64, of the whole batch.
+inline constexpr std::string_view kLossOutput = "$loss";   // float64, of the whole batch.
 inline constexpr std::string_view kFiniteOutput = "$finite";  // bool: whether the update applies.
 
 using Converter = std::function<absl::StatusOr<Tensor>(const Tensor&, DType)>;

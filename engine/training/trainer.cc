@@ -10,6 +10,7 @@
 #include "engine/core/host_tensor.h"
 #include "engine/graph/print.h"
 #include "engine/ops/infer.h"
+#include "engine/ops/random.h"
 #include "engine/runtime/devices.h"
 #include "engine/training/inference_form.h"
 #include "engine/training/optimizers.h"
@@ -60,7 +61,10 @@ absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(Model model, const Trai
     return prepared;
   }
   Trainer& trainer = **prepared;
-  BRAID_ASSIGN_OR_RETURN(trainer.team_, Team::Create(step, options.session, backends, transports));
+  // A checkpoint holds no seed, and a run that resumes from one must draw as the first would have.
+  SessionOptions seeded = options.session;
+  seeded.seed = seeded.seed.value_or(0);
+  BRAID_ASSIGN_OR_RETURN(trainer.team_, Team::Create(step, seeded, backends, transports));
   trainer.team_->AllowUnevenInputs();
   // The weights have been read by now, perhaps from a file that had changed.
   absl::Status read;
@@ -76,7 +80,7 @@ absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Prepare(Model model, const Tra
   BRAID_RETURN_IF_ERROR(CheckOptions(options));
   CaptureWeights(model.graph, model.weights);
   Graph inferred = model.graph;
-  BRAID_RETURN_IF_ERROR(InferGraph(inferred));
+  BRAID_RETURN_IF_ERROR(InferGraphStrictly(inferred));
   BRAID_ASSIGN_OR_RETURN(std::unique_ptr<Device> host, OpenDevice(backends, {}, {.threads = 1}));
   std::unique_ptr<Trainer> trainer(
       new Trainer(std::move(model), inferred, options, std::move(host)));
@@ -139,12 +143,11 @@ absl::Status Trainer::SetLearningRate(double rate) {
   return absl::OkStatus();
 }
 
-TensorMap Trainer::InputsFor(Shard shard, int rank) const {
+TensorMap Trainer::InputsFor(Shard shard) const {
   const Rates rates = RatesFor(optimizer_, progress_.learning_rate, progress_.updates + 1);
   shard.inputs.Set(kRowsInput, Numbers<double>({}, {static_cast<double>(shard.rows)}));
   shard.inputs.Set(kRatesInput, Numbers<double>({std::ssize(rates)}, {rates.begin(), rates.end()}));
-  shard.inputs.Set(kCounterInput,
-                   Numbers<int64_t>({}, {progress_.steps * team_->share().ranks + rank}));
+  shard.inputs.Set(kDrawCounter, Numbers<uint64_t>({}, {static_cast<uint64_t>(progress_.steps)}));
   return std::move(shard.inputs);
 }
 
@@ -171,8 +174,7 @@ absl::StatusOr<StepResult> Trainer::StepEach(std::span<const TensorMap> shards,
 absl::StatusOr<StepResult> Trainer::Run(std::vector<Shard> shards, const RunOptions& options) {
   std::vector<TensorMap> inputs;
   inputs.reserve(shards.size());
-  int rank = team_->share().rank;
-  for (Shard& shard : shards) inputs.push_back(InputsFor(std::move(shard), rank++));
+  for (Shard& shard : shards) inputs.push_back(InputsFor(std::move(shard)));
   BRAID_ASSIGN_OR_RETURN(const std::vector<TensorMap> outputs, team_->RunEach(inputs, options));
   StepResult result{.loss = outputs[0][kLossOutput].values<double>()[0],
                     .skipped = !outputs[0][kFiniteOutput].values<bool>()[0]};
@@ -189,7 +191,7 @@ absl::StatusOr<StepResult> Trainer::Run(std::vector<Shard> shards, const RunOpti
 
 absl::StatusOr<Planned> Trainer::PlanFor(const TensorMap& batch) {
   BRAID_ASSIGN_OR_RETURN(Shard shard, sharder_.Cut(batch, team_->share()));
-  return team_->PlanFor(InputsFor(std::move(shard), team_->share().rank));
+  return team_->PlanFor(InputsFor(std::move(shard)));
 }
 
 absl::StatusOr<TensorMap> Trainer::States(size_t member) const {

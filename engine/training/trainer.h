@@ -51,7 +51,7 @@ class Trainer {
                                                           Graph& step);
   absl::StatusOr<Tensor> Convert(const Tensor& tensor, DType dtype) const;
   absl::Status Resume(const Checkpoint& checkpoint, Graph& step);
-  TensorMap InputsFor(Shard shard, int rank) const;
+  TensorMap InputsFor(Shard shard) const;
   absl::StatusOr<StepResult> Run(std::vector<Shard> shards, const RunOptions& options);
 
   const Model model_;

@@ -11,6 +11,16 @@ constexpr double kLeastPart = 256;
 
 uint64_t KeyOf(const engine::Node& node) { return Scramble(node.Int("key")); }
 
+// The largest number of a floating-point type that is less than `bound`.
+double LastBelow(double bound, DType dtype) {
+  const double below = std::nextafter(bound, -HUGE_VAL);
+  if (dtype == kFloat64 || std::isinf(bound)) return below;
+  const int fraction_bits = dtype == kFloat32 ? 23 : dtype == kFloat16 ? 10 : 7;
+  const int exponent = std::max(std::ilogb(below), dtype == kFloat16 ? -14 : -126);
+  const double spacing = std::ldexp(1.0, exponent - fraction_bits);
+  return std::floor(below / spacing) * spacing;
+}
+
 }  // namespace
 
 Passes Cumulative(PrepareContext& context) {
@@ -86,6 +96,7 @@ Passes RandomElements(PrepareContext& context) {
   } else {
     body.shift = node.Float("low");
     body.scale = node.Float("high") - body.shift;
+    if (body.scale > 0) body.most = LastBelow(node.Float("high"), context.output(0).dtype);
   }
   if (node.op.ends_with("Like")) context.IgnoreInput(0);
   const TensorDesc& y = context.output(0);

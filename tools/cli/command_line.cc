@@ -296,6 +296,11 @@ class CommandLine {
     Add(app, "--precision", "TYPE",
         "What a float32 model's products may round their operands to: fp32, tf32, fp16 or bf16",
         [&session](const std::string& text) { session.precision = ParsePrecision(text); });
+    Add(app, "--seed", "N", "Seeds the random operators. Default: each process draws anew",
+        [&session](const std::string& text) {
+          session.seed = ParseNumber("--seed", text, uint64_t{0},
+                                     std::numeric_limits<uint64_t>::max(), "a whole number from 0");
+        });
     AddText(app, "--tuning", "FILE", session.tuning_file, "The file that `braid tune` writes");
     app.add_flag_callback(
         "--no-fallback", [&session] { session.fallback = false; },

@@ -28,14 +28,6 @@ absl::Status SpellClip(Speller& out) {
   return absl::OkStatus();
 }
 
-// The same node of the same model draws alike, wherever rewrites have put it.
-int64_t DropoutKey(const Node& node) {
-  uint64_t hash = node.Has("seed") ? node.Int("seed") : 0;
-  for (char letter : node.name)
-    hash = (hash * 0x9e3779b97f4a7c15 ^ static_cast<uint8_t>(letter)) + (hash >> 32);
-  return static_cast<int64_t>(hash);
-}
-
 absl::Status SpellDropout(Speller& out) {
   const Node& node = out.node();
   if (node.HasInput(2) && out.facts(2).elements != Dims{0}) {
@@ -43,8 +35,14 @@ absl::Status SpellDropout(Speller& out) {
     if (!given.has_value() || !out.facts(2).constant.has_value()) return absl::OkStatus();
     if (const double ratio = FirstReal(given); ratio > 0) {
       const Term x = Term(out, 0).Wide();
-      const Attributes draw = {{"dtype", int64_t{kFloat32}}, {"key", DropoutKey(node)}};
-      const Term chances(out, out.Op("RandomUniformLike", {out.input(0)}, draw), kFloat32);
+      Attributes draw = {{"dtype", int64_t{kFloat32}}, {"key", node.Int("key")}};
+      std::vector<ValueId> inputs = {out.input(0)};
+      if (node.Has("seed")) draw["seed"] = static_cast<float>(node.Int("seed"));
+      if (node.Has("counted")) {
+        draw["counted"] = 1;
+        inputs.push_back(out.input(3));
+      }
+      const Term chances(out, out.Op("RandomUniformLike", inputs, draw), kFloat32);
       const Term kept = chances.Test("GreaterOrEqual", {ratio});
       Return(kept, 1);
       return Return(Where(kept, x * (1 / (1 - ratio)), 0));

@@ -19,10 +19,10 @@ BRAID_HOST_DEVICE inline double Draw(uint64_t key, uint64_t position) {
   return static_cast<double>(Scramble(key + (position + 1) * 0x9e3779b97f4a7c15) >> 11) * 0x1p-53;
 }
 
-// Input 1, if there is one, counts a training's steps and ranks.
+// Input 1 counts runs and loop iterations.
 template <class Io>
 BRAID_HOST_DEVICE uint64_t KeyNow(const Io& io, uint64_t key) {
-  return io.Has(1) ? Scramble(key + Scramble(io.Bits(1, 0) + 1)) : key;
+  return Scramble(key + Scramble(io.Bits(1, 0) + 1));
 }
 
 // The counters are the result and, for kBernoulli, input 0.
@@ -38,13 +38,15 @@ struct DrawElement {
       // Box and Muller's transform.
       value = sqrt(-2 * log(1 - value)) * cos(2 * M_PI * Draw(now, 2 * at.of[0] + 1));
     }
-    io.SetReal(kResult, at.of[0], shift + scale * value);
+    value = shift + scale * value;
+    io.SetReal(kResult, at.of[0], value > most ? most : value);
   }
 
   uint64_t key = 0;
   Law law = kUniform;
   double shift = 0;
   double scale = 1;
+  double most = INFINITY;
 };
 
 // Multinomial, in two passes: running sums of each row's weights go to scratch, and each sample
