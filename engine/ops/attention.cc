@@ -163,6 +163,8 @@ std::vector<Schema> AttentionSchemas() {
        .max_inputs = 7,
        .max_outputs = 4,
        .attributes = {AttributeSpec::Switch("is_causal", false),
+                      // A rewrite's promise that every query sees some key.
+                      AttributeSpec::Switch("no_empty_rows", false),
                       {"q_num_heads", 0, kOptional},
                       {"kv_num_heads", 0, kOptional},
                       {"qk_matmul_output_mode", 0},

@@ -18,38 +18,69 @@ Term GroupedProduct(const Term& a, const Term& b) {
   return stacked.Op("MatMul", {b}).Reshape({a.Extents(0, 3), b.Extent(3)});
 }
 
-Term Masked(const Term& scores, const Term& allowed) { return Where(allowed, scores, -kInfinity); }
+// What hides keys from queries. Both parts broadcast to the scores, and are usually far smaller.
+struct KeyMasks {
+  void Allow(const Term& more) { allowed = allowed ? allowed->Op("And", {more}) : more; }
+
+  Term Apply(Term scores) const {
+    if (allowed) scores = Where(*allowed, scores, -kInfinity);
+    return bias ? scores + *bias : scores;
+  }
+
+  // True for each query that sees no key. The masks decide, so a NaN among the scores still shows.
+  Term FindEmptyRows() const {
+    if (!bias) return allowed->Reduce("ReduceMax", {-1}, true).Op("Not");
+    const Term visible = allowed ? Where(*allowed, *bias, -kInfinity) : *bias;
+    return visible.Reduce("ReduceMax", {-1}, true).Test("Equal", {-kInfinity});
+  }
+
+  KeyMasks WithRowsUnmasked(const Term& rows) const {
+    KeyMasks masks;
+    if (allowed) masks.allowed = allowed->Op("Or", {rows});
+    if (bias) masks.bias = Where(rows, 0, *bias);
+    return masks;
+  }
+
+  std::optional<Term> allowed;
+  std::optional<Term> bias;
+};
 
 // The keys that a short mask does not reach are masked.
-Term ApplyMask(Speller& out, const Term& scores, bool reaches_all) {
-  Term mask(out, 3);
-  const bool selects = mask.dtype() == kBool;
-  if (!selects) mask = mask.As(scores.dtype());
-  if (!reaches_all) {
-    const Term filler = mask.Like(selects ? 0 : -kInfinity);
-    mask = Concat({mask, filler.Expand({mask.Extents(0, -1), scores.Extent(3) - mask.Extent(-1)})},
-                  -1);
-  }
-  return selects ? Masked(scores, mask) : scores + mask;
+Term MaskOfAllKeys(Speller& out, const Term& scores) {
+  const bool selects = out.dtype(3) == kBool;
+  const Term mask = Term(out, 3).As(selects ? kBool : scores.dtype());
+  const auto extent = [&](int index, int back) {
+    return out.facts(index).shape.value_or(Dims(2)).end()[-back];
+  };
+  if (extent(3, 1) == extent(1, 2) + (out.node().HasInput(4) ? extent(4, 2) : 0)) return mask;
+  const Term filler = mask.Like(selects ? 0 : -kInfinity);
+  return Concat({mask, filler.Expand({mask.Extents(0, -1), scores.Extent(3) - mask.Extent(-1)})},
+                -1);
 }
 
-Term ApplyMasks(Speller& out, Term scores) {
+KeyMasks ReadKeyMasks(Speller& out, const Term& scores) {
   const Node& node = out.node();
-  const bool has_past = node.HasInput(4);
+  KeyMasks masks;
   if (node.HasInput(3)) {
-    const auto extent = [&](int index, int back) {
-      return out.facts(index).shape.value_or(Dims(2)).end()[-back];
-    };
-    scores = ApplyMask(out, scores, extent(3, 1) == extent(1, 2) + (has_past ? extent(4, 2) : 0));
+    (out.dtype(3) == kBool ? masks.allowed : masks.bias) = MaskOfAllKeys(out, scores);
   }
   const Term keys = Iota(scores.Extent(3));
-  if (node.Int("is_causal") != 0) {
-    Term last = Iota(scores.Extent(2));
-    if (has_past) last = last + Term(out, 4).Extent(2);
-    scores = Masked(scores, keys.Test("LessOrEqual", {last.Trailed(1)}));
+  std::optional<Term> lengths;
+  if (node.HasInput(6)) {
+    lengths = Term(out, 6).As(kInt64).Trailed(3);
+    masks.Allow(keys.Test("Less", {*lengths}));
   }
-  if (!node.HasInput(6)) return scores;
-  return Masked(scores, keys.Test("Less", {Term(out, 6).As(kInt64).Trailed(3)}));
+  if (node.Int("is_causal") != 0) {
+    // The queries follow the past, or else are the last tokens of a padded KV cache.
+    Term last = Iota(scores.Extent(2)).Trailed(1);
+    if (node.HasInput(4)) {
+      last = last + Term(out, 4).Extent(2);
+    } else if (lengths) {
+      last = last + (*lengths - scores.Extent(2));
+    }
+    masks.Allow(keys.Test("LessOrEqual", {last}));
+  }
+  return masks;
 }
 
 absl::Status SpellAttention(Speller& out) {
@@ -69,12 +100,22 @@ absl::Status SpellAttention(Speller& out) {
   const Term product = GroupedProduct(scaled, heads(1).Wide().Transpose({0, 1, 3, 2}));
   const float cap = node.Float("softcap");
   const Term capped = cap > 0 ? (product / cap).Op("Tanh") * cap : product;
-  const Term masked = ApplyMasks(out, capped);
+  const KeyMasks masks = ReadKeyMasks(out, capped);
+  // A query that sees no key gives zeros. Its softmax runs unmasked, since a NaN there would reach
+  // the gradients, and is cleared after the second matmul, so that the two still fuse.
+  std::optional<Term> empty_rows;
+  if ((node.HasInput(3) || node.HasInput(6)) && node.Int("no_empty_rows") == 0) {
+    empty_rows = masks.FindEmptyRows();
+  }
+  const auto cleared = [&](const Term& x) { return empty_rows ? Where(*empty_rows, 0, x) : x; };
+  const Term masked = (empty_rows ? masks.WithRowsUnmasked(*empty_rows) : masks).Apply(capped);
   const bool in_double = node.Has("softmax_precision") && node.Int("softmax_precision") == kFloat64;
   const Term weights = masked.As(in_double ? kFloat64 : q.dtype()).Op("Softmax").As(q.dtype());
-  const Term stages[] = {product, capped, masked, weights};
-  Return(stages[node.Int("qk_matmul_output_mode")], 3);
-  const Term y = GroupedProduct(weights, heads(2).As(q.dtype()));
+  if (node.HasOutput(3)) {
+    const Term stages[] = {product, capped, masks.Apply(capped), cleared(weights)};
+    Return(stages[node.Int("qk_matmul_output_mode")], 3);
+  }
+  const Term y = cleared(GroupedProduct(weights, heads(2).As(q.dtype())));
   return Return(packed ? y.JoinHeads() : y);
 }
 

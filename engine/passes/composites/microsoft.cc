@@ -1,6 +1,7 @@
 // ONNX Runtime's fused operators, in ONNX's own. Braid's rewrites fuse what its kernels can.
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <optional>
 #include <string>
@@ -75,9 +76,10 @@ absl::Status SpellEmbedLayerNorm(Speller& out) {
 }
 
 // All are [batch, heads, tokens, size], and `bias` is added to the scores.
-Term Attend(const Term& q, const Term& k, const Term& v, const std::optional<Term>& bias) {
+Term Attend(const Term& q, const Term& k, const Term& v, const std::optional<Term>& bias,
+            bool may_hide_all_keys) {
   const Node& node = q.speller().node();
-  Attributes attributes;
+  Attributes attributes = {{"no_empty_rows", int64_t{!may_hide_all_keys}}};
   if (node.Float("scale") != 0) attributes["scale"] = node.Float("scale");
   if (node.Has("softcap")) attributes["softcap"] = node.Float("softcap");
   Operands more = {k, v};
@@ -86,8 +88,11 @@ Term Attend(const Term& q, const Term& k, const Term& v, const std::optional<Ter
   return q.Op("Attention", more, attributes).JoinHeads();
 }
 
-// The sum of a node's padding mask, its causal mask and its bias, if it has any.
-std::optional<Term> ScoreBias(const Term& q, const Term& k, int mask, int bias) {
+// Attention under the node's padding mask, its causal mask and its bias, if it has any. `past` of
+// the keys are from earlier runs.
+Term AttendMasked(const Term& q, const Term& k, const Term& v, const std::optional<Term>& past,
+                  int mask) {
+  constexpr int kBias = 5;
   Speller& out = q.speller();
   const Node& node = out.node();
   const Term zero = q.Like(0).Wide();
@@ -103,11 +108,14 @@ std::optional<Term> ScoreBias(const Term& q, const Term& k, int mask, int bias) 
     add(Where(kept, zero, node.Float("mask_filter_value")));
   }
   if (node.Int("unidirectional") != 0) {
-    const Term last = Iota(q.Extent(2)) + (k.Extent(2) - q.Extent(2));
+    // Queries line up with the first new keys, but the last query sees every key.
+    const Term queries = Iota(q.Extent(2));
+    const Term last =
+        Where(queries.Test("Less", {q.Extent(2) - 1}), past ? queries + *past : queries, kToTheEnd);
     add(Where(keys.Test("LessOrEqual", {last.Trailed(1)}), zero, -kInfinity));
   }
-  if (node.HasInput(bias)) add(Term(out, bias).As(zero.dtype()));
-  return sum;
+  if (node.HasInput(kBias)) add(Term(out, kBias).As(zero.dtype()));
+  return Attend(q, k, v, sum, node.HasInput(kBias) || std::isinf(node.Float("mask_filter_value")));
 }
 
 absl::Status SpellPackedAttention(Speller& out) {
@@ -128,7 +136,7 @@ absl::Status SpellPackedAttention(Speller& out) {
   const Term k = part(1);
   const Term v = part(2);
   if (node.HasOutput(1)) Return(Concat({k.Unsqueeze({0}), v.Unsqueeze({0})}, 0), 1);
-  return Return(Attend(q, k, v, ScoreBias(q, k, 3, 5)));
+  return Return(AttendMasked(q, k, v, k.Extent(2) - q.Extent(2), 3));
 }
 
 absl::Status SpellMultiHeadAttention(Speller& out) {
@@ -149,7 +157,9 @@ absl::Status SpellMultiHeadAttention(Speller& out) {
   };
   const Term q = part(0);
   const Term k = part(1);
-  return Return(Attend(q, k, part(2), ScoreBias(q, k, 4, 5)));
+  std::optional<Term> past;
+  if (node.HasInput(6)) past = Term(out, 6).Extent(2);
+  return Return(AttendMasked(q, k, part(2), past, 4));
 }
 
 // Each sequence's first `kept` past tokens, its new ones, and zeros up to `room`.
@@ -165,6 +175,13 @@ Term Appended(const Term& past, const Term& added, const Term& kept, const Term&
   return all.Reshape({sequences * length, all.Extent(3)}).Gather(starts + picks.Unsqueeze({1}));
 }
 
+// A prompt of any batch counts up from the first of `ids`. Later tokens have an id each.
+Term GivenPositions(const Term& ids, const Term& query, const Term& is_prompt) {
+  const Term steps = Iota(query.Extent(1));
+  const Term own = Iota(query.Extent(0)).Trailed(1) * query.Extent(1) + steps;
+  return ids.As(kInt64).Reshape({-1}).Gather(Where(is_prompt, 0, own)) + Where(is_prompt, steps, 0);
+}
+
 absl::Status SpellGroupQueryAttention(Speller& out) {
   const Node& node = out.node();
   const bool rotates = node.Int("do_rotary") != 0;
@@ -178,8 +195,8 @@ absl::Status SpellGroupQueryAttention(Speller& out) {
   const Term past_room = node.HasInput(3) ? Term(out, 3).Extent(2) : total * 0;
   // Each is [batch, 1]. A prompt is padded at its end, and has no past.
   const Term last = InRange({out, 5}, total).Reshape({query.Extent(0), 1});
-  const Term kept =
-      InRange(Where(tokens.Test("Equal", {total}), 0, last + 1 - tokens), past_room + 1);
+  const Term is_prompt = tokens.Test("Equal", {total});
+  const Term kept = InRange(Where(is_prompt, 0, last + 1 - tokens), past_room + 1);
   const Term positions = kept + Iota(tokens);
 
   const auto part = [&](int index) {
@@ -191,7 +208,7 @@ absl::Status SpellGroupQueryAttention(Speller& out) {
       x = x.Op(
           "RotaryEmbedding",
           {Term(out, 7).As(x.dtype()), Term(out, 8).As(x.dtype()),
-           node.HasInput(9) ? Term(out, 9) : positions},
+           node.HasInput(9) ? GivenPositions({out, 9}, query, is_prompt) : positions},
           {{"interleaved", node.Int("rotary_interleaved")}, {"rotary_embedding_dim", 2 * *half}});
     }
     if (index == 0) return x;
@@ -201,15 +218,16 @@ absl::Status SpellGroupQueryAttention(Speller& out) {
     return present.Slice(2, 0, total);
   };
   const Term keys = Iota(total);
-  const Term newest = positions.Op("Min", {last}).Unsqueeze({1, 3});
-  Term seen = keys.Test("LessOrEqual", {newest});
-  if (const int64_t window = node.Int("local_window_size"); window > 0) {
-    seen = seen.Op("And", {keys.Test("Greater", {newest - window})});
+  Term seen = keys.Test("LessOrEqual", {positions.Op("Min", {last}).Unsqueeze({1, 3})});
+  const int64_t window = node.Int("local_window_size");
+  // The window moves on over a prompt's padding, until it holds no key.
+  if (window > 0) {
+    seen = seen.Op("And", {keys.Test("Greater", {positions.Unsqueeze({1, 3}) - window})});
   }
   const Term bias = Where(seen, Biased(query.Like(0).Wide(), 10), -kInfinity);
   const Term q = part(0);
   const Term k = part(1);
-  return Return(Attend(q, k, part(2), bias));
+  return Return(Attend(q, k, part(2), bias, window > 0 || node.HasInput(10)));
 }
 
 }  // namespace
