@@ -14,8 +14,11 @@ std::vector<Cache> FindCaches(const Graph& graph) {
     const Node* join = joins[graph.outputs[output].value];
     if (join == nullptr) continue;
     const auto past = std::ranges::find(graph.inputs, join->inputs[0]);
-    // The axis is settled only once the rank is known.
-    if (past == graph.inputs.end() || !graph.facts(*past).shape) continue;
+    if (past == graph.inputs.end()) continue;
+    // The axis is settled only once the rank is known, and an empty list may lack it.
+    const std::optional<Dims>& before = graph.facts(*past).shape;
+    const std::optional<Dims>& after = graph.facts(join->outputs[0]).shape;
+    if (!before || !after || before->size() != after->size()) continue;
     caches.push_back({static_cast<int>(past - graph.inputs.begin()), output, join->Int("axis")});
   }
   return caches;

@@ -43,6 +43,7 @@ cc_library(
     implementation_deps = [
         ":details",
         ":pointwise_chain",
+        ":resize_scale",
         "//engine/core:first_real",
         "//engine/core:nearest",
         "//engine/graph:bodies",
@@ -86,4 +87,10 @@ cc_library(
         "//engine/graph",
         "@deps//:absl",
     ],
+)
+
+cc_library(
+    name = "resize_scale",
+    hdrs = ["resize_scale.h"],
+    visibility = ["//engine/passes/composites:__pkg__"],
 )

@@ -84,13 +84,16 @@ absl::Status InferFromEquation(Context& context) {
         own_batch.push_back(extent);
         continue;
       }
+      // A letter broadcasts between operands, but not along a diagonal.
+      const size_t first = std::ranges::find(labels, labels[axis]) - labels.begin();
       Dim& known = extents.try_emplace(labels[axis], extent).first->second;
-      const std::optional<Dim> both = context.Unify(known, extent);
-      if (!both) {
+      const absl::StatusOr<Dims> both = BroadcastShapes({known}, {extent});
+      if (!both.ok() || !context.Unify((*shape)[first], extent)) {
         return Invalid(std::string(1, static_cast<char>(labels[axis])), " is both ",
-                       known.ToString(), " and ", extent.ToString());
+                       (both.ok() ? (*shape)[first] : known).ToString(), " and ",
+                       extent.ToString());
       }
-      known = *both;
+      known = both->front();
     }
     BRAID_ASSIGN_OR_RETURN(batch, BroadcastShapes(batch, own_batch));
     settled.insert(settled.end(), labels.begin(), labels.end());

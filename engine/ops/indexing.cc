@@ -57,6 +57,7 @@ absl::Status InferGatherNd(Context& context) {
 }
 
 absl::Status InferScatter(Context& context) {
+  SettleEmptyString(context, "reduction", "none");
   BRAID_RETURN_IF_ERROR(context.RequireChoice("reduction", {"none", "add", "mul", "max", "min"}));
   if (context.dtype(2) != context.dtype(0)) {
     return Invalid("the updates are ", DTypeName(context.dtype(2)), ", but the data is ",

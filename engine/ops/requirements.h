@@ -4,7 +4,9 @@
 #define BRAID_ENGINE_OPS_REQUIREMENTS_H_
 
 #include <optional>
+#include <string>
 #include <string_view>
+#include <utility>
 
 #include "engine/ops/infer_context.h"
 
@@ -23,6 +25,12 @@ inline absl::StatusOr<DType> TypeNamedBy(const InferContext& context, std::strin
                                          DType fallback) {
   if (!context.node().Has(attribute)) return fallback;
   return context.Type(attribute);
+}
+
+// Gives an attribute that is an empty string the meaning that ONNX Runtime does.
+inline void SettleEmptyString(InferContext& context, std::string_view attribute,
+                              std::string meaning) {
+  if (context.node().String(attribute).empty()) context.Settle(attribute, std::move(meaning));
 }
 
 inline bool SurelyLess(const Dim& a, const Dim& b) {

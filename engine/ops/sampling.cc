@@ -5,6 +5,7 @@
 
 #include "engine/ops/families.h"
 #include "engine/ops/requirements.h"
+#include "engine/ops/resize_scale.h"
 
 namespace braid::engine {
 namespace {
@@ -27,11 +28,19 @@ absl::StatusOr<Dim> ScaleExtent(Context& context, const Dim& extent, float scale
     return Dim::FloorDiv(scaled, parts);
   }
   if (!extent.is_number()) return context.Fresh();
-  double scaled = static_cast<double>(extent.number()) * scale;
-  // Rounding as the scale was rounded makes 0.7 of 10 come to 7.
-  if (scaled < 1 << 23) scaled = static_cast<float>(scaled);
-  if (scaled > kMaxTensorBytes) return Invalid("a scale of ", scale, " is out of range");
-  return static_cast<int64_t>(scaled);
+  const auto from = static_cast<double>(extent.number());
+  const double exact = from * scale;
+  if (exact > kMaxTensorBytes) return Invalid("a scale of ", scale, " is out of range");
+  // Where the product is nearly whole, ONNX Runtime's float32 and PyTorch's float64 can differ.
+  const auto runtime = static_cast<int64_t>(exact < 1 << 23 ? static_cast<float>(exact) : exact);
+  const auto pytorch = static_cast<int64_t>(from * ScaleAsWritten(scale));
+  const Node& node = context.node();
+  // Before opset 11 there were no sizes, so a scale may be the quotient of two extents.
+  if (node.op == "Upsample" || node.String("nearest_mode") == "opset10") {
+    return std::max(runtime, pytorch);
+  }
+  // PyTorch's exporters write this rounding in every mode.
+  return node.String("nearest_mode") == "floor" ? pytorch : runtime;
 }
 
 absl::StatusOr<Dims> ScaledExtents(Context& context, int index, Dims extents) {
@@ -69,7 +78,8 @@ absl::StatusOr<Dims> SizedExtents(Context& context, const Dims& extents) {
   return sizes;
 }
 
-absl::Status CheckResizeModes(const Context& context) {
+absl::Status CheckResizeModes(Context& context) {
+  SettleEmptyString(context, "nearest_mode", "opset10");
   BRAID_RETURN_IF_ERROR(context.RequireChoice("mode", {"nearest", "linear", "cubic"}));
   if (context.node().String("mode") != "nearest") {
     BRAID_RETURN_IF_ERROR(context.RequireType(0, Context::kNumbers));
@@ -179,6 +189,7 @@ absl::Status InferRegions(Context& context, int64_t columns, const Ints& bins) {
 }
 
 absl::Status InferRoiAlign(Context& context) {
+  SettleEmptyString(context, "coordinate_transformation_mode", "output_half_pixel");
   BRAID_RETURN_IF_ERROR(context.RequireChoice("mode", {"avg", "max"}));
   BRAID_RETURN_IF_ERROR(
       context.RequireChoice("coordinate_transformation_mode", {"half_pixel", "output_half_pixel"}));

@@ -160,36 +160,74 @@ std::optional<View> SplitView(const Graph& graph, const Node& node, int output,
   return view;
 }
 
-absl::Status InferConcat(Context& context) {
-  BRAID_RETURN_IF_ERROR(context.RequireSameType(0, context.input_count() - 1, Context::kAnyType));
-  MaybeDims shape;
-  MaybeDims elements = Dims();
-  Dim total = 0;
-  int first = 0;
-  int axis = 0;
+bool SurelyPositive(const Dim& extent) { return (extent - 1).IsNonNegative(); }
+
+// PyTorch joins an empty list to a tensor of any rank.
+bool MayBeEmptyList(const Dims& part) { return part.size() == 1 && !SurelyPositive(part[0]); }
+
+// The first input that shows the result's rank.
+std::optional<int> PartOfFullRank(const Context& context) {
+  bool all_ranked = true;
   for (int index = 0; index < context.input_count(); ++index) {
-    const MaybeDims& followed = context.input(index).elements;
-    if (!followed) elements.reset();
-    if (elements && followed) elements->insert(elements->end(), followed->begin(), followed->end());
-    MaybeDims part = context.shape(index);
-    if (!part) {
-      total = total + context.Fresh();
+    const MaybeDims& part = context.shape(index);
+    if (part && !MayBeEmptyList(*part)) return index;
+    all_ranked &= part.has_value();
+  }
+  return all_ranked ? std::optional(0) : std::nullopt;
+}
+
+// A part with nothing along the axis may have any other extents. So those of the result come from
+// the parts that surely have something, or else from all that might, if these agree.
+absl::StatusOr<Dims> JoinedShape(Context& context, int first) {
+  const size_t rank = context.shape(first)->size();
+  BRAID_ASSIGN_OR_RETURN(const int axis, context.SettleAxis(rank));
+  Dim total = 0;
+  MaybeDims sure;
+  std::vector<Dims> candidates;
+  for (int index = 0; index < context.input_count(); ++index) {
+    Dims part = context.shape(index) ? *context.shape(index) : context.FreshDims(rank);
+    const auto mismatch = [&] {
+      return Invalid("cannot join ", context.ShapeText(std::min(first, index)), " and ",
+                     context.ShapeText(std::max(first, index)), " along axis ", axis);
+    };
+    if (part.size() != rank) {
+      if (!MayBeEmptyList(part) || !context.Unify(part[0], 0)) return mismatch();
       continue;
     }
-    if (!shape) {
-      first = index;
-      shape = part;
-      BRAID_ASSIGN_OR_RETURN(axis, context.SettleAxis(part->size()));
-    }
-    if (part->size() == shape->size()) total = total + std::exchange((*part)[axis], (*shape)[axis]);
-    shape = context.UnifyShapes(*shape, *part);
-    if (!shape) {
-      return Invalid("cannot join ", context.ShapeText(first), " and ", context.ShapeText(index),
-                     " along axis ", axis);
+    const Dim extent = std::exchange(part[axis], 0);
+    total = total + extent;
+    if (SurelyPositive(extent)) {
+      if (!sure) first = index;
+      sure = sure ? context.UnifyShapes(*sure, part) : part;
+      if (!sure) return mismatch();
+    } else if (extent != 0 || candidates.empty()) {
+      candidates.push_back(std::move(part));
     }
   }
-  if (shape) (*shape)[axis] = total;
-  context.SetOutput(0, context.dtype(0), shape, axis == 0 ? elements : std::nullopt);
+  Dims shape = sure ? *sure : candidates[0];
+  for (size_t i = 0; !sure && i < rank; ++i) {
+    const auto differs = [&](const Dims& part) { return part[i] != shape[i]; };
+    if (std::ranges::any_of(candidates, differs)) shape[i] = context.Fresh();
+  }
+  shape[axis] = total;
+  return shape;
+}
+
+absl::Status InferConcat(Context& context) {
+  BRAID_RETURN_IF_ERROR(context.RequireSameType(0, context.input_count() - 1, Context::kAnyType));
+  const std::optional<int> first = PartOfFullRank(context);
+  if (!first) return SetResult(context, std::nullopt);
+  BRAID_ASSIGN_OR_RETURN(const Dims shape, JoinedShape(context, *first));
+  MaybeDims elements;
+  if (context.node().Int("axis") == 0) elements.emplace();
+  for (int index = 0; elements && index < context.input_count(); ++index) {
+    if (const MaybeDims& followed = context.input(index).elements) {
+      elements->insert(elements->end(), followed->begin(), followed->end());
+    } else {
+      elements.reset();
+    }
+  }
+  context.SetOutput(0, context.dtype(0), shape, elements);
   return absl::OkStatus();
 }
 

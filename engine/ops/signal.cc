@@ -69,8 +69,10 @@ absl::Status InferDft(Context& context) {
 absl::Status InferStft(Context& context) {
   for (int index : {0, 2}) BRAID_RETURN_IF_ERROR(context.RequireType(index, Context::kFloats));
   const bool onesided = context.node().Int("onesided") != 0;
-  BRAID_ASSIGN_OR_RETURN(const Dims signal, context.Ranked(0, 3));
-  BRAID_RETURN_IF_ERROR(RequireSignal(context, signal, onesided));
+  // PyTorch exports a real signal without its last axis.
+  const bool has_last_axis = !context.shape(0) || context.shape(0)->size() != 2;
+  BRAID_ASSIGN_OR_RETURN(const Dims signal, context.Ranked(0, has_last_axis ? 3 : 2));
+  if (has_last_axis) BRAID_RETURN_IF_ERROR(RequireSignal(context, signal, onesided));
   BRAID_ASSIGN_OR_RETURN(const Dim step, context.ReadCount(1, 1));
   BRAID_ASSIGN_OR_RETURN(const Dims window, context.Ranked(2, 1));
   Dim length = context.has_input(2) ? window[0] : signal[1];

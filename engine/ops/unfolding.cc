@@ -30,9 +30,7 @@ absl::StatusOr<Dims> SpreadWindow(Context& context, const Dims& x, const Dims& k
 absl::StatusOr<Dims> CropSpread(Context& context, const Dims& x, const Dims& covered) {
   const Node& node = context.node();
   const size_t rank = covered.size();
-  BRAID_RETURN_IF_ERROR(
-      context.RequireChoice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"}));
-  const std::string mode = node.String("auto_pad");
+  BRAID_ASSIGN_OR_RETURN(const std::string mode, SettleAutoPad(context));
   BRAID_ASSIGN_OR_RETURN(const Ints extra, SettleList(context, "output_padding", rank, 0));
   BRAID_ASSIGN_OR_RETURN(Ints crops, SettleList(context, "pads", 2 * rank, 0));
   if (mode == "VALID") std::ranges::fill(crops, 0);
@@ -85,7 +83,6 @@ absl::Status InferConvTranspose(Context& context) {
   return SetResult(context, shape);
 }
 
-// Settles "unpooled", the spatial extents in which the indices count, once they are numbers.
 absl::Status InferMaxUnpool(Context& context) {
   BRAID_RETURN_IF_ERROR(context.RequireType(1, Context::kIndices));
   const size_t rank = context.node().Ints("kernel_shape").size();
@@ -94,21 +91,20 @@ absl::Status InferMaxUnpool(Context& context) {
   BRAID_RETURN_IF_ERROR(context.RequireShape(1, x));
   BRAID_ASSIGN_OR_RETURN(const Ints pads, SettleList(context, "pads", 2 * rank, 0));
   BRAID_ASSIGN_OR_RETURN(Dims shape, SpreadWindow(context, x, ToDims(kernel)));
+  if (context.has_input(2)) {
+    // The pooled image may have been larger than the windows cover, or with `ceil_mode` smaller.
+    BRAID_ASSIGN_OR_RETURN(const Dims wanted, ListedExtents(context, 2, rank + 2));
+    if (context.UnifyShapes({wanted[0], wanted[1]}, {x[0], x[1]}))
+      return SetResult(context, wanted);
+    return Invalid("output_shape ", DimsToString(wanted),
+                   " must have the batch and the channels of ", context.ShapeText(0));
+  }
   for (size_t axis = 0; axis < rank; ++axis) {
     shape[axis] = shape[axis] - pads[axis] - pads[axis + rank];
     if (SurelyLess(shape[axis], 1)) return Invalid("nothing is left of spatial axis ", axis);
   }
-  if (const std::optional<Shape> numbers = ToNumbers(shape)) {
-    context.Settle("unpooled", Ints(numbers->begin(), numbers->end()));
-  }
   shape.insert(shape.begin(), {x[0], x[1]});
-  if (!context.has_input(2)) return SetResult(context, shape);
-  BRAID_ASSIGN_OR_RETURN(const Dims wanted, ListedExtents(context, 2, rank + 2));
-  for (size_t axis = 0; axis < wanted.size(); ++axis) {
-    if (!SurelyLess(wanted[axis], shape[axis])) continue;
-    return Invalid("output_shape ", DimsToString(wanted), " cannot hold ", DimsToString(shape));
-  }
-  return SetResult(context, wanted);
+  return SetResult(context, shape);
 }
 
 // Settles "kernel_shape", and "places": how many positions the window has on each axis.
@@ -188,8 +184,7 @@ std::vector<Schema> UnfoldingSchemas() {
        .attributes = {{"kernel_shape", Ints(), AttributeSpec::kRequired},
                       list("strides"),
                       list("dilations"),
-                      list("pads"),
-                      list("unpooled")},
+                      list("pads")},
        .shape_inputs = {2},
        .infer = InferMaxUnpool},
       {.op = "Col2Im",

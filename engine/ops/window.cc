@@ -4,6 +4,7 @@
 #include <string>
 
 #include "engine/ops/families.h"
+#include "engine/ops/requirements.h"
 
 namespace braid::engine {
 namespace {
@@ -28,16 +29,22 @@ absl::StatusOr<Ints> SettleList(Context& context, std::string_view name, size_t 
   return list;
 }
 
+absl::StatusOr<std::string> SettleAutoPad(Context& context) {
+  SettleEmptyString(context, "auto_pad", "NOTSET");
+  BRAID_RETURN_IF_ERROR(
+      context.RequireChoice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"}));
+  return context.node().String("auto_pad");
+}
+
 absl::StatusOr<Dims> SlideWindow(Context& context, const Dims& input, const Dims& kernel,
                                  bool ceil_mode) {
   const size_t rank = kernel.size();
   BRAID_ASSIGN_OR_RETURN(const Ints strides, SettleList(context, "strides", rank, 1));
   BRAID_ASSIGN_OR_RETURN(const Ints dilations, SettleList(context, "dilations", rank, 1));
   BRAID_ASSIGN_OR_RETURN(Ints pads, SettleList(context, "pads", 2 * rank, 0));
-  const std::string mode = context.node().String("auto_pad");
+  BRAID_ASSIGN_OR_RETURN(const std::string mode, SettleAutoPad(context));
   const bool same = mode == "SAME_UPPER" || mode == "SAME_LOWER";
   if (mode != "NOTSET") {
-    if (!same && mode != "VALID") return Invalid("\"", mode, "\" is not a value of auto_pad");
     std::ranges::fill(pads, 0);
     // ONNX's formulas for auto_pad give the same extents in both rounding modes.
     if (ceil_mode) context.Settle("ceil_mode", 0);

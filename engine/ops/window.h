@@ -4,6 +4,7 @@
 #define BRAID_ENGINE_OPS_WINDOW_H_
 
 #include <cstdint>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -18,6 +19,9 @@ inline constexpr int64_t kMaxWindowNumber = int64_t{1} << 30;
 // An attribute of `count` numbers, each of which defaults to `least` and may not be less.
 absl::StatusOr<std::vector<int64_t>> SettleList(InferContext& context, std::string_view name,
                                                 size_t count, int64_t least);
+
+// Checks and returns `auto_pad`. Converters write "" for NOTSET.
+absl::StatusOr<std::string> SettleAutoPad(InferContext& context);
 
 // Checks `kernel_shape` against the weights' spatial extents, and settles it once they are numbers.
 absl::Status SettleKernel(InferContext& context, const Dims& kernel);

@@ -62,7 +62,9 @@ ConcatWindows::ConcatWindows(const Graph& graph, ProgramBuilder& builder,
     for (ValueId part : node.inputs) {
       if (std::ranges::count(apart, part) == 0) positions_.try_emplace(part, next);
       wholes_.at(next.whole).accesses += 1 + readers[part];
-      next.start += ConcreteShape(graph, part)[axis];
+      // An empty part may lack the axis.
+      const Shape shape = ConcreteShape(graph, part);
+      if (ElementCount(shape) > 0) next.start += shape[axis];
     }
   }
   for (const auto& [part, position] : positions_) {

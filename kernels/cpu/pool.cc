@@ -1,5 +1,5 @@
-// MaxPool and AveragePool. A window that holds no element gives the lowest value, or the average of
-// nothing: 0 if padding counts, and otherwise NaN.
+// MaxPool and AveragePool. A window that holds no element gives the lowest value, or an average of
+// 0.
 
 #include <algorithm>
 #include <type_traits>
@@ -39,7 +39,7 @@ void PoolPlainly(const Pooling& plan, const engine::LaunchArgs& args, const Chun
         total = Fold<T>::Combine(total, Load<T>(args.input(0), offset));
       }
       if constexpr (std::is_same_v<Fold<T>, SumFold<T>>) {
-        total /= plan.counts_padding ? taps.padded_size : static_cast<double>(taps.loop.size);
+        total /= std::max<double>(plan.counts_padding ? taps.padded_size : taps.loop.size, 1);
       }
       Store<T>(total, args.output(0), pixel * channels + channel);
     }
@@ -80,7 +80,7 @@ void PoolVectors(const Pooling& plan, const engine::LaunchArgs& args, const Chun
       const int64_t step = patch.rows > 0 && count > 1 ? across.stride * column_stride : 0;
       const int64_t divisor = plan.counts_padding
                                   ? down.InsidePadding(row) * across.InsidePadding(column)
-                                  : rows.count * columns.count;
+                                  : std::max<int64_t>(rows.count * columns.count, 1);
       float* const y = args.output<float>(0) + image * plan.y.strides[kBatchAxis] +
                        row * plan.y.strides[kFirstSpatialAxis] + column * plan.y.strides.back();
       pool(patch, step, count, static_cast<float>(divisor), y, plan.y.strides.back(), channels);

@@ -27,7 +27,8 @@ Array Pooled(Pool pool, const Sliding& window, const Array& x) {
         sum += value;
         ++count;
       }
-      values.push_back(pool == kMax ? peak : sum / (pool == kAverage ? count : std::ssize(taps)));
+      const Real mean = count == 0 ? 0 : sum / (pool == kAverage ? count : std::ssize(taps));
+      values.push_back(pool == kMax ? peak : mean);
     }
   }
   return Array::Of(x.dtype, window.OutputShape(x.shape[0], x.shape[1]), values);

@@ -24,7 +24,10 @@ cc_library(
     name = "suite",
     testonly = True,
     srcs = [
+        "attention_test.cc",
         "bad_data_test.cc",
+        "exported_forms_test.cc",
+        "resize_test.cc",
         "runner.cc",
         "runner.h",
         "searching_test.cc",

@@ -46,21 +46,6 @@ Value Declare(GraphBuilder& g, const std::string& name, const Array& array, Told
               {{"allowzero", 1}});
 }
 
-testing::AssertionResult Matches(const Array& actual, const Array& expected) {
-  if (actual.dtype != expected.dtype || actual.shape != expected.shape) {
-    return testing::AssertionFailure()
-           << "is " << DTypeName(actual.dtype) << engine::ShapeToString(actual.shape) << ", not "
-           << DTypeName(expected.dtype) << engine::ShapeToString(expected.shape);
-  }
-  for (size_t i = 0; i < expected.values.size(); ++i) {
-    const Real a = actual.values[i];
-    const Real b = expected.values[i];
-    if (a == b || (std::isnan(a) && std::isnan(b))) continue;
-    return testing::AssertionFailure() << "has " << a << " at " << i << ", not " << b;
-  }
-  return testing::AssertionSuccess();
-}
-
 testing::AssertionResult Failure(const NodeCall& call, Told told) {
   testing::AssertionResult failure = testing::AssertionFailure() << call.op;
   for (const std::optional<Array>& input : call.inputs) {
@@ -94,12 +79,28 @@ StatusOr<std::vector<Array>> RunNode(const NodeCall& call, int outputs, Told tol
   return arrays;
 }
 
-testing::AssertionResult Gives(const NodeCall& call, const std::vector<Array>& expected) {
+testing::AssertionResult Matches(const Array& actual, const Array& expected, Real tolerance) {
+  if (actual.dtype != expected.dtype || actual.shape != expected.shape) {
+    return testing::AssertionFailure()
+           << "is " << DTypeName(actual.dtype) << engine::ShapeToString(actual.shape) << ", not "
+           << DTypeName(expected.dtype) << engine::ShapeToString(expected.shape);
+  }
+  for (size_t i = 0; i < expected.values.size(); ++i) {
+    const Real a = actual.values[i];
+    const Real b = expected.values[i];
+    if (a == b || std::abs(a - b) <= tolerance || (std::isnan(a) && std::isnan(b))) continue;
+    return testing::AssertionFailure() << "has " << a << " at " << i << ", not " << b;
+  }
+  return testing::AssertionSuccess();
+}
+
+testing::AssertionResult Gives(const NodeCall& call, const std::vector<Array>& expected,
+                               Real tolerance) {
   for (Told told : kEveryTelling) {
     const auto actual = RunNode(call, static_cast<int>(expected.size()), told);
     if (!actual.ok()) return Failure(call, told) << actual.status().message();
     for (size_t i = 0; i < expected.size(); ++i) {
-      const testing::AssertionResult match = Matches((*actual)[i], expected[i]);
+      const testing::AssertionResult match = Matches((*actual)[i], expected[i], tolerance);
       if (!match) return Failure(call, told) << "output " << i << " " << match.message();
     }
   }

@@ -34,8 +34,11 @@ StatusOr<Session> OpenSession(const Graph& graph);
 // The first failure of building, compiling or running, or else the outputs.
 StatusOr<std::vector<Array>> RunNode(const NodeCall& call, int outputs, Told told);
 
-// Whether the outputs are exactly these, however much the graph is told.
-testing::AssertionResult Gives(const NodeCall& call, const std::vector<Array>& expected);
+// Whether no element differs by more than `tolerance`. NaNs equal each other.
+testing::AssertionResult Matches(const Array& actual, const Array& expected, Real tolerance = 0);
+// Whether the outputs match these, however much the graph is told.
+testing::AssertionResult Gives(const NodeCall& call, const std::vector<Array>& expected,
+                               Real tolerance = 0);
 // Whether the node fails with this in its message, however much the graph is told.
 testing::AssertionResult IsRefused(const NodeCall& call, std::string_view text);
 

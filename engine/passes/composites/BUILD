@@ -13,6 +13,7 @@ cc_library(
         "//engine/core:first_real",
         "//engine/graph",
         "//engine/ops",
+        "//engine/ops:resize_scale",
         "@deps//:absl",
     ],
 )

@@ -168,11 +168,25 @@ absl::Status SpellScatter(Speller& out) {
   return absl::OkStatus();
 }
 
+// Drops the empty lists that PyTorch joins to tensors of a higher rank.
+absl::Status SpellConcat(Speller& out) {
+  const Node& node = out.node();
+  int64_t rank = 0;
+  for (int i = 0; i < std::ssize(node.inputs); ++i) rank = std::max(rank, out.rank(i).value());
+  std::vector<ValueId> parts;
+  for (int i = 0; i < std::ssize(node.inputs); ++i) {
+    if (out.rank(i) == rank) parts.push_back(out.input(i));
+  }
+  if (parts.size() < node.inputs.size()) out.Return(out.Op("Concat", parts, node.attributes));
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 std::vector<Spelling> ArrangingSpellings() {
   return {
       {"CenterCropPad", Spelling::kNumbers, SpellCenterCropPad},
+      {"Concat", Spelling::kRanks, SpellConcat},
       {"DepthToSpace", Spelling::kNumbers, SpellBlocks},
       {"EyeLike", Spelling::kRanks, SpellEyeLike},
       {"OneHot", Spelling::kRanks, SpellOneHot},

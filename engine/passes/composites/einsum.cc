@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <initializer_list>
 #include <iterator>
+#include <map>
 #include <vector>
 
 #include "engine/passes/composites/families.h"
@@ -57,6 +58,14 @@ struct Factor {
     return Arranged(Join({batch, rows, columns})).Reshape(shape);
   }
 
+  // Broadcasts some of the axes against those of `other`.
+  Factor Expanded(const Labels& some, const Factor& other) const {
+    if (some.empty()) return *this;
+    Operands shape(labels.size(), 1);
+    for (int64_t label : some) shape[Axis(label)] = other.term.Extent(other.Axis(label));
+    return {term.Expand(shape), labels};
+  }
+
   Term term;
   Labels labels;
 };
@@ -104,7 +113,22 @@ Factor Contract(const Factor& a, const Factor& b, const Labels& needed) {
   return {product.Reshape(shape), Join({batch, rows, columns})};
 }
 
+// The labels whose axes are not proved to have one extent.
+Labels UnevenLabels(const Speller& out) {
+  Labels uneven;
+  std::map<int64_t, Dim> extents;
+  auto label = out.node().Ints("labels").begin();
+  for (int index = 0; index < std::ssize(out.node().inputs); ++index) {
+    for (const Dim& extent : out.facts(index).shape.value_or(Dims())) {
+      if (extents.try_emplace(*label, extent).first->second != extent) uneven.push_back(*label);
+      ++label;
+    }
+  }
+  return uneven;
+}
+
 absl::Status SpellEinsum(Speller& out) {
+  const Labels uneven = UnevenLabels(out);
   Labels later = out.node().Ints("labels");
   const auto next = [&](int index) {
     const auto end = later.begin() + out.rank(index).value_or(0);
@@ -115,8 +139,11 @@ absl::Status SpellEinsum(Speller& out) {
   Factor result = next(0);
   result = SumAllBut(result, later);
   for (int index = 1; index < std::ssize(out.node().inputs); ++index) {
-    const Factor factor = next(index);
-    result = Contract(result, SumAllBut(factor, Join({result.labels, later})), later);
+    Factor factor = next(index);
+    factor = SumAllBut(factor, Join({result.labels, later}));
+    // MatMul broadcasts its batch axes, but not those that it sums over.
+    const Labels summed = FilterLabels(FilterLabels(factor.labels, later, false), uneven, true);
+    result = Contract(result.Expanded(summed, factor), factor.Expanded(summed, result), later);
   }
   return Return(result.Arranged(later));
 }

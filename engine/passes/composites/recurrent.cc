@@ -176,6 +176,11 @@ absl::Status SpellRecurrent(Speller& out) {
       state = next;
       rows.push_back(row.Unsqueeze({batch_first}));
     }
+    if (lengths) {
+      // ONNX leaves open what a sequence of length 0 ends in. ONNX Runtime gives zeros.
+      const Term ran = lengths->Test("Greater", {0});
+      state = {Where(ran, state.h, 0), Where(ran, state.c, 0)};
+    }
     if (backward) std::ranges::reverse(rows);
     if (rows.empty()) rows.push_back(x.Like(0).Expand({x.Extents(0, 2), hidden}));
     results[0].push_back(Concat(rows, batch_first).Unsqueeze({1 + batch_first}));

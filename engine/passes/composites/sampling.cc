@@ -4,6 +4,7 @@
 #include <cmath>
 #include <string>
 
+#include "engine/ops/resize_scale.h"
 #include "engine/passes/composites/families.h"
 #include "engine/passes/composites/moves.h"
 
@@ -19,6 +20,7 @@ struct ResizedAxis {
   // The scale stays a fraction, so that coordinates which should be whole are.
   double numerator = 1;
   double denominator = 1;
+  float step = 1;    // The inverse of the scale, as PyTorch and TensorFlow hold it.
   double start = 0;  // The region.
   double end = 1;
 };
@@ -34,10 +36,17 @@ std::vector<ResizedAxis> ReadAxes(const Speller& out) {
   const Shape x = out.shape(0);
   const Shape y = ResultShape(out);
   std::vector<ResizedAxis> axes;
+  // ONNX Runtime copies an input that keeps its shape, whatever the scales. In these modes PyTorch
+  // does too.
+  const std::string& mode = node.String("mode");
+  if (x == y && !Crops(node) && (mode == "linear" || (mode == "nearest" && x.size() == 4))) {
+    return axes;
+  }
   for (size_t i = listed.size(); i-- > 0;) {
     ResizedAxis axis{listed[i], static_cast<double>(x[listed[i]]),
                      static_cast<double>(y[listed[i]])};
-    if (node.HasInput(2) && out.facts(2).constant.size() > 0) {
+    const bool has_scales = node.HasInput(2) && out.facts(2).constant.size() > 0;
+    if (has_scales) {
       axis.numerator = out.facts(2).constant.values<float>()[i];
     } else if (node.String("keep_aspect_ratio_policy") == "stretch") {
       axis.numerator = axis.to;
@@ -46,6 +55,9 @@ std::vector<ResizedAxis> ReadAxes(const Speller& out) {
       axis.numerator = static_cast<double>(node.Ints("ratio")[0]);
       axis.denominator = static_cast<double>(node.Ints("ratio")[1]);
     }
+    axis.step =
+        static_cast<float>(has_scales ? 1 / ScaleAsWritten(static_cast<float>(axis.numerator))
+                                      : axis.denominator / axis.numerator);
     if (Crops(node)) {
       axis.start = out.facts(1).constant.values<double>()[i];
       axis.end = out.facts(1).constant.values<double>()[i + listed.size()];
@@ -56,25 +68,62 @@ std::vector<ResizedAxis> ReadAxes(const Speller& out) {
   return axes;
 }
 
+// Whose rounding a coordinate gets. ONNX Runtime and the frameworks compute in float32.
+enum class Arithmetic { kExact, kRuntime, kFramework };
+
+double Unscaled(double place, const ResizedAxis& axis, Arithmetic arithmetic) {
+  if (arithmetic == Arithmetic::kExact) return place * axis.denominator / axis.numerator;
+  const auto single = static_cast<float>(place);
+  return arithmetic == Arithmetic::kRuntime ? single / static_cast<float>(axis.scale())
+                                            : single * axis.step;
+}
+
+// The corners of the result meet those of the region, even if the scale leaves a fraction.
+template <class T>
+double BetweenCorners(const ResizedAxis& axis, double place) {
+  const auto start = static_cast<T>(axis.start);
+  const auto last = static_cast<T>(axis.from - 1);
+  const T width = static_cast<T>(axis.end) - start;
+  return start * last + static_cast<T>(place) * width * last / static_cast<T>(axis.to - 1);
+}
+
 // Where in the input a place of the result lies.
-double Coordinate(std::string_view mode, const ResizedAxis& axis, double place) {
-  const double exact_to = axis.from * axis.numerator / axis.denominator;
-  const double centre = (place + 0.5) * axis.denominator / axis.numerator;
-  if (mode == "asymmetric") return place * axis.denominator / axis.numerator;
+double Coordinate(std::string_view mode, const ResizedAxis& axis, double place,
+                  Arithmetic arithmetic = Arithmetic::kExact) {
+  if (mode == "asymmetric") return Unscaled(place, axis, arithmetic);
+  const double centre = Unscaled(place + 0.5, axis, arithmetic);
   if (mode == "tf_half_pixel_for_nn") return centre;
-  if (mode == "half_pixel_symmetric")
+  if (mode == "half_pixel_symmetric") {
+    const double exact_to = axis.from * axis.numerator / axis.denominator;
     return axis.from / 2 * (1 - axis.to / exact_to) + centre - 0.5;
+  }
   if (mode == "half_pixel" || (mode == "pytorch_half_pixel" && axis.to > 1)) return centre - 0.5;
-  const double last = axis.from - 1;
-  if (axis.to == 1) return mode == "tf_crop_and_resize" ? (axis.start + axis.end) / 2 * last : 0;
-  return axis.start * last +
-         place * (axis.end - axis.start) * last / (std::max(exact_to, axis.to) - 1);
+  const bool crops = mode == "tf_crop_and_resize";
+  if (axis.to == 1) return crops ? (axis.start + axis.end) / 2 * (axis.from - 1) : 0;
+  return crops && arithmetic != Arithmetic::kExact ? BetweenCorners<float>(axis, place)
+                                                   : BetweenCorners<double>(axis, place);
 }
 
 double Nearest(std::string_view mode, const ResizedAxis& axis, double x) {
   if (mode == "round_prefer_floor") return std::ceil(x - 0.5);
   if (mode == "round_prefer_ceil") return std::floor(x + 0.5);
   return mode == "ceil" || (mode == "opset10" && axis.scale() < 1) ? std::ceil(x) : std::floor(x);
+}
+
+// A float32 scale such as 1/3 is a little off, which in exact arithmetic can pick the wrong pixel.
+double NearestPixel(const Node& node, const ResizedAxis& axis, double place) {
+  const std::string& transformation = node.String("coordinate_transformation_mode");
+  const std::string& rounding = node.String("nearest_mode");
+  const auto pixel = [&](Arithmetic arithmetic) {
+    return Nearest(rounding, axis, Coordinate(transformation, axis, place, arithmetic));
+  };
+  const double framework = pixel(Arithmetic::kFramework);
+  // This is the form that PyTorch and TensorFlow export.
+  if (transformation == "asymmetric" &&
+      (rounding == "floor" || (rounding == "opset10" && axis.scale() >= 1))) {
+    return framework;
+  }
+  return pixel(Arithmetic::kRuntime) == framework ? framework : pixel(Arithmetic::kExact);
 }
 
 // The weights of a linear or cubic filter, which antialiasing stretches.
@@ -128,11 +177,15 @@ absl::StatusOr<ValueId> ResizeAxis(Speller& out, ValueId input, const ResizedAxi
   const bool crops = Crops(node);
   for (int64_t place = 0; place < shape[0]; ++place) {
     double x = Coordinate(mode, axis, static_cast<double>(place));
-    inside[place] = !crops || (x >= 0 && x <= filter.last);
+    // A region such as 0.1 to 1.1 is a little off too, which must not push a pixel over the edge.
+    const auto is_inside = [&](double at) { return at >= 0 && at <= filter.last; };
+    inside[place] =
+        !crops || is_inside(x) ||
+        is_inside(Coordinate(mode, axis, static_cast<double>(place), Arithmetic::kRuntime));
     if (!inside[place]) x = 0;
     if (nearest) {
-      indices.values<int64_t>()[place] = static_cast<int64_t>(
-          std::clamp(Nearest(node.String("nearest_mode"), axis, x), 0.0, filter.last));
+      const double pixel = inside[place] ? NearestPixel(node, axis, static_cast<double>(place)) : 0;
+      indices.values<int64_t>()[place] = static_cast<int64_t>(std::clamp(pixel, 0.0, filter.last));
     } else {
       filter.Fill(x, indices.values<int64_t>().subspan(place * taps, taps),
                   weights.values<double>().subspan(place * taps, taps));

@@ -98,7 +98,7 @@ absl::Status SpellDft(Speller& out) {
 
 absl::Status SpellStft(Speller& out) {
   const Node& node = out.node();
-  const Term signal = Real(out, 0);
+  const Term signal = Real(out, 0).Trailed(out.rank(0) == 2 ? 1 : 0);
   const Term length = node.HasInput(3)   ? Term(out, 3)
                       : node.HasInput(2) ? Term(out, 2).Extent(0)
                                          : signal.Extent(1);

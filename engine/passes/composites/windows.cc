@@ -177,18 +177,17 @@ absl::Status SpellMaxPool(Speller& out) {
   return absl::OkStatus();
 }
 
-// The indices count within the unpooled extents. A larger `output_shape` pads their ends.
+// The indices count through the whole result, as MaxPool's do through its input.
 absl::Status SpellMaxUnpool(Speller& out) {
   const Shape y = ResultShape(out);
-  Shape shape = out.shape(0);
-  std::ranges::copy(out.node().Ints("unpooled"), shape.begin() + 2);
   const Shape flat = {ElementCount(out.shape(0))};
-  const ValueId scattered = out.Op(
-      "ScatterElements", {Zeros(out, out.dtype(0), {ElementCount(shape)}),
-                          Reshaped(out, out.input(1), flat), Reshaped(out, out.input(0), flat)});
-  Shape pads(y.size(), 0);
-  for (size_t axis = 0; axis < y.size(); ++axis) pads.push_back(y[axis] - shape[axis]);
-  out.Return(out.Op("Pad", {Reshaped(out, scattered, shape), out.Ints(pads)}));
+  const ValueId given = out.Cast(Reshaped(out, out.input(1), flat), out.dtype(1), kInt64);
+  // ScatterElements would count a negative index from the back, so it becomes one that fails.
+  const ValueId indices =
+      out.Op("Where", {out.Op("Less", {given, out.Ints({0})}), out.Ints({ElementCount(y)}), given});
+  const ValueId scattered = out.Op("ScatterElements", {Zeros(out, out.dtype(0), {ElementCount(y)}),
+                                                       indices, Reshaped(out, out.input(0), flat)});
+  out.Return(Reshaped(out, scattered, y));
   return absl::OkStatus();
 }
 

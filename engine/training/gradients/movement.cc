@@ -73,7 +73,14 @@ absl::Status OfConcat(Backward& back) {
   Term begin(back.speller(), back.speller().Ints({0}), kInt64);
   for (int input = 0; input < std::ssize(back.node().inputs); ++input) {
     const Term end = begin + back.x(input).Extent(axis);
-    if (back.Wants(input)) back.Give(input, back.g().Slice(axis, begin, end));
+    if (back.Wants(input)) {
+      const Term slice = back.g().Slice(axis, begin, end);
+      // An empty part may differ from the result in its other extents.
+      Dims fitting = back.result_dims();
+      fitting[axis] = back.dims(input)[axis];
+      back.Give(input,
+                back.dims(input) == fitting ? slice : slice.Reshape({back.x(input).Extents()}));
+    }
     begin = end;
   }
   return absl::OkStatus();

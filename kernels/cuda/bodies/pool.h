@@ -1,6 +1,5 @@
 // The bodies of MaxPool and AveragePool: one thread for each element of the result. A window that
-// holds no element gives the lowest value, or the average of nothing: 0 if padding counts, else
-// NaN.
+// holds no element gives the lowest value, or an average of 0.
 
 #ifndef BRAID_KERNELS_CUDA_BODIES_POOL_H_
 #define BRAID_KERNELS_CUDA_BODIES_POOL_H_
@@ -122,7 +121,7 @@ struct AveragePool {
           ForEachTap(args, item, [&](int64_t offset) { sum += Reals::Load(args.x, offset); });
       const double divisor =
           args.counts_padding ? PaddedSize(args, item) : static_cast<double>(taps);
-      Reals::Store(args.y, item, sum / divisor);
+      Reals::Store(args.y, item, taps > 0 ? sum / divisor : 0.0);
     });
   }
 

@@ -1,0 +1,225 @@
+// Which keys a query sees, in ONNX's Attention and in ONNX Runtime's operators.
+
+#include <cmath>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "braid/graph_builder.h"
+#include "tests/operators/runner.h"
+#include "tests/support/helpers.h"
+
+namespace braid::test {
+namespace {
+
+constexpr Real kHidden = -conformance::kInfinity;
+
+// What is added to the score at [batch, head, query, key].
+using ScoreBias = std::function<Real(const Shape&)>;
+
+struct Attended {
+  Array y;
+  Array scores;
+  Array weights;
+};
+
+// The operands are [batch, heads, tokens, size].
+Attended NaiveAttention(const Array& q, const Array& k, const Array& v, const ScoreBias& bias) {
+  const int64_t keys = k.shape[2];
+  const int64_t group = q.shape[1] / k.shape[1];
+  const Shape shape = {q.shape[0], q.shape[1], q.shape[2], keys};
+  const Array scores = Array::Generate(kFloat64, shape, [&](const Shape& i) {
+    Real sum = 0;
+    for (int64_t d = 0; d < q.shape[3]; ++d) {
+      sum += q[{i[0], i[1], i[2], d}] * k[{i[0], i[1] / group, i[3], d}];
+    }
+    return sum / std::sqrt(static_cast<Real>(q.shape[3])) + bias(i);
+  });
+  const auto weight = [&](const Shape& i) {
+    Real sum = 0;
+    for (int64_t key = 0; key < keys; ++key) sum += std::exp(scores[{i[0], i[1], i[2], key}]);
+    return sum == 0 ? 0 : std::exp(scores[i]) / sum;
+  };
+  const auto mix = [&](const Shape& i) {
+    Real sum = 0;
+    for (int64_t key = 0; key < keys; ++key) {
+      sum += weight({i[0], i[1], i[2], key}) * v[{i[0], i[1] / group, key, i[3]}];
+    }
+    return sum;
+  };
+  return {Array::Generate(q.dtype, {shape[0], shape[1], shape[2], v.shape[3]}, mix),
+          Array::Generate(q.dtype, shape, [&](const Shape& i) { return scores[i]; }),
+          Array::Generate(q.dtype, shape, weight)};
+}
+
+// One head, as ONNX Runtime's operators take it.
+Array WithoutHeads(Array x) {
+  x.shape.erase(x.shape.begin() + 1);
+  return x;
+}
+
+Array TokensOf(const Array& x, int64_t begin, int64_t end) {
+  return Array::Generate(x.dtype, {x.shape[0], x.shape[1], end - begin, x.shape[3]},
+                         [&](const Shape& i) { return x[{i[0], i[1], begin + i[2], i[3]}]; });
+}
+
+class AttentionMaskTest : public testing::Test {
+ protected:
+  Array Tokens(const Shape& shape, DType dtype = kFloat32) {
+    return random_.Independent(dtype, shape, -1, 1);
+  }
+
+  conformance::Random random_{13};
+};
+
+TEST_F(AttentionMaskTest, AQueryThatSeesNoKeyGivesZeros) {
+  // Every mix of no mask, a bool or a float one, causality and a padded KV cache, in two types.
+  for (int round = 0; round < 24; ++round) {
+    const int mask_kind = round % 3;
+    const bool causal = round / 3 % 2 == 1;
+    const bool padded = round / 6 % 2 == 1;
+    const DType dtype = round < 12 ? kFloat32 : kFloat16;
+    const int64_t queries = random_.Int(1, 4);
+    const int64_t keys = random_.Int(2, 6);
+    const Array q = Tokens({2, 4, queries, 8}, dtype);
+    const Array k = Tokens({2, 2, keys, 8}, dtype);
+    const Array v = Tokens({2, 2, keys, 3}, dtype);
+    const Array bias = Array::Generate(dtype, {2, 1, queries, keys}, [&](const Shape& i) {
+      if ((i[0] == 0 && i[2] == 0) || random_.OneIn(2)) return kHidden;
+      return mask_kind == 2 ? random_.Uniform(-1, 1) : 0;
+    });
+    const Array lengths =
+        Array::Of(kInt64, {2}, {static_cast<Real>(keys - 1), static_cast<Real>(round / 12)});
+    const Attended expected = NaiveAttention(q, k, v, [&](const Shape& i) {
+      const Real length = lengths[{i[0]}];
+      if (padded && i[3] >= length) return kHidden;
+      if (causal && i[3] > i[2] + (padded ? length - queries : 0)) return kHidden;
+      return mask_kind == 0 ? 0 : bias[i];
+    });
+    NodeCall call{"Attention", {q, k, v, {}, {}, {}, {}}, {{"is_causal", int64_t{causal}}}};
+    if (mask_kind == 1) {
+      call.inputs[3] =
+          Array::Generate(kBool, bias.shape, [&](const Shape& i) -> Real { return bias[i] == 0; });
+    }
+    if (mask_kind == 2) call.inputs[3] = bias;
+    if (padded) call.inputs[6] = lengths;
+    SCOPED_TRACE(round);
+    const Real tolerance = dtype == kFloat32 ? 1e-5 : 2e-3;
+    EXPECT_TRUE(Gives(call, {expected.y}, tolerance));
+    // With the scores as an output, the steps do not fuse.
+    const bool weights = random_.OneIn(2);
+    call.attributes["qk_matmul_output_mode"] = int64_t{weights ? 3 : 2};
+    EXPECT_TRUE(
+        Gives(call, {expected.y, k, v, weights ? expected.weights : expected.scores}, tolerance));
+  }
+}
+
+TEST_F(AttentionMaskTest, ANanAmongTheScoresStillShows) {
+  const Array q = Array::Of(kFloat32, {1, 1, 2, 1}, {conformance::kNaN, conformance::kNaN});
+  const Array k = Tokens({1, 1, 2, 1});
+  EXPECT_TRUE(Gives({"Attention", {q, k, k, Array::Of(kBool, {2, 2}, {0, 0, 1, 0})}},
+                    {Array::Of(kFloat32, q.shape, {0, conformance::kNaN})}));
+}
+
+TEST_F(AttentionMaskTest, ALeftPaddedPromptPassesTwoFusedLayers) {
+  GraphBuilder g;
+  const Value mask = g.Input("mask", kBool, {"tokens"});
+  Value x = g.Input("x", kFloat32, {1, 2, "tokens", 8});
+  for (int layer = 0; layer < 2; ++layer)
+    x = g.Op("Attention", {x, x, x, mask}, {{"is_causal", 1}});
+  g.Output("y", x);
+  const Session session = Must(OpenSession(Must(g.Build())));
+  Array expected = Tokens({1, 2, 5, 8});
+  const Tensor kept = Must(Tensor::Allocate(kBool, {5}));
+  for (int i = 0; i < 5; ++i) kept.values<bool>()[i] = i >= 2;
+  const TensorMap outputs = Must(
+      session.Run({{"x", Floats({1, 2, 5, 8}, {expected.values.begin(), expected.values.end()})},
+                   {"mask", kept}}));
+  for (int layer = 0; layer < 2; ++layer) {
+    expected = NaiveAttention(expected, expected, expected, [](const Shape& i) {
+                 return i[3] >= 2 && i[3] <= i[2] ? 0 : kHidden;
+               }).y;
+  }
+  const std::vector<float> y = ToVector(outputs["y"]);
+  EXPECT_TRUE(Matches(Array::Of(kFloat32, expected.shape, {y.begin(), y.end()}), expected, 1e-5));
+  const Plan plan = Must(session.PlanForShapes({{"x", {1, 2, 5, 8}}, {"mask", {5}}}));
+  EXPECT_NE(plan.ToJson().find("\"FusedAttention\""), std::string::npos);
+  EXPECT_EQ(plan.ToJson().find("\"Softmax\""), std::string::npos);
+}
+
+TEST_F(AttentionMaskTest, CausalMultiHeadAttentionAlignsAsOnnxRuntime) {
+  for (const Shape& lengths :
+       {Shape{3, 5, 0}, {4, 2, 0}, {1, 4, 0}, {3, 3, 2}, {2, 4, 2}, {3, 1, 2}}) {
+    const int64_t queries = lengths[0];
+    const int64_t past = lengths[2];
+    const int64_t total = past + lengths[1];
+    const Array q = Tokens({2, 1, queries, 4});
+    const Array k = Tokens({2, 1, total, 4});
+    const Array v = Tokens({2, 1, total, 4});
+    const Attended expected = NaiveAttention(q, k, v, [&](const Shape& i) {
+      return i[2] == queries - 1 || i[3] <= past + i[2] ? 0 : kHidden;
+    });
+    NodeCall call{"com.microsoft.MultiHeadAttention",
+                  {WithoutHeads(q),
+                   WithoutHeads(TokensOf(k, past, total)),
+                   WithoutHeads(TokensOf(v, past, total)),
+                   {},
+                   {},
+                   {}},
+                  {{"num_heads", 1}, {"unidirectional", 1}}};
+    if (past > 0)
+      call.inputs.insert(call.inputs.end(), {TokensOf(k, 0, past), TokensOf(v, 0, past)});
+    EXPECT_TRUE(Gives(call, {WithoutHeads(expected.y), k, v}, 1e-5));
+  }
+}
+
+// The table has no sines and a cosine of 1 + position, so each key shows the position that it got.
+TEST_F(AttentionMaskTest, GroupQueryAttentionCountsAPromptFromItsFirstPosition) {
+  const auto filled = [](const Shape& shape, Real value) {
+    return Array::Generate(kFloat32, shape, [&](const Shape& /*i*/) { return value; });
+  };
+  const Array cos =
+      Array::Generate(kFloat32, {12, 1}, [](const Shape& i) -> Real { return 1 + i[0]; });
+  const auto keys = [&](int64_t past) {
+    const Array x = filled({2, 2, 2}, 1);
+    const Array earlier = filled({2, 1, past, 2}, 0);
+    const Real total = past + 2;
+    return RunNode({"com.microsoft.GroupQueryAttention",
+                    {x, x, x, earlier, earlier, Array::Of(kInt32, {2}, {total - 1, total - 1}),
+                     Array::Of(kInt32, {}, {total}), cos, filled({12, 1}, 0),
+                     Array::Of(kInt64, {2, 2}, {5, 9, 1, 3})},
+                    {{"num_heads", 1}, {"kv_num_heads", 1}, {"do_rotary", 1}}},
+                   2, Told::kSymbols)
+        .value()[1]
+        .values;
+  };
+  EXPECT_EQ(keys(0), (std::vector<Real>{6, 6, 7, 7, 6, 6, 7, 7}));
+  EXPECT_EQ(keys(1), (std::vector<Real>{0, 0, 6, 6, 10, 10, 0, 0, 2, 2, 4, 4}));
+}
+
+TEST_F(AttentionMaskTest, GroupQueryAttentionsPaddingSeesThePromptWithinItsWindow) {
+  const Array q = Tokens({2, 1, 6, 4});
+  const Array k = Tokens({2, 1, 6, 4});
+  const Array v = Tokens({2, 1, 6, 4});
+  const Array last = Array::Of(kInt32, {2}, {2, 5});
+  for (const int64_t window : {-1, 2}) {
+    const Attended expected = NaiveAttention(q, k, v, [&](const Shape& i) {
+      const bool is_near = window < 0 || i[2] - i[3] < window;
+      return i[3] <= i[2] && i[3] <= last[{i[0]}] && is_near ? 0 : kHidden;
+    });
+    EXPECT_TRUE(Gives({"com.microsoft.GroupQueryAttention",
+                       {WithoutHeads(q),
+                        WithoutHeads(k),
+                        WithoutHeads(v),
+                        {},
+                        {},
+                        last,
+                        Array::Of(kInt32, {}, {6})},
+                       {{"num_heads", 1}, {"kv_num_heads", 1}, {"local_window_size", window}}},
+                      {WithoutHeads(expected.y), k, v}, 1e-5));
+  }
+}
+
+}  // namespace
+}  // namespace braid::test
