@@ -3,6 +3,7 @@ with dimensions hidden. A lost pass is a failure."""
 
 import argparse
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
@@ -11,13 +12,10 @@ from pathlib import Path
 
 from tools.dev import cuda_targets
 from tools.models import braid, cuda_model
-from tools.onnx_tests import selection, verdicts
+from tools.onnx_tests import known_failures, selection, verdicts
 from tools.paths import BAZEL, ROOT
 
 _KNOWN = Path(__file__).with_name("known_failures.txt")
-_HEADER = (
-    "# ONNX backend tests that fail on some back end. `tools/onnx_tests/run --update` writes this."
-)
 _BATCH = 100
 # The stage that is no back end, so its failures never join the known ones.
 _INFERENCE = "inference"
@@ -63,21 +61,25 @@ def main() -> None:
     parser.add_argument("--cuda-model", type=Path, help="use this braid_on_cuda_model")
     parser.add_argument("--inference", type=Path, help="use this check_inference")
     parser.add_argument("--update", action="store_true", help="rewrite the known failures")
+    parser.add_argument("--only", default="", help="run the tests whose names match this regex")
     options = parser.parse_args()
 
     sets = {name: selection.select(name) for name in selection.SETS}
     if len(sets["node"]) != selection.NODE_TESTS:
         sys.exit(f"selected {len(sets['node'])} node tests, not {selection.NODE_TESTS}")
+    sets = {name: [f for f in sets[name] if re.search(options.only, f.name)] for name in sets}
+    if not any(sets.values()):
+        sys.exit(f"no test matches {options.only!r}")
     try:
         results = {device: _run(line, sets) for device, line in _commands(options).items()}
     except (braid.BraidError, OSError) as error:
         sys.exit(str(error))
+    known = known_failures.parse(_KNOWN.read_text())
     if options.update:
         runs = [result for device, result in results.items() if device != _INFERENCE]
-        failing = {name for result in runs for name in result if result[name]}
-        _KNOWN.write_text("\n".join([_HEADER, *sorted(failing), ""]))
+        known = known_failures.updated(known, runs)
+        _KNOWN.write_text(known_failures.to_text(known))
 
-    known = set(_KNOWN.read_text().splitlines())
     tally = verdicts.Tally()
     for device, result in results.items():
         # Inference may hold for a test whose numbers are wrong, and that does not fix the test.
