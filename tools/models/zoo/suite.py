@@ -8,7 +8,7 @@ import transformers
 
 from tools.models.case import Inputs
 from tools.models.figure import Figure
-from tools.models.zoo import files, networks, samples
+from tools.models.zoo import engines, files, interpolation, kokoro, networks, samples
 from tools.models.zoo.engines import Engine
 from tools.models.zoo.judge import FLOAT16_TOLERANCE, Judge
 
@@ -76,8 +76,19 @@ def _whisper(judge: Judge, exporter: str) -> Checks:
     yield "decoding", partial(judge.decoding, decoder, prompt, tokenizer.decode, encode)
 
 
+def _resize(judge: Judge, exporter: str) -> Checks:
+    braid = partial(engines.command, judge.braid)
+    for mode in interpolation.modes(exporter):
+        yield mode.label(), partial(interpolation.check, braid, exporter, mode)
+
+
 def _piper(judge: Judge) -> Checks:
     yield "outputs", partial(judge.outputs, samples.voice(), samples.phonemes())
+
+
+def _kokoro(judge: Judge) -> Checks:
+    for check in (kokoro.speech, kokoro.prosody, kokoro.harmonics, kokoro.vocoder):
+        yield check.__name__, partial(check, judge)
 
 
 def _minilm(judge: Judge) -> Checks:
@@ -96,8 +107,9 @@ _EXPORTED: dict[str, Callable[[Judge, str], Checks]] = {
     "smollm2": partial(_causal, "HuggingFaceTB/SmolLM2-135M-Instruct"),
     "t5": _t5,
     "whisper": _whisper,
+    "resize": _resize,
 }
-_PUBLISHED = {"piper": _piper, "minilm": _minilm}
+_PUBLISHED = {"piper": _piper, "kokoro": _kokoro, "minilm": _minilm}
 
 NAMES = (*_EXPORTED, *_PUBLISHED)
 EXPORTERS = ("torchscript", "dynamo")
