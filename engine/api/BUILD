@@ -21,6 +21,7 @@ cc_library(
     deps = [
         "//engine/core",
         "//engine/core:deferred",
+        "//engine/core:float_mode",
         "//engine/graph",
         "//engine/graph:bodies",
         "//engine/graph:name_hints",
@@ -50,6 +51,7 @@ cc_library(
     deps = [
         ":graph",
         "//engine/core",
+        "//engine/core:float_mode",
         "//engine/device",
         "//engine/include:headers",
         "//engine/ops",

@@ -7,13 +7,15 @@
 #include <vector>
 
 #include "engine/api/access.h"
+#include "engine/core/float_mode.h"
 #include "engine/runtime/team.h"
 
 namespace braid::engine {
 
-// Calls `work`, and converts its result.
+// Calls `work` in the default floating-point mode, and converts its result.
 template <class Work>
 auto AtBoundary(const Work& work) {
+  const DefaultFloatMode mode;
   return ToPublic(CatchOutOfMemory(work));
 }
 

@@ -6,6 +6,7 @@
 
 #include "engine/api/access.h"
 #include "engine/core/deferred.h"
+#include "engine/core/float_mode.h"
 #include "engine/graph/bodies.h"
 #include "engine/graph/name_hints.h"
 #include "engine/graph/print.h"
@@ -87,6 +88,7 @@ absl::StatusOr<braid::Graph> Access::MakeGraph(Graph graph, WeightList weights) 
 }
 
 absl::StatusOr<braid::Graph> Access::MakeRewritten(Graph graph, WeightList weights) {
+  const DefaultFloatMode mode;
   BRAID_RETURN_IF_ERROR(CheckNames(graph, weights));
   BRAID_RETURN_IF_ERROR(SortNodes(graph));
   Graph inferred = graph;
@@ -135,6 +137,7 @@ std::vector<ValueInfo> Graph::defaulted_inputs() const {
 std::vector<ValueInfo> Graph::outputs() const { return engine::OutputInfos(rep_->inferred); }
 
 StatusOr<Inference> Graph::Infer(const ShapeMap& shapes) const {
+  const engine::DefaultFloatMode mode;
   return engine::ToPublic(engine::CatchOutOfMemory([&]() -> absl::StatusOr<Inference> {
     if (shapes.empty()) return engine::Report(rep_->inferred);
     engine::Graph graph = rep_->source;

@@ -202,6 +202,7 @@ PendingRun Session::RunAsync(TensorMap inputs, AsyncOptions options) const {
   }
   int64_t turn = 0;
   if (run->options.stream) {
+    const engine::DefaultFloatMode mode;
     run->start_status = engine::CatchOutOfMemory([&]() -> absl::Status {
       BRAID_ASSIGN_OR_RETURN(
           run->started, session->InTurn().Start(run->inputs, run->options.outputs, run->ForRun()));

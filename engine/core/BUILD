@@ -49,6 +49,24 @@ cc_library(
     deps = ["//engine/include:headers"],
 )
 
+cc_library(
+    name = "floats",
+    srcs = ["floats.cc"],
+    hdrs = ["floats.h"],
+    visibility = ["//engine:__subpackages__"],
+    deps = [
+        ":core",
+        ":deferred",
+        ":first_real",
+    ],
+)
+
+cc_library(
+    name = "float_mode",
+    hdrs = ["float_mode.h"],
+    visibility = ["//engine:__subpackages__"],
+)
+
 # :core defines what this declares.
 cc_library(
     name = "deferred",

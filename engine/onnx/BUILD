@@ -27,6 +27,7 @@ cc_library(
     ],
     implementation_deps = [
         "//engine/core:deferred",
+        "//engine/core:float_mode",
         "//engine/core:whole_file",
     ],
     visibility = [

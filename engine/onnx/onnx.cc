@@ -7,6 +7,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "engine/api/access.h"
+#include "engine/core/float_mode.h"
 #include "engine/core/whole_file.h"
 #include "engine/onnx/model_export.h"
 #include "engine/onnx/model_import.h"
@@ -34,6 +35,7 @@ auto ImporterWith(const std::vector<Operator>& definitions) {
 
 template <class T>
 absl::StatusOr<T> FromSource(Source source, Importer<T> import) {
+  const engine::DefaultFloatMode mode;
   try {
     return import(source);
   } catch (const std::bad_alloc&) {

@@ -37,6 +37,7 @@ cc_library(
     deps = [
         "//engine/core",
         "//engine/core:deferred",
+        "//engine/core:float_mode",
         "//engine/device",
         "//engine/graph",
         "//engine/graph:value_info",

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
+#include "engine/core/float_mode.h"
 #include "engine/graph/value_info.h"
 #include "engine/ops/custom.h"
 
@@ -20,6 +21,8 @@ class CustomKernel final : public Kernel {
     absl::InlinedVector<void*, 32> outputs;
     for (const Region& input : args.inputs) inputs.push_back(input.data);
     for (const Region& output : args.outputs) outputs.push_back(output.data);
+    // A mode that the user's kernel sets must not reach the steps after it.
+    const DefaultFloatMode mode;
     return CallUser(kernel_.launch,
                     KernelCall{inputs, outputs, args.scratch.data, context.native_stream()});
   }
