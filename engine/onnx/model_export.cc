@@ -83,6 +83,7 @@ void Modernize(Graph& graph) {
       nodes.push_back(std::move(node));
       continue;
     }
+    node.attributes.erase("implicit");
     if (node.op.starts_with("Reduce") && node.Has("axes")) {
       const ValueId axes = graph.AddConstant(node.name + "/axes", IntsTensor(node.Ints("axes")));
       if (!node.HasInput(1)) node.inputs = {node.inputs[0], axes};

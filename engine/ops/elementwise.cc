@@ -231,7 +231,10 @@ std::vector<Schema> ElementwiseSchemas() {
        .infer = InferGelu,
        .flops_per_element = TranscendentalFlops},
       {.op = "Cast",
-       .attributes = {{"to", 0, AttributeSpec::kRequired}, {"saturate", 1}, {"round_mode", "up"}},
+       .attributes = {{"to", 0, AttributeSpec::kRequired},
+                      {"saturate", 1},
+                      {"round_mode", "up"},
+                      {"implicit", 0, AttributeSpec::kOptional}},  // See passes/widen_halves.h.
        .infer = InferCast},
       {.op = "Where", .min_inputs = 3, .max_inputs = 3, .infer = InferWhere},
       {.op = "Clip", .kind = Schema::kComposite, .max_inputs = 3, .infer = InferClip},

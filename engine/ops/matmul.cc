@@ -12,14 +12,15 @@ absl::Status Mismatch(const Context& context, std::string_view what) {
   return Invalid(what, ": ", context.ShapeText(0), " x ", context.ShapeText(1));
 }
 
-// Also serves FusedMatMul, whose further inputs a rewrite has proved to fit.
+// Also serves WideMatMul, and FusedMatMul, whose further inputs a rewrite has proved to fit.
 absl::Status InferMatMul(Context& context) {
   BRAID_RETURN_IF_ERROR(context.RequireSameType(0, 3, Context::kNumbers));
   const MaybeDims& a = context.shape(0);
   const MaybeDims& b = context.shape(1);
   if ((a && a->empty()) || (b && b->empty())) return Mismatch(context, "an operand is a scalar");
+  const DType dtype = context.node().op == "WideMatMul" ? kFloat32 : context.dtype(0);
   if (!a || !b) {
-    context.SetOutput(0, context.dtype(0), std::nullopt);
+    context.SetOutput(0, dtype, std::nullopt);
     return absl::OkStatus();
   }
   // A vector is a row on the left and a column on the right, and its added axis is dropped.
@@ -37,7 +38,7 @@ absl::Status InferMatMul(Context& context) {
       residual && !context.UnifyShapes(*shape, *residual)) {
     return Invalid("cannot add ", context.ShapeText(3), " to the product ", DimsToString(*shape));
   }
-  context.SetOutput(0, context.dtype(0), *std::move(shape));
+  context.SetOutput(0, dtype, *std::move(shape));
   return absl::OkStatus();
 }
 
@@ -99,6 +100,13 @@ std::vector<Schema> MatMulSchemas() {
        .min_inputs = 2,
        .max_inputs = 4,
        .attributes = {{"activation", "none"}},
+       .infer = InferMatMul,
+       .flops_per_element = MatMulFlops},
+      // 16-bit factors, and a float32 result.
+      {.op = "WideMatMul",
+       .kind = Schema::kFused,
+       .min_inputs = 2,
+       .max_inputs = 2,
        .infer = InferMatMul,
        .flops_per_element = MatMulFlops},
       {.op = "FusedAttention",

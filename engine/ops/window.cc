@@ -200,18 +200,20 @@ std::vector<Schema> WindowSchemas() {
   const std::vector<AttributeSpec> max_pool = WindowAttributes(
       kRequired,
       {AttributeSpec::Switch("ceil_mode", false), AttributeSpec::Switch("storage_order", false)});
+  // A rewrite sets it where the operands have no more digits than TF32.
+  const AttributeSpec tf32 = {"tf32", 0, kOptional};
   return {
       {.op = "Conv",
        .min_inputs = 2,
        .max_inputs = 3,
-       .attributes = WindowAttributes(kOptional, {{"group", 1}}),
+       .attributes = WindowAttributes(kOptional, {{"group", 1}, tf32}),
        .infer = InferConv,
        .flops_per_element = ConvFlops},
       {.op = "FusedConv",
        .kind = Schema::kFused,
        .min_inputs = 2,
        .max_inputs = 4,
-       .attributes = WindowAttributes(kOptional, {{"group", 1}, {"activation", "none"}}),
+       .attributes = WindowAttributes(kOptional, {{"group", 1}, {"activation", "none"}, tf32}),
        .infer = InferConv,
        .flops_per_element = ConvFlops},
       // A rewrite leaves the second output to MaxPoolIndices.

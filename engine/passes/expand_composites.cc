@@ -20,6 +20,7 @@ const Spelling* FindSpelling(std::string_view op) {
     for (auto family : {
              ArrangingSpellings,
              AttentionSpellings,
+             ConvTransposeSpellings,
              EinsumSpellings,
              ElementwiseSpellings,
              MicrosoftSpellings,
@@ -56,6 +57,22 @@ bool IsReady(const Graph& graph, const Node& node, Spelling::Needs needs) {
          std::ranges::all_of(SchemaOf(node).shape_inputs, known);
 }
 
+// A spelling that computes 16-bit inputs in float32 rounds its results only to give them their
+// type.
+void MarkImplicitCasts(const Graph& graph, const Node& node, std::vector<Node>& spelled) {
+  if (node.op == "CastLike") return;
+  for (Node& cast : spelled) {
+    if (cast.op != "Cast" || std::ranges::count(node.outputs, cast.outputs[0]) == 0) continue;
+    const DType type = graph.facts(cast.outputs[0]).dtype;
+    const auto has_type = [&](ValueId id) {
+      return id != kNoValue && graph.facts(id).dtype == type;
+    };
+    if ((type == kFloat16 || type == kBFloat16) && std::ranges::any_of(node.inputs, has_type)) {
+      cast.attributes["implicit"] = 1;
+    }
+  }
+}
+
 }  // namespace
 
 absl::StatusOr<bool> ExpandComposites(Graph& graph, FoldingBudget& budget) {
@@ -73,6 +90,7 @@ absl::StatusOr<bool> ExpandComposites(Graph& graph, FoldingBudget& budget) {
       BRAID_RETURN_IF_ERROR(Annotate(node.Label(), status));
     }
     std::vector<Node> spelled = std::move(speller).Finish();
+    MarkImplicitCasts(graph, node, spelled);
     expanded |= !spelled.empty();
     if (spelled.empty()) spelled.push_back(std::move(node));
     std::ranges::move(spelled, std::back_inserter(nodes));

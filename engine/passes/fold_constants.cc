@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "engine/core/floats.h"
 #include "engine/ops/communication.h"
 #include "engine/ops/infer.h"
 #include "engine/ops/registry.h"
@@ -20,6 +21,13 @@ absl::Status FoldConstants(Graph& graph, const Evaluator& evaluate,
     const bool opaque = !node.bodies.empty() || node.custom != nullptr;
     if (composite || opaque || Communicates(node) || !wanted(node)) return absl::OkStatus();
     BRAID_ASSIGN_OR_RETURN(const std::vector<Tensor> outputs, evaluate(graph, node));
+    if (node.Has("implicit")) {
+      // If this rounding overflows, its readers will take the value from before it.
+      BRAID_ASSIGN_OR_RETURN(const bool was_finite,
+                             AllFinite(graph.facts(node.inputs[0]).constant));
+      BRAID_ASSIGN_OR_RETURN(const bool is_finite, AllFinite(outputs[0]));
+      if (was_finite && !is_finite) return absl::OkStatus();
+    }
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (node.HasOutput(i)) graph.values[node.outputs[i]].facts = Facts::Of(outputs[i]);
     }

@@ -1,10 +1,9 @@
 #include <algorithm>
-#include <cmath>
-#include <limits>
 #include <span>
 #include <utility>
 
 #include "engine/core/deferred.h"
+#include "engine/core/floats.h"
 #include "engine/core/host_tensor.h"
 #include "engine/passes/match.h"
 #include "engine/passes/passes.h"
@@ -14,17 +13,6 @@ namespace {
 
 // Loops over so many elements, with no branch, are vectorized.
 constexpr size_t kBlock = 16;
-
-bool IsFinite(const Tensor& tensor) {
-  std::span<const float> rest = tensor.values<float>();
-  const auto is_finite = [](float x) { return std::abs(x) <= std::numeric_limits<float>::max(); };
-  for (; rest.size() >= kBlock; rest = rest.subspan(kBlock)) {
-    int finite = 1;
-    for (size_t i = 0; i < kBlock; ++i) finite &= static_cast<int>(is_finite(rest[i]));
-    if (finite == 0) return false;
-  }
-  return std::ranges::all_of(rest, is_finite);
-}
 
 void Scale(const float* __restrict from, float factor, size_t count, float* __restrict to) {
   const size_t whole = count / kBlock * kBlock;
@@ -55,7 +43,7 @@ bool CanAbsorb(const Graph& graph, const Node& conv, ValueId operand) {
          graph.IsConstant(conv.inputs[1]) &&
          (!conv.HasInput(2) || graph.IsConstant(conv.inputs[2])) &&
          VariesOnlyAlong(graph, operand, *result.shape, 1, 2) &&
-         IsFinite(graph.facts(operand).constant);
+         AllFinite(graph.facts(operand).constant).value_or(false);
 }
 
 // Replaces `node`, a Mul or an Add, by a copy of `conv` with other weights or another bias.
@@ -75,11 +63,7 @@ absl::Status Absorb(Graph& graph, Node conv, const Tensor& operand, Node& node) 
   }
   if (scales) {
     const Tensor scaled = ScaleFilters(weights, operand);
-    bool finite = false;
-    BRAID_RETURN_IF_ERROR(WithElements(scaled, [&] {
-      finite = IsFinite(scaled);
-      return absl::OkStatus();
-    }));
+    BRAID_ASSIGN_OR_RETURN(const bool finite, AllFinite(scaled));
     if (!finite) return absl::OkStatus();
     conv.inputs[1] = graph.AddConstant(absl::StrCat(conv.name, "/weights"), scaled);
   }

@@ -30,6 +30,13 @@ std::string Variant(std::string_view op, DType dtype) {
   return dtype == kFloat32 ? std::string(op) : absl::StrCat(op, "/", DTypeName(dtype));
 }
 
+Node ActivationOf(const Node& product, ValueId input, ValueId output) {
+  const std::string& activation = product.String("activation");
+  if (!activation.starts_with("Gelu")) return {product.name, activation, {input}, {output}};
+  const std::string form = activation == "Gelu" ? "none" : "tanh";
+  return {product.name, "Gelu", {input}, {output}, {{"approximate", form}}};
+}
+
 std::optional<float> ScalarBeside(const Graph& graph, ValueId id, ValueId beside) {
   const Tensor& constant = graph.facts(id).constant;
   if (!constant.has_value() || constant.dtype() != kFloat32 || constant.size() != 1) {

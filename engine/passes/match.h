@@ -48,6 +48,9 @@ inline bool IsEpilogueActivation(std::string_view op) {
   return op == "Relu" || op == "Gelu" || op == "Tanh" || op == "Sigmoid";
 }
 
+// The activation of a fused product, as a node of its own.
+Node ActivationOf(const Node& product, ValueId input, ValueId output);
+
 // The two operands of a commutative node, in both orders.
 inline std::array<std::pair<ValueId, ValueId>, 2> EitherOrder(const Node& node) {
   return {{{node.inputs[0], node.inputs[1]}, {node.inputs[1], node.inputs[0]}}};

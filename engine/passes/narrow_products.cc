@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <initializer_list>
 #include <ranges>
 #include <span>
 #include <string>
@@ -11,9 +10,9 @@
 
 #include "engine/core/deferred.h"
 #include "engine/graph/caches.h"
-#include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
 #include "engine/passes/match.h"
+#include "engine/passes/ranges.h"
 
 namespace braid::engine {
 namespace {
@@ -24,46 +23,6 @@ constexpr float kHighestHalf = 65504;
 constexpr float kHighestBFloat = 0x1.fep127F;
 // A larger addend, such as a mask's -10000, would leave a 16-bit sum nothing of its other term.
 constexpr float kHighestAddend = 1024;
-
-bool IsAny(const Node& node, std::initializer_list<std::string_view> ops) {
-  return std::ranges::count(ops, node.op) > 0;
-}
-
-bool OnlyMoves(const Node& node) {
-  return (SchemaOf(node).kind == Schema::kView && node.op != "BitCast") ||
-         IsAny(node, {"Concat", "Gather"});
-}
-
-// How many of a node's first inputs are factors of products. 0 for any other operator.
-size_t FactorCount(const Node& node) {
-  if (node.op == "FusedAttention") return 3;
-  return IsAny(node, {"MatMul", "FusedMatMul", "Conv", "FusedConv"}) ? 2 : 0;
-}
-
-// The result is of a moderate size whatever the input is.
-bool Normalizes(const Node& node) {
-  return IsAny(node,
-               {"LayerNormalization", "FusedRmsNorm", "Softmax", "Sigmoid", "Tanh", "Sin", "Cos"});
-}
-
-// The result is about as large as the inputs, and the kernel keeps any sum in float32 or better.
-bool IsSafe(const Node& node) {
-  return OnlyMoves(node) || IsAny(node, {"Add",          "Sub",
-                                         "Max",          "Min",
-                                         "Neg",          "Abs",
-                                         "Relu",         "LeakyRelu",
-                                         "Elu",          "Gelu",
-                                         "Sigmoid",      "Tanh",
-                                         "Softmax",      "LayerNormalization",
-                                         "FusedRmsNorm", "MaxPool",
-                                         "AveragePool",  "ReduceMean",
-                                         "ReduceMax",    "ReduceMin"});
-}
-
-// The result keeps the range of its inputs, or the digits that they need.
-bool PassesOn(const Node& node) {
-  return !Normalizes(node) && (IsSafe(node) || IsAny(node, {"Mul", "Div", "Where"}));
-}
 
 class Narrower {
  public:
@@ -80,6 +39,7 @@ class Narrower {
       notes_[graph_.outputs[cache.output].value].needs_width = true;
     }
     for (const Node& node : graph_.nodes) FindWidths(node);
+    for (const Node& node : std::views::reverse(graph_.nodes)) FindSums(node);
     for (const Node& node : std::views::reverse(graph_.nodes)) FindDemand(node);
     for (Node& node : std::exchange(graph_.nodes, {})) BRAID_RETURN_IF_ERROR(Emit(std::move(node)));
     for (ValueId id : graph_.Results()) Widen(id);
@@ -92,6 +52,8 @@ class Narrower {
     bool needs_width = false;  // A product that reads it stays in float32.
     bool is_moderate = false;  // An ordinary activation, which may be rounded.
     bool is_wanted = false;    // It reaches a 16-bit product through safe operators alone.
+    bool is_exact = false;     // It is a term of a sum that becomes an integer.
+    bool is_partial = false;   // It is a term of a sum over the ranks.
     bool is_computed_narrow = false;
     bool is_pending = false;  // So far only `narrow` is computed.
     ValueId narrow = kNoValue;
@@ -139,6 +101,10 @@ class Narrower {
   bool IsNarrowProduct(const Node& node) {
     const size_t factors = FactorCount(node);
     if (factors == 0 || !IsSingle(node.outputs[0]) || IsOuterProduct(node)) return false;
+    const Notes& result = notes_[node.outputs[0]];
+    // A term may overflow where the sum would not, and only a MatMul can leave it unrounded.
+    const bool may_overflow = result.is_partial && narrowing_.type == kFloat16;
+    if (result.is_exact || (may_overflow && node.op != "MatMul")) return false;
     for (ValueId id : std::span(node.inputs).first(factors)) {
       if (NeedsWidth(id) || IsTiny(id)) return false;
     }
@@ -162,20 +128,29 @@ class Narrower {
       return IsInteger(from) && DTypeSize(from) > 1;
     }
     if (IsAny(node, {"Range", "CumSum"}) || IsOuterProduct(node)) return true;
-    return narrowing_.type == kFloat16 &&
-           (IsAny(node, {"Pow", "Exp", "ReduceSum", "ReduceProd", "CumProd"}) ||
-            (node.op == "Mul" && node.inputs[0] == node.inputs[1]));
+    return narrowing_.type == kFloat16 && Magnifies(graph_, node);
   }
 
   void FindWidths(const Node& node) {
-    // A divisor's size is not the quotient's.
-    const auto sources = std::span(node.inputs).first(node.op == "Div" ? 1 : node.inputs.size());
-    if (MakesWide(node) || (PassesOn(node) && std::ranges::any_of(sources, [&](ValueId id) {
-                              return NeedsWidth(id);
-                            }))) {
+    if (MakesWide(node) ||
+        std::ranges::any_of(RangeSources(node), [&](ValueId id) { return NeedsWidth(id); })) {
       for (ValueId id : node.outputs) {
         if (id != kNoValue) notes_[id].needs_width = true;
       }
+    }
+  }
+
+  void FindSums(const Node& node) {
+    const bool makes_integers = node.op == "Cast" && IsInteger(graph_.facts(node.outputs[0]).dtype);
+    const bool is_exact =
+        makes_integers || ((OnlyMoves(node) || IsAny(node, {"Add", "Sub", "Neg", "Round"})) &&
+                           std::ranges::any_of(node.outputs, [&](ValueId id) {
+                             return id != kNoValue && notes_[id].is_exact;
+                           }));
+    for (ValueId id : node.inputs) {
+      if (id == kNoValue) continue;
+      notes_[id].is_exact |= is_exact;
+      notes_[id].is_partial |= IsAny(node, {"AllReduce", "ReduceScatter"});
     }
   }
 
@@ -226,6 +201,16 @@ class Narrower {
   absl::Status EmitProduct(Node node) {
     // Attention adds its mask to float32 scores.
     if (node.op == "FusedAttention") return EmitNarrow(std::move(node), FactorCount(node));
+    // What goes on in float32, as to be scaled or added to other ranks' terms, is not rounded.
+    const Notes& notes = notes_[node.outputs[0]];
+    if (node.op == "MatMul" && (!notes.is_wanted || notes.is_partial) && HasVariant("WideMatMul")) {
+      node.op = "WideMatMul";
+      for (ValueId& id : node.inputs) {
+        BRAID_ASSIGN_OR_RETURN(id, Narrowed(id));
+      }
+      graph_.nodes.push_back(std::move(node));
+      return absl::OkStatus();
+    }
     if (!node.HasInput(kResidual) || IsModerate(node.inputs[kResidual])) {
       return EmitNarrow(std::move(node), kResidual + 1);
     }
@@ -240,11 +225,7 @@ class Narrower {
     const ValueId product = step("/product");
     const ValueId sum = activation == "none" ? result : step("/sum");
     Node add{node.name, "Add", {product, node.inputs[kResidual]}, {sum}};
-    Node activate{node.name, activation, {sum}, {result}};
-    if (activation.starts_with("Gelu")) {
-      activate.op = "Gelu";
-      activate.attributes["approximate"] = std::string(activation == "Gelu" ? "none" : "tanh");
-    }
+    Node activate = ActivationOf(node, sum, result);
     node.inputs.resize(node.HasInput(kBias) ? kResidual : kBias);
     node.attributes["activation"] = std::string("none");
     node.outputs = {product};

@@ -12,6 +12,7 @@
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
 #include "engine/passes/control_flow.h"
+#include "engine/passes/widen_halves.h"
 
 namespace braid::engine {
 namespace {
@@ -50,6 +51,7 @@ absl::Status SimplifyWithin(FoldingBudget& budget, Graph& graph, const Evaluator
   const auto affordable = [&](const Node& node) { return budget.TakeIfCheap(graph, node); };
   BRAID_ASSIGN_OR_RETURN(const bool had_scans, LowerScans(graph));
   if (had_scans) BRAID_RETURN_IF_ERROR(InferGraph(graph));
+  WidenConstantHalves(graph);
   for (bool folded = false;; folded = true) {
     RemoveIdentities(graph);
     RemoveDead(graph);
@@ -185,6 +187,7 @@ absl::Status RewriteOnNumbers(Graph& graph, const Implements& implements, const 
   // Symbols can hide that a residual has its product's shape. Numbers cannot.
   BRAID_RETURN_IF_ERROR(FuseEpilogues(graph, implements));
   RemoveDead(graph);
+  WidenAroundProducts(graph, implements);
   if (before_chains) BRAID_RETURN_IF_ERROR(before_chains(graph));
   // Last, because no rewrite sees into a chain, and the host cannot fold one.
   if (implements(kFusedPointwiseOp)) {

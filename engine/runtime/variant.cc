@@ -9,7 +9,7 @@
 #include "engine/passes/localize.h"
 #include "engine/passes/parallel/parallel.h"
 #include "engine/passes/pipeline.h"
-#include "engine/passes/widen_products.h"
+#include "engine/passes/widen_halves.h"
 #include "engine/runtime/prelude.h"
 
 namespace braid::engine {
@@ -25,6 +25,7 @@ absl::Status TakeOwnPart(Graph& model, Parallel parallel, Place place,
                    ": a graph that communicates or pins nodes is already written for its ranks, "
                    "and cannot be split");
   }
+  WidenPartialSums(model);
   return Localize(
       model, membership.share().rank,
       membership.link != nullptr ? membership.places : std::span<const Place>(&place, 1));
@@ -63,7 +64,7 @@ absl::StatusOr<std::unique_ptr<Variant>> Variant::Create(Graph model,
   const Implements implements = [&](std::string_view op) { return device.Implements(op); };
   BRAID_RETURN_IF_ERROR(Simplify(model, workshop.evaluate));
   if (device.place().kind == DeviceKind::kCpu) {
-    BRAID_RETURN_IF_ERROR(WidenProducts(model, workshop.evaluate));
+    BRAID_RETURN_IF_ERROR(WidenHalves(model));
   }
   if (membership.link != nullptr) BRAID_RETURN_IF_ERROR(CheckNoControlFlow(model));
   const Parallel parallel = share.ranks > 1 ? workshop.options.parallel : Parallel::kNone;

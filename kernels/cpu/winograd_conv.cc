@@ -20,8 +20,8 @@ using portable::RoundUp;
 using simd::kInputEdge;
 using simd::kOutputEdge;
 using simd::kPositions;
+using simd::kTaps;
 
-constexpr int64_t kTaps = 9;
 // Narrower layers spend what they save on the transforms.
 constexpr int64_t kFewestChannels = 16;
 // With fewer tiles the time goes to reading the weights, of which there are 16 for every 9.
@@ -38,11 +38,13 @@ int64_t TileCount(const Convolution& conv) {
   return conv.images * TilesAlong(conv.window[0]) * TilesAlong(conv.window[1]);
 }
 
-// For each panel of filters and each position, a dense matrix of channels by filters.
+// For each panel of filters and each position, a dense matrix of channels by filters. After them
+// all, one more for each panel has the taps' signs.
 void PackWeights(const float* weights, int64_t channels, int64_t filters,
                  const simd::TileFunctions& products, const simd::WinogradFunctions& transforms,
                  float* packed) {
   std::vector<float> taps(channels * kTaps * products.panel_width);
+  float* const signs = packed + kPositions * channels * RoundUp(filters, products.lanes);
   for (int64_t first = 0; first < filters; first += products.panel_width) {
     const int64_t count = std::min(products.panel_width, filters - first);
     const int64_t width = RoundUp(count, products.lanes);
@@ -51,7 +53,7 @@ void PackWeights(const float* weights, int64_t channels, int64_t filters,
     for (int64_t channel = 0; channel < channels; ++channel) {
       transforms.transform_weights(&taps[channel * kTaps * width], width,
                                    packed + first * channels * kPositions + channel * width,
-                                   channels * width);
+                                   channels * width, signs + first * channels + channel * width);
     }
   }
 }
@@ -77,6 +79,10 @@ class WinogradConv final : public engine::Kernel {
                    threads) {}
 
   int64_t ScratchBytes() const { return partition_.ScratchBytes<float>(slot_size_); }
+  int64_t PackedBytes() const {
+    return PackedSize() / kPositions * (kPositions + 1) * sizeof(float);
+  }
+  // Of the positions alone.
   int64_t PackedSize() const {
     return kPositions * conv_.channels * RoundUp(conv_.filters, products_.lanes);
   }
@@ -93,7 +99,7 @@ class WinogradConv final : public engine::Kernel {
         const Chunk tiles{tiles_ * block / blocks_, tiles_ * (block + 1) / blocks_};
         if (task == chunk.begin || filter == 0) TransformInputs(args, tiles, zeros, inputs);
         Multiply(args, tiles, filter, inputs, sums);
-        TransformOutputs(args, tiles, filter, sums);
+        TransformOutputs(args, tiles, filter, sums, zeros);
       }
     });
     return absl::OkStatus();
@@ -127,15 +133,12 @@ class WinogradConv final : public engine::Kernel {
     }
   }
 
-  void TransformInputs(const engine::LaunchArgs& args, const Chunk& tiles, const float* zeros,
-                       float* inputs) const {
-    const WindowAxis down = conv_.window[0];
-    const WindowAxis across = conv_.window[1];
-    const int64_t image_stride = x_.strides[kBatchAxis];
-    const int64_t row_stride = x_.strides[kFirstSpatialAxis];
-    const int64_t column_stride = x_.strides[kFirstSpatialAxis + 1];
-    const auto* x = args.input<float>(0);
-    ForEachTile(tiles, [&](int64_t index, int64_t image, int64_t top, int64_t left) {
+  // Finds the pixels under a tile, given its first output pixel.
+  auto TileFinder(const engine::LaunchArgs& args, const float* zeros) const {
+    return [zeros, down = conv_.window[0], across = conv_.window[1],
+            image_stride = x_.strides[kBatchAxis], row_stride = x_.strides[kFirstSpatialAxis],
+            column_stride = x_.strides[kFirstSpatialAxis + 1],
+            x = args.input<float>(0)](int64_t image, int64_t top, int64_t left) {
       simd::InputTile tile;
 #pragma GCC unroll 16
       for (int position = 0; position < kPositions; ++position) {
@@ -145,8 +148,16 @@ class WinogradConv final : public engine::Kernel {
         tile[position] =
             inside ? x + image * image_stride + row * row_stride + column * column_stride : zeros;
       }
-      transforms_.transform_input(tile, conv_.channels, inputs + index * padded_channels_,
-                                  inputs_stride_);
+      return tile;
+    };
+  }
+
+  void TransformInputs(const engine::LaunchArgs& args, const Chunk& tiles, const float* zeros,
+                       float* inputs) const {
+    const auto find_tile = TileFinder(args, zeros);
+    ForEachTile(tiles, [&](int64_t index, int64_t image, int64_t top, int64_t left) {
+      transforms_.transform_input(find_tile(image, top, left), conv_.channels,
+                                  inputs + index * padded_channels_, inputs_stride_);
     });
   }
 
@@ -173,7 +184,8 @@ class WinogradConv final : public engine::Kernel {
   }
 
   void TransformOutputs(const engine::LaunchArgs& args, const Chunk& tiles, int64_t filter,
-                        const float* sums) const {
+                        const float* sums, const float* zeros) const {
+    const int64_t filters = std::min(panel_width_, conv_.filters - filter);
     const int64_t height = conv_.window[0].output;
     const int64_t width = conv_.window[1].output;
     const auto* residual = args.input<float>(kResidualInput);
@@ -190,8 +202,16 @@ class WinogradConv final : public engine::Kernel {
         tile.y[pixel] = inside ? args.output<float>(0) + offset : nullptr;
         tile.residual[pixel] = inside && residual != nullptr ? residual + offset : nullptr;
       }
-      transforms_.transform_output(sums + index * panel_width_, sums_stride_,
-                                   std::min(panel_width_, conv_.filters - filter), tile);
+      const int64_t finite =
+          transforms_.transform_output(sums + index * panel_width_, sums_stride_, filters, tile);
+      if (finite == filters) return;
+      const float* packed = args.input<float>(1);
+      const simd::WinogradPanel panel{.weights = packed + filter * conv_.channels * kPositions,
+                                      .signs = packed + PackedSize() + filter * conv_.channels,
+                                      .channels = conv_.channels,
+                                      .width = RoundUp(filters, products_.lanes)};
+      transforms_.convolve_directly(TileFinder(args, zeros)(image, top, left), panel, finite,
+                                    filters, tile);
     });
   }
 
@@ -236,8 +256,7 @@ engine::KernelOr PrepareWinogradConv(engine::PrepareContext& context, int thread
   };
   const std::string layout =
       absl::StrCat("Winograd ", conv.channels, "x", conv.filters, " by ", products.panel_width);
-  BRAID_RETURN_IF_ERROR(
-      context.PackConstant(1, layout, kernel->PackedSize() * int64_t{sizeof(float)}, pack));
+  BRAID_RETURN_IF_ERROR(context.PackConstant(1, layout, kernel->PackedBytes(), pack));
   context.SetScratchBytes(kernel->ScratchBytes());
   return kernel;
 }

@@ -11,6 +11,7 @@ cc_library(
     deps = [
         "//engine/core",
         "//engine/core:first_real",
+        "//engine/core:floats",
         "//engine/graph",
         "//engine/ops",
         "//engine/ops:resize_scale",

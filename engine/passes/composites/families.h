@@ -9,6 +9,7 @@ namespace braid::engine {
 
 std::vector<Spelling> ArrangingSpellings();
 std::vector<Spelling> AttentionSpellings();
+std::vector<Spelling> ConvTransposeSpellings();
 std::vector<Spelling> EinsumSpellings();
 std::vector<Spelling> ElementwiseSpellings();
 std::vector<Spelling> MicrosoftSpellings();

@@ -36,7 +36,7 @@ absl::Status SpellFusedMatMul(Speller& out) {
     return Term(out, index).Transpose(perm);
   };
   const Term product = operand(0, "A").Op("MatMul", {operand(1, "B")});
-  return Return(node.Float("alpha") == 1 ? product : product * node.Float("alpha"));
+  return Return(node.Float("alpha") == 1 ? product : product.Wide() * node.Float("alpha"));
 }
 
 // With the node's input `scale`, and the bias after it.

@@ -10,7 +10,8 @@
 namespace braid::engine {
 namespace {
 
-// Float32 sums this many products of two 9-bit integers exactly, as 256 * 255 * 255 < 2^24.
+// Float32 sums this many products of two 9-bit integers exactly, as 256 * 255 * 255 < 2^24. TF32
+// and bfloat16 hold such factors too, and NarrowProducts rounds no sum that becomes an integer.
 constexpr int64_t kExactTerms = 256;
 constexpr int64_t kMaxPartialProducts = 128;
 
@@ -48,8 +49,8 @@ Term AlongAxis(Speller& out, int index) {
 absl::Status SpellQuantize(Speller& out) {
   if (!KnowsSizes(out, {1, 2})) return absl::OkStatus();
   const auto precision = static_cast<DType>(out.node().Int("precision"));
-  const Term steps =
-      (Term(out, 0).As(precision) / AlongAxis(out, 1).As(precision)).Wide().Op("Round");
+  const Term quotient = Term(out, 0).As(precision).Wide() / AlongAxis(out, 1).As(precision).Wide();
+  const Term steps = quotient.As(precision).Wide().Op("Round");
   return Return(out.node().HasInput(2) ? steps + AlongAxis(out, 2).As(steps.dtype()) : steps);
 }
 

@@ -53,7 +53,11 @@ std::optional<Chunking> Choose(const Graph& graph, const Node& collective) {
 
 bool FollowsProduct(const Graph& graph, const RegionFinder& finder, const Node& node) {
   if (node.op != "AllReduce" && node.op != "AllGather") return false;
-  const std::optional<int> producer = finder.Producer(node.inputs[0]);
+  std::optional<int> producer = finder.Producer(node.inputs[0]);
+  // A float16 term is summed in float32.
+  if (producer && node.op == "AllReduce" && graph.nodes[*producer].op == "Cast") {
+    producer = finder.Producer(graph.nodes[*producer].inputs[0]);
+  }
   if (!producer) return false;
   // A rank with no share of a product expands a zero in its place, and must chunk as the others do.
   const std::string& op = graph.nodes[*producer].op;

@@ -211,12 +211,16 @@ absl::Status WriteLast(NodeWriter& writer, Portion& portion, const Region& regio
     // A convolution's bias goes into the sum once.
     if (share.rank > 0) node.inputs.resize(2);
     BRAID_ASSIGN_OR_RETURN(ValueId term, portion.Write(node, passage));
+    // A float16 term may overflow where the sum would not. See widen_halves.h.
+    const bool widens = graph.facts(whole).dtype == kFloat16;
+    if (widens) term = writer.Op(node.name, "Cast", {term}, {{"to", int64_t{kFloat32}}});
     if (share.rank >= region.units) {
-      BRAID_ASSIGN_OR_RETURN(const ValueId zero,
-                             writer.Zeros(node.name, graph.facts(whole).dtype, {}));
+      const DType dtype = widens ? kFloat32 : graph.facts(whole).dtype;
+      BRAID_ASSIGN_OR_RETURN(const ValueId zero, writer.Zeros(node.name, dtype, {}));
       term = writer.Op(node.name, "Expand", {zero, writer.Op(node.name, "Shape", {term})});
     }
-    writer.Op(node.name, "AllReduce", {term});
+    const ValueId sum = writer.Op(node.name, "AllReduce", {term});
+    if (widens) writer.Op(node.name, "Cast", {sum}, {{"to", int64_t{kFloat16}}, {"implicit", 1}});
   }
   writer.Replaces(whole);
   return absl::OkStatus();

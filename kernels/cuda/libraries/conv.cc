@@ -161,7 +161,8 @@ class ConvKernel final : public engine::Kernel {
   absl::Status PrepareSums(CudaDevice& device, PrepareContext& context, bool accumulate) {
     const DType dtype = context.output(0).dtype;
     const int rank = context.output(0).rank();
-    const bool tf32 = dtype == kFloat32 && device.options().allow_tf32;
+    const bool tf32 =
+        dtype == kFloat32 && (device.options().allow_tf32 || context.node().Has("tf32"));
     const int64_t passed_over = context.Choose({.name = "conv_engine", .most = kMostEngines - 1});
     ConvolutionProblem problem;
     const auto attempt = [&](auto prepare, const Shape& order, bool padded) -> absl::Status {

@@ -147,6 +147,13 @@ std::optional<LtProduct> AsLtProduct(const CudaDevice& device, const PrepareCont
 }  // namespace
 
 engine::KernelOr PrepareFusedMatMul(CudaDevice& device, PrepareContext& context) {
+  // Only a single GEMM adds before it rounds, and a dense a makes one of any batch.
+  if (context.output(0).dtype == kFloat16 && HasAddend(context.node()) &&
+      context.input(1).rank() == 2 &&
+      !IsOneBlasCall(
+          portable::LowerMatMul(context.input(0), context.input(1), context.output(0)))) {
+    for (int input : {0, 1}) BRAID_RETURN_IF_ERROR(context.RequireRowMajor(input));
+  }
   BRAID_ASSIGN_OR_RETURN(auto plain, PrepareMatMul(device, context));
   const TensorDesc& result = context.output(0);
   const MatMulLowering product = portable::LowerMatMul(context.input(0), context.input(1), result);

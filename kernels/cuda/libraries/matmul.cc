@@ -241,7 +241,8 @@ absl::StatusOr<Product> PrepareProduct(CudaDevice& device, DType factors, DType 
 }
 
 KernelOr PrepareMatMul(CudaDevice& device, PrepareContext& context) {
-  const DType dtype = context.output(0).dtype;
+  const DType dtype = context.input(0).dtype;
+  const DType result = context.output(0).dtype;
   const MatMulLowering product = Lower(context);
   if (product.k() == 0) {
     context.IgnoreInput(0);
@@ -252,12 +253,12 @@ KernelOr PrepareMatMul(CudaDevice& device, PrepareContext& context) {
   const bool needs_copy[] = {!product.a.Blas().has_value(), !product.b.Blas().has_value()};
   if (!engine::IsFloat(dtype) || (needs_copy[0] && IsBroadcast(context.input(0))) ||
       (needs_copy[1] && IsBroadcast(context.input(1)))) {
-    return DirectKernel::Create(device, {dtype, dtype}, product);
+    return DirectKernel::Create(device, {dtype, result}, product);
   }
   for (int input : {0, 1}) {
     if (needs_copy[input]) BRAID_RETURN_IF_ERROR(context.RequireRowMajor(input));
   }
-  BRAID_ASSIGN_OR_RETURN(Product prepared, PrepareProduct(device, dtype, dtype, Lower(context)));
+  BRAID_ASSIGN_OR_RETURN(Product prepared, PrepareProduct(device, dtype, result, Lower(context)));
   context.SetScratchBytes(prepared.scratch_bytes);
   return std::move(prepared.kernel);
 }

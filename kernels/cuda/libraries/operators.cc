@@ -16,12 +16,13 @@ bool ImplementsVariant(const CudaDevice& device, std::string_view name) {
                           [&](DType dtype) { return DTypeName(dtype) == variant; });
   if (op == "FusedMatMul") return (is_type || variant == "GeluTanh") && device.HasCublasLt();
   if (op == "FusedAttention") return is_type && variant != "float64" && device.HasCublasLt();
+  if (op == "WideMatMul") return variant == "float16" && device.HasCublasLt();
   if (op == "FusedRmsNorm") return is_type;
   return op == "FusedConv" && is_type && device.HasCudnn();
 }
 
 Preparer FindLibraryPreparer(std::string_view op) {
-  if (op == "MatMul") return PrepareMatMul;
+  if (op == "MatMul" || op == "WideMatMul") return PrepareMatMul;
   if (op == "FusedMatMul") return PrepareFusedMatMul;
   return NeedsCudnn(op) ? PrepareConv : nullptr;
 }
