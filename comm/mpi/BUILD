@@ -27,6 +27,8 @@ cc_library(
     srcs = [
         "collectives.cc",
         "collectives.h",
+        "launcher.cc",
+        "launcher.h",
         "links.cc",
         "links.h",
         "loader.cc",

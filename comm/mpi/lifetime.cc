@@ -1,5 +1,7 @@
 #include "comm/mpi/lifetime.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <condition_variable>
 #include <cstdio>
@@ -32,6 +34,7 @@ struct Owner {
     changed.notify_all();
   }
 
+  const pid_t process = getpid();
   std::mutex mutex;
   std::condition_variable changed;
   Stage stage = kUnused;
@@ -93,6 +96,8 @@ void UnlinkSharedMemory() {
 
 void Finalize(int status, void* /*unused*/) {
   Owner& owner = TheOwner();
+  // A child of fork() inherits this handler, but neither the rank nor its thread.
+  if (owner.process != getpid()) return;
   std::unique_lock lock(owner.mutex);
   if (owner.stage == Owner::kStarting) ExitNow(status);
   if (std::exchange(owner.exiting, true)) return;

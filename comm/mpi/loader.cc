@@ -1,38 +1,39 @@
 #include "comm/mpi/loader.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
 
-#include <algorithm>
+#include <atomic>
 #include <cstdlib>
 #include <filesystem>
-#include <span>
 #include <string>
 #include <vector>
 
 #include "absl/strings/str_join.h"
 
+// Null unless the program itself links an MPI. All of them give it this signature.
+extern "C" [[gnu::weak]] int MPI_Initialized(int* flag);
+
 namespace braid::mpi {
 namespace {
-
-// Set by MPICH's, Intel's and Slurm's launchers, by Open MPI's and by MVAPICH's.
-constexpr const char* kSizeVariables[] = {"PMI_SIZE", "OMPI_COMM_WORLD_SIZE",
-                                          "MV2_COMM_WORLD_SIZE"};
-// By launchers that give no size.
-constexpr const char* kRankVariables[] = {"PMIX_RANK", "PMI_RANK", "PMI_ID"};
 
 std::string_view Variable(const char* name) {
   const char* value = std::getenv(name);
   return value != nullptr ? value : "";
 }
 
-// The variable that shows a launcher, or null.
-const char* LauncherVariable() {
-  for (const auto& names : {std::span(kSizeVariables), std::span(kRankVariables)}) {
-    for (const char* name : names) {
-      if (!Variable(name).empty()) return name;
-    }
-  }
-  return nullptr;
+// MPI belongs to the process, so these do too.
+constinit std::atomic<bool> mpi_in_use = false;
+constinit std::atomic<bool> mpi_is_the_parents = false;
+
+[[gnu::constructor]] void WatchForks() {
+  pthread_atfork(
+      [] {
+        int initialized = 0;
+        if (MPI_Initialized != nullptr) MPI_Initialized(&initialized);
+        if (initialized != 0) mpi_in_use = true;
+      },
+      nullptr, [] { mpi_is_the_parents = mpi_in_use.load(); });
 }
 
 absl::StatusOr<std::string> FindModule() {
@@ -75,18 +76,10 @@ absl::StatusOr<const BraidMpi*> LoadModule() {
   if (module->version != kBraidMpiVersion) {
     return absl::UnavailableError(absl::StrCat(file, " belongs to another version of Braid"));
   }
+  mpi_in_use = true;
   return module;
 }
 
-bool StartedByLauncher() { return LauncherVariable() != nullptr; }
-
-absl::Status CheckWorldSize(int ranks) {
-  const auto says_one = [](const char* name) { return Variable(name) == "1"; };
-  if (ranks > 1 || std::ranges::any_of(kSizeVariables, says_one)) return absl::OkStatus();
-  const char* name = LauncherVariable();
-  return absl::FailedPreconditionError(absl::StrCat(
-      "a launcher set ", name, "=", Variable(name),
-      ", but MPI sees only this process: use the mpiexec of the MPI that libbraid_mpi.so links"));
-}
+bool MpiIsInherited() { return mpi_is_the_parents; }
 
 }  // namespace braid::mpi

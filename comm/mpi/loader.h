@@ -9,11 +9,9 @@ namespace braid::mpi {
 // Finds libbraid_mpi.so, and loads it and MPI for the rest of the process.
 absl::StatusOr<const BraidMpi*> LoadModule();
 
-// Whether the environment is that which an MPI launcher gives its processes.
-bool StartedByLauncher();
-
-// An MPI that cannot talk to the launcher makes each process a world of its own. This tells.
-absl::Status CheckWorldSize(int ranks);
+// Whether this is a child of fork(), and MPI was in use at the fork. The child shares the parent's
+// connections, so it must not touch them.
+bool MpiIsInherited();
 
 }  // namespace braid::mpi
 

@@ -1,11 +1,15 @@
 #include "comm/mpi/module.h"
 
+#include <dlfcn.h>
 #include <mpi.h>
 
 #include <algorithm>
 #include <cstdio>
+#include <cstdlib>
 #include <memory>
 #include <mutex>
+#include <string>
+#include <string_view>
 #include <vector>
 
 #include "comm/mpi/lifetime.h"
@@ -24,7 +28,7 @@ namespace {
 // For a cancellation, or a last message, to go through.
 constexpr Seconds kLinger(0.1);
 
-thread_local char last_error[MPI_MAX_ERROR_STRING + 64];
+thread_local char last_error[MPI_MAX_ERROR_STRING + 256];
 
 BraidMpiResult Fail(BraidMpiResult result, const char* message) {
   std::snprintf(last_error, sizeof last_error, "%s", message);
@@ -47,6 +51,68 @@ bool Finalized() {
   int finalized = 0;
   MPI_Finalized(&finalized);
   return finalized != 0;
+}
+
+// The families of MPI whose handles differ, so that none can read another's.
+constexpr std::string_view kOpenMpi = "Open MPI";
+constexpr std::string_view kStandardAbi = "the MPI standard ABI";
+constexpr std::string_view kMpich = "MPICH";
+#if defined(MPI_ABI_VERSION)
+constexpr std::string_view kOwnFamily = kStandardAbi;
+#elif defined(OPEN_MPI)
+constexpr std::string_view kOwnFamily = kOpenMpi;
+#else
+constexpr std::string_view kOwnFamily = kMpich;
+#endif
+
+// This call takes no handle, and may come before MPI_Init.
+std::string LibraryVersion() {
+  // MPICH's limit, which is the largest.
+  std::string text(std::max(MPI_MAX_LIBRARY_VERSION_STRING, 8192), '\0');
+  int length = 0;
+  MPI_Get_library_version(text.data(), &length);
+  return text.substr(0, text.find('\0'));
+}
+
+std::string_view FamilyOf(std::string_view version) {
+  Dl_info library = {};
+  if (dladdr(dlsym(RTLD_DEFAULT, "MPI_Get_library_version"), &library) != 0 &&
+      std::string_view(library.dli_fname).find("libmpi_abi") != std::string_view::npos) {
+    return kStandardAbi;
+  }
+  return version.find(kOpenMpi) != std::string_view::npos ? kOpenMpi : kMpich;
+}
+
+// The MPI that a program links takes the place of the one that this module does.
+BraidMpiResult CheckLibrary() {
+  const std::string_view family = FamilyOf(LibraryVersion());
+  if (family == kOwnFamily) return kBraidMpiOk;
+  const std::string message =
+      "the program uses " + std::string(family) + ", but libbraid_mpi.so was built for " +
+      std::string(kOwnFamily) +
+      ": build it with the program's mpicxx, and name it in BRAID_MPI_MODULE";
+  return Fail(kBraidMpiUnusable, message.c_str());
+}
+
+// An MPICH that was configured without PMIx would end the process.
+BraidMpiResult CheckLauncher() {
+  const auto is_set = [](const char* name) { return std::getenv(name) != nullptr; };
+  const bool has_pmi = is_set("PMI_FD") || is_set("PMI_PORT");
+  const bool needs_pmix = has_pmi ? is_set("PMIX_NAMESPACE") && !is_set("MPIR_CVAR_PMI_VERSION")
+                                  : is_set("PMIX_NAMESPACE") || is_set("PMIX_RANK");
+  if (!needs_pmix) return kBraidMpiOk;
+  int initialized = 0;
+  MPI_Initialized(&initialized);
+  const std::string version = LibraryVersion();
+  if (initialized != 0 || version.find("MPICH configure") == std::string::npos ||
+      version.find("pmix") != std::string::npos) {
+    return kBraidMpiOk;
+  }
+  return Fail(
+      kBraidMpiUnusable,
+      "a PMIx launcher started this process, but libbraid_mpi.so links "
+      "an MPICH without PMIx: use MPICH's mpiexec or srun --mpi=pmi2, or build the module with the "
+      "launcher's MPI. To run each process on its own, set BRAID_INDEPENDENT=1");
 }
 
 BraidMpiResult CheckUsable(MPI_Comm comm) {
@@ -77,9 +143,11 @@ int StartDuplicate(MPI_Comm comm, MPI_Comm* duplicate, MPI_Request* request) {
 BraidMpiResult Open(const void* communicator, double timeout_seconds, int requests_per_rank,
                     BraidMpiGroup** group, int* rank, int* ranks) {
   const Seconds timeout(timeout_seconds);
+  BraidMpiResult result = CheckLibrary();
+  if (result == kBraidMpiOk && communicator == nullptr) result = CheckLauncher();
+  if (result != kBraidMpiOk) return result;
   const MPI_Comm parent =
       communicator != nullptr ? *static_cast<const MPI_Comm*>(communicator) : MPI_COMM_WORLD;
-  BraidMpiResult result = kBraidMpiOk;
   if (communicator == nullptr) result = Check("MPI_Init_thread", EnsureInitialized(timeout));
   if (result == kBraidMpiOk) result = CheckUsable(parent);
   if (result != kBraidMpiOk) return result;

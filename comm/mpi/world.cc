@@ -3,8 +3,12 @@
 #include <sys/utsname.h>
 
 #include <algorithm>
+#include <mutex>
+#include <vector>
 
+#include "absl/base/no_destructor.h"
 #include "comm/mpi/collectives.h"
+#include "comm/mpi/launcher.h"
 #include "comm/mpi/links.h"
 #include "comm/mpi/loader.h"
 
@@ -19,6 +23,57 @@ struct Envelope {
   int64_t size = 0;
   char text[64] = "";
 };
+
+// A thread's attempt to join. Two that overlap on one communicator have raced, and another process
+// may pair them with its own the other way round.
+class Attempt {
+ public:
+  explicit Attempt(const void* communicator) : communicator_(communicator) {
+    const std::scoped_lock lock(Open().mutex);
+    for (Attempt* other : Open().attempts) {
+      if (other->communicator_ == communicator) raced_ = other->raced_ = true;
+    }
+    Open().attempts.push_back(this);
+  }
+  Attempt(const Attempt&) = delete;
+  Attempt& operator=(const Attempt&) = delete;
+
+  ~Attempt() {
+    const std::scoped_lock lock(Open().mutex);
+    std::erase(Open().attempts, this);
+  }
+
+  bool raced() const {
+    const std::scoped_lock lock(Open().mutex);
+    return raced_;
+  }
+
+ private:
+  struct Registry {
+    std::mutex mutex;
+    std::vector<Attempt*> attempts;
+  };
+
+  // Communicators belong to the process, so this does too.
+  static Registry& Open() {
+    static absl::NoDestructor<Registry> registry;
+    return *registry;
+  }
+
+  const void* const communicator_;
+  bool raced_ = false;
+};
+
+absl::Status CheckNoRace(engine::World& world, const Attempt& attempt) {
+  std::vector<std::string> raced;
+  BRAID_RETURN_IF_ERROR(world.Exchange(attempt.raced() ? "raced" : "", raced));
+  const auto first = std::ranges::find(raced, "raced");
+  if (first == raced.end() || raced.size() == 1) return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrCat(
+      "threads of rank ", first - raced.begin(),
+      " raced to create sessions, which other processes may pair in another order: create them one "
+      "after another, or give each thread its own communicator"));
+}
 
 class MpiWorld final : public engine::World, engine::Communicator {
  public:
@@ -98,13 +153,23 @@ class MpiWorld final : public engine::World, engine::Communicator {
 
 absl::StatusOr<std::unique_ptr<engine::World>> Join(const void* mpi_communicator,
                                                     engine::Timeout timeout) {
-  if (mpi_communicator == nullptr && !StartedByLauncher()) return nullptr;
+  if (mpi_communicator == nullptr) {
+    BRAID_ASSIGN_OR_RETURN(const bool launched, StartedByMpiLauncher());
+    if (!launched || (MpiIsInherited() && IsOnlyProcess())) return nullptr;
+  }
+  if (MpiIsInherited()) {
+    return absl::FailedPreconditionError(
+        "this process is a child of fork(), and the MPI rank is its parent: it can only create "
+        "sessions that do not communicate, or run on its own with BRAID_INDEPENDENT=1");
+  }
   BRAID_ASSIGN_OR_RETURN(const BraidMpi* mpi, LoadModule());
+  const Attempt attempt(mpi_communicator);
   BRAID_ASSIGN_OR_RETURN(std::unique_ptr<Links> links,
                          Links::Open(*mpi, mpi_communicator, timeout));
   if (mpi_communicator == nullptr) BRAID_RETURN_IF_ERROR(CheckWorldSize(links->share().ranks));
   auto world = std::make_unique<MpiWorld>(std::move(links));
   BRAID_RETURN_IF_ERROR(engine::Annotate("joining the ranks", world->FindNeighbours()));
+  BRAID_RETURN_IF_ERROR(engine::Annotate("joining the ranks", CheckNoRace(*world, attempt)));
   return world;
 }
 

@@ -52,6 +52,7 @@ cc_library(
         ":graph",
         "//engine/core",
         "//engine/core:float_mode",
+        "//engine/core:fork",
         "//engine/device",
         "//engine/include:headers",
         "//engine/ops",

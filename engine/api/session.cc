@@ -1,14 +1,14 @@
 #include "braid/session.h"
 
-#include <condition_variable>
+#include <latch>
 #include <mutex>
 #include <optional>
 #include <utility>
 
 #include "engine/api/access.h"
 #include "engine/api/boundary.h"
+#include "engine/core/fork.h"
 #include "engine/ops/random.h"
-#include "engine/runtime/backlog.h"
 #include "engine/runtime/collective_timer.h"
 #include "engine/runtime/devices.h"
 #include "engine/runtime/prediction.h"
@@ -50,76 +50,142 @@ StatusOr<std::vector<CollectiveTiming>> TimeCollectives(const SessionOptions& op
 }
 
 struct PendingRun::Rep {
-  RunOptions ForRun() const {
-    return {.stream = options.stream, .stop = options.stop, .deadline = options.deadline};
-  }
-
   // Makes the run, or with a stream waits for it.
   void Execute(engine::Team& team) {
     outcome = AtBoundary([&]() -> absl::StatusOr<TensorMap> {
       BRAID_RETURN_IF_ERROR(start_status);
+      if (ticket) BRAID_RETURN_IF_ERROR(ticket->AwaitTurn(request));
       TensorMap& outputs = options.outputs;
-      if (!options.stream && outputs.size() == 0) return team.Run(inputs, ForRun());
+      if (!options.stream && outputs.size() == 0) return team.Run(inputs, request);
       BRAID_RETURN_IF_ERROR(options.stream ? team.first().Finish(std::move(started))
-                                           : team.RunInto(inputs, outputs, ForRun()));
+                                           : team.RunInto(inputs, outputs, request));
       return std::move(outputs);
     });
+    ticket.reset();
   }
 
   void Finish() {
-    if (options.on_done) options.on_done(outcome);
+    if (options.on_done) {
+      const engine::RunOrder::Callback callback(order, label);
+      options.on_done(outcome);
+    }
     // The callback may hold the session or this very run, and must not keep either alive.
     options = {};
+    request = {};
     inputs = {};
-    const std::scoped_lock lock(mutex);
-    result = std::move(outcome);
-    finished.notify_all();
+    finished.count_down();
   }
 
+  const engine::ProcessMark process;
   TensorMap inputs;
   AsyncOptions options;
+  engine::RunRequest request;
+  std::optional<engine::RunOrder::Ticket> ticket;  // While it waits for its turn, or has it.
+  const engine::RunOrder* order = nullptr;
+  uint64_t label = engine::RunOrder::kNoLabel;
   engine::ActiveRun started;  // Only with a stream.
   absl::Status start_status;
   StatusOr<TensorMap> outcome = TensorMap();
-  std::mutex mutex;
-  std::condition_variable finished;
-  std::optional<StatusOr<TensorMap>> result;
+  std::latch finished{1};  // It has no lock that fork() could copy while it is held.
 };
 
-bool PendingRun::done() const {
-  const std::scoped_lock lock(rep_->mutex);
-  return rep_->result.has_value();
-}
+bool PendingRun::done() const { return rep_->finished.try_wait() || rep_->process.inherited(); }
 
 StatusOr<TensorMap> PendingRun::Wait() const {
-  std::unique_lock lock(rep_->mutex);
-  while (!rep_->result) rep_->finished.wait(lock);
-  return *rep_->result;
+  if (!rep_->finished.try_wait()) {
+    BRAID_RETURN_IF_ERROR(engine::ToPublic(rep_->process.Check("run")));
+    rep_->finished.wait();
+  }
+  return rep_->outcome;
 }
 
 struct Session::Rep {
-  explicit Rep(std::unique_ptr<engine::Team> made)
-      : team(std::move(made)),
-        inputs(UsersInputs(team->first().model())),
+  // All that has threads or locks.
+  struct Live {
+    explicit Live(std::unique_ptr<engine::Team> made)
+        : team(std::move(made)),
+          takes_turns(!team->alone() || team->first().assigns_state()),
+          runs(takes_turns ? 1 : team->first().options().max_concurrent_runs) {}
+
+    // Callbacks may add runs, and those more callbacks.
+    ~Live() {
+      for (int64_t before = -1, after = runs.Drain(); after != before;) {
+        callbacks.Drain();
+        before = std::exchange(after, runs.Drain());
+      }
+    }
+
+    const std::unique_ptr<engine::Team> team;
+    const bool takes_turns;
+    std::mutex queueing;  // Keeps `runs` in the order of the tickets.
+    engine::RunQueue runs;
+    // Those of runs that take turns. They may call Run, which waits for the runs before it.
+    engine::RunQueue callbacks{1};
+  };
+
+  explicit Rep(std::unique_ptr<engine::Team> team)
+      : inputs(UsersInputs(team->first().model())),
         outputs(engine::OutputInfos(team->first().model())),
         devices(team->devices()),
-        takes_turns(!team->alone() || team->first().assigns_state()),
-        queue(takes_turns ? 1 : team->first().options().max_concurrent_runs) {}
+        live(new Live(std::move(team))) {}
 
-  // The team, once the runs that must come before a new one are done.
-  engine::Team& InTurn() {
-    if (takes_turns) backlog.CatchUp();
-    return *team;
+  absl::Status CheckProcess() const { return live.get_deleter().process.Check("session"); }
+
+  // Calls `work` with the team, and converts its result.
+  template <class Work>
+  auto WithTeam(const Work& work) const {
+    return AtBoundary([&]() -> decltype(work(*live->team)) {
+      BRAID_RETURN_IF_ERROR(CheckProcess());
+      return work(*live->team);
+    });
   }
 
-  const std::unique_ptr<engine::Team> team;
+  // The same for a run, once those that must come before it are done.
+  template <class Work>
+  auto InTurn(const RunOptions& options, const Work& work) const {
+    using Result = decltype(work(*live->team, engine::RunRequest()));
+    return WithTeam([&](engine::Team& team) -> Result {
+      const engine::RunRequest request = team.first().WithTimeout(options);
+      if (!live->takes_turns) return work(team, request);
+      engine::RunOrder::Ticket ticket(team.order());
+      BRAID_RETURN_IF_ERROR(ticket.AwaitTurn(request));
+      return work(team, request);
+    });
+  }
+
+  void Queue(const std::shared_ptr<PendingRun::Rep>& run) const;
+
   const std::vector<ValueInfo> inputs;
   const std::vector<ValueInfo> outputs;
   const std::string devices;
-  const bool takes_turns;
-  engine::Backlog backlog;
-  engine::RunQueue queue;  // Last, so that its runs end before anything else goes.
+  const engine::ProcessOwned<Live> live;  // Last, so that its runs end before anything else goes.
 };
+
+void Session::Rep::Queue(const std::shared_ptr<PendingRun::Rep>& run) const {
+  Live& session = *live;
+  const engine::RunRequest request = run->request;
+  const bool defers_callback = session.takes_turns && run->options.on_done;
+  const auto job = [run, &session](bool defers) {
+    run->Execute(*session.team);
+    const auto defer = [&] {
+      return session.callbacks.Add([run] { run->Finish(); }, /*urgent=*/false, run->request);
+    };
+    if (!defers || !engine::CatchOutOfMemory(defer).ok()) run->Finish();
+  };
+  std::unique_lock lock(session.queueing);
+  if (session.takes_turns && !run->options.stream) {
+    run->label = run->ticket.emplace(session.team->order()).label();
+  }
+  // Queued runs may be waiting for the frame that a started one holds.
+  const bool holds_a_frame = run->started.frame != nullptr;
+  const absl::Status queued = engine::CatchOutOfMemory([&] {
+    if (defers_callback) BRAID_RETURN_IF_ERROR(session.callbacks.Reserve(request));
+    return session.runs.Add([job, defers_callback] { job(defers_callback); }, holds_a_frame,
+                            request);
+  });
+  lock.unlock();
+  if (!queued.ok()) job(false);
+}
 
 Session::Session(std::unique_ptr<Rep> rep) : rep_(std::move(rep)) {}
 Session::Session(Session&&) noexcept = default;
@@ -134,10 +200,11 @@ StatusOr<Session> Session::Create(const Graph& graph, const SessionOptions& opti
     if (host != nullptr && host->rep_ == nullptr) {
       return engine::Invalid("the session to share with has been moved from");
     }
+    if (host != nullptr) BRAID_RETURN_IF_ERROR(host->rep_->CheckProcess());
     BRAID_ASSIGN_OR_RETURN(
         std::unique_ptr<engine::Team> team,
         host != nullptr
-            ? engine::Team::CreateBeside(*host->rep_->team, source, options, backends)
+            ? engine::Team::CreateBeside(*host->rep_->live->team, source, options, backends)
             : engine::Team::Create(source, options, backends, engine::LinkedTransports()));
     return Session(std::make_unique<Rep>(std::move(team)));
   });
@@ -146,78 +213,88 @@ StatusOr<Session> Session::Create(const Graph& graph, const SessionOptions& opti
 const std::vector<ValueInfo>& Session::inputs() const { return rep_->inputs; }
 const std::vector<ValueInfo>& Session::outputs() const { return rep_->outputs; }
 const std::string& Session::devices() const { return rep_->devices; }
-int Session::rank() const { return rep_->team->share().rank; }
-int Session::ranks() const { return rep_->team->share().ranks; }
+int Session::rank() const { return rep_->live->team->share().rank; }
+int Session::ranks() const { return rep_->live->team->share().ranks; }
 
 StatusOr<Tensor> Session::AllocatePinned(DType dtype, const std::vector<int64_t>& shape) const {
-  return AtBoundary(
-      [&] { return rep_->team->first().Allocate(dtype, shape, engine::MemoryUse::kShared); });
+  return rep_->WithTeam([&](engine::Team& team) {
+    return team.first().Allocate(dtype, shape, engine::MemoryUse::kShared);
+  });
 }
 
 StatusOr<Tensor> Session::Allocate(DType dtype, const std::vector<int64_t>& shape) const {
-  return AtBoundary(
-      [&] { return rep_->team->first().Allocate(dtype, shape, engine::MemoryUse::kPersistent); });
+  return rep_->WithTeam([&](engine::Team& team) {
+    return team.first().Allocate(dtype, shape, engine::MemoryUse::kPersistent);
+  });
 }
 
 Status Session::Warmup(const ShapeMap& smallest, const ShapeMap& largest) const {
-  return AtBoundary([&] { return rep_->team->Warmup(smallest, largest); });
+  return rep_->WithTeam([&](engine::Team& team) { return team.Warmup(smallest, largest); });
 }
 
-MemoryUsage Session::memory() const { return rep_->team->memory(); }
+MemoryUsage Session::memory() const { return rep_->live->team->memory(); }
 
-int64_t Session::plans_built() const { return rep_->team->first().plans_built(); }
+int64_t Session::plans_built() const { return rep_->live->team->first().plans_built(); }
 
 StatusOr<Plan> Session::PlanFor(const TensorMap& inputs) const {
-  return AtBoundary([&] { return ToPlan(rep_->team->PlanFor(inputs)); });
+  return rep_->WithTeam([&](engine::Team& team) { return ToPlan(team.PlanFor(inputs)); });
 }
 
 StatusOr<Plan> Session::PlanForShapes(const ShapeMap& shapes) const {
-  return AtBoundary([&] { return ToPlan(rep_->team->PlanForShapes(shapes)); });
+  return rep_->WithTeam([&](engine::Team& team) { return ToPlan(team.PlanForShapes(shapes)); });
 }
 
 StatusOr<TensorMap> Session::Run(const TensorMap& inputs, const RunOptions& options) const {
-  return AtBoundary([&] { return rep_->InTurn().Run(inputs, options); });
+  return rep_->InTurn(options, [&](engine::Team& team, const engine::RunRequest& request) {
+    return team.Run(inputs, request);
+  });
 }
 
 StatusOr<std::vector<TensorMap>> Session::RunEach(const std::vector<TensorMap>& inputs,
                                                   const RunOptions& options) const {
-  return AtBoundary([&] { return rep_->InTurn().RunEach(inputs, options); });
+  return rep_->InTurn(options, [&](engine::Team& team, const engine::RunRequest& request) {
+    return team.RunEach(inputs, request);
+  });
 }
 
 Status Session::RunInto(const TensorMap& inputs, const TensorMap& outputs,
                         const RunOptions& options) const {
-  return AtBoundary([&] { return rep_->InTurn().RunInto(inputs, outputs, options); });
+  return rep_->InTurn(options, [&](engine::Team& team, const engine::RunRequest& request) {
+    return team.RunInto(inputs, outputs, request);
+  });
 }
 
 PendingRun Session::RunAsync(TensorMap inputs, AsyncOptions options) const {
   auto run = std::make_shared<PendingRun::Rep>();
   run->inputs = std::move(inputs);
   run->options = std::move(options);
-  Rep* const session = rep_.get();
+  if (const absl::Status forked = rep_->CheckProcess(); !forked.ok()) {
+    run->outcome = engine::ToPublic(forked);
+    run->Finish();
+    return PendingRun(run);
+  }
+  engine::Team& team = *rep_->live->team;
   // Runs that overlap may begin in any order, but draw in that of the calls.
-  if (engine::Session& first = session->team->first(); first.draws() && !session->takes_turns) {
+  if (engine::Session& first = team.first(); first.draws() && !rep_->live->takes_turns) {
     const StatusOr<Tensor> counter = Tensor::FromValues<uint64_t>({}, {first.TakeDrawCounter()});
     if (!counter.ok()) throw std::bad_alloc();
     run->inputs.Set(engine::kDrawCounter, *counter);
   }
-  int64_t turn = 0;
-  if (run->options.stream) {
-    const engine::DefaultFloatMode mode;
-    run->start_status = engine::CatchOutOfMemory([&]() -> absl::Status {
-      BRAID_ASSIGN_OR_RETURN(
-          run->started, session->InTurn().Start(run->inputs, run->options.outputs, run->ForRun()));
+  const RunOptions given{
+      .stream = run->options.stream, .stop = run->options.stop, .deadline = run->options.deadline};
+  run->request = team.first().WithTimeout(given);
+  run->order = &team.order();
+  if (given.stream) {
+    const auto start = [&](engine::Team& in_turn,
+                           const engine::RunRequest& request) -> absl::Status {
+      run->label = in_turn.order().current().label;
+      BRAID_ASSIGN_OR_RETURN(run->started,
+                             in_turn.Start(run->inputs, run->options.outputs, request));
       return absl::OkStatus();
-    });
-  } else if (session->takes_turns) {
-    turn = session->backlog.Add([run, session] { run->Execute(*session->team); });
+    };
+    run->start_status = engine::FromPublic(rep_->InTurn(given, start));
   }
-  const auto job = [run, session, turn] {
-    turn > 0 ? session->backlog.CatchUp(turn) : run->Execute(*session->team);
-    run->Finish();
-  };
-  // Queued runs may be waiting for the frame that a started one holds.
-  const bool holds_a_frame = run->started.frame != nullptr;
-  if (!AtBoundary([&] { return rep_->queue.Add(job, holds_a_frame); }).ok()) job();
+  rep_->Queue(run);
   return PendingRun(run);
 }
 

@@ -4,6 +4,7 @@
 
 #include "engine/api/access.h"
 #include "engine/api/boundary.h"
+#include "engine/core/fork.h"
 #include "engine/training/differentiate.h"
 #include "engine/training/trainer.h"
 
@@ -32,7 +33,28 @@ StatusOr<Graph> Differentiate(const Graph& graph, std::string_view loss,
 }
 
 struct Trainer::Rep {
-  std::unique_ptr<engine::Trainer> trainer;
+  explicit Rep(std::unique_ptr<engine::Trainer> made) : trainer(made.release()) {}
+
+  // Calls `work`, and converts its result.
+  template <class Work>
+  auto Call(const Work& work) const {
+    return AtBoundary([&]() -> decltype(work()) {
+      BRAID_RETURN_IF_ERROR(trainer.get_deleter().process.Check("trainer"));
+      return work();
+    });
+  }
+
+  // The same for a call that all processes make. See RunOrder::Ticket.
+  template <class Work>
+  auto InTurn(const RunOptions& options, const TensorMap* shared_inputs, const Work& work) const {
+    return Call([&]() -> decltype(work()) {
+      engine::RunOrder::Ticket ticket(trainer->team().order(), shared_inputs);
+      BRAID_RETURN_IF_ERROR(ticket.AwaitTurn(options));
+      return work();
+    });
+  }
+
+  const engine::ProcessOwned<engine::Trainer> trainer;
 };
 
 Trainer::Trainer(std::unique_ptr<Rep> rep) : rep_(std::move(rep)) {}
@@ -58,28 +80,28 @@ int64_t Trainer::steps() const { return rep_->trainer->progress().steps; }
 double Trainer::learning_rate() const { return rep_->trainer->progress().learning_rate; }
 
 Status Trainer::SetLearningRate(double rate) {
-  return AtBoundary([&] { return rep_->trainer->SetLearningRate(rate); });
+  return rep_->Call([&] { return rep_->trainer->SetLearningRate(rate); });
 }
 
 StatusOr<StepResult> Trainer::Step(const TensorMap& batch, const RunOptions& options) {
-  return AtBoundary([&] { return rep_->trainer->Step(batch, options); });
+  return rep_->InTurn(options, &batch, [&] { return rep_->trainer->Step(batch, options); });
 }
 
 StatusOr<StepResult> Trainer::StepEach(const std::vector<TensorMap>& shards,
                                        const RunOptions& options) {
-  return AtBoundary([&] { return rep_->trainer->StepEach(shards, options); });
+  return rep_->InTurn(options, nullptr, [&] { return rep_->trainer->StepEach(shards, options); });
 }
 
 StatusOr<Plan> Trainer::PlanFor(const TensorMap& batch) {
-  return AtBoundary([&] { return engine::ToPlan(rep_->trainer->PlanFor(batch)); });
+  return rep_->Call([&] { return engine::ToPlan(rep_->trainer->PlanFor(batch)); });
 }
 
 Status Trainer::Save(const std::string& path) const {
-  return AtBoundary([&] { return rep_->trainer->Save(path); });
+  return rep_->InTurn({}, nullptr, [&] { return rep_->trainer->Save(path); });
 }
 
 StatusOr<Graph> Trainer::Trained(const std::vector<std::string>& outputs) const {
-  return AtBoundary([&]() -> absl::StatusOr<Graph> {
+  return rep_->Call([&]() -> absl::StatusOr<Graph> {
     BRAID_ASSIGN_OR_RETURN(engine::Model model, rep_->trainer->Trained(outputs));
     return Access::MakeRewritten(std::move(model.graph),
                                  {std::move(model.weights), model.are_declared});

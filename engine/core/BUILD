@@ -25,6 +25,7 @@ cc_library(
     ],
     implementation_deps = [
         ":deferred",
+        ":fork",
         ":nearest",
     ],
     visibility = [
@@ -79,6 +80,19 @@ cc_library(
         "//engine/include:headers",
         "@deps//:absl",
     ],
+)
+
+cc_library(
+    name = "fork",
+    srcs = ["fork.cc"],
+    hdrs = ["fork.h"],
+    linkopts = ["-pthread"],
+    visibility = [
+        "//engine:__subpackages__",
+        "//kernels:__subpackages__",
+        "//tests:__subpackages__",
+    ],
+    deps = ["@deps//:absl"],
 )
 
 # The packaged command links its own copies of these two, so they need nothing else of the engine.

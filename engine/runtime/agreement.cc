@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <type_traits>
 #include <utility>
 
 #include "engine/plan/merge.h"
@@ -48,11 +49,23 @@ Plan CollectivesOf(const Executable& executable) {
 
 }  // namespace
 
-Agreement::Agreement(World* world, bool same_inputs)
-    : world_(world), same_inputs_(same_inputs), verified_(kMaxVerified) {}
+Agreement::Agreement(World* world, Rendezvous* rendezvous, RunOrder& order, bool same_inputs)
+    : world_(world),
+      rendezvous_(rendezvous),
+      order_(order),
+      same_inputs_(same_inputs),
+      verified_(kMaxVerified) {}
 
-void Agreement::Cast(size_t index, Ballot ballot, std::string_view message) {
-  own_[index].assign(reinterpret_cast<const char*>(&ballot), sizeof(ballot)).append(message);
+void Agreement::Write(const Ballot& ballot, std::string_view message, std::string& text) {
+  static_assert(std::has_unique_object_representations_v<Ballot>);
+  text.assign(reinterpret_cast<const char*>(&ballot), sizeof(ballot)).append(message);
+}
+
+std::string Agreement::Refusal(absl::StatusCode why) {
+  const absl::Status ended = why == absl::StatusCode::kCancelled ? Cancelled() : OutOfTime();
+  std::string text;
+  Write({ended.code()}, absl::StrCat(": ", ended.message()), text);
+  return text;
 }
 
 Agreement::Ballot Agreement::BallotOf(size_t rank) const {
@@ -62,13 +75,25 @@ Agreement::Ballot Agreement::BallotOf(size_t rank) const {
   return ballot;
 }
 
-absl::Status Agreement::Collect(std::string_view when, std::string_view neighbor) {
-  if (world_ == nullptr) {
-    texts_ = own_;
-  } else if (const absl::Status status = world_->Exchange(own_[0], texts_); !status.ok()) {
+absl::Status Agreement::NoteExchange(std::string_view when, std::string_view neighbor,
+                                     const absl::Status& status) {
+  if (!status.ok()) {
     lost_ = Annotate(absl::StrCat(when, " ", neighbor.empty() ? "the run" : neighbor), status);
   }
   return lost_;
+}
+
+absl::Status Agreement::Collect(std::string_view when, std::string_view neighbor) {
+  if (world_ != nullptr) return NoteExchange(when, neighbor, world_->Exchange(own_[0], texts_));
+  texts_ = own_;
+  return absl::OkStatus();
+}
+
+absl::Status Agreement::CollectOpening(std::string_view neighbor, const RunOptions& options) {
+  if (rendezvous_ == nullptr) return Collect("before", neighbor);
+  absl::Status exchanged;
+  BRAID_RETURN_IF_ERROR(rendezvous_->Meet(own_[0], texts_, options, exchanged));
+  return NoteExchange("before", neighbor, exchanged);
 }
 
 // What a rank computes after a failure is garbage, which can make others fail later on. Between two
@@ -95,37 +120,80 @@ absl::Status Agreement::EarliestFailure() const {
   return {earliest->code, message};
 }
 
-absl::Status Agreement::ToStart(std::span<const ActiveRun> runs,
-                                std::span<const absl::Status> statuses) {
-  own_.resize(runs.size());
-  for (size_t i = 0; i < runs.size(); ++i) {
-    if (!statuses[i].ok()) {
-      Cast(i, {statuses[i].code()}, absl::StrCat(": ", statuses[i].message()));
-      continue;
-    }
-    const Binding& binding = runs[i].frame->binding;
-    Cast(i, {.shapes = same_shapes_ ? FingerprintOfShapes(binding) : 0,
-             .residence = FingerprintOfResidence(binding),
-             .elements = same_inputs_ && world_ != nullptr ? FingerprintOfElements(binding) : 0,
-             .collectives = FingerprintOfCollectives(runs[i].executable->program.workload)});
+absl::StatusOr<Agreement::Ballot> Agreement::OpeningBallot(const ActiveRun& run, Device& device) {
+  const Binding& binding = run.frame->binding;
+  Ballot ballot{.shapes = same_shapes_ ? FingerprintOfShapes(binding) : 0,
+                .collectives = FingerprintOfCollectives(run.executable->program.workload)};
+  if (world_ == nullptr) return ballot;
+  const RunOrder::Current current = order_.current();
+  std::optional<uint32_t> elements;
+  if (same_inputs_) {
+    BRAID_ASSIGN_OR_RETURN(elements, FingerprintOfElements(binding, device, window_));
+  } else if (current.shared_inputs != nullptr && current.label == RunOrder::kNoLabel) {
+    // A label identifies the run without reading all of its batch.
+    BRAID_ASSIGN_OR_RETURN(elements, FingerprintOfTensors(*current.shared_inputs, device, window_));
   }
-  const std::string_view neighbor = CollectiveNear(runs[0], 0);
-  BRAID_RETURN_IF_ERROR(Collect("before", neighbor));
-  BRAID_RETURN_IF_ERROR(EarliestFailure());
-  key_.clear();
+  ballot.elements = elements.value_or(0);
+  ballot.has_elements = elements.has_value();
+  ballot.raced = current.raced;
+  ballot.label = current.label;
+  return ballot;
+}
+
+absl::Status Agreement::CompareInputs() {
+  const Ballot first = BallotOf(0);
+  bool same_labels = first.label != RunOrder::kNoLabel;
+  bool same_elements = true;
   for (size_t rank = 0; rank < texts_.size(); ++rank) {
     const Ballot ballot = BallotOf(rank);
-    const bool same_shapes = ballot.shapes == BallotOf(0).shapes;
-    const bool comparable = ballot.residence == BallotOf(0).residence;
-    if (!same_shapes || (comparable && ballot.elements != BallotOf(0).elements)) {
+    const bool comparable = first.has_elements != 0 && ballot.has_elements != 0;
+    const bool same_shapes = ballot.shapes == first.shapes;
+    if (!same_shapes || (comparable && ballot.elements != first.elements)) {
       return absl::FailedPreconditionError(absl::StrCat(
           "ranks 0 and ", rank, " were given ",
-          same_shapes ? "different inputs, but a split model needs the same on every rank"
-                      : "inputs of different shapes",
+          !same_shapes   ? "inputs of different shapes"
+          : same_inputs_ ? "different inputs, but a split model needs the same on every rank"
+                         : "different inputs, but Step needs the whole batch in every process",
           world_ != nullptr ? "; all processes must make their runs in one order" : ""));
     }
-    key_.push_back(ballot.collectives);
+    same_labels = same_labels && ballot.label == first.label;
+    same_elements = same_elements && comparable;
   }
+  is_one_request_ = same_labels || same_elements;
+  return absl::OkStatus();
+}
+
+absl::Status Agreement::CheckNoRace() const {
+  for (size_t rank = 0; rank < texts_.size() && !is_one_request_; ++rank) {
+    if (BallotOf(rank).raced == 0) continue;
+    return absl::FailedPreconditionError(absl::StrCat(
+        "threads of rank ", rank, " have raced for this session, so this run may have met another ",
+        "request's: all processes must make their runs in one order. Call from one thread at a ",
+        "time, or give each thread its own session"));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Agreement::ToStart(std::span<const ActiveRun> runs,
+                                std::span<const absl::Status> statuses, Device& device,
+                                const RunOptions& options) {
+  own_.resize(runs.size());
+  for (size_t i = 0; i < runs.size(); ++i) {
+    const absl::StatusOr<Ballot> ballot =
+        statuses[i].ok() ? OpeningBallot(runs[i], device) : statuses[i];
+    if (ballot.ok()) {
+      Write(*ballot, {}, own_[i]);
+    } else {
+      Write({ballot.status().code()}, absl::StrCat(": ", ballot.status().message()), own_[i]);
+    }
+  }
+  const std::string_view neighbor = CollectiveNear(runs[0], 0);
+  BRAID_RETURN_IF_ERROR(CollectOpening(neighbor, options));
+  BRAID_RETURN_IF_ERROR(EarliestFailure());
+  BRAID_RETURN_IF_ERROR(CompareInputs());
+  BRAID_RETURN_IF_ERROR(CheckNoRace());
+  key_.clear();
+  for (size_t rank = 0; rank < texts_.size(); ++rank) key_.push_back(BallotOf(rank).collectives);
   if (verified_.Find([&](const std::vector<uint32_t>& key) { return key == key_; }) == nullptr) {
     BRAID_RETURN_IF_ERROR(VerifyTogether(runs, neighbor));
     verified_.Add(key_);
@@ -151,7 +219,8 @@ absl::Status Agreement::OnOutcome(std::span<const ActiveRun> runs,
                                   std::span<const absl::Status> statuses) {
   for (size_t i = 0; i < runs.size(); ++i) {
     if (statuses[i].ok()) {
-      Cast(i, {});
+      // A thread that has come meanwhile may have been first in another process.
+      Write({.raced = world_ != nullptr && order_.current().raced}, {}, own_[i]);
       continue;
     }
     // A run that is out of time stops at no particular step.
@@ -168,12 +237,13 @@ absl::Status Agreement::OnOutcome(std::span<const ActiveRun> runs,
       const std::string_view neighbor = CollectiveNear(runs[i], *failed);
       if (!neighbor.empty()) where = absl::StrCat(more ? " before " : " after ", neighbor);
     }
-    Cast(i, {.code = statuses[i].code(), .passed = passed},
-         absl::StrCat(where, ": ", statuses[i].message()));
+    Write({.code = statuses[i].code(), .passed = passed},
+          absl::StrCat(where, ": ", statuses[i].message()), own_[i]);
   }
   BRAID_RETURN_IF_ERROR(
       Collect("after", CollectiveNear(runs[0], runs[0].executable->program.steps.size())));
-  return EarliestFailure();
+  BRAID_RETURN_IF_ERROR(EarliestFailure());
+  return CheckNoRace();
 }
 
 }  // namespace braid::engine

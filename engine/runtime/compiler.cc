@@ -108,7 +108,8 @@ std::shared_ptr<const Executable> Compiler::Known(std::span<const Tensor> inputs
   });
 }
 
-Compiler::Result Compiler::For(std::span<const Tensor> inputs, const Layouts& layouts) {
+Compiler::Result Compiler::For(std::span<const Tensor> inputs, const Layouts& layouts,
+                               RunRequest& request) {
   if (std::shared_ptr<const Executable> known = Known(inputs, layouts)) return known;
   Key key;
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -121,12 +122,13 @@ Compiler::Result Compiler::For(std::span<const Tensor> inputs, const Layouts& la
     }
     BRAID_ASSIGN_OR_RETURN(key.back().elements, CloneTensor(inputs[i]));
   }
-  return FindOrCompile(std::move(key), layouts);
+  return FindOrCompile(std::move(key), layouts, request);
 }
 
 Compiler::Result Compiler::ForShapes(const ShapeMap& shapes) {
   BRAID_ASSIGN_OR_RETURN(Key key, KeyOf(shapes));
-  return FindOrCompile(std::move(key), {});
+  RunRequest patient;
+  return FindOrCompile(std::move(key), {}, patient);
 }
 
 Compiler::Result Compiler::ForBucketOf(const ShapeMap& shapes) {
@@ -156,11 +158,12 @@ absl::StatusOr<Compiler::Key> Compiler::KeyOf(const ShapeMap& shapes) const {
   return key;
 }
 
-Compiler::Result Compiler::FindOrCompile(Key key, const Layouts& layouts) {
-  const std::scoped_lock lock(workshop_.mutex);
-  const auto is_same = [&](const Key& other) { return AreSame(key, other); };
-  if (std::shared_ptr<const Executable> known = Find(layouts, is_same)) return known;
-  return CompileAndKeep(std::move(key), layouts);
+Compiler::Result Compiler::FindOrCompile(Key key, const Layouts& layouts, RunRequest& request) {
+  return PlanInTurn(workshop_.mutex, request, [&]() -> Result {
+    const auto is_same = [&](const Key& other) { return AreSame(key, other); };
+    if (std::shared_ptr<const Executable> known = Find(layouts, is_same)) return known;
+    return CompileAndKeep(std::move(key), layouts);
+  });
 }
 
 Compiler::Result Compiler::CompileAndKeep(Key key, const Layouts& layouts) {

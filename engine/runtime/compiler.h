@@ -35,7 +35,7 @@ class Compiler {
   // These take tensors of the right types, one for each of the model's inputs. Known returns null
   // where For may have to compile, and allocates nothing.
   std::shared_ptr<const Executable> Known(std::span<const Tensor> inputs, const Layouts& layouts);
-  Result For(std::span<const Tensor> inputs, const Layouts& layouts);
+  Result For(std::span<const Tensor> inputs, const Layouts& layouts, RunRequest& request);
   Result ForShapes(const ShapeMap& shapes);
   // The same, but the shapes' bucket is planned too, and takes the place of no other.
   Result ForBucketOf(const ShapeMap& shapes);
@@ -53,7 +53,7 @@ class Compiler {
   template <class Predicate>
   std::shared_ptr<const Executable> Find(const Layouts& layouts, const Predicate& matches);
   absl::StatusOr<Key> KeyOf(const ShapeMap& shapes) const;
-  Result FindOrCompile(Key key, const Layouts& layouts);
+  Result FindOrCompile(Key key, const Layouts& layouts, RunRequest& request);
 
   // These need the workshop's mutex.
   Result CompileAndKeep(Key key, const Layouts& layouts);

@@ -76,11 +76,6 @@ const std::string& HungriestStep(const Program& program) {
       .label;
 }
 
-absl::Status OutOfTime() {
-  return absl::DeadlineExceededError("the run took longer than its timeout");
-}
-absl::Status Cancelled() { return absl::CancelledError("the run was cancelled"); }
-
 // Adds what the error word knows to the status of a run that has drained.
 absl::Status ExplainFault(const Program& program, uint32_t word, const absl::Status& status) {
   if (word == 0) return status;
@@ -101,8 +96,9 @@ absl::Status ExplainFault(const Program& program, uint32_t word, const absl::Sta
 
 }  // namespace
 
-absl::Status Executor::Reserve(const Executable& executable, Frame& frame) {
-  if (const absl::Status status = frames_.Reserve(frame, executable.arena_bytes()); !status.ok()) {
+absl::Status Executor::Reserve(const Executable& executable, Frame& frame, const RunOptions& run) {
+  if (absl::Status status = frames_.Reserve(frame, executable.arena_bytes(), run); !status.ok()) {
+    if (absl::IsCancelled(status) || absl::IsDeadlineExceeded(status)) return status;
     return Annotate(absl::StrCat("temporary memory, of which ", HungriestStep(executable.program),
                                  " needs the most"),
                     status);
@@ -129,8 +125,8 @@ absl::Status Executor::Reserve(const Executable& executable, Frame& frame) {
   return absl::OkStatus();
 }
 
-absl::Status Executor::Equip(const Executable& executable, Frame& frame) {
-  BRAID_RETURN_IF_ERROR(Reserve(executable, frame));
+absl::Status Executor::Equip(const Executable& executable, Frame& frame, const RunOptions& run) {
+  BRAID_RETURN_IF_ERROR(Reserve(executable, frame, run));
   BindArguments(executable, device_.place(), frame);
   return absl::OkStatus();
 }
@@ -146,7 +142,7 @@ absl::Status Executor::Drain(const Executable& executable, Frame& frame, absl::S
 absl::Status Executor::Run(const Executable& executable, Frame& frame, const RunOptions& options,
                            Timeline* timeline) {
   BRAID_RETURN_IF_ERROR(CheckNotEnded(options));
-  BRAID_RETURN_IF_ERROR(Equip(executable, frame));
+  BRAID_RETURN_IF_ERROR(Equip(executable, frame, options));
   if (timeline == nullptr || timeline->full()) {
     BRAID_RETURN_IF_ERROR(Compute(executable, frame, nullptr, options));
     return Conclude(executable, frame, nullptr);
@@ -203,8 +199,10 @@ absl::Status Executor::AwaitStream(void* stream) {
   return device_.Synchronize({&context, 1});
 }
 
-absl::Status Executor::Start(const Executable& executable, Frame& frame, void* stream) {
-  BRAID_RETURN_IF_ERROR(Equip(executable, frame));
+absl::Status Executor::Start(const Executable& executable, Frame& frame,
+                             const RunOptions& options) {
+  void* const stream = options.stream.value();
+  BRAID_RETURN_IF_ERROR(Equip(executable, frame, options));
   Enqueuer enqueuer(device_, executable, frame, nullptr);
   const absl::Status status = CatchOutOfMemory([&] {
     BRAID_RETURN_IF_ERROR(enqueuer.UpToCommit(stream));
@@ -217,12 +215,6 @@ absl::Status Executor::Finish(const Executable& executable, Frame& frame) {
   BRAID_RETURN_IF_ERROR(Drain(executable, frame, absl::OkStatus()));
   frame.binding.DeliverOutputs();
   return absl::OkStatus();
-}
-
-absl::Status CheckNotEnded(const RunOptions& options) {
-  if (options.stop.stop_requested()) return Cancelled();
-  return options.deadline && Watchdog::Clock::now() >= *options.deadline ? OutOfTime()
-                                                                         : absl::OkStatus();
 }
 
 std::optional<size_t> FaultyTask(const Frame& frame) {

@@ -28,12 +28,13 @@ class Executor {
         watchdog_(max_frames),
         frames_(device, max_frames, memory_limit) {}
 
-  // Waits for a free frame.
+  // See FramePool::Acquire.
   FramePool::Lease Lease() { return frames_.Acquire(); }
+  absl::StatusOr<FramePool::Lease> Lease(const RunOptions& run) { return frames_.Acquire(run); }
   int64_t arena_bytes() { return frames_.arena_bytes(); }
 
   // Gives the frame the memory, events and streams that the executable needs.
-  absl::Status Reserve(const Executable& executable, Frame& frame);
+  absl::Status Reserve(const Executable& executable, Frame& frame, const RunOptions& run = {});
 
   // Runs on the tensors of the frame's binding. It returns when all queued work has drained, after
   // a failure too. State changes only if every other step succeeded. It is traced if there is a
@@ -43,7 +44,7 @@ class Executor {
 
   // Run in three stages, between which ranks agree to go on. Equip does all that allocates, and
   // Conclude changes state and delivers the outputs. `trace` may be null.
-  absl::Status Equip(const Executable& executable, Frame& frame);
+  absl::Status Equip(const Executable& executable, Frame& frame, const RunOptions& run = {});
   absl::Status Compute(const Executable& executable, Frame& frame, const Trace* trace,
                        const RunOptions& options);
   absl::Status Conclude(const Executable& executable, Frame& frame, const Trace* trace);
@@ -51,9 +52,9 @@ class Executor {
   absl::Status AwaitStream(void* stream);
 
   // Run in two halves, for an accelerator and a program that assigns no state. Start only enqueues,
-  // between what the caller's `stream` holds now and what it gets later. If it succeeds, Finish
+  // between what the options' `stream` holds now and what it gets later. If it succeeds, Finish
   // must follow, on any thread.
-  absl::Status Start(const Executable& executable, Frame& frame, void* stream);
+  absl::Status Start(const Executable& executable, Frame& frame, const RunOptions& options);
   absl::Status Finish(const Executable& executable, Frame& frame);
 
  private:
@@ -65,9 +66,6 @@ class Executor {
   ContextPool contexts_;
   FramePool frames_;
 };
-
-// Fails if a run with these options has been cancelled or is past its deadline.
-absl::Status CheckNotEnded(const RunOptions& options);
 
 // The task to blame for the fault of a run that has drained, if there is one.
 std::optional<size_t> FaultyTask(const Frame& frame);

@@ -1,10 +1,12 @@
 #include "engine/runtime/fingerprint.h"
 
+#include <algorithm>
 #include <span>
 #include <string_view>
 #include <variant>
 
 #include "absl/crc/crc32c.h"
+#include "engine/core/host_tensor.h"
 
 namespace braid::engine {
 namespace {
@@ -44,6 +46,34 @@ class Checksum {
   absl::crc32c_t crc_{0};
 };
 
+constexpr int64_t kWindowBytes = int64_t{4} << 20;
+
+// `data` has the tensor's elements, row-major and in its kind of memory.
+absl::Status AddElements(const Tensor& tensor, const void* data, Device& device,
+                         GrowingBuffer& window, Checksum& sum) {
+  if (tensor.is_on_host()) {
+    sum.AddBytes(data, tensor.bytes());
+    return absl::OkStatus();
+  }
+  for (int64_t done = 0; done < tensor.bytes(); done += kWindowBytes) {
+    const int64_t bytes = std::min(kWindowBytes, tensor.bytes() - done);
+    BRAID_RETURN_IF_ERROR(window.Reserve(device, bytes));
+    // Both sides are memory that the GPU addresses, between which Write copies either way.
+    BRAID_RETURN_IF_ERROR(device.Write(
+        window.data(), {static_cast<const std::byte*>(data) + done, static_cast<size_t>(bytes)}));
+    sum.AddBytes(window.data(), bytes);
+  }
+  return absl::OkStatus();
+}
+
+bool IsWithinReach(const Tensor& tensor, Device& device) {
+  if (!tensor.has_value()) return false;
+  if (device.accelerator() == nullptr || tensor.size() == 0) return tensor.is_on_host();
+  const PointerKind kind = device.accelerator()->Classify(tensor.data());
+  return tensor.is_on_host() ? kind == PointerKind::kPageable || kind == PointerKind::kPinned
+                             : kind == PointerKind::kOnThisDevice && tensor.is_row_major();
+}
+
 }  // namespace
 
 uint32_t FingerprintOfModel(const Graph& graph) {
@@ -76,19 +106,32 @@ uint32_t FingerprintOfShapes(const Binding& binding) {
   return sum.value();
 }
 
-uint32_t FingerprintOfResidence(const Binding& binding) {
+absl::StatusOr<uint32_t> FingerprintOfElements(const Binding& binding, Device& device,
+                                               GrowingBuffer& window) {
   Checksum sum;
-  for (const Tensor& input : binding.inputs()) sum.Add(input.is_on_host());
+  for (size_t i = 0; i < binding.inputs().size(); ++i) {
+    BRAID_RETURN_IF_ERROR(
+        AddElements(binding.inputs()[i], binding.input_data(i), device, window, sum));
+  }
   return sum.value();
 }
 
-uint32_t FingerprintOfElements(const Binding& binding) {
-  Checksum sum;
-  for (size_t i = 0; i < binding.inputs().size(); ++i) {
-    const Tensor& input = binding.inputs()[i];
-    if (input.is_on_host()) sum.AddBytes(binding.input_data(i), input.bytes());
+absl::StatusOr<std::optional<uint32_t>> FingerprintOfTensors(const TensorMap& tensors,
+                                                             Device& device,
+                                                             GrowingBuffer& window) {
+  uint32_t total = 0;
+  for (const auto& [name, tensor] : tensors) {
+    if (!IsWithinReach(tensor, device)) return std::nullopt;
+    Tensor packed = tensor;
+    if (!tensor.is_row_major()) {
+      BRAID_ASSIGN_OR_RETURN(packed, CloneTensor(tensor));
+    }
+    Checksum sum;
+    sum.Add(name, tensor.shape());
+    BRAID_RETURN_IF_ERROR(AddElements(packed, packed.data(), device, window, sum));
+    total += sum.value();
   }
-  return sum.value();
+  return total;
 }
 
 uint32_t FingerprintOfCollectives(const Workload& workload) {

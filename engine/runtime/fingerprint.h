@@ -4,6 +4,7 @@
 #define BRAID_ENGINE_RUNTIME_FINGERPRINT_H_
 
 #include <cstdint>
+#include <optional>
 
 #include "braid/session.h"
 #include "engine/graph/graph.h"
@@ -19,11 +20,16 @@ uint32_t FingerprintOfOptions(const SessionOptions& options);
 
 // These allocate nothing.
 uint32_t FingerprintOfShapes(const Binding& binding);
-// Of which inputs are in host memory.
-uint32_t FingerprintOfResidence(const Binding& binding);
-// Of those, once they are staged.
-uint32_t FingerprintOfElements(const Binding& binding);
 uint32_t FingerprintOfCollectives(const Workload& workload);
+
+// These read tensors in a GPU's memory through `window`, a piece at a time.
+
+// Of the inputs, once they are staged.
+absl::StatusOr<uint32_t> FingerprintOfElements(const Binding& binding, Device& device,
+                                               GrowingBuffer& window);
+// Of tensors that nothing has checked, in any order. There is none if one is beyond reach.
+absl::StatusOr<std::optional<uint32_t>> FingerprintOfTensors(const TensorMap& tensors,
+                                                             Device& device, GrowingBuffer& window);
 
 }  // namespace braid::engine
 

@@ -14,10 +14,11 @@ FramePool::FramePool(Device& device, int max_frames, std::optional<int64_t> memo
   idle_.reserve(max_frames);
 }
 
-FramePool::Lease FramePool::Acquire() {
+absl::StatusOr<FramePool::Lease> FramePool::Acquire(const RunOptions& run) {
   std::unique_lock lock(mutex_);
-  changed_.wait(
-      lock, [&] { return starved_ == 0 && (!idle_.empty() || std::ssize(frames_) < max_frames_); });
+  BRAID_RETURN_IF_ERROR(WaitUnlessEnded(changed_, lock, run, [&] {
+    return starved_ == 0 && (!idle_.empty() || std::ssize(frames_) < max_frames_);
+  }));
   if (idle_.empty()) {
     frames_.push_back(std::make_unique<Frame>());
     frames_.back()->index = static_cast<int>(frames_.size()) - 1;
@@ -40,7 +41,7 @@ void FramePool::FreeArena(Frame& frame) {
   arena_bytes_ -= std::exchange(frame.arena_bytes, 0);
 }
 
-absl::Status FramePool::Reserve(Frame& frame, int64_t bytes) {
+absl::Status FramePool::Reserve(Frame& frame, int64_t bytes, const RunOptions& run) {
   if (frame.arena_bytes >= bytes) return absl::OkStatus();
   std::unique_lock lock(mutex_);
   // A run that waits holds no memory, so it holds up no other.
@@ -61,8 +62,9 @@ absl::Status FramePool::Reserve(Frame& frame, int64_t bytes) {
     return fits();
   };
   ++starved_;
-  changed_.wait(lock, take_or_make_room);
+  const absl::Status waited = WaitUnlessEnded(changed_, lock, run, take_or_make_room);
   if (--starved_ == 0) changed_.notify_all();
+  BRAID_RETURN_IF_ERROR(waited);
   if (frame.arena_bytes >= bytes) return absl::OkStatus();
   BRAID_ASSIGN_OR_RETURN(frame.arena, device_.Allocate(bytes, MemoryUse::kArena));
   frame.arena_bytes = bytes;

@@ -1,6 +1,7 @@
 #ifndef BRAID_ENGINE_RUNTIME_FRAME_H_
 #define BRAID_ENGINE_RUNTIME_FRAME_H_
 
+#include <atomic>
 #include <condition_variable>
 #include <cstdint>
 #include <memory>
@@ -10,6 +11,7 @@
 
 #include "engine/device/device.h"
 #include "engine/runtime/binding.h"
+#include "engine/runtime/run_limits.h"
 
 namespace braid::engine {
 
@@ -40,17 +42,16 @@ class FramePool {
 
   FramePool(Device& device, int max_frames, std::optional<int64_t> memory_limit);
 
-  // Waits for a free frame.
-  Lease Acquire();
+  // Waits for a free frame, in the second form only until the run ends.
+  Lease Acquire() { return Acquire({}).value(); }
+  absl::StatusOr<Lease> Acquire(const RunOptions& run);
 
   // Gives a leased frame an arena of at least `bytes`, which must be within the limit. It may have
-  // to wait for other runs to end.
-  absl::Status Reserve(Frame& frame, int64_t bytes);
+  // to wait for other runs, and fails if this one ends first.
+  absl::Status Reserve(Frame& frame, int64_t bytes, const RunOptions& run = {});
 
-  int64_t arena_bytes() {
-    const std::scoped_lock lock(mutex_);
-    return arena_bytes_;
-  }
+  // Takes no lock, so a child of fork() may call it.
+  int64_t arena_bytes() const { return arena_bytes_; }
 
  private:
   void Release(Frame& frame);
@@ -61,10 +62,10 @@ class FramePool {
   const int64_t memory_limit_;
 
   std::mutex mutex_;
-  std::condition_variable changed_;
+  std::condition_variable_any changed_;
   std::vector<std::unique_ptr<Frame>> frames_;
   std::vector<Frame*> idle_;  // The last is the warmest.
-  int64_t arena_bytes_ = 0;
+  std::atomic<int64_t> arena_bytes_ = 0;
   int starved_ = 0;  // Runs that wait for memory. New runs queue behind them.
 };
 

@@ -27,8 +27,10 @@ absl::StatusOr<std::vector<Tensor>> Relay::Run(Segment& segment, std::span<const
     return tensors;
   };
   TensorMap outputs;
+  // The timeout counts this planning, or it could not end a loop whose shapes keep changing.
+  RunRequest request = leg.options;
   BRAID_ASSIGN_OR_RETURN(const ActiveRun run, segment.Bind(NameInputs(segment.model(), inputs), 0,
-                                                           outputs, &outputs, allocate));
+                                                           outputs, &outputs, request, allocate));
   BRAID_RETURN_IF_ERROR(executor_.Run(*run.executable, *run.frame, leg.options, leg.timeline));
   if (leg.route != nullptr && std::ranges::count(*leg.route, run.executable) == 0) {
     leg.route->push_back(run.executable);

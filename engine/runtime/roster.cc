@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/strings/str_split.h"
+#include "engine/device/cpu/cpu_budget.h"
 #include "engine/device/cpu/cpu_device.h"
 #include "engine/runtime/devices.h"
 #include "engine/runtime/fingerprint.h"
@@ -44,6 +45,12 @@ absl::StatusOr<std::vector<std::string>> ExchangeResults(World& world,
 absl::StatusOr<Place> PlaceOfProcess(const SessionOptions& options,
                                      std::span<const Backend> backends, Share local) {
   BRAID_ASSIGN_OR_RETURN(std::vector<Place> places, NamedPlaces(options));
+  if (std::ssize(places) > local.ranks) {
+    return Invalid("\"", options.devices, "\" names ", places.size(),
+                   " devices, but this machine has ", local.ranks,
+                   " of the MPI processes, and each takes one: start a process for ",
+                   "each device, or list fewer");
+  }
   if (places.empty()) {
     for (const DeviceInfo& device : DescribeDevices(backends)) {
       const absl::StatusOr<Place> place = Place::Parse(device.name);
@@ -66,6 +73,8 @@ absl::StatusOr<Roster> Roster::Gather(const Graph& model, bool communicates,
                            transports.join(options.mpi_communicator,
                                            TimeoutOf(in_range.ok() ? options : SessionOptions())));
   }
+  // A process that is alone has a rank for each listed device, as it has without a launcher.
+  if (roster.world_ != nullptr && roster.world_->share().ranks == 1) roster.world_ = nullptr;
   if (roster.world_ == nullptr) {
     BRAID_RETURN_IF_ERROR(in_range);
     BRAID_RETURN_IF_ERROR(so_far);
@@ -83,31 +92,36 @@ absl::StatusOr<Roster> Roster::Gather(const Graph& model, bool communicates,
     BRAID_ASSIGN_OR_RETURN(const Place place,
                            PlaceOfProcess(options, backends, roster.world_->local_share()));
     return absl::StrCat(FingerprintOfModel(model), " ", FingerprintOfOptions(options), " ",
-                        place.ToString(), " ", roster.entropy_);
+                        place.ToString(), " ", roster.entropy_, " ",
+                        CpuBudget::OfThisProcess().ToText());
   };
   BRAID_ASSIGN_OR_RETURN(const std::vector<std::string> all,
                          ExchangeResults(*roster.world_, introduce()));
   const std::vector<std::string_view> first = absl::StrSplit(all[0], ' ');
+  std::vector<CpuBudget> budgets;
   for (size_t rank = 0; rank < all.size(); ++rank) {
     const std::vector<std::string_view> theirs = absl::StrSplit(all[rank], ' ');
-    if (theirs.size() != 4 || theirs[0] != first[0] || theirs[1] != first[1]) {
+    if (theirs.size() != 5 || theirs[0] != first[0] || theirs[1] != first[1]) {
       return absl::FailedPreconditionError(absl::StrCat(
           "ranks 0 and ", rank, " have different ",
           theirs[0] != first[0] ? "models"
                                 : "options: parallel, precision, keep, overrides or seed"));
     }
     BRAID_ASSIGN_OR_RETURN(roster.places_.emplace_back(), Place::Parse(theirs[2]));
+    budgets.push_back(CpuBudget::FromText(theirs[4]));
   }
+  roster.threads_of_process_ = budgets[roster.first_rank()].ThreadsAmong(budgets);
   std::from_chars(first[3].data(), first[3].data() + first[3].size(), roster.entropy_);
   return roster;
 }
 
 SessionOptions Roster::ForOneRank(SessionOptions options) const {
-  const auto sharers = world_ != nullptr
-                           ? world_->local_share().ranks
-                           : std::ranges::count(places_, DeviceKind::kCpu, &Place::kind);
-  if (options.threads == 0 && sharers > 1) {
-    options.threads = std::max(UsableCores() / static_cast<int>(sharers), 1);
+  if (options.threads > 0) return options;
+  if (world_ != nullptr) {
+    options.threads = threads_of_process_;
+  } else if (const auto cpus = std::ranges::count(places_, DeviceKind::kCpu, &Place::kind);
+             cpus > 1) {
+    options.threads = std::max(UsableCores() / static_cast<int>(cpus), 1);
   }
   return options;
 }

@@ -31,7 +31,7 @@ class Roster {
   std::span<const Place> local_places() const {
     return places().subspan(first_rank(), local_ranks());
   }
-  // Null if this is the only process.
+  // Null if this is the only process, even under a launcher.
   World* world() const { return world_.get(); }
 
   // See Membership.
@@ -54,6 +54,7 @@ class Roster {
   std::unique_ptr<World> world_;
   std::vector<Place> places_;  // By rank.
   uint64_t entropy_ = DrawEntropy();
+  int threads_of_process_ = 0;  // Its share of the machine, among those of the world.
   Communicators communicators_;
 };
 

@@ -26,7 +26,8 @@ Compiler::Result Segment::Compile(const TensorMap& inputs) {
   Binding binding;
   BRAID_RETURN_IF_ERROR(binding.SetInputs(signature_, inputs));
   binding.ChooseLayouts(signature_, {});
-  return compiler_.For(binding.inputs(), binding.layouts());
+  RunRequest patient;
+  return compiler_.For(binding.inputs(), binding.layouts(), patient);
 }
 
 absl::Status Segment::Warmup(const ShapeMap& shapes, bool for_bucket) {
@@ -37,14 +38,15 @@ absl::Status Segment::Warmup(const ShapeMap& shapes, bool for_bucket) {
 
 absl::StatusOr<ActiveRun> Segment::Bind(const TensorMap& inputs, uint64_t draw_counter,
                                         const TensorMap& outputs, TensorMap* allocated,
-                                        Allocator allocate) {
+                                        RunRequest& request, Allocator allocate) {
   const auto choose = [&](Binding& binding) -> absl::Status {
     BRAID_RETURN_IF_ERROR(binding.SetInputs(signature_, inputs, draw_counter));
     const TensorMap none;
     binding.ChooseLayouts(signature_, allocated == nullptr ? outputs : none);
     return absl::OkStatus();
   };
-  ActiveRun run{executor_.Lease()};
+  ActiveRun run;
+  BRAID_ASSIGN_OR_RETURN(run.frame, executor_.Lease(request));
   BRAID_RETURN_IF_ERROR(choose(run.frame->binding));
   run.executable = compiler_.Known(run.frame->binding.inputs(), run.frame->binding.layouts());
   if (run.executable == nullptr) {
@@ -52,8 +54,9 @@ absl::StatusOr<ActiveRun> Segment::Bind(const TensorMap& inputs, uint64_t draw_c
     run.frame = nullptr;
     Binding waiting;
     BRAID_RETURN_IF_ERROR(choose(waiting));
-    BRAID_ASSIGN_OR_RETURN(run.executable, compiler_.For(waiting.inputs(), waiting.layouts()));
-    run.frame = executor_.Lease();
+    BRAID_ASSIGN_OR_RETURN(run.executable,
+                           compiler_.For(waiting.inputs(), waiting.layouts(), request));
+    BRAID_ASSIGN_OR_RETURN(run.frame, executor_.Lease(request));
     BRAID_RETURN_IF_ERROR(choose(run.frame->binding));
   }
   Binding& binding = run.frame->binding;

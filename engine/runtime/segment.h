@@ -41,7 +41,7 @@ class Segment {
   // the same map.
   absl::StatusOr<ActiveRun> Bind(const TensorMap& inputs, uint64_t draw_counter,
                                  const TensorMap& outputs, TensorMap* allocated,
-                                 Allocator allocate = AllocateOutputs);
+                                 RunRequest& request, Allocator allocate = AllocateOutputs);
 
  private:
   const Graph model_;

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "engine/core/deferred.h"
+#include "engine/core/fork.h"
 #include "engine/core/host_tensor.h"
 #include "engine/ops/pointwise_chain.h"
 #include "engine/ops/random.h"
@@ -98,17 +99,18 @@ absl::StatusOr<std::unique_ptr<Variant>> Session::MakeVariant(Graph model, const
   return variant;
 }
 
-absl::StatusOr<Variant*> Session::VariantWhere(bool hints_hold) {
+absl::StatusOr<Variant*> Session::VariantWhere(bool hints_hold, RunRequest& request) {
   if (hints_hold) return usual_.get();
   if (Variant* made = made_general_.load()) return made;
-  const std::scoped_lock lock(workshop_.mutex);
-  if (general_ == nullptr) {
-    Graph model = source_;
-    DropNameHints(model);
-    BRAID_ASSIGN_OR_RETURN(general_, MakeVariant(std::move(model), source_));
-    made_general_ = general_.get();
-  }
-  return general_.get();
+  return PlanInTurn(workshop_.mutex, request, [&]() -> absl::StatusOr<Variant*> {
+    if (general_ == nullptr) {
+      Graph model = source_;
+      DropNameHints(model);
+      BRAID_ASSIGN_OR_RETURN(general_, MakeVariant(std::move(model), source_));
+      made_general_ = general_.get();
+    }
+    return general_.get();
+  });
 }
 
 Session::~Session() = default;
@@ -128,13 +130,14 @@ Plan Session::Describe(const Executable& executable, Place place) const {
   return plan;
 }
 
-RunOptions Session::WithTimeout(RunOptions options) const {
-  if (const auto& timeout = workshop_.options.timeout) {
-    const auto end =
-        Watchdog::Clock::now() + std::chrono::duration_cast<Watchdog::Clock::duration>(*timeout);
-    options.deadline = std::min(end, options.deadline.value_or(end));
-  }
-  return options;
+RunRequest Session::WithTimeout(RunRequest request) const {
+  request.StartTimeout(workshop_.options.timeout);
+  return request;
+}
+
+absl::StatusOr<RunMutex::Lock> Session::TurnWithState(const RunOptions& options) {
+  if (assigns_state_) return state_mutex_.LockFor(options);
+  return RunMutex::Lock();
 }
 
 Compiler::Result Session::Compile(const TensorMap& inputs, Route* before) {
@@ -175,50 +178,55 @@ void Session::AddMemory(MemoryUsage& usage) {
   if (const Variant* general = made_general_.load()) usage.temporaries += general->pooled_bytes();
 }
 
-absl::StatusOr<TensorMap> Session::Run(const TensorMap& inputs, const RunOptions& options) {
+absl::StatusOr<TensorMap> Session::Run(const TensorMap& inputs, const RunRequest& request) {
   TensorMap outputs;
-  BRAID_RETURN_IF_ERROR(Execute(inputs, outputs, &outputs, options));
+  BRAID_RETURN_IF_ERROR(Execute(inputs, outputs, &outputs, request));
   return outputs;
 }
 
 absl::Status Session::RunInto(const TensorMap& inputs, const TensorMap& outputs,
-                              const RunOptions& options) {
-  return Execute(inputs, outputs, nullptr, options);
+                              const RunRequest& request) {
+  return Execute(inputs, outputs, nullptr, request);
 }
 
 absl::StatusOr<ActiveRun> Session::Bind(const TensorMap& inputs, const TensorMap& outputs,
-                                        TensorMap* allocated, const Leg& leg) {
-  BRAID_ASSIGN_OR_RETURN(Variant* const variant, VariantFor(inputs));
+                                        TensorMap* allocated, RunRequest request) {
+  return BindTimed(inputs, outputs, allocated, request, nullptr);
+}
+
+absl::StatusOr<ActiveRun> Session::BindTimed(const TensorMap& inputs, const TensorMap& outputs,
+                                             TensorMap* allocated, RunRequest& request,
+                                             Timeline* timeline) {
+  BRAID_ASSIGN_OR_RETURN(Variant* const variant, VariantWhere(hints_.HoldFor(inputs), request));
   const bool counts = draws_ && !inputs[kDrawCounter].has_value();
-  return variant->Bind(inputs, counts ? TakeDrawCounter() : 0, outputs, allocated, leg);
+  return variant->Bind(inputs, counts ? TakeDrawCounter() : 0, outputs, allocated, request,
+                       timeline);
 }
 
 absl::Status Session::Execute(const TensorMap& inputs, const TensorMap& outputs,
-                              TensorMap* allocated, const RunOptions& options) {
-  BRAID_RETURN_IF_ERROR(CheckNotEnded(options));
-  std::unique_lock turn(state_mutex_, std::defer_lock);
-  if (assigns_state_) turn.lock();
-  Timeline timeline(options);
+                              TensorMap* allocated, const RunRequest& request) {
+  RunRequest timed = WithTimeout(request);
+  BRAID_RETURN_IF_ERROR(CheckNotEnded(timed));
+  BRAID_ASSIGN_OR_RETURN(const RunMutex::Lock turn, TurnWithState(timed));
+  Timeline timeline(timed);
   Timeline* const traced = timeline.wanted() ? &timeline : nullptr;
-  // The timeout does not count the planning of a lone segment.
-  RunOptions timed = usual_->is_one_segment() ? options : WithTimeout(options);
-  BRAID_ASSIGN_OR_RETURN(const ActiveRun run, Bind(inputs, outputs, allocated, {timed, traced}));
-  BRAID_RETURN_IF_ERROR(
-      executor_.Run(*run.executable, *run.frame, WithTimeout(std::move(timed)), traced));
+  BRAID_ASSIGN_OR_RETURN(const ActiveRun run, BindTimed(inputs, outputs, allocated, timed, traced));
+  BRAID_RETURN_IF_ERROR(executor_.Run(*run.executable, *run.frame, timed, traced));
   timeline.Deliver();
   return absl::OkStatus();
 }
 
 absl::StatusOr<ActiveRun> Session::Start(const TensorMap& inputs, TensorMap& outputs,
-                                         const RunOptions& options) {
+                                         const RunRequest& request) {
   TensorMap* allocated = outputs.size() == 0 ? &outputs : nullptr;
   if (assigns_state_) {
-    BRAID_RETURN_IF_ERROR(Execute(inputs, outputs, allocated, options));
+    BRAID_RETURN_IF_ERROR(Execute(inputs, outputs, allocated, request));
     return ActiveRun();
   }
-  BRAID_RETURN_IF_ERROR(CheckNotEnded(options));
-  BRAID_ASSIGN_OR_RETURN(ActiveRun run, Bind(inputs, outputs, allocated, {WithTimeout(options)}));
-  BRAID_RETURN_IF_ERROR(executor_.Start(*run.executable, *run.frame, options.stream.value()));
+  RunRequest timed = WithTimeout(request);
+  BRAID_RETURN_IF_ERROR(CheckNotEnded(timed));
+  BRAID_ASSIGN_OR_RETURN(ActiveRun run, BindTimed(inputs, outputs, allocated, timed, nullptr));
+  BRAID_RETURN_IF_ERROR(executor_.Start(*run.executable, *run.frame, timed));
   return run;
 }
 
@@ -250,6 +258,11 @@ absl::StatusOr<Tensor> Session::Allocate(DType dtype, std::span<const int64_t> s
                                          MemoryUse use) {
   BRAID_ASSIGN_OR_RETURN(const int64_t bytes, CheckedBytes(dtype, shape));
   BRAID_ASSIGN_OR_RETURN(Memory memory, device_.Allocate(bytes, use));
+  if (!device_.shares_host_memory()) {
+    // The driver's memory is not a child's to free, and the tensor may go to one.
+    const std::shared_ptr<Memory> owner = ProcessOwned<Memory>(new Memory(std::move(memory)));
+    memory = Memory(owner, owner->get());
+  }
   return TensorAccess::Adopt(dtype, shape, std::move(memory),
                              use == MemoryUse::kShared ? Place() : device_.place());
 }

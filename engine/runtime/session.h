@@ -3,7 +3,6 @@
 
 #include <atomic>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <string>
 #include <vector>
@@ -52,7 +51,8 @@ class Session {
   // The variant for these inputs or shapes, which is made when it is first needed.
   template <class Inputs>
   absl::StatusOr<Variant*> VariantFor(const Inputs& inputs) {
-    return VariantWhere(hints_.HoldFor(inputs));
+    RunRequest patient;
+    return VariantWhere(hints_.HoldFor(inputs), patient);
   }
 
   int64_t plans_built() const { return workshop_.plans_built; }
@@ -66,22 +66,22 @@ class Session {
 
   Plan Describe(const Executable& executable, Place place) const;
 
-  absl::StatusOr<TensorMap> Run(const TensorMap& inputs, const RunOptions& options = {});
+  absl::StatusOr<TensorMap> Run(const TensorMap& inputs, const RunRequest& request = {});
   absl::Status RunInto(const TensorMap& inputs, const TensorMap& outputs,
-                       const RunOptions& options = {});
+                       const RunRequest& request = {});
 
-  // The options, with a deadline no later than the session's timeout from now.
-  RunOptions WithTimeout(RunOptions options) const;
+  // The request, with the session's timeout started if it has not been.
+  RunRequest WithTimeout(RunRequest request) const;
 
   // See Segment::Bind. It runs the segments before the last.
   absl::StatusOr<ActiveRun> Bind(const TensorMap& inputs, const TensorMap& outputs,
-                                 TensorMap* allocated, const Leg& leg);
+                                 TensorMap* allocated, RunRequest request);
 
   // See Executor::Start; the options have a stream. If `outputs` is empty, it gets new tensors. A
   // graph that assigns state runs to its end here. Either way Finish must follow a success, on any
   // thread.
   absl::StatusOr<ActiveRun> Start(const TensorMap& inputs, TensorMap& outputs,
-                                  const RunOptions& options);
+                                  const RunRequest& request);
   absl::Status Finish(ActiveRun run);
 
   absl::StatusOr<Tensor> Allocate(DType dtype, std::span<const int64_t> shape, MemoryUse use);
@@ -94,9 +94,13 @@ class Session {
           const Membership& membership, std::shared_ptr<TunedChooser> chooser);
 
   absl::StatusOr<std::unique_ptr<Variant>> MakeVariant(Graph model, const Graph& source);
-  absl::StatusOr<Variant*> VariantWhere(bool hints_hold);
+  absl::StatusOr<Variant*> VariantWhere(bool hints_hold, RunRequest& request);
+  absl::StatusOr<RunMutex::Lock> TurnWithState(const RunOptions& options);
+  absl::StatusOr<ActiveRun> BindTimed(const TensorMap& inputs, const TensorMap& outputs,
+                                      TensorMap* allocated, RunRequest& request,
+                                      Timeline* timeline);
   absl::Status Execute(const TensorMap& inputs, const TensorMap& outputs, TensorMap* allocated,
-                       const RunOptions& options);
+                       const RunRequest& request);
 
   HostEvaluator evaluator_;
   const std::shared_ptr<Site> site_;
@@ -112,7 +116,7 @@ class Session {
   std::unique_ptr<Variant> usual_;
   std::unique_ptr<Variant> general_;              // For inputs that break a hint.
   std::atomic<Variant*> made_general_ = nullptr;  // The same, to read without the workshop's mutex.
-  std::mutex state_mutex_;
+  RunMutex state_mutex_;
 };
 
 }  // namespace braid::engine

@@ -11,10 +11,19 @@
 #include "engine/runtime/options.h"
 
 namespace braid::engine {
-Team::Team(Roster roster, Parallel parallel)
+
+Team::Team(Roster roster, std::unique_ptr<Rendezvous> rendezvous, Parallel parallel)
     : roster_(std::move(roster)),
+      rendezvous_(std::move(rendezvous)),
+      order_(rendezvous_.get()),
       parallel_(parallel),
-      agreement_(roster_.world(), /*same_inputs=*/parallel != Parallel::kNone) {}
+      agreement_(roster_.world(), rendezvous_.get(), order_,
+                 /*same_inputs=*/parallel != Parallel::kNone) {}
+
+Team::~Team() {
+  rendezvous_ = nullptr;
+  roster_.Disconnect();
+}
 
 absl::StatusOr<std::unique_ptr<Team>> Team::Create(const Graph& source,
                                                    const SessionOptions& options,
@@ -25,7 +34,13 @@ absl::StatusOr<std::unique_ptr<Team>> Team::Create(const Graph& source,
       options.parallel != Parallel::kNone || FindRankedNode(source) != nullptr;
   BRAID_ASSIGN_OR_RETURN(Roster roster,
                          Roster::Gather(source, communicates, options, backends, transports));
-  std::unique_ptr<Team> team(new Team(std::move(roster), options.parallel));
+  std::unique_ptr<Rendezvous> rendezvous;
+  if (World* const world = roster.world()) {
+    auto made = Rendezvous::Create(*world, Agreement::Refusal);
+    if (!made.ok()) return roster.Agree(made.status());
+    rendezvous = *std::move(made);
+  }
+  std::unique_ptr<Team> team(new Team(std::move(roster), std::move(rendezvous), options.parallel));
   if (team->roster_.ranks() <= 1) {
     SessionOptions lone = options;
     if (team->roster_.ranks() == 1) lone.devices = team->roster_.places()[0].ToString();
@@ -55,7 +70,7 @@ absl::StatusOr<std::unique_ptr<Team>> Team::CreateBeside(const Team& host, const
   SessionOptions settled = host.first().options();
   settled.devices = host.devices();
   BRAID_ASSIGN_OR_RETURN(const SessionOptions own, InheritSite(options, settled));
-  std::unique_ptr<Team> team(new Team(Roster(), Parallel::kNone));
+  std::unique_ptr<Team> team(new Team(Roster(), nullptr, Parallel::kNone));
   BRAID_ASSIGN_OR_RETURN(team->members_.emplace_back(),
                          Session::CreateOn(host.first().site(), source, own, backends));
   return team;
@@ -93,8 +108,17 @@ std::string Team::devices() const {
 }
 
 // Preparing a GPU's kernels can wait for its peers, which a run may have left waiting for it.
-std::unique_lock<std::mutex> Team::TurnToPrepare() {
-  return alone() ? std::unique_lock<std::mutex>() : std::unique_lock(turn_);
+RunMutex::Lock Team::TurnToPrepare() { return alone() ? RunMutex::Lock() : RunMutex::Lock(turn_); }
+
+absl::StatusOr<RunMutex::Lock> Team::TurnToRun(const RunOptions& options) {
+  BRAID_RETURN_IF_ERROR(CheckNotEnded(options));
+  if (rendezvous_ != nullptr) BRAID_RETURN_IF_ERROR(rendezvous_->AwaitRefusals(options));
+  return turn_.LockFor(options);
+}
+
+absl::Status Team::Agree(const absl::Status& own) const {
+  if (rendezvous_ != nullptr) BRAID_RETURN_IF_ERROR(rendezvous_->AwaitRefusals({}));
+  return roster_.Agree(own);
 }
 
 absl::Status Team::Warmup(const ShapeMap& smallest, const ShapeMap& largest) {
@@ -146,24 +170,24 @@ absl::StatusOr<Planned> Team::PlanForShapes(const ShapeMap& shapes) {
       shapes, [&](Session& member, Route& /*before*/) { return member.CompileForShapes(shapes); });
 }
 
-absl::StatusOr<TensorMap> Team::Run(const TensorMap& inputs, const RunOptions& options) {
-  if (alone()) return first().Run(inputs, options);
+absl::StatusOr<TensorMap> Team::Run(const TensorMap& inputs, const RunRequest& request) {
+  if (alone()) return first().Run(inputs, request);
   TensorMap outputs;
-  BRAID_RETURN_IF_ERROR(RunForFirst(inputs, outputs, &outputs, options));
+  BRAID_RETURN_IF_ERROR(RunForFirst(inputs, outputs, &outputs, request));
   return outputs;
 }
 
 absl::Status Team::RunInto(const TensorMap& inputs, const TensorMap& outputs,
-                           const RunOptions& options) {
-  return alone() ? first().RunInto(inputs, outputs, options)
-                 : RunForFirst(inputs, outputs, nullptr, options);
+                           const RunRequest& request) {
+  return alone() ? first().RunInto(inputs, outputs, request)
+                 : RunForFirst(inputs, outputs, nullptr, request);
 }
 
 absl::StatusOr<ActiveRun> Team::Start(const TensorMap& inputs, TensorMap& outputs,
-                                      const RunOptions& options) {
-  if (alone()) return first().Start(inputs, outputs, options);
+                                      const RunRequest& request) {
+  if (alone()) return first().Start(inputs, outputs, request);
   BRAID_RETURN_IF_ERROR(
-      RunForFirst(inputs, outputs, outputs.size() == 0 ? &outputs : nullptr, options));
+      RunForFirst(inputs, outputs, outputs.size() == 0 ? &outputs : nullptr, request));
   return ActiveRun();
 }
 
@@ -172,34 +196,34 @@ absl::Status Team::Refuse(const absl::Status& why) {
 }
 
 absl::StatusOr<std::vector<TensorMap>> Team::RunEach(std::span<const TensorMap> inputs,
-                                                     const RunOptions& options) {
+                                                     const RunRequest& request) {
   if (inputs.size() != members_.size()) {
     return Refuse(Invalid("there are ", inputs.size(), " sets of inputs, but this process has ",
                           members_.size(), members_.size() == 1 ? " rank" : " ranks"));
   }
   std::vector<TensorMap> outputs(inputs.size());
   if (members_.size() == 1) {
-    BRAID_ASSIGN_OR_RETURN(outputs[0], Run(inputs[0], options));
+    BRAID_ASSIGN_OR_RETURN(outputs[0], Run(inputs[0], request));
     return outputs;
   }
   if (parallel_ != Parallel::kNone) {
     return Invalid("the ranks of a split model share their inputs and outputs: call Run");
   }
   BRAID_RETURN_IF_ERROR(Execute(
-      [&](size_t i) { return members_[i]->Bind(inputs[i], outputs[i], &outputs[i], {options}); },
-      options));
+      [&](size_t i) { return members_[i]->Bind(inputs[i], outputs[i], &outputs[i], request); },
+      request));
   return outputs;
 }
 
 absl::Status Team::RunForFirst(const TensorMap& inputs, const TensorMap& outputs,
-                               TensorMap* allocated, const RunOptions& options) {
+                               TensorMap* allocated, const RunRequest& request) {
   return Execute(
       [&](size_t i) {
-        return i == 0 ? first().Bind(inputs, outputs, allocated, {options})
+        return i == 0 ? first().Bind(inputs, outputs, allocated, request)
                       : members_[i]->Bind(inputs, unwanted_outputs_[i], &unwanted_outputs_[i],
-                                          {options});
+                                          request);
       },
-      options);
+      request);
 }
 
 absl::Status Team::LostLink() const {
@@ -212,8 +236,13 @@ absl::Status Team::LostLink() const {
   return lost.ok() ? agreement_.lost() : lost;
 }
 
-absl::Status Team::Execute(Binder bind, const RunOptions& options) {
-  const std::scoped_lock turn(turn_);
+absl::Status Team::Execute(Binder bind, const RunRequest& request) {
+  RunRequest timed = first().WithTimeout(request);
+  const absl::StatusOr<RunMutex::Lock> turn = TurnToRun(timed);
+  if (!turn.ok()) {
+    if (rendezvous_ != nullptr) rendezvous_->Skip(turn.status().code());
+    return turn.status();
+  }
   if (!ended_.ok()) {
     return absl::UnavailableError(
         absl::StrCat("the session ended when its ranks lost one another: ", ended_.message()));
@@ -223,7 +252,7 @@ absl::Status Team::Execute(Binder bind, const RunOptions& options) {
   };
   absl::Status status;
   try {
-    status = ExecuteInTurn(bind, options);
+    status = ExecuteInTurn(bind, timed);
   } catch (const std::bad_alloc&) {
     status = absl::ResourceExhaustedError("out of host memory");
     // This process may have missed an exchange, and would answer it with the next run's.
@@ -236,15 +265,16 @@ absl::Status Team::Execute(Binder bind, const RunOptions& options) {
   return ended_.ok() ? status : ended_;
 }
 
-absl::Status Team::ExecuteInTurn(Binder bind, const RunOptions& options) {
-  Timeline timeline(options);
+absl::Status Team::ExecuteInTurn(Binder bind, RunRequest& request) {
+  const RunClock::time_point start = RunClock::now();
+  Timeline timeline(request);
   std::vector<Trace> traces(timeline.wanted() ? members_.size() : 0);
   const auto trace_of = [&](size_t i) { return traces.empty() ? nullptr : &traces[i]; };
   const absl::Status ready =
-      options.stream ? first().executor().AwaitStream(*options.stream) : absl::OkStatus();
+      request.stream ? first().executor().AwaitStream(*request.stream) : absl::OkStatus();
 
   // All that allocates comes first: on a GPU it can wait for a collective that is partly launched.
-  BRAID_RETURN_IF_ERROR(agreement_.ToStart(runs_, crew_->Run([&](size_t i) -> absl::Status {
+  const std::span<const absl::Status> bound = crew_->Run([&](size_t i) -> absl::Status {
     BRAID_RETURN_IF_ERROR(ready);
     members_[i]->SetDrawCounter(runs_started_);
     BRAID_ASSIGN_OR_RETURN(runs_[i], bind(i));
@@ -252,11 +282,14 @@ absl::Status Team::ExecuteInTurn(Binder bind, const RunOptions& options) {
       BRAID_ASSIGN_OR_RETURN(traces[i], Trace::Create(members_[i]->device(), *runs_[i].executable));
     }
     return members_[i]->executor().Equip(*runs_[i].executable, *runs_[i].frame);
-  })));
+  });
+  // The transport holds a wait for other ranks to the timeout, and ends the session after it.
+  BRAID_RETURN_IF_ERROR(
+      agreement_.ToStart(runs_, bound, first().device(), request.WithoutTimeout()));
+  request.ExcuseTimeSince(start);
   ++runs_started_;
 
-  const RunOptions limits =
-      first().WithTimeout({.stop = options.stop, .deadline = options.deadline});
+  const RunOptions limits{.stop = request.stop, .deadline = request.deadline};
   const std::span<const absl::Status> outcomes = crew_->Run([&](size_t i) {
     return members_[i]->executor().Compute(*runs_[i].executable, *runs_[i].frame, trace_of(i),
                                            limits);

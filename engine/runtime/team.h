@@ -2,7 +2,6 @@
 #define BRAID_ENGINE_RUNTIME_TEAM_H_
 
 #include <memory>
-#include <mutex>
 #include <span>
 #include <string>
 #include <vector>
@@ -38,7 +37,7 @@ class Team {
                                                             const SessionOptions& options,
                                                             std::span<const Backend> backends);
 
-  ~Team() { roster_.Disconnect(); }
+  ~Team();
 
   Session& first() const { return *members_[0]; }
   Session& member(size_t index) const { return *members_[index]; }
@@ -48,50 +47,56 @@ class Team {
   std::string devices() const;
   MemoryUsage memory() const;
 
+  // A caller whose runs take turns holds a ticket of this for each.
+  RunOrder& order() { return order_; }
+
   // See Agreement.
   void AllowUnevenInputs() { agreement_.AllowUnevenInputs(); }
   // Takes the place of a run that this process cannot make, so that the others fail theirs.
   absl::Status Refuse(const absl::Status& why);
   // The first failure among the processes, all of which must call it.
-  absl::Status Agree(const absl::Status& own) const { return roster_.Agree(own); }
+  absl::Status Agree(const absl::Status& own) const;
 
   absl::Status Warmup(const ShapeMap& smallest, const ShapeMap& largest);
   absl::StatusOr<Planned> PlanFor(const TensorMap& inputs);
   absl::StatusOr<Planned> PlanForShapes(const ShapeMap& shapes);
 
-  absl::StatusOr<TensorMap> Run(const TensorMap& inputs, const RunOptions& options = {});
+  absl::StatusOr<TensorMap> Run(const TensorMap& inputs, const RunRequest& request = {});
   absl::Status RunInto(const TensorMap& inputs, const TensorMap& outputs,
-                       const RunOptions& options = {});
+                       const RunRequest& request = {});
   absl::StatusOr<std::vector<TensorMap>> RunEach(std::span<const TensorMap> inputs,
-                                                 const RunOptions& options = {});
+                                                 const RunRequest& request = {});
 
   // See Session::Start. With several ranks the run ends here.
   absl::StatusOr<ActiveRun> Start(const TensorMap& inputs, TensorMap& outputs,
-                                  const RunOptions& options);
+                                  const RunRequest& request);
 
  private:
   using Binder = absl::FunctionRef<absl::StatusOr<ActiveRun>(size_t member)>;
 
-  Team(Roster roster, Parallel parallel);
+  Team(Roster roster, std::unique_ptr<Rendezvous> rendezvous, Parallel parallel);
 
   absl::Status AddMembers(const Graph& source, const SessionOptions& options,
                           std::span<const Backend> backends, Role communication_role);
-  std::unique_lock<std::mutex> TurnToPrepare();
+  RunMutex::Lock TurnToPrepare();
+  absl::StatusOr<RunMutex::Lock> TurnToRun(const RunOptions& options);
   template <class Inputs>
   absl::StatusOr<Planned> Describe(const Inputs& inputs,
                                    absl::FunctionRef<Compiler::Result(Session&, Route&)> compile);
   absl::Status RunForFirst(const TensorMap& inputs, const TensorMap& outputs, TensorMap* allocated,
-                           const RunOptions& options);
-  absl::Status Execute(Binder bind, const RunOptions& options);
-  absl::Status ExecuteInTurn(Binder bind, const RunOptions& options);
+                           const RunRequest& request);
+  absl::Status Execute(Binder bind, const RunRequest& request);
+  absl::Status ExecuteInTurn(Binder bind, RunRequest& request);
   absl::Status LostLink() const;
 
   Roster roster_;
+  std::unique_ptr<Rendezvous> rendezvous_;  // Null without other processes.
+  RunOrder order_;
   const Parallel parallel_;
   std::vector<std::unique_ptr<Link>> links_;
   std::vector<std::unique_ptr<Session>> members_;
 
-  std::mutex turn_;  // Held for a whole run, so that no two can mix their collectives.
+  RunMutex turn_;  // Held for a whole run, so that no two can mix their collectives.
   Agreement agreement_;
   std::vector<ActiveRun> runs_;
   std::vector<TensorMap> unwanted_outputs_;  // Of the members after the first.

@@ -1,6 +1,7 @@
 #ifndef BRAID_ENGINE_RUNTIME_VALUE_POOL_H_
 #define BRAID_ENGINE_RUNTIME_VALUE_POOL_H_
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <mutex>
@@ -25,10 +26,8 @@ class ValuePool {
   // Fails if this much more would not fit within the limit.
   absl::Status CheckRoom(int64_t bytes);
 
-  int64_t bytes() {
-    const std::scoped_lock lock(mutex_);
-    return held_;
-  }
+  // Takes no lock, so a child of fork() may call it.
+  int64_t bytes() const { return held_; }
 
  private:
   struct Block {
@@ -46,7 +45,7 @@ class ValuePool {
   const std::optional<int64_t> limit_;
   std::mutex mutex_;
   std::vector<std::unique_ptr<Block>> blocks_;
-  int64_t held_ = 0;
+  std::atomic<int64_t> held_ = 0;
 };
 
 }  // namespace braid::engine

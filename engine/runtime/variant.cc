@@ -126,10 +126,11 @@ Compiler::Result Variant::Compile(const TensorMap& inputs, const Leg& leg) {
 
 absl::StatusOr<ActiveRun> Variant::Bind(const TensorMap& inputs, uint64_t draw_counter,
                                         const TensorMap& outputs, TensorMap* allocated,
-                                        const Leg& leg) {
-  if (prelude_ == nullptr) return last_->Bind(inputs, draw_counter, outputs, allocated);
-  BRAID_ASSIGN_OR_RETURN(const TensorMap values, RunPrelude(inputs, draw_counter, leg));
-  return last_->Bind(values, draw_counter, outputs, allocated);
+                                        RunRequest& request, Timeline* timeline) {
+  if (prelude_ == nullptr) return last_->Bind(inputs, draw_counter, outputs, allocated, request);
+  BRAID_ASSIGN_OR_RETURN(const TensorMap values,
+                         RunPrelude(inputs, draw_counter, {request, timeline}));
+  return last_->Bind(values, draw_counter, outputs, allocated, request);
 }
 
 absl::StatusOr<Segment*> Variant::OnlySegment() const {

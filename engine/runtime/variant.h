@@ -34,7 +34,8 @@ class Variant {
   // These run the segments before the last. See Segment for the rest.
   Compiler::Result Compile(const TensorMap& inputs, const Leg& leg);
   absl::StatusOr<ActiveRun> Bind(const TensorMap& inputs, uint64_t draw_counter,
-                                 const TensorMap& outputs, TensorMap* allocated, const Leg& leg);
+                                 const TensorMap& outputs, TensorMap* allocated,
+                                 RunRequest& request, Timeline* timeline);
 
   // The whole model, for calls that have only shapes. It fails if there are several segments.
   absl::StatusOr<Segment*> OnlySegment() const;

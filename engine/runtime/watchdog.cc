@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <system_error>
 
+#include "engine/runtime/run_limits.h"
+
 namespace braid::engine {
 
 Watchdog::~Watchdog() {
@@ -41,7 +43,7 @@ void Watchdog::Serve() {
       changed_.wait(lock);
     } else if (const Watched first = watched_.front(); Clock::now() < first.deadline) {
       wakes_at_ = first.deadline;
-      changed_.wait_until(lock, first.deadline);
+      changed_.wait_until(lock, NextWake(first.deadline));
     } else {
       first.run.Report(Fault::kOutOfTime);
       watched_.erase(watched_.begin());

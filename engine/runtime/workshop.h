@@ -4,7 +4,6 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <optional>
 
 #include "braid/session.h"
@@ -14,6 +13,7 @@
 #include "engine/runtime/fallback.h"
 #include "engine/runtime/host_evaluator.h"
 #include "engine/runtime/membership.h"
+#include "engine/runtime/run_limits.h"
 
 namespace braid::engine {
 
@@ -48,7 +48,7 @@ struct Workshop {
   const Membership membership;
   std::atomic<int64_t> plans_built = 0;
 
-  std::mutex mutex;  // Held for a whole compilation, which alone may use what follows.
+  RunMutex mutex;  // Held for a whole compilation, which alone may use what follows.
   NarrowWeights narrow_weights;
   const Evaluator evaluate;
   ConstantStore constants;

@@ -1,7 +1,7 @@
 // Sessions whose ranks are processes. Each test runs as every rank of a job.
 
-#include <atomic>
 #include <csignal>
+#include <latch>
 #include <thread>
 
 #include "braid/braid.h"
@@ -113,33 +113,31 @@ TEST(SessionJobTest, EveryRankReportsDifferentShapesOrOneRanksBadInput) {
   ExpectWorks(session);
 }
 
-// The processes' threads pair up in any way. But all of a run's collectives must meet those of the
-// same run on the other rank, so both results come from the same two inputs.
-TEST(SessionJobTest, ConcurrentRunsKeepTheirCollectivesTogether) {
+// The processes' threads may win in any order, but no run may return another request's data.
+TEST(SessionJobTest, ConcurrentRunsAreRightOrSayThatTheyRaced) {
   if (RanInJob(2)) return;
   constexpr int kThreads = 4;
   constexpr int kRuns = 25;
-  constexpr int64_t kCount = 4096;
-  GraphBuilder g;
-  const Value x = g.Input("x", kFloat32, {kCount});
-  g.Output("sum", g.AllReduce(x));
-  g.Output("negated", g.AllReduce(g.Mul(x, g.Scalar(-1))));
-  const Session session = Must(OnCpu(Must(g.Build())));
-  std::atomic<int> theirs = 0;
+  const Session session = Must(OnCpu(ScaledSum()));
+  std::latch queued(kThreads);
   const auto call = [&](int thread) {
     for (int run = 0; run < kRuns; ++run) {
-      const float mine = thread * kRuns + run;
-      const TensorMap outputs = Must(session.Run(Filled(kCount, mine)));
-      const float sum = ToVector(outputs["sum"])[0];
-      EXPECT_EQ(ToVector(outputs["sum"]), std::vector(kCount, sum));
-      EXPECT_EQ(ToVector(outputs["negated"]), std::vector(kCount, -sum));
-      theirs += static_cast<int>(sum - mine);
+      // A run of each thread has the same number, until all are known to overlap.
+      const float request = run == 0 ? 0 : thread * kRuns + run;
+      const PendingRun pending = session.RunAsync(Filled(4096, request));
+      if (run == 0) queued.arrive_and_wait();
+      const StatusOr<TensorMap> outputs = pending.Wait();
+      if (outputs.ok()) {
+        EXPECT_EQ(ToVector((*outputs)["y"]), std::vector(4096, 2 * request));
+      } else {
+        EXPECT_TRUE(Fails(outputs, StatusCode::kFailedPrecondition, "raced"));
+      }
     }
   };
   std::vector<std::jthread> threads(kThreads);
   for (int thread = 0; thread < kThreads; ++thread) threads[thread] = std::jthread(call, thread);
   threads.clear();
-  EXPECT_EQ(theirs, kThreads * kRuns * (kThreads * kRuns - 1) / 2);
+  ExpectWorks(session);
 }
 
 TEST(SessionJobTest, TwoSessionsRunAtOnce) {

@@ -5,7 +5,10 @@ cc_library(
     testonly = True,
     srcs = ["models.cc"],
     hdrs = ["models.h"],
-    visibility = ["//tests/comm:__pkg__"],
+    visibility = [
+        "//tests/comm:__pkg__",
+        "//tests/processes:__pkg__",
+    ],
     deps = [
         "//:braid",
         "//tests/support:helpers",

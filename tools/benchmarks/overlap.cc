@@ -98,7 +98,7 @@ int Measure(const std::string& argument) {
   std::string trace;
   CheckClose(Must(overlapped.team->Run(inputs))["y"], expected);
   line_up();
-  Check(overlapped.team->RunInto(inputs, outputs, {.trace = &trace}));
+  Check(overlapped.team->RunInto(inputs, outputs, RunOptions{.trace = &trace}));
   if (!prints) return 0;
   if (!(std::ofstream(argument) << trace << std::flush)) {
     Check(engine::Invalid("cannot write ", argument));

@@ -13,6 +13,7 @@ cc_library(
         "worker_pool.h",
     ],
     hdrs = ["cpu_device.h"],
+    implementation_deps = [":cpu_budget"],
     linkopts = ["-pthread"],
     visibility = [
         "//engine/runtime:__pkg__",
@@ -24,4 +25,15 @@ cc_library(
         "//engine/device",
         "@deps//:absl",
     ],
+)
+
+cc_library(
+    name = "cpu_budget",
+    srcs = ["cpu_budget.cc"],
+    hdrs = ["cpu_budget.h"],
+    visibility = [
+        "//engine/runtime:__pkg__",
+        "//tests:__subpackages__",
+    ],
+    deps = ["@deps//:absl"],
 )

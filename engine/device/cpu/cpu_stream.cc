@@ -1,6 +1,8 @@
 #include "engine/device/cpu/cpu_stream.h"
 
+#include <algorithm>
 #include <mutex>
+#include <span>
 #include <utility>
 
 namespace braid::engine {
@@ -60,7 +62,7 @@ void CpuStream::Run() {
         Complete(*command.event);
       } else if (command.kind == Command::kWait) {
         if (ParkOn(*command.event)) return;
-      } else if (awaited_elsewhere_ || !command.args->faults.Any()) {
+      } else if (!Skips(command)) {
         absl::Status status = command.kernel->Launch(*this, *command.args);
         if (status.ok()) continue;
         command.args->faults.Report(Fault::kLaunchFailed);
@@ -80,6 +82,14 @@ void CpuStream::Run() {
     if (lender != nullptr) WorkerPool::Finish(*lender);
     return;
   }
+}
+
+bool CpuStream::IsAbandoned() const {
+  const auto computes = [&](const Command& command) {
+    return command.kind == Command::kLaunch && !Skips(command);
+  };
+  return std::ranges::none_of(std::span(running_).subspan(position_), computes) &&
+         std::ranges::none_of(flushed_, computes);
 }
 
 bool CpuStream::ParkOn(CpuEvent& event) {

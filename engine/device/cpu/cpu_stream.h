@@ -63,6 +63,10 @@ class CpuStream final : public CpuContext, private WorkerPool::Task {
   };
 
   void Run() override;
+  bool IsAbandoned() const override;
+  bool Skips(const Command& launch) const {
+    return !awaited_elsewhere_ && launch.args->faults.Any();
+  }
   void Resume();
   bool ParkOn(CpuEvent& event);
   static void Complete(CpuEvent& event);

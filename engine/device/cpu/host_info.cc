@@ -1,40 +1,18 @@
-#include <sched.h>
-
-#include <algorithm>
 #include <fstream>
 #include <string>
 #include <string_view>
-#include <thread>
 #include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
+#include "engine/device/cpu/cpu_budget.h"
 #include "engine/device/cpu/cpu_device.h"
 
 namespace braid::engine {
-namespace {
-
-// A container's CPU quota in cores, rounded up, or 0 if it has none.
-int64_t QuotaCores() {
-  int64_t quota = 0;
-  int64_t period = 0;
-  // With no limit the first file starts with "max" and the second holds -1.
-  if (!(std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period)) {
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
-  }
-  return quota > 0 && period > 0 ? (quota + period - 1) / period : 0;
-}
-
-}  // namespace
 
 int UsableCores() {
-  cpu_set_t allowed;
-  int64_t cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0
-                      ? CPU_COUNT(&allowed)
-                      : static_cast<int>(std::thread::hardware_concurrency());
-  if (const int64_t quota = QuotaCores(); quota > 0) cores = std::min(cores, quota);
-  return static_cast<int>(std::max<int64_t>(cores, 1));
+  const CpuBudget own = CpuBudget::OfThisProcess();
+  return own.ThreadsAmong({&own, 1});
 }
 
 std::string DescribeCpu() {

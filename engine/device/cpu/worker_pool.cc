@@ -14,6 +14,8 @@ namespace {
 // Longer than the gaps within a run, since a wake-up costs tens of microseconds.
 constexpr auto kSpinTime = std::chrono::microseconds(500);
 constexpr int kSpinsPerClockRead = 64;
+// How long a run that has ended may go on waiting for a slot.
+constexpr auto kAbandonedCheck = std::chrono::milliseconds(5);
 
 thread_local bool in_chunk = false;
 thread_local LoopBoard* own_board = nullptr;          // Of the task that this thread runs.
@@ -93,11 +95,31 @@ WorkerPool::Task* WorkerPool::TakeTask(int self, const Lender* lender) {
     }
   }
   if (task == nullptr || !TakeSlot()) return nullptr;
-  (before != nullptr ? before->next_ : first_task_) = task->next_;
-  if (task == last_task_) last_task_ = before;
-  --queued_;
+  Remove(*task, before);
   task->runner_ = self;
   return task;
+}
+
+void WorkerPool::Remove(Task& task, Task* before) {
+  (before != nullptr ? before->next_ : first_task_) = task.next_;
+  if (&task == last_task_) last_task_ = before;
+  --queued_;
+}
+
+// Other runs may hold every slot for long, and a run that has ended must not wait for them.
+void WorkerPool::RunAbandoned(const Lender& lender) {
+  for (;;) {
+    Lock lock(lock_);
+    Task* before = nullptr;
+    Task* task = first_task_;
+    while (task != nullptr && !(task->owner_ == &lender && task->IsAbandoned())) {
+      before = std::exchange(task, task->next_);
+    }
+    if (task == nullptr) return;
+    Remove(*task, before);
+    lock.unlock();
+    task->Run();
+  }
 }
 
 int WorkerPool::TakeBoard() {
@@ -239,7 +261,12 @@ void WorkerPool::Lend(Lender& lender, int count, absl::FunctionRef<void()> start
   }
   AnnounceAndUnlock(lock);
   std::unique_lock finish_lock(lender.mutex_);
-  lender.finished_.wait(finish_lock, [&] { return lender.released_; });
+  while (
+      !lender.finished_.wait_for(finish_lock, kAbandonedCheck, [&] { return lender.released_; })) {
+    finish_lock.unlock();
+    RunAbandoned(lender);
+    finish_lock.lock();
+  }
 }
 
 void WorkerPool::Finish(Lender& lender) {

@@ -41,6 +41,8 @@ class WorkerPool {
   class Task {
    public:
     virtual void Run() = 0;
+    // Whether Run would compute nothing, and so needs no slot. Its owner asks while it is queued.
+    virtual bool IsAbandoned() const = 0;
 
    protected:
     ~Task() = default;
@@ -89,11 +91,13 @@ class WorkerPool {
   // These need the lock.
   void Append(Task& task);
   Task* TakeTask(int self, const Lender* lender);
+  void Remove(Task& task, Task* before);
   int TakeBoard();
 
   // These do not.
   bool TakeSlot();
   bool HelpWithALoop();
+  void RunAbandoned(const Lender& lender);
 
   const int slots_;
   std::vector<std::thread> workers_;

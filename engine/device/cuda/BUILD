@@ -6,6 +6,7 @@ cc_library(
     name = "cuda",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
+    implementation_deps = ["//engine/core:fork"],
     linkopts = ["-ldl"],
     target_compatible_with = CUDA_ONLY,
     visibility = [

@@ -1,7 +1,10 @@
 #include "engine/device/cuda/properties.h"
 
+#include <atomic>
+
 #include "absl/base/no_destructor.h"
 #include "absl/strings/str_format.h"
+#include "engine/core/fork.h"
 #include "engine/device/cuda/error.h"
 
 namespace braid::cuda {
@@ -22,7 +25,18 @@ absl::StatusOr<std::vector<cudaDeviceProp>> Query() {
 }  // namespace
 
 const absl::StatusOr<std::vector<cudaDeviceProp>>& AllProperties() {
+  // The driver cannot serve the child of a process that has started it.
+  static const engine::ProcessMark started_in;
+  static constinit std::atomic<bool> has_no_gpu = false;
+  if (started_in.inherited() && !has_no_gpu) {
+    static const absl::NoDestructor<absl::StatusOr<std::vector<cudaDeviceProp>>> forked(
+        absl::FailedPreconditionError(
+            "CUDA was started before fork(), so this child cannot use a GPU: fork before the "
+            "first session or ListDevices, or start the process with exec"));
+    return *forked;
+  }
   static const absl::NoDestructor all(Query());
+  if (!all->ok()) has_no_gpu = true;
   return *all;
 }
 

@@ -5,6 +5,7 @@ cc_library(
     name = "onednn",
     srcs = ["primitive.cc"],
     hdrs = ["primitive.h"],
+    implementation_deps = ["//engine/core:fork"],
     visibility = [
         "//kernels/cpu:__pkg__",
         "//tests/kernels:__pkg__",

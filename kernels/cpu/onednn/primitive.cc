@@ -8,6 +8,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
+#include "engine/core/fork.h"
 #include "engine/device/cpu/cpu_device.h"
 #include "oneapi/dnnl/dnnl_debug.h"
 #include "oneapi/dnnl/dnnl_threadpool.h"
@@ -113,8 +114,9 @@ absl::StatusOr<Layout> AnyLayout(std::span<const int64_t> shape) {
 }
 
 absl::StatusOr<Primitive> Primitive::Create(int threads, Describer describe, bool accumulates) {
-  // oneDNN builds its tables on first use, behind guards that TSan cannot see.
-  static std::mutex one_at_a_time;
+  // oneDNN builds its tables on first use, behind guards that TSan cannot see and that a child of
+  // fork() must not find taken.
+  static constinit engine::ForkSafeMutex one_at_a_time;
   const std::scoped_lock lock(one_at_a_time);
 
   // oneDNN plans for a thread-local count, which the application may have set for its own use.
