@@ -20,7 +20,7 @@ def to_text(known: Mapping[str, str]) -> str:
 
 
 def updated(known: Mapping[str, str], runs: Sequence[Verdicts]) -> dict[str, str]:
-    """Tests that did not run stay listed. A new failure gets the command's message as its reason."""
+    """Tests that did not run stay listed. A new failure's reason is the command's message."""
     ran = {name for run in runs for name in run}
     result = {name: reason for name, reason in known.items() if name not in ran}
     for run in runs:

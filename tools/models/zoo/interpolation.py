@@ -17,7 +17,7 @@ from tools.models.zoo.engines import Engine
 _SCALES = (0.1, 0.2, 0.3, 1 / 3, 0.35, 0.5, 0.6, 2 / 3, 0.7, 0.9, 1.01, 1.1, 1.3, 1.5, 1.7, 2, 3.3)
 _SIZES = (1, 2, 7, 22, 46)
 # By the number of spatial axes. The first is exported.
-_EXTENTS = {
+_EXTENTS: dict[int, list[tuple[int, ...]]] = {
     1: [(12,), *((n,) for n in (10, 14, 21, 30, 33, 47, 90, 170, 301))],
     2: [(12, 13), (10, 11), (15, 90), (33, 20), (47, 26)],
     3: [(12, 13, 14), (10, 15, 11), (21, 10, 13)],
@@ -67,7 +67,7 @@ def check(braid: Engine, exporter: str, mode: Mode) -> Figure:
     """Each result must be PyTorch's. An export can lose what PyTorch knew, such as a scale's last
     digits, so where ONNX Runtime's result differs from PyTorch's, it counts too."""
     rng = np.random.default_rng(0)
-    example, *images = (rng.random((1, 2, *shape), np.float32) for shape in _EXTENTS[mode.axes])
+    example, *images = [rng.random((1, 2, *shape), np.float32) for shape in _EXTENTS[mode.axes]]
     names = [f"y{k}" for k, _ in enumerate(_interpolations(mode, torch.from_numpy(example)))]
     network = exporters.Network(
         torch.nn.Identity(),
@@ -79,7 +79,7 @@ def check(braid: Engine, exporter: str, mode: Mode) -> Figure:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.onnx")
         exporters.export(network, exporter, path)
-        models = braid(path), engines.reference(path)
+        models = [engine(path) for engine in (braid, engines.reference)]
         for image in images:
             ours, runtime = (model({"x": image}) for model in models)
             for name, y in zip(names, _interpolations(mode, torch.from_numpy(image)), strict=True):
