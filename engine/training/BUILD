@@ -13,6 +13,7 @@ cc_library(
     deps = [
         "//engine/core",
         "//engine/core:deferred",
+        "//engine/core:first_real",
         "//engine/core:nearest",
         "//engine/core:whole_file",
         "//engine/graph",
@@ -21,6 +22,7 @@ cc_library(
         "//engine/ops",
         "//engine/passes",
         "//engine/passes/composites",
+        "//engine/passes/parallel",
         "//engine/runtime",
         "//engine/runtime:team",
         "//engine/training/gradients",

@@ -13,6 +13,7 @@
 #include "engine/ops/schema.h"
 #include "engine/passes/control_flow.h"
 #include "engine/passes/passes.h"
+#include "engine/training/dataflow.h"
 #include "engine/training/gradients/backward.h"
 #include "engine/training/weights.h"
 
@@ -29,29 +30,6 @@ const GradientRule* FindRule(const Node& node) {
   }());
   const auto found = rules->find(node.op);
   return node.custom == nullptr && found != rules->end() ? &found->second : nullptr;
-}
-
-bool ReadsOnlyAShape(const Node& node) {
-  return SchemaOf(node).kind == Schema::kShapeOnly || node.op == "RandomNormalLike" ||
-         node.op == "RandomUniformLike";
-}
-
-bool AnyOf(const std::vector<ValueId>& ids, const std::vector<bool>& marks) {
-  return std::ranges::any_of(ids, [&](ValueId id) { return id != kNoValue && marks[id]; });
-}
-
-// By value, whether it is computed from the sources: through floats alone, or in any way.
-std::vector<bool> FindVarying(const Graph& graph, std::span<const ValueId> sources,
-                              bool only_floats) {
-  std::vector<bool> varies(graph.values.size());
-  for (ValueId id : sources) varies[id] = true;
-  for (const Node& node : graph.nodes) {
-    if (!AnyOf(node.inputs, varies) || ReadsOnlyAShape(node)) continue;
-    for (ValueId id : node.outputs) {
-      if (id != kNoValue) varies[id] = !only_floats || IsFloat(graph.facts(id).dtype);
-    }
-  }
-  return varies;
 }
 
 absl::Status HasNoGradient(const Graph& graph, const Node& node) {
@@ -73,8 +51,8 @@ const Node* FindOnTheWay(const Graph& graph, ValueId loss, std::span<const Value
   std::vector<bool> needed(graph.values.size());
   needed[loss] = true;
   for (const Node& node : std::views::reverse(graph.nodes)) {
-    if (!AnyOf(node.outputs, needed) || ReadsOnlyAShape(node)) continue;
-    if (AnyOf(node.inputs, varies) && suspect(node)) return &node;
+    if (!AnyMarked(node.outputs, needed) || ReadsOnlyAShape(node)) continue;
+    if (AnyMarked(node.inputs, varies) && suspect(node)) return &node;
     for (ValueId id : node.inputs) {
       if (id != kNoValue) needed[id] = true;
     }
@@ -135,7 +113,8 @@ absl::Status PrepareToDifferentiate(Graph& graph, ValueId loss, std::span<const 
 }
 
 absl::StatusOr<std::vector<ValueId>> AddGradients(Graph& graph, ValueId loss, ValueId seed,
-                                                  std::span<const ValueId> sources) {
+                                                  std::span<const ValueId> sources,
+                                                  const SumRule& of_sum) {
   Tape tape{FindVarying(graph, sources, /*only_floats=*/true),
             std::vector(graph.values.size(), kNoValue)};
   std::vector<Node> added;
@@ -158,13 +137,18 @@ absl::StatusOr<std::vector<ValueId>> AddGradients(Graph& graph, ValueId loss, Va
     };
     if (std::ranges::none_of(node.outputs, reached)) continue;
     const GradientRule* rule = FindRule(node);
-    if (rule == nullptr) return HasNoGradient(graph, node);
+    const bool is_sum = of_sum != nullptr && node.op == "AllReduce";
+    if (rule == nullptr && !is_sum) return HasNoGradient(graph, node);
     BRAID_RETURN_IF_ERROR(Annotate(node.Label(), CheckRanks(graph, node)));
     Node renamed = node;
     renamed.name += "/grad";
     Speller out(graph, renamed);
     Backward back(graph, tape, out);
-    BRAID_RETURN_IF_ERROR(Annotate(node.Label(), rule->apply(back)));
+    if (rule == nullptr) {
+      of_sum(back);
+    } else {
+      BRAID_RETURN_IF_ERROR(Annotate(node.Label(), rule->apply(back)));
+    }
     keep(out);
   }
   std::vector<ValueId> gradients;

@@ -3,6 +3,7 @@
 #ifndef BRAID_ENGINE_TRAINING_DIFFERENTIATE_H_
 #define BRAID_ENGINE_TRAINING_DIFFERENTIATE_H_
 
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -16,11 +17,17 @@ namespace braid::engine {
 // Its bodies must capture the sources, which are what `loss` is differentiated by.
 absl::Status PrepareToDifferentiate(Graph& graph, ValueId loss, std::span<const ValueId> sources);
 
+class Backward;
+
+// The gradient rule of AllReduce, which depends on what the ranks minimize together.
+using SumRule = std::function<void(Backward&)>;
+
 // Appends the backward pass. `seed` is a scalar of the loss's wide type, by which the gradients are
 // multiplied. Each has its source's shape and wide type, or is kNoValue if the loss does not vary
 // with that source. The new values are numbered as they are computed, and have no facts yet.
 absl::StatusOr<std::vector<ValueId>> AddGradients(Graph& graph, ValueId loss, ValueId seed,
-                                                  std::span<const ValueId> sources);
+                                                  std::span<const ValueId> sources,
+                                                  const SumRule& of_sum = nullptr);
 
 // Makes a graph a source again, in which no node's output is a constant.
 void ForgetInference(Graph& graph);

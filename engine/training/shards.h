@@ -23,6 +23,8 @@ class Sharder {
   // `model` has been inferred.
   explicit Sharder(const Graph& model);
 
+  const std::vector<std::string>& batched_inputs() const { return batched_; }
+
   // For inputs that are a shard already.
   Shard Whole(const TensorMap& inputs) const;
   // A rank that is left without a row gets the batch's first, which does not count.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <map>
+#include <set>
 #include <unordered_set>
 #include <utility>
 
@@ -15,7 +16,9 @@
 #include "engine/training/differentiate.h"
 #include "engine/training/gradients/backward.h"
 #include "engine/training/optimizers.h"
+#include "engine/training/tables.h"
 #include "engine/training/weights.h"
+#include "engine/training/whole_batch.h"
 
 namespace braid::engine {
 namespace {
@@ -36,7 +39,7 @@ class StepBuilder {
     for (const Graph::State& state : model.states) step_.origins.push_back(state.value);
   }
 
-  absl::StatusOr<StepGraph> Run(bool scalars) && {
+  absl::StatusOr<StepGraph> Run(const StepContext& context) && {
     if (const Node* ranked = FindRankedNode(graph_)) {
       return Invalid(ranked->Label(),
                      ": a graph that communicates or pins nodes cannot be trained");
@@ -45,17 +48,27 @@ class StepBuilder {
     BRAID_RETURN_IF_ERROR(TrackStatistics());
     BRAID_RETURN_IF_ERROR(InferGraphStrictly(graph_));
     BRAID_ASSIGN_OR_RETURN(const ValueId loss, FindLoss(graph_, options_.loss));
-    BRAID_ASSIGN_OR_RETURN(const std::vector<ValueId> chosen, ChooseWeights(scalars));
+    BRAID_ASSIGN_OR_RETURN(const std::vector<ValueId> chosen, ChooseWeights(loss, context));
     BRAID_RETURN_IF_ERROR(PrepareToDifferentiate(graph_, loss, chosen));
     BRAID_RETURN_IF_ERROR(VaryDraws());
 
-    BRAID_ASSIGN_OR_RETURN(const Shares shares, WeighRank());
+    const Term rows = AddInput(kRowsInput, kFloat64, {});
+    const Term ranks = AddInput(kRanksInput, kFloat64, {});
+    WholeBatch whole(graph_, rows.id(), ranks.id());
+    if (options_.count.empty()) {
+      const absl::StatusOr<Crossings> crossings =
+          FindCrossings(graph_, loss, context.batched_inputs, normalizations_);
+      step_.on_several_ranks = crossings.status();
+      if (crossings.ok()) BRAID_RETURN_IF_ERROR(whole.Join(*crossings, chosen));
+    }
+    BRAID_ASSIGN_OR_RETURN(const Shares shares, WeighRank(rows, ranks));
     const Term own = Weighted(TermOf(loss).As(kFloat64).Reshape({}), shares.of_loss);
     graph_.outputs.push_back({std::string(kLossOutput), own.Op("AllReduce").id()});
     const Term seed = shares.of_loss.As(WideType(graph_.facts(loss).dtype));
     Flush();
-    BRAID_ASSIGN_OR_RETURN(const std::vector<ValueId> gradients,
-                           AddGradients(graph_, loss, seed.id(), chosen));
+    BRAID_ASSIGN_OR_RETURN(
+        const std::vector<ValueId> gradients,
+        AddGradients(graph_, loss, seed.id(), chosen, [&](Backward& back) { whole.OfSum(back); }));
     std::vector<Trained> trained;
     for (size_t i = 0; i < chosen.size(); ++i) {
       if (gradients[i] != kNoValue) {
@@ -121,6 +134,7 @@ class StepBuilder {
     for (size_t index = 0, count = graph_.nodes.size(); index < count; ++index) {
       const Node node = graph_.nodes[index];
       if (node.op != "BatchNormalization" || node.custom != nullptr) continue;
+      normalizations_.insert(node.name);
       for (int input : kStatistics) {
         const ValueId id = node.inputs[input];
         const bool is_first = statistics_.insert(id).second;
@@ -143,14 +157,27 @@ class StepBuilder {
     return SortNodes(graph_);
   }
 
-  absl::StatusOr<std::vector<ValueId>> ChooseWeights(bool scalars) {
+  absl::StatusOr<std::vector<ValueId>> ChooseWeights(ValueId loss, const StepContext& context) {
     std::vector<ValueId> candidates(weights_.begin(), weights_.end());
     std::erase_if(candidates, [&](ValueId id) { return !graph_.IsConstant(id); });
     if (!options_.weights.empty()) {
       return FindNamed(graph_, candidates, options_.weights, "weight to train named");
     }
+    std::erase_if(candidates, [&](ValueId id) { return statistics_.contains(id); });
+    if (context.weights_are_declared) return candidates;
+    std::erase_if(candidates,
+                  [&](ValueId id) { return graph_.facts(id).constant.shape().empty(); });
+    BRAID_ASSIGN_OR_RETURN(const SortedConstants sorted,
+                           SortConstants(graph_, loss, candidates, convert_));
+    // A checkpoint names what was trained.
+    if (!context.checkpoint && !sorted.doubtful.empty())
+      return AskForNames(graph_, sorted.doubtful);
+    const TensorMap saved = context.checkpoint.value_or(TensorMap());
     std::erase_if(candidates, [&](ValueId id) {
-      return statistics_.contains(id) || (!scalars && graph_.facts(id).constant.shape().empty());
+      const bool is_table =
+          std::ranges::count(sorted.fixed, id) > 0 ||
+          std::ranges::count(sorted.doubtful, id, &SortedConstants::Doubt::id) > 0;
+      return is_table && !saved[graph_.values[id].name].has_value();
     });
     return candidates;
   }
@@ -166,12 +193,9 @@ class StepBuilder {
     return absl::OkStatus();
   }
 
-  absl::StatusOr<Shares> WeighRank() {
-    const Term rows = AddInput(kRowsInput, kFloat64, {});
-    if (options_.count.empty()) {
-      const Term share = rows / rows.Op("AllReduce");
-      return Shares{share, share};
-    }
+  absl::StatusOr<Shares> WeighRank(const Term& rows, const Term& ranks) {
+    // Each rank has the whole batch's loss.
+    if (options_.count.empty()) return Shares{1 / ranks, rows / rows.Op("AllReduce")};
     BRAID_ASSIGN_OR_RETURN(const ValueId id, FindNumber(graph_, options_.count));
     const Term takes_part = rows.Op("Min", {1});
     const Term count = TermOf(id).As(kFloat64).Reshape({}) * takes_part;
@@ -262,18 +286,19 @@ class StepBuilder {
   const std::span<const ValueId> weights_;
   const TrainOptions& options_;
   const Converter& convert_;
-  const Node owner_{"step"};
+  const Node owner_{std::string(kStepNodeName)};
   Speller out_{graph_, owner_};
   std::unordered_set<ValueId> statistics_;
+  std::set<std::string> normalizations_;  // As in PyTorch's DDP, these see one rank's rows.
 };
 
 }  // namespace
 
 absl::StatusOr<StepGraph> MakeStepGraph(const Graph& model, std::span<const ValueId> weights,
-                                        bool scalars, const TrainOptions& options,
+                                        const StepContext& context, const TrainOptions& options,
                                         const Converter& convert) {
   BRAID_ASSIGN_OR_RETURN(StepGraph step,
-                         StepBuilder(model, weights, options, convert).Run(scalars));
+                         StepBuilder(model, weights, options, convert).Run(context));
   RestoreNameHints(model, step.graph);
   return step;
 }

@@ -4,7 +4,9 @@
 #define BRAID_ENGINE_TRAINING_STEP_GRAPH_H_
 
 #include <functional>
+#include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -13,7 +15,11 @@
 
 namespace braid::engine {
 
+// Of the nodes that belong to none of the model's, and of the sums over the ranks.
+inline constexpr std::string_view kStepNodeName = "step";
+
 // The step has these inputs and outputs after the model's own.
+inline constexpr std::string_view kRanksInput = "$ranks";  // float64
 inline constexpr std::string_view kRowsInput = "$rows";    // float64: how many count on the rank.
 inline constexpr std::string_view kRatesInput = "$rates";  // See optimizers.h.
 inline constexpr std::string_view kLossOutput = "$loss";   // float64, of the whole batch.
@@ -25,12 +31,21 @@ struct StepGraph {
   Graph graph;  // Its states are all that training changes, and have different names.
   // By state, the model's weight or state that it holds, perhaps in a wider type, or kNoValue.
   std::vector<ValueId> origins;
+  // Why only one rank can train it, if that is so.
+  absl::Status on_several_ranks = absl::OkStatus();
 };
 
-// `model` is sorted, and its bodies capture its weights. Unless the options name some, all weights
-// train, and with `scalars` those of rank 0 too.
+// What the trainer knows beside the graph.
+struct StepContext {
+  bool weights_are_declared = false;
+  std::vector<std::string> batched_inputs;
+  std::optional<TensorMap> checkpoint;  // The tensors of the one that is resumed.
+};
+
+// `model` is sorted, and its bodies capture its weights. Unless the options name some, all declared
+// weights train. Of a file's, those train that are certainly weights or that the checkpoint holds.
 absl::StatusOr<StepGraph> MakeStepGraph(const Graph& model, std::span<const ValueId> weights,
-                                        bool scalars, const TrainOptions& options,
+                                        const StepContext& context, const TrainOptions& options,
                                         const Converter& convert);
 
 }  // namespace braid::engine

@@ -4,9 +4,12 @@
 #include <cmath>
 #include <functional>
 #include <new>
+#include <optional>
+#include <unordered_set>
 #include <utility>
 
 #include "engine/core/deferred.h"
+#include "engine/core/dtype.h"
 #include "engine/core/host_tensor.h"
 #include "engine/graph/print.h"
 #include "engine/ops/infer.h"
@@ -39,6 +42,22 @@ std::string Describe(const Tensor& tensor) {
   return FactsToString({tensor.dtype(), ToDims(tensor.shape())});
 }
 
+// Some exporters keep weights in Constant nodes. Those that the user or a checkpoint names count.
+void AdoptNamedConstants(Model& model, std::span<const std::string> names,
+                         const std::optional<TensorMap>& saved) {
+  std::unordered_set<std::string_view> wanted(names.begin(), names.end());
+  if (saved) {
+    for (const TensorMap::Entry& entry : *saved) wanted.insert(entry.name);
+  }
+  for (ValueId id : model.weights) wanted.erase(model.graph.values[id].name);
+  for (ValueId id = 0; id < std::ssize(model.graph.values); ++id) {
+    const auto& [name, facts] = model.graph.values[id];
+    if (facts.constant.has_value() && IsFloat(facts.dtype) && wanted.erase(name) > 0) {
+      model.weights.push_back(id);
+    }
+  }
+}
+
 }  // namespace
 
 Trainer::Trainer(Model model, const Graph& inferred, const TrainOptions& options,
@@ -65,6 +84,7 @@ absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(Model model, const Trai
   SessionOptions seeded = options.session;
   seeded.seed = seeded.seed.value_or(0);
   BRAID_ASSIGN_OR_RETURN(trainer.team_, Team::Create(step, seeded, backends, transports));
+  if (trainer.team_->share().ranks > 1) BRAID_RETURN_IF_ERROR(trainer.on_several_ranks_);
   trainer.team_->AllowUnevenInputs();
   // The weights have been read by now, perhaps from a file that had changed.
   absl::Status read;
@@ -78,6 +98,13 @@ absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Prepare(Model model, const Tra
                                                           std::span<const Backend> backends,
                                                           Graph& step) {
   BRAID_RETURN_IF_ERROR(CheckOptions(options));
+  std::optional<Checkpoint> checkpoint;
+  StepContext context{.weights_are_declared = model.are_declared};
+  if (!options.resume_from.empty()) {
+    BRAID_ASSIGN_OR_RETURN(checkpoint, ReadCheckpoint(options.resume_from));
+    context.checkpoint = checkpoint->tensors;
+  }
+  if (!model.are_declared) AdoptNamedConstants(model, options.weights, context.checkpoint);
   CaptureWeights(model.graph, model.weights);
   Graph inferred = model.graph;
   BRAID_RETURN_IF_ERROR(InferGraphStrictly(inferred));
@@ -85,14 +112,14 @@ absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Prepare(Model model, const Tra
   std::unique_ptr<Trainer> trainer(
       new Trainer(std::move(model), inferred, options, std::move(host)));
   BRAID_RETURN_IF_ERROR(trainer->SetLearningRate(options.learning_rate));
-  const auto& [graph, weights, are_declared] = trainer->model_;
+  context.batched_inputs = trainer->sharder_.batched_inputs();
   BRAID_ASSIGN_OR_RETURN(StepGraph made,
-                         MakeStepGraph(graph, weights, are_declared, options,
-                                       std::bind_front(&Trainer::Convert, trainer.get())));
-  if (!options.resume_from.empty()) {
-    BRAID_ASSIGN_OR_RETURN(const Checkpoint checkpoint, ReadCheckpoint(options.resume_from));
-    BRAID_RETURN_IF_ERROR(Annotate(options.resume_from, trainer->Resume(checkpoint, made.graph)));
+                         MakeStepGraph(trainer->model_.graph, trainer->model_.weights, context,
+                                       options, std::bind_front(&Trainer::Convert, trainer.get())));
+  if (checkpoint) {
+    BRAID_RETURN_IF_ERROR(Annotate(options.resume_from, trainer->Resume(*checkpoint, made.graph)));
   }
+  trainer->on_several_ranks_ = made.on_several_ranks;
   trainer->origins_ = std::move(made.origins);
   step = std::move(made.graph);
   return trainer;
@@ -145,6 +172,7 @@ absl::Status Trainer::SetLearningRate(double rate) {
 
 TensorMap Trainer::InputsFor(Shard shard) const {
   const Rates rates = RatesFor(optimizer_, progress_.learning_rate, progress_.updates + 1);
+  shard.inputs.Set(kRanksInput, Numbers<double>({}, {static_cast<double>(team_->share().ranks)}));
   shard.inputs.Set(kRowsInput, Numbers<double>({}, {static_cast<double>(shard.rows)}));
   shard.inputs.Set(kRatesInput, Numbers<double>({std::ssize(rates)}, {rates.begin(), rates.end()}));
   shard.inputs.Set(kDrawCounter, Numbers<uint64_t>({}, {static_cast<uint64_t>(progress_.steps)}));

@@ -60,6 +60,7 @@ class Trainer {
   const std::unique_ptr<HostEvaluator> evaluator_;
   Progress progress_;
   std::vector<ValueId> origins_;  // See StepGraph.
+  absl::Status on_several_ranks_;
   std::unique_ptr<Team> team_;
 };
 

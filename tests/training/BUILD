@@ -51,10 +51,12 @@ cc_test(
 
 cc_test(
     name = "trainer_test",
-    size = "small",
+    size = "medium",
     srcs = [
         "checkpoint_test.cc",
+        "tables_test.cc",
         "trainer_test.cc",
+        "whole_batch_test.cc",
     ],
     data = ["checkpoint_v1.bin"],
     tags = ["sanitize"],

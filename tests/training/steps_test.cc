@@ -1,7 +1,9 @@
 // Training steps on each back end.
 
+#include <algorithm>
 #include <cmath>
 #include <string>
+#include <tuple>
 #include <variant>
 #include <vector>
 
@@ -111,6 +113,31 @@ TEST_P(StepTest, OneStepOfSgdMovesEachWeightByItsGradient) {
     for (size_t i = 0; i < before.size(); ++i) {
       ASSERT_NEAR(now.values<float>()[i], before[i] - slope[i], 1e-6) << name << i;
     }
+  }
+}
+
+TEST_P(StepTest, TwoRanksAverageOverTheLabelsThatCount) {
+  const std::string second = GetParam() + ":1";
+  if (GetParam() != "cpu" && std::ranges::count(ListDevices(), second, &DeviceInfo::name) == 0) {
+    GTEST_SKIP() << "there is no " << second;
+  }
+  GraphBuilder g;
+  const Value scores =
+      g.Mul(g.Input("x", kFloat32, {"batch", 2}), g.Weight("w", Floats({2}, {1, 1})));
+  g.Output("loss", g.Op("NegativeLogLikelihoodLoss", {scores, g.Input("label", kInt64, {"batch"})},
+                        {{"ignore_index", -1}}));
+  const Graph graph = Must(g.Build());
+  for (const auto& [last, loss, weights] : {std::tuple(1, -4.0, std::vector{7 / 3.0, 11 / 3.0}),
+                                            std::tuple(-1, -2.0, std::vector{3.0, 1.0})}) {
+    Trainer trainer = Must(Trainer::Create(
+        graph, {.optimizer = Sgd{},
+                .learning_rate = 1,
+                .session = {.devices = GetParam() + ":0," + second, .fallback = false}}));
+    EXPECT_NEAR(Must(trainer.Step({{"x", Floats({4, 2}, {1, 2, 3, 4, 5, 6, 7, 8})},
+                                   {"label", Int64s({4}, {0, 0, -1, last})}}))
+                    .loss,
+                loss, 1e-6);
+    for (int i : {0, 1}) EXPECT_NEAR(ToVector(WeightsNow(trainer)["w"])[i], weights[i], 1e-6);
   }
 }
 

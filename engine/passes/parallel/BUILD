@@ -7,7 +7,6 @@ cc_library(
         "join_slices.cc",
         "join_slices.h",
         "lanes.cc",
-        "lanes.h",
         "portion.cc",
         "portion.h",
         "region.cc",
@@ -17,7 +16,10 @@ cc_library(
         "split_batch.cc",
         "split_weights.cc",
     ],
-    hdrs = ["parallel.h"],
+    hdrs = [
+        "lanes.h",
+        "parallel.h",
+    ],
     visibility = [
         "//engine:__subpackages__",
         "//tests:__subpackages__",
