@@ -140,9 +140,12 @@ absl::Status KernelSteps::AddKernel(const Node& node, const Schema& schema,
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     const KernelRequest::Input& wish = request.inputs()[i];
     BRAID_RETURN_IF_ERROR(CheckElements(wish.constant));
-    BRAID_ASSIGN_OR_RETURN(const Item item,
-                           on_host ? values_.ProvideOnHost(node.inputs[i], wish, *fallback_)
-                                   : values_.Provide(node.inputs[i], wish));
+    BRAID_ASSIGN_OR_RETURN(Item item, on_host
+                                          ? values_.ProvideOnHost(node.inputs[i], wish, *fallback_)
+                                          : values_.Provide(node.inputs[i], wish));
+    // A collective's operand is dense, and it must declare exactly those bytes as one range. The
+    // footprint of a Concat's window may be several runs, or more than a view of it holds.
+    if (schema.kind == Schema::kCommunication) item.footprint.reset();
     inputs.push_back(item);
     const TensorDesc::Span span = item.desc.ByteSpan();
     const int64_t most = schema.picks_elements ? result.bytes() : span.end - span.begin;

@@ -33,6 +33,7 @@ cc_test(
         "//engine/api:graph",
         "//engine/api:session",
         "//engine/ops",
+        "//engine/passes",
         "//engine/plan",
         "//engine/plan:planner",
         "//engine/plan:verifier",

@@ -2,8 +2,11 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <string>
 
+#include "absl/strings/match.h"
 #include "engine/api/access.h"
+#include "engine/passes/localize.h"
 #include "engine/runtime/session.h"
 #include "tests/runtime/graphs.h"
 #include "tests/support/helpers.h"
@@ -65,13 +68,66 @@ INSTANTIATE_TEST_SUITE_P(Streams, HostileDeviceTest, testing::Values(1, 2, 3, 4)
 TEST(CpuStreamsTest, RandomGraphsMatchASerialReference) {
   for (int seed = 0; seed < 300 && !HasFailure(); ++seed) {
     SCOPED_TRACE(testing::Message() << "seed " << seed);
-    const RandomGraph random = RandomGraph::Make(seed);
+    const RandomGraph random = RandomGraph::Make(seed, {.wide_concats = seed % 2 == 1});
     const Session session =
         CpuSession(random.graph, {.threads = 1 + seed % 3, .streams = seed % 5});
     const TensorMap outputs = Must(session.Run(random.inputs));
     EXPECT_TRUE(random.IsMatchedBy(outputs));
     EXPECT_TRUE(SameBits(Must(session.RunAsync(random.inputs).Wait()), outputs));
     EXPECT_TRUE(Succeeds(VerifyPlan(Must(session.PlanFor(random.inputs)).ToJson())));
+  }
+}
+
+// Runs the graph on 2 or 3 ranks of this process. Returns whether its plan communicates.
+bool MatchesOnRanks(const RandomGraph& random, int ranks, Parallel parallel, int streams) {
+  const Session session = Must(
+      Session::Create(random.graph, {.devices = ranks == 2 ? "cpu:0,cpu:1" : "cpu:0,cpu:1,cpu:2",
+                                     .threads = 1,
+                                     .streams = streams,
+                                     .parallel = parallel}));
+  EXPECT_TRUE(random.IsMatchedBy(Must(session.Run(random.inputs))));
+  const std::string plan = Must(session.PlanFor(random.inputs)).ToJson();
+  EXPECT_TRUE(Succeeds(VerifyPlan(plan)));
+  return absl::StrContains(plan, "\"All") || absl::StrContains(plan, "\"Broadcast\"");
+}
+
+TEST(RandomRanksTest, SplitModelsMatchASerialReference) {
+  for (int seed = 0; seed < 150 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(testing::Message() << "seed " << seed);
+    const RandomGraph random =
+        RandomGraph::Make(seed, {.wide_concats = true, .keeps_rows_apart = true});
+    EXPECT_TRUE(MatchesOnRanks(random, 2 + seed % 2, Parallel::kData, 1 + seed / 2 % 4));
+    MatchesOnRanks(random, 2 + seed % 2, Parallel::kTensor, 1 + seed / 2 % 4);
+  }
+}
+
+TEST(RandomRanksTest, CollectivesMatchASerialReference) {
+  constexpr int kGraphs = 200;
+  int communicated = 0;
+  for (int seed = 0; seed < kGraphs && !HasFailure(); ++seed) {
+    SCOPED_TRACE(testing::Message() << "seed " << seed);
+    const int ranks = 2 + seed % 2;
+    const RandomGraph random = RandomGraph::Make(seed, {.wide_concats = true, .ranks = ranks});
+    // Several devices are refused for a graph that has no use for them.
+    if (engine::FindRankedNode(engine::Access::Source(random.graph)) == nullptr) continue;
+    communicated += MatchesOnRanks(random, ranks, Parallel::kNone, 1 + seed / 2 % 4) ? 1 : 0;
+  }
+  EXPECT_GT(communicated, kGraphs / 2);
+}
+
+TEST(RandomRanksTest, OneSessionGathersAConcatAtEveryBatchSize) {
+  GraphBuilder g;
+  const Tensor w = RandomFloats({4, 32}, 0);
+  const Value product = g.MatMul(g.Input("x", kFloat32, {"batch", 4}), g.Constant(w));
+  g.Output("y", g.Concat({product, g.Input("z", kFloat32, {"batch", 16})}, 1));
+  const Session session = Must(
+      Session::Create(Must(g.Build()), {.devices = "cpu:0,cpu:1", .parallel = Parallel::kData}));
+  for (int64_t batch : {3, 2, 4, 1, 7, 8, 5, 3}) {
+    using reference::Array;
+    const Tensor x = RandomFloats({batch, 4}, 1);
+    const Tensor z = RandomFloats({batch, 16}, 2);
+    EXPECT_TRUE(Near(Must(session.Run({{"x", x}, {"z", z}}))["y"],
+                     Concat(MatMul(Array::Of(x), Array::Of(w)), Array::Of(z), 1), 1e-5));
   }
 }
 

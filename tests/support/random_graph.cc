@@ -5,6 +5,7 @@
 #include <iterator>
 #include <numeric>
 #include <random>
+#include <ranges>
 #include <string>
 #include <utility>
 
@@ -52,19 +53,22 @@ constexpr Binary kBinaries[] = {
 // Builds the graph and computes its reference side by side. Every value has rank 2 or more.
 class Generator {
  public:
-  explicit Generator(uint64_t seed) : random_(seed) {}
+  Generator(uint64_t seed, RandomGraph::Kind kind) : random_(seed), kind_(kind) {}
 
   RandomGraph Run() && {
+    const int64_t batch = kind_.keeps_rows_apart ? 2 + Below(6) : 0;
     for (int i = 1 + Below(3); i > 0; --i) {
       Index shape(2 + Below(3));
-      for (int64_t& extent : shape) extent = 1 + Below(5);
+      for (int64_t& extent : shape) extent = 1 + Below(kind_.wide_concats ? 3 : 5);
+      if (kind_.keeps_rows_apart) shape[0] = batch;
       pool_.push_back(NewInput(shape));
     }
     for (int i = 4 + Below(24); i > 0; --i) {
-      Both next = Grow(Pick());
+      Both next = GrowByKind(Pick());
       const auto large = [](double v) { return std::abs(v) > kMaxMagnitude; };
       if (std::ranges::any_of(next.array.values, large)) next = Apply(kTanh, next);
-      if (next.array.values.size() <= kMaxElements) pool_.push_back(std::move(next));
+      const size_t most = kind_.wide_concats ? 8 * kMaxElements : kMaxElements;
+      if (next.array.values.size() <= most) pool_.push_back(std::move(next));
     }
     std::vector<Array> expected;
     for (const Both& value : pool_) {
@@ -99,6 +103,7 @@ class Generator {
     for (Dimension& dim : dims) {
       if (Below(4) == 0) dim = Dimension();
     }
+    if (kind_.keeps_rows_apart) dims[0] = "batch";
     return {builder_.Input(name, kFloat32, dims), Array::Of(inputs_[name])};
   }
 
@@ -213,6 +218,90 @@ class Generator {
             Zip(scaled, bias.array, kAdd.function)};
   }
 
+  // Products of `x`, and other values, side by side.
+  Both WideConcat(const Both& x) {
+    const int last = x.array.rank() - 1;
+    const int axis = Below(3) > 0 ? last : AnyAxis(x);
+    const int64_t width = 16 + Below(4);
+    const auto product = [&] {
+      const Both w = NewConstant({x.array.shape.back(), axis == last ? 16 + Below(4) : width});
+      const Both y = {builder_.MatMul(x.value, w.value), MatMul(x.array, w.array)};
+      return Below(2) == 0 ? Apply(kTanh, y) : y;
+    };
+    std::vector<Both> parts = {product()};
+    for (int i = 1 + Below(2); i > 0; --i) {
+      parts.push_back(Below(2) == 0 ? product() : NewInput(parts[0].array.shape));
+    }
+    if (Below(3) == 0) pool_.push_back(parts[0]);
+    std::ranges::shuffle(parts, random_);
+    Both whole = parts[0];
+    for (const Both& part : parts | std::views::drop(1)) {
+      whole = {builder_.Concat({whole.value, part.value}, axis),
+               reference::Concat(whole.array, part.array, axis)};
+    }
+    return whole;
+  }
+
+  // Each ends with the same value on all ranks. Most read `x` as it lies.
+  Both Communicate(const Both& x) {
+    const int axis = Below(x.array.rank());
+    const int ranks = kind_.ranks;
+    const Array sum = Zip(x.array, {{1}, {static_cast<double>(ranks)}}, kMul.function);
+    const bool divides = x.array.shape[axis] % ranks == 0;
+    switch (Below(divides ? 7 : 5)) {
+      case 0:
+        return {builder_.AllReduce(x.value), sum};
+      case 1:
+        return {builder_.AllReduce(x.value, Reduction::kMax), x.array};
+      case 2:
+        return {builder_.Broadcast(x.value, Below(ranks)), x.array};
+      case 3:
+        return {builder_.Broadcast(builder_.Recv(builder_.Send(x.value, 0, 1)), 1), x.array};
+      case 4: {
+        Array all = x.array;
+        for (int rank = 1; rank < ranks; ++rank) all = reference::Concat(all, x.array, axis);
+        return {builder_.AllGather(x.value, axis), all};
+      }
+      case 5:
+        return {builder_.AllGather(builder_.ReduceScatter(x.value, Reduction::kSum, axis), axis),
+                sum};
+      default:
+        return {builder_.AllToAll(builder_.AllToAll(x.value, axis), axis), x.array};
+    }
+  }
+
+  int AnyAxis(const Both& x) {
+    const int first = kind_.keeps_rows_apart ? 1 : 0;
+    return first + Below(x.array.rank() - first);
+  }
+
+  Both GrowRowByRow(const Both& x) {
+    const int axis = AnyAxis(x);
+    switch (Below(7)) {
+      case 0:
+        return Apply(kUnaries[Below(std::ssize(kUnaries))], x);
+      case 1:
+        return Apply(kMul, x, NewInput(x.array.shape));
+      case 2:
+        return Slice(x, axis);
+      case 3:
+        return Gather(x, axis);
+      case 4:
+        return Concat(x, axis);
+      case 5:
+        return Normalize(x);
+      default:
+        return {builder_.Softmax(x.value, axis), Softmax(x.array, axis)};
+    }
+  }
+
+  Both GrowByKind(const Both& x) {
+    const bool joins = kind_.wide_concats && Below(4) == 0;
+    Both y = joins ? WideConcat(x) : kind_.keeps_rows_apart ? GrowRowByRow(x) : Grow(x);
+    if (kind_.ranks == 1 || Below(joins ? 4 : 12) > 2) return y;
+    return Communicate(Below(4) == 0 ? Slice(y, AnyAxis(y)) : y);
+  }
+
   Both Grow(const Both& x) {
     const int axis = Below(x.array.rank());
     const int choice = Below(22);
@@ -244,6 +333,7 @@ class Generator {
   }
 
   std::mt19937_64 random_;
+  const RandomGraph::Kind kind_;
   GraphBuilder builder_;
   TensorMap inputs_;
   std::vector<Both> pool_;
@@ -251,7 +341,9 @@ class Generator {
 
 }  // namespace
 
-RandomGraph RandomGraph::Make(uint64_t seed) { return Generator(seed).Run(); }
+RandomGraph RandomGraph::Make(uint64_t seed) { return Make(seed, {}); }
+
+RandomGraph RandomGraph::Make(uint64_t seed, Kind kind) { return Generator(seed, kind).Run(); }
 
 testing::AssertionResult RandomGraph::IsMatchedBy(const TensorMap& outputs) const {
   for (size_t i = 0; i < expected.size(); ++i) {
