@@ -51,6 +51,7 @@ cc_library(
     deps = [
         ":graph",
         "//engine/core",
+        "//engine/core:deferred",
         "//engine/core:float_mode",
         "//engine/core:fork",
         "//engine/device",

@@ -4,6 +4,7 @@
 
 #include "engine/api/access.h"
 #include "engine/api/boundary.h"
+#include "engine/core/deferred.h"
 #include "engine/core/fork.h"
 #include "engine/training/differentiate.h"
 #include "engine/training/trainer.h"
@@ -17,7 +18,8 @@ TensorMap Weights(const Graph& graph) {
   TensorMap weights;
   for (engine::ValueId id : Access::WeightsOf(graph).ids) {
     const engine::Value& value = Access::Source(graph).values[id];
-    weights.Set(value.name, value.facts.constant);
+    const Tensor& tensor = value.facts.constant;
+    weights.Set(value.name, engine::KeepElements(tensor).ok() ? tensor : Tensor());
   }
   return weights;
 }

@@ -42,6 +42,13 @@ absl::Status DeferredElements::Lend(absl::FunctionRef<absl::Status()> use) {
   return use();
 }
 
+absl::Status DeferredElements::Keep() {
+  const std::scoped_lock lock(mutex_);
+  BRAID_ASSIGN_OR_RETURN(kept_, HoldLocked());
+  fill_ = nullptr;
+  return absl::OkStatus();
+}
+
 absl::Status DeferredElements::Check() {
   const std::scoped_lock lock(mutex_);
   return failure_;
@@ -72,6 +79,11 @@ absl::StatusOr<std::shared_ptr<std::byte>> HoldElements(const Tensor& tensor) {
 absl::Status WithElements(const Tensor& tensor, absl::FunctionRef<absl::Status()> use) {
   DeferredElements* state = StateOf(tensor);
   return state != nullptr ? state->Lend(use) : use();
+}
+
+absl::Status KeepElements(const Tensor& tensor) {
+  DeferredElements* state = StateOf(tensor);
+  return state != nullptr ? state->Keep() : absl::OkStatus();
 }
 
 absl::Status CheckElements(const Tensor& tensor) {

@@ -32,6 +32,10 @@ absl::StatusOr<std::shared_ptr<std::byte>> HoldElements(const Tensor& tensor);
 // Calls `use`, in which this thread gets elements from `data()` that last only until it returns.
 absl::Status WithElements(const Tensor& tensor, absl::FunctionRef<absl::Status()> use);
 
+// Makes the elements for good, so that `data()` cannot fail. A tensor needs this before it is
+// handed to the user, or to code that checks nothing.
+absl::Status KeepElements(const Tensor& tensor);
+
 // Fails if the elements could ever not be made. `data()` then gives zeros, so what has been
 // computed from it must be dropped.
 absl::Status CheckElements(const Tensor& tensor);

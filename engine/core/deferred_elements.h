@@ -19,6 +19,7 @@ class DeferredElements {
 
   absl::StatusOr<std::shared_ptr<std::byte>> Hold();
   absl::Status Lend(absl::FunctionRef<absl::Status()> use);
+  absl::Status Keep();
   absl::Status Check();
   // Throws std::bad_alloc if there is no room.
   std::byte* data();

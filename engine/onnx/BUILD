@@ -18,6 +18,8 @@ cc_library(
         "onnx.cc",
         "opsets.cc",
         "opsets.h",
+        "outline.cc",
+        "outline.h",
         "source.cc",
         "source.h",
         "tensor_import.cc",

@@ -1,18 +1,26 @@
 #include "engine/onnx/file.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
+#include <string_view>
 #include <system_error>
+
+#include "absl/hash/hash.h"
 
 namespace braid::engine::importer {
 namespace {
 
-// Some file systems stamp in steps of two seconds.
 constexpr time_t kSettlingSeconds = 3;
+// Each piece is hashed while it is still in the cache.
+constexpr int64_t kHashedPieceBytes = int64_t{120} << 10;
+
+absl::Status ChangedWhileRead() {
+  return absl::FailedPreconditionError("the file changed while it was being read: load it again");
+}
 
 absl::Status LastError(std::string_view action) {
   const int error = errno;
@@ -38,45 +46,50 @@ absl::StatusOr<std::shared_ptr<File>> File::Open(const std::string& path) {
   return file;
 }
 
-File::~File() {
-  Unmap();
-  close(descriptor_);
-}
-
-void File::Unmap() {
-  if (mapping_ != nullptr) munmap(std::exchange(mapping_, nullptr), size_);
-}
-
-absl::StatusOr<std::string_view> File::Map() {
-  if (mapping_ == nullptr && size_ > 0) {
-    void* mapping = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, descriptor_, 0);
-    if (mapping == MAP_FAILED) return LastError("map");
-    mapping_ = mapping;
-  }
-  return std::string_view(static_cast<const char*>(mapping_), size_);
-}
+File::~File() { close(descriptor_); }
 
 absl::Status File::Read(int64_t offset, int64_t bytes, void* target) const {
   for (int64_t done = 0; done < bytes;) {
     const ssize_t count =
         pread(descriptor_, static_cast<char*>(target) + done, bytes - done, offset + done);
-    if (count == 0) return Invalid("the file shrank while it was being read");
+    if (count == 0) return ChangedWhileRead();
     if (count < 0 && errno != EINTR) return LastError("read");
     if (count > 0) done += count;
   }
   return absl::OkStatus();
 }
 
+absl::Status File::CheckUnchanged() const {
+  struct stat info = {};
+  if (fstat(descriptor_, &info) != 0) return LastError("examine");
+  const bool same = info.st_size == size_ && info.st_mtim.tv_sec == modified_.tv_sec &&
+                    info.st_mtim.tv_nsec == modified_.tv_nsec;
+  return same ? absl::OkStatus() : ChangedWhileRead();
+}
+
 bool File::IsSettled() const { return modified_.tv_sec < std::time(nullptr) - kSettlingSeconds; }
 
-std::function<absl::Status(std::byte*)> File::ReadLater(int64_t offset, int64_t bytes) const {
-  return [file = shared_from_this(), offset, bytes](std::byte* target) {
-    absl::Status status = file->Read(offset, bytes, target);
-    struct stat info = {};
-    if (fstat(file->descriptor_, &info) != 0) {
-      status.Update(LastError("examine"));
-    } else if (info.st_size != file->size_ || info.st_mtim.tv_sec != file->modified_.tv_sec ||
-               info.st_mtim.tv_nsec != file->modified_.tv_nsec) {
+// The hash never leaves the process. Abseil's has 64 bits, and is five times as fast as its CRC32C.
+absl::StatusOr<size_t> File::ReadAndHash(int64_t offset, int64_t bytes, std::byte* target) const {
+  const auto scratch =
+      std::make_unique_for_overwrite<char[]>(target != nullptr ? 0 : kHashedPieceBytes);
+  size_t hash = 0;
+  for (int64_t done = 0; done < bytes; done += kHashedPieceBytes) {
+    const int64_t count = std::min(kHashedPieceBytes, bytes - done);
+    char* piece = target != nullptr ? reinterpret_cast<char*>(target + done) : scratch.get();
+    BRAID_RETURN_IF_ERROR(Read(offset + done, count, piece));
+    hash = absl::HashOf(hash, std::string_view(piece, count));
+  }
+  return hash;
+}
+
+absl::StatusOr<std::function<absl::Status(std::byte*)>> File::ReadLater(int64_t offset,
+                                                                        int64_t bytes) const {
+  BRAID_ASSIGN_OR_RETURN(const size_t loaded, ReadAndHash(offset, bytes, nullptr));
+  return [file = shared_from_this(), offset, bytes, loaded](std::byte* target) {
+    const absl::StatusOr<size_t> now = file->ReadAndHash(offset, bytes, target);
+    absl::Status status = now.status();
+    if (now.ok() ? *now != loaded : absl::IsFailedPrecondition(status)) {
       status = absl::FailedPreconditionError(
           "the file has changed since it was loaded, and its weights are needed: load it again");
     }

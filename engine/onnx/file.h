@@ -7,7 +7,6 @@
 #include <functional>
 #include <memory>
 #include <string>
-#include <string_view>
 #include <utility>
 
 #include "engine/core/status.h"
@@ -25,28 +24,28 @@ class File : public std::enable_shared_from_this<File> {
 
   int64_t size() const { return size_; }
 
-  // The contents, valid until Unmap. Only the pages that are touched take memory.
-  absl::StatusOr<std::string_view> Map();
-  void Unmap();
-
-  // Copies a range without touching the mapping.
   absl::Status Read(int64_t offset, int64_t bytes, void* target) const;
 
-  // Whether ReadLater would notice a change. The clock that stamps files is coarse, so that takes a
-  // file that was not written just now.
+  // Fails if the file has been written since Open, so that what was read may mix two versions.
+  absl::Status CheckUnchanged() const;
+
+  // Whether the file was last written some seconds ago. One that was not may soon be written again.
   bool IsSettled() const;
-  // A Read for any time and any thread, which keeps the file open. It fails, and names the path, if
-  // the file has been written since Open.
-  std::function<absl::Status(std::byte*)> ReadLater(int64_t offset, int64_t bytes) const;
+  // A Read for any time and any thread, which keeps the file open. It gives the bytes that the
+  // range holds now, or fails and names the path.
+  absl::StatusOr<std::function<absl::Status(std::byte*)>> ReadLater(int64_t offset,
+                                                                    int64_t bytes) const;
 
  private:
   File(int descriptor, std::string path) : descriptor_(descriptor), path_(std::move(path)) {}
+
+  // Reads a range and returns its hash. With a null `target` it keeps none of the bytes.
+  absl::StatusOr<size_t> ReadAndHash(int64_t offset, int64_t bytes, std::byte* target) const;
 
   int descriptor_;
   std::string path_;
   timespec modified_ = {};
   int64_t size_ = 0;
-  void* mapping_ = nullptr;
 };
 
 }  // namespace braid::engine::importer

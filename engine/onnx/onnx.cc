@@ -11,6 +11,7 @@
 #include "engine/core/whole_file.h"
 #include "engine/onnx/model_export.h"
 #include "engine/onnx/model_import.h"
+#include "engine/onnx/outline.h"
 #include "engine/onnx/source.h"
 #include "engine/onnx/tensor_import.h"
 
@@ -19,6 +20,7 @@ namespace {
 
 using engine::importer::ExternalData;
 using engine::importer::File;
+using engine::importer::Outline;
 using engine::importer::Source;
 
 template <class T>
@@ -44,18 +46,19 @@ absl::StatusOr<T> FromSource(Source source, Importer<T> import) {
 }
 
 template <class T>
-absl::StatusOr<T> FromFile(const std::filesystem::path& path, Importer<T> import) {
+absl::StatusOr<T> FromFile(const std::filesystem::path& path, Outline::Message message,
+                           Importer<T> import) {
   BRAID_ASSIGN_OR_RETURN(const std::shared_ptr<File> file, File::Open(path));
-  BRAID_ASSIGN_OR_RETURN(const std::string_view bytes, file->Map());
+  BRAID_ASSIGN_OR_RETURN(const Outline outline, Outline::Read(*file, message));
   ExternalData external(path.has_parent_path() ? path.parent_path() : ".", path);
-  absl::StatusOr<T> result = FromSource({bytes, file.get(), std::move(external)}, import);
-  file->Unmap();
+  absl::StatusOr<T> result = FromSource({outline.bytes(), file.get(), std::move(external)}, import);
+  BRAID_RETURN_IF_ERROR(file->CheckUnchanged());
   return result;
 }
 
 template <class T>
-StatusOr<T> Load(const std::string& path, Importer<T> import) {
-  absl::StatusOr<T> result = FromFile(path, import);
+StatusOr<T> Load(const std::string& path, Outline::Message message, Importer<T> import) {
+  absl::StatusOr<T> result = FromFile(path, message, import);
   if (!result.ok()) return engine::ToPublic(engine::Annotate(path, result.status()));
   return *std::move(result);
 }
@@ -63,7 +66,7 @@ StatusOr<T> Load(const std::string& path, Importer<T> import) {
 }  // namespace
 
 StatusOr<Graph> LoadOnnx(const std::string& path, const std::vector<Operator>& operators) {
-  return Load<Graph>(path, ImporterWith(operators));
+  return Load<Graph>(path, Outline::kModel, ImporterWith(operators));
 }
 
 StatusOr<Graph> ParseOnnx(std::string_view bytes, const std::string& data_folder,
@@ -83,7 +86,7 @@ Status SaveOnnx(const Graph& graph, const std::string& path) {
 }
 
 StatusOr<Tensor> LoadOnnxTensor(const std::string& path) {
-  return Load<Tensor>(path, engine::importer::ImportTensorFile);
+  return Load<Tensor>(path, Outline::kTensor, engine::importer::ImportTensorFile);
 }
 
 }  // namespace braid

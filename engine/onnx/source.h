@@ -12,7 +12,7 @@ namespace braid::engine::importer {
 // A serialized model or tensor, and the way to its elements.
 struct Source {
   std::string_view bytes;
-  const File* file = nullptr;  // What `bytes` maps, if anything.
+  const File* file = nullptr;  // What `bytes` is the outline of, if anything.
   ExternalData external;
 
   // The error for bytes that are not `expected`, such as "an ONNX model". It says what they are

@@ -108,7 +108,8 @@ absl::StatusOr<Tensor> FromExternalFile(const Header& header, const File& file, 
                                         int64_t length, bool may_defer) {
   if (may_defer && length == header.bytes && length >= kMinDeferredBytes && header.dtype != kBool &&
       file.IsSettled()) {
-    return DeferTensor(header.dtype, header.shape, file.ReadLater(offset, length));
+    BRAID_ASSIGN_OR_RETURN(Fill fill, file.ReadLater(offset, length));
+    return DeferTensor(header.dtype, header.shape, std::move(fill));
   }
   return FromBytes(header, length, [&](void* target) { return file.Read(offset, length, target); });
 }
@@ -142,8 +143,10 @@ absl::StatusOr<Tensor> FromExternalFile(const Header& header, const TensorProto&
                    file->size());
   }
   BRAID_RETURN_IF_ERROR(external.Claim(length));
-  return FromExternalFile(header, *file, offset, length,
-                          may_defer && external.opened() <= kMaxDeferredFiles);
+  absl::StatusOr<Tensor> tensor = FromExternalFile(
+      header, *file, offset, length, may_defer && external.opened() <= kMaxDeferredFiles);
+  BRAID_RETURN_IF_ERROR(file->CheckUnchanged());
+  return tensor;
 }
 
 // `skipped` holds the raw data, if that was left out of the proto.
@@ -161,7 +164,7 @@ absl::StatusOr<Tensor> Import(const TensorProto& proto, std::span<const std::str
   if (!skipped.empty() && !skipped.back().empty()) {
     const std::string_view raw = skipped.back();
     if (source.file != nullptr) {
-      // Around the mapping, so that the weights are not resident twice.
+      // The outline has a hole here, so that the weights are not resident twice.
       return FromExternalFile(header, *source.file, raw.data() - source.bytes.data(),
                               std::ssize(raw), may_defer);
     }

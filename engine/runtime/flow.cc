@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "engine/core/deferred.h"
 #include "engine/runtime/control_stages.h"
 
 namespace braid::engine {
@@ -105,6 +106,7 @@ absl::StatusOr<std::vector<Tensor>> Flow::Fetch(std::vector<Tensor>& values,
   std::vector<Tensor> tensors(slots.size());
   for (size_t i = 0; i < slots.size(); ++i) {
     if (slots[i] == kNoSlot) continue;
+    BRAID_RETURN_IF_ERROR(KeepElements(values[slots[i]]));
     if (on_host[i]) BRAID_RETURN_IF_ERROR(relay_.BringToHost(values[slots[i]], leg));
     tensors[i] = values[slots[i]];
   }
