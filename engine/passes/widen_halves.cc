@@ -7,7 +7,9 @@
 #include <utility>
 #include <vector>
 
+#include "engine/core/dtype.h"
 #include "engine/core/floats.h"
+#include "engine/core/host_tensor.h"
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
 #include "engine/passes/control_flow.h"
@@ -19,6 +21,9 @@ namespace {
 
 // A plan keeps the constants that it converts. It casts those with more elements in each run.
 constexpr int64_t kMostConvertedForAPlan = int64_t{1} << 16;
+
+// The least magnitude that rounds to float16's infinity.
+constexpr float kHalfOverflow = 65520;
 
 struct Widening {
   DType type = kFloat16;
@@ -59,6 +64,7 @@ class Widener {
     kConverts,    // A Cast.
     kMoves,       // Rounding before it and after it are the same.
     kSelects,     // The same, but it is arithmetic, which may fuse with the step before it.
+    kJumps,       // The last digit of an input can change its result by much.
     kMultiplies,  // A product with 16-bit factors.
     kComputes,    // Its result may fit in 16 bits though its inputs do not.
   };
@@ -101,7 +107,12 @@ class Widener {
   Kind KindOf(const Node& node) const {
     if (IsOpaque(node)) return kOpaque;
     if (SchemaOf(node).kind == Schema::kShapeOnly) return kObserves;
-    if (node.op == "Cast") return kConverts;
+    if (node.op == "Cast" && IsFloat(graph_.facts(node.outputs[0]).dtype)) return kConverts;
+    if (IsAny(node, {"Cast", "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Floor",
+                     "Ceil", "Round", "Mod"})) {
+      // bfloat16 has no range to gain.
+      return widening_.type == kFloat16 ? kJumps : kOpaque;
+    }
     if (OnlyMoves(node) || IsAny(node, {"GatherElements", "GatherND"})) return kMoves;
     if (IsAny(node,
               {"Relu", "Neg", "Abs", "Max", "Min", "Where", "MaxPool", "ReduceMax", "ReduceMin"})) {
@@ -169,9 +180,14 @@ class Widener {
       if (reads_wide) node.inputs[0] = notes_[node.inputs[0]].wide;
       return Keep(std::move(node));
     }
-    const bool widens = kind == kMoves     ? reads_wide && is_wanted
-                        : kind == kSelects ? reads_wide
-                                           : reads_wide || is_wanted || FactorCount(node) > 0;
+    bool widens = reads_wide;
+    if (kind == kMoves) widens &= is_wanted;
+    if (kind == kComputes) widens |= is_wanted || FactorCount(node) > 0;
+    if (kind == kJumps) {
+      for (ValueId& id : node.inputs) {
+        if (IsHalf(id) && notes_[id].is_unrounded) id = RoundedIfItFits(node, id);
+      }
+    }
     widens ? EmitWide(std::move(node)) : Keep(std::move(node));
   }
 
@@ -240,6 +256,23 @@ class Widener {
     notes_[id].wide = wide;
     notes_[id].is_unrounded = true;
     Keep(CastDown(owner, wide, id, widening_.type));
+  }
+
+  // In float32, with float16's digits.
+  ValueId RoundedIfItFits(const Node& reader, ValueId id) {
+    const auto step = [&](std::string op, std::vector<ValueId> inputs, DType type) {
+      const ValueId output = AddWideValue(graph_, id, absl::StrCat("/", op));
+      graph_.values[output].facts.dtype = type;
+      Node node{reader.name, std::move(op), std::move(inputs), {output}};
+      if (node.op == "Cast") node.attributes["to"] = int64_t{type};
+      Keep(std::move(node));
+      return output;
+    };
+    const ValueId wide = notes_[id].wide;
+    const ValueId limit = graph_.AddConstant(reader.name + "/limit", ScalarTensor(kHalfOverflow));
+    const ValueId fits = step("Less", {step("Abs", {wide}, kFloat32), limit}, kBool);
+    const ValueId rounded = step("Cast", {step("Cast", {wide}, kFloat16)}, kFloat32);
+    return step("Where", {fits, rounded, wide}, kFloat32);
   }
 
   // All readers share one conversion.

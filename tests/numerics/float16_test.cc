@@ -232,6 +232,16 @@ TEST_F(Float16Test, CastsAndResultsRound) {
                0));
 }
 
+TEST_F(Float16Test, StepFunctionsSeeFloat16sDigitsAndFloat32sRange) {
+  // Float16's tenth is a little less, and ten of them round to 1.
+  const Value x = Input(Array::Of(kFloat16, {2}, {conformance::Round(kFloat16, 0.1), 10000}));
+  const Value tenfold = g_.Mul(x, Half(10));
+  EXPECT_TRUE(Computes(g_.Cast(tenfold, kInt32), Array::Of(kInt32, {2}, {1, 100000}), 0));
+  EXPECT_TRUE(Computes(g_.Op("Equal", {tenfold, Half(1)}), Array::Of(kBool, {2}, {1, 0}), 0));
+  EXPECT_TRUE(Computes(g_.Div(g_.Op("Floor", {tenfold}), Half(4)),
+                       Array::Of(kFloat16, {2}, {0.25, 24992}), 0));
+}
+
 TEST_F(Float16Test, NewShapesKeepTheirValuesWide) {
   const Array w = Halves({8, 8}, 90, 110);
   const Value x = g_.Input("x", kFloat32, {"n", 8});
