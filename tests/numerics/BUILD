@@ -17,6 +17,7 @@ cc_library(
         "//:braid",
         "//tests/conformance:harness",
         "//tests/support:helpers",
+        "@deps//:absl",
         "@deps//:gtest",
     ],
     alwayslink = True,

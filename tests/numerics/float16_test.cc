@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/str_split.h"
 #include "tests/numerics/support.h"
 
 namespace braid::test {
@@ -240,6 +241,21 @@ TEST_F(Float16Test, StepFunctionsSeeFloat16sDigitsAndFloat32sRange) {
   EXPECT_TRUE(Computes(g_.Op("Equal", {tenfold, Half(1)}), Array::Of(kBool, {2}, {1, 0}), 0));
   EXPECT_TRUE(Computes(g_.Div(g_.Op("Floor", {tenfold}), Half(4)),
                        Array::Of(kFloat16, {2}, {0.25, 24992}), 0));
+}
+
+TEST_F(Float16Test, AGpuKeeps16BitFactors) {
+  const auto dense = [&](Value x) {
+    return g_.Add(g_.MatMul(x, Constant(Halves({8, 8}, -1, 1))), Constant(Halves({8}, -1, 1)));
+  };
+  g_.Output("y", g_.Softmax(dense(g_.Relu(dense(Input(Halves({4, 8}, -1, 1)))))));
+  const Session session = Must(Session::Create(Must(g_.Build()), OnTestDevice()));
+  const std::string plan = Must(session.PlanFor(inputs_)).ToJson();
+  // Only the product that arithmetic follows has a float32 result.
+  const std::vector<std::string> wide = absl::StrSplit(plan, R"("op": "WideMatMul")");
+  const std::vector<std::string> fused = absl::StrSplit(plan, R"("op": "FusedMatMul")");
+  const bool is_gpu = session.devices().starts_with("cuda");
+  EXPECT_EQ(wide.size() - 1, is_gpu ? 1 : 0);
+  EXPECT_EQ(fused.size() - 1, is_gpu ? 1 : 2);
 }
 
 TEST_F(Float16Test, NewShapesKeepTheirValuesWide) {

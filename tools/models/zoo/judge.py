@@ -13,9 +13,6 @@ from tools.models.zoo import engines, generation
 from tools.models.zoo.engines import Engine
 
 _TOLERANCE = 1e-3
-# ONNX Runtime's CPU keeps float32 between the nodes of a float16 model, and Braid rounds as the
-# model says. One rounding is up to 5e-4 of a value.
-FLOAT16_TOLERANCE = 1e-2
 
 
 def _within(error: float, tolerance: float = _TOLERANCE) -> Figure:

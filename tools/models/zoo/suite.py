@@ -10,7 +10,7 @@ from tools.models.case import Inputs
 from tools.models.figure import Figure
 from tools.models.zoo import engines, files, interpolation, kokoro, networks, samples
 from tools.models.zoo.engines import Engine
-from tools.models.zoo.judge import FLOAT16_TOLERANCE, Judge
+from tools.models.zoo.judge import Judge
 
 Checks = Iterator[tuple[str, Callable[[], Figure]]]
 
@@ -95,7 +95,7 @@ def _minilm(judge: Judge) -> Checks:
     text = samples.tokens(files.MINILM, *samples.SENTENCES)
     yield "shapes", partial(judge.shapes, files.minilm())
     yield "optimized", partial(judge.outputs, files.minilm_optimized(), text)
-    yield "fp16", partial(judge.outputs, files.minilm_fp16(), text, FLOAT16_TOLERANCE)
+    yield "fp16", partial(judge.outputs, files.minilm_fp16(), text)
     yield "int8", partial(judge.outputs, files.minilm_int8(), text)
 
 
