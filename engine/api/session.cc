@@ -265,6 +265,7 @@ Status Session::RunInto(const TensorMap& inputs, const TensorMap& outputs,
 }
 
 PendingRun Session::RunAsync(TensorMap inputs, AsyncOptions options) const {
+  const engine::DefaultFloatMode mode;  // The threads that run callbacks start here.
   auto run = std::make_shared<PendingRun::Rep>();
   run->inputs = std::move(inputs);
   run->options = std::move(options);
