@@ -114,6 +114,7 @@ cc_library(
     hdrs = ["whole_file.h"],
     visibility = [
         "//engine:__subpackages__",
+        "//kernels/cuda/fusion:__pkg__",
         "//tools/cli:__pkg__",
     ],
     deps = ["@deps//:absl"],

@@ -72,7 +72,10 @@ cc_library(
     srcs = ["disk_cache.cc"],
     hdrs = ["disk_cache.h"],
     target_compatible_with = CUDA_ONLY,
-    deps = ["@deps//:absl"],
+    deps = [
+        "//engine/core:whole_file",
+        "@deps//:absl",
+    ],
 )
 
 cc_library(

@@ -3,15 +3,16 @@
 
 #include "kernels/cuda/fusion/disk_cache.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
+#include <algorithm>
 #include <cstdint>
 #include <cstdlib>
 #include <fstream>
+#include <functional>
 #include <system_error>
+#include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "engine/core/whole_file.h"
 
 namespace braid::cuda::fusion {
 namespace {
@@ -33,13 +34,18 @@ std::string Heading(std::string_view key) {
   return absl::StrCat("braid kernel ", kFormat, " ", key.size(), "\n", key);
 }
 
-bool WriteAll(int file, std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t written = write(file, bytes.data(), bytes.size());
-    if (written <= 0) return false;
-    bytes.remove_prefix(written);
-  }
-  return true;
+// A file's modification time is that of its last use. The kernel's own stamps are too coarse.
+void MarkUsed(const fs::path& path) {
+  std::error_code error;
+  fs::last_write_time(path, fs::file_time_type::clock::now(), error);
+}
+
+// Such as "v1-0123456789abcdef.kernel", of any format.
+bool IsKernelFile(const fs::path& path) {
+  const std::string stem = path.stem();
+  const size_t dash = stem.find('-');
+  return path.extension() == ".kernel" && stem.starts_with('v') && dash != std::string::npos &&
+         stem.size() - dash - 1 == kDigestSize;
 }
 
 fs::path FromEnvironment(const char* name) {
@@ -75,6 +81,7 @@ std::optional<std::string> DiskCache::Find(std::string_view key) const {
   }
   const std::string_view body(contents.data(), size - kDigestSize);
   if (!body.starts_with(heading) || !contents.ends_with(Digest(body))) return std::nullopt;
+  MarkUsed(path);
   return std::string(body.substr(heading.size()));
 }
 
@@ -82,16 +89,40 @@ void DiskCache::Store(std::string_view key, std::string_view cubin) const {
   if (folder_.empty()) return;
   std::string contents = absl::StrCat(Heading(key), cubin);
   contents += Digest(contents);
+  if (contents.size() > std::min(max_bytes_, kMaxFileBytes)) return;
   std::error_code error;
   fs::create_directories(folder_, error);
-  // Readers see the file only once it is whole. After a power cut, the digest tells.
   const fs::path path = PathOf(key);
-  std::string draft = path.string() + ".XXXXXX";
-  const int file = mkostemp(draft.data(), O_CLOEXEC);
-  if (file < 0) return;
-  const bool written = WriteAll(file, contents);
-  if (close(file) != 0 || !written || rename(draft.c_str(), path.c_str()) != 0) {
-    unlink(draft.c_str());
+  const std::string_view parts[] = {contents};
+  if (engine::WriteWholeFile(path, parts).ok()) MarkUsed(path);
+  Evict();
+}
+
+// It takes no lock. Processes that evict at once pick the same files, a reader keeps a file that it
+// has opened, and whoever stores last sees every file.
+void DiskCache::Evict() const {
+  struct File {
+    fs::file_time_type used;
+    fs::path path;
+    uintmax_t bytes;
+
+    auto operator<=>(const File&) const = default;
+  };
+  std::vector<File> files;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder_, error), end; !error && entry != end;
+       entry.increment(error)) {
+    if (!IsKernelFile(entry->path())) continue;
+    std::error_code no_time;
+    std::error_code no_size;
+    File file = {entry->last_write_time(no_time), entry->path(), entry->file_size(no_size)};
+    if (!no_time && !no_size) files.push_back(std::move(file));
+  }
+  std::ranges::sort(files, std::greater());
+  uintmax_t bytes = 0;
+  for (const File& file : files) {
+    bytes += file.bytes;
+    if (bytes > max_bytes_) fs::remove(file.path, error);
   }
 }
 

@@ -1,6 +1,7 @@
 #ifndef BRAID_KERNELS_CUDA_FUSION_DISK_CACHE_H_
 #define BRAID_KERNELS_CUDA_FUSION_DISK_CACHE_H_
 
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -16,8 +17,12 @@ std::filesystem::path KernelCacheFolder();
 // folder. It only saves time, so nothing here fails: what cannot be read or written is a miss.
 class DiskCache {
  public:
-  // With an empty path it keeps nothing.
-  explicit DiskCache(std::filesystem::path folder) : folder_(std::move(folder)) {}
+  static constexpr uintmax_t kDefaultBytes = uintmax_t{256} << 20;
+
+  // With an empty path it keeps nothing. Each Store deletes the least recently used kernels until
+  // the rest fit in `max_bytes`. Other files in the folder are left alone.
+  explicit DiskCache(std::filesystem::path folder, uintmax_t max_bytes = kDefaultBytes)
+      : folder_(std::move(folder)), max_bytes_(max_bytes) {}
 
   // What was stored under this very key, unless the file has been damaged.
   std::optional<std::string> Find(std::string_view key) const;
@@ -25,8 +30,10 @@ class DiskCache {
 
  private:
   std::filesystem::path PathOf(std::string_view key) const;
+  void Evict() const;
 
   std::filesystem::path folder_;
+  uintmax_t max_bytes_;
 };
 
 }  // namespace braid::cuda::fusion

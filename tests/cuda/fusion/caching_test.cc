@@ -8,6 +8,7 @@
 #include <fstream>
 #include <iterator>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "kernels/cuda/fusion/disk_cache.h"
@@ -148,6 +149,42 @@ TEST_F(CachingTest, AFileServesOnlyItsOwnKey) {
     if (file != first) fs::rename(file, first);
   }
   EXPECT_EQ(cache.Find("sm_80"), std::nullopt);
+}
+
+TEST_F(CachingTest, TheLeastRecentlyUsedKernelsAreEvicted) {
+  const std::string cubin(1000, 'x');
+  const DiskCache cache(folder(), 3500);
+  for (const char* key : {"a", "b", "c"}) cache.Store(key, cubin);
+  std::ofstream(folder() / "my.kernel") << std::string(5000, 'y');
+  EXPECT_EQ(cache.Find("a"), cubin);
+  cache.Store("d", cubin);
+  cache.Store("too large", std::string(4000, 'x'));
+  for (const char* key : {"a", "c", "d"}) EXPECT_EQ(cache.Find(key), cubin) << key;
+  for (const char* key : {"b", "too large"}) EXPECT_EQ(cache.Find(key), std::nullopt) << key;
+  EXPECT_TRUE(fs::exists(folder() / "my.kernel"));
+}
+
+// Caches share nothing but the folder, so threads stand for processes.
+TEST_F(CachingTest, WritersThatRaceKeepTheBoundAndReadNoWrongKernel) {
+  constexpr uintmax_t kBound = 5000;
+  std::vector<std::jthread> writers;
+  writers.reserve(4);
+  for (int writer = 0; writer < 4; ++writer) {
+    writers.emplace_back([&, writer] {
+      const DiskCache cache(folder(), kBound);
+      for (int round = 0; round < 20; ++round) {
+        const std::string key(1, static_cast<char>('a' + (3 * writer + round) % 11));
+        const std::string cubin(1000, key[0]);
+        EXPECT_EQ(cache.Find(key).value_or(cubin), cubin);
+        cache.Store(key, cubin);
+      }
+    });
+  }
+  writers.clear();
+  uintmax_t bytes = 0;
+  for (const fs::path& file : Files()) bytes += fs::file_size(file);
+  EXPECT_GT(bytes, 0U);
+  EXPECT_LE(bytes, kBound);
 }
 
 TEST_F(CachingTest, TheEnvironmentChoosesTheFolder) {
