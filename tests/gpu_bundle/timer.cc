@@ -1,11 +1,12 @@
-// Times one graph for the GPU bundle's script, and leaves in a folder what another engine needs to
-// compute the same:
+// Times graphs for the GPU bundle's script, one for each line of standard input, so that CUDA and
+// its libraries start only once. It leaves in a folder what another engine needs to compute the
+// same:
 //
 //   input_K.npy               Read if it is there, else generated and written.
 //   weight_K.npy              Of a built-in graph, in the order that its nodes first read them.
 //   streams_N/output_K.npy    What the timed runs wrote.
 //
-// Prints a line of JSON for each stream count.
+// Prints a line of JSON for each stream count. It exits at the first failure.
 
 #include <filesystem>
 #include <iostream>
@@ -16,6 +17,7 @@
 #include <vector>
 
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
 #include "braid/braid.h"
 #include "tests/gpu_bundle/trial.h"
 #include "tools/cli/builtin_graphs.h"
@@ -29,7 +31,8 @@ namespace braid::bundle {
 namespace {
 
 constexpr char kUsage[] =
-    "usage: timer MODEL.onnx|BUILTIN FOLDER cpu|cuda:0 fp32|tf32|fp16 MILLISECONDS STREAMS...\n"
+    "usage: timer, with requests on standard input. Each is a line of these, between tabs:\n"
+    "  MODEL.onnx|BUILTIN FOLDER cpu|cuda:0 fp32|tf32|fp16 MILLISECONDS STREAMS...\n"
     "0 streams leaves the number to the cost model.\n";
 // The sessions take turns, so that a drift in the clocks meets them all.
 constexpr int kRounds = 5;
@@ -144,13 +147,18 @@ bool Parse(const std::vector<std::string>& words, Request& request) {
 }  // namespace
 }  // namespace braid::bundle
 
-int main(int argc, char** argv) {
-  braid::bundle::Request request;
-  if (!braid::bundle::Parse({argv + 1, argv + argc}, request)) {
-    std::cerr << braid::bundle::kUsage;
-    return 2;
+int main(int argc, char** /*argv*/) {
+  for (std::string line; argc > 1 || std::getline(std::cin, line);) {
+    braid::bundle::Request request;
+    if (!braid::bundle::Parse(absl::StrSplit(line, '\t'), request)) {
+      std::cerr << braid::bundle::kUsage;
+      return 2;
+    }
+    if (const braid::Status status = braid::bundle::Measure(request); !status.ok()) {
+      std::cerr << "timer: " << status.message() << "\n";
+      return 1;
+    }
+    std::cout.flush();
   }
-  const braid::Status status = braid::bundle::Measure(request);
-  if (!status.ok()) std::cerr << "timer: " << status.message() << "\n";
-  return status.ok() ? 0 : 1;
+  return 0;
 }

@@ -1,9 +1,7 @@
 """Runs one workload on Braid and on PyTorch, and holds both to ONNX Runtime's float32 result."""
 
 import importlib.util
-import json
 import math
-import subprocess
 import tempfile
 import traceback
 from collections.abc import Iterator, Sequence
@@ -14,6 +12,7 @@ import onnx
 import onnxruntime
 
 from . import onnx_layers, targets
+from .braid_timer import BraidTimer
 from .host import Bundle
 from .layers import Array, Shape, Weights
 from .results import FAILED, PASSED, Json, Result
@@ -75,23 +74,15 @@ def _write_model(workload: Workload, folder: Path) -> str:
 
 
 def _time_braid(
-    bundle: Bundle, workload: Workload, folder: Path, device: str, ms: int
+    timer: BraidTimer, workload: Workload, folder: Path, device: str, ms: int
 ) -> Iterator[tuple[str, Timed]]:
     alone = workload.kind in (targets.Kind.PRODUCT, targets.Kind.NARROWED)
     streams = {targets.DEFAULT: 0} if alone else _STREAMS
     arithmetic = workload.precision if _floats(workload) == onnx.TensorProto.FLOAT else "fp32"
     arguments = (_write_model(workload, folder), folder, device, arithmetic, ms, *streams.values())
-    done = subprocess.run(
-        [bundle.program("timer"), *map(str, arguments)],
-        env=bundle.environment(),
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    if done.returncode != 0:
-        raise RuntimeError(f"Braid's timer exited with {done.returncode}: {done.stderr.strip()}")
-    for (engine, count), line in zip(streams.items(), done.stdout.splitlines(), strict=True):
-        yield engine, Timed(json.loads(line), _load(folder / f"streams_{count}", "output"))
+    figures = timer.measure(arguments, len(streams))
+    for (engine, count), own in zip(streams.items(), figures, strict=True):
+        yield engine, Timed(own, _load(folder / f"streams_{count}", "output"))
 
 
 def _reference(workload: Workload, folder: Path, inputs: Sequence[Array]) -> list[Array]:
@@ -116,7 +107,7 @@ def _time_torch(
         yield from torch_timer.measure(workload, _weights(workload, folder), inputs, device, ms)
 
 
-def compare(bundle: Bundle, workload: Workload, device: str, ms: int) -> Result:
+def compare(bundle: Bundle, timer: BraidTimer, workload: Workload, device: str, ms: int) -> Result:
     """Each engine is timed for `ms`. After an exception, the result holds those that had run."""
     narrowed = workload.kind is targets.Kind.NARROWED
     tolerance = _NARROWED_TOLERANCE if narrowed else _TOLERANCES[workload.precision]
@@ -133,7 +124,7 @@ def compare(bundle: Bundle, workload: Workload, device: str, ms: int) -> Result:
     with tempfile.TemporaryDirectory(dir=bundle.scratch) as name:
         folder = Path(name)
         try:
-            braid = list(_time_braid(bundle, workload, folder, device, ms))
+            braid = list(_time_braid(timer, workload, folder, device, ms))
             inputs = _load(folder, "input")
             expected = _reference(workload, folder, inputs)
             for engine, timed in braid:

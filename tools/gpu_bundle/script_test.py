@@ -20,6 +20,7 @@ from tools.gpu_bundle import (
     targets,
     workloads,
 )
+from tools.gpu_bundle.braid_timer import BraidTimer
 from tools.gpu_bundle.layers import Array, Shape
 from tools.gpu_bundle.process import Deadline, Outcome
 from tools.gpu_bundle.results import FAILED, OUT_OF_TIME, PASSED, SKIPPED, verdict
@@ -40,6 +41,22 @@ class ScriptTest(unittest.TestCase):
         outcome = process.run(["sleep", "100"], Deadline(start + 0.1), Path(), os.environ)
         self.assertEqual(outcome.failure("sleep").status, OUT_OF_TIME)
         self.assertLess(time.monotonic() - start, 50)
+
+    def test_one_timer_serves_every_request_until_one_fails(self) -> None:
+        folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        program = folder / "timer"
+        program.write_text(
+            '#!/bin/sh\nwhile read -r word; do\n[ "$word" = bad ] && echo why >&2 && exit 1\n'
+            'echo "{\\"process\\": $$}"\ndone\n'
+        )
+        program.chmod(0o700)
+        timer = BraidTimer(program, os.environ, folder / "log")
+        first = timer.measure(["good"], 1)
+        self.assertEqual(timer.measure(["good"], 1), first)
+        with self.assertRaisesRegex(RuntimeError, "exited with 1: why"):
+            timer.measure(["bad"], 1)
+        self.assertNotEqual(timer.measure(["good"], 1), first)
+        self.assertEqual(timer.close(), 0)
 
     def test_lists_tests_without_their_parameters(self) -> None:
         listing = "Running main() from main.cc\nA.\n  One/cuda  # GetParam() = 1.\nB.\n  Two\n"

@@ -2,11 +2,13 @@
 
 import json
 import sys
+from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 
 from . import comparison, workloads
 from .benchmarks import MARK
+from .braid_timer import BraidTimer
 from .host import Bundle
 
 # Each group's workloads, and the milliseconds for which a GPU runs each of them on each engine.
@@ -25,9 +27,13 @@ def main(group: str, device: str, root: str, scratch: str) -> None:
     chosen = list(make(gpu))
     print(MARK + json.dumps([workload.title for workload in chosen]), flush=True)
     bundle = Bundle(Path(root), Path(scratch))
-    for workload in chosen:
-        result = comparison.compare(bundle, workload, device, ms if gpu else _MS_ON_A_CPU)
-        print(MARK + json.dumps(asdict(result)), flush=True)
+    timer = BraidTimer(bundle.program("timer"), bundle.environment(), bundle.scratch / "timer.log")
+    with closing(timer):
+        for workload in chosen:
+            result = comparison.compare(
+                bundle, timer, workload, device, ms if gpu else _MS_ON_A_CPU
+            )
+            print(MARK + json.dumps(asdict(result)), flush=True)
 
 
 if __name__ == "__main__":
