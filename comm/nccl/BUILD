@@ -40,6 +40,10 @@ cc_library(
         "rank.h",
         "release.cc",
         "release.h",
+        "staged_reduction.cc",
+        "staged_reduction.h",
+        "turn.cc",
+        "turn.h",
     ],
     hdrs = [
         "api.h",
@@ -50,6 +54,7 @@ cc_library(
     target_compatible_with = CUDA_ONLY if NCCL_FOUND else ["//tools/build:needs_cuda"],
     deps = [
         ":agreement",
+        "//comm/host",
         "//engine/core",
         "//engine/device",
         "//engine/device/cuda",

@@ -144,9 +144,12 @@ absl::Status Issue(const NcclApi& api, ncclComm_t comm, engine::Share share,
     return engine::Invalid("rank ", share.rank, " of ", share.ranks, " has no peer ",
                            collective.peer);
   }
+  return Calls{api, comm, share, collective, request.in, request.out, request.stream()}.Make();
+}
+
+absl::Status InGroup(const NcclApi& api, ncclComm_t comm, GroupedCalls calls) {
   BRAID_RETURN_IF_ERROR(api.Check(api.group_start(), "ncclGroupStart"));
-  absl::Status status =
-      Calls{api, comm, share, collective, request.in, request.out, request.stream}.Make();
+  absl::Status status = calls(comm);
   // Also after a failure, or the group would swallow this thread's later calls.
   status.Update(api.Check(api.group_end(), "ncclGroupEnd"));
   return status;

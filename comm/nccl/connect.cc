@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "comm/nccl/agreement.h"
@@ -9,6 +10,7 @@
 #include "comm/nccl/nccl_transport.h"
 #include "comm/nccl/pause.h"
 #include "comm/nccl/release.h"
+#include "engine/device/cuda/collective_gate.h"
 #include "engine/device/cuda/cuda_device.h"
 
 namespace braid::nccl {
@@ -20,6 +22,9 @@ using engine::World;
 
 // NCCL takes many seconds to survey a large machine, which is not a wait for another rank.
 constexpr Timeout kLeastStartup = std::chrono::minutes(2);
+
+// Before it, threads that finish a grouped, non-blocking start race inside NCCL.
+constexpr int kOldestVersion = NCCL_VERSION(2, 27, 0);
 
 // An index would not do: each process may see the GPUs under its own.
 constexpr size_t kIdentityBytes = sizeof(cudaUUID_t::bytes);
@@ -35,6 +40,9 @@ absl::StatusOr<std::string> Introduce(const absl::StatusOr<NcclApi>& api,
   BRAID_RETURN_IF_ERROR(api->Check(api->version(&version), "ncclGetVersion"));
   std::string text =
       absl::StrCat(version / 10000, ".", version / 100 % 100, ".", version % 100, " ");
+  if (version < kOldestVersion) {
+    return engine::Unsupported("NCCL ", text, "is too old: Braid needs 2.27 or later");
+  }
   for (Device* gpu : gpus) {
     if (gpu->place().kind != engine::DeviceKind::kCuda) {
       return engine::Invalid("NCCL joins only GPUs, and not ", gpu->place().ToString());
@@ -114,13 +122,19 @@ absl::StatusOr<std::string> Progress(const NcclApi& api, const std::vector<Handl
   return absl::UnavailableError("NCCL timed out while starting; NCCL_DEBUG=INFO shows where");
 }
 
+absl::Status PrepareStagings(std::span<Device* const> gpus, int64_t bytes,
+                             std::vector<Staging>& stagings) {
+  for (size_t i = 0; i < gpus.size(); ++i) {
+    BRAID_ASSIGN_OR_RETURN(stagings[i],
+                           Staging::Create(*static_cast<cuda::CudaDevice*>(gpus[i]), bytes));
+  }
+  return absl::OkStatus();
+}
+
 // The processes poll in step, so that all learn at once of one that fails or dies.
-absl::Status Initialize(const NcclApi& api, World* world, engine::Share first, Timeout startup,
-                        std::vector<Handle>& handles) {
-  BRAID_ASSIGN_OR_RETURN(
-      const std::vector<std::string> ids,
-      Agree(world, first.rank == 0 ? MakeId(api, handles[0].device) : std::string()));
-  const absl::Status started = StartAll(api, ids[0], first, handles);
+absl::Status Initialize(const NcclApi& api, World* world, std::string_view id, engine::Share first,
+                        Timeout startup, std::vector<Handle>& handles) {
+  const absl::Status started = StartAll(api, id, first, handles);
   if (!started.ok()) return Agree(world, started).status();
   for (const Pause pause;; pause()) {
     BRAID_ASSIGN_OR_RETURN(const std::vector<std::string> states,
@@ -133,7 +147,8 @@ absl::Status Initialize(const NcclApi& api, World* world, engine::Share first, T
 
 absl::StatusOr<engine::Communicators> ConnectWith(const absl::StatusOr<NcclApi>& api,
                                                   std::span<Device* const> gpus, World* world,
-                                                  Timeout timeout, Timeout startup) {
+                                                  Timeout timeout, Timeout startup,
+                                                  int64_t staging_bytes) {
   BRAID_ASSIGN_OR_RETURN(const std::vector<std::string> introductions,
                          Agree(world, Introduce(api, gpus, world != nullptr)));
   BRAID_RETURN_IF_ERROR(CheckIntroductions(introductions));
@@ -141,12 +156,27 @@ absl::StatusOr<engine::Communicators> ConnectWith(const absl::StatusOr<NcclApi>&
   const engine::Share first =
       world != nullptr ? world->share() : engine::Share{0, static_cast<int>(gpus.size())};
   std::vector<Handle> handles;
-  for (const Device* gpu : gpus) handles.push_back({gpu->place().index});
-  if (absl::Status status = Initialize(*api, world, first, startup, handles); !status.ok()) {
+  std::vector<int> devices;
+  for (const Device* gpu : gpus) {
+    handles.push_back({gpu->place().index});
+    devices.push_back(gpu->place().index);
+  }
+  const cuda::BlockingCallScope blocking;  // NCCL allocates as it starts.
+  std::vector<Staging> stagings(gpus.size());
+  const auto prepare = [&]() -> absl::StatusOr<std::string> {
+    BRAID_RETURN_IF_ERROR(blocking.status());
+    if (first.ranks > 1) BRAID_RETURN_IF_ERROR(PrepareStagings(gpus, staging_bytes, stagings));
+    return first.rank == 0 ? MakeId(*api, devices[0]) : std::string();
+  };
+  BRAID_ASSIGN_OR_RETURN(const std::vector<std::string> ids, Agree(world, prepare()));
+  if (absl::Status status = Initialize(*api, world, ids[0], first, startup, handles);
+      !status.ok()) {
     AbandonAll(*api, handles);
     return status;
   }
-  return MakeGroup(*api, handles, first, timeout);
+  const auto seed = static_cast<uint32_t>(std::hash<std::string>()(ids[0]));
+  return MakeGroup(*api, handles, std::move(stagings),
+                   Turn(std::move(devices), world, timeout, seed), first, timeout);
 }
 
 absl::StatusOr<engine::Communicators> ConnectGpus(std::span<Device* const> gpus, World* world,

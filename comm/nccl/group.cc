@@ -22,14 +22,15 @@ using engine::Timeout;
 // because a rank's own may be held in any CUDA call behind a collective that will never end.
 class Group {
  public:
-  Group(const NcclApi& api, const std::vector<Handle>& handles, engine::Share first,
-        Timeout timeout)
+  Group(const NcclApi& api, const std::vector<Handle>& handles, std::vector<Staging> stagings,
+        Turn turn, engine::Share first, Timeout timeout)
       : api_(api),
         timeout_(timeout),
+        turn_(std::move(turn)),
         gone_(handles.size()),
         begun_(handles.size(), std::vector<int64_t>(handles.size())) {
-    for (const Handle& handle : handles) {
-      ranks_.emplace_back(api, handle, first);
+    for (size_t i = 0; i < handles.size(); ++i) {
+      ranks_.emplace_back(api, handles[i], first, std::move(stagings[i]));
       ++first.rank;
     }
     watchdog_ = std::thread([this] { Watch(); });
@@ -45,6 +46,7 @@ class Group {
   }
 
   Rank& rank(int index) { return ranks_[index]; }
+  Turn& turn() { return turn_; }
 
   // Counts a collective, unless the group has failed.
   absl::Status Begin(int index, const Collective& collective) {
@@ -128,6 +130,7 @@ class Group {
 
   const NcclApi api_;
   const Timeout timeout_;
+  Turn turn_;
   std::deque<Rank> ranks_;
 
   std::mutex mutex_;
@@ -166,7 +169,7 @@ class NcclCommunicator final : public engine::Communicator {
     absl::Status status = group_->Begin(index_, collective);
     status.Update(scope.status());
     if (status.ok()) {
-      status = rank_.Launch({collective, in, out, cuda::CudaContext::Of(context).stream()}, label);
+      status = rank_.Launch({collective, in, out, context}, label);
     }
     if (status.ok()) return status;
     status = group_->FailAndWait(status);
@@ -190,6 +193,11 @@ class NcclCommunicator final : public engine::Communicator {
     return status;
   }
 
+  absl::Status BeginRun(absl::FunctionRef<absl::Status()> still_wanted) override {
+    return group_->turn().Begin(still_wanted);
+  }
+  void EndRun() override { group_->turn().End(); }
+
   void Abort(const absl::Status& why) override {
     group_->Fail(why.ok() ? absl::AbortedError("the group was aborted") : why);
   }
@@ -203,8 +211,10 @@ class NcclCommunicator final : public engine::Communicator {
 }  // namespace
 
 engine::Communicators MakeGroup(const NcclApi& api, const std::vector<Handle>& handles,
-                                engine::Share first, Timeout timeout) {
-  const auto group = std::make_shared<Group>(api, handles, first, timeout);
+                                std::vector<Staging> stagings, Turn turn, engine::Share first,
+                                Timeout timeout) {
+  const auto group =
+      std::make_shared<Group>(api, handles, std::move(stagings), std::move(turn), first, timeout);
   engine::Communicators ends;
   for (int index = 0; index < std::ssize(handles); ++index) {
     ends.push_back(std::make_unique<NcclCommunicator>(group, index));

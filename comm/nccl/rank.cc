@@ -45,17 +45,28 @@ absl::Status Rank::Launch(const Request& request, std::string_view label) {
 }
 
 absl::Status Rank::Enqueue(const Request& request, const Slot& slot) {
-  BRAID_RETURN_IF_ERROR(Record(*slot.startable, request.stream));
+  BRAID_RETURN_IF_ERROR(Record(*slot.startable, request.stream()));
+  if (NeedsStaging(request.collective, share_.ranks)) {
+    BRAID_RETURN_IF_ERROR(ReduceStaged(api_, share_, request, staging_,
+                                       [&](GroupedCalls calls) { return SubmitGroup(calls); }));
+  } else {
+    BRAID_RETURN_IF_ERROR(
+        SubmitGroup([&](ncclComm_t comm) { return Issue(api_, comm, share_, request); }));
+  }
+  return Record(*slot.ended, request.stream());
+}
+
+absl::Status Rank::SubmitGroup(GroupedCalls calls) {
   std::unique_lock lock(mutex_);
   if (comm_ == nullptr) return Surrendered();
   // After a failure in the background, a call would only complain that it came too early.
   BRAID_RETURN_IF_ERROR(api_.IsReady(comm_).status());
-  ++begun_;
-  BRAID_RETURN_IF_ERROR(Issue(api_, comm_, share_, request));
+  begun_ = enqueued_ + 1;
+  BRAID_RETURN_IF_ERROR(InGroup(api_, comm_, calls));
   for (const Pause pause;;) {
     BRAID_ASSIGN_OR_RETURN(const bool ready, api_.IsReady(comm_));
+    if (ready) return absl::OkStatus();
     lock.unlock();
-    if (ready) return Record(*slot.ended, request.stream);
     pause();
     lock.lock();
     if (comm_ == nullptr) return Surrendered();

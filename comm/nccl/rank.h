@@ -5,12 +5,14 @@
 #include <mutex>
 #include <optional>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "comm/nccl/api.h"
 #include "comm/nccl/calls.h"
 #include "comm/nccl/pause.h"
 #include "comm/nccl/release.h"
+#include "comm/nccl/staged_reduction.h"
 #include "engine/device/communicator.h"
 
 namespace braid::nccl {
@@ -19,8 +21,12 @@ namespace braid::nccl {
 // tell when it could start and when it has ended. The rank's GPU must be current.
 class Rank {
  public:
-  Rank(const NcclApi& api, Handle handle, engine::Share share)
-      : api_(api), device_(handle.device), share_(share), comm_(handle.comm) {}
+  Rank(const NcclApi& api, Handle handle, engine::Share share, Staging staging)
+      : api_(api),
+        device_(handle.device),
+        share_(share),
+        staging_(std::move(staging)),
+        comm_(handle.comm) {}
 
   int device() const { return device_; }
   engine::Share share() const { return share_; }
@@ -55,12 +61,15 @@ class Rank {
   };
 
   absl::Status Enqueue(const Request& request, const Slot& slot);
+  // A Submit.
+  absl::Status SubmitGroup(GroupedCalls calls);
   // Needs the mutex.
   absl::Status Advance();
 
   const NcclApi api_;
   const int device_;
   const engine::Share share_;
+  const Staging staging_;
 
   // Held for each call of NCCL, and never for one that can wait for a full queue of the GPU's.
   std::mutex mutex_;

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "comm/nccl/pause.h"
+#include "engine/device/cuda/collective_gate.h"
 #include "engine/device/cuda/handles.h"
 
 namespace braid::nccl {
@@ -73,6 +74,7 @@ void AbandonAll(const NcclApi& api, const std::vector<Handle>& handles) {
 }
 
 void CloseAll(const NcclApi& api, const std::vector<Handle>& handles, engine::Timeout timeout) {
+  const cuda::BlockingCallScope blocking;  // NCCL frees memory. It must, even after a timeout.
   const engine::Timeout limit = std::min(timeout, kPatience);
   std::vector<Job> jobs;
   jobs.reserve(handles.size());

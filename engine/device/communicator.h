@@ -35,8 +35,9 @@ class Communicator {
   // One thread at a time may call this and Await, and a warm call allocates nothing. `count` is
   // above 0, and 16-bit integers and bools are never reduced. The pointers are aligned to their
   // elements; one that the rank has no use for may be null. They do not overlap, but may be equal
-  // for AllReduce and Broadcast. All ranks get the same bits, and the same ones every time. A mean
-  // of integers rounds toward zero. The caller adds `label` to an error that this returns.
+  // for AllReduce and Broadcast. All ranks get the same bits, and the same ones every time. 16-bit
+  // floats are summed in float32, a NaN wins min and max, and a mean of integers cannot overflow
+  // and rounds toward zero. The caller adds `label` to an error that this returns.
   virtual absl::Status Launch(Context& context, const Collective& collective, const std::byte* in,
                               std::byte* out, std::string_view label) = 0;
 
@@ -44,6 +45,14 @@ class Communicator {
   // streams can drain. The error then begins with the `label` that was stuck, which lives until
   // now.
   virtual absl::Status Await() { return absl::OkStatus(); }
+
+  // These surround a run's Launch and Await calls, and the draining of its streams. They are for
+  // the first rank of each process, and every process must call them. BeginRun waits until no other
+  // group is using the same devices, or until `still_wanted` fails. Only its success needs EndRun.
+  virtual absl::Status BeginRun(absl::FunctionRef<absl::Status()> /*still_wanted*/) {
+    return absl::OkStatus();
+  }
+  virtual void EndRun() {}
 
   // From any thread. Waits on this rank end at once, and on the others as soon as they can know.
   virtual void Abort(const absl::Status& why) = 0;

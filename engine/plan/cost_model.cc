@@ -3,11 +3,22 @@
 #include <algorithm>
 
 namespace braid::engine {
+namespace {
+
+double FlopsPerNanosecond(const Task& task, const DeviceRates& rates) {
+  const double own = task.matmul_bits == 16   ? rates.matmul16_flops_per_ns
+                     : task.matmul_bits == 32 ? rates.matmul32_flops_per_ns
+                     : task.matmul_bits == 64 ? rates.matmul64_flops_per_ns
+                                              : 0;
+  return own > 0 ? own : rates.flops_per_ns;
+}
+
+}  // namespace
 
 double TaskNanoseconds(const Task& task, const DeviceRates& rates, double lanes) {
   if (task.collective) return rates.link_latency_ns + task.bytes_moved / rates.link_bytes_per_ns;
-  const double work =
-      1 + std::max(task.flops / rates.flops_per_ns, task.bytes_moved / rates.bytes_per_ns);
+  const double work = 1 + std::max(task.flops / FlopsPerNanosecond(task, rates),
+                                   task.bytes_moved / rates.bytes_per_ns);
   if (lanes <= 1) return (rates.launch_ns + work) / lanes;
   const double useful = std::clamp(work / rates.grain_ns, 1.0, lanes);
   return rates.launch_ns + std::min(work, work / useful + rates.fork_ns);

@@ -101,6 +101,8 @@ absl::StatusOr<std::vector<CollectiveTiming>> TimeCollectives(const SessionOptio
     return members[i].Allocate(block_of(std::ranges::max(sizes)) * unit);
   }))));
 
+  BRAID_RETURN_IF_ERROR(ends[0]->BeginRun([] { return absl::OkStatus(); }));
+  const absl::Cleanup end_run = [&] { ends[0]->EndRun(); };
   std::vector<CollectiveTiming> timings;
   std::vector<double> medians(members.size());
   for (Collective::Kind kind :

@@ -10,6 +10,7 @@
 #include "engine/ops/infer.h"
 #include "engine/passes/parallel/parallel.h"
 #include "engine/runtime/lower.h"
+#include "engine/runtime/options.h"
 
 namespace braid::engine {
 namespace {
@@ -212,7 +213,10 @@ absl::StatusOr<std::shared_ptr<Executable>> Compiler::Compile(const Key& key,
     BRAID_ASSIGN_OR_RETURN(program, LowerFor(ShapesOf(key), elements, layouts));
   }
   BRAID_ASSIGN_OR_RETURN(Executable verified, Arranged(key, layouts, *std::move(program)));
-  if (CanCapture(verified)) verified.captures.resize(frames_that_capture_);
+  if (frames_that_capture_ > 0 && CanCapture(verified)) {
+    verified.captures.resize(frames_that_capture_);
+    verified.warn = WarningsOf(workshop_.options);
+  }
   auto executable = std::make_shared<Executable>(std::move(verified));
   if (can_be_revised) latest_ = executable;
   return executable;

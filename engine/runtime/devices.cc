@@ -16,6 +16,13 @@ absl::StatusOr<const Backend*> FindBackend(std::span<const Backend> backends, De
       absl::StrCat("Braid was built without its ", DeviceKindName(kind), " back end"));
 }
 
+absl::Status FallBackToCpu(const SessionOptions& options, const absl::Status& why) {
+  if (!options.fallback) return Annotate("with no fallback, the CPU cannot replace the GPU", why);
+  WarningsOf(options)(
+      absl::StrCat("running on the CPU, since the GPU cannot be used: ", why.message()));
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 std::vector<DeviceInfo> DescribeDevices(std::span<const Backend> backends) {
@@ -45,6 +52,22 @@ absl::StatusOr<std::unique_ptr<Device>> OpenDevice(std::span<const Backend> back
   return device;
 }
 
+absl::StatusOr<std::vector<Place>> DefaultGpus(const SessionOptions& options,
+                                               std::span<const Backend> backends) {
+  const absl::StatusOr<const Backend*> backend = FindBackend(backends, DeviceKind::kCuda);
+  const absl::StatusOr<std::vector<std::string>> listed =
+      backend.ok() ? (*backend)->list() : backend.status();
+  std::vector<Place> gpus;
+  for (int index = 0; listed.ok() && index < std::ssize(*listed); ++index) {
+    gpus.push_back({DeviceKind::kCuda, index});
+  }
+  // That code means a machine with no GPU, or a build with no back end for one.
+  if (!listed.ok() && !absl::IsUnavailable(listed.status())) {
+    BRAID_RETURN_IF_ERROR(FallBackToCpu(options, listed.status()));
+  }
+  return gpus;
+}
+
 absl::StatusOr<std::unique_ptr<Device>> ChooseDevice(const SessionOptions& options,
                                                      std::span<const Backend> backends) {
   const DeviceOptions wishes{.threads = options.threads,
@@ -56,8 +79,14 @@ absl::StatusOr<std::unique_ptr<Device>> ChooseDevice(const SessionOptions& optio
                              .warn = WarningsOf(options)};
   BRAID_ASSIGN_OR_RETURN(const std::vector<Place> named, NamedPlaces(options));
   if (!named.empty()) return OpenDevice(backends, named[0], wishes);
-  auto gpu = OpenDevice(backends, {DeviceKind::kCuda, 0}, wishes);
-  return gpu.ok() ? std::move(gpu) : OpenDevice(backends, {}, wishes);
+  BRAID_ASSIGN_OR_RETURN(const std::vector<Place> gpus, DefaultGpus(options, backends));
+  if (!gpus.empty()) {
+    auto gpu = OpenDevice(backends, gpus[0], wishes);
+    // With that code the GPU works, and lacks something that the options ask for.
+    if (gpu.ok() || absl::IsUnimplemented(gpu.status())) return gpu;
+    BRAID_RETURN_IF_ERROR(FallBackToCpu(options, gpu.status()));
+  }
+  return OpenDevice(backends, {}, wishes);
 }
 
 }  // namespace braid::engine

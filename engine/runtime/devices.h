@@ -18,7 +18,12 @@ std::vector<DeviceInfo> DescribeDevices(std::span<const Backend> backends);
 absl::StatusOr<std::unique_ptr<Device>> OpenDevice(std::span<const Backend> backends, Place place,
                                                    const DeviceOptions& options);
 
-// The one device that the options name, or else the first GPU, or else the CPU.
+// For options that name no device. Empty if there is none. GPUs that are there but cannot be used
+// draw a warning, or an error if the options allow no fallback.
+absl::StatusOr<std::vector<Place>> DefaultGpus(const SessionOptions& options,
+                                               std::span<const Backend> backends);
+
+// The one device that the options name, or else the first GPU, or else the CPU, as above.
 absl::StatusOr<std::unique_ptr<Device>> ChooseDevice(const SessionOptions& options,
                                                      std::span<const Backend> backends);
 

@@ -98,6 +98,11 @@ const Recording* Enqueuer::RecordedBody() {
     });
     // If the fault is a step's own, launching that by itself reports it.
     capture.failures = recording.ok() ? 0 : capture.failures + 1;
+    if (capture.IsGivenUp()) {
+      executable_.warn(absl::StrCat(
+          "running a plan without a CUDA Graph, since three captures in a row have failed: ",
+          recording.status().message()));
+    }
     recorded.arena = frame_.arena.get();
     recorded.taken = frame_.targets;
     if (recording.ok()) recorded.recording = *std::move(recording);

@@ -2,8 +2,10 @@
 #define BRAID_ENGINE_RUNTIME_EXECUTABLE_H_
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "engine/plan/plan.h"
@@ -69,6 +71,7 @@ struct Executable {
   size_t operands = 0;              // The inputs and outputs of all steps.
   // By frame, and each only for the run that holds that frame. Empty if the body is never captured.
   mutable std::vector<Capture> captures;
+  std::function<void(std::string_view)> warn;  // Set where there are captures.
 };
 
 // Fails unless the verifier accepts the plan.

@@ -1,7 +1,6 @@
 #include "engine/runtime/executor.h"
 
 #include <algorithm>
-#include <atomic>
 #include <span>
 #include <utility>
 
@@ -13,8 +12,9 @@
 namespace braid::engine {
 namespace {
 
-uint32_t* ErrorWord(const Frame& frame) {
-  return reinterpret_cast<uint32_t*>(frame.error_word.get());
+FaultSink FaultsOf(const Frame& frame, uint32_t task = 0) {
+  auto* const words = reinterpret_cast<uint32_t*>(frame.error_words.get());
+  return {words, task, words + 1};
 }
 
 std::byte* BaseOf(const Executable& executable, const Frame& frame, size_t storage) {
@@ -54,10 +54,8 @@ void BindArguments(const Executable& executable, Place place, Frame& frame) {
   frame.args.resize(program.steps.size());
   for (uint32_t task = 0; task < program.steps.size(); ++task) {
     const Program::Step& step = program.steps[task];
-    frame.args[task] = {locate_all(step.inputs),
-                        locate_all(step.outputs),
-                        locate(step.scratch),
-                        {ErrorWord(frame), task}};
+    frame.args[task] = {locate_all(step.inputs), locate_all(step.outputs), locate(step.scratch),
+                        FaultsOf(frame, task)};
   }
 }
 
@@ -105,11 +103,11 @@ absl::Status Executor::Reserve(const Executable& executable, Frame& frame, const
   }
   BRAID_RETURN_IF_ERROR(
       frame.host_arena.Reserve(device_, executable.arrangement->placement.host_arena_bytes));
-  if (frame.error_word == nullptr) {
-    BRAID_ASSIGN_OR_RETURN(frame.error_word,
-                           device_.Allocate(sizeof(uint32_t), MemoryUse::kShared));
+  if (frame.error_words == nullptr) {
+    BRAID_ASSIGN_OR_RETURN(frame.error_words,
+                           device_.Allocate(2 * sizeof(uint32_t), MemoryUse::kShared));
   }
-  *ErrorWord(frame) = 0;
+  *FaultsOf(frame).word = *FaultsOf(frame).gpu_word = 0;
   while (frame.events.size() < Enqueuer::EventsFor(executable)) {
     BRAID_ASSIGN_OR_RETURN(std::unique_ptr<Event> event, device_.CreateEvent(/*timed=*/false));
     frame.events.push_back(std::move(event));
@@ -136,7 +134,7 @@ absl::Status Executor::Drain(const Executable& executable, Frame& frame, absl::S
   // A library that meets a lost device first reports only that its call failed.
   if (absl::IsUnavailable(drained)) return drained;
   enqueued.Update(drained);
-  return ExplainFault(executable.program, std::atomic_ref(*ErrorWord(frame)).load(), enqueued);
+  return ExplainFault(executable.program, FaultsOf(frame).First(), enqueued);
 }
 
 absl::Status Executor::Run(const Executable& executable, Frame& frame, const RunOptions& options,
@@ -156,7 +154,7 @@ absl::Status Executor::Run(const Executable& executable, Frame& frame, const Run
 
 absl::Status Executor::Compute(const Executable& executable, Frame& frame, const Trace* trace,
                                const RunOptions& options) {
-  const FaultSink faults{ErrorWord(frame)};
+  const FaultSink faults = FaultsOf(frame);
   const absl::Cleanup release = [&] {
     if (options.deadline) watchdog_.Release(faults);
     // Had the run been ended just after its last step, the commit would be skipped.
@@ -218,7 +216,7 @@ absl::Status Executor::Finish(const Executable& executable, Frame& frame) {
 }
 
 std::optional<size_t> FaultyTask(const Frame& frame) {
-  const uint32_t word = *ErrorWord(frame);
+  const uint32_t word = FaultsOf(frame).First();
   return word != 0 ? std::optional<size_t>(word >> FaultSink::kFaultBits) : std::nullopt;
 }
 

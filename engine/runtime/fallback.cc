@@ -41,9 +41,13 @@ class FallbackKernel final : public Kernel {
 
 }  // namespace
 
-KernelOr Fallback::Prepare(PrepareContext& request) {
+KernelOr Fallback::Prepare(PrepareContext& request, const absl::Status& why) {
   BRAID_ASSIGN_OR_RETURN(std::unique_ptr<Kernel> kernel, PrepareOn(cpu_, request));
   BRAID_ASSIGN_OR_RETURN(std::unique_ptr<Context> stream, cpu_.CreateContext(Role::kCompute));
+  if (const Node& node = request.node(); warned_ops_.insert(node.op).second) {
+    warn_(absl::StrCat(node.Label(), " runs on the CPU instead of ", device_.place().ToString(),
+                       ", and so may other ", node.op, " nodes: ", why.message()));
+  }
   return std::make_unique<FallbackKernel>(device_, cpu_, link_, std::move(kernel),
                                           std::move(stream));
 }

@@ -1,6 +1,12 @@
 #ifndef BRAID_ENGINE_RUNTIME_FALLBACK_H_
 #define BRAID_ENGINE_RUNTIME_FALLBACK_H_
 
+#include <functional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <utility>
+
 #include "engine/device/device.h"
 #include "engine/runtime/constant_store.h"
 #include "engine/runtime/link.h"
@@ -11,20 +17,23 @@ namespace braid::engine {
 class Fallback {
  public:
   // `link` may be null.
-  Fallback(Device& device, Device& cpu, Link* link)
-      : device_(device), cpu_(cpu), link_(link), constants_(cpu) {}
+  Fallback(Device& device, Device& cpu, Link* link, std::function<void(std::string_view)> warn)
+      : device_(device), cpu_(cpu), link_(link), warn_(std::move(warn)), constants_(cpu) {}
 
   // Where the request must pack constants.
   ConstantStore& constants() { return constants_; }
 
   // A CPU kernel, on operands in host memory, that is launched on a context of the device. Unlike
   // any other launch it blocks: until that context has drained, and then while it computes.
-  KernelOr Prepare(PrepareContext& request);
+  // `why` is the device's refusal. The first node of each operator draws a warning with it.
+  KernelOr Prepare(PrepareContext& request, const absl::Status& why);
 
  private:
   Device& device_;
   Device& cpu_;
   Link* const link_;
+  const std::function<void(std::string_view)> warn_;
+  std::set<std::string> warned_ops_;
   ConstantStore constants_;
 };
 

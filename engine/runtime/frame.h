@@ -21,7 +21,7 @@ struct Frame {
   Memory arena;
   int64_t arena_bytes = 0;
   GrowingBuffer host_arena;
-  Memory error_word;
+  Memory error_words;  // The host's and the GPU's.
   Binding binding;
   std::vector<std::unique_ptr<Event>> events;
   std::vector<Context*> contexts;   // By stream.

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "engine/core/deferred.h"
+#include "engine/core/dtype.h"
 #include "engine/ops/registry.h"
 #include "engine/runtime/custom_kernel.h"
 
@@ -23,6 +24,15 @@ std::vector<int> InPlaceDonors(const KernelRequest& request, const std::vector<I
   }
   std::erase_if(donors, [&](int storage) { return std::ranges::count(barred, storage) > 0; });
   return donors;
+}
+
+// See Task::matmul_bits.
+int MatmulBits(const Node& node, const KernelRequest& request) {
+  constexpr std::string_view kMatmuls[] = {"MatMul", "FusedMatMul", "FusedAttention", "Conv",
+                                           "FusedConv"};
+  if (std::ranges::count(kMatmuls, node.op) == 0) return 0;
+  const DType dtype = request.input(0).dtype;
+  return IsFloat(dtype) ? static_cast<int>(8 * DTypeSize(dtype)) : 0;
 }
 
 }  // namespace
@@ -77,7 +87,8 @@ absl::Status KernelSteps::Add(const Node& node, const Schema& schema) {
     return AddKernel(node, schema, request, std::move(kernel), false);
   }
   KernelRequest on_host = MakeRequest(node, true);
-  kernel = fallback_->Prepare(on_host);
+  const absl::Status why = kernel.status();
+  kernel = fallback_->Prepare(on_host, why);
   return AddKernel(node, schema, on_host, std::move(kernel), true);
 }
 
@@ -134,6 +145,7 @@ absl::Status KernelSteps::AddKernel(const Node& node, const Schema& schema,
   const TensorDesc& result = request.output(0);
   task.flops = static_cast<double>(result.size());
   if (schema.flops_per_element != nullptr) task.flops *= schema.flops_per_element(graph_, node);
+  if (!on_host) task.matmul_bits = MatmulBits(node, request);
 
   std::vector<Item> inputs;
   inputs.reserve(node.inputs.size());

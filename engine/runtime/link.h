@@ -29,6 +29,12 @@ class Link {
   absl::StatusOr<Collective> Settle(KernelRequest& request) const;
   std::unique_ptr<Kernel> MakeKernel(Device& device, Collective collective, std::string label);
 
+  // See Communicator.
+  absl::Status BeginRun(absl::FunctionRef<absl::Status()> still_wanted) {
+    return communicator_->BeginRun(still_wanted);
+  }
+  void EndRun() { communicator_->EndRun(); }
+
   // Returns when the run's streams can drain. Unless all of it was `enqueued`, other ranks may be
   // waiting in vain, so the group is aborted.
   void Await(const absl::Status& enqueued);

@@ -52,10 +52,7 @@ absl::StatusOr<Place> PlaceOfProcess(const SessionOptions& options,
                    "each device, or list fewer");
   }
   if (places.empty()) {
-    for (const DeviceInfo& device : DescribeDevices(backends)) {
-      const absl::StatusOr<Place> place = Place::Parse(device.name);
-      if (device.available && place.ok() && IsGpu(*place)) places.push_back(*place);
-    }
+    BRAID_ASSIGN_OR_RETURN(places, DefaultGpus(options, backends));
   }
   return places.empty() ? Place() : places[local.rank % places.size()];
 }
@@ -142,10 +139,15 @@ absl::StatusOr<std::vector<Communicator*>> Roster::Connect(std::span<Device* con
     if (direct.ok()) communicators_ = *std::move(made);
   }
   if (!direct.ok()) {
-    const bool refused = !options.fallback && std::ranges::any_of(local_places(), IsGpu);
+    const bool has_gpu = std::ranges::any_of(local_places(), IsGpu);
+    const bool refused = has_gpu && !options.fallback;
     BRAID_RETURN_IF_ERROR(Agree(
         refused ? Annotate("with no fallback, a GPU cannot communicate through the host", direct)
                 : absl::OkStatus()));
+    if (has_gpu) {
+      WarningsOf(options)(
+          absl::StrCat("GPUs communicate through host memory, without NCCL: ", direct.message()));
+    }
     if (world_ != nullptr) return std::vector{&world_->communicator()};
     BRAID_ASSIGN_OR_RETURN(communicators_, transports.local(ranks(), TimeoutOf(options)));
   }

@@ -6,7 +6,6 @@
 #include "engine/core/deferred.h"
 #include "engine/core/fork.h"
 #include "engine/core/host_tensor.h"
-#include "engine/ops/pointwise_chain.h"
 #include "engine/ops/random.h"
 #include "engine/runtime/choices/keys.h"
 #include "engine/runtime/devices.h"
@@ -46,8 +45,6 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Create(const Graph& source,
   if (device == nullptr) {
     BRAID_ASSIGN_OR_RETURN(device, ChooseDevice(options, backends));
   }
-  // Draws the device's one warning now: the device may outlive this session and its log.
-  if (options.fuse == true) device->Implements(kFusedPointwiseOp);
   const int host_threads = FallsBack(options, *device) ? options.threads : 1;
   BRAID_ASSIGN_OR_RETURN(std::unique_ptr<Device> host,
                          OpenDevice(backends, {}, {.threads = host_threads}));

@@ -290,10 +290,13 @@ absl::Status Team::ExecuteInTurn(Binder bind, RunRequest& request) {
   ++runs_started_;
 
   const RunOptions limits{.stop = request.stop, .deadline = request.deadline};
+  BRAID_RETURN_IF_ERROR(links_[0]->BeginRun([&] { return CheckNotEnded(limits); }));
+  absl::Cleanup end_run = [&] { links_[0]->EndRun(); };
   const std::span<const absl::Status> outcomes = crew_->Run([&](size_t i) {
     return members_[i]->executor().Compute(*runs_[i].executable, *runs_[i].frame, trace_of(i),
                                            limits);
   });
+  std::move(end_run).Invoke();
   if (const absl::Status lost = LostLink(); !lost.ok()) {
     // With a GPU transport, other processes may be waiting for the outcome.
     if (roster_.world() != nullptr) roster_.world()->communicator().Abort(lost);

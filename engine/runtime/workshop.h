@@ -13,6 +13,7 @@
 #include "engine/runtime/fallback.h"
 #include "engine/runtime/host_evaluator.h"
 #include "engine/runtime/membership.h"
+#include "engine/runtime/options.h"
 #include "engine/runtime/run_limits.h"
 
 namespace braid::engine {
@@ -28,7 +29,7 @@ struct Workshop {
         constants(target),
         chooser(std::move(tuned)) {
     if (options.fallback && !device.shares_host_memory()) {
-      fallback.emplace(device, host.device(), membership.link);
+      fallback.emplace(device, host.device(), membership.link, WarningsOf(options));
     }
   }
 

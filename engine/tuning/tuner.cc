@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <mutex>
 #include <optional>
 #include <set>
 #include <string>
@@ -258,7 +259,19 @@ absl::StatusOr<Tuned> RunTuner(const TuningProblem& problem, const TuneOptions& 
       problem.options.mpi_communicator != nullptr) {
     return Unsupported("tuning measures one device: name one, and do not split the model");
   }
-  return Tuner(problem, options).Run();
+  // Every trial is a session, which would repeat the first one's warnings.
+  std::mutex mutex;
+  std::set<std::string> given;
+  TuningProblem quiet = problem;
+  quiet.options.log = [&](LogLevel level, std::string_view text) {
+    const std::scoped_lock lock(mutex);
+    if (level != LogLevel::kWarning) {
+      if (problem.options.log) problem.options.log(level, text);
+    } else if (given.emplace(text).second) {
+      WarningsOf(problem.options)(text);
+    }
+  };
+  return Tuner(quiet, options).Run();
 }
 
 }  // namespace braid::engine

@@ -31,8 +31,9 @@ class MapKernel final : public engine::Kernel {
   absl::Status Launch(engine::Context& context, const engine::LaunchArgs& launch) const override {
     std::array<const std::byte*, N> operands = {launch.output(0)};
     for (int i = 1; i < N; ++i) operands[i] = launch.input(i - 1);
-    return map_.Launch(context, operands,
-                       {launch.faults.word, launch.faults.Code(engine::Fault::kDivisionByZero)});
+    return map_.Launch(
+        context, operands,
+        {launch.faults.gpu_word, launch.faults.Code(engine::Fault::kDivisionByZero)});
   }
 
  private:

@@ -8,11 +8,11 @@ namespace {
 
 template <int kBytes>
 struct DeviceThread {
-  // The word is in host memory, hence the system scope. Reading it first spares the bus an atomic
-  // from each of the many threads that may see the same bad data.
+  // The word is in host memory, and only this GPU writes it. Reading it first spares the bus an
+  // atomic from each of the many threads that may see the same bad data.
   __device__ void Report(const FaultReport& fault) const {
     if (*static_cast<volatile uint32_t*>(fault.word) == 0) {
-      atomicCAS_system(fault.word, 0U, fault.code);
+      atomicCAS(fault.word, 0U, fault.code);
     }
   }
 

@@ -54,6 +54,8 @@ engine::KernelOr PrepareRange(CudaDevice& device, engine::PrepareContext& contex
 // For the operators that run on the vendor's libraries. Null for any other.
 Preparer FindLibraryPreparer(std::string_view op);
 
+absl::StatusOr<RankReducer> PrepareRankReducer(const CudaDevice& device);
+
 }  // namespace braid::cuda
 
 #endif  // BRAID_KERNELS_CUDA_FAMILIES_H_

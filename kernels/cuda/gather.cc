@@ -42,7 +42,8 @@ class GatherKernel final : public engine::Kernel {
     args.y.data = launch.outputs[0].data;
     args.table.data = launch.inputs[0].data;
     args.indices.data = launch.inputs[1].data;
-    args.out_of_range = {launch.faults.word, launch.faults.Code(engine::Fault::kIndexOutOfRange)};
+    args.out_of_range = {launch.faults.gpu_word,
+                         launch.faults.Code(engine::Fault::kIndexOutOfRange)};
     return function_.Launch(context, WarpsFor(args.walk.size), args);
   }
 

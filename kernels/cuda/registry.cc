@@ -61,6 +61,6 @@ engine::KernelOr Prepare(CudaDevice& device, engine::PrepareContext& context) {
 
 }  // namespace
 
-CudaKernels AllKernels() { return {Implements, Prepare}; }
+CudaKernels AllKernels() { return {Implements, Prepare, PrepareRankReducer}; }
 
 }  // namespace braid::cuda

@@ -234,7 +234,7 @@ class TransportTest : public testing::TestWithParam<int> {
     if (collective.reduction == Reduction::kMin) return {least, 0};
     if (collective.reduction == Reduction::kMax) return {most, 0};
     if (!engine::IsFloat(collective.dtype)) return {(sum - std::fmod(sum, ranks_)) / ranks_, 0};
-    const Real roundings = transport_.accumulates_wide ? 1 : ranks_;
+    const Real roundings = transport_.scales_terms && DTypeSize(collective.dtype) > 2 ? ranks_ : 1;
     return {sum / ranks_, roundings * Epsilon(collective.dtype) * std::max(most, -least)};
   }
 
@@ -293,7 +293,6 @@ TEST_P(TransportTest, AMeanOfLargeHalvesDoesNotOverflow) {
 }
 
 TEST_P(TransportTest, NarrowTypesAccumulateInWiderOnes) {
-  if (!transport_.accumulates_wide) GTEST_SKIP() << "the transport rounds at every step";
   for (DType dtype : {kFloat16, kBFloat16}) {
     // Adding 1 to `big` changes nothing, but adding 2 does. Each rank has it in turn.
     const Real big = 2 / Epsilon(dtype);
@@ -308,16 +307,23 @@ TEST_P(TransportTest, NarrowTypesAccumulateInWiderOnes) {
     CheckReduction({Collective::kAllReduce, dtype, 2, Reduction::kMean},
                    [&](int /*rank*/) { return Reals{most, -most}; });
   }
+  for (DType dtype : {kUInt8, kUInt32, kUInt64}) {
+    const Real most = std::ldexp(Real{1}, 8 * DTypeSize(dtype)) - 8;
+    CheckReduction({Collective::kAllReduce, dtype, 1, Reduction::kMean},
+                   [&](int /*rank*/) { return Reals{most}; });
+  }
+  // Partial sums leave the range of float16.
+  CheckReduction({Collective::kAllReduce, kFloat16, 1}, [&](int rank) {
+    return Reals{ranks_ < 3 || rank > 2 ? 0.0L : rank == 2 ? -60000.0L : 60000.0L};
+  });
 }
 
 TEST_P(TransportTest, NaNAndInfinityGetThrough) {
   for (DType dtype : kFloats) {
     for (Reduction reduction : kReductions) {
-      const bool adds = reduction == Reduction::kSum || reduction == Reduction::kMean;
       CheckReduction({Collective::kAllReduce, dtype, 3 * ranks_, reduction}, [&](int rank) {
         Reals values(3 * ranks_, rank);
-        if (adds || transport_.propagates_nan)
-          values[rank] = std::numeric_limits<Real>::quiet_NaN();
+        values[rank] = std::numeric_limits<Real>::quiet_NaN();
         values[ranks_ + rank] = std::numeric_limits<Real>::infinity();
         values[2 * ranks_ + rank] = -std::numeric_limits<Real>::infinity();
         return values;

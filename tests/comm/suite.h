@@ -42,10 +42,8 @@ struct Transport {
   std::function<Group(int ranks, engine::Timeout)> create;
   // Returns once every process has called it, whatever has become of the groups.
   std::function<void()> meet = [] {};
-  // 16-bit floats are summed in float32, and a mean of integers cannot overflow.
-  bool accumulates_wide = true;
-  // A NaN on any rank wins min and max.
-  bool propagates_nan = true;
+  // A mean of float32 or float64 scales each term first, and so rounds more often.
+  bool scales_terms = false;
   // An Abort ends the waits of other ranks, which need not time out, and they learn its reason.
   bool spreads_aborts = true;
   // Ranks that issue different collectives are told so.

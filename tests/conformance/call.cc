@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <functional>
+#include <stdexcept>
 #include <utility>
 
 #include "engine/core/host_tensor.h"
@@ -195,6 +196,14 @@ absl::StatusOr<Preparation> Prepare(engine::Device& device, const Call& call, Ra
   return prepared;
 }
 
+absl::StatusOr<Launcher> Launcher::Create(engine::Device& device) {
+  Launcher launcher;
+  BRAID_ASSIGN_OR_RETURN(launcher.context, device.CreateContext(engine::Role::kCompute));
+  BRAID_ASSIGN_OR_RETURN(launcher.error_words,
+                         device.Allocate(2 * sizeof(uint32_t), engine::MemoryUse::kShared));
+  return launcher;
+}
+
 BoundCall::BoundCall(engine::Device& device, const engine::Kernel& kernel)
     : device_(device), kernel_(kernel) {}
 
@@ -204,7 +213,8 @@ absl::StatusOr<std::unique_ptr<BoundCall>> BoundCall::Bind(engine::Device& devic
                                                            const Preparation& prepared,
                                                            const Options& options) {
   std::unique_ptr<BoundCall> bound(new BoundCall(device, *prepared.kernel));
-  BRAID_ASSIGN_OR_RETURN(bound->context_, device.CreateContext(engine::Role::kCompute));
+  BRAID_ASSIGN_OR_RETURN(
+      bound->launcher_, options.launcher != nullptr ? *options.launcher : Launcher::Create(device));
   for (const TensorDesc& desc : prepared.outputs) {
     BRAID_ASSIGN_OR_RETURN(Operand output, Operand::Allocate(device, desc, options.misalignment));
     bound->outputs_.push_back(output.region());
@@ -224,7 +234,7 @@ absl::StatusOr<std::unique_ptr<BoundCall>> BoundCall::Bind(engine::Device& devic
                                ? Operand::Allocate(device, Bytes(std::ssize(use.packed->bytes)), 0)
                                : Operand::Allocate(device, use.desc, options.misalignment));
     if (use.packed) {
-      std::ranges::copy(use.packed->bytes, input.region().data);
+      input.Write(use.packed->bytes);
     } else {
       input.Write(call.inputs[i]->array);
     }
@@ -239,20 +249,30 @@ absl::StatusOr<std::unique_ptr<BoundCall>> BoundCall::Bind(engine::Device& devic
     bound->args_.scratch = scratch.region();
     bound->written_.push_back(std::move(scratch));
   }
-  BRAID_ASSIGN_OR_RETURN(bound->fault_word_,
-                         device.Allocate(sizeof(uint32_t), engine::MemoryUse::kShared));
-  bound->args_.faults.word = new (bound->fault_word_.get()) uint32_t{0};
+  for (const auto* operands : {&bound->read_, &bound->written_}) {
+    for (const Operand& operand : *operands) BRAID_RETURN_IF_ERROR(operand.Upload(device));
+  }
+  auto* const words = new (bound->launcher_.error_words.get()) uint32_t[2]{};
+  bound->args_.faults = {.word = words, .gpu_word = words + 1};
   return bound;
 }
 
 absl::Status BoundCall::Launch() {
-  absl::Status status = context_->Launch(kernel_, args_);
-  engine::Context* const contexts[] = {context_.get()};
+  absl::Status status = launcher_.context->Launch(kernel_, args_);
+  engine::Context* const contexts[] = {launcher_.context.get()};
   status.Update(device_.Synchronize(contexts));
   return status;
 }
 
 absl::Status BoundCall::CheckBounds() const {
+  if (!device_.shares_host_memory() && *args_.faults.word != 0) {
+    return absl::InternalError("wrote to the host's error word");
+  }
+  for (const auto* operands : {&read_, &written_}) {
+    for (const Operand& operand : *operands) {
+      BRAID_RETURN_IF_ERROR(operand.Download(device_, *launcher_.context));
+    }
+  }
   for (size_t i = 0; i < read_.size(); ++i) {
     if (read_[i].Snapshot() != snapshots_[i]) return absl::InternalError("wrote to an input");
   }
@@ -267,13 +287,17 @@ absl::Status BoundCall::CheckBounds() const {
 std::vector<Array> BoundCall::Outputs() const {
   std::vector<Array> arrays;
   arrays.reserve(outputs_.size());
-  for (size_t i = 0; i < outputs_.size(); ++i) arrays.push_back(written_[i].Read());
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    const absl::Status status = written_[i].Download(device_, *launcher_.context);
+    if (!status.ok()) throw std::runtime_error(status.ToString());
+    arrays.push_back(written_[i].Read());
+  }
   return arrays;
 }
 
 std::optional<engine::Fault> BoundCall::fault() const {
   if (!args_.faults.Any()) return std::nullopt;
-  return static_cast<engine::Fault>(*args_.faults.word);
+  return static_cast<engine::Fault>(args_.faults.First());
 }
 
 }  // namespace braid::conformance

@@ -69,12 +69,22 @@ struct Preparation {
 absl::StatusOr<Preparation> Prepare(engine::Device& device, const Call& call,
                                     Random* vary = nullptr);
 
+// What a launch needs beside its operands. Both are slow to make on a GPU, so a test's calls share
+// them, one after another.
+struct Launcher {
+  static absl::StatusOr<Launcher> Create(engine::Device& device);
+
+  std::shared_ptr<engine::Context> context;
+  engine::Memory error_words;
+};
+
 // A prepared kernel with memory for its operands. The device and the preparation must outlive it.
 class BoundCall {
  public:
   struct Options {
-    int64_t misalignment = 0;  // Of inputs and outputs, in elements.
-    int in_place_input = -1;   // The input whose bytes output 0 gets.
+    int64_t misalignment = 0;            // Of inputs and outputs, in elements.
+    int in_place_input = -1;             // The input whose bytes output 0 gets.
+    const Launcher* launcher = nullptr;  // Without one, the call makes its own.
   };
 
   static absl::StatusOr<std::unique_ptr<BoundCall>> Bind(engine::Device& device, const Call& call,
@@ -97,11 +107,10 @@ class BoundCall {
 
   engine::Device& device_;
   const engine::Kernel& kernel_;
-  std::unique_ptr<engine::Context> context_;
+  Launcher launcher_;
   std::vector<Operand> read_;
   std::vector<std::vector<std::byte>> snapshots_;  // Of `read_`.
   std::vector<Operand> written_;                   // The outputs, and then scratch.
-  engine::Memory fault_word_;
   std::vector<engine::Region> inputs_;
   std::vector<engine::Region> outputs_;
   engine::LaunchArgs args_;

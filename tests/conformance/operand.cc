@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "engine/core/host_tensor.h"
+#include "tests/conformance/call.h"
+
 namespace braid::conformance {
 namespace {
 
@@ -33,35 +36,66 @@ absl::StatusOr<Operand> Operand::Allocate(engine::Device& device, const engine::
   operand.desc_ = desc;
   operand.bytes_ = lead + span.end - span.begin + kGuardBytes;
   BRAID_ASSIGN_OR_RETURN(operand.memory_,
-                         device.Allocate(operand.bytes_, engine::MemoryUse::kShared));
-  std::fill_n(operand.memory_.get(), operand.bytes_, kPoison);
+                         device.Allocate(operand.bytes_, engine::MemoryUse::kArena));
+  operand.mirror_ = operand.memory_;
+  if (!device.shares_host_memory()) {
+    BRAID_ASSIGN_OR_RETURN(operand.mirror_, engine::AllocateHost(operand.bytes_));
+  }
+  std::fill_n(operand.mirror_.get(), operand.bytes_, kPoison);
   std::byte* begin = operand.memory_.get() + lead;
   operand.region_ = {begin - span.begin, begin, begin + (span.end - span.begin)};
   return operand;
 }
 
+absl::Status Operand::Upload(engine::Device& device) const {
+  if (mirror_ == memory_) return absl::OkStatus();
+  return device.Write(memory_.get(), std::span(mirror_.get(), bytes_));
+}
+
+absl::Status Operand::Download(engine::Device& device, engine::Context& context) const {
+  if (mirror_ == memory_) return absl::OkStatus();
+  const Call call = {std::string(engine::kDownloadOp),
+                     {Input{{kUInt8, {bytes_}}, {1}}},
+                     {},
+                     {engine::TensorDesc::RowMajor(kUInt8, {bytes_})}};
+  BRAID_ASSIGN_OR_RETURN(const Preparation copy, Prepare(device, call));
+  const engine::Region from[] = {{memory_.get(), memory_.get(), memory_.get() + bytes_}};
+  const engine::Region to[] = {{mirror_.get(), mirror_.get(), mirror_.get() + bytes_}};
+  const engine::LaunchArgs args = {.inputs = from, .outputs = to};
+  absl::Status status = context.Launch(*copy.kernel, args);
+  engine::Context* const contexts[] = {&context};
+  status.Update(device.Synchronize(contexts));
+  return status;
+}
+
+void Operand::Write(std::span<const std::byte> bytes) const {
+  std::ranges::copy(bytes, InMirror(region_.data));
+}
+
 void Operand::Write(const Array& array) const {
   const Real* value = array.values.data();
-  for (int64_t offset : ElementOffsets(desc_)) Encode(desc_.dtype, *value++, region_.data + offset);
+  for (int64_t offset : ElementOffsets(desc_))
+    Encode(desc_.dtype, *value++, InMirror(region_.data) + offset);
 }
 
 Array Operand::Read() const {
   Array array{desc_.dtype, desc_.shape};
   array.values.reserve(desc_.size());
   for (int64_t offset : ElementOffsets(desc_)) {
-    array.values.push_back(Decode(desc_.dtype, region_.data + offset));
+    array.values.push_back(Decode(desc_.dtype, InMirror(region_.data) + offset));
   }
   return array;
 }
 
-std::vector<std::byte> Operand::Snapshot() const { return {memory_.get(), memory_.get() + bytes_}; }
+std::vector<std::byte> Operand::Snapshot() const { return {mirror_.get(), mirror_.get() + bytes_}; }
 
 bool Operand::PoisonIsIntact() const {
   const auto poisoned = [](const std::byte* begin, const std::byte* end) {
     return std::all_of(begin, end, [](std::byte b) { return b == kPoison; });
   };
   if (region_.end - region_.begin == desc_.bytes()) {
-    return poisoned(memory_.get(), region_.begin) && poisoned(region_.end, memory_.get() + bytes_);
+    return poisoned(mirror_.get(), InMirror(region_.begin)) &&
+           poisoned(InMirror(region_.end), mirror_.get() + bytes_);
   }
   std::vector<std::byte> bytes = Snapshot();
   std::byte* data = bytes.data() + (region_.data - memory_.get());

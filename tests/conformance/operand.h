@@ -1,10 +1,12 @@
-// An operand's memory, with poison in its gaps and around it.
+// An operand's memory, with poison in its gaps and around it. On a device with memory of its own it
+// lies there, as in a session, and the host works on a mirror.
 
 #ifndef BRAID_TESTS_CONFORMANCE_OPERAND_H_
 #define BRAID_TESTS_CONFORMANCE_OPERAND_H_
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "engine/device/device.h"
@@ -21,7 +23,13 @@ class Operand {
   const engine::TensorDesc& desc() const { return desc_; }
   const engine::Region& region() const { return region_; }
 
+  // Copy the mirror to the device, and back. Each returns once that is done.
+  absl::Status Upload(engine::Device& device) const;
+  absl::Status Download(engine::Device& device, engine::Context& context) const;
+
+  // The rest see the mirror.
   void Write(const Array& array) const;
+  void Write(std::span<const std::byte> bytes) const;
   Array Read() const;
 
   // All the bytes, poison included.
@@ -30,8 +38,13 @@ class Operand {
   bool PoisonIsIntact() const;
 
  private:
+  std::byte* InMirror(const std::byte* address) const {
+    return mirror_.get() + (address - memory_.get());
+  }
+
   engine::TensorDesc desc_;
   engine::Memory memory_;
+  engine::Memory mirror_;  // The same, if the device shares host memory.
   int64_t bytes_ = 0;
   engine::Region region_;
 };

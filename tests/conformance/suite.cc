@@ -34,10 +34,11 @@ absl::Status Compare(const Array& actual, const Array& expected, const Tolerance
   return absl::OkStatus();
 }
 
-absl::Status Check(engine::Device& device, const Call& call, const Preparation& prepared,
-                   const std::vector<Array>& expected, const Tolerance& tolerance,
-                   std::optional<engine::Fault> fault) {
-  const auto run = [&](const BoundCall::Options& options) -> absl::StatusOr<std::vector<Array>> {
+absl::Status Check(engine::Device& device, const Launcher& launcher, const Call& call,
+                   const Preparation& prepared, const std::vector<Array>& expected,
+                   const Tolerance& tolerance, std::optional<engine::Fault> fault) {
+  const auto run = [&](BoundCall::Options options) -> absl::StatusOr<std::vector<Array>> {
+    options.launcher = &launcher;
     BRAID_ASSIGN_OR_RETURN(const auto bound, BoundCall::Bind(device, call, prepared, options));
     BRAID_RETURN_IF_ERROR(bound->Launch());
     BRAID_RETURN_IF_ERROR(bound->CheckBounds());
@@ -87,6 +88,7 @@ void Conformance::SetUp() {
   if (absl::IsUnavailable(device.status())) GTEST_SKIP() << device.status().message();
   ASSERT_TRUE(device.ok()) << device.status();
   device_ = *std::move(device);
+  launcher_ = Launcher::Create(*device_).value();
 }
 
 testing::AssertionResult Conformance::Computes(Call call, const std::vector<Array>& expected,
@@ -98,7 +100,7 @@ testing::AssertionResult Conformance::Computes(Call call, const std::vector<Arra
   const auto check = [&]() -> absl::Status {
     for (Random* vary : {static_cast<Random*>(nullptr), &variations_}) {
       BRAID_ASSIGN_OR_RETURN(const Preparation prepared, Prepare(*device_, call, vary));
-      absl::Status status = Check(*device_, call, prepared, expected, tolerance, fault);
+      absl::Status status = Check(*device_, launcher_, call, prepared, expected, tolerance, fault);
       if (prepared.choices.empty()) return status;
       BRAID_RETURN_IF_ERROR(engine::Annotate("with" + prepared.choices, status));
     }

@@ -54,6 +54,7 @@ class Conformance : public testing::TestWithParam<Subject> {
 
   Random random_;  // Seeded by --gtest_random_seed if that is given. A failure prints the seed.
   std::unique_ptr<engine::Device> device_;
+  Launcher launcher_;  // Goes before the device.
 
  private:
   Random variations_;

@@ -1,4 +1,4 @@
-load("@cuda//:config.bzl", "CUDNN_FOUND", "NCCL_FOUND")
+load("@cuda//:config.bzl", "CUDNN_FOUND", "DRIVER_STUB", "NCCL_FOUND")
 load("//tools/build:cc.bzl", "cc_library", "cc_test")
 load("//tools/build:cuda.bzl", "CUDA_ONLY")
 
@@ -89,6 +89,7 @@ cc_test(
         ":fixture",
         ":suite",
         "//:braid",
+        "//engine/plan",
         "//tests/cuda/model",
         "@deps//:gtest_main",
     ],
@@ -114,8 +115,7 @@ cc_test(
 cc_test(
     name = "no_gpu_test",
     size = "small",
-    srcs = ["no_gpu_test.cc"] + (["no_gpu_cudnn_test.cc"] if CUDNN_FOUND else []) +
-           (["no_gpu_nccl_test.cc"] if NCCL_FOUND else []),
+    srcs = ["no_gpu_test.cc"] + (["no_gpu_nccl_test.cc"] if NCCL_FOUND else []),
     env = {"CUDA_VISIBLE_DEVICES": "-1"},
     env_inherit = ["LD_LIBRARY_PATH"],
     target_compatible_with = CUDA_ONLY,
@@ -124,6 +124,24 @@ cc_test(
         "//comm/nccl",
         "//engine/device/cuda",
         "//kernels/cuda:bodies",
+        "@deps//:gtest_main",
+    ],
+)
+
+# A process of its own, since it loads the toolkit's stub as the driver.
+cc_test(
+    name = "no_gpu_cudnn_test",
+    srcs = ["no_gpu_cudnn_test.cc"],
+    env = {
+        "BRAID_DRIVER_STUB": DRIVER_STUB,
+        "CUDA_CACHE_DISABLE": "1",
+        "CUDA_VISIBLE_DEVICES": "-1",
+    },
+    env_inherit = ["LD_LIBRARY_PATH"],
+    target_compatible_with = CUDA_ONLY if CUDNN_FOUND else ["//tools/build:needs_cuda"],
+    deps = [
+        "//engine/device/cuda/cudnn",
+        "@cuda//:cudart",
         "@deps//:gtest_main",
     ],
 )

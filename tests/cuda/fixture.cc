@@ -28,12 +28,12 @@ void CudaTest::SetUp() {
   }
   SeedTarget(Seed());
   device_ = Must(backend.open(0, {}));
-  context_ = Must(device_->CreateContext(engine::Role::kCompute));
+  launcher_ = Must(conformance::Launcher::Create(*device_));
 }
 
 void CudaTest::TearDown() {
   if (device_ == nullptr) return;
-  context_.reset();
+  launcher_ = {};
   device_.reset();
   ExpectTargetClean();
 }
@@ -47,8 +47,8 @@ Input CudaTest::Random(const Shape& shape, DType dtype) {
   return Input::RowMajor(random_.Independent(dtype, shape, -bound, bound));
 }
 
-absl::StatusOr<Array> CudaTest::Compute(const Call& call,
-                                        const conformance::BoundCall::Options& options) {
+absl::StatusOr<Array> CudaTest::Compute(const Call& call, conformance::BoundCall::Options options) {
+  options.launcher = &launcher_;
   BRAID_ASSIGN_OR_RETURN(const Preparation prepared, Prepare(*device_, call));
   BRAID_ASSIGN_OR_RETURN(const auto bound,
                          conformance::BoundCall::Bind(*device_, call, prepared, options));
@@ -85,12 +85,12 @@ bool CudaTest::Relay(bool wait) {
   };
   absl::Status status = launch(*copier, upload, x.data(), given.get());
   status.Update(copier->Record(*uploaded));
-  if (wait) status.Update(context_->Wait(*uploaded));
-  status.Update(launch(*context_, negate, given.get(), negated.get()));
-  status.Update(context_->Record(*computed));
+  if (wait) status.Update(context().Wait(*uploaded));
+  status.Update(launch(context(), negate, given.get(), negated.get()));
+  status.Update(context().Record(*computed));
   status.Update(copier->Wait(*computed));
   status.Update(launch(*copier, download, negated.get(), y.data()));
-  status.Update(Drain({copier.get(), context_.get()}));
+  status.Update(Drain({copier.get(), &context()}));
   EXPECT_EQ(status, absl::OkStatus());
   return std::ranges::equal(x, y, [](float before, float after) { return after == -before; });
 }

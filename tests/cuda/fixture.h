@@ -43,15 +43,14 @@ class CudaTest : public testing::Test {
   void TearDown() override;
 
   engine::Device& device() { return *device_; }
-  engine::Context& context() { return *context_; }
+  engine::Context& context() { return *launcher_.context; }
   absl::Status Drain(const std::vector<engine::Context*>& contexts);
 
   // Row-major. Floats lie within [-1, 1].
   Input Random(const Shape& shape, DType dtype = kFloat32);
 
   // The first output. Fails if the kernel wrote anywhere but there and in its scratch.
-  absl::StatusOr<Array> Compute(const Call& call,
-                                const conformance::BoundCall::Options& options = {});
+  absl::StatusOr<Array> Compute(const Call& call, conformance::BoundCall::Options options = {});
 
   engine::Memory Zeros(int64_t bytes);
 
@@ -64,7 +63,7 @@ class CudaTest : public testing::Test {
  private:
   testing::ScopedTrace seed_trace_;
   std::unique_ptr<engine::Device> device_;
-  std::unique_ptr<engine::Context> context_;
+  conformance::Launcher launcher_;
 };
 
 }  // namespace braid::cuda::test

@@ -1,12 +1,15 @@
 // The installed cuDNN, as far as it works without a driver.
 
+#include <dlfcn.h>
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <cstdlib>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "engine/device/cuda/cudnn/convolution.h"
 
@@ -17,19 +20,42 @@ using engine::Shape;
 using engine::TensorDesc;
 
 // cuDNN plans without a GPU if it is given such a description in place of a handle.
-constexpr std::string_view kDescribedGpu = R"(,
+constexpr std::string_view kAnyGpu = R"(,
   "deviceName": "described", "cudaDeviceId": 0, "pciDeviceId": 0, "driverVer": 13000,
-  "isTccDriver": 0, "supportCoopLaunch": 1, "multiProcessorCount": 108, "warpSize": 32,
+  "isTccDriver": 0, "supportCoopLaunch": 1, "warpSize": 32,
   "maxCtasPerSM": 32, "maxThreadsPerSM": 2048, "maxThreadsPerBlock": 1024,
   "maxBlockSize": [1024, 1024, 64], "maxGridSize": [2147483647, 65535, 65535],
   "maxRegistersPerSM": 65536, "regsPerBlock": 65536, "maxSharedMemoryPerBlock": 49152,
-  "maxSharedMemoryPerBlockOptin": 166912, "reservedSharedMemoryPerBlock": 1024,
+  "reservedSharedMemoryPerBlock": 1024})";
+constexpr std::string_view kA100 = R"({
+  "deviceVer": 800, "multiProcessorCount": 108, "maxSharedMemoryPerBlockOptin": 166912,
   "l2CacheSize": 41943040, "totalGlobalMem": 42949672960,
-  "smClockRateKHz": 1400000, "memClockRateKHz": 1200000})";
+  "smClockRateKHz": 1410000, "memClockRateKHz": 1215000)";
+constexpr std::string_view kH100 = R"({
+  "deviceVer": 900, "multiProcessorCount": 132, "maxSharedMemoryPerBlockOptin": 232448,
+  "l2CacheSize": 52428800, "totalGlobalMem": 85029158912,
+  "smClockRateKHz": 1980000, "memClockRateKHz": 2619000)";
 
-// The library's own function, and the description that SetForDescribedGpu gives it.
+// The library's own functions, and the description that SetForDescribedGpu gives it.
 decltype(&cudnnBackendSetAttribute) set_attribute = nullptr;
+decltype(&cudnnBackendGetAttribute) get_attribute = nullptr;
 cudnnBackendDescriptor_t described_gpu = nullptr;
+
+// The heuristics' latest list, and the places in it of the engines that were then made into plans.
+std::vector<cudnnBackendDescriptor_t> ranking;
+std::vector<int64_t> tried_ranks;
+
+cudnnStatus_t GetAndNoteRanking(cudnnBackendDescriptor_t source, cudnnBackendAttributeName_t name,
+                                cudnnBackendAttributeType_t type, int64_t room, int64_t* count,
+                                void* values) {
+  const cudnnStatus_t status = get_attribute(source, name, type, room, count, values);
+  if (name == CUDNN_ATTR_ENGINEHEUR_RESULTS && status == CUDNN_STATUS_SUCCESS) {
+    const auto* first = static_cast<cudnnBackendDescriptor_t*>(values);
+    ranking.assign(first, first + std::min(room, *count));
+    tried_ranks.clear();
+  }
+  return status;
+}
 
 cudnnStatus_t SetForDescribedGpu(cudnnBackendDescriptor_t target, cudnnBackendAttributeName_t name,
                                  cudnnBackendAttributeType_t type, int64_t count,
@@ -38,6 +64,10 @@ cudnnStatus_t SetForDescribedGpu(cudnnBackendDescriptor_t target, cudnnBackendAt
     return set_attribute(target, attribute, CUDNN_TYPE_BACKEND_DESCRIPTOR, 1,
                          static_cast<const void*>(&described_gpu));
   };
+  if (name == CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG) {
+    const auto tried = *static_cast<const cudnnBackendDescriptor_t*>(values);
+    tried_ranks.push_back(std::ranges::find(ranking, tried) - ranking.begin());
+  }
   if (name == CUDNN_ATTR_OPERATIONGRAPH_HANDLE) return CUDNN_STATUS_SUCCESS;
   if (name == CUDNN_ATTR_EXECUTION_PLAN_HANDLE)
     return describe(CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP);
@@ -48,12 +78,29 @@ cudnnStatus_t SetForDescribedGpu(cudnnBackendDescriptor_t target, cudnnBackendAt
 class InstalledCudnnTest : public testing::Test {
  protected:
   void SetUp() override {
+    // Without libcuda.so.1, cuDNN hides the engines that it compiles. The stub answers to that
+    // name.
+    const char* const stub = std::getenv("BRAID_DRIVER_STUB");
+    has_driver_ = dlopen("libcuda.so.1", RTLD_NOW) != nullptr ||
+                  (stub != nullptr && *stub != '\0' && dlopen(stub, RTLD_NOW) != nullptr);
     const absl::StatusOr<CudnnApi> api = LoadCudnn(CudnnLibraryName());
     if (api.status().message().find("LD_LIBRARY_PATH") != std::string::npos) {
       GTEST_SKIP() << api.status().message();
     }
     ASSERT_TRUE(api.ok()) << api.status();
-    api_ = *api;
+    planner_ = api_ = *api;
+    set_attribute = std::exchange(planner_.set_attribute, SetForDescribedGpu);
+    get_attribute = std::exchange(planner_.get_attribute, GetAndNoteRanking);
+  }
+
+  // Makes `planner_` plan for this card, while the descriptors live.
+  static absl::Status Describe(std::string_view card, Descriptors& descriptors) {
+    const std::string json = absl::StrCat(card, kAnyGpu);
+    BRAID_ASSIGN_OR_RETURN(
+        described_gpu,
+        descriptors.Add(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR,
+                        {{CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, CUDNN_TYPE_CHAR, json}}));
+    return absl::OkStatus();
   }
 
   // Two groups, and every axis padded, strided and dilated.
@@ -74,6 +121,8 @@ class InstalledCudnnTest : public testing::Test {
   }
 
   CudnnApi api_;
+  CudnnApi planner_;
+  bool has_driver_ = false;
 };
 
 TEST_F(InstalledCudnnTest, AcceptsEveryKindOfConvolution) {
@@ -113,6 +162,7 @@ void ExpectFusingEngines(const CudnnApi& planner, DType dtype) {
       small.relu = problem.relu = kind >= 2;
       const auto plan = PlanConvolution(planner, nullptr, problem).value();
       ASSERT_NE(plan, nullptr);
+      EXPECT_THAT(tried_ranks, testing::ElementsAre(0));
       small.engine = plan->engine();
       EXPECT_NE(PlanConvolution(planner, nullptr, small).value(), nullptr);
     }
@@ -120,33 +170,60 @@ void ExpectFusingEngines(const CudnnApi& planner, DType dtype) {
 }
 
 TEST_F(InstalledCudnnTest, HasAnExactEngineForEveryKindOnAmpereAndHopper) {
-  CudnnApi planner = api_;
-  set_attribute = std::exchange(planner.set_attribute, SetForDescribedGpu);
   Descriptors descriptors(api_);
-  for (int capability : {800, 900}) {
-    const std::string json = absl::StrCat(R"({"deviceVer": )", capability, kDescribedGpu);
-    const absl::StatusOr<cudnnBackendDescriptor_t> gpu =
-        descriptors.Add(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR,
-                        {{CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, CUDNN_TYPE_CHAR, json}});
-    if (!gpu.ok()) GTEST_SKIP() << "this cuDNN describes a GPU otherwise: " << gpu.status();
-    described_gpu = *gpu;
-    for (DType dtype : {kFloat16, kBFloat16}) ExpectFusingEngines(planner, dtype);
+  for (const auto& [name, card] : {std::pair{"A100", kA100}, std::pair{"H100", kH100}}) {
+    SCOPED_TRACE(name);
+    if (const absl::Status status = Describe(card, descriptors); !status.ok()) {
+      GTEST_SKIP() << "this cuDNN describes a GPU otherwise: " << status;
+    }
+    for (DType dtype : {kFloat16, kBFloat16}) ExpectFusingEngines(planner_, dtype);
     for (DType dtype : {kFloat32, kFloat64, kFloat16, kBFloat16}) {
       for (int axes : {1, 2, 3}) {
         const auto order =
             DTypeSize(dtype) == 2 ? engine::ChannelsLastOrder : engine::RowMajorOrder;
         ConvolutionProblem problem = Problem(dtype, axes, order(axes + 2));
         for (int64_t alignment : {int64_t{16}, int64_t{DTypeSize(dtype)}}) {
-          SCOPED_TRACE(absl::StrCat(capability, ", ", DTypeName(dtype), ", ", axes,
-                                    " axes, aligned to ", alignment));
+          SCOPED_TRACE(absl::StrCat(DTypeName(dtype), ", ", axes, " axes, aligned to ", alignment));
           problem.alignment = alignment;
-          const auto plan = PlanConvolution(planner, nullptr, problem);
+          const auto plan = PlanConvolution(planner_, nullptr, problem);
           ASSERT_TRUE(plan.ok()) << plan.status();
           EXPECT_NE(*plan, nullptr);
         }
       }
     }
   }
+}
+
+// A layer of a MobileNet. With no GPU, the first-ranked engine is compiled and then cannot be
+// loaded.
+TEST_F(InstalledCudnnTest, ADepthwiseLayerWithABiasGetsTheFirstRankedEngineThatLoads) {
+  if (!has_driver_) GTEST_SKIP() << "the toolkit has no stub of the driver";
+  Descriptors descriptors(api_);
+  if (const absl::Status status = Describe(kH100, descriptors); !status.ok()) {
+    GTEST_SKIP() << "this cuDNN describes a GPU otherwise: " << status;
+  }
+  const auto tensor = [&](const Shape& shape) {
+    return TensorDesc::Dense(kFloat16, shape, engine::ChannelsLastOrder(4));
+  };
+  ConvolutionProblem problem = {.x = tensor({32, 128, 56, 56}),
+                                .w = tensor({128, 1, 3, 3}),
+                                .y = tensor({32, 128, 56, 56}),
+                                .pads = {1, 1},
+                                .strides = {1, 1},
+                                .dilations = {1, 1},
+                                .accumulate = true,
+                                .max_workspace_bytes = 64 << 20};
+  const auto accumulating = PlanConvolution(planner_, nullptr, problem).value();
+  ASSERT_NE(accumulating, nullptr);
+  EXPECT_THAT(tried_ranks, testing::ElementsAre(0, 1));
+  EXPECT_EQ(ranking.size(), 2U) << "beta = 1 no longer leaves only the last-ranked engine";
+
+  problem.accumulate = false;
+  problem.ranked_above = accumulating->engine();
+  const auto overwriting = PlanConvolution(planner_, nullptr, problem).value();
+  ASSERT_NE(overwriting, nullptr);
+  EXPECT_THAT(tried_ranks, testing::ElementsAre(0, 1));
+  EXPECT_NE(overwriting->engine(), accumulating->engine());
 }
 
 TEST_F(InstalledCudnnTest, RefusesAWrongShape) {

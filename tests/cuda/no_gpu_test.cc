@@ -61,7 +61,10 @@ TEST(NoGpuTest, ListsTheReason) {
 }
 
 TEST(NoGpuTest, ASessionRunsOnTheCpu) {
-  const StatusOr<Session> session = Session::Create(Square().value());
+  const auto log = [](LogLevel level, std::string_view text) {
+    EXPECT_NE(level, LogLevel::kWarning) << text;
+  };
+  const StatusOr<Session> session = Session::Create(Square().value(), {.log = log});
   ASSERT_TRUE(session.ok()) << session.status();
   EXPECT_EQ(session->devices(), "cpu:0");
   const StatusOr<TensorMap> outputs =

@@ -40,7 +40,8 @@ def _inspect(ctx, root):
     lib = _directory_with(ctx, root, ["lib64", "lib"], "libcudart_static.a")
     if not lib:
         return None, "it lacks libcudart_static.a"
-    return struct(nvcc = nvcc, version = result.stdout, include = include, lib = lib), None
+    stubs = _directory_with(ctx, root, ["lib64/stubs", "lib/stubs"], "libcuda.so")
+    return struct(nvcc = nvcc, version = result.stdout, include = include, lib = lib, stubs = stubs), None
 
 def _has_cudnn(ctx, toolkit):
     header = ctx.path(toolkit.include + "/cudnn_version.h")
@@ -88,11 +89,12 @@ def _cuda_repository_impl(ctx):
         print("Building without CUDA: " + why)  # buildifier: disable=print
 
     ctx.file("version.txt", toolkit.version if toolkit else "", executable = False)
-    ctx.file("config.bzl", "CUDA_FOUND = %r\nCUDNN_FOUND = %r\nNCCL_FOUND = %r\nNVCC = %r\nARCHITECTURES = %r\n" % (
+    ctx.file("config.bzl", "CUDA_FOUND = %r\nCUDNN_FOUND = %r\nNCCL_FOUND = %r\nNVCC = %r\nDRIVER_STUB = %r\nARCHITECTURES = %r\n" % (
         toolkit != None,
         toolkit != None and _has_cudnn(ctx, toolkit),
         toolkit != None and _has_nccl(ctx, toolkit),
         toolkit.nvcc if toolkit else "",
+        toolkit.stubs + "/libcuda.so" if toolkit and toolkit.stubs else "",
         _architectures(ctx),
     ))
 

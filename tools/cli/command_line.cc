@@ -304,13 +304,13 @@ class CommandLine {
     AddText(app, "--tuning", "FILE", session.tuning_file, "The file that `braid tune` writes");
     app.add_flag_callback(
         "--no-fallback", [&session] { session.fallback = false; },
-        "An operator that the GPU lacks is an error, not a CPU step");
+        "Falling back to the CPU or to host copies is an error");
     app.add_flag_callback(
         "--no-capture", [&session] { session.capture = false; },
         "Launch a GPU's steps one by one, not as a CUDA Graph");
     app.add_flag_callback(
         "--fuse", [&session] { session.fuse = true; },
-        "Compile a GPU's element-wise chains, and warn if NVRTC is missing");
+        "Compile a GPU's element-wise chains, and fail if NVRTC is missing");
     app.add_flag_callback(
            "--no-fuse", [&session] { session.fuse = false; },
            "Leave a GPU's element-wise chains unfused")

@@ -37,9 +37,9 @@ absl::StatusOr<std::unique_ptr<Cublas>> Cublas::Create(const CublasApi& api, int
   const int64_t bytes = WorkspaceBytes(properties);
   BRAID_ASSIGN_OR_RETURN(blas->workspace_, AllocateOnDevice(device, bytes));
   blas->workspace_bytes_ = bytes;
-  cublasHandle_t handle = nullptr;
-  BRAID_RETURN_IF_ERROR(blas->Check(api.create(&handle), "cublasCreate"));
-  blas->handle_ = handle;
+  const auto check = [&](cublasStatus_t status) { return blas->Check(status, "cublasCreate"); };
+  BRAID_ASSIGN_OR_RETURN(blas->handle_, LeaseHandle(device, api.create, api.destroy, check));
+  cublasHandle_t handle = blas->handle();
 
   // The default mode has no TF32. The flag keeps partial sums in the compute type too.
   const auto mode = static_cast<cublasMath_t>(CUBLAS_DEFAULT_MATH |
@@ -55,7 +55,7 @@ absl::StatusOr<std::unique_ptr<Cublas>> Cublas::Create(const CublasApi& api, int
 Cublas::~Cublas() {
   if (handle_ == nullptr) return;
   const DeviceScope scope(device_);
-  api_.destroy(handle_);
+  api_.set_stream(handle(), nullptr);  // It forgets the workspace too.
 }
 
 absl::Status Cublas::Check(cublasStatus_t status, std::string_view call) const {

@@ -12,6 +12,7 @@
 #include <string>
 #include <string_view>
 
+#include "engine/device/cuda/handle_pool.h"
 #include "engine/device/device.h"
 
 namespace braid::cuda {
@@ -41,7 +42,7 @@ absl::StatusOr<CublasApi> LoadCublas(const std::string& library);
 absl::Status CublasFailure(cublasStatus_t status, std::string_view status_name,
                            std::string_view call, int device);
 
-// A handle and its workspace, bound to one stream for life. Sharing either between streams would
+// A pooled handle and a workspace, bound to one stream. Sharing either between streams would
 // make results depend on how they interleave.
 class Cublas {
  public:
@@ -58,7 +59,7 @@ class Cublas {
   ~Cublas();
 
   const CublasApi& api() const { return api_; }
-  cublasHandle_t handle() const { return handle_; }
+  cublasHandle_t handle() const { return static_cast<cublasHandle_t>(handle_.get()); }
   // Other work on the same stream may use it too.
   std::span<std::byte> workspace() const { return {workspace_.get(), workspace_bytes_}; }
 
@@ -70,7 +71,7 @@ class Cublas {
   int device_;
   engine::Memory workspace_;
   size_t workspace_bytes_ = 0;
-  cublasHandle_t handle_ = nullptr;
+  PooledHandle handle_;
 };
 
 }  // namespace braid::cuda

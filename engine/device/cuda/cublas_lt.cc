@@ -41,16 +41,11 @@ absl::StatusOr<std::unique_ptr<CublasLt>> CublasLt::Create(const CublasLtApi& ap
   const DeviceScope scope(device);
   BRAID_RETURN_IF_ERROR(scope.status());
   auto library = std::make_unique<CublasLt>(api, device);
-  cublasLtHandle_t handle = nullptr;
-  BRAID_RETURN_IF_ERROR(library->Check(api.create(&handle), "cublasLtCreate"));
-  library->handle_ = handle;
+  const auto check = [&](cublasStatus_t status) {
+    return library->Check(status, "cublasLtCreate");
+  };
+  BRAID_ASSIGN_OR_RETURN(library->handle_, LeaseHandle(device, api.create, api.destroy, check));
   return library;
-}
-
-CublasLt::~CublasLt() {
-  if (handle_ == nullptr) return;
-  const DeviceScope scope(device_);
-  api_.destroy(handle_);
 }
 
 absl::Status CublasLt::Describe(const LtProduct& product, const void* bias,
@@ -120,7 +115,7 @@ absl::StatusOr<std::optional<cublasLtMatmulAlgo_t>> CublasLt::Choose(const LtPro
   std::array<cublasLtMatmulHeuristicResult_t, kMostAlgorithms> results = {};
   int count = 0;
   const cublasStatus_t status =
-      api_.heuristic(handle_, &described.operation, &described.a, &described.b, &described.d,
+      api_.heuristic(handle(), &described.operation, &described.a, &described.b, &described.d,
                      &described.d, &limits, results.size(), results.data(), &count);
   if (status == CUBLAS_STATUS_NOT_SUPPORTED) return std::nullopt;
   BRAID_RETURN_IF_ERROR(Check(status, "cublasLtMatmulAlgoGetHeuristic"));
@@ -146,7 +141,7 @@ absl::Status CublasLt::Multiply(const LtProduct& product, const cublasLtMatmulAl
   };
   const void* beta = scalar(operands.c != nullptr ? 1 : 0);
   const std::byte* c = operands.c != nullptr ? operands.c : operands.d;
-  return Check(api_.matmul(handle_, &described.operation, scalar(1), operands.a, &described.a,
+  return Check(api_.matmul(handle(), &described.operation, scalar(1), operands.a, &described.a,
                            operands.b, &described.b, beta, c, &described.d, operands.d,
                            &described.d, &algorithm, workspace.data(), workspace.size(), stream),
                "cublasLtMatmul");

@@ -15,6 +15,7 @@
 #include <string_view>
 
 #include "engine/core/status.h"
+#include "engine/device/cuda/handle_pool.h"
 
 namespace braid::cuda {
 
@@ -88,10 +89,9 @@ class CublasLt {
   CublasLt(const CublasLtApi& api, int device) : api_(api), device_(device) {}
   CublasLt(const CublasLt&) = delete;
   CublasLt& operator=(const CublasLt&) = delete;
-  ~CublasLt();
 
   const CublasLtApi& api() const { return api_; }
-  cublasLtHandle_t handle() const { return handle_; }
+  cublasLtHandle_t handle() const { return static_cast<cublasLtHandle_t>(handle_.get()); }
 
   absl::Status Describe(const LtProduct& product, const void* bias, Descriptors& out) const;
   absl::Status DescribeLimits(const LtProduct& product, uint64_t workspace_bytes,
@@ -115,7 +115,7 @@ class CublasLt {
 
   CublasLtApi api_;
   int device_;
-  cublasLtHandle_t handle_ = nullptr;
+  PooledHandle handle_;
 };
 
 }  // namespace braid::cuda

@@ -5,8 +5,10 @@
 #include <utility>
 
 #include "absl/memory/memory.h"
+#include "engine/device/cuda/collective_gate.h"
 #include "engine/device/cuda/error.h"
 #include "engine/device/cuda/properties.h"
+#include "engine/device/cuda/rates.h"
 
 namespace braid::cuda {
 
@@ -35,7 +37,11 @@ absl::Status CudaContext::Wait(engine::Event& event) {
 }
 
 absl::StatusOr<std::vector<std::string>> ListCudaDevices() {
-  BRAID_RETURN_IF_ERROR(AllProperties().status());
+  if (const absl::Status& status = AllProperties().status(); !status.ok()) {
+    int count = 0;
+    if (MeansNoGpu(cudaGetDeviceCount(&count))) return status;
+    return absl::FailedPreconditionError(status.message());
+  }
   std::vector<std::string> descriptions;
   for (const cudaDeviceProp& properties : *AllProperties()) {
     descriptions.push_back(Describe(properties));
@@ -73,17 +79,7 @@ CudaDevice::CudaDevice(int index, const engine::DeviceOptions& options,
       libraries_(std::move(libraries)),
       write_stream_(std::move(write_stream)) {}
 
-engine::DeviceRates CudaDevice::rates() const {
-  // Round figures for a data-centre GPU, in eighths: 16 TFLOP/s of float32 and 1.2 TB/s in all.
-  return {.lanes = 8,
-          .flops_per_ns = 2000,
-          .bytes_per_ns = 150,
-          .grain_ns = 2000,
-          .launch_ns = 3000,
-          .fork_ns = 0,
-          .wait_ns = 2000,
-          .max_auto_streams = 4};
-}
+engine::DeviceRates CudaDevice::rates() const { return RatesOf(properties_, options_.allow_tf32); }
 
 absl::Status CudaDevice::RequireCublas() {
   const std::scoped_lock lock(mutex_);
@@ -159,7 +155,15 @@ void CudaDevice::Forget(CudaContext& context) {
 engine::KernelOr CudaDevice::Prepare(engine::PrepareContext& context) {
   const DeviceScope scope(index_);
   BRAID_RETURN_IF_ERROR(scope.status());
+  const BlockingCallScope blocking;
+  BRAID_RETURN_IF_ERROR(blocking.status());
   return kernels_.prepare(*this, context);
+}
+
+absl::StatusOr<RankReducer> CudaDevice::PrepareRankReducer() {
+  const DeviceScope scope(index_);
+  BRAID_RETURN_IF_ERROR(scope.status());
+  return kernels_.rank_reducer(*this);
 }
 
 absl::StatusOr<engine::Memory> CudaDevice::Allocate(int64_t bytes, engine::MemoryUse use) {

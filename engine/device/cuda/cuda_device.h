@@ -3,6 +3,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -13,6 +14,7 @@
 #include <typeindex>
 #include <vector>
 
+#include "engine/core/collective.h"
 #include "engine/device/cuda/accelerator.h"
 #include "engine/device/cuda/cublas.h"
 #include "engine/device/cuda/cublas_lt.h"
@@ -57,10 +59,25 @@ class CudaContext final : public engine::Context {
   std::unique_ptr<Cudnn> cudnn_;
 };
 
+// out[i] = the reduction of parts[rank * count + i] over the ranks, in their order. 16-bit floats
+// are summed in float32, a mean of integers cannot overflow, and a NaN wins min and max.
+struct RankReduction {
+  DType dtype = kFloat32;
+  Reduction reduction = Reduction::kSum;
+  int ranks = 1;
+  int64_t count = 0;
+  std::byte* parts = nullptr;
+  std::byte* out = nullptr;
+};
+
+// Only enqueues. The context's device must be current.
+using RankReducer = std::function<absl::Status(engine::Context&, const RankReduction&)>;
+
 // The kernels of a CUDA device. Any thread may call them; `prepare` finds the device current.
 struct CudaKernels {
   bool (*implements)(const CudaDevice& device, std::string_view op) = nullptr;
   engine::KernelOr (*prepare)(CudaDevice& device, engine::PrepareContext& context) = nullptr;
+  absl::StatusOr<RankReducer> (*rank_reducer)(const CudaDevice& device) = nullptr;
 };
 
 // Where a device gets the vendor's libraries, when a kernel first needs each.
@@ -70,7 +87,8 @@ struct CudaLibraries {
   CudnnFactory cudnn;  // Empty in a build without cuDNN.
 };
 
-// A description of each GPU, by index, or why there is none.
+// A description of each GPU, by index, or why there is none: kUnavailable if the machine has no GPU
+// or no driver, and kFailedPrecondition if the driver cannot be used.
 absl::StatusOr<std::vector<std::string>> ListCudaDevices();
 
 // Every method leaves the calling thread's current device as it found it.
@@ -105,6 +123,9 @@ class CudaDevice final : public engine::Device {
   absl::StatusOr<std::unique_ptr<Cudnn>> CreateCudnn(cudaStream_t stream) const {
     return libraries_.cudnn(index_, stream);
   }
+
+  // Loads the kernels with which a transport reduces what the ranks have sent.
+  absl::StatusOr<RankReducer> PrepareRankReducer();
 
   // Whether those libraries can be loaded, which these may do.
   bool HasCublasLt() const;

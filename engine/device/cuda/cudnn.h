@@ -38,6 +38,8 @@ struct ConvolutionProblem {
   // How many suitable engines to pass over, as far as there are further ones.
   int64_t passed_over = 0;
   std::optional<int64_t> engine = {};  // If set, no other is suitable.
+  // If set, only those that the heuristics name before this one are.
+  std::optional<int64_t> ranked_above = {};
 };
 
 // In device memory. The workspace is aligned like scratch, and nothing else uses it meanwhile.
@@ -67,7 +69,7 @@ class ConvolutionPlan {
   virtual absl::Status Execute(Cudnn& handle, const ConvolutionOperands& operands) const = 0;
 };
 
-// A handle, bound to one stream for life. Its device must be current.
+// A pooled handle, bound to one stream. Its device must be current.
 class Cudnn {
  public:
   virtual ~Cudnn() = default;

@@ -9,10 +9,16 @@ std::string VersionText(int version) {
   return absl::StrCat(version / 1000, ".", version % 1000 / 10);
 }
 
-// The runtime has one code for a driver that is missing and one that is too old.
-std::string DriverProblem() {
+// 0 if there is none.
+int DriverVersion() {
   int version = 0;
   Discard(cudaDriverGetVersion(&version));
+  return version;
+}
+
+// The runtime has one code for a driver that is missing and one that is too old.
+std::string DriverProblem() {
+  const int version = DriverVersion();
   if (version == 0) return "no NVIDIA driver is installed";
   return absl::StrCat("the NVIDIA driver supports CUDA ", VersionText(version),
                       ", and this build needs ", VersionText(CUDART_VERSION));
@@ -70,6 +76,12 @@ absl::Status Check(cudaError_t error, std::string_view call) {
   const absl::Status cause = Cause(error);
   return {cause.code(),
           absl::StrCat(cause.message(), " (", call, " returned ", cudaGetErrorName(error), ")")};
+}
+
+bool MeansNoGpu(cudaError_t error) {
+  Discard(error);
+  return error == cudaSuccess || error == cudaErrorNoDevice ||
+         (error == cudaErrorInsufficientDriver && DriverVersion() == 0);
 }
 
 void Discard(cudaError_t error) {

@@ -18,6 +18,10 @@ absl::Status Check(cudaError_t error, std::string_view call);
 // For calls that release something: their callers cannot fail, and a lost device reports itself.
 void Discard(cudaError_t error);
 
+// For what cudaGetDeviceCount returned when it found none: whether the machine simply has no GPU or
+// no driver, and not one that is broken or too old.
+bool MeansNoGpu(cudaError_t error);
+
 }  // namespace braid::cuda
 
 #endif  // BRAID_ENGINE_DEVICE_CUDA_ERROR_H_

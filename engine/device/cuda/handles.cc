@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 
+#include "engine/device/cuda/collective_gate.h"
 #include "engine/device/cuda/error.h"
 
 namespace braid::cuda {
@@ -33,6 +34,8 @@ absl::StatusOr<Stream> CreateStream(int device, engine::Role role) {
 absl::StatusOr<Memory> AllocateOnDevice(int device, int64_t bytes) {
   const DeviceScope scope(device);
   BRAID_RETURN_IF_ERROR(scope.status());
+  const BlockingCallScope blocking;
+  BRAID_RETURN_IF_ERROR(blocking.status());
   void* data = nullptr;
   // Asking for no bytes would give a null pointer, which means an omitted operand.
   const absl::Status status = Check(cudaMalloc(&data, std::max<int64_t>(bytes, 1)), "cudaMalloc");
@@ -46,14 +49,18 @@ absl::StatusOr<Memory> AllocateOnDevice(int device, int64_t bytes) {
     return engine::Annotate(request, status);
   }
   return Memory(static_cast<std::byte*>(data), [device](std::byte* owned) {
-    const DeviceScope release_scope(device);
-    Discard(cudaFree(owned));
+    ReleaseBetweenTurns([device, owned] {
+      const DeviceScope release_scope(device);
+      Discard(cudaFree(owned));
+    });
   });
 }
 
 absl::StatusOr<Memory> AllocateMapped(int device, int64_t bytes) {
   const DeviceScope scope(device);
   BRAID_RETURN_IF_ERROR(scope.status());
+  const BlockingCallScope blocking;
+  BRAID_RETURN_IF_ERROR(blocking.status());
   // Unlike cudaMalloc, cudaHostAlloc promises no alignment.
   size_t room = bytes + kScratchAlignment;
   void* data = nullptr;
@@ -63,8 +70,10 @@ absl::StatusOr<Memory> AllocateMapped(int device, int64_t bytes) {
     return engine::Annotate(absl::StrCat("cannot pin ", bytes, " bytes of host memory"), status);
   }
   const Memory whole(static_cast<std::byte*>(data), [device](std::byte* owned) {
-    const DeviceScope release_scope(device);
-    Discard(cudaFreeHost(owned));
+    ReleaseBetweenTurns([device, owned] {
+      const DeviceScope release_scope(device);
+      Discard(cudaFreeHost(owned));
+    });
   });
   return Memory(whole, static_cast<std::byte*>(std::align(kScratchAlignment, bytes, data, room)));
 }

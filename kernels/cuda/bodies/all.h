@@ -9,6 +9,7 @@
 #include "kernels/cuda/bodies/map.h"
 #include "kernels/cuda/bodies/pool.h"
 #include "kernels/cuda/bodies/products.h"
+#include "kernels/cuda/bodies/ranks.h"
 #include "kernels/cuda/bodies/reduce.h"
 #include "kernels/cuda/bodies/rows.h"
 
@@ -35,6 +36,7 @@ void ForEachBody(Visitor& visit) {
     if constexpr (!std::is_same_v<Class, Bools>) {
       visit(DirectProduct<Class>{});
       visit(MaxPool<Class>{});
+      visit(ReduceRanks<Class>{});
     }
   });
   ForEachFloatClass([&]<class Class>(Class /*elements*/) {

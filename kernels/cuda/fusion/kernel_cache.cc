@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "engine/device/cuda/collective_gate.h"
 #include "engine/device/cuda/error.h"
 #include "engine/device/cuda/handles.h"
 #include "kernels/cuda/fusion/source.h"
@@ -9,8 +10,10 @@
 namespace braid::cuda::fusion {
 
 void KernelCache::Unload::operator()(cudaLibrary_t library) const {
-  const DeviceScope scope(device);
-  Discard(cudaLibraryUnload(library));
+  ReleaseBetweenTurns([index = device, library] {
+    const DeviceScope scope(index);
+    Discard(cudaLibraryUnload(library));
+  });
 }
 
 absl::Status KernelCache::Open(const cudaDeviceProp& properties) {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <vector>
 
 #include "engine/device/cuda/error.h"
@@ -30,7 +29,7 @@ class FusedKernel final : public engine::Kernel {
     fusion::Args args = args_;
     args.data[0] = launch.outputs[0].data;
     for (size_t i = 0; i < launch.inputs.size(); ++i) args.data[i + 1] = launch.inputs[i].data;
-    args.fault_word = launch.faults.word;
+    args.fault_word = launch.faults.gpu_word;
     args.fault_code = launch.faults.Code(engine::Fault::kDivisionByZero);
     const cudaLaunchConfig_t config = {.gridDim = dim3(blocks_),
                                        .blockDim = dim3(fusion::kThreads),
@@ -48,17 +47,20 @@ class FusedKernel final : public engine::Kernel {
 }  // namespace
 
 bool CanFusePointwise(const CudaDevice& device) {
-  const std::optional<bool>& wish = device.options().fuse;
-  if (wish == false) return false;
+  return device.options().fuse != false &&
+         device.Shared<fusion::KernelCache>().Open(device.properties()).ok();
+}
+
+absl::Status CheckFusion(const CudaDevice& device) {
+  const engine::DeviceOptions& options = device.options();
+  if (options.fuse == false || (!options.fuse && !options.warn)) return absl::OkStatus();
   const absl::Status status = device.Shared<fusion::KernelCache>().Open(device.properties());
-  if (!status.ok() && wish == true && device.options().warn) {
-    struct Warning {
-      std::once_flag given;
-    };
-    std::call_once(device.Shared<Warning>().given, device.options().warn,
-                   absl::StrCat("running without pointwise fusion: ", status.message()));
+  if (status.ok()) return absl::OkStatus();
+  if (options.fuse == true) {
+    return engine::Unsupported("pointwise fusion was asked for, but ", status.message());
   }
-  return status.ok();
+  options.warn(absl::StrCat("running without pointwise fusion: ", status.message()));
+  return absl::OkStatus();
 }
 
 engine::KernelOr PrepareFusedPointwise(CudaDevice& device, engine::PrepareContext& context) {

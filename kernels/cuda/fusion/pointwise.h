@@ -8,9 +8,12 @@
 
 namespace braid::cuda {
 
-// Whether the options allow fusion and there is a compiler. If they ask for it and there is none,
-// the first such call in the process warns on standard error.
+// Whether the options allow fusion and there is a compiler.
 bool CanFusePointwise(const CudaDevice& device);
+
+// For a device that is being opened. A missing compiler is kUnimplemented if the options ask for
+// fusion, and a warning if they leave it open.
+absl::Status CheckFusion(const CudaDevice& device);
 
 engine::KernelOr PrepareFusedPointwise(CudaDevice& device, engine::PrepareContext& context);
 

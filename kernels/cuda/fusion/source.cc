@@ -33,7 +33,7 @@ extern "C" __global__ void __launch_bounds__($0) $1(const __grid_constant__ Args
     const Site site = Locate(args, kWidth, item);
 $3    Store(args, site, x$4);
   }
-  if (fault) atomicCAS_system(args.fault_word, 0U, args.fault_code);
+  if (fault) atomicCAS(args.fault_word, 0U, args.fault_code);
 }
 
 }

@@ -4,10 +4,10 @@ namespace braid::cuda {
 namespace {
 
 struct ItemThread {
-  // The word is in host memory, hence the system scope.
+  // The word is in host memory, and only this GPU writes it.
   __device__ void Report(const FaultReport& fault) const {
     if (*static_cast<volatile uint32_t*>(fault.word) == 0) {
-      atomicCAS_system(fault.word, 0U, fault.code);
+      atomicCAS(fault.word, 0U, fault.code);
     }
   }
 

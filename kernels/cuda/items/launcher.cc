@@ -32,7 +32,8 @@ class ItemKernel final : public engine::Kernel {
   absl::Status Launch(engine::Context& context, const engine::LaunchArgs& launch) const override {
     ItemArgs args;
     args.operands = recipe_.Bind(launch);
-    args.out_of_range = {launch.faults.word, launch.faults.Code(engine::Fault::kIndexOutOfRange)};
+    args.out_of_range = {launch.faults.gpu_word,
+                         launch.faults.Code(engine::Fault::kIndexOutOfRange)};
     for (size_t i = 0; i < walks_.size(); ++i) {
       const items::Pass& pass = recipe_.passes()[i];
       if (!items::Recipe::HasWork(pass, args.operands)) continue;

@@ -105,13 +105,12 @@ class ConvKernel final : public engine::Kernel {
   absl::Status Prepare(CudaDevice& device, PrepareContext& context) {
     const engine::Node& node = context.node();
     // A 16-bit result starts as the bias. Added later, that would round it a second time.
-    const bool starts_as_bias =
-        node.HasInput(kBiasInput) && DTypeSize(context.output(0).dtype) == 2;
+    bool starts_as_bias = node.HasInput(kBiasInput) && DTypeSize(context.output(0).dtype) == 2;
     if (context.input(kImageInput).size() == 0) {
       context.IgnoreInput(kImageInput);
       context.IgnoreInput(kFilterInput);
     } else {
-      BRAID_RETURN_IF_ERROR(PrepareSums(device, context, starts_as_bias));
+      BRAID_ASSIGN_OR_RETURN(starts_as_bias, PrepareSums(device, context, starts_as_bias));
     }
 
     const TensorDesc y = context.output(0);
@@ -158,7 +157,8 @@ class ConvKernel final : public engine::Kernel {
     int64_t bytes = 0;   // A multiple of the scratch's alignment.
   };
 
-  absl::Status PrepareSums(CudaDevice& device, PrepareContext& context, bool accumulate) {
+  // Returns whether the sums are added to the result, which `accumulate` asks for.
+  absl::StatusOr<bool> PrepareSums(CudaDevice& device, PrepareContext& context, bool accumulate) {
     const DType dtype = context.output(0).dtype;
     const int rank = context.output(0).rank();
     const bool tf32 =
@@ -194,7 +194,7 @@ class ConvKernel final : public engine::Kernel {
     context.SetScratchBytes(
         (padding_ ? padding_->bytes : 0) +
         std::max(convolver_->workspace_bytes(), fused_ ? fused_->workspace_bytes() : 0));
-    return absl::OkStatus();
+    return problem.accumulate;
   }
 
   // For 16 bits and a bias. Groups have engines of their own, which fuse nothing.

@@ -81,8 +81,7 @@ absl::StatusOr<bool> Try(Cudnn& handle, const ConvolutionPlan& plan,
   return true;
 }
 
-// Bound to the stage's stream, and used only within rehearsals. Like their memory it stays, because
-// destroying it may wait for the whole GPU.
+// Bound to the stage's stream, and used only within rehearsals.
 struct TrialHandle {
   std::unique_ptr<Cudnn> handle;
 };

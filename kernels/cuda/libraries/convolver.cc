@@ -31,10 +31,10 @@ class PlanCache {
  public:
   // Null if cuDNN has no engine.
   absl::StatusOr<SharedPlan> Get(Cudnn& planner, const ConvolutionProblem& problem) {
-    std::string key =
-        absl::StrCat(DTypeName(problem.x.dtype), " ", problem.accumulate, problem.tf32,
-                     problem.bias, problem.residual, problem.relu, " ", problem.passed_over, " ",
-                     problem.alignment, " ", problem.max_workspace_bytes);
+    std::string key = absl::StrCat(
+        DTypeName(problem.x.dtype), " ", problem.accumulate, problem.tf32, problem.bias,
+        problem.residual, problem.relu, " ", problem.passed_over, " ", problem.alignment, " ",
+        problem.max_workspace_bytes, " ", problem.ranked_above.value_or(-1));
     for (const Shape* list : {&problem.x.shape, &problem.x.strides, &problem.w.shape,
                               &problem.w.strides, &problem.y.shape, &problem.y.strides,
                               &problem.pads, &problem.strides, &problem.dilations}) {
@@ -194,7 +194,7 @@ class UnfoldingConvolver final : public Convolver {
 
 }  // namespace
 
-ConvolverOr PrepareCudnnConvolver(CudaDevice& device, const ConvolutionProblem& problem) {
+ConvolverOr PrepareCudnnConvolver(CudaDevice& device, ConvolutionProblem& problem) {
   if (!FitsCudnn(problem)) return nullptr;
   BRAID_ASSIGN_OR_RETURN(Cudnn * planner, device.RequireCudnn());
   const auto plan = [&](int64_t alignment) {
@@ -204,6 +204,18 @@ ConvolverOr PrepareCudnnConvolver(CudaDevice& device, const ConvolutionProblem& 
   };
   BRAID_ASSIGN_OR_RETURN(auto aligned, plan(kVectorBytes));
   if (aligned == nullptr) return nullptr;
+  const bool depthwise = problem.w.shape[1] == 1 && problem.x.shape[1] > 1;
+  // A tuner that passes over engines wants a lower-ranked one.
+  if (problem.accumulate && depthwise && problem.passed_over == 0) {
+    ConvolutionProblem overwriting = problem;
+    overwriting.accumulate = false;
+    overwriting.ranked_above = aligned->engine();
+    BRAID_ASSIGN_OR_RETURN(auto faster, device.Shared<PlanCache>().Get(*planner, overwriting));
+    if (faster != nullptr) {
+      aligned = std::move(faster);
+      problem.accumulate = false;
+    }
+  }
   BRAID_ASSIGN_OR_RETURN(auto unaligned, plan(DTypeSize(problem.x.dtype)));
   if (unaligned == nullptr) return std::make_unique<AligningConvolver>(std::move(aligned), problem);
   return std::make_unique<CudnnConvolver>(std::move(aligned), std::move(unaligned));

@@ -23,8 +23,9 @@ class Convolver {
 
 using ConvolverOr = absl::StatusOr<std::unique_ptr<Convolver>>;
 
-// Null if cuDNN has no engine for the problem.
-ConvolverOr PrepareCudnnConvolver(CudaDevice& device, const ConvolutionProblem& problem);
+// Null if cuDNN has no engine for the problem. Some depthwise engines cannot accumulate: if one of
+// those is ranked higher, it is taken and `problem.accumulate` is cleared.
+ConvolverOr PrepareCudnnConvolver(CudaDevice& device, ConvolutionProblem& problem);
 
 // For a problem with a bias, and for operands that have its alignment. Null if cuDNN has no engine
 // for it, or if that engine's ReLU would lose a NaN.

@@ -37,7 +37,7 @@ class Gemm {
 
   absl::Status Single(const Cublas& blas, const GemmOperands& operands) const;
 
-  // The strides, in elements, must be positive.
+  // The strides are in elements, and not negative. cuBLAS may refuse one of 0.
   absl::Status Strided(const Cublas& blas, const GemmOperands& first,
                        const portable::Loop<3>::Axis& batch) const;
 

@@ -3,6 +3,7 @@
 #include "kernels/portable/matmul.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <type_traits>
@@ -199,6 +200,38 @@ class PointersKernel final : public engine::Kernel {
   std::unique_ptr<engine::Kernel> unaligned_;
 };
 
+// One call to cuBLAS for a batch of one axis, along which an operand is broadcast. NVIDIA's own
+// MatX passes such a stride of 0, but the manual does not allow it, so there is a fallback.
+class ZeroStrideKernel final : public engine::Kernel {
+ public:
+  static bool Fits(const MatMulLowering& product) {
+    return product.batch.rank == 1 && std::ranges::min(product.batch.axes[0].strides) == 0;
+  }
+
+  ZeroStrideKernel(const CudaDevice& device, Types types, const MatMulLowering& product,
+                   std::unique_ptr<engine::Kernel> fallback)
+      : gemm_(GemmOf(device, types, product)),
+        batch_(product.batch.axes[0]),
+        fallback_(std::move(fallback)) {}
+
+  absl::Status Launch(engine::Context& context, const LaunchArgs& launch) const override {
+    if (refused_) return fallback_->Launch(context, launch);
+    BRAID_ASSIGN_OR_RETURN(const Cublas* blas, OnComputeStream(CudaContext::Of(context).cublas()));
+    absl::Status status = gemm_.Strided(*blas, OperandsOf(launch), batch_);
+    if (!absl::IsInternal(status)) return status;
+    // If this fails too, the stride was not the cause.
+    status = fallback_->Launch(context, launch);
+    if (status.ok()) refused_ = true;
+    return status;
+  }
+
+ private:
+  Gemm gemm_;
+  portable::Loop<3>::Axis batch_;
+  std::unique_ptr<engine::Kernel> fallback_;
+  mutable std::atomic<bool> refused_ = false;
+};
+
 // The kernel for a batch that cannot use pointer arrays.
 KernelOr WithoutPointers(const CudaDevice& device, Types types, const MatMulLowering& product) {
   const Runs runs = Runs::Of(product.batch);
@@ -206,6 +239,17 @@ KernelOr WithoutPointers(const CudaDevice& device, Types types, const MatMulLowe
                                static_cast<double>(product.k());
   if (work_per_call < kWorkWorthACall) return DirectKernel::Create(device, types, product);
   return std::make_unique<RunsKernel>(device, types, product);
+}
+
+// For a batch of several runs.
+absl::StatusOr<Product> WithoutZeroStrides(const CudaDevice& device, Types types,
+                                           const MatMulLowering& product) {
+  BRAID_ASSIGN_OR_RETURN(auto fallback, WithoutPointers(device, types, product));
+  if (!PointersKernel::Fits(types, product)) return Product{std::move(fallback)};
+  auto kernel = std::make_unique<PointersKernel>(device, types, product, std::move(fallback));
+  BRAID_RETURN_IF_ERROR(kernel->Prepare(device));
+  const int64_t scratch_bytes = kernel->scratch_bytes();
+  return Product{std::move(kernel), scratch_bytes};
 }
 
 MatMulLowering Lower(const PrepareContext& context) {
@@ -232,12 +276,12 @@ absl::StatusOr<Product> PrepareProduct(CudaDevice& device, DType factors, DType 
   if (Runs::Of(product.batch).starts.size == 1) {
     return Product{std::make_unique<RunsKernel>(device, types, product)};
   }
-  BRAID_ASSIGN_OR_RETURN(auto fallback, WithoutPointers(device, types, product));
-  if (!PointersKernel::Fits(types, product)) return Product{std::move(fallback)};
-  auto kernel = std::make_unique<PointersKernel>(device, types, product, std::move(fallback));
-  BRAID_RETURN_IF_ERROR(kernel->Prepare(device));
-  const int64_t scratch_bytes = kernel->scratch_bytes();
-  return Product{std::move(kernel), scratch_bytes};
+  BRAID_ASSIGN_OR_RETURN(Product prepared, WithoutZeroStrides(device, types, product));
+  if (ZeroStrideKernel::Fits(product)) {
+    prepared.kernel =
+        std::make_unique<ZeroStrideKernel>(device, types, product, std::move(prepared.kernel));
+  }
+  return prepared;
 }
 
 KernelOr PrepareMatMul(CudaDevice& device, PrepareContext& context) {

@@ -149,8 +149,7 @@ Transport TransportUnderTest() {
   return {.sizes = SizesToTry(std::clamp(CountGpus(), 1, 8)),
           .create = [](int ranks,
                        engine::Timeout timeout) { return Connect(OpenGpus(ranks), timeout); },
-          .accumulates_wide = false,
-          .propagates_nan = false,
+          .scales_terms = true,
           .detects_mismatches = false};
 }
 

@@ -1,6 +1,7 @@
 // What the NCCL transport does beyond the conformance suite, on real and modelled GPUs alike.
 
 #include <algorithm>
+#include <thread>
 
 #include "comm/nccl/connect.h"
 #include "comm/nccl/nccl_transport.h"
@@ -44,6 +45,65 @@ TEST(NcclTest, JoinsTheProcessesOfAWorld) {
   });
 }
 
+TEST(NcclTest, AStagedReductionPassesThroughItsBufferInChunks) {
+  constexpr int kCount = 150;  // Shards of 128 and 22 elements, in chunks of 5.
+  const Gpus gpus = OpenGpus(2);
+  if (IsSkipped()) return;
+  Device* const both[] = {gpus[0].get(), gpus[1].get()};
+  engine::Communicators ends =
+      Must(nccl::ConnectWith(nccl::InstalledNccl(), both, nullptr, kPatient, kPatient, 40));
+  Group group;
+  std::vector<Memory> values;
+  std::vector<Memory> shards;
+  for (int rank = 0; rank < 2; ++rank) {
+    group.push_back(GpuRank(gpus[rank], std::move(ends[rank])));
+    std::vector<int32_t> own(kCount);
+    for (int i = 0; i < kCount; ++i) own[i] = 2'000'000'000 + (1 + 2 * rank) * i;
+    values.push_back(group[rank]->Upload(std::as_bytes(std::span(own))));
+    shards.push_back(group[rank]->Upload(std::as_bytes(std::span(own))));
+  }
+  OnEveryRank(group, [&](Rank& rank, Share share) {
+    std::byte* x = values[share.rank].get();
+    EXPECT_TRUE(
+        Succeeds(Complete(rank, {Collective::kReduceScatter, kInt32, kCount / 2, Reduction::kMean},
+                          x, shards[share.rank].get())));
+    EXPECT_TRUE(
+        Succeeds(Complete(rank, {Collective::kAllReduce, kInt32, kCount, Reduction::kMean}, x, x)));
+  });
+  std::vector<int32_t> means(kCount);
+  for (int i = 0; i < kCount; ++i) means[i] = 2'000'000'000 + 2 * i;
+  const std::span<const std::byte> expected = std::as_bytes(std::span(means));
+  const size_t half = expected.size() / 2;
+  for (int rank = 0; rank < 2; ++rank) {
+    EXPECT_TRUE(std::ranges::equal(group[rank]->Download(values[rank].get(), 2 * half), expected));
+    EXPECT_TRUE(std::ranges::equal(group[rank]->Download(shards[rank].get(), half),
+                                   expected.subspan(rank * half, half)));
+  }
+}
+
+// Each process runs two groups on its GPU, from threads that race.
+TEST(NcclTest, TheGroupsOfTwoWorldsTakeTurnsOnTheSameGpus) {
+  const Gpus gpus = OpenGpus(2);
+  if (IsSkipped()) return;
+  const auto run_world = [&](int32_t term) {
+    InWorld(2, [&](World& world) {
+      const std::shared_ptr<Device>& gpu = gpus[world.share().rank];
+      Device* const mine[] = {gpu.get()};
+      const auto rank = GpuRank(gpu, std::move(Must(nccl::ConnectGpus(mine, &world, kPatient))[0]));
+      for (int run = 0; run < 30; ++run) {
+        const Memory x = Number(*rank, term + run);
+        Meet(world);
+        ASSERT_TRUE(Succeeds(rank->communicator().BeginRun([] { return absl::OkStatus(); })));
+        EXPECT_TRUE(Succeeds(Complete(*rank, kSumOfNumbers, x.get(), x.get())));
+        rank->communicator().EndRun();
+        EXPECT_EQ(ValueOf(*rank, x), 2 * (term + run));
+      }
+    });
+  };
+  const std::jthread other(run_world, 1000);
+  run_world(1);
+}
+
 TEST(NcclTest, RanksCannotShareAGpu) {
   const Gpus gpus = OpenGpus(1);
   if (IsSkipped()) return;
@@ -62,7 +122,9 @@ TEST(NcclTest, EveryRankLearnsThatOneLacksTheLibraryOrHasAnother) {
   if (IsSkipped()) return;
   Device* const gpu[] = {gpus[0].get()};
   nccl::NcclApi older = Must(nccl::InstalledNccl());
-  older.version = [](int* version) { return *version = 21403, ncclSuccess; };
+  nccl::NcclApi other = older;
+  older.version = [](int* version) { return *version = 22605, ncclSuccess; };
+  other.version = [](int* version) { return *version = 22700, ncclSuccess; };
   InWorld(2, [&](World& world) {
     const auto connect = [&](const absl::StatusOr<nccl::NcclApi>& odd) {
       return nccl::ConnectWith(world.share().rank == 1 ? odd : nccl::InstalledNccl(), gpu, &world,
@@ -70,7 +132,8 @@ TEST(NcclTest, EveryRankLearnsThatOneLacksTheLibraryOrHasAnother) {
     };
     EXPECT_TRUE(Fails(connect(absl::UnimplementedError("no library")), StatusCode::kUnavailable,
                       "rank 1: no library"));
-    EXPECT_TRUE(Fails(connect(older), StatusCode::kUnavailable, "rank 1 has 2.14.3"));
+    EXPECT_TRUE(Fails(connect(older), StatusCode::kUnavailable, "rank 1: NCCL 2.26.5 is too old"));
+    EXPECT_TRUE(Fails(connect(other), StatusCode::kUnavailable, "rank 1 has 2.27.0"));
   });
 }
 

@@ -4,7 +4,9 @@
 #include <nccl.h>
 
 #include <map>
+#include <thread>
 
+#include "engine/device/cuda/collective_gate.h"
 #include "engine/plan/plan_json.h"
 #include "tests/comm/nccl/gpus.h"
 #include "tests/comm/nccl/sessions.h"
@@ -71,9 +73,49 @@ TEST_F(NcclSessionFaultTest, WithoutNcclRanksGoThroughTheHostIfTheyMay) {
   model::FailNext("ncclGetUniqueId", ncclSystemError);
   EXPECT_THROW(Open(options), std::runtime_error);
   options.fallback = true;
+  std::vector<std::string> warnings;
+  options.fuse = false;
+  options.log = [&](LogLevel level, std::string_view text) {
+    if (level == LogLevel::kWarning) warnings.emplace_back(text);
+  };
   model::FailNext("ncclGetUniqueId", ncclSystemError);
   EXPECT_THAT(ToVector(Must(Open(options).Run(inputs_))["y"]), testing::ElementsAre(2, 4));
   EXPECT_EQ(model::Calls("ncclAllReduce"), 0);
+  EXPECT_THAT(warnings,
+              testing::ElementsAre(testing::AllOf(testing::HasSubstr("through host memory"),
+                                                  testing::HasSubstr("ncclGetUniqueId"))));
+}
+
+TEST_F(NcclSessionFaultTest, NoAllocationOrFreeMeetsACollective) {
+  const Session session = Open(OnGpus(3));
+  const std::jthread allocator([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) {
+      for (auto use : {engine::MemoryUse::kArena, engine::MemoryUse::kShared}) {
+        EXPECT_TRUE(Succeeds(gpus_[0]->Allocate(100, use).status()));
+      }
+      std::this_thread::yield();
+    }
+  });
+  for (int run = 0; run < 50; ++run) {
+    EXPECT_THAT(ToVector(Must(session.Run(inputs_))["y"]), testing::ElementsAre(3, 6));
+  }
+  EXPECT_EQ(model::Calls("wait behind a collective"), 0);
+}
+
+TEST_F(NcclSessionFaultTest, ARunThatWaitsForItsTurnKeepsItsDeadline) {
+  const Session session = Open(OnGpus(2));
+  ASSERT_TRUE(Succeeds(session.Run(inputs_)));
+  const int second[] = {1};
+  ASSERT_TRUE(cuda::TryBeginTurn(second, kPatient, kPatient));
+  const auto soon = std::chrono::steady_clock::now() + std::chrono::milliseconds(20);
+  EXPECT_EQ(session.Run(inputs_, {.deadline = soon}).status().code(),
+            StatusCode::kDeadlineExceeded);
+  cuda::EndTurn(second);
+  // A turn on another GPU holds up no warm run.
+  const int third[] = {2};
+  ASSERT_TRUE(cuda::TryBeginTurn(third, kPatient, kPatient));
+  EXPECT_TRUE(Succeeds(session.Run(inputs_)));
+  cuda::EndTurn(third);
 }
 
 // [b][a] is whether step a happens before step b, through stream order and waits.

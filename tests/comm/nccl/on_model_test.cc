@@ -7,6 +7,7 @@
 
 #include "comm/nccl/connect.h"
 #include "comm/nccl/nccl_transport.h"
+#include "engine/device/cuda/collective_gate.h"
 #include "engine/device/cuda/cuda_device.h"
 #include "tests/comm/nccl/gpus.h"
 #include "tests/cuda/model/model.h"
@@ -185,6 +186,44 @@ TEST_F(NcclModelTest, AProcessThatStopsHoldsUpNeitherAWaitNorTheEnd) {
       std::vector<std::string> all;
       EXPECT_TRUE(Succeeds(world.Exchange("", all)));
     }
+  });
+}
+
+TEST_F(NcclModelTest, DuringARunAFreeIsPutOffAndItsOwnAllocationIsRefused) {
+  Create(kBrief);
+  Memory memory = Number(*group_[0], 0);
+  ASSERT_TRUE(Succeeds(end(0).BeginRun([] { return absl::OkStatus(); })));
+  const int64_t frees = model::Calls("cudaFree");
+  memory = nullptr;
+  EXPECT_EQ(model::Calls("cudaFree"), frees);
+  EXPECT_TRUE(Fails(gpus_[3]->Allocate(4, engine::MemoryUse::kArena), kTimedOut,
+                    "must not allocate GPU memory"));
+  end(0).EndRun();
+  EXPECT_EQ(model::Calls("cudaFree"), frees + 1);
+}
+
+TEST_F(NcclModelTest, AProcessKeepsNoTurnThatAnotherCannotGet) {
+  const int first[] = {0};
+  const int second[] = {1};
+  InWorld(2, [&](engine::World& world) {
+    const int me = world.share().rank;
+    Device* const mine[] = {gpus_[me].get()};
+    const engine::Communicators ends = Must(nccl::ConnectGpus(mine, &world, kPatient));
+    std::vector<std::string> all;
+    if (me == 1) {
+      EXPECT_TRUE(cuda::TryBeginTurn(second, kPatient, kPatient));
+    }
+    EXPECT_TRUE(Succeeds(world.Exchange("", all)));
+    int tries = 0;
+    const auto wanted = [&] {
+      return me == 0 || ++tries < 3 ? absl::OkStatus() : absl::CancelledError("given up");
+    };
+    EXPECT_EQ(ends[0]->BeginRun(wanted), absl::CancelledError("rank 1: given up"));
+    if (me == 0) {
+      EXPECT_TRUE(cuda::TryBeginTurn(first, kPatient, kPatient));
+    }
+    EXPECT_TRUE(Succeeds(world.Exchange("", all)));
+    cuda::EndTurn(me == 0 ? first : second);
   });
 }
 

@@ -106,6 +106,25 @@ TEST_P(NcclSessionTest, ConcurrentRunsKeepTheirOwnSums) {
   }
 }
 
+TEST_P(NcclSessionTest, SessionsOnTheSameGpusMayRace) {
+  GraphBuilder g;
+  const Value sum = g.AllReduce(g.Input("x", kFloat32, {"n"}));
+  g.Output("y", g.AllReduce(g.Relu(sum)));
+  const Graph graph = Must(g.Build());
+  std::vector<std::jthread> callers;
+  for (int caller = 1; caller <= 3; ++caller) {
+    callers.emplace_back([&, caller] {
+      const Session session = Must(Session::Create(graph, OnGpus(ranks_)));
+      // Growing shapes plan, allocate and free while the others run.
+      for (int size = 1; size < 5000; size *= 2) {
+        const TensorMap inputs = {{"x", Floats({size}, std::vector<float>(size, caller))}};
+        EXPECT_EQ(ToVector(Must(session.Run(inputs))["y"]),
+                  std::vector<float>(size, caller * ranks_ * ranks_));
+      }
+    });
+  }
+}
+
 std::vector<int> SeveralRanks() {
   std::vector<int> sizes = TransportUnderTest().sizes;
   if (sizes.size() > 1) std::erase(sizes, 1);

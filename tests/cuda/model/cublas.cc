@@ -191,8 +191,10 @@ cublasStatus_t GemmStrided(cublasHandle_t handle, cublasOperation_t op_a, cublas
     return batch;
   };
   return Call("cublasGemmStridedBatchedEx", handle, [&](Machine& machine) {
-    return machine.Require(std::min({stride_a, stride_b, stride_c}) > 0,
-                           "a batch stride is not positive") &&
+    // The manual does not allow a factor's stride to be 0, though the library is known to take it.
+    if (std::min(stride_a, stride_b) == 0 && machine.Enter("zero stride") != 0) return false;
+    return machine.Require(std::min({stride_a, stride_b, stride_c}) >= 0,
+                           "a batch stride is negative") &&
            Enqueue(machine, *handle,
                    {{op_a, m, k, a_type, lda},
                     {op_b, k, n, b_type, ldb},
@@ -239,7 +241,7 @@ cublasStatus_t Create(cublasHandle_t* handle) {
 
 cublasStatus_t Destroy(cublasHandle_t handle) {
   return Call("cublasDestroy", handle, [&](Machine& machine) {
-    machine.Drain(nullptr);
+    machine.SynchronizeDevice();
     machine.cublas_handles.erase(handle);
     delete handle;
     return true;

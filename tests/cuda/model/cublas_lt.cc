@@ -277,8 +277,8 @@ cublasStatus_t Create(cublasLtHandle_t* handle) {
 
 cublasStatus_t Destroy(cublasLtHandle_t handle) {
   return Call("cublasLtDestroy", [&](Machine& machine) {
-    if (!IsUsable(machine, handle) || !machine.MayBlock()) return false;
-    machine.Drain(nullptr);
+    if (!IsUsable(machine, handle)) return false;
+    machine.SynchronizeDevice();
     machine.other_objects.erase(handle);
     delete handle;
     return true;

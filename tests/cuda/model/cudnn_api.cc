@@ -201,7 +201,7 @@ cudnnStatus_t Create(cudnnHandle_t* handle) {
 
 cudnnStatus_t Destroy(cudnnHandle_t handle) {
   return CallOn<cudnnContext>("cudnnDestroy", handle, [&](Machine& machine, cudnnContext& own) {
-    if (machine.MayBlock()) machine.Drain(nullptr);
+    machine.SynchronizeDevice();
     machine.other_objects.erase(handle);
     delete &own;
     return CUDNN_STATUS_SUCCESS;

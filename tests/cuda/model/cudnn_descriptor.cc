@@ -244,6 +244,10 @@ cudnnStatus_t CudnnDescriptor::Finalize(Machine& machine) {
       handle = read.Handle(CUDNN_ATTR_EXECUTION_PLAN_HANDLE);
       if (!read.Finish() || !machine.MayBlock()) return CUDNN_STATUS_BAD_PARAM;
       if (!engines[0].workspace_bytes) return CUDNN_STATUS_NOT_SUPPORTED;
+      if (!engines[0].habits.empty()) {
+        machine.Enter("cuDNN compilation");
+        if (!machine.cudnn_compiles) return CUDNN_STATUS_INTERNAL_ERROR_COMPILATION_FAILED;
+      }
       break;
     case CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR:
       ReadPointers(read, *this);

@@ -167,8 +167,12 @@ std::vector<CudnnEngine> EnginesFor(const CudnnConvolution& convolution,
         CUDNN_NUMERICAL_NOTE_WINOGRAD}) {
     engines.push_back({.name = "cuDNN inexact engine", .numerics = {note}, .dropped_bits = bad});
   }
-  engines.push_back(
-      {.name = "cuDNN compiled engine", .habits = {CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION}});
+  const bool depthwise = convolution.w.shape[1] == 1 && convolution.x.shape[1] > 1;
+  if (depthwise && !convolution.bias) {
+    engines.push_back({.name = "cuDNN compiled engine",
+                       .habits = {CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION},
+                       .number = 5});
+  }
   engines.push_back({.name = "cuDNN refusing engine", .workspace_bytes = std::nullopt});
   engines.push_back({.name = "cuDNN greedy engine", .workspace_bytes = int64_t{1} << 40});
   if (std::min({convolution.x.alignment, convolution.w.alignment, convolution.y.alignment}) < 16) {
@@ -181,6 +185,12 @@ std::vector<CudnnEngine> EnginesFor(const CudnnConvolution& convolution,
                        .workspace_bytes = 4112,
                        .drops_nans = careless,
                        .number = careless ? 2 : 1});
+    return engines;
+  }
+  // As cuDNN 9.19 ranks them for an H100.
+  if (depthwise) {
+    if (convolution.beta == 0) engines.push_back({.name = "cuDNN depthwise engine", .number = 57});
+    engines.push_back({.name = "cuDNN generic engine", .number = 9});
     return engines;
   }
   if (channels_last && type != CUDNN_DATA_DOUBLE) {

@@ -46,6 +46,8 @@ Pointers PointersOf(const ReduceArgs& args) {
   return {args.y.data, args.reduced.size > 0 ? args.x.data : nullptr};
 }
 
+Pointers PointersOf(const RankArgs& args) { return {args.y.data, args.x.data}; }
+
 Pointers PointersOf(const GatherArgs& args) {
   return {args.y.data, args.indices.data, args.out_of_range.word,
           args.choices > 0 ? args.table.data : nullptr};

@@ -25,7 +25,7 @@ constexpr std::string_view kBefore = R"(
 #define __grid_constant__
 #define __launch_bounds__(threads)
 static thread_local struct { unsigned x; } gridDim, blockDim, blockIdx, threadIdx;
-static unsigned atomicCAS_system(unsigned* word, unsigned expected, unsigned desired) {
+static unsigned atomicCAS(unsigned* word, unsigned expected, unsigned desired) {
   return __sync_val_compare_and_swap(word, expected, desired);
 }
 )";

@@ -10,6 +10,7 @@
 
 #include "absl/base/no_destructor.h"
 #include "absl/log/check.h"
+#include "engine/device/cuda/handle_pool.h"
 #include "tests/cuda/model/model.h"
 
 namespace braid::cuda::model {
@@ -100,6 +101,16 @@ bool Machine::MayBlock() {
   return true;
 }
 
+void Machine::SynchronizeDevice() {
+  ++blocking_calls;
+  for (cudaStream_t stream : streams) {
+    if (stream->capture == nullptr || stream->device != CurrentDevice()) continue;
+    stream->capture->invalid = true;
+    Require(false, "a device was synchronized during a capture");
+  }
+  Drain(nullptr);
+}
+
 cudaError_t& LastError() {
   thread_local cudaError_t error = cudaSuccess;
   return error;
@@ -170,7 +181,9 @@ bool Machine::Drain(cudaStream_t stream) {
 }
 
 void Machine::AwaitCollectives() {
-  if (queued_nccl_kernels > 0) Drain(nullptr);
+  if (queued_nccl_kernels == 0) return;
+  ++calls["wait behind a collective"];
+  Drain(nullptr);
 }
 
 void Machine::Advance(const std::function<bool()>& enough) {
@@ -208,6 +221,12 @@ void Reset(uint64_t seed) {
   machine.calls.clear();
   machine.failures.clear();
   machine.lost = false;
+  machine.cudnn_compiles = true;
+}
+
+void WithholdCompiledEngines() {
+  const std::scoped_lock lock(Machine::Get().mutex);
+  Machine::Get().cudnn_compiles = false;
 }
 
 void LoseDevices() {
@@ -243,6 +262,7 @@ int64_t Queued() {
 }
 
 int64_t LiveObjects() {
+  DestroyIdleHandles();
   Machine& machine = Machine::Get();
   const std::scoped_lock lock(machine.mutex);
   return machine.allocations.size() + machine.streams.size() + machine.events.size() +

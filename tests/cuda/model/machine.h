@@ -113,6 +113,9 @@ class Machine {
   // For a call that can block the host. It is a violation, and false, if a capture forbids this
   // thread that.
   bool MayBlock();
+  // For a call that synchronizes the current device. It is a violation if any thread is capturing
+  // there, whatever the modes, and spoils that capture.
+  void SynchronizeDevice();
   // Binds a device's context to the calling thread. On a GPU that makes it, if need be.
   void BindContext(int device);
 
@@ -130,7 +133,8 @@ class Machine {
   bool Drain(cudaStream_t stream);
   // Runs queued work until `enough`, or until all that is left waits.
   void Advance(const std::function<bool()>& enough);
-  // For an allocation, which can wait for other GPUs' collectives as a free does.
+  // For an allocation or a free, which can wait for other GPUs' collectives. One that has to counts
+  // as a call of "wait behind a collective".
   void AwaitCollectives();
 
   std::mutex mutex;
@@ -143,6 +147,7 @@ class Machine {
   std::set<const void*> cublas_handles;
   std::set<const void*> other_objects;  // Any that a test should see leak.
   bool lost = false;
+  bool cudnn_compiles = true;
   int64_t queued_nccl_kernels = 0;
   std::map<int, int> running_nccl_kernels;  // By device.
   std::map<std::string, int64_t, std::less<>> calls;

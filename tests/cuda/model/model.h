@@ -34,7 +34,11 @@ std::vector<std::string> TakeViolations();
 
 // Makes the next call of a function return an error of its library, and do nothing. A failure of
 // "cuBLASLt algorithm" leaves the heuristics without one, and one of "cuDNN graph" refuses a graph.
+// One of "zero stride" refuses a cuBLAS batch that has one.
 void FailNext(std::string_view function, int error);
+
+// Until the next Reset, cuDNN cannot compile an engine.
+void WithholdCompiledEngines();
 
 // Drops all queued work, and makes every call of the runtime fail until the next Reset.
 void LoseDevices();
@@ -45,7 +49,7 @@ int64_t Calls(std::string_view function);
 int64_t BlockingCallsOfThisThread();
 // Work that is queued and has not run.
 int64_t Queued();
-// Allocations, streams, events, graphs and libraries' handles.
+// Allocations, streams, events, graphs and libraries' handles, once the pool of those is emptied.
 int64_t LiveObjects();
 
 }  // namespace braid::cuda::model

@@ -27,7 +27,8 @@ bool WithType(ncclDataType_t type, Visit visit) {
          test(ncclFloat64, double{});
 }
 
-// Every step rounds, or wraps, to the element type. A mean of floats scales each by 1/n first.
+// A NaN wins min and max only from rank 0. Every step rounds, or wraps, to the element type. A mean
+// of floats scales each by 1/n first.
 template <class T>
 T Reduce(const std::vector<T>& elements, ncclRedOp_t reduction) {
   if (reduction == ncclMin) return *std::ranges::min_element(elements, std::less<T>());

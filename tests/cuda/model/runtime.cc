@@ -44,6 +44,7 @@ cudaError_t Free(Machine& machine, void* data, bool pinned) {
     return cudaErrorInvalidValue;
   }
   if (!machine.MayBlock()) return cudaErrorStreamCaptureUnsupported;
+  machine.AwaitCollectives();
   machine.Drain(nullptr);
   machine.allocations.erase(found);
   if (pinned) std::free(data);
@@ -72,6 +73,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* prop, int device) {
   prop->uuid.bytes[15] = static_cast<char>(device);
   // So few that modest tensors already need more warps than a launch has.
   prop->multiProcessorCount = 1;
+  prop->memoryBusWidth = 64;
   prop->totalGlobalMem = model::kMemoryBytes;
   prop->unifiedAddressing = prop->canMapHostMemory = 1;
   return cudaSuccess;

@@ -50,7 +50,8 @@ class CallsTest : public CudaTest {
 TEST_F(CallsTest, MatMulTakesTheDocumentedRoute) {
   EXPECT_EQ(Route({2, 3, 5, 7}, {7, 3}), "1 single");
   EXPECT_EQ(Route({2, 3, 5, 7}, {2, 3, 7, 3}), "1 strided");
-  EXPECT_EQ(Route({4, 4}, {6, 4, 4}), "1 kernel, 1 pointers");
+  EXPECT_EQ(Route({4, 4}, {6, 4, 4}), "1 strided");
+  EXPECT_EQ(Route({5, 7}, {2, 3, 7, 3}, kFloat16, /*misalignment=*/1), "1 strided");
   EXPECT_EQ(Route({3, 1, 4, 4}, {5, 4, 4}), "1 kernel, 1 pointers");
   EXPECT_EQ(Route({2, 1, 105, 101}, {2, 101, 103}), "4 single");
   EXPECT_EQ(Route({2, 3, 65, 81}, {3, 81, 71}), "2 strided");
@@ -58,6 +59,42 @@ TEST_F(CallsTest, MatMulTakesTheDocumentedRoute) {
   EXPECT_EQ(Route({3, 1, 4, 4}, {5, 4, 4}, kFloat32, /*misalignment=*/1), "1 kernel");
   EXPECT_EQ(Route({5, 7}, {7, 3}, kInt32), "1 kernel");
   EXPECT_EQ(Route({5, 0}, {0, 3}), "1 memset");
+}
+
+TEST_F(CallsTest, ARefusedStrideOfZeroIsNotPassedAgain) {
+  const Call call = MatMulCall(Random({4, 4}), Random({6, 4, 4}));
+  const Preparation prepared = Must(Prepare(device(), call));
+  model::FailNext("zero stride", CUBLAS_STATUS_INVALID_VALUE);
+  for (int launch = 0; launch < 2; ++launch) {
+    const auto bound = Must(conformance::BoundCall::Bind(device(), call, prepared, {}));
+    ASSERT_OK(bound->Launch());
+    EXPECT_TRUE(IsProduct(bound->Outputs()[0], call));
+  }
+  EXPECT_EQ(model::Calls("zero stride"), 1);
+  EXPECT_EQ(model::Calls("cublasGemmBatchedEx"), 2);
+}
+
+TEST_F(CallsTest, ATestsCallsShareAContextAndHaveTheirOperandsOnTheDevice) {
+  ASSERT_OK(Multiply());
+  model::Reset(0);
+  ASSERT_OK(Multiply());
+  for (const char* function :
+       {"cudaHostAlloc", "cudaStreamCreateWithPriority", "cublasSetStream"}) {
+    EXPECT_EQ(model::Calls(function), 0) << function;
+  }
+}
+
+TEST_F(CallsTest, AKernelReportsThroughTheGpusOwnWord) {
+  const Input one = Filled(kInt32, {1}, 1);
+  Call call = UnaryCall("Div", one);
+  call.inputs.emplace_back(Filled(kInt32, {1}, 0));
+  const Preparation prepared = Must(Prepare(device(), call));
+  const auto bound = Must(conformance::BoundCall::Bind(device(), call, prepared, {}));
+  const engine::FaultSink& faults = bound->args().faults;
+  ASSERT_OK(bound->Launch());
+  faults.Report(engine::Fault::kCancelled);
+  EXPECT_EQ(*faults.word, 0U);
+  EXPECT_EQ(bound->fault(), engine::Fault::kDivisionByZero);
 }
 
 TEST_F(CallsTest, ALaunchOnlyEnqueues) {
@@ -106,7 +143,6 @@ TEST_F(CallsTest, AFailedCallNamesItsCause) {
   } failures[] = {
       {"cudaMalloc", cudaErrorMemoryAllocation, "out of memory"},
       {"cudaFuncGetAttributes", cudaErrorNoKernelImageForDevice, "BRAID_CUDA_ARCHS"},
-      {"cudaHostAlloc", cudaErrorMemoryAllocation, "cannot pin"},
       {"cudaLaunchKernel", cudaErrorIllegalAddress, "the GPU is lost"},
       {"cublasGemmBatchedEx", CUBLAS_STATUS_ARCH_MISMATCH, "cuBLAS cannot use cuda:0"},
   };
@@ -115,6 +151,9 @@ TEST_F(CallsTest, AFailedCallNamesItsCause) {
     EXPECT_THAT(Multiply().message(), testing::AllOf(HasSubstr(cause), HasSubstr(function)));
     EXPECT_EQ(cudaGetLastError(), cudaSuccess);
   }
+  model::FailNext("cudaHostAlloc", cudaErrorMemoryAllocation);
+  EXPECT_THAT(device().Allocate(1, engine::MemoryUse::kShared).status().message(),
+              testing::AllOf(HasSubstr("cannot pin"), HasSubstr("cudaHostAlloc")));
   ASSERT_OK(Multiply());
 }
 

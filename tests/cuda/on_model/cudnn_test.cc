@@ -4,6 +4,7 @@
 #include <gmock/gmock.h>
 
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "engine/device/cuda/cudnn/convolution.h"
@@ -43,8 +44,8 @@ class CudnnTest : public CudaTest {
         absl::StrAppend(&route, route.empty() ? "" : ", ", name);
       }
     };
-    for (const char* engine :
-         {"inexact", "compiled", "greedy", "tensor-core", "fusing", "vector", "generic"}) {
+    for (const char* engine : {"inexact", "compiled", "greedy", "tensor-core", "fusing", "vector",
+                               "depthwise", "generic"}) {
       note(absl::StrCat("cuDNN ", engine, " engine"), engine);
     }
     note("cublasGemmStridedBatchedEx", "cuBLAS");
@@ -84,6 +85,51 @@ TEST_F(CudnnTest, TakesTheFirstEngineThatIsExactAndFits) {
   EXPECT_EQ(Route(device(), Grouped(), /*misalignment=*/1), "generic, kernel");
   EXPECT_EQ(Route(*Must(CudaBackend().open(0, {.allow_tf32 = true})), Grouped()),
             "tensor-core, kernel");
+}
+
+TEST_F(CudnnTest, ABiasNeverCostsADepthwiseConvolutionItsEngine) {
+  for (DType dtype : {kFloat16, kBFloat16}) {
+    Call call = ConvCall(Filled(dtype, {2, 8, 5, 5}, 2), Filled(dtype, {8, 1, 3, 3}, 3));
+    call.inputs[0] = Input::ChannelsLast(call.inputs[0]->array);
+    call.inputs.emplace_back(Filled(dtype, {8}, -4));
+    const std::vector<Real> expected(2 * 8 * 3 * 3, 9 * 2 * 3 - 4);
+    EXPECT_EQ(Must(Compute(call)).values, expected);
+    EXPECT_EQ(model::Calls("cuDNN compilation"), 1);
+    EXPECT_EQ(Route(), "compiled, kernel");
+
+    // Without NVRTC every compilation fails. The next engine wants beta = 0.
+    model::WithholdCompiledEngines();
+    EXPECT_EQ(Must(Compute(call)).values, expected);
+    EXPECT_EQ(Route(), "depthwise, kernel");
+  }
+}
+
+TEST_F(CudnnTest, HandlesAreReusedSoClosingADeviceSpoilsNoCapture) {
+  const auto use_libraries = [&] {
+    auto other = Must(CudaBackend().open(0, {}));
+    EXPECT_EQ(ComputeOn(*other, Grouped()).status(), absl::OkStatus());
+    const Call product = FusedMatMulCall(Random({4, 4}), Random({4, 4}), Random({4}), {});
+    EXPECT_EQ(ComputeOn(*other, product).status(), absl::OkStatus());
+    return other;
+  };
+  const auto capture_during = [&](auto work) {
+    const auto recording = device().accelerator()->Capture(context(), [&] {
+      std::thread(work).join();
+      return absl::OkStatus();
+    });
+    return recording.status();
+  };
+  auto other = use_libraries();
+  EXPECT_EQ(capture_during([&] { other.reset(); }), absl::OkStatus());
+  model::Reset(0);
+  use_libraries();
+  for (const char* function : {"cublasCreate", "cublasLtCreate", "cudnnCreate"}) {
+    EXPECT_EQ(model::Calls(function), 0) << function;
+  }
+
+  EXPECT_FALSE(capture_during(DestroyIdleHandles).ok());
+  EXPECT_THAT(model::TakeViolations(),
+              testing::Contains("a device was synchronized during a capture"));
 }
 
 TEST_F(CudnnTest, SixteenBitsTakeOneCallUnlessItsReluWouldLoseANaN) {

@@ -24,6 +24,7 @@ class KernelTest : public Conformance {
 
   void TearDown() override {
     if (device_ == nullptr) return;
+    launcher_ = {};
     device_.reset();
     cuda::test::ExpectTargetClean();
   }

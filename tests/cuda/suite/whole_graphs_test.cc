@@ -141,8 +141,9 @@ TEST_F(WholeGraphsTest, MatchASerialReferenceWithAnyOperatorsOnTheCpu) {
          {"Add", "Gather", "LayerNormalization", "MatMul", "Mul", "Softmax", "Tanh"}) {
       if (random_.Int(0, 1) == 0) lacking.insert(op);
     }
-    const auto session =
-        Must(Lacking(lacking, random.graph, {.threads = 2, .streams = 1 + seed % 4}));
+    const auto session = Must(
+        Lacking(lacking, random.graph,
+                {.threads = 2, .streams = 1 + seed % 4, .log = [](LogLevel, std::string_view) {}}));
     for (int run = 0; run < 2; ++run)
       EXPECT_TRUE(random.IsMatchedBy(Must(session->Run(random.inputs))));
     fell_back +=

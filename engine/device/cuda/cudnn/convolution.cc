@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "engine/device/cuda/handle_pool.h"
 #include "engine/device/cuda/handles.h"
 
 namespace braid::cuda {
@@ -47,9 +48,10 @@ absl::StatusOr<std::optional<int64_t>> SuitableEngine(const ConvolutionProblem& 
       descriptors
           .Get(engine, CUDNN_ATTR_ENGINE_GLOBAL_INDEX, CUDNN_TYPE_INT64, std::span(&number, 1))
           .status());
-  // Compiling an engine takes seconds, for every new shape.
+  // Compiling is slow, and the plan for unaligned operands seldom runs.
   const bool suits =
-      std::ranges::count(habits, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) == 0 &&
+      (problem.alignment >= ConvolutionProblem().alignment ||
+       std::ranges::count(habits, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) == 0) &&
       std::ranges::all_of(numerics, [&](auto note) { return Allows(problem, note); }) &&
       problem.engine.value_or(number) == number;
   return suits ? std::optional(number) : std::nullopt;
@@ -89,30 +91,29 @@ class Handle final : public Cudnn {
   ~Handle() override {
     if (handle_ == nullptr) return;
     const DeviceScope scope(device_);
-    api_.destroy(handle_);
+    api_.set_stream(get(), nullptr);
   }
 
   absl::Status Open(cudaStream_t stream) {
     const DeviceScope scope(device_);
     BRAID_RETURN_IF_ERROR(scope.status());
-    cudnnHandle_t handle = nullptr;
-    BRAID_RETURN_IF_ERROR(api_.Check(api_.create(&handle), "cudnnCreate"));
-    handle_ = handle;
-    return api_.Check(api_.set_stream(handle_, stream), "cudnnSetStream");
+    const auto check = [&](cudnnStatus_t status) { return api_.Check(status, "cudnnCreate"); };
+    BRAID_ASSIGN_OR_RETURN(handle_, LeaseHandle(device_, api_.create, api_.destroy, check));
+    return api_.Check(api_.set_stream(get(), stream), "cudnnSetStream");
   }
 
-  cudnnHandle_t get() const { return handle_; }
+  cudnnHandle_t get() const { return static_cast<cudnnHandle_t>(handle_.get()); }
 
   absl::StatusOr<std::unique_ptr<ConvolutionPlan>> Plan(
       const ConvolutionProblem& problem) override {
     const std::scoped_lock lock(planning_);
-    return PlanConvolution(api_, handle_, problem);
+    return PlanConvolution(api_, get(), problem);
   }
 
  private:
   const CudnnApi api_;
   const int device_;
-  cudnnHandle_t handle_ = nullptr;
+  PooledHandle handle_;
   std::mutex planning_;  // A handle serves one thread at a time.
 };
 
@@ -136,11 +137,15 @@ class EnginePlan final : public ConvolutionPlan {
       BRAID_ASSIGN_OR_RETURN(const auto configurations, Candidates(*graph, mode, descriptors_));
       int64_t passed_over = 0;
       for (Descriptor configuration : configurations) {
-        BRAID_ASSIGN_OR_RETURN(const bool taken, Take(handle, problem, configuration));
+        BRAID_ASSIGN_OR_RETURN(const auto engine,
+                               SuitableEngine(problem, configuration, descriptors_));
+        if (!engine) continue;
+        if (engine == problem.ranked_above) return plan_ != nullptr;
+        BRAID_ASSIGN_OR_RETURN(const bool taken, Take(handle, problem, configuration, *engine));
         if (taken && passed_over++ == problem.passed_over) return true;
       }
       // A slow engine is not worth a fused bias.
-      if (plan_ != nullptr || problem.bias) break;
+      if (plan_ != nullptr || problem.bias || problem.ranked_above) break;
     }
     return plan_ != nullptr;
   }
@@ -181,9 +186,7 @@ class EnginePlan final : public ConvolutionPlan {
   }
 
   absl::StatusOr<bool> Take(cudnnHandle_t handle, const ConvolutionProblem& problem,
-                            Descriptor configuration) {
-    BRAID_ASSIGN_OR_RETURN(const auto engine, SuitableEngine(problem, configuration, descriptors_));
-    if (!engine) return false;
+                            Descriptor configuration, int64_t engine) {
     const absl::StatusOr<Descriptor> plan =
         descriptors_.Add(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR,
                          {{CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, kDescriptorType, configuration},
@@ -199,7 +202,7 @@ class EnginePlan final : public ConvolutionPlan {
                               .status());
     if (bytes > problem.max_workspace_bytes) return false;
     plan_ = *plan;
-    engine_ = *engine;
+    engine_ = engine;
     workspace_bytes_ = bytes;
     return true;
   }
