@@ -17,7 +17,8 @@
 namespace braid {
 
 // A model's floating-point initializers, in the file's order, or what GraphBuilder::Weight made.
-// The tensors are the graph's own, and must not be written.
+// The tensors are the graph's own, and must not be written. One has no value if it was still in the
+// model's file, and has been overwritten there.
 TensorMap Weights(const Graph& graph);
 
 // The graph with a further output, "grad/NAME", for each name: the gradient of the output `loss`,
@@ -42,13 +43,13 @@ struct AdamW {
 using Optimizer = std::variant<Sgd, AdamW>;
 
 struct TrainOptions {
-  // The output to minimize: one number, which is a mean over the batch's rows.
+  // The output to minimize: one number. Several ranks give that of the whole batch.
   std::string loss = "loss";
-  // If this names an output, the loss is a sum of that many terms instead, as when rows differ in
-  // their tokens. Training then minimizes the mean of all ranks' terms.
+  // If this names an output, each rank's loss is a sum of that many terms, of its own rows alone.
+  // Training then minimizes the mean of all ranks' terms.
   std::string count = {};
   // The weights that train. By default all that the loss depends on, except the statistics of batch
-  // normalization and a loaded model's scalars.
+  // normalization. A loaded model that may hold fixed tables, such as masks, needs these names.
   std::vector<std::string> weights = {};
   Optimizer optimizer = AdamW{};
   double learning_rate = 1e-3;
