@@ -1,6 +1,7 @@
 #include "engine/core/deferred.h"
 
 #include <algorithm>
+#include <mutex>
 #include <new>
 
 #include "absl/cleanup/cleanup.h"

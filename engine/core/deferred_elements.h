@@ -2,13 +2,13 @@
 #define BRAID_ENGINE_CORE_DEFERRED_ELEMENTS_H_
 
 #include <memory>
-#include <mutex>
 #include <span>
 #include <thread>
 #include <utility>
 #include <vector>
 
 #include "engine/core/deferred.h"
+#include "engine/core/fork.h"
 
 namespace braid::engine {
 
@@ -28,7 +28,7 @@ class DeferredElements {
   absl::StatusOr<std::shared_ptr<std::byte>> HoldLocked();
 
   const int64_t bytes_;
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;  // A child of fork() may use its parent's graphs.
   Fill fill_;  // Until they are kept.
   std::weak_ptr<std::byte> held_;
   std::shared_ptr<std::byte> kept_;
