@@ -50,8 +50,8 @@ struct SessionOptions {
   // "cuda:0,cuda:1", each is a rank. Under MPI each process is one, and those on a machine take the
   // listed devices in turn.
   std::string devices = {};
-  // The cores that a CPU device keeps busy. With 0, the CPU ranks of a machine share those
-  // that this process may use.
+  // The cores that a CPU device keeps busy. With 0, the ranks of a machine divide the cores and
+  // CPU quotas that they have in common.
   int threads = 0;
   // Spread work over this many compute streams wherever the graph allows. With 0, a cost model
   // decides.
@@ -73,8 +73,9 @@ struct SessionOptions {
   // where NVRTC is present. With true, its absence also prints a warning.
   std::optional<bool> fuse = {};
   Parallel parallel = Parallel::kNone;
-  // Fails a run that takes longer, unless RunAsync left it on a lone GPU's `stream`, and ends any
-  // wait for another rank. By default only the latter ends, after five minutes.
+  // Fails a run that takes longer from its call, apart from its own planning and from what RunAsync
+  // has left on a lone GPU's `stream`, and ends any wait for another rank. By default only the
+  // latter ends, after five minutes.
   std::optional<std::chrono::duration<double>> timeout = {};
   // The address of an MPI_Comm, whose processes all create this session and are its ranks. Without
   // it, a graph that communicates uses the processes that mpiexec started, if it did.
@@ -102,8 +103,8 @@ struct RunOptions {
   // A cudaStream_t of the session's GPU. The run reads tensors on the GPU, and pinned ones, only
   // after the work that is queued there now.
   std::optional<void*> stream = {};
-  // These end the run early, with kCancelled and kDeadlineExceeded. It changes no state, and its
-  // outputs hold garbage. A step that has begun is not interrupted.
+  // These end the run early, also while it waits, with kCancelled and kDeadlineExceeded. It changes
+  // no state, and its outputs hold garbage. A step that has begun is not interrupted.
   std::stop_token stop = {};
   std::optional<std::chrono::steady_clock::time_point> deadline = {};
 };
@@ -152,7 +153,7 @@ class PendingRun {
 // A graph made ready for its devices. Any number of threads may call one session at once; with
 // several ranks their runs take turns, and each process must make them in the same order. A failed
 // run leaves it usable, unless a device or a rank was lost. Destruction waits for runs that
-// RunAsync started.
+// RunAsync started. In a child of fork() an inherited session only returns errors.
 class Session {
  public:
   static StatusOr<Session> Create(const Graph& graph, const SessionOptions& options = {});
