@@ -251,10 +251,6 @@ std::vector<Value> GraphBuilder::Loop(Value max_trips, Value start,
                                " values, but is given ", initial.size()));
   }
   const bool may_stop = next.go_on.builder_ != nullptr;
-  // A Loop with no condition at the start ignores its body's.
-  if (may_stop && !node.HasInput(1)) {
-    node.inputs[1] = Constant(Tensor::FromValues<bool>({}, {true}).value()).id_;
-  }
   std::vector<Value> results = {may_stop ? next.go_on : rep_->Wrap(formals[1])};
   results.insert(results.end(), next.carried.begin(), next.carried.end());
   results.insert(results.end(), next.stacked.begin(), next.stacked.end());

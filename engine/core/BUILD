@@ -27,6 +27,7 @@ cc_library(
         ":deferred",
         ":fork",
         ":nearest",
+        ":printable",
     ],
     visibility = [
         "//comm:__subpackages__",
@@ -95,7 +96,7 @@ cc_library(
     deps = ["@deps//:absl"],
 )
 
-# The packaged command links its own copies of these two, so they need nothing else of the engine.
+# The packaged command links its own copies of these three, so they need nothing else of the engine.
 cc_library(
     name = "nearest",
     srcs = ["nearest.cc"],
@@ -109,12 +110,24 @@ cc_library(
 )
 
 cc_library(
+    name = "printable",
+    srcs = ["printable.cc"],
+    hdrs = ["printable.h"],
+    visibility = [
+        "//engine:__subpackages__",
+        "//kernels/cuda/fusion:__pkg__",
+        "//tools/cli:__pkg__",
+    ],
+    deps = ["@deps//:absl"],
+)
+
+cc_library(
     name = "whole_file",
     srcs = ["whole_file.cc"],
     hdrs = ["whole_file.h"],
     visibility = [
         "//engine:__subpackages__",
-        "//kernels/cuda/fusion:__pkg__",
+        "//tests:__subpackages__",
         "//tools/cli:__pkg__",
     ],
     deps = ["@deps//:absl"],

@@ -5,6 +5,8 @@
 #include <ostream>
 #include <string>
 
+#include "engine/core/printable.h"
+
 namespace braid {
 
 std::ostream& operator<<(std::ostream& out, const Status& status) {
@@ -50,7 +52,7 @@ absl::Status Annotate(std::string_view context, const absl::Status& status) {
 }
 
 braid::Status ToPublic(const absl::Status& status) {
-  return {PublicCode(status.code()), std::string(status.message())};
+  return {PublicCode(status.code()), PrintableLines(status.message())};
 }
 
 absl::Status FromPublic(const braid::Status& status) {

@@ -16,7 +16,8 @@ namespace braid::engine {
 absl::StatusOr<std::string> ReadWholeFile(const std::string& path);
 
 // Replaces the file by the parts, one after another. Whatever happens meanwhile, even to the
-// machine, the path names the old contents or the new.
+// machine, the path names the old contents or the new. A process that is killed leaves no other
+// file on a local file system; on others, a later write removes it.
 absl::Status WriteWholeFile(const std::string& path, std::span<const std::string_view> parts);
 
 // What that replaces: the file that a symbolic link names, and not the link.

@@ -10,6 +10,7 @@ cc_library(
         "graph.h",
         "print.h",
     ],
+    implementation_deps = ["//engine/core:printable"],
     visibility = [
         "//engine:__subpackages__",
         "//kernels:__subpackages__",

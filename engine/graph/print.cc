@@ -3,6 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "engine/core/printable.h"
 
 namespace braid::engine {
 namespace {
@@ -61,7 +62,7 @@ std::string GraphToString(const Graph& graph) {
   for (const Graph::Output& output : graph.outputs) {
     absl::StrAppend(&text, "output ", output.name, " = ", graph.values[output.value].name, "\n");
   }
-  return text;
+  return PrintableLines(text);
 }
 
 }  // namespace braid::engine

@@ -281,7 +281,7 @@ absl::Status InferLoop(Context& context) {
     return Invalid("the body's condition is ", FactsToString(go_on), ", but must be one bool");
   }
   const bool counted =
-      !node.HasInput(1) || (TruthOf(context.input(1)) == true && TruthOf(go_on) == true);
+      (!node.HasInput(1) || TruthOf(context.input(1)) == true) && TruthOf(go_on) == true;
   Dim trips = counted && limit ? Dim::Max(limit->front(), 0) : context.Fresh();
   // Exporters write "no limit" as the largest integer.
   if (trips.is_number() && trips.number() > kMaxTensorBytes) trips = context.Fresh();

@@ -22,6 +22,7 @@ cc_library(
         "plan_json.h",
         "plan_text.h",
     ],
+    implementation_deps = ["//engine/core:printable"],
     deps = [
         "//engine/core",
         "@deps//:absl",

@@ -7,6 +7,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "engine/core/printable.h"
 #include "engine/plan/critical_path.h"
 
 namespace braid::engine {
@@ -46,7 +47,7 @@ std::string StreamText(const Plan& plan, size_t index) {
 }
 
 std::string DotEscaped(std::string_view text) {
-  return absl::StrReplaceAll(text, {{"\\", "\\\\"}, {"\"", "\\\""}, {"\n", " "}});
+  return absl::StrReplaceAll(PrintableLines(text), {{"\\", "\\\\"}, {"\"", "\\\""}, {"\n", " "}});
 }
 
 }  // namespace
@@ -66,13 +67,13 @@ std::string PlanToText(const Plan& plan) {
     if (!listed(step.stream)) continue;
     absl::StrAppendFormat(&text, "%c%5d  %6d  %-18s  %-10s  %s\n",
                           path.has_step[step.id] ? '*' : ' ', step.id, step.stream, step.op,
-                          absl::StrJoin(step.waits, ","), step.name);
+                          absl::StrJoin(step.waits, ","), Printable(step.name));
   }
   if (plan.ranks > kMostRanksListed)
     absl::StrAppend(&text, "(only the steps of rank ", plan.buffers[0].rank, " are listed)\n");
   text += "\n";
   for (const auto& [value, how] : plan.splits)
-    absl::StrAppend(&text, "weight ", value, ": ", how, "\n");
+    absl::StrAppend(&text, "weight ", Printable(value), ": ", Printable(how), "\n");
   for (size_t stream = 0; stream < plan.streams.size(); ++stream) {
     if (listed(stream))
       absl::StrAppend(&text, StreamText(plan, stream), ", ", steps_on[stream], " steps\n");

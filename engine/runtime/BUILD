@@ -139,6 +139,7 @@ cc_library(
         "variant.h",
         "workshop.h",
     ],
+    implementation_deps = ["//engine/core:printable"],
     deps = [
         ":executor",
         ":lower",

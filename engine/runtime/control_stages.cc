@@ -112,13 +112,12 @@ class LoopStage final : public Stage {
   }
 
   absl::StatusOr<Tensors> Iterate(Tensors values, const Leg& leg) const {
-    const bool heeds_condition = values[1].has_value();
     int64_t limit = std::numeric_limits<int64_t>::max();
     int64_t go_on = 1;
     if (values[0].has_value()) {
       BRAID_ASSIGN_OR_RETURN(limit, OnlyElement(values[0], "trip count"));
     }
-    if (heeds_condition) {
+    if (values[1].has_value()) {
       BRAID_ASSIGN_OR_RETURN(go_on, OnlyElement(values[1], "condition"));
     }
     BRAID_ASSIGN_OR_RETURN(values[1], FromPublic(Tensor::FromValues<bool>({}, {true})));
@@ -141,7 +140,6 @@ class LoopStage final : public Stage {
           BRAID_RETURN_IF_ERROR(relay_.pool().CheckRoom(stacked_bytes));
           BRAID_RETURN_IF_ERROR(stacks[i].Push(slice));
         }
-        if (!heeds_condition) return absl::OkStatus();
         BRAID_ASSIGN_OR_RETURN(go_on, OnlyElement(results[0], "body's condition"));
         return absl::OkStatus();
       }();

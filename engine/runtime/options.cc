@@ -8,6 +8,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_split.h"
 #include "engine/core/nearest.h"
+#include "engine/core/printable.h"
 #include "engine/runtime/executor.h"
 
 namespace braid::engine {
@@ -54,7 +55,9 @@ absl::Status CheckRanges(const SessionOptions& options) {
 
 std::function<void(std::string_view)> WarningsOf(const SessionOptions& options) {
   if (options.log) return std::bind_front(options.log, LogLevel::kWarning);
-  return [](std::string_view text) { std::cerr << absl::StrCat("braid: warning: ", text, "\n"); };
+  return [](std::string_view text) {
+    std::cerr << absl::StrCat("braid: warning: ", PrintableLines(text), "\n");
+  };
 }
 
 absl::StatusOr<SessionOptions> InheritSite(SessionOptions options, const SessionOptions& host) {

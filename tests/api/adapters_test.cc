@@ -56,6 +56,16 @@ TEST(DlPackTest, AnExportOutlivesItsHandle) {
   managed->deleter(managed);
 }
 
+TEST(DlPackTest, AReadOnlyTensorStaysSo) {
+  Foreign foreign;
+  EXPECT_FALSE(Must(FromDlPack(&foreign.managed)).is_read_only());
+  foreign.managed.flags = DLPACK_FLAG_BITMASK_READ_ONLY;
+  const Tensor row = Must(Must(FromDlPack(&foreign.managed)).Slice(0, 1, 2));
+  EXPECT_TRUE(row.is_read_only());
+  EXPECT_TRUE(Must(FromDlPack(Must(ToDlPack(row)))).is_read_only());
+  EXPECT_TRUE(Fails(ToDlPack<DLManagedTensor>(row), kInvalid, "read-only"));
+}
+
 TEST(DlPackTest, EveryTypeRankAndDeviceComesBack) {
   int64_t memory[6] = {};
   for (DType dtype : {kFloat16, kBFloat16, kFloat32, kFloat64, kBool, kInt8, kInt16, kInt32, kInt64,

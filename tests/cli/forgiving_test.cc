@@ -41,6 +41,35 @@ TEST_F(CommandTest, MistypedNamesSuggestTheNearest) {
   }
 }
 
+TEST_F(CommandTest, NoNameCanSteerTheTerminal) {
+  // Clears the screen, sets the title, returns to the line's start, and reverses the text.
+  const std::string name =
+      "\033[2J\033]0;t\a\r\u009b\u202e\u00e9";  // NOLINT(misc-misleading-bidirectional)
+  const std::string shown = "\\u001b[2J\\u001b]0;t\\u0007\\u000d\\u009b\\u202e\u00e9";
+  GraphBuilder g;
+  g.Output(name, g.Relu(g.Input(name + "x", kFloat32, {2})));
+  ASSERT_TRUE(SaveOnnx(g.Build().value(), folder_ / "names.onnx").ok());
+  for (const std::string command :
+       {"run", "infer", "plan", "plan --dot", "plan --json", "run --json", "infer --json",
+        "run --shape other=1", "run --keep other"}) {
+    const Outcome outcome = Braid(command + " names.onnx");
+    const std::string text = outcome.out + outcome.err;
+    EXPECT_NE(text, "") << command;
+    EXPECT_EQ(text.find_first_of("\033\a\r\x9b\xae"), std::string::npos) << command;
+  }
+  EXPECT_THAT(Output("run names.onnx"), testing::StartsWith(shown));
+  EXPECT_EQ(JsonOutput("run names.onnx").at("outputs").at(0).at("name"), name);
+}
+
+TEST_F(CommandTest, ASeedRepeatsTheDraws) {
+  Put(folder_ / "noise.onnx", ModelBytes("(float[4] x) => (y) { y = RandomNormalLike(x) }"));
+  EXPECT_NE(Output("run noise.onnx"), Output("run noise.onnx"));
+  EXPECT_EQ(Output("run noise.onnx --seed 0"), Output("run noise.onnx --seed 0"));
+  EXPECT_NE(Output("run noise.onnx --seed 0"),
+            Output("run noise.onnx --seed 18446744073709551615"));
+  ExpectError(2, "run noise.onnx --seed -1", "expected a whole number");
+}
+
 TEST_F(CommandTest, VersionListsTheBackEnds) {
   const bool has_cuda = Output("devices").find("built without") == std::string::npos;
   EXPECT_EQ(Output("--version"), "braid " + std::string(Version()) + "\nback ends: cpu" +

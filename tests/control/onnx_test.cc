@@ -61,19 +61,21 @@ TEST(ControlInferenceTest, WhatABranchAssumesStaysInside) {
                     StatusCode::kInvalidArgument, "[2]"));
 }
 
-TEST(ControlInferenceTest, AContradictionFailsTheLoadEvenWhereItWouldNotRun) {
+TEST(ControlInferenceTest, AContradictionFailsTheLoadWhereItMustRun) {
   const std::string head =
-      "(float[2, 3] x) => (y) <bool no = {0}, int64 zero = {0}, int64 five = {5}> {";
-  const std::string branches = R"(<then_branch = a () => (p) { p = MatMul(x, x) },
-                                   else_branch = b () => (q) { q = Neg(x) }> })";
+      "(bool c, float[2, 3] x) => (y) <bool no = {0}, bool yes = {1}, int64 five = {5}> {";
+  const std::string bad = "a () => (p) { p = MatMul(x, x) }";
+  const std::string branches =
+      "<then_branch = " + bad + ", else_branch = b () => (q) { q = Neg(x) }> }";
   const std::string fault = "node \"p\" (MatMul): inner dimensions differ: [2, 3] x [2, 3]";
-  EXPECT_TRUE(IsInvalid(Load(head + "y = If(no)" + branches), "then branch: " + fault));
-  EXPECT_TRUE(IsInvalid(Load(head + "c = Less(five, zero) y = If(c)" + branches), fault));
+  EXPECT_TRUE(IsInvalid(Load(head + "y = If(yes)" + branches), "then branch: " + fault));
   EXPECT_TRUE(IsInvalid(
-      Load(head + "y = Loop(zero, no) <body = b (i, c) => (c, p) { p = MatMul(x, x) }> }"), fault));
-  // A test of shapes is how a model guards a branch against just that.
-  EXPECT_THAT(Shapes(Load(head + "n = Size(x) c = Less(n, five) y = If(c)" + branches)),
-              IsSupersetOf({"y [2, 3]"}));
+      Load(head + "y = If(c) <then_branch = " + bad + ", else_branch = " + bad + "> }"), fault));
+  EXPECT_TRUE(IsInvalid(
+      Load(head + "y = Loop(five, c) <body = b (i, k) => (k, p) { p = MatMul(x, x) }> }"), fault));
+  for (const char* node : {"y = If(no)", "y = If(c)", "n = Size(x) k = Less(n, five) y = If(k)"}) {
+    EXPECT_THAT(Shapes(Load(head + node + branches)), IsSupersetOf({"y [2, 3]"}));
+  }
 }
 
 TEST(ControlInferenceTest, ABranchThatShapesRuleOutIsNeverRewritten) {
@@ -109,6 +111,8 @@ TEST(ControlInferenceTest, MalformedBodiesAreNamed) {
   EXPECT_TRUE(IsInvalid(branches("(u) => (u) {}"), "a body takes 1 inputs, but is given 0"));
   EXPECT_TRUE(IsInvalid(branches("() => (p) { p = Neg(lost) }"), "\"lost\" is not defined"));
   EXPECT_TRUE(IsInvalid(branches("() => (p) { p = Neg(y) }"), "cycle"));
+  EXPECT_TRUE(IsInvalid(branches("() => (p) { p = Add(x, c) }"), "input types differ"));
+  EXPECT_TRUE(IsInvalid(branches("() => (p) { p = Neg<k = 1>(x) }"), "has no attribute"));
   EXPECT_TRUE(IsInvalid(Load(head + "y = If(c) }"), "\"then_branch\" is required"));
   EXPECT_TRUE(IsInvalid(Load(head + R"(y = Loop("", c, x) <body = b (i, k, v) => (k, i) {}> })"),
                         "starts as float32 [2], but comes back as int64 []"));
@@ -160,12 +164,6 @@ TEST(ControlImportTest, ABodyInAFunctionHidesNothingThatTheCallPasses) {
       trips = Constant<value_int = 3>()
       b = Loop(trips, "", a) <body = g (i, c, a) => (c, next) { next = Add(a, w) }> })");
   EXPECT_THAT(ToVector(RunOnce(graph, {{"x", Floats({1}, {1})}})["y"]), ElementsAre(4));
-}
-
-TEST(ControlImportTest, DrawsThatWouldRepeatAreRefused) {
-  EXPECT_TRUE(Fails(Load(R"((int64 n) => (y) {
-    y = Loop(n, "") <body = b (i, c) => (c, r) { r = RandomNormal<shape = [2]>() }> })"),
-                    StatusCode::kUnimplemented, "same numbers in every iteration"));
 }
 
 TEST(ControlImportTest, ControlFlowIsNotSpreadOverRanks) {

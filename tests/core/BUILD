@@ -6,9 +6,11 @@ cc_test(
     srcs = [
         "dim_test.cc",
         "tensor_test.cc",
+        "whole_file_test.cc",
     ],
     deps = [
         "//engine/core",
+        "//engine/core:whole_file",
         "//tests/support:helpers",
         "@deps//:gtest_main",
     ],

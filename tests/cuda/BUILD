@@ -68,6 +68,7 @@ cc_library(
         ":fixture",
         "//:braid",
         "//engine/ops:pointwise_chain",
+        "//tests/answers:suite",
         "//tests/conformance:suite",
         "//tests/control:suite",
         "//tests/generation:suite",

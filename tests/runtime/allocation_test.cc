@@ -82,6 +82,18 @@ TEST(AllocationTest, AWarmRunIntoTheCallersBuffersAllocatesNothing) {
   }
 }
 
+TEST(AllocationTest, NorDoesOneThatDraws) {
+  GraphBuilder g;
+  g.Output("y", g.Dropout(g.Input("x", kFloat32, {8}), 0.5F));
+  const Session session = CpuSession(Must(g.Build()), {});
+  const TensorMap inputs = {{"x", RandomFloats({8}, 1)}};
+  const TensorMap outputs = Must(session.Run(inputs));
+  const int64_t warm = allocations;
+  const bool ran = session.RunInto(inputs, outputs).ok();
+  EXPECT_EQ(allocations - warm, 0);
+  EXPECT_TRUE(ran);
+}
+
 TEST(AllocationTest, NorDoesOneOnSeveralRanksWithATimeout) {
   const Session session = Must(Session::Create(
       Heads(),

@@ -64,6 +64,7 @@ TEST_F(BadInputTest, NamesTheOutputBufferAtFault) {
   EXPECT_TRUE(Fails(into(Int64s({1}, {0})), kInvalid, "but its buffer is int64 [1]"));
   EXPECT_TRUE(Fails(into(Floats({2}, {0, 0})), kInvalid, "but its buffer is float32 [2]"));
   EXPECT_TRUE(Fails(into(a_), kInvalid, "overlap in memory"));
+  EXPECT_TRUE(Fails(into(Int64s({2}, {0, 0}).ReadOnly()), kInvalid, R"("quotient" is read-only)"));
   EXPECT_TRUE(Fails(into(Must(Tensor::Borrow(kInt64, {2}, room.data(), {0}))), kInvalid,
                     "elements overlap"));
   EXPECT_TRUE(

@@ -42,6 +42,7 @@ cc_library(
         "timing.h",
         "tune.h",
     ],
+    implementation_deps = ["//engine/core:printable"],
     visibility = [
         "//tests:__subpackages__",
         "//tools/benchmarks:__pkg__",

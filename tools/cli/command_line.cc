@@ -23,6 +23,7 @@
 #include "engine/core/nearest.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/options.h"
+#include "tools/cli/progress.h"
 #include "tools/cli/text.h"
 
 namespace braid::cli {
@@ -140,7 +141,7 @@ class CommandLine {
       std::optional<std::string> unknown = UnknownWord(app_);
       if (!unknown && !chosen.empty()) unknown = UnknownWord(*chosen[0]);
       const std::string cause = unknown.value_or(error.what());
-      std::fprintf(stderr, "braid: %s\nSee `braid%s --help`.\n", cause.c_str(), name.c_str());
+      Note(absl::StrCat(cause, "\nSee `braid", name, " --help`."));
       return kBadUsage;
     }
     if (command_ == nullptr) {
@@ -148,7 +149,7 @@ class CommandLine {
       return kBadUsage;
     }
     const Status status = command_(options_);
-    if (!status.message().empty()) std::fprintf(stderr, "braid: %s\n", status.message().c_str());
+    if (!status.message().empty()) Note(status.message());
     return status.ok() ? kSuccess : kFailure;
   }
 
@@ -393,7 +394,7 @@ class CommandLine {
 int Main(int argc, char** argv, Gpus gpus) {
   // `bazel run` starts a program in its runfiles, but relative paths mean the user's directory.
   if (const char* folder = std::getenv("BUILD_WORKING_DIRECTORY"); folder && chdir(folder) != 0) {
-    std::fprintf(stderr, "braid: cannot enter BUILD_WORKING_DIRECTORY, which is %s\n", folder);
+    Note(absl::StrCat("cannot enter BUILD_WORKING_DIRECTORY, which is ", folder));
     return kFailure;
   }
   try {
@@ -401,7 +402,7 @@ int Main(int argc, char** argv, Gpus gpus) {
   } catch (const std::bad_alloc&) {
     std::fputs("braid: out of host memory\n", stderr);
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "braid: %s\n", error.what());
+    Note(error.what());
   }
   return kFailure;
 }

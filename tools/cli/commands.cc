@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "engine/core/printable.h"
 #include "tools/cli/bench.h"
 #include "tools/cli/check.h"
 #include "tools/cli/errors.h"
@@ -23,7 +24,9 @@
 namespace braid::cli {
 namespace {
 
-Status Print(std::string_view text) {
+// JSON keeps its meaning.
+Status Print(std::string_view raw) {
+  const std::string text = engine::PrintableLines(raw);
   std::fwrite(text.data(), 1, text.size(), stdout);
   if (!text.ends_with('\n')) std::fputc('\n', stdout);
   if (std::fflush(stdout) == 0 && std::ferror(stdout) == 0) return {};

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "absl/strings/str_format.h"
+#include "engine/core/printable.h"
 #include "tools/cli/timing.h"
 
 namespace braid::cli {
@@ -47,14 +48,15 @@ void Progress::Tick(const std::stop_token& stop) {
   while (!never.wait_for(lock, stop, std::chrono::milliseconds(500),
                          [&] { return stop.stop_requested(); })) {
     absl::FPrintF(stderr, "%s%.*s", kClearLine, UsableColumns(),
-                  absl::StrFormat("[%.1f s] %s", watch.ms() / 1000, work_));
+                  absl::StrFormat("[%.1f s] %s", watch.ms() / 1000, engine::Printable(work_)));
     shown = true;
   }
   if (shown) std::fputs(kClearLine, stderr);
 }
 
 void Note(std::string_view text) {
-  absl::FPrintF(stderr, "%sbraid: %s\n", IsTerminal() ? kClearLine : "", text);
+  absl::FPrintF(stderr, "%sbraid: %s\n", IsTerminal() ? kClearLine : "",
+                engine::PrintableLines(text));
 }
 
 }  // namespace braid::cli

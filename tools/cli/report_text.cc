@@ -5,6 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
+#include "engine/core/printable.h"
 #include "tools/cli/elements.h"
 #include "tools/cli/report.h"
 #include "tools/cli/text.h"
@@ -18,12 +19,13 @@ constexpr int64_t kMostListedElements = 8;
 using Row = std::vector<std::string>;
 
 // `alignment` has an `l` or an `r` for each column.
-std::string Table(std::string_view alignment, const std::vector<Row>& rows) {
+std::string Table(std::string_view alignment, std::vector<Row> rows) {
   // A longer cell pushes its own row aside instead of widening all the others.
   constexpr size_t kWidest = 72;
   std::vector<size_t> widths(alignment.size());
-  for (const Row& row : rows) {
+  for (Row& row : rows) {
     for (size_t i = 0; i < row.size(); ++i) {
+      row[i] = engine::Printable(row[i]);
       if (row[i].size() <= kWidest) widths[i] = std::max(widths[i], row[i].size());
     }
   }
@@ -156,10 +158,10 @@ std::string ToText(const std::vector<CollectiveTiming>& timings) {
 }
 
 std::string ToText(const CheckResult& result) {
-  if (result.status.ok()) return absl::StrCat("PASS ", result.name, "\n");
+  if (result.status.ok()) return absl::StrCat("PASS ", engine::Printable(result.name), "\n");
   // Scripts count on one line for each folder.
   const std::string reason = absl::StrReplaceAll(result.status.message(), {{"\n", " "}});
-  return absl::StrCat("FAIL ", result.name, ": ", reason, "\n");
+  return engine::Printable(absl::StrCat("FAIL ", result.name, ": ", reason)) + "\n";
 }
 
 std::string ToText(const std::vector<CheckResult>& results) {
