@@ -16,7 +16,7 @@ cc_library(
         "*/model.onnx",
         "*/test_data_set_*/*.pb",
     ]),
-    visibility = ["//tests:__subpackages__"],
+    visibility = ["//tests/cuda:__pkg__"],
     deps = [
         "//:braid",
         "//tests/onnx:fixtures",

@@ -202,7 +202,7 @@ TEST(InferTest, GivenShapesBindSymbolsEverywhere) {
   };
   EXPECT_EQ(TypeOf(join({{"x", {3, 5}}})), "float32 [3, 7]");
   EXPECT_EQ(TypeOf(join({{"w", {3, 2}}})), "float32 [3, s + 2]");
-  EXPECT_TRUE(IsInvalid(join({{"x", {3, 5}}, {"w", {4, 2}}}), "input \"x\" has n = 3"));
+  EXPECT_TRUE(IsInvalid(join({{"x", {3, 5}}, {"w", {4, 2}}}), "cannot join [3, 5] and [4, 2]"));
   EXPECT_TRUE(IsInvalid(join({{"x", {3}}}), "input \"x\" has shape [3], but must be [n, s]"));
   EXPECT_TRUE(IsInvalid(join({{"z", {3}}}), "no input \"z\""));
 }

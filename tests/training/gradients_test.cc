@@ -259,7 +259,12 @@ class GradientTest : public testing::TestWithParam<std::string> {
     };
     const StatusOr<TensorMap> outputs = differentiate();
     ASSERT_TRUE(Succeeds(outputs));
-    const Session forward = Must(Session::Create(graph, {.devices = "cpu", .threads = 1}));
+    const auto open = [&] {
+      return Must(Session::Create(graph, {.devices = "cpu", .threads = 1}));
+    };
+    Session forward = open();
+    // Only a session's first run drops what the gradient's did.
+    const bool draws = example.nodes.find("Dropout") != std::string::npos;
     for (const auto& [name, input] : inputs) {
       const Tensor gradient = (*outputs)["grad/" + name];
       ASSERT_EQ(fixtures::Extents(gradient), fixtures::Extents(input));
@@ -269,6 +274,7 @@ class GradientTest : public testing::TestWithParam<std::string> {
         const double middle = element;
         const auto loss_at = [&](double value) {
           element = value;
+          if (draws) forward = open();
           return Must(forward.Run(inputs))["loss"].values<double>()[0];
         };
         const double slope = (loss_at(middle + kStep) - loss_at(middle - kStep)) / (2 * kStep);
