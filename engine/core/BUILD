@@ -115,7 +115,6 @@ cc_library(
     hdrs = ["printable.h"],
     visibility = [
         "//engine:__subpackages__",
-        "//kernels/cuda/fusion:__pkg__",
         "//tools/cli:__pkg__",
     ],
     deps = ["@deps//:absl"],
@@ -127,6 +126,7 @@ cc_library(
     hdrs = ["whole_file.h"],
     visibility = [
         "//engine:__subpackages__",
+        "//kernels/cuda/fusion:__pkg__",
         "//tests:__subpackages__",
         "//tools/cli:__pkg__",
     ],

@@ -98,8 +98,8 @@ class GraphBuilder {
   Value Softmax(Value x, int64_t axis = -1);
   // Normalizes the last axis.
   Value LayerNorm(Value x, Value scale, Value bias, float epsilon = 1e-5F);
-  // Zeroes a share `ratio` of the elements, and scales up the rest. A session drops the same ones
-  // in every run, and a Trainer others in each step and on each rank.
+  // Zeroes a share `ratio` of the elements, and scales up the rest. Each run drops others. With
+  // a seed that is not 0, every session makes the same sequence of runs.
   Value Dropout(Value x, float ratio, int64_t seed = 0);
   // An extent of 0 copies the input's; one extent may be -1, for whatever is left.
   Value Reshape(Value x, const std::vector<int64_t>& shape);

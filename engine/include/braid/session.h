@@ -65,7 +65,7 @@ struct SessionOptions {
   // The defaulted inputs that runs will supply. All others are compiled in as constants.
   std::vector<std::string> overrides = {};
   Precision precision = Precision::kFloat32;
-  // Run an operator that the GPU lacks on the CPU. If false, it is an error.
+  // Use the CPU, with a warning, for what a GPU cannot do. If false, that is an error.
   bool fallback = true;
   // On a GPU, replay a plan that has run before as one CUDA Graph.
   bool capture = true;
