@@ -82,8 +82,7 @@ absl::StatusOr<std::unique_ptr<Device>> ChooseDevice(const SessionOptions& optio
   BRAID_ASSIGN_OR_RETURN(const std::vector<Place> gpus, DefaultGpus(options, backends));
   if (!gpus.empty()) {
     auto gpu = OpenDevice(backends, gpus[0], wishes);
-    // With that code the GPU works, and lacks something that the options ask for.
-    if (gpu.ok() || absl::IsUnimplemented(gpu.status())) return gpu;
+    if (gpu.ok()) return gpu;
     BRAID_RETURN_IF_ERROR(FallBackToCpu(options, gpu.status()));
   }
   return OpenDevice(backends, {}, wishes);

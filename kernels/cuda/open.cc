@@ -32,7 +32,7 @@ engine::Backend BackendWith(CudaLibraries libraries) {
     BRAID_RETURN_IF_ERROR(
         Epilogue::Prepare(*device, engine::TensorDesc::RowMajor(kFloat32, {1}), {}, {}, "Relu")
             .status());
-    BRAID_RETURN_IF_ERROR(CheckFusion(*device));
+    WarnIfCannotFuse(*device);
     return device;
   };
   return {.kind = engine::DeviceKind::kCuda, .list = ListCudaDevices, .open = std::move(open)};

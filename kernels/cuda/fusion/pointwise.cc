@@ -51,16 +51,12 @@ bool CanFusePointwise(const CudaDevice& device) {
          device.Shared<fusion::KernelCache>().Open(device.properties()).ok();
 }
 
-absl::Status CheckFusion(const CudaDevice& device) {
+void WarnIfCannotFuse(const CudaDevice& device) {
   const engine::DeviceOptions& options = device.options();
-  if (options.fuse == false || (!options.fuse && !options.warn)) return absl::OkStatus();
+  if (options.fuse != true || !options.warn) return;
   const absl::Status status = device.Shared<fusion::KernelCache>().Open(device.properties());
-  if (status.ok()) return absl::OkStatus();
-  if (options.fuse == true) {
-    return engine::Unsupported("pointwise fusion was asked for, but ", status.message());
-  }
-  options.warn(absl::StrCat("running without pointwise fusion: ", status.message()));
-  return absl::OkStatus();
+  if (!status.ok())
+    options.warn(absl::StrCat("running without pointwise fusion: ", status.message()));
 }
 
 engine::KernelOr PrepareFusedPointwise(CudaDevice& device, engine::PrepareContext& context) {

@@ -11,9 +11,8 @@ namespace braid::cuda {
 // Whether the options allow fusion and there is a compiler.
 bool CanFusePointwise(const CudaDevice& device);
 
-// For a device that is being opened. A missing compiler is kUnimplemented if the options ask for
-// fusion, and a warning if they leave it open.
-absl::Status CheckFusion(const CudaDevice& device);
+// For a device that is being opened, and whose options may ask for fusion.
+void WarnIfCannotFuse(const CudaDevice& device);
 
 engine::KernelOr PrepareFusedPointwise(CudaDevice& device, engine::PrepareContext& context);
 

@@ -31,23 +31,14 @@ std::string Warnings(std::optional<bool> fuse) {
   return testing::internal::GetCapturedStderr();
 }
 
-TEST_F(NoNvrtcTest, GraphsRunUnfusedWithOneWarningForEachSession) {
+TEST_F(NoNvrtcTest, GraphsRunUnfusedAndAskingForFusionWarnsOnceForEachSession) {
+  EXPECT_EQ(Warnings(std::nullopt), "");
   EXPECT_EQ(Warnings(false), "");
   for (int session = 0; session < 2; ++session) {
-    EXPECT_EQ(Warnings(std::nullopt),
+    EXPECT_EQ(Warnings(true),
               "braid: warning: running without pointwise fusion: this build has no NVRTC\n");
   }
   EXPECT_EQ(model::Calls("cudaLibraryLoadData"), 0);
-}
-
-TEST_F(NoNvrtcTest, AskingForFusionIsAnError) {
-  GraphBuilder g;
-  g.Output("y", g.Tanh(g.Input("x", kFloat32, {"n"})));
-  const Graph graph = g.Build().value();
-  for (const char* devices : {"cuda:0", ""}) {
-    EXPECT_THAT(Session::Create(graph, {.devices = devices, .fuse = true}).status().message(),
-                testing::HasSubstr("fusion was asked for, but this build has no NVRTC"));
-  }
 }
 
 TEST_F(NoNvrtcTest, ASharedDeviceNeverUsesTheLogOfASessionThatIsGone) {
@@ -56,7 +47,8 @@ TEST_F(NoNvrtcTest, ASharedDeviceNeverUsesTheLogOfASessionThatIsGone) {
   const Graph graph = g.Build().value();
   int lines = 0;
   const auto log = [&](LogLevel, std::string_view) { ++lines; };
-  std::optional<Session> first = Session::Create(graph, {.devices = "cuda:0", .log = log}).value();
+  std::optional<Session> first =
+      Session::Create(graph, {.devices = "cuda:0", .fuse = true, .log = log}).value();
   const Session second = Session::Create(graph, {.share_with = &*first}).value();
   first.reset();
   EXPECT_EQ(lines, 1);
