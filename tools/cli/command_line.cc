@@ -311,7 +311,7 @@ class CommandLine {
         "Launch a GPU's steps one by one, not as a CUDA Graph");
     app.add_flag_callback(
         "--fuse", [&session] { session.fuse = true; },
-        "Compile a GPU's element-wise chains, and fail if NVRTC is missing");
+        "Compile a GPU's element-wise chains, and warn if NVRTC is missing");
     app.add_flag_callback(
            "--no-fuse", [&session] { session.fuse = false; },
            "Leave a GPU's element-wise chains unfused")
