@@ -3,6 +3,7 @@
 #include <sys/utsname.h>
 
 #include <algorithm>
+#include <cstring>
 #include <mutex>
 #include <vector>
 
@@ -28,10 +29,12 @@ struct Envelope {
 // may pair them with its own the other way round.
 class Attempt {
  public:
-  explicit Attempt(const void* communicator) : communicator_(communicator) {
+  explicit Attempt(const void* communicator) {
+    // Threads may each have a copy of the handle. Every MPI's has at least these bytes.
+    if (communicator != nullptr) std::memcpy(&handle_, communicator, sizeof(handle_));
     const std::scoped_lock lock(Open().mutex);
     for (Attempt* other : Open().attempts) {
-      if (other->communicator_ == communicator) raced_ = other->raced_ = true;
+      if (other->handle_ == handle_) raced_ = other->raced_ = true;
     }
     Open().attempts.push_back(this);
   }
@@ -60,7 +63,7 @@ class Attempt {
     return *registry;
   }
 
-  const void* const communicator_;
+  int handle_ = 0;
   bool raced_ = false;
 };
 

@@ -119,7 +119,7 @@ struct Session::Rep {
     const bool takes_turns;
     std::mutex queueing;  // Keeps `runs` in the order of the tickets.
     engine::RunQueue runs;
-    // Those of runs that take turns. They may call Run, which waits for the runs before it.
+    // Those of runs that take turns or end early. They may call Run, which can wait.
     engine::RunQueue callbacks{1};
   };
 
@@ -164,11 +164,16 @@ struct Session::Rep {
 void Session::Rep::Queue(const std::shared_ptr<PendingRun::Rep>& run) const {
   Live& session = *live;
   const engine::RunRequest request = run->request;
-  const bool defers_callback = session.takes_turns && run->options.on_done;
-  const auto job = [run, &session](bool defers) {
+  const auto job = [run, &session](bool may_defer) {
     run->Execute(*session.team);
+    const StatusCode code = run->outcome.status().code();
+    const bool ended = code == StatusCode::kCancelled || code == StatusCode::kDeadlineExceeded;
+    // The thread that ends queued runs must not wait for a callback. That of a run which has ended
+    // early does not wait for its turn either.
+    const bool defers = may_defer && run->options.on_done && (session.takes_turns || ended);
     const auto defer = [&] {
-      return session.callbacks.Add([run] { run->Finish(); }, /*urgent=*/false, run->request);
+      return session.callbacks.Add([run] { run->Finish(); }, /*urgent=*/false,
+                                   ended ? RunOptions(run->request) : RunOptions());
     };
     if (!defers || !engine::CatchOutOfMemory(defer).ok()) run->Finish();
   };
@@ -179,9 +184,10 @@ void Session::Rep::Queue(const std::shared_ptr<PendingRun::Rep>& run) const {
   // Queued runs may be waiting for the frame that a started one holds.
   const bool holds_a_frame = run->started.frame != nullptr;
   const absl::Status queued = engine::CatchOutOfMemory([&] {
-    if (defers_callback) BRAID_RETURN_IF_ERROR(session.callbacks.Reserve(request));
-    return session.runs.Add([job, defers_callback] { job(defers_callback); }, holds_a_frame,
-                            request);
+    if (session.takes_turns && run->options.on_done) {
+      BRAID_RETURN_IF_ERROR(session.callbacks.Reserve(request));
+    }
+    return session.runs.Add([job] { job(true); }, holds_a_frame, request);
   });
   lock.unlock();
   if (!queued.ok()) job(false);

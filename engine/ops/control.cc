@@ -52,6 +52,8 @@ std::optional<bool> TruthOf(const Facts& facts) {
   return facts.elements->front() != 0;
 }
 
+bool IsSomeTrips(const Dim& trips) { return trips.is_number() && trips.number() > 0; }
+
 // What two shapes have in common.
 MaybeDims Join(Context& context, MaybeDims a, const MaybeDims& b) {
   if (!a || !b || a->size() != b->size()) return std::nullopt;
@@ -169,9 +171,9 @@ class Repeated {
   }
 
   // Infers the body, and sets the carried outputs.
-  absl::Status Infer(bool never_runs = false) {
+  absl::Status Infer(bool must_run) {
     if (absl::Status status = FindFixedPoint(); !status.ok()) {
-      if (never_runs && context_.rigor() != Rigor::kWhatMustRun) {
+      if (!must_run && context_.rigor() != Rigor::kWhatMustRun) {
         status = MakeUnreachable(context_, 0, formals_, status);
       }
       if (context_.rigor() != Rigor::kWhatMustRun) BRAID_RETURN_IF_ERROR(Annotate("body", status));
@@ -271,17 +273,16 @@ absl::Status InferLoop(Context& context) {
   for (int i = 0; i < carried; ++i) formals.push_back(context.input(2 + i));
   Repeated body(context, std::move(formals), 2, carried, 1);
   const MaybeDims limit = node.HasInput(0) ? context.input(0).elements : std::nullopt;
-  const bool never_runs = (limit && Dim::Max(limit->front(), 0) == 0) ||
-                          (node.HasInput(1) && TruthOf(context.input(1)) == false);
-  BRAID_RETURN_IF_ERROR(body.Infer(never_runs));
+  const bool starts = !node.HasInput(1) || TruthOf(context.input(1)) == true;
+  BRAID_RETURN_IF_ERROR(
+      body.Infer(starts && (!node.HasInput(0) || (limit && IsSomeTrips(limit->front())))));
 
   const Facts& go_on = Result(*node.bodies[0], 0);
   if (const Dim count = Product(go_on.shape.value_or(Dims()));
       go_on.dtype != kBool || (count.is_number() && count != 1)) {
     return Invalid("the body's condition is ", FactsToString(go_on), ", but must be one bool");
   }
-  const bool counted =
-      (!node.HasInput(1) || TruthOf(context.input(1)) == true) && TruthOf(go_on) == true;
+  const bool counted = starts && TruthOf(go_on) == true;
   Dim trips = counted && limit ? Dim::Max(limit->front(), 0) : context.Fresh();
   // Exporters write "no limit" as the largest integer.
   if (trips.is_number() && trips.number() > kMaxTensorBytes) trips = context.Fresh();
@@ -341,7 +342,7 @@ absl::Status InferScan(Context& context) {
   }
   if (!trips) trips = context.Fresh();
   Repeated body(context, std::move(formals), 0, carried, 0);
-  BRAID_RETURN_IF_ERROR(body.Infer());
+  BRAID_RETURN_IF_ERROR(body.Infer(IsSomeTrips(*trips)));
   for (int i = 0; i < stacked; ++i) {
     BRAID_RETURN_IF_ERROR(body.Stack(carried + i, *trips, node.Ints("scan_output_axes")[i]));
   }

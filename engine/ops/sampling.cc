@@ -36,7 +36,7 @@ absl::StatusOr<Dim> ScaleExtent(Context& context, const Dim& extent, float scale
   const auto pytorch = static_cast<int64_t>(from * ScaleAsWritten(scale));
   const Node& node = context.node();
   // Before opset 11 there were no sizes, so a scale may be the quotient of two extents.
-  if (node.op == "Upsample" || node.String("nearest_mode") == "opset10") {
+  if (node.op == "Upsample" || node.String("nearest_mode").starts_with("opset")) {
     return std::max(runtime, pytorch);
   }
   // PyTorch's exporters write this rounding in every mode.
@@ -86,7 +86,8 @@ absl::Status CheckResizeModes(Context& context) {
   }
   // "opset10" rounds down when enlarging, and up when shrinking.
   BRAID_RETURN_IF_ERROR(context.RequireChoice(
-      "nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil", "opset10"}));
+      "nearest_mode",
+      {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil", "opset9", "opset10"}));
   BRAID_RETURN_IF_ERROR(
       context.RequireChoice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"}));
   return context.RequireChoice(

@@ -202,6 +202,8 @@ absl::StatusOr<Dims> JoinedShape(Context& context, int first) {
       if (!sure) return mismatch();
     } else if (extent != 0 || candidates.empty()) {
       candidates.push_back(std::move(part));
+    } else if (total == 0 && std::ranges::count(part, 0) < std::ranges::count(candidates[0], 0)) {
+      candidates[0] = std::move(part);
     }
   }
   Dims shape = sure ? *sure : candidates[0];

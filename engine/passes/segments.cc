@@ -8,6 +8,7 @@
 #include "engine/graph/bodies.h"
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
+#include "engine/passes/widen_halves.h"
 
 namespace braid::engine {
 namespace {
@@ -169,6 +170,31 @@ void Close(const Graph& graph, Piece& piece) {
   piece.outputs.clear();
 }
 
+// A float16 value that goes only from one segment to others travels in float32. `given_away` are
+// those that leave the pieces.
+void WidenAcrossCuts(const Graph& graph, const std::vector<ValueId>& given_away,
+                     std::vector<Piece>& pieces) {
+  std::vector<bool> must_round(graph.values.size());
+  for (ValueId id : given_away) must_round[id] = true;
+  for (const Piece& piece : pieces) {
+    for (ValueId id : piece.inputs) {
+      if (piece.control && id != kNoValue) must_round[id] = true;
+    }
+  }
+  std::vector<bool> is_wide(graph.values.size());
+  for (Piece& piece : pieces) {
+    if (piece.control) continue;
+    for (size_t i = 0; i < piece.inputs.size(); ++i) {
+      if (is_wide[piece.inputs[i]]) WidenInput(piece.segment, i);
+    }
+    for (size_t i = 0; i < piece.outputs.size(); ++i) {
+      const ValueId id = piece.outputs[i];
+      is_wide[id] = graph.facts(id).dtype == kFloat16 && !must_round[id];
+      if (is_wide[id]) WidenOutput(piece.segment, i);
+    }
+  }
+}
+
 }  // namespace
 
 bool IsOneSegment(const Graph& graph) { return Levels(graph).last() == 0; }
@@ -213,6 +239,7 @@ std::vector<Piece> CutIntoPieces(const Graph& graph, bool closed) {
     if (closes) Close(graph, pieces.back());
   }
   std::ranges::reverse(pieces);
+  WidenAcrossCuts(graph, closed ? std::vector<ValueId>() : graph.Results(), pieces);
   return pieces;
 }
 

@@ -78,6 +78,7 @@ class Widener {
     bool is_magnified = false;  // It is too likely to overflow to be a 16-bit factor.
     bool is_operand = false;    // Arithmetic reads it.
     bool is_wanted = false;     // Arithmetic reads it, or what is moved or selected from it.
+    bool is_averaged = false;   // A normalization reads it, or what is moved from it.
     bool is_unrounded = false;  // `wide` is computed first, and has more than the value does.
     ValueId wide = kNoValue;
   };
@@ -153,6 +154,10 @@ class Widener {
       if (!IsHalf(id)) continue;
       notes_[id].is_wanted = true;
       notes_[id].is_operand |= !passes_on;
+      notes_[id].is_averaged |=
+          kind == kMoves ? Any(node.outputs, &Notes::is_averaged)
+                         : IsAny(node, {"ReduceMean", "LayerNormalization", "FusedRmsNorm"}) ||
+                               Magnifies(graph_, node);
     }
   }
 
@@ -201,10 +206,12 @@ class Widener {
     }
     if (node.op.ends_with("Conv")) {
       // cuDNN gives 16-bit factors no wider result, so float32 costs speed. It is for a result that
-      // only one operator goes on with, as to add a bias or the other ranks' terms.
+      // only one operator goes on with, as to add a bias or the other ranks' terms, or that is
+      // normalized.
       const Notes& result = notes_[node.outputs[0]];
       const bool is_activated = node.Has("activation") && node.String("activation") != "none";
-      const bool widens = result.reads == 1 && result.is_operand && !is_activated;
+      const bool widens =
+          !is_activated && ((result.reads == 1 && result.is_operand) || result.is_averaged);
       return widens ? EmitWide(std::move(node)) : Keep(std::move(node));
     }
     // Only a single GEMM is sure to add before it rounds, and only one addend.
@@ -325,6 +332,19 @@ void WidenPartialSums(Graph& graph) {
     graph.nodes.push_back(node);
     graph.nodes.push_back(CastDown(node, node.outputs[0], result, kFloat16));
   }
+}
+
+void WidenOutput(Graph& graph, size_t index) {
+  ValueId& output = graph.outputs[index].value;
+  const ValueId wide = AddWideValue(graph, output);
+  graph.nodes.push_back(CastUp({graph.outputs[index].name}, std::exchange(output, wide), wide));
+}
+
+void WidenInput(Graph& graph, size_t index) {
+  const ValueId half = graph.inputs[index];
+  const ValueId wide = graph.inputs[index] = AddWideValue(graph, half);
+  graph.nodes.insert(graph.nodes.begin(),
+                     CastDown({graph.values[half].name}, wide, half, kFloat16));
 }
 
 void WidenConstantHalves(Graph& graph) { Widen(graph, {.only_constants = true}); }

@@ -26,6 +26,10 @@ absl::Status WidenHalves(Graph& graph);
 // the device has a WideMatMul.
 void WidenAroundProducts(Graph& graph, const Implements& implements);
 
+// These make a float16 output or input of a segment float32, so that a cut rounds nothing.
+void WidenOutput(Graph& graph, size_t index);
+void WidenInput(Graph& graph, size_t index);
+
 }  // namespace braid::engine
 
 #endif  // BRAID_ENGINE_PASSES_WIDEN_HALVES_H_

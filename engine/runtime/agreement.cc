@@ -165,7 +165,11 @@ absl::Status Agreement::CompareInputs() {
 
 absl::Status Agreement::CheckNoRace() const {
   for (size_t rank = 0; rank < texts_.size() && !is_one_request_; ++rank) {
-    if (BallotOf(rank).raced == 0) continue;
+    const Ballot ballot = BallotOf(rank);
+    const uint64_t first = BallotOf(0).label;
+    const bool is_another_call =
+        ballot.label != first && ballot.label != RunOrder::kNoLabel && first != RunOrder::kNoLabel;
+    if (ballot.raced == 0 && !is_another_call) continue;
     return absl::FailedPreconditionError(absl::StrCat(
         "threads of rank ", rank, " have raced for this session, so this run may have met another ",
         "request's: all processes must make their runs in one order. Call from one thread at a ",

@@ -4,6 +4,8 @@
 #include <limits>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
+
 namespace braid::engine {
 
 FramePool::FramePool(Device& device, int max_frames, std::optional<int64_t> memory_limit)
@@ -66,9 +68,17 @@ absl::Status FramePool::Reserve(Frame& frame, int64_t bytes, const RunOptions& r
   if (--starved_ == 0) changed_.notify_all();
   BRAID_RETURN_IF_ERROR(waited);
   if (frame.arena_bytes >= bytes) return absl::OkStatus();
-  BRAID_ASSIGN_OR_RETURN(frame.arena, device_.Allocate(bytes, MemoryUse::kArena));
-  frame.arena_bytes = bytes;
+  // A GPU may make this wait for another session's collectives, which must hold up no warm run.
   arena_bytes_ += bytes;
+  lock.unlock();
+  absl::Cleanup give_back = [&] {
+    lock.lock();
+    arena_bytes_ -= bytes;
+    changed_.notify_all();
+  };
+  BRAID_ASSIGN_OR_RETURN(frame.arena, device_.Allocate(bytes, MemoryUse::kArena));
+  std::move(give_back).Cancel();
+  frame.arena_bytes = bytes;
   return absl::OkStatus();
 }
 

@@ -28,7 +28,8 @@ class SymbolicBatch {
         needed_(FindNeeded(graph, loss, /*only_floats=*/false)),
         settles_a_shape_(FindShapeSources(graph)),
         has_rows_(graph.values.size()),
-        counts_rows_(graph.values.size()) {}
+        counts_rows_(graph.values.size()),
+        lists_rows_(graph.values.size()) {}
 
   absl::StatusOr<Crossings> Run() && {
     for (ValueId id : graph_.inputs) has_rows_[id] = !BatchAxes(id).empty();
@@ -110,11 +111,38 @@ class SymbolicBatch {
       counts_rows_[id] = counts && facts.dtype != kBool &&
                          (!facts.elements || std::ranges::any_of(*facts.elements, may_count));
     }
+    const ValueId result = node.outputs[0];
+    lists_rows_[result] =
+        node.op == "Range"
+            ? !BatchAxes(result).empty() && StepOf(node) == 1
+            : (schema.kind == Schema::kView || node.op == "Cast") && lists_rows_[node.inputs[0]];
+  }
+
+  // Of a Range that counts from 0.
+  std::optional<int64_t> StepOf(const Node& range) const {
+    const std::optional<Dims>& step = graph_.facts(range.inputs[2]).elements;
+    const bool from_zero = graph_.facts(range.inputs[0]).elements == Dims{0};
+    if (!from_zero || !step) return std::nullopt;
+    // An extent is a stride too.
+    return step->front().is_number() ? step->front().number() : 2;
+  }
+
+  // Whether the node turns each row's position into another row's, as in rolling the batch.
+  bool MovesPositions(const Node& node) const {
+    const ValueId result = node.outputs[0];
+    if (node.op == "Range") return !BatchAxes(result).empty() && !StepOf(node);
+    if (node.op == "Mod") return has_rows_[result] && counts_rows_[node.inputs[1]];
+    if (node.op != "Add" && node.op != "Sub" && node.op != "Neg") return false;
+    // Exporters add the extent to an index, in case it is negative.
+    const auto is_batch = [&](ValueId id) { return graph_.facts(id).elements == Dims{batch_}; };
+    return AnyMarked(node.inputs, lists_rows_) &&
+           !(node.op == "Add" && std::ranges::any_of(node.inputs, is_batch));
   }
 
   Verdict Examine(const Node& node) const {
     const ValueId result = node.outputs[0];
     if (counts_rows_[result] && IsFloat(graph_.facts(result).dtype)) return ExamineExtent(node);
+    if (MovesPositions(node)) return CannotCombine(node, "it computes with positions in the batch");
     const std::vector<ValueId> operands = ElementInputs(node);
     const bool reads_rows = AnyMarked(operands, has_rows_);
     if (reads_rows && !RanksAreKnown(graph_, node)) {
@@ -176,6 +204,15 @@ class SymbolicBatch {
     return lies_on(0, 1) && lies_on(1, 2);
   }
 
+  // For an operator with no sharding rule, and an axis of its first input.
+  bool WorksAlong(const Node& node, int64_t axis) const {
+    if (node.op == "GatherND") return axis == node.Int("batch_dims");
+    if (node.op == "ScatterND") return axis == 0;
+    if (node.op == "Trilu") return axis + 2 >= std::ssize(DimsOf(graph_, node.inputs[0]));
+    if (node.op == "ReverseSequence") return axis == node.Int("time_axis");
+    return SchemaOf(node).kind != Schema::kView && node.Has("axis") && axis == node.Int("axis");
+  }
+
   bool MixesRows(const Node& node, int input) const {
     const ValueId id = node.inputs[input];
     const std::vector<int64_t> axes = BatchAxes(id);
@@ -185,10 +222,11 @@ class SymbolicBatch {
     const auto keeps = [&](const Lane& lane) {
       return lane.inputs[input] == axis && lane.output != kNoAxis;
     };
-    if (!lanes || std::ranges::any_of(lanes->found, keeps) ||
-        std::ranges::count(lanes->undecided, std::pair(input, axis)) > 0) {
-      return false;
-    }
+    const bool may_mix = lanes
+                             ? std::ranges::none_of(lanes->found, keeps) &&
+                                   std::ranges::count(lanes->undecided, std::pair(input, axis)) == 0
+                             : input == 0 && WorksAlong(node, axis);
+    if (!may_mix) return false;
     // Indices that are computed from the rank's own extents address its own rows.
     if (node.op.starts_with("Gather") || node.op.starts_with("Scatter")) {
       return !counts_rows_[node.inputs[1]];
@@ -204,6 +242,7 @@ class SymbolicBatch {
   const std::vector<bool> settles_a_shape_;
   std::vector<bool> has_rows_;
   std::vector<bool> counts_rows_;  // The size of the rank's batch, or positions in it.
+  std::vector<bool> lists_rows_;   // Each row's own position.
   Crossings crossings_;
 };
 

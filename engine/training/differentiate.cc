@@ -1,6 +1,7 @@
 #include "engine/training/differentiate.h"
 
 #include <algorithm>
+#include <iterator>
 #include <ranges>
 #include <unordered_map>
 #include <utility>
@@ -86,6 +87,26 @@ void Recognize(Graph& graph, std::span<const ValueId> sources) {
   for (size_t i = 0; i < sources.size(); ++i) graph.values[sources[i]].facts.constant = hidden[i];
 }
 
+// As in PyTorch, a norm of 0 has a gradient of 0, where that of its square root is not finite.
+absl::Status GuardNorms(Graph& graph) {
+  if (std::ranges::count(graph.nodes, "ReduceL2", &Node::op) == 0) return absl::OkStatus();
+  std::vector<Node> nodes;
+  for (Node& node : std::exchange(graph.nodes, {})) {
+    const ValueId result = node.outputs[0];
+    if (node.op == "ReduceL2" && IsFloat(graph.facts(result).dtype)) {
+      Speller out(graph, node);
+      const Term norm(out, out.Op("ReduceL2", node.inputs, node.attributes),
+                      graph.facts(result).dtype);
+      Return(Where(norm.Test("Equal", {0}), 0, norm), 0);
+      std::ranges::move(std::move(out).Finish(), std::back_inserter(nodes));
+    } else {
+      nodes.push_back(std::move(node));
+    }
+  }
+  graph.nodes = std::move(nodes);
+  return InferGraph(graph);
+}
+
 absl::Status CheckRanks(const Graph& graph, const Node& node) {
   for (const auto* ids : {&node.inputs, &node.outputs}) {
     for (ValueId id : *ids) {
@@ -105,7 +126,11 @@ absl::Status PrepareToDifferentiate(Graph& graph, ValueId loss, std::span<const 
   }
   FoldingBudget budget(graph);
   for (bool changed = true; changed;) {
-    BRAID_ASSIGN_OR_RETURN(changed, InlineBranches(graph) ? true : ExpandComposites(graph, budget));
+    changed = InlineBranches(graph);
+    if (!changed) {
+      BRAID_RETURN_IF_ERROR(GuardNorms(graph));
+      BRAID_ASSIGN_OR_RETURN(changed, ExpandComposites(graph, budget));
+    }
     if (!changed) Recognize(graph, sources);
     BRAID_RETURN_IF_ERROR(InferGraph(graph));
   }

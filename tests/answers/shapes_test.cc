@@ -82,7 +82,7 @@ TEST_P(AnswerTest, ABuiltGraphsSymbolsAreBinding) {
   g.Output("y", g.Add(g.Input("a", kFloat32, {"n"}), g.Input("b", kFloat32, {"n"})));
   EXPECT_TRUE(
       Fails(Open(Must(g.Build())).Run({{"a", Floats({2}, {1, 2})}, {"b", Floats({1}, {1})}}),
-            StatusCode::kInvalidArgument, "has n = 2"));
+            StatusCode::kInvalidArgument, "but must be [n]"));
 }
 
 TEST_P(AnswerTest, ImpossibleShapesFailOnlyTheRunThatReachesThem) {
@@ -123,13 +123,20 @@ TEST_P(AnswerTest, ALoopWithNoFirstConditionHeedsItsBodys) {
   }
 }
 
-TEST_P(AnswerTest, ALoopThatNeverRunsMayHaveImpossibleShapes) {
-  for (const std::string control : {"zero, \"\"", "\"\", no"}) {
-    const Graph graph =
-        Load("(float[1, 2] x) => (y) <bool no = {0}, int64 zero = {0}> { y = Loop(" + control +
-             ", x) <body = g (i, c, v) => (c, w) { w = MatMul(v, x) }> }");
-    EXPECT_THAT(ToVector(Must(Open(graph).Run({{"x", Floats({1, 2}, {1, 2})}}))["y"]),
+TEST_P(AnswerTest, ImpossibleShapesFailOnlyALoopThatIterates) {
+  const std::string body = "<body = g (i, c, v) => (c, w) { w = MatMul(v, x) }>";
+  for (const std::string& nodes :
+       {"n = Size(s) y = Loop(n, \"\", x) " + body,
+        "n = Size(s) any = Cast<to = 9>(n) y = Loop(\"\", any, x) " + body,
+        std::string(
+            "y = Scan(x, s) <num_scan_inputs = 1, body = g (v, e) => (w) { w = MatMul(v, x) }>")}) {
+    SCOPED_TRACE(nodes);
+    const Session session = Open(Load("(float[1, 2] x, float[k] s) => (y) {" + nodes + "}"));
+    const Tensor x = Floats({1, 2}, {1, 2});
+    EXPECT_THAT(ToVector(Must(session.Run({{"x", x}, {"s", Floats({0}, {})}}))["y"]),
                 ElementsAre(1, 2));
+    EXPECT_TRUE(Fails(session.Run({{"x", x}, {"s", Floats({1}, {0})}}),
+                      StatusCode::kInvalidArgument, "inner dimensions differ"));
   }
 }
 

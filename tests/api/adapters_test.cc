@@ -62,6 +62,8 @@ TEST(DlPackTest, AReadOnlyTensorStaysSo) {
   foreign.managed.flags = DLPACK_FLAG_BITMASK_READ_ONLY;
   const Tensor row = Must(Must(FromDlPack(&foreign.managed)).Slice(0, 1, 2));
   EXPECT_TRUE(row.is_read_only());
+  EXPECT_TRUE(Fails(AsEigen<float>(row), kInvalid, "read-only"));
+  EXPECT_EQ(Must(AsEigen<const float>(row)), Eigen::RowVector2f(5, 7));
   EXPECT_TRUE(Must(FromDlPack(Must(ToDlPack(row)))).is_read_only());
   EXPECT_TRUE(Fails(ToDlPack<DLManagedTensor>(row), kInvalid, "read-only"));
 }

@@ -72,7 +72,8 @@ TEST(ControlInferenceTest, AContradictionFailsTheLoadWhereItMustRun) {
   EXPECT_TRUE(IsInvalid(
       Load(head + "y = If(c) <then_branch = " + bad + ", else_branch = " + bad + "> }"), fault));
   EXPECT_TRUE(IsInvalid(
-      Load(head + "y = Loop(five, c) <body = b (i, k) => (k, p) { p = MatMul(x, x) }> }"), fault));
+      Load(head + "y = Loop(five, yes) <body = b (i, k) => (k, p) { p = MatMul(x, x) }> }"),
+      fault));
   for (const char* node : {"y = If(no)", "y = If(c)", "n = Size(x) k = Less(n, five) y = If(k)"}) {
     EXPECT_THAT(Shapes(Load(head + node + branches)), IsSupersetOf({"y [2, 3]"}));
   }

@@ -187,6 +187,30 @@ TEST_F(Float16Test, AProductMayOverflowBeforeItsScaleOrAddend) {
   }
 }
 
+TEST_F(Float16Test, AValueMayOverflowWhileItWaitsForAnotherSegment) {
+  const Array x = Halves({4, 8}, 300, 900);
+  const Value input = Input(x);
+  const Value mean = Reduce("ReduceMean", g_.Mul(input, input), 1);
+  const Value flag = Input(Array::Of(kBool, {}, {1}));
+  const auto branch = [&] { return std::vector{g_.Op("Neg", {Half(1)})}; };
+  const Value shift = g_.If(flag, branch, branch)[0];
+  Expect(g_.Div(input, Sqrt(g_.Add(mean, shift))),
+         Array::Generate(kFloat16, x.shape, [&](const Shape& at) {
+           return x[at] / std::sqrt(MeanAlong(x, at, 1, [](Real e) { return e * e; }) - 1);
+         }));
+}
+
+TEST_F(Float16Test, AConvolutionMayOverflowBeforeItsNormalization) {
+  const Array x = Halves({6}, 300, 900);
+  const Array w = Halves({4}, 300, 900);
+  const Value y =
+      g_.Op("Conv", {g_.Reshape(Input(x), {1, 1, 2, 3}), g_.Reshape(Constant(w), {4, 1, 1, 1})});
+  Expect(g_.Reshape(g_.Div(y, Reduce("ReduceMean", y, 1)), {4, 6}),
+         Array::Generate(kFloat16, {4, 6}, [&](const Shape& at) {
+           return w[{at[0]}] / MeanAlong(w, {0}, 0, std::identity());
+         }));
+}
+
 TEST_F(Float16Test, ARanksTermMayOverflow) {
   // The two halves of the hidden units nearly cancel.
   const Array x = Halves({4, 8}, 1, 2);

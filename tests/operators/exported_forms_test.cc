@@ -80,6 +80,7 @@ TEST_F(ExportedFormsTest, ConcatSkipsAnEmptyPartOfAnotherShape) {
   }
   EXPECT_TRUE(Gives({"Concat", {Whole({0, 3}), x}, {{"axis", 0}}}, {x}));
   EXPECT_TRUE(Gives({"Concat", {Whole({0, 3}), Whole({0, 4})}, {{"axis", 0}}}, {Whole({0, 3})}));
+  EXPECT_TRUE(Gives({"Concat", {Whole({0, 0}), Whole({0, 4})}, {{"axis", 0}}}, {Whole({0, 4})}));
   // Nothing would fill these rows.
   EXPECT_TRUE(IsRefused({"Concat", {Whole({3, 0}), x}, {{"axis", 0}}}, "cannot join"));
   EXPECT_TRUE(IsRefused({"Concat", {Whole({1, 3}), x}, {{"axis", 0}}}, "cannot join"));

@@ -56,7 +56,6 @@ TEST(ResizeTest, NearestFollowsADecimalScale) {
     });
     NodeCall call = Scaling(Ramp(40), tenths / 10.0, "nearest", "asymmetric");
     EXPECT_TRUE(Gives(call, {y})) << tenths;
-    if (tenths < 10) continue;
     EXPECT_TRUE(Gives({"Upsample", {call.inputs[0], call.inputs[2]}}, {y})) << tenths;
   }
 }

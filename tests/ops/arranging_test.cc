@@ -19,7 +19,8 @@ using Floats = std::vector<float>;
 StatusOr<TensorMap> RunModel(const std::string& graph, const TensorMap& inputs = {},
                              int opset = 21) {
   BRAID_ASSIGN_OR_RETURN(const Graph parsed, ParseOnnx(ModelBytes(graph, opset)));
-  BRAID_ASSIGN_OR_RETURN(const Session session, Session::Create(parsed, {.devices = "cpu"}));
+  BRAID_ASSIGN_OR_RETURN(const Session session,
+                         Session::Create(parsed, {.devices = "cpu", .seed = 1}));
   return session.Run(inputs);
 }
 

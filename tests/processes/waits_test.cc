@@ -170,6 +170,25 @@ TEST(QueueTest, ARunEndsBehindACallbackThatBlocks) {
   released.count_down();
 }
 
+TEST(QueueTest, NorDoesThatOfARunWhichEndedHoldUpAnother) {
+  Gate gate;
+  std::latch called(1);
+  std::latch released(1);
+  const Session session = OpenWith(Gated(gate, kFrame), kFrame);
+  session.RunAsync(Repeated(2, -1));
+  gate.AwaitArrival();
+  const auto block = [&](const auto& /*result*/) {
+    called.count_down();
+    released.wait();
+  };
+  session.RunAsync(Repeated(2, 1), {.on_done = block, .deadline = Soon()});
+  called.wait();
+  EXPECT_TRUE(Fails(session.RunAsync(Repeated(2, 1), {.deadline = Soon()}).Wait(),
+                    StatusCode::kDeadlineExceeded, "timeout"));
+  released.count_down();
+  gate.Open();
+}
+
 TEST(QueueTest, TheCallbackOfARunThatEndedMayDestroyItsSession) {
   for (const Obstacle obstacle : {kFrame, kState}) {
     Gate gate;

@@ -142,6 +142,15 @@ TEST(DifferentiateTest, ARowOfZerosCanBeNormalized) {
   EXPECT_EQ(ToVector(Compute(both, {{"x", Floats({2}, {0, 0})}})["grad/x"]), std::vector(2, 2.0F));
 }
 
+TEST(NormTest, ARowOfZerosHasAGradientOfZeroAsInPyTorch) {
+  GraphBuilder g;
+  const Value norms = g.Op("ReduceL2", {g.Input("x", kFloat32, {2, 2}), g.Ints({1})});
+  g.Output("loss", g.Op("ReduceSum", {norms}));
+  const Graph both = Must(Differentiate(Must(g.Build()), "loss", {"x"}));
+  EXPECT_EQ(ToVector(Compute(both, {{"x", Floats({2, 2}, {0, 0, 0, 4})}})["grad/x"]),
+            (std::vector<float>{0, 0, 0, 1}));
+}
+
 TEST(DropoutTest, DropsItsShareAndScalesTheRest) {
   constexpr int64_t kCount = 4000;
   const auto drop = [](int64_t seed, float ratio = 0.25F) {

@@ -95,6 +95,13 @@ constexpr const char* kOtherLosses[] = {
     "a = ReduceSum(z, first) b = Tanh(a) loss = ReduceMean(b)",
     "t = Transpose(z) a = MatMul(t, z) loss = ReduceL2(a)",
     "loss = ReduceLogSumExp(z)",
+    // z[arange(n), labels], as each of PyTorch's exporters writes it.
+    R"(unit = Constant<value_int = 1>() width = Constant<value_int = 3>() s = Size(y)
+       r = Range(zero, s, unit) k = Max(y, zero) p = Mul(r, width) i = Add(p, k)
+       f = Flatten<axis = 2>(z) a = Gather(f, i) loss = ReduceMean(a))",
+    R"(unit = Constant<value_int = 1>() s = Size(y) r = Range(zero, s, unit) k = Max(y, zero)
+       p = Unsqueeze(r, second) q = Unsqueeze(k, second) i = Concat<axis = 1>(p, q)
+       a = GatherND(z, i) loss = ReduceMean(a))",
     "t = Tanh(z) a = Concat<axis = 0>(z, t) loss = ReduceMean(a)",
 };
 
@@ -121,7 +128,13 @@ TEST(WholeBatchTest, RanksGiveOneRanksLossAndGradient) {
 
 TEST(WholeBatchTest, SoTheyDoWhenTheGraphFixesTheBatch) {
   std::vector<std::pair<std::string, std::string>> losses = {
-      {"a = ReduceSum(each) loss = Div(a, three)", "loss = ReduceMean(each)"}};
+      {"a = ReduceSum(each) loss = Div(a, three)", "loss = ReduceMean(each)"},
+      {"a = Div(each, three) loss = ReduceSum(a)", "loss = ReduceMean(each)"},
+      {"a = ReduceSum(each) b = Mul(a, half) loss = Div(b, three)",
+       "a = ReduceMean(each) loss = Mul(a, half)"},
+      {"a = ReduceMean(z, first) loss = ReduceSum(a)",
+       "a = ReduceMean(z, first) loss = ReduceSum(a)"},
+      {"a = Mul(each, half) loss = ReduceSum(a)", "a = Mul(each, half) loss = ReduceSum(a)"}};
   for (const char* loss : kPlainLosses) losses.emplace_back(loss, loss);
   for (const auto& [fixed, whole] : losses) {
     SCOPED_TRACE(fixed);
@@ -154,6 +167,9 @@ TEST(WholeBatchTest, TokensCountAlikeOnRanksWhoseLengthsDiffer) {
 }
 
 TEST(WholeBatchTest, RowsThatMeetInOtherWaysTrainOnOneRankOnly) {
+  constexpr char kPositions[] =
+      "unit = Constant<value_int = 1>() s = Size(y) r = Range(zero, s, unit) ";
+  constexpr char kPicked[] = " a = Gather(z, k) b = Mul(a, z) loss = ReduceMean(b)";
   for (const auto& [loss, culprit] : std::vector<std::pair<std::string, std::string>>{
            {"a = Softmax<axis = 0>(z) b = Mul(a, z) loss = ReduceMean(b)", "(Softmax)"},
            {"t = Transpose(z) a = MatMul(z, t) loss = ReduceMean(a)", "(MatMul)"},
@@ -162,6 +178,13 @@ TEST(WholeBatchTest, RowsThatMeetInOtherWaysTrainOnOneRankOnly) {
            {"a = Slice(z, first, second, first) loss = ReduceMean(a)", "(Slice)"},
            {"a = Gather(z, zero) loss = ReduceMean(a)", "(Gather)"},
            {"k = Max(y, zero) a = Gather(z, k) loss = ReduceMean(a)", "(Gather)"},
+           {std::string(kPositions) + "t = Add(r, unit) k = Mod(t, s)" + kPicked, "(Add)"},
+           {std::string(kPositions) + "t = Sub(s, unit) k = Sub(t, r)" + kPicked, "(Sub)"},
+           {std::string(kPositions) + "t = Sub(s, unit) u = Neg(unit) k = Range(t, u, u)" + kPicked,
+            "(Range)"},
+           {"a, i = TopK<axis = 0>(z, second) loss = ReduceMean(a)", "(TopK)"},
+           {"k = Max(y, zero) i = Unsqueeze(k, second) a = GatherND(z, i) loss = ReduceMean(a)",
+            "(GatherND)"},
            {"loss = ReduceProd(z)", "(ReduceProd)"},
            {"s = Size(y) r = Range(zero, s, unit) c = Cast<to = 1>(r) a = Mul(each, c) "
             "loss = ReduceMean(a) unit = Constant<value_int = 1>()",

@@ -29,19 +29,22 @@ constexpr DType DTypeOfScalar() {
 
 }  // namespace internal
 
-template <class T>
-using EigenMap = Eigen::Map<Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>,
+template <class T, class Matrix = Eigen::Matrix<std::remove_const_t<T>, Eigen::Dynamic,
+                                                Eigen::Dynamic, Eigen::RowMajor>>
+using EigenMap = Eigen::Map<std::conditional_t<std::is_const_v<T>, const Matrix, Matrix>,
                             Eigen::Unaligned, Eigen::Stride<Eigen::Dynamic, Eigen::Dynamic>>;
 
 // A host tensor's elements, which must outlive the map. Its last axis gives the columns, and the
-// others together give the rows. With more than two axes it must be row-major.
+// others together give the rows. With more than two axes it must be row-major. A read-only tensor
+// needs a const T.
 template <class T>
 StatusOr<EigenMap<T>> AsEigen(const Tensor& tensor) {
   const auto refuse = [](const std::string& cause) {
     return Status(StatusCode::kInvalidArgument, "no Eigen map can view a tensor that " + cause);
   };
-  constexpr DType kWanted = internal::DTypeOfScalar<T>();
+  constexpr DType kWanted = internal::DTypeOfScalar<std::remove_const_t<T>>();
   if (!tensor.has_value()) return refuse("has no value");
+  if (tensor.is_read_only() && !std::is_const_v<T>) return refuse("is read-only as writable");
   if (tensor.dtype() != kWanted) {
     return refuse("holds " + std::string(DTypeName(tensor.dtype())) + " as " +
                   std::string(DTypeName(kWanted)));

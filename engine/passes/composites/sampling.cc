@@ -119,8 +119,8 @@ double NearestPixel(const Node& node, const ResizedAxis& axis, double place) {
   };
   const double framework = pixel(Arithmetic::kFramework);
   // This is the form that PyTorch and TensorFlow export.
-  if (transformation == "asymmetric" &&
-      (rounding == "floor" || (rounding == "opset10" && axis.scale() >= 1))) {
+  if (transformation == "asymmetric" && (rounding == "floor" || rounding == "opset9" ||
+                                         (rounding == "opset10" && axis.scale() >= 1))) {
     return framework;
   }
   return pixel(Arithmetic::kRuntime) == framework ? framework : pixel(Arithmetic::kExact);
@@ -233,7 +233,7 @@ absl::Status SpellUpsample(Speller& out) {
   out.Return(out.Op("Resize", {out.input(0), kNoValue, out.input(1)},
                     {{"mode", out.node().String("mode")},
                      {"coordinate_transformation_mode", "asymmetric"},
-                     {"nearest_mode", "opset10"}}));
+                     {"nearest_mode", "opset9"}}));
   return absl::OkStatus();
 }
 
