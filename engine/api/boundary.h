@@ -8,7 +8,7 @@
 
 #include "engine/api/access.h"
 #include "engine/core/float_mode.h"
-#include "engine/runtime/team.h"
+#include "engine/distributed/session.h"
 
 namespace braid::engine {
 

@@ -8,12 +8,12 @@
 #include "engine/api/access.h"
 #include "engine/api/boundary.h"
 #include "engine/core/fork.h"
+#include "engine/distributed/collective_timer.h"
+#include "engine/distributed/prediction.h"
+#include "engine/distributed/session.h"
 #include "engine/ops/random.h"
-#include "engine/runtime/collective_timer.h"
-#include "engine/runtime/devices.h"
-#include "engine/runtime/prediction.h"
-#include "engine/runtime/run_queue.h"
-#include "engine/runtime/team.h"
+#include "engine/session/devices.h"
+#include "engine/session/run_queue.h"
 
 namespace braid {
 
@@ -51,14 +51,14 @@ StatusOr<std::vector<CollectiveTiming>> TimeCollectives(const SessionOptions& op
 
 struct PendingRun::Rep {
   // Makes the run, or with a stream waits for it.
-  void Execute(engine::Team& team) {
+  void Execute(engine::Session& session) {
     outcome = AtBoundary([&]() -> absl::StatusOr<TensorMap> {
       BRAID_RETURN_IF_ERROR(start_status);
       if (ticket) BRAID_RETURN_IF_ERROR(ticket->AwaitTurn(request));
       TensorMap& outputs = options.outputs;
-      if (!options.stream && outputs.size() == 0) return team.Run(inputs, request);
-      BRAID_RETURN_IF_ERROR(options.stream ? team.first().Finish(std::move(started))
-                                           : team.RunInto(inputs, outputs, request));
+      if (!options.stream && outputs.size() == 0) return session.Run(inputs, request);
+      BRAID_RETURN_IF_ERROR(options.stream ? session.first().Finish(std::move(started))
+                                           : session.RunInto(inputs, outputs, request));
       return std::move(outputs);
     });
     ticket.reset();
@@ -102,10 +102,10 @@ StatusOr<TensorMap> PendingRun::Wait() const {
 struct Session::Rep {
   // All that has threads or locks.
   struct Live {
-    explicit Live(std::unique_ptr<engine::Team> made)
-        : team(std::move(made)),
-          takes_turns(!team->alone() || team->first().assigns_state()),
-          runs(takes_turns ? 1 : team->first().options().max_concurrent_runs) {}
+    explicit Live(std::unique_ptr<engine::Session> made)
+        : session(std::move(made)),
+          takes_turns(!session->alone() || session->first().assigns_state()),
+          runs(takes_turns ? 1 : session->first().options().max_concurrent_runs) {}
 
     // Callbacks may add runs, and those more callbacks.
     ~Live() {
@@ -115,7 +115,7 @@ struct Session::Rep {
       }
     }
 
-    const std::unique_ptr<engine::Team> team;
+    const std::unique_ptr<engine::Session> session;
     const bool takes_turns;
     std::mutex queueing;  // Keeps `runs` in the order of the tickets.
     engine::RunQueue runs;
@@ -123,33 +123,33 @@ struct Session::Rep {
     engine::RunQueue callbacks{1};
   };
 
-  explicit Rep(std::unique_ptr<engine::Team> team)
-      : inputs(UsersInputs(team->first().model())),
-        outputs(engine::OutputInfos(team->first().model())),
-        devices(team->devices()),
-        live(new Live(std::move(team))) {}
+  explicit Rep(std::unique_ptr<engine::Session> session)
+      : inputs(UsersInputs(session->first().model())),
+        outputs(engine::OutputInfos(session->first().model())),
+        devices(session->devices()),
+        live(new Live(std::move(session))) {}
 
   absl::Status CheckProcess() const { return live.get_deleter().process.Check("session"); }
 
-  // Calls `work` with the team, and converts its result.
+  // Calls `work` with the session, and converts its result.
   template <class Work>
-  auto WithTeam(const Work& work) const {
-    return AtBoundary([&]() -> decltype(work(*live->team)) {
+  auto WithSession(const Work& work) const {
+    return AtBoundary([&]() -> decltype(work(*live->session)) {
       BRAID_RETURN_IF_ERROR(CheckProcess());
-      return work(*live->team);
+      return work(*live->session);
     });
   }
 
   // The same for a run, once those that must come before it are done.
   template <class Work>
   auto InTurn(const RunOptions& options, const Work& work) const {
-    using Result = decltype(work(*live->team, engine::RunRequest()));
-    return WithTeam([&](engine::Team& team) -> Result {
-      const engine::RunRequest request = team.first().WithTimeout(options);
-      if (!live->takes_turns) return work(team, request);
-      engine::RunOrder::Ticket ticket(team.order());
+    using Result = decltype(work(*live->session, engine::RunRequest()));
+    return WithSession([&](engine::Session& session) -> Result {
+      const engine::RunRequest request = session.first().WithTimeout(options);
+      if (!live->takes_turns) return work(session, request);
+      engine::RunOrder::Ticket ticket(session.order());
       BRAID_RETURN_IF_ERROR(ticket.AwaitTurn(request));
-      return work(team, request);
+      return work(session, request);
     });
   }
 
@@ -162,32 +162,32 @@ struct Session::Rep {
 };
 
 void Session::Rep::Queue(const std::shared_ptr<PendingRun::Rep>& run) const {
-  Live& session = *live;
+  Live& parts = *live;
   const engine::RunRequest request = run->request;
-  const auto job = [run, &session](bool may_defer) {
-    run->Execute(*session.team);
+  const auto job = [run, &parts](bool may_defer) {
+    run->Execute(*parts.session);
     const StatusCode code = run->outcome.status().code();
     const bool ended = code == StatusCode::kCancelled || code == StatusCode::kDeadlineExceeded;
     // The thread that ends queued runs must not wait for a callback. That of a run which has ended
     // early does not wait for its turn either.
-    const bool defers = may_defer && run->options.on_done && (session.takes_turns || ended);
+    const bool defers = may_defer && run->options.on_done && (parts.takes_turns || ended);
     const auto defer = [&] {
-      return session.callbacks.Add([run] { run->Finish(); }, /*urgent=*/false,
-                                   ended ? RunOptions(run->request) : RunOptions());
+      return parts.callbacks.Add([run] { run->Finish(); }, /*urgent=*/false,
+                                 ended ? RunOptions(run->request) : RunOptions());
     };
     if (!defers || !engine::CatchOutOfMemory(defer).ok()) run->Finish();
   };
-  std::unique_lock lock(session.queueing);
-  if (session.takes_turns && !run->options.stream) {
-    run->label = run->ticket.emplace(session.team->order()).label();
+  std::unique_lock lock(parts.queueing);
+  if (parts.takes_turns && !run->options.stream) {
+    run->label = run->ticket.emplace(parts.session->order()).label();
   }
   // Queued runs may be waiting for the frame that a started one holds.
   const bool holds_a_frame = run->started.frame != nullptr;
   const absl::Status queued = engine::CatchOutOfMemory([&] {
-    if (session.takes_turns && run->options.on_done) {
-      BRAID_RETURN_IF_ERROR(session.callbacks.Reserve(request));
+    if (parts.takes_turns && run->options.on_done) {
+      BRAID_RETURN_IF_ERROR(parts.callbacks.Reserve(request));
     }
-    return session.runs.Add([job] { job(true); }, holds_a_frame, request);
+    return parts.runs.Add([job] { job(true); }, holds_a_frame, request);
   });
   lock.unlock();
   if (!queued.ok()) job(false);
@@ -208,65 +208,68 @@ StatusOr<Session> Session::Create(const Graph& graph, const SessionOptions& opti
     }
     if (host != nullptr) BRAID_RETURN_IF_ERROR(host->rep_->CheckProcess());
     BRAID_ASSIGN_OR_RETURN(
-        std::unique_ptr<engine::Team> team,
+        std::unique_ptr<engine::Session> session,
         host != nullptr
-            ? engine::Team::CreateBeside(*host->rep_->live->team, source, options, backends)
-            : engine::Team::Create(source, options, backends, engine::LinkedTransports()));
-    return Session(std::make_unique<Rep>(std::move(team)));
+            ? engine::Session::CreateBeside(*host->rep_->live->session, source, options, backends)
+            : engine::Session::Create(source, options, backends, engine::LinkedTransports()));
+    return Session(std::make_unique<Rep>(std::move(session)));
   });
 }
 
 const std::vector<ValueInfo>& Session::inputs() const { return rep_->inputs; }
 const std::vector<ValueInfo>& Session::outputs() const { return rep_->outputs; }
 const std::string& Session::devices() const { return rep_->devices; }
-int Session::rank() const { return rep_->live->team->share().rank; }
-int Session::ranks() const { return rep_->live->team->share().ranks; }
+int Session::rank() const { return rep_->live->session->share().rank; }
+int Session::ranks() const { return rep_->live->session->share().ranks; }
 
 StatusOr<Tensor> Session::AllocatePinned(DType dtype, const std::vector<int64_t>& shape) const {
-  return rep_->WithTeam([&](engine::Team& team) {
-    return team.first().Allocate(dtype, shape, engine::MemoryUse::kShared);
+  return rep_->WithSession([&](engine::Session& session) {
+    return session.first().Allocate(dtype, shape, engine::MemoryUse::kShared);
   });
 }
 
 StatusOr<Tensor> Session::Allocate(DType dtype, const std::vector<int64_t>& shape) const {
-  return rep_->WithTeam([&](engine::Team& team) {
-    return team.first().Allocate(dtype, shape, engine::MemoryUse::kPersistent);
+  return rep_->WithSession([&](engine::Session& session) {
+    return session.first().Allocate(dtype, shape, engine::MemoryUse::kPersistent);
   });
 }
 
 Status Session::Warmup(const ShapeMap& smallest, const ShapeMap& largest) const {
-  return rep_->WithTeam([&](engine::Team& team) { return team.Warmup(smallest, largest); });
+  return rep_->WithSession(
+      [&](engine::Session& session) { return session.Warmup(smallest, largest); });
 }
 
-MemoryUsage Session::memory() const { return rep_->live->team->memory(); }
+MemoryUsage Session::memory() const { return rep_->live->session->memory(); }
 
-int64_t Session::plans_built() const { return rep_->live->team->first().plans_built(); }
+int64_t Session::plans_built() const { return rep_->live->session->first().plans_built(); }
 
 StatusOr<Plan> Session::PlanFor(const TensorMap& inputs) const {
-  return rep_->WithTeam([&](engine::Team& team) { return ToPlan(team.PlanFor(inputs)); });
+  return rep_->WithSession(
+      [&](engine::Session& session) { return ToPlan(session.PlanFor(inputs)); });
 }
 
 StatusOr<Plan> Session::PlanForShapes(const ShapeMap& shapes) const {
-  return rep_->WithTeam([&](engine::Team& team) { return ToPlan(team.PlanForShapes(shapes)); });
+  return rep_->WithSession(
+      [&](engine::Session& session) { return ToPlan(session.PlanForShapes(shapes)); });
 }
 
 StatusOr<TensorMap> Session::Run(const TensorMap& inputs, const RunOptions& options) const {
-  return rep_->InTurn(options, [&](engine::Team& team, const engine::RunRequest& request) {
-    return team.Run(inputs, request);
+  return rep_->InTurn(options, [&](engine::Session& session, const engine::RunRequest& request) {
+    return session.Run(inputs, request);
   });
 }
 
 StatusOr<std::vector<TensorMap>> Session::RunEach(const std::vector<TensorMap>& inputs,
                                                   const RunOptions& options) const {
-  return rep_->InTurn(options, [&](engine::Team& team, const engine::RunRequest& request) {
-    return team.RunEach(inputs, request);
+  return rep_->InTurn(options, [&](engine::Session& session, const engine::RunRequest& request) {
+    return session.RunEach(inputs, request);
   });
 }
 
 Status Session::RunInto(const TensorMap& inputs, const TensorMap& outputs,
                         const RunOptions& options) const {
-  return rep_->InTurn(options, [&](engine::Team& team, const engine::RunRequest& request) {
-    return team.RunInto(inputs, outputs, request);
+  return rep_->InTurn(options, [&](engine::Session& session, const engine::RunRequest& request) {
+    return session.RunInto(inputs, outputs, request);
   });
 }
 
@@ -280,19 +283,19 @@ PendingRun Session::RunAsync(TensorMap inputs, AsyncOptions options) const {
     run->Finish();
     return PendingRun(run);
   }
-  engine::Team& team = *rep_->live->team;
+  engine::Session& session = *rep_->live->session;
   // Runs that overlap may begin in any order, but draw in that of the calls.
-  if (engine::Session& first = team.first(); first.draws() && !rep_->live->takes_turns) {
+  if (engine::RankSession& first = session.first(); first.draws() && !rep_->live->takes_turns) {
     const StatusOr<Tensor> counter = Tensor::FromValues<uint64_t>({}, {first.TakeDrawCounter()});
     if (!counter.ok()) throw std::bad_alloc();
     run->inputs.Set(engine::kDrawCounter, *counter);
   }
   const RunOptions given{
       .stream = run->options.stream, .stop = run->options.stop, .deadline = run->options.deadline};
-  run->request = team.first().WithTimeout(given);
-  run->order = &team.order();
+  run->request = session.first().WithTimeout(given);
+  run->order = &session.order();
   if (given.stream) {
-    const auto start = [&](engine::Team& in_turn,
+    const auto start = [&](engine::Session& in_turn,
                            const engine::RunRequest& request) -> absl::Status {
       run->label = in_turn.order().current().label;
       BRAID_ASSIGN_OR_RETURN(run->started,

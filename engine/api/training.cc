@@ -50,7 +50,7 @@ struct Trainer::Rep {
   template <class Work>
   auto InTurn(const RunOptions& options, const TensorMap* shared_inputs, const Work& work) const {
     return Call([&]() -> decltype(work()) {
-      engine::RunOrder::Ticket ticket(trainer->team().order(), shared_inputs);
+      engine::RunOrder::Ticket ticket(trainer->session().order(), shared_inputs);
       BRAID_RETURN_IF_ERROR(ticket.AwaitTurn(options));
       return work();
     });
@@ -75,9 +75,9 @@ StatusOr<Trainer> Trainer::Create(const Graph& graph, const TrainOptions& option
   });
 }
 
-int Trainer::rank() const { return rep_->trainer->team().share().rank; }
-int Trainer::ranks() const { return rep_->trainer->team().share().ranks; }
-int64_t Trainer::plans_built() const { return rep_->trainer->team().first().plans_built(); }
+int Trainer::rank() const { return rep_->trainer->session().share().rank; }
+int Trainer::ranks() const { return rep_->trainer->session().share().ranks; }
+int64_t Trainer::plans_built() const { return rep_->trainer->session().first().plans_built(); }
 int64_t Trainer::steps() const { return rep_->trainer->progress().steps; }
 double Trainer::learning_rate() const { return rep_->trainer->progress().learning_rate; }
 

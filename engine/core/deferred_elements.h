@@ -29,7 +29,7 @@ class DeferredElements {
 
   const int64_t bytes_;
   ForkSafeMutex mutex_;  // A child of fork() may use its parent's graphs.
-  Fill fill_;  // Until they are kept.
+  Fill fill_;            // Until they are kept.
   std::weak_ptr<std::byte> held_;
   std::shared_ptr<std::byte> kept_;
   std::vector<std::thread::id> borrowers_;

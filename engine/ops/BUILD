@@ -92,5 +92,5 @@ cc_library(
 cc_library(
     name = "resize_scale",
     hdrs = ["resize_scale.h"],
-    visibility = ["//engine/passes/composites:__pkg__"],
+    visibility = ["//engine/passes/decompose:__pkg__"],
 )

@@ -11,7 +11,7 @@
 
 #include "engine/core/status.h"
 #include "engine/graph/graph.h"
-#include "engine/passes/folding_budget.h"
+#include "engine/passes/rewrite/folding_budget.h"
 
 namespace braid::engine {
 
@@ -27,7 +27,7 @@ void RemoveDead(Graph& graph);
 // Bypasses the nodes that return their input as it is.
 void RemoveIdentities(Graph& graph);
 
-// Spells out composite operators, and says whether it found any. One that needs a rank that is not
+// Decomposes composite operators, and says whether it found any. One that needs a rank that is not
 // known yet stays. The new values have no facts until the graph is inferred again.
 absl::StatusOr<bool> ExpandComposites(Graph& graph, FoldingBudget& budget);
 

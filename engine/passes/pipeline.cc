@@ -11,8 +11,8 @@
 #include "engine/ops/pointwise_chain.h"
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
-#include "engine/passes/control_flow.h"
-#include "engine/passes/widen_halves.h"
+#include "engine/passes/precision/widen_halves.h"
+#include "engine/passes/simplify/control_flow.h"
 
 namespace braid::engine {
 namespace {

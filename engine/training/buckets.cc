@@ -44,7 +44,7 @@ std::vector<std::vector<size_t>> Divide(std::span<const Summand> summands, int64
 }
 
 Term Reshaped(const Term& term, const Shape& shape) {
-  return term.Reshape({Term(term.speller(), term.speller().Ints(shape), kInt64)});
+  return term.Reshape({Term(term.decomposer(), term.decomposer().Ints(shape), kInt64)});
 }
 
 }  // namespace
@@ -55,7 +55,7 @@ Sums SumInBuckets(const Graph& graph, std::span<const Summand> summands, int64_t
   for (const Node& node : graph.nodes) {
     if (node.op == "Transpose") transposes[node.outputs[0]] = &node;
   }
-  Speller& out = summands[0].term.speller();
+  Decomposer& out = summands[0].term.decomposer();
   Sums sums{std::vector(summands.size(), summands[0].term),
             {out, out.Scalar(0, kFloat32), kFloat32}};
   for (const std::vector<size_t>& bucket : Divide(summands, bucket_bytes)) {

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "engine/passes/composites/term.h"
+#include "engine/passes/decompose/term.h"
 
 namespace braid::engine {
 

@@ -11,7 +11,7 @@
 #include "engine/ops/infer.h"
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
-#include "engine/passes/parallel/lanes.h"
+#include "engine/passes/partition/lanes.h"
 #include "engine/passes/pipeline.h"
 #include "engine/training/dataflow.h"
 

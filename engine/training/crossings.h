@@ -36,7 +36,7 @@ struct Crossing {
 
 using Crossings = std::map<size_t, Crossing>;  // By the node's position.
 
-// For an inferred graph whose composites are spelled out. The batch is the first axis of the inputs
+// For an inferred graph whose composites are decomposed. The batch is the first axis of the inputs
 // named in `batched`. Reductions named in `per_rank` are meant to see one rank's rows. It fails,
 // and names the node, if the loss combines rows in any way that no Crossing describes.
 absl::StatusOr<Crossings> FindCrossings(const Graph& graph, ValueId loss,

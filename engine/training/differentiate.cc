@@ -12,8 +12,8 @@
 #include "engine/ops/infer.h"
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
-#include "engine/passes/control_flow.h"
 #include "engine/passes/passes.h"
+#include "engine/passes/simplify/control_flow.h"
 #include "engine/training/dataflow.h"
 #include "engine/training/gradients/backward.h"
 #include "engine/training/weights.h"
@@ -94,7 +94,7 @@ absl::Status GuardNorms(Graph& graph) {
   for (Node& node : std::exchange(graph.nodes, {})) {
     const ValueId result = node.outputs[0];
     if (node.op == "ReduceL2" && IsFloat(graph.facts(result).dtype)) {
-      Speller out(graph, node);
+      Decomposer out(graph, node);
       const Term norm(out, out.Op("ReduceL2", node.inputs, node.attributes),
                       graph.facts(result).dtype);
       Return(Where(norm.Test("Equal", {0}), 0, norm), 0);
@@ -147,12 +147,12 @@ absl::StatusOr<std::vector<ValueId>> AddGradients(Graph& graph, ValueId loss, Va
     if (node.op == "Transpose" && node.Has("perm")) tape.transposes[node.outputs[0]] = node;
   };
   std::ranges::for_each(graph.nodes, note);
-  const auto keep = [&](Speller& out) {
+  const auto keep = [&](Decomposer& out) {
     for (Node& node : out.TakeNodes()) note(added.emplace_back(std::move(node)));
   };
   if (tape.varies[loss]) {
     const Node start{graph.values[loss].name + "/grad"};
-    Speller out(graph, start);
+    Decomposer out(graph, start);
     tape.gradients[loss] = out.Op("Expand", {seed, out.Op("Shape", {loss})});
     keep(out);
   }
@@ -167,7 +167,7 @@ absl::StatusOr<std::vector<ValueId>> AddGradients(Graph& graph, ValueId loss, Va
     BRAID_RETURN_IF_ERROR(Annotate(node.Label(), CheckRanks(graph, node)));
     Node renamed = node;
     renamed.name += "/grad";
-    Speller out(graph, renamed);
+    Decomposer out(graph, renamed);
     Backward back(graph, tape, out);
     if (rule == nullptr) {
       of_sum(back);
@@ -218,7 +218,7 @@ absl::StatusOr<Graph> WithGradients(const Graph& model, std::span<const ValueId>
   BRAID_RETURN_IF_ERROR(PrepareToDifferentiate(graph, loss, sources));
 
   const Node owner{"grad"};
-  Speller out(graph, owner);
+  Decomposer out(graph, owner);
   const auto flush = [&] {
     for (Node& node : out.TakeNodes()) graph.nodes.push_back(std::move(node));
   };

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "braid/training.h"
-#include "engine/passes/composites/term.h"
+#include "engine/passes/decompose/term.h"
 
 namespace braid::engine {
 

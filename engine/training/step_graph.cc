@@ -11,7 +11,7 @@
 #include "engine/graph/name_hints.h"
 #include "engine/ops/infer.h"
 #include "engine/ops/random.h"
-#include "engine/passes/localize.h"
+#include "engine/passes/partition/localize.h"
 #include "engine/training/buckets.h"
 #include "engine/training/differentiate.h"
 #include "engine/training/gradients/backward.h"
@@ -259,7 +259,7 @@ class StepBuilder {
       held.push_back(TermOf(AddState(absl::StrCat(name, ":", moment), zeros)));
     }
     const Node owner{name + "/update"};
-    Speller out(graph_, owner);
+    Decomposer out(graph_, owner);
     const auto named = [&](const Term& term) { return Term(out, term.id(), term.dtype()); };
     std::ranges::transform(held, held.begin(), named);
     const std::vector<Term> next =
@@ -287,7 +287,7 @@ class StepBuilder {
   const TrainOptions& options_;
   const Converter& convert_;
   const Node owner_{std::string(kStepNodeName)};
-  Speller out_{graph_, owner_};
+  Decomposer out_{graph_, owner_};
   std::unordered_set<ValueId> statistics_;
   std::set<std::string> normalizations_;  // As in PyTorch's DDP, these see one rank's rows.
 };

@@ -14,7 +14,7 @@
 #include "engine/graph/print.h"
 #include "engine/ops/infer.h"
 #include "engine/ops/random.h"
-#include "engine/runtime/devices.h"
+#include "engine/session/devices.h"
 #include "engine/training/inference_form.h"
 #include "engine/training/optimizers.h"
 #include "engine/training/step_graph.h"
@@ -75,7 +75,7 @@ absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(Model model, const Trai
       CatchOutOfMemory([&] { return Prepare(std::move(model), options, backends, step); });
   if (!prepared.ok()) {
     // Other processes may have got further, and be waiting for this one.
-    Roster::Gather(step, true, options.session, backends, transports, prepared.status())
+    RankTopology::Gather(step, true, options.session, backends, transports, prepared.status())
         .IgnoreError();
     return prepared;
   }
@@ -83,14 +83,14 @@ absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Create(Model model, const Trai
   // A checkpoint holds no seed, and a run that resumes from one must draw as the first would have.
   SessionOptions seeded = options.session;
   seeded.seed = seeded.seed.value_or(0);
-  BRAID_ASSIGN_OR_RETURN(trainer.team_, Team::Create(step, seeded, backends, transports));
-  if (trainer.team_->share().ranks > 1) BRAID_RETURN_IF_ERROR(trainer.on_several_ranks_);
-  trainer.team_->AllowUnevenInputs();
+  BRAID_ASSIGN_OR_RETURN(trainer.session_, Session::Create(step, seeded, backends, transports));
+  if (trainer.session_->share().ranks > 1) BRAID_RETURN_IF_ERROR(trainer.on_several_ranks_);
+  trainer.session_->AllowUnevenInputs();
   // The weights have been read by now, perhaps from a file that had changed.
   absl::Status read;
   for (ValueId id : trainer.model_.weights)
     read.Update(CheckElements(trainer.model_.graph.facts(id).constant));
-  BRAID_RETURN_IF_ERROR(trainer.team_->Agree(read));
+  BRAID_RETURN_IF_ERROR(trainer.session_->Agree(read));
   return prepared;
 }
 
@@ -172,7 +172,8 @@ absl::Status Trainer::SetLearningRate(double rate) {
 
 TensorMap Trainer::InputsFor(Shard shard) const {
   const Rates rates = RatesFor(optimizer_, progress_.learning_rate, progress_.updates + 1);
-  shard.inputs.Set(kRanksInput, Numbers<double>({}, {static_cast<double>(team_->share().ranks)}));
+  shard.inputs.Set(kRanksInput,
+                   Numbers<double>({}, {static_cast<double>(session_->share().ranks)}));
   shard.inputs.Set(kRowsInput, Numbers<double>({}, {static_cast<double>(shard.rows)}));
   shard.inputs.Set(kRatesInput, Numbers<double>({std::ssize(rates)}, {rates.begin(), rates.end()}));
   shard.inputs.Set(kDrawCounter, Numbers<uint64_t>({}, {static_cast<uint64_t>(progress_.steps)}));
@@ -180,11 +181,11 @@ TensorMap Trainer::InputsFor(Shard shard) const {
 }
 
 absl::StatusOr<StepResult> Trainer::Step(const TensorMap& batch, const RunOptions& options) {
-  std::vector<Shard> shards(team_->size());
-  Share share = team_->share();
+  std::vector<Shard> shards(session_->size());
+  Share share = session_->share();
   for (Shard& shard : shards) {
     absl::StatusOr<Shard> cut = sharder_.Cut(batch, share);
-    if (!cut.ok()) return team_->Refuse(cut.status());
+    if (!cut.ok()) return session_->Refuse(cut.status());
     shard = *std::move(cut);
     ++share.rank;
   }
@@ -203,7 +204,7 @@ absl::StatusOr<StepResult> Trainer::Run(std::vector<Shard> shards, const RunOpti
   std::vector<TensorMap> inputs;
   inputs.reserve(shards.size());
   for (Shard& shard : shards) inputs.push_back(InputsFor(std::move(shard)));
-  BRAID_ASSIGN_OR_RETURN(const std::vector<TensorMap> outputs, team_->RunEach(inputs, options));
+  BRAID_ASSIGN_OR_RETURN(const std::vector<TensorMap> outputs, session_->RunEach(inputs, options));
   StepResult result{.loss = outputs[0][kLossOutput].values<double>()[0],
                     .skipped = !outputs[0][kFiniteOutput].values<bool>()[0]};
   ++progress_.steps;
@@ -218,18 +219,18 @@ absl::StatusOr<StepResult> Trainer::Run(std::vector<Shard> shards, const RunOpti
 }
 
 absl::StatusOr<Planned> Trainer::PlanFor(const TensorMap& batch) {
-  BRAID_ASSIGN_OR_RETURN(Shard shard, sharder_.Cut(batch, team_->share()));
-  return team_->PlanFor(InputsFor(std::move(shard)));
+  BRAID_ASSIGN_OR_RETURN(Shard shard, sharder_.Cut(batch, session_->share()));
+  return session_->PlanFor(InputsFor(std::move(shard)));
 }
 
 absl::StatusOr<TensorMap> Trainer::States(size_t member) const {
-  return team_->member(member).ReadStates();
+  return session_->member(member).ReadStates();
 }
 
 absl::Status Trainer::Save(const std::string& path) const {
   // All replicas are equal, so one writes, and the others learn how that went.
-  return team_->Agree(CatchOutOfMemory([&]() -> absl::Status {
-    if (team_->share().rank > 0) return absl::OkStatus();
+  return session_->Agree(CatchOutOfMemory([&]() -> absl::Status {
+    if (session_->share().rank > 0) return absl::OkStatus();
     BRAID_ASSIGN_OR_RETURN(TensorMap tensors, States());
     return WriteCheckpoint(path, {std::string(NameOf(optimizer_)), progress_, std::move(tensors)});
   }));

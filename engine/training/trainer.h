@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "braid/training.h"
-#include "engine/runtime/team.h"
+#include "engine/distributed/session.h"
 #include "engine/training/checkpoint.h"
 #include "engine/training/shards.h"
 
@@ -27,7 +27,7 @@ class Trainer {
                                                          std::span<const Backend> backends,
                                                          const Transports& transports);
 
-  Team& team() const { return *team_; }
+  Session& session() const { return *session_; }
   const Progress& progress() const { return progress_; }
   absl::Status SetLearningRate(double rate);
 
@@ -45,7 +45,7 @@ class Trainer {
   Trainer(Model model, const Graph& inferred, const TrainOptions& options,
           std::unique_ptr<Device> host);
 
-  // All but the team, which is then made of `step`.
+  // All but the session, which is then made of `step`.
   static absl::StatusOr<std::unique_ptr<Trainer>> Prepare(Model model, const TrainOptions& options,
                                                           std::span<const Backend> backends,
                                                           Graph& step);
@@ -61,7 +61,7 @@ class Trainer {
   Progress progress_;
   std::vector<ValueId> origins_;  // See StepGraph.
   absl::Status on_several_ranks_;
-  std::unique_ptr<Team> team_;
+  std::unique_ptr<Session> session_;
 };
 
 }  // namespace braid::engine

@@ -19,8 +19,8 @@ absl::Status WholeBatch::Join(const Crossings& crossings, std::span<const ValueI
       nodes.push_back(std::move(graph_.nodes[index]));
       continue;
     }
-    Speller out(graph_, graph_.nodes[index]);
-    Spell(out, found->second);
+    Decomposer out(graph_, graph_.nodes[index]);
+    Decompose(out, found->second);
     for (Node& node : std::move(out).Finish()) {
       if (Communicates(node)) node.name = kStepNodeName;
       nodes.push_back(std::move(node));
@@ -34,11 +34,11 @@ absl::Status WholeBatch::Join(const Crossings& crossings, std::span<const ValueI
 
 void WholeBatch::OfSum(Backward& back) const {
   const bool is_alike = alike_.contains(back.node().outputs[0]);
-  back.Give(
-      0, is_alike ? back.g() * Term(back.speller(), ranks_, kFloat64) : back.g().Op("AllReduce"));
+  back.Give(0, is_alike ? back.g() * Term(back.decomposer(), ranks_, kFloat64)
+                        : back.g().Op("AllReduce"));
 }
 
-void WholeBatch::Spell(Speller& out, const Crossing& crossing) {
+void WholeBatch::Decompose(Decomposer& out, const Crossing& crossing) {
   const Term x = Term(out, 0).Wide();
   if (crossing.kind == Crossing::kProduct) {
     Return(Sum(x.Op("MatMul", {Term(out, 1).Wide()}), crossing), 0);
@@ -50,11 +50,11 @@ void WholeBatch::Spell(Speller& out, const Crossing& crossing) {
     const Term own = (extents - list(crossing.offsets)) * list(crossing.grows);
     Return((extents - own).As(kFloat64) + Sum(own, crossing), 0);
   } else {
-    SpellReduction(out, crossing);
+    DecomposeReduction(out, crossing);
   }
 }
 
-void WholeBatch::SpellReduction(Speller& out, const Crossing& crossing) {
+void WholeBatch::DecomposeReduction(Decomposer& out, const Crossing& crossing) {
   const std::string& op = out.node().op;
   const std::vector<int64_t>& axes = crossing.axes;
   const bool keeps = out.node().Int("keepdims") != 0;
@@ -85,7 +85,7 @@ void WholeBatch::SpellReduction(Speller& out, const Crossing& crossing) {
 }
 
 Term WholeBatch::Reduce(const Term& own, const char* reduction, double neutral) const {
-  const Term is_idle = Term(own.speller(), rows_, kFloat64).Test("Equal", {0});
+  const Term is_idle = Term(own.decomposer(), rows_, kFloat64).Test("Equal", {0});
   return Where(is_idle, neutral, own.As(kFloat64)).Op("AllReduce", {}, {{"reduction", reduction}});
 }
 

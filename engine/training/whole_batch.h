@@ -26,8 +26,8 @@ class WholeBatch {
   void OfSum(Backward& back) const;
 
  private:
-  void Spell(Speller& out, const Crossing& crossing);
-  void SpellReduction(Speller& out, const Crossing& crossing);
+  void Decompose(Decomposer& out, const Crossing& crossing);
+  void DecomposeReduction(Decomposer& out, const Crossing& crossing);
   // In float64. A rank with no rows that count gives `neutral`.
   Term Reduce(const Term& own, const char* reduction, double neutral) const;
   Term Sum(const Term& own, const Crossing& crossing);

@@ -9,7 +9,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "engine/runtime/choices/choices.h"
+#include "engine/compile/choices/choices.h"
 
 namespace braid::engine {
 

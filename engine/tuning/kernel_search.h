@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/runtime/choices/choices.h"
+#include "engine/compile/choices/choices.h"
 #include "engine/tuning/candidates.h"
 
 namespace braid::engine {

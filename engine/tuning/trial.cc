@@ -7,8 +7,8 @@
 #include <string>
 #include <utility>
 
-#include "engine/runtime/choices/keys.h"
-#include "engine/runtime/choices/tuned_chooser.h"
+#include "engine/compile/choices/keys.h"
+#include "engine/compile/choices/tuned_chooser.h"
 #include "nlohmann/json.hpp"
 
 namespace braid::engine {
@@ -83,15 +83,15 @@ class Trial::Recorder final : public TunedChooser {
 };
 
 Trial::Trial(const TensorMap& inputs, std::shared_ptr<Recorder> recorder,
-             std::unique_ptr<Session> session)
+             std::unique_ptr<RankSession> session)
     : inputs_(&inputs), recorder_(std::move(recorder)), session_(std::move(session)) {}
 
 absl::StatusOr<Trial> Trial::Create(const TuningProblem& problem, const Choices& choices) {
   return CatchOutOfMemory([&]() -> absl::StatusOr<Trial> {
     auto recorder = std::make_shared<Recorder>(choices, problem.defaults);
-    BRAID_ASSIGN_OR_RETURN(
-        std::unique_ptr<Session> session,
-        Session::Create(problem.source, problem.options, problem.backends, nullptr, {}, recorder));
+    BRAID_ASSIGN_OR_RETURN(std::unique_ptr<RankSession> session,
+                           RankSession::Create(problem.source, problem.options, problem.backends,
+                                               nullptr, {}, recorder));
     Trial trial(problem.inputs, std::move(recorder), std::move(session));
     BRAID_RETURN_IF_ERROR(trial.session_->Run(problem.inputs).status());
     return trial;

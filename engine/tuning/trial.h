@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "braid/session.h"
+#include "engine/compile/choices/choices.h"
 #include "engine/plan/planner.h"
-#include "engine/runtime/choices/choices.h"
-#include "engine/runtime/session.h"
+#include "engine/session/rank_session.h"
 #include "engine/tuning/kernel_search.h"
 
 namespace braid::engine {
@@ -61,14 +61,14 @@ class Trial {
   class Recorder;
 
   Trial(const TensorMap& inputs, std::shared_ptr<Recorder> recorder,
-        std::unique_ptr<Session> session);
+        std::unique_ptr<RankSession> session);
 
   absl::StatusOr<double> Run(const RunOptions& options = {});
   absl::Status WarmUp();
 
   const TensorMap* inputs_;
   std::shared_ptr<Recorder> recorder_;
-  std::unique_ptr<Session> session_;
+  std::unique_ptr<RankSession> session_;
   double last_ms_ = 0;
 };
 

@@ -10,9 +10,10 @@
 #include <utility>
 #include <vector>
 
-#include "engine/runtime/choices/keys.h"
-#include "engine/runtime/choices/tuning_file.h"
-#include "engine/runtime/options.h"
+#include "engine/compile/choices/keys.h"
+#include "engine/compile/choices/tuning_file.h"
+#include "engine/compile/warnings.h"
+#include "engine/session/options.h"
 
 namespace braid::engine {
 namespace {

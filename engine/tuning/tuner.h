@@ -2,8 +2,8 @@
 #define BRAID_ENGINE_TUNING_TUNER_H_
 
 #include "braid/tune.h"
+#include "engine/compile/choices/choices.h"
 #include "engine/core/status.h"
-#include "engine/runtime/choices/choices.h"
 #include "engine/tuning/trial.h"
 
 namespace braid::engine {

@@ -20,7 +20,7 @@ cc_test(
     tags = ["asan"],
     deps = [
         "//:braid",
-        "//engine/runtime/choices",
+        "//engine/compile/choices",
         "//engine/training",
         "//tests/onnx:fixtures",
         "//tools/cli",

@@ -14,7 +14,7 @@
 
 #include "absl/crc/crc32c.h"
 #include "absl/strings/ascii.h"
-#include "engine/runtime/choices/tuning_file.h"
+#include "engine/compile/choices/tuning_file.h"
 #include "engine/training/checkpoint.h"
 #include "tests/fuzz/mutate.h"
 #include "tests/onnx/fixtures.h"

@@ -16,7 +16,7 @@ cc_library(
     deps = [
         "//:braid",
         "//engine/api:graph",
-        "//engine/runtime",
+        "//engine/session",
         "//tests/support:helpers",
         "@deps//:gtest",
     ],
@@ -37,7 +37,7 @@ cc_test(
         "//engine/api:graph",
         "//engine/plan:planner",
         "//engine/plan:verifier",
-        "//engine/runtime",
+        "//engine/session",
         "//tests/support:helpers",
         "@deps//:absl",
         "@deps//:gtest_main",

@@ -11,7 +11,7 @@
 #include "absl/strings/str_join.h"
 #include "engine/api/access.h"
 #include "engine/plan/verifier.h"
-#include "engine/runtime/session.h"
+#include "engine/session/rank_session.h"
 #include "tests/generation/decoder.h"
 #include "tests/support/helpers.h"
 
@@ -20,9 +20,9 @@ namespace {
 
 using Random = std::mt19937_64;
 
-std::unique_ptr<engine::Session> Open(const Graph& graph) {
-  return Must(engine::Session::Create(engine::Access::Source(graph), {.threads = 1},
-                                      engine::LinkedBackends()));
+std::unique_ptr<engine::RankSession> Open(const Graph& graph) {
+  return Must(engine::RankSession::Create(engine::Access::Source(graph), {.threads = 1},
+                                          engine::LinkedBackends()));
 }
 
 std::string Text(const engine::Program& program) {
@@ -57,7 +57,7 @@ void Wander(std::vector<int64_t>& extents, Random& random) {
 
 void ExpectAgreement(const Graph& graph, std::vector<int64_t> extents,
                      const std::function<TensorMap(const std::vector<int64_t>&)>& inputs_for) {
-  const std::unique_ptr<engine::Session> warm = Open(graph);
+  const std::unique_ptr<engine::RankSession> warm = Open(graph);
   Random random(extents.size());
   int accepted = 0;
   int refused = 0;
@@ -71,7 +71,7 @@ void ExpectAgreement(const Graph& graph, std::vector<int64_t> extents,
       inputs.Set(name, RandomFloats(shape, turn));
     }
     SCOPED_TRACE(absl::StrCat("turn ", turn, ": ", absl::StrJoin(extents, " ")));
-    const std::unique_ptr<engine::Session> cold = Open(graph);
+    const std::unique_ptr<engine::RankSession> cold = Open(graph);
     const auto expected = cold->Compile(inputs);
     const auto actual = warm->Compile(inputs);
     ASSERT_EQ(actual.status(), expected.status());
@@ -112,7 +112,7 @@ TEST(NewShapesTest, WindowedAttentionFollowsItsMaskThoughItsBatchStays) {
   const Value masked = g.Add(g.Op("Reshape", {g.MatMul(x, x), by_window}), mask);
   g.Output("y", g.MatMul(g.Softmax(g.Reshape(masked, {-1, 7, 7})), x));
   const Graph graph = Must(g.Build());
-  const std::unique_ptr<engine::Session> warm = Open(graph);
+  const std::unique_ptr<engine::RankSession> warm = Open(graph);
   for (int64_t windows : {10, 5, 15, 6, 2}) {
     const TensorMap inputs = {{"x", RandomFloats({30, 7, 7}, 0)},
                               {"mask", RandomFloats({windows, 7, 7}, 1)}};
@@ -158,7 +158,7 @@ TEST(NewShapesTest, StepsThatDoNotChangeKeepTheirKernels) {
   GraphBuilder g;
   g.Output("a", g.Softmax(g.Input("fixed", kFloat32, {4, 8})));
   g.Output("b", g.Softmax(g.Input("x", kFloat32, {"n"})));
-  const std::unique_ptr<engine::Session> session = Open(Must(g.Build()));
+  const std::unique_ptr<engine::RankSession> session = Open(Must(g.Build()));
   Must(session->CompileForShapes({{"x", {100}}}));
   const auto before = Must(session->CompileForShapes({{"x", {101}}}));
   const auto after = Must(session->CompileForShapes({{"x", {102}}}));
@@ -168,7 +168,7 @@ TEST(NewShapesTest, StepsThatDoNotChangeKeepTheirKernels) {
 
 TEST(NewShapesTest, ADecodersProgramIsKeptWhileInUseOrOnceItsShapesReturn) {
   const Decoder decoder;
-  const std::unique_ptr<engine::Session> session = Open(decoder.Build());
+  const std::unique_ptr<engine::RankSession> session = Open(decoder.Build());
   const auto compile = [&](int64_t past) {
     return Must(session->Compile(WithPast(decoder, past, 1)));
   };

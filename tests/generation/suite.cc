@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "engine/api/access.h"
-#include "engine/runtime/session.h"
+#include "engine/session/rank_session.h"
 #include "tests/generation/decoder.h"
 #include "tests/support/helpers.h"
 
@@ -151,8 +151,8 @@ TEST_P(GenerationTest, NoStepCopiesThePast) {
   const Porter porter;
   for (const Decoder& decoder : kDecoders) {
     SCOPED_TRACE(NameOf(decoder));
-    const auto session = Must(engine::Session::Create(engine::Access::Source(decoder.Build()),
-                                                      Options(), engine::LinkedBackends()));
+    const auto session = Must(engine::RankSession::Create(engine::Access::Source(decoder.Build()),
+                                                          Options(), engine::LinkedBackends()));
     const Tensor keys = porter.Put(decoder.Tokens('k', 0, 2 * kPast));
     const Tensor values = porter.Put(decoder.Tokens('v', 0, 2 * kPast));
     const int64_t past_bytes = First(keys, kPast).bytes();

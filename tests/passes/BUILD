@@ -18,7 +18,7 @@ cc_test(
         "//engine/api:session",
         "//engine/ops",
         "//engine/passes",
-        "//engine/runtime",
+        "//engine/session",
         "//kernels:backends",
         "//tests/support:helpers",
         "//tests/support:random_graph",

@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "engine/api/access.h"
-#include "engine/runtime/team.h"
+#include "engine/distributed/session.h"
 #include "gmock/gmock.h"
 #include "tests/ranks/sessions.h"
 
@@ -121,13 +121,13 @@ TEST(RankFailureTest, AStalledRankEndsTheSessionWithTheCollectivesName) {
     return absl::StatusOr<engine::Communicators>(std::move(ends));
   };
   const Graph graph = Lookup();
-  const auto team =
-      Must(engine::Team::Create(engine::Access::Source(graph), OnCpus(2, {.timeout = 50ms}),
-                                engine::LinkedBackends(), transports));
+  const auto session =
+      Must(engine::Session::Create(engine::Access::Source(graph), OnCpus(2, {.timeout = 50ms}),
+                                   engine::LinkedBackends(), transports));
   const TensorMap inputs = {{"x", Int64s({1}, {0})}};
-  EXPECT_TRUE(
-      Fails(team->Run(inputs), StatusCode::kDeadlineExceeded, "node \"AllReduce_2\" (AllReduce)"));
-  EXPECT_TRUE(Fails(team->Run(inputs), StatusCode::kUnavailable, "the session ended"));
+  EXPECT_TRUE(Fails(session->Run(inputs), StatusCode::kDeadlineExceeded,
+                    "node \"AllReduce_2\" (AllReduce)"));
+  EXPECT_TRUE(Fails(session->Run(inputs), StatusCode::kUnavailable, "the session ended"));
 }
 
 TEST(RankConcurrencyTest, ConcurrentRunsCannotMixTheirCollectives) {

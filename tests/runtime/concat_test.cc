@@ -9,7 +9,7 @@
 
 #include "braid/graph_builder.h"
 #include "engine/api/access.h"
-#include "engine/runtime/session.h"
+#include "engine/session/rank_session.h"
 #include "tests/support/forwarding_device.h"
 #include "tests/support/helpers.h"
 
@@ -113,9 +113,9 @@ class Model {
 
   // Checks the results, and returns the plan.
   engine::Plan Run(int streams) {
-    const auto session =
-        Must(engine::Session::Create(engine::Access::Source(Must(g_.Build())), {.streams = streams},
-                                     engine::LinkedBackends(), std::make_unique<WindowDevice>()));
+    const auto session = Must(
+        engine::RankSession::Create(engine::Access::Source(Must(g_.Build())), {.streams = streams},
+                                    engine::LinkedBackends(), std::make_unique<WindowDevice>()));
     EXPECT_TRUE(SameBits(Must(session->Run(inputs_)), expected_));
     return session->Describe(*Must(session->Compile(inputs_)), {});
   }

@@ -5,9 +5,9 @@
 #include <thread>
 #include <vector>
 
-#include "engine/runtime/devices.h"
-#include "engine/runtime/frame.h"
-#include "engine/runtime/run_queue.h"
+#include "engine/execute/frame.h"
+#include "engine/session/devices.h"
+#include "engine/session/run_queue.h"
 #include "tests/runtime/graphs.h"
 #include "tests/support/helpers.h"
 

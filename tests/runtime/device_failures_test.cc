@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "engine/api/access.h"
-#include "engine/runtime/devices.h"
-#include "engine/runtime/session.h"
+#include "engine/session/devices.h"
+#include "engine/session/rank_session.h"
 #include "tests/runtime/graphs.h"
 #include "tests/support/forwarding_device.h"
 #include "tests/support/helpers.h"
@@ -88,9 +88,9 @@ TEST(DeviceFailuresTest, EachGivesAnErrorNoLeakAndARightNextRun) {
     for (; !HasFailure(); ++nth) {
       SCOPED_TRACE(testing::Message() << "kind " << static_cast<int>(kind) << ", call " << nth);
       Saboteur saboteur{kind, nth};
-      auto session = Must(engine::Session::Create(engine::Access::Source(graph), options,
-                                                  engine::LinkedBackends(),
-                                                  std::make_unique<FailingDevice>(*cpu, saboteur)));
+      auto session = Must(engine::RankSession::Create(
+          engine::Access::Source(graph), options, engine::LinkedBackends(),
+          std::make_unique<FailingDevice>(*cpu, saboteur)));
       const absl::StatusOr<TensorMap> outputs = session->Run(inputs);
       if (!saboteur.struck()) break;
       EXPECT_TRUE(Fails(outputs, StatusCode::kResourceExhausted, "sabotaged"));

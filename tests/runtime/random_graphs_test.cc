@@ -6,8 +6,8 @@
 
 #include "absl/strings/match.h"
 #include "engine/api/access.h"
-#include "engine/passes/localize.h"
-#include "engine/runtime/session.h"
+#include "engine/passes/partition/localize.h"
+#include "engine/session/rank_session.h"
 #include "tests/runtime/graphs.h"
 #include "tests/support/helpers.h"
 #include "tests/support/hostile_device.h"
@@ -26,7 +26,7 @@ struct Outcome {
 
 Outcome RunOnHostileDevice(const RandomGraph& random, uint64_t seed, int streams,
                            std::optional<int64_t> limit) {
-  const auto session = Must(engine::Session::Create(
+  const auto session = Must(engine::RankSession::Create(
       engine::Access::Source(random.graph), {.streams = streams, .memory_limit = limit},
       engine::LinkedBackends(), CreateHostileDevice(seed)));
   const engine::Plan plan = Must(session->Compile(random.inputs))->Describe(session->device());

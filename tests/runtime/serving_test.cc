@@ -5,7 +5,7 @@
 #include <thread>
 #include <vector>
 
-#include "engine/runtime/profile.h"
+#include "engine/execute/profile.h"
 #include "gmock/gmock.h"
 #include "tests/runtime/graphs.h"
 #include "tests/support/helpers.h"

@@ -1,5 +1,3 @@
-#include "engine/runtime/session.h"
-
 #include <algorithm>
 #include <cstring>
 #include <set>
@@ -7,6 +5,7 @@
 #include <vector>
 
 #include "engine/api/access.h"
+#include "engine/session/rank_session.h"
 #include "nlohmann/json.hpp"
 #include "tests/runtime/graphs.h"
 #include "tests/support/helpers.h"
@@ -59,7 +58,7 @@ TEST(SessionTest, ShapesInTurnGiveTheBitsOfFreshSessions) {
 }
 
 TEST(SessionTest, ShapesOfOneBucketShareTheirScheduleAndPlacement) {
-  const auto session = Must(engine::Session::Create(
+  const auto session = Must(engine::RankSession::Create(
       engine::Access::Source(Heads()), {.devices = "cpu", .streams = 2}, engine::LinkedBackends()));
   std::set<std::shared_ptr<const engine::Arrangement>> arrangements;
   for (int seq = 65; seq <= 128; ++seq) {
@@ -70,8 +69,8 @@ TEST(SessionTest, ShapesOfOneBucketShareTheirScheduleAndPlacement) {
 }
 
 TEST(SessionTest, ForgetsOldShapesAndMakesThemAgain) {
-  const auto session = Must(engine::Session::Create(engine::Access::Source(Doubler()),
-                                                    {.devices = "cpu"}, engine::LinkedBackends()));
+  const auto session = Must(engine::RankSession::Create(
+      engine::Access::Source(Doubler()), {.devices = "cpu"}, engine::LinkedBackends()));
   const TensorMap first = {{"x", Floats({1, 1}, {4})}};
   const std::weak_ptr<const engine::Executable> kept = Must(session->Compile(first));
   EXPECT_FALSE(kept.expired());

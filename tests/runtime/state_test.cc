@@ -2,7 +2,7 @@
 #include <vector>
 
 #include "engine/api/access.h"
-#include "engine/runtime/session.h"
+#include "engine/session/rank_session.h"
 #include "tests/runtime/graphs.h"
 #include "tests/support/helpers.h"
 #include "tests/support/hostile_device.h"
@@ -75,8 +75,8 @@ TEST(StateTest, StatesMayTradeValuesInAnyOrderOfSteps) {
   const Graph graph = Must(g.Build());
   for (uint64_t seed = 0; seed < 20; ++seed) {
     const auto session =
-        Must(engine::Session::Create(engine::Access::Source(graph), {.streams = 3},
-                                     engine::LinkedBackends(), CreateHostileDevice(seed)));
+        Must(engine::RankSession::Create(engine::Access::Source(graph), {.streams = 3},
+                                         engine::LinkedBackends(), CreateHostileDevice(seed)));
     EXPECT_EQ(ToVector(Must(session->Run({}))[0]), (std::vector<float>{9, 10, 11, 12}));
     EXPECT_EQ(ToVector(Must(session->Run({}))[0]), (std::vector<float>{-3, -3, 0, 0}));
     EXPECT_EQ(ToVector(Must(session->Run({}))[0]), (std::vector<float>{9, 11, 10, 12}));

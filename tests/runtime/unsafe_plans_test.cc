@@ -9,11 +9,11 @@
 
 #include "braid/graph_builder.h"
 #include "engine/api/access.h"
+#include "engine/execute/executor.h"
+#include "engine/lower/lower.h"
 #include "engine/ops/infer.h"
 #include "engine/plan/planner.h"
 #include "engine/plan/verifier.h"
-#include "engine/runtime/executor.h"
-#include "engine/runtime/lower.h"
 #include "tests/support/helpers.h"
 #include "tests/support/hostile_device.h"
 

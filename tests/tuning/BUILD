@@ -13,9 +13,9 @@ cc_test(
     tags = ["sanitize"],
     deps = [
         "//engine/api:graph",
+        "//engine/compile/choices",
         "//engine/device/cpu",
-        "//engine/runtime",
-        "//engine/runtime/choices",
+        "//engine/session",
         "//engine/tuning:tuner",
         "//kernels/cpu",
         "//tests/support:helpers",

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/strings/str_replace.h"
-#include "engine/runtime/choices/tuning_file.h"
+#include "engine/compile/choices/tuning_file.h"
 #include "tests/support/helpers.h"
 #include "tests/tuning/files.h"
 

@@ -12,8 +12,8 @@
 #include "absl/strings/str_replace.h"
 #include "braid/graph_builder.h"
 #include "engine/api/access.h"
+#include "engine/compile/choices/tuning_file.h"
 #include "engine/device/cpu/cpu_device.h"
-#include "engine/runtime/choices/tuning_file.h"
 #include "gmock/gmock.h"
 #include "kernels/cpu/backend.h"
 #include "tests/support/helpers.h"
@@ -98,7 +98,7 @@ class TunerTest : public testing::Test {
   Use RunOnce(const Graph& graph) {
     testing::internal::CaptureStderr();
     const auto session =
-        Must(engine::Session::Create(engine::Access::Source(graph), options_, backends_));
+        Must(engine::RankSession::Create(engine::Access::Source(graph), options_, backends_));
     TensorMap outputs = Must(session->Run(InputsOf(graph)));
     const int streams =
         session->Describe(*Must(session->Compile(InputsOf(graph))), {}).ComputeStreams();

@@ -12,7 +12,7 @@ cc_library(
     hdrs = ["tap.h"],
     deps = [
         ":measure",
-        "//engine/runtime:team",
+        "//engine/distributed",
     ],
 )
 
@@ -34,7 +34,7 @@ cc_binary(
         ":tap",
         "//:braid",
         "//engine/api:graph",
-        "//engine/runtime:team",
+        "//engine/distributed",
         "@deps//:absl",
     ],
 )

@@ -11,14 +11,12 @@
 
 #include "braid/braid.h"
 #include "engine/api/access.h"
-#include "engine/runtime/team.h"
+#include "engine/distributed/session.h"
 #include "tools/benchmarks/measure.h"
 #include "tools/benchmarks/tap.h"
 
 namespace braid::benchmarks {
 namespace {
-
-using engine::Team;
 
 constexpr int64_t kRows = 2048;
 constexpr int64_t kWidth = 1024;
@@ -48,13 +46,14 @@ Graph Mlp(std::mt19937& random) {
 
 struct Split {
   Split(const Graph& graph, engine::Role communication_role) {
-    team = Must(Team::Create(engine::Access::Source(graph),
-                             {.devices = "cpu", .threads = 1, .parallel = Parallel::kTensor},
-                             engine::LinkedBackends(), Tapped(tap), communication_role));
+    session = Must(
+        engine::Session::Create(engine::Access::Source(graph),
+                                {.devices = "cpu", .threads = 1, .parallel = Parallel::kTensor},
+                                engine::LinkedBackends(), Tapped(tap), communication_role));
   }
 
   Tap* tap = nullptr;
-  std::unique_ptr<Team> team;
+  std::unique_ptr<engine::Session> session;
 };
 
 void CheckClose(const Tensor& actual, const Tensor& expected) {
@@ -75,7 +74,7 @@ int Measure(const std::string& argument) {
 
   std::vector<std::string> all;
   const auto line_up = [&] { Check(tap.Exchange("", all)); };
-  const auto one_stream = [&] { Check(serial.team->RunInto(inputs, outputs)); };
+  const auto one_stream = [&] { Check(serial.session->RunInto(inputs, outputs)); };
   const auto compute = [&] { tap.WhileMuted(one_stream); };
   if (argument == "--rate") {
     const double ms = Race({compute}, kRounds, line_up)[0];
@@ -84,7 +83,7 @@ int Measure(const std::string& argument) {
   }
 
   const Split overlapped(graph, engine::Role::kCommunication);
-  const auto two_streams = [&] { Check(overlapped.team->RunInto(inputs, outputs)); };
+  const auto two_streams = [&] { Check(overlapped.session->RunInto(inputs, outputs)); };
   const auto communicate = [&] {
     tap.Replay();
     line_up();
@@ -96,9 +95,9 @@ int Measure(const std::string& argument) {
       Must(Must(Session::Create(graph, {.devices = "cpu", .threads = 1})).Run(inputs))["y"];
   line_up();
   std::string trace;
-  CheckClose(Must(overlapped.team->Run(inputs))["y"], expected);
+  CheckClose(Must(overlapped.session->Run(inputs))["y"], expected);
   line_up();
-  Check(overlapped.team->RunInto(inputs, outputs, RunOptions{.trace = &trace}));
+  Check(overlapped.session->RunInto(inputs, outputs, RunOptions{.trace = &trace}));
   if (!prints) return 0;
   if (!(std::ofstream(argument) << trace << std::flush)) {
     Check(engine::Invalid("cannot write ", argument));

@@ -16,7 +16,7 @@ cc_library(
     implementation_deps = [":cpu_budget"],
     linkopts = ["-pthread"],
     visibility = [
-        "//engine/runtime:__pkg__",
+        "//engine/distributed:__pkg__",
         "//kernels/cpu:__subpackages__",
         "//tests:__subpackages__",
     ],
@@ -32,7 +32,7 @@ cc_library(
     srcs = ["cpu_budget.cc"],
     hdrs = ["cpu_budget.h"],
     visibility = [
-        "//engine/runtime:__pkg__",
+        "//engine/distributed:__pkg__",
         "//tests:__subpackages__",
     ],
     deps = ["@deps//:absl"],

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "engine/passes/folding_budget.h"
+#include "engine/passes/rewrite/folding_budget.h"
 #include "engine/passes/shapes/inference_memo.h"
 
 namespace braid::engine {

@@ -10,6 +10,6 @@ cc_library(
     ],
     deps = [
         "//engine/core:first_real",
-        "//engine/passes/composites",
+        "//engine/passes/decompose",
     ],
 )

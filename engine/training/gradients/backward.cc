@@ -67,14 +67,14 @@ std::vector<int64_t> AxesBetween(int64_t begin, int64_t end) {
 
 Term PadFrom(const Term& term, int64_t first, const std::vector<int64_t>& pads) {
   if (std::ranges::count(pads, 0) == std::ssize(pads)) return term;
-  Speller& out = term.speller();
+  Decomposer& out = term.decomposer();
   const Shape axes = ToShape(AxesBetween(first, first + std::ssize(pads) / 2));
   return {out, out.Op("Pad", {term.id(), out.Ints(ToShape(pads)), kNoValue, out.Ints(axes)}),
           term.dtype()};
 }
 
 Term SizeOf(const Term& term) {
-  return Term(term.speller(), term.Op("Size").id(), kInt64).Unsqueeze({0});
+  return Term(term.decomposer(), term.Op("Size").id(), kInt64).Unsqueeze({0});
 }
 
 Term AddAtPositions(const Term& gradient, const Term& positions, const Term& size) {

@@ -7,7 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "engine/passes/composites/term.h"
+#include "engine/passes/decompose/term.h"
 
 namespace braid::engine {
 
@@ -26,10 +26,11 @@ struct Tape {
 // The ranks of the node's floating-point operands are known. Terms are in their wide types.
 class Backward {
  public:
-  Backward(const Graph& graph, Tape& tape, Speller& out) : graph_(graph), tape_(tape), out_(out) {}
+  Backward(const Graph& graph, Tape& tape, Decomposer& out)
+      : graph_(graph), tape_(tape), out_(out) {}
 
   const Node& node() const { return out_.node(); }
-  Speller& speller() const { return out_; }
+  Decomposer& decomposer() const { return out_; }
 
   Term x(int input = 0) const { return Term(out_, input).Wide(); }
   Term y(int output = 0) const;
@@ -53,7 +54,7 @@ class Backward {
  private:
   const Graph& graph_;
   Tape& tape_;
-  Speller& out_;
+  Decomposer& out_;
 };
 
 // Sums `gradient`, of shape `from`, to the shape of `operand`, which is `to` and broadcasts to

@@ -101,7 +101,7 @@ absl::Status OfPow(Backward& back) {
   const Term g = back.g();
   const Term base = back.x(0);
   const Term exponent = back.x(1).As(base.dtype());
-  const Tensor fixed = back.speller().facts(1).constant;
+  const Tensor fixed = back.decomposer().facts(1).constant;
   if (!back.Wants(1) && fixed.has_value() && fixed.size() == 1 && IsFloat(fixed.dtype()) &&
       FirstReal(fixed) == 2) {
     back.GiveBroadcast(0, g * base * 2);

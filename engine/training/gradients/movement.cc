@@ -11,14 +11,14 @@ namespace {
 // A list of integers that inference has followed, or `otherwise` if the input is omitted.
 std::optional<Shape> ListAt(const Backward& back, int input, Shape otherwise) {
   if (!back.node().HasInput(input)) return otherwise;
-  const std::optional<Dims> elements = back.speller().facts(input).elements;
+  const std::optional<Dims> elements = back.decomposer().facts(input).elements;
   return elements ? ToNumbers(*elements) : std::nullopt;
 }
 
 // For any such operator. Run on the numbers of the elements of `moved`, it tells where each element
 // of its result came from.
 absl::Status ByPositions(Backward& back, const std::vector<int>& moved) {
-  Speller& out = back.speller();
+  Decomposer& out = back.decomposer();
   Node node = back.node();
   std::vector<Term> starts = {{out, out.Ints({0}), kInt64}};
   for (int input : moved) {
@@ -59,7 +59,7 @@ absl::Status OfTranspose(Backward& back) {
   const std::vector<int64_t>& perm = back.node().Ints("perm");
   const Term g = back.g();
   if (const Node* last = back.TransposeOf(g.id()); last != nullptr && last->Ints("perm") == perm) {
-    back.Give(0, {back.speller(), last->inputs[0], g.dtype()});
+    back.Give(0, {back.decomposer(), last->inputs[0], g.dtype()});
     return absl::OkStatus();
   }
   std::vector<int64_t> inverse(perm.size());
@@ -70,7 +70,7 @@ absl::Status OfTranspose(Backward& back) {
 
 absl::Status OfConcat(Backward& back) {
   const int64_t axis = back.node().Int("axis");
-  Term begin(back.speller(), back.speller().Ints({0}), kInt64);
+  Term begin(back.decomposer(), back.decomposer().Ints({0}), kInt64);
   for (int input = 0; input < std::ssize(back.node().inputs); ++input) {
     const Term end = begin + back.x(input).Extent(axis);
     if (back.Wants(input)) {
@@ -95,7 +95,7 @@ absl::Status OfSplit(Backward& back) {
 }
 
 absl::Status OfSlice(Backward& back) {
-  const std::optional<Dims> starts = back.speller().facts(1).elements;
+  const std::optional<Dims> starts = back.decomposer().facts(1).elements;
   if (!starts) return OfAnyMove(back);
   const std::optional<Shape> axes = ListAt(back, 3, ToShape(AxesBetween(0, std::ssize(*starts))));
   if (!axes || ListAt(back, 4, Shape(axes->size(), 1)) != Shape(axes->size(), 1)) {
@@ -118,7 +118,7 @@ absl::Status OfPad(Backward& back) {
   const Node& node = back.node();
   if (back.Wants(2)) return Unsupported("the padding's value has no gradient");
   if (node.String("mode") != "constant") return OfAnyMove(back);
-  Speller& out = back.speller();
+  Decomposer& out = back.decomposer();
   const ValueId axes = node.HasInput(3) ? out.input(3) : kNoValue;
   back.Give(0, {out, out.Op("Pad", {back.g().id(), back.x(1).Op("Neg").id(), kNoValue, axes}),
                 back.g().dtype()});
@@ -127,7 +127,7 @@ absl::Status OfPad(Backward& back) {
 
 // With the axis in front, the indices name whole slices.
 absl::Status OfGather(Backward& back) {
-  const std::optional<int64_t> picked = back.speller().rank(1);
+  const std::optional<int64_t> picked = back.decomposer().rank(1);
   if (!picked) return Unsupported("the rank of the indices is not known");
   const int64_t axis = back.node().Int("axis");
   const auto rotated = [](const Term& term, int64_t rank, int64_t first, int64_t end) {

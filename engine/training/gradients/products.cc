@@ -143,8 +143,8 @@ absl::Status OfConv(Backward& back) {
 absl::Status OfMaxPool(Backward& back) {
   Attributes attributes = back.node().attributes;
   attributes["storage_order"] = 0;
-  const Term x(back.speller(), 0);
-  const Term positions(back.speller(), x.Op("MaxPoolIndices", {}, attributes).id(), kInt64);
+  const Term x(back.decomposer(), 0);
+  const Term positions(back.decomposer(), x.Op("MaxPoolIndices", {}, attributes).id(), kInt64);
   back.Give(0, AddAtPositions(back.g(), positions, SizeOf(x)).Reshape({x.Extents()}));
   return absl::OkStatus();
 }

@@ -21,7 +21,7 @@ Term OtherFactors(const Term& x, const Ints& axes) {
 
 absl::Status OfReduction(Backward& back) {
   const Node& node = back.node();
-  const bool known = !node.HasInput(1) || back.speller().facts(1).constant.has_value();
+  const bool known = !node.HasInput(1) || back.decomposer().facts(1).constant.has_value();
   if (!known || !node.Has("axes")) return Unsupported("the gradient needs constant axes");
   const Ints& axes = node.Ints("axes");
   const auto kept = [&](const Term& term) {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "engine/api/access.h"
-#include "engine/runtime/session.h"
+#include "engine/session/rank_session.h"
 #include "kernels/cpu/backend.h"
 #include "kernels/cuda/backend.h"
 #include "kernels/cuda/registry.h"
@@ -32,14 +32,14 @@ class FallbackWarningTest : public CudaTest {
     return {{"x", Floats({rows, 4}, 0)}, {"w", Floats({4, 4}, 1)}};
   }
 
-  absl::StatusOr<std::unique_ptr<engine::Session>> Create(const engine::Backend& gpus,
-                                                          bool fallback = true) {
+  absl::StatusOr<std::unique_ptr<engine::RankSession>> Create(const engine::Backend& gpus,
+                                                              bool fallback = true) {
     const engine::Backend backends[] = {cpu::CpuBackend(), gpus};
     const auto log = [this](LogLevel level, std::string_view text) {
       if (level == LogLevel::kWarning) warnings_.emplace_back(text);
     };
-    return engine::Session::Create(engine::Access::Source(graph_),
-                                   {.fallback = fallback, .fuse = false, .log = log}, backends);
+    return engine::RankSession::Create(engine::Access::Source(graph_),
+                                       {.fallback = fallback, .fuse = false, .log = log}, backends);
   }
 
   static engine::Backend Unlisted(const absl::Status& why) {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "engine/api/access.h"
-#include "engine/runtime/session.h"
+#include "engine/session/rank_session.h"
 #include "tests/cuda/fixture.h"
 #include "tests/cuda/graphs.h"
 
@@ -65,8 +65,8 @@ class PrecisionTest : public CudaTest {
   // The operators of the plan, less its transfers.
   static std::string Steps(const Graph& graph, const TensorMap& inputs,
                            const SessionOptions& options) {
-    const auto session = Must(
-        engine::Session::Create(engine::Access::Source(graph), options, engine::LinkedBackends()));
+    const auto session = Must(engine::RankSession::Create(engine::Access::Source(graph), options,
+                                                          engine::LinkedBackends()));
     std::string steps;
     for (const auto& step : Must(session->Compile(inputs))->Describe(session->device()).steps) {
       if (step.op == "Upload" || step.op == "Download") continue;

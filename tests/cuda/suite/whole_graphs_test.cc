@@ -14,7 +14,7 @@
 #include "engine/core/host_tensor.h"
 #include "engine/device/cuda/cuda_device.h"
 #include "engine/plan/plan_text.h"
-#include "engine/runtime/session.h"
+#include "engine/session/rank_session.h"
 #include "kernels/cuda/backend.h"
 #include "tests/cuda/fixture.h"
 #include "tests/cuda/graphs.h"
@@ -48,9 +48,9 @@ class LackingDevice final : public braid::test::ForwardingDevice {
   const Operators lacking_;
 };
 
-absl::StatusOr<std::unique_ptr<engine::Session>> Lacking(Operators lacking, const Graph& graph,
-                                                         const SessionOptions& options) {
-  return engine::Session::Create(
+absl::StatusOr<std::unique_ptr<engine::RankSession>> Lacking(Operators lacking, const Graph& graph,
+                                                             const SessionOptions& options) {
+  return engine::RankSession::Create(
       engine::Access::Source(graph), options, engine::LinkedBackends(),
       std::make_unique<LackingDevice>(Must(CudaBackend().open(0, {.fuse = false})),
                                       std::move(lacking)));

@@ -4,15 +4,15 @@
 #include <stdexcept>
 
 #include "engine/api/access.h"
+#include "engine/compile/host_evaluator.h"
 #include "engine/core/host_tensor.h"
 #include "engine/ops/communication.h"
 #include "engine/ops/infer.h"
 #include "engine/ops/pointwise_chain.h"
 #include "engine/ops/schema.h"
-#include "engine/passes/parallel/parallel.h"
+#include "engine/passes/partition/parallel.h"
 #include "engine/passes/pipeline.h"
-#include "engine/runtime/devices.h"
-#include "engine/runtime/host_evaluator.h"
+#include "engine/session/devices.h"
 #include "tests/support/helpers.h"
 
 namespace braid::test {

@@ -1,4 +1,4 @@
-#include "engine/passes/parallel/parallel.h"
+#include "engine/passes/partition/parallel.h"
 
 #include <functional>
 #include <string>

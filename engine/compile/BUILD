@@ -1,0 +1,56 @@
+load("//tools/build:cc.bzl", "cc_library")
+
+# Finds or makes the plan for each set of shapes.
+cc_library(
+    name = "compile",
+    srcs = [
+        "buckets.cc",
+        "compiler.cc",
+        "envelope.cc",
+        "host_evaluator.cc",
+        "incremental_lowering.cc",
+        "rank_info.cc",
+        "segment.cc",
+        "shape_check.cc",
+        "shape_range.cc",
+        "warnings.cc",
+    ],
+    hdrs = [
+        "buckets.h",
+        "compile_context.h",
+        "compiler.h",
+        "envelope.h",
+        "host_evaluator.h",
+        "incremental_lowering.h",
+        "rank_info.h",
+        "recently_used.h",
+        "segment.h",
+        "shape_check.h",
+        "shape_range.h",
+        "warnings.h",
+    ],
+    implementation_deps = [
+        "//engine/core",
+        "//engine/core:printable",
+        "//engine/ops",
+        "//engine/passes/partition",
+        "//engine/plan:verifier",
+    ],
+    visibility = [
+        "//engine:__subpackages__",
+        "//tests:__subpackages__",
+    ],
+    deps = [
+        "//engine/compile/choices",
+        "//engine/device",
+        "//engine/execute",
+        "//engine/graph",
+        "//engine/graph:caches",
+        "//engine/include:headers",
+        "//engine/lower",
+        "//engine/passes",
+        "//engine/passes/shapes",
+        "//engine/plan:planner",
+        "@deps//:absl",
+    ],
+)

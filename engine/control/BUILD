@@ -1,0 +1,35 @@
+load("//tools/build:cc.bzl", "cc_library")
+
+# Runs Ifs, Loops and the segments between them from the host.
+cc_library(
+    name = "control",
+    srcs = [
+        "control_stages.cc",
+        "control_stages.h",
+        "host_program.cc",
+        "leading_segments.cc",
+        "segment_runner.cc",
+        "value_pool.cc",
+    ],
+    hdrs = [
+        "host_program.h",
+        "leading_segments.h",
+        "segment_runner.h",
+        "value_pool.h",
+    ],
+    implementation_deps = [
+        "//engine/core",
+        "//engine/core:deferred",
+        "//engine/graph:bodies",
+        "//engine/ops",
+    ],
+    visibility = [
+        "//engine:__subpackages__",
+        "//tests:__subpackages__",
+    ],
+    deps = [
+        "//engine/compile",
+        "//engine/device",
+        "//engine/passes/partition",
+    ],
+)

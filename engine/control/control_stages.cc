@@ -1,0 +1,195 @@
+#include "engine/control/control_stages.h"
+
+#include <algorithm>
+#include <limits>
+#include <string>
+#include <utility>
+
+#include "engine/core/host_tensor.h"
+#include "engine/graph/bodies.h"
+#include "engine/ops/infer.h"
+
+namespace braid::engine {
+namespace {
+
+using Tensors = std::vector<Tensor>;
+
+absl::StatusOr<int64_t> OnlyElement(const Tensor& tensor, std::string_view role) {
+  if (tensor.size() == 1) return ReadInts(tensor)[0];
+  return Invalid("the ", role, " must have one element, but has shape ",
+                 ShapeToString(tensor.shape()));
+}
+
+class IfStage final : public Stage {
+ public:
+  IfStage(const Node& node, const std::vector<bool>& to_host, SegmentRunner& runner)
+      : label_(node.Label()),
+        then_(*node.bodies[0], to_host, runner),
+        else_(*node.bodies[1], to_host, runner) {}
+
+  std::vector<bool> ReadsOnHost() const override {
+    std::vector<bool> reads = {true};
+    for (size_t i = 0; i < then_.ReadsOnHost().size(); ++i) {
+      reads.push_back(then_.ReadsOnHost()[i] || else_.ReadsOnHost()[i]);
+    }
+    return reads;
+  }
+
+  absl::StatusOr<Tensors> Run(Tensors inputs, const RunContext& run_context) const override {
+    const absl::StatusOr<int64_t> truth = OnlyElement(inputs[0], "condition");
+    if (!truth.ok()) return Annotate(label_, truth.status());
+    absl::StatusOr<Tensors> outputs =
+        (*truth != 0 ? then_ : else_).Run(std::span(inputs).subspan(1), run_context);
+    return outputs.ok() ? std::move(outputs) : Annotate(label_, outputs.status());
+  }
+
+ private:
+  const std::string label_;
+  const HostProgram then_;
+  const HostProgram else_;
+};
+
+// What all the iterations of a loop gave for one output, in host memory.
+class Stack {
+ public:
+  absl::Status Push(const Tensor& slice) {
+    if (shape_.empty()) {
+      shape_ = {0};
+      shape_.insert(shape_.end(), slice.shape().begin(), slice.shape().end());
+      dtype_ = slice.dtype();
+    }
+    if (const auto first = std::span(shape_).subspan(1);
+        !std::ranges::equal(first, slice.shape())) {
+      return Invalid("a stacked output was ", ShapeToString(first), ", and is now ",
+                     ShapeToString(slice.shape()));
+    }
+    ++shape_[0];
+    const std::span<const std::byte> elements = BytesOf(slice);
+    bytes_->insert(bytes_->end(), elements.begin(), elements.end());
+    return absl::OkStatus();
+  }
+
+  // After at least one Push.
+  absl::StatusOr<Tensor> Whole() const {
+    BRAID_RETURN_IF_ERROR(CheckedBytes(dtype_, shape_).status());
+    if (bytes_->empty()) return AllocateTensor(dtype_, shape_);
+    return TensorAccess::Adopt(dtype_, shape_, Memory(bytes_, bytes_->data()));
+  }
+
+ private:
+  DType dtype_ = kFloat32;
+  Shape shape_;
+  std::shared_ptr<std::vector<std::byte>> bytes_ = std::make_shared<std::vector<std::byte>>();
+};
+
+// The node's inputs and the body's correspond: two that control the loop, the carried values, and
+// the captures. The body's outputs are a condition, and then the node's.
+class LoopStage final : public Stage {
+ public:
+  LoopStage(const Node& node, SegmentRunner& runner)
+      : label_(node.Label()),
+        carried_(OwnInputs(node) - 2),
+        graph_(node.bodies[0]),
+        runner_(runner),
+        body_(*graph_, ResultsOnHost(node), runner) {}
+
+  std::vector<bool> ReadsOnHost() const override {
+    std::vector<bool> reads = body_.ReadsOnHost();
+    reads[0] = reads[1] = true;
+    return reads;
+  }
+
+  absl::StatusOr<Tensors> Run(Tensors inputs, const RunContext& run_context) const override {
+    absl::StatusOr<Tensors> outputs = Iterate(std::move(inputs), run_context);
+    return outputs.ok() ? std::move(outputs) : Annotate(label_, outputs.status());
+  }
+
+ private:
+  static std::vector<bool> ResultsOnHost(const Node& node) {
+    std::vector<bool> on_host(1 + node.outputs.size(), true);
+    std::fill_n(on_host.begin() + 1, OwnInputs(node) - 2, false);
+    return on_host;
+  }
+
+  absl::StatusOr<Tensors> Iterate(Tensors values, const RunContext& run_context) const {
+    int64_t limit = std::numeric_limits<int64_t>::max();
+    int64_t go_on = 1;
+    if (values[0].has_value()) {
+      BRAID_ASSIGN_OR_RETURN(limit, OnlyElement(values[0], "trip count"));
+    }
+    if (values[1].has_value()) {
+      BRAID_ASSIGN_OR_RETURN(go_on, OnlyElement(values[1], "condition"));
+    }
+    BRAID_ASSIGN_OR_RETURN(values[1], FromPublic(Tensor::FromValues<bool>({}, {true})));
+    if (limit <= 0 || go_on == 0) return WithoutIterations(std::move(values), run_context);
+    for (size_t i = 2 + carried_; i < values.size(); ++i) {
+      if (!body_.ReadsOnHost()[i])
+        BRAID_RETURN_IF_ERROR(runner_.BringToDevice(values[i], run_context));
+    }
+    std::vector<Stack> stacks(graph_->outputs.size() - 1 - carried_);
+    int64_t stacked_bytes = 0;
+    for (int64_t index = 0; index < limit && go_on != 0; ++index) {
+      // A body may have no segment to notice this.
+      BRAID_RETURN_IF_ERROR(CheckNotEnded(run_context.options));
+      BRAID_ASSIGN_OR_RETURN(values[0], FromPublic(Tensor::FromValues<int64_t>({}, {index})));
+      const absl::Status status = [&]() -> absl::Status {
+        BRAID_ASSIGN_OR_RETURN(const Tensors results, body_.Run(values, run_context));
+        std::ranges::copy(std::span(results).subspan(1, carried_), values.begin() + 2);
+        for (size_t i = 0; i < stacks.size(); ++i) {
+          const Tensor& slice = results[1 + carried_ + i];
+          stacked_bytes += slice.bytes();
+          BRAID_RETURN_IF_ERROR(runner_.pool().CheckRoom(stacked_bytes));
+          BRAID_RETURN_IF_ERROR(stacks[i].Push(slice));
+        }
+        BRAID_ASSIGN_OR_RETURN(go_on, OnlyElement(results[0], "body's condition"));
+        return absl::OkStatus();
+      }();
+      if (!status.ok()) return Annotate(absl::StrCat("iteration ", index), status);
+    }
+    Tensors outputs(values.begin() + 2, values.begin() + 2 + carried_);
+    for (const Stack& stack : stacks) {
+      BRAID_ASSIGN_OR_RETURN(outputs.emplace_back(), stack.Whole());
+    }
+    return outputs;
+  }
+
+  // An empty stack has the shape that a first iteration would have given, as far as that is known.
+  absl::StatusOr<Tensors> WithoutIterations(Tensors values, const RunContext& run_context) const {
+    Tensors outputs(values.begin() + 2, values.begin() + 2 + carried_);
+    if (graph_->outputs.size() == 1 + outputs.size()) return outputs;
+    Graph first = *graph_;
+    for (size_t i = 2; i < values.size(); ++i) {
+      Facts& facts = first.values[first.inputs[i]].facts;
+      if (facts.constant.has_value()) continue;
+      facts = {facts.dtype, ToDims(values[i].shape())};
+      if (!IsIndex(facts.dtype) || values[i].size() > kMaxFollowedElements) continue;
+      BRAID_RETURN_IF_ERROR(runner_.BringToHost(values[i], run_context));
+      facts = Facts::Of(values[i]);
+    }
+    const Graph& body = InferGraph(first).ok() ? first : *graph_;
+    for (size_t i = 1 + carried_; i < body.outputs.size(); ++i) {
+      const Facts& slice = body.facts(body.outputs[i].value);
+      Shape shape = {0};
+      for (const Dim& dim : slice.shape.value_or(Dims()))
+        shape.push_back(dim.is_number() ? dim.number() : 0);
+      BRAID_ASSIGN_OR_RETURN(outputs.emplace_back(), AllocateTensor(slice.dtype, shape));
+    }
+    return outputs;
+  }
+
+  const std::string label_;
+  const int carried_;
+  const std::shared_ptr<const Graph> graph_;
+  SegmentRunner& runner_;
+  const HostProgram body_;
+};
+
+}  // namespace
+
+std::unique_ptr<Stage> MakeControlStage(const Node& node, const std::vector<bool>& to_host,
+                                        SegmentRunner& runner) {
+  if (node.op == "If") return std::make_unique<IfStage>(node, to_host, runner);
+  return std::make_unique<LoopStage>(node, runner);
+}
+
+}  // namespace braid::engine

@@ -1,0 +1,57 @@
+#ifndef BRAID_ENGINE_LOWER_CONCAT_WINDOWS_H_
+#define BRAID_ENGINE_LOWER_CONCAT_WINDOWS_H_
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <unordered_map>
+
+#include "engine/graph/graph.h"
+#include "engine/lower/program_builder.h"
+
+namespace braid::engine {
+
+// Lets the parts of a Concat be computed where they belong, in windows of its storage. A Concat
+// that is a part of another, along the same axis, lies in the storage of the outermost.
+class ConcatWindows {
+ public:
+  // The Concats that make the values in `apart` neither give nor take a window.
+  ConcatWindows(const Graph& graph, ProgramBuilder& builder, std::span<const ValueId> apart);
+
+  // The strides of the value's window, if it can have one with its axes in `order`.
+  std::optional<Shape> StridesFor(ValueId id, const Shape& order) const;
+  // That window. The first one of a whole makes its storage, and settles its order.
+  Item Place(ValueId id, const Shape& order);
+  // A window for a row-major value that, reshaped, is a part of a list. That has no gaps, so any
+  // kernel can write it.
+  std::optional<Item> PlaceFlat(ValueId id, const TensorDesc& desc);
+
+  // Where a Concat's result lies, if a part has been placed in the same whole.
+  std::optional<Item> Find(ValueId id) const;
+
+ private:
+  struct Whole {
+    int64_t axis = 0;
+    int64_t accesses = 0;  // The most that its windows can have.
+    Shape order = {};
+    std::optional<Item> item = {};
+  };
+
+  struct Position {
+    ValueId whole = kNoValue;
+    int64_t start = 0;  // Along the axis.
+  };
+
+  int64_t RunsToVerify(ValueId whole, const Shape& order) const;
+
+  const Graph& graph_;
+  ProgramBuilder& builder_;
+  std::unordered_map<ValueId, Whole> wholes_;
+  std::unordered_map<ValueId, Position> positions_;  // Of parts, and of wholes in themselves.
+  std::unordered_map<ValueId, ValueId> flat_parts_;  // By the values that they are reshaped from.
+  int64_t runs_left_;
+};
+
+}  // namespace braid::engine
+
+#endif  // BRAID_ENGINE_LOWER_CONCAT_WINDOWS_H_

@@ -1,0 +1,187 @@
+#include "engine/lower/kernel_steps.h"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "engine/core/deferred.h"
+#include "engine/core/dtype.h"
+#include "engine/lower/custom_kernel.h"
+#include "engine/ops/registry.h"
+
+namespace braid::engine {
+namespace {
+
+// The storages that a kernel's first output may overwrite.
+std::vector<int> InPlaceDonors(const KernelRequest& request, const std::vector<Item>& inputs,
+                               const Item& output) {
+  std::vector<int> donors;
+  std::vector<int> barred = {Program::kNoStorage};
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const bool suits = request.inputs()[i].in_place && inputs[i].offset == 0 &&
+                       inputs[i].desc.SameLayout(output.desc);
+    (suits ? donors : barred).push_back(inputs[i].storage);
+  }
+  std::erase_if(donors, [&](int storage) { return std::ranges::count(barred, storage) > 0; });
+  return donors;
+}
+
+// See Task::matmul_bits.
+int MatmulBits(const Node& node, const KernelRequest& request) {
+  constexpr std::string_view kMatmuls[] = {"MatMul", "FusedMatMul", "FusedAttention", "Conv",
+                                           "FusedConv"};
+  if (std::ranges::count(kMatmuls, node.op) == 0) return 0;
+  const DType dtype = request.input(0).dtype;
+  return IsFloat(dtype) ? static_cast<int>(8 * DTypeSize(dtype)) : 0;
+}
+
+}  // namespace
+
+KernelRequest KernelSteps::MakeRequest(const Node& node, bool on_host) {
+  std::vector<KernelRequest::Input> inputs;
+  inputs.reserve(node.inputs.size());
+  for (ValueId id : node.inputs) {
+    if (id == kNoValue) {
+      inputs.push_back({.ignored = true});
+      continue;
+    }
+    const std::optional<Item>& item = values_[id];
+    const bool as_it_lies = item && (!on_host || item->desc.DenseOrder());
+    inputs.push_back({as_it_lies ? item->desc : values_.RowMajor(id), graph_.facts(id).constant});
+  }
+  std::vector<TensorDesc> outputs;
+  outputs.reserve(node.outputs.size());
+  for (ValueId id : node.outputs)
+    outputs.push_back(id != kNoValue ? values_.RowMajor(id) : TensorDesc());
+  return {node, on_host ? fallback_->constants() : constants_, std::move(inputs),
+          std::move(outputs), on_host ? nullptr : chooser_};
+}
+
+std::string KernelSteps::Label(const Node& node) const {
+  std::string label = node.Label();
+  label.reserve(label.size() + 24 * node.inputs.size());
+  std::string_view separator = " on [";
+  for (ValueId id : node.inputs) {
+    if (id == kNoValue) continue;
+    label += std::exchange(separator, ", [");
+    std::string_view comma;
+    for (const Dim& extent : graph_.facts(id).shape.value()) {
+      absl::StrAppend(&label, std::exchange(comma, ", "), extent.number());
+    }
+    label += ']';
+  }
+  return label;
+}
+
+absl::Status KernelSteps::Add(const Node& node, const Schema& schema) {
+  KernelRequest request = MakeRequest(node, false);
+  // A state is row-major, and a kernel's result follows its operands.
+  for (int i = 0; updates_.contains(node.outputs[0]) && i < std::ssize(node.inputs); ++i) {
+    if (request.input(i).IsRowMajor() || !request.input(i).DenseOrder()) continue;
+    BRAID_RETURN_IF_ERROR(request.RequireRowMajor(i));
+  }
+  request.OfferWindow(
+      [&](const Shape& order) { return windows_.StridesFor(node.outputs[0], order); });
+  KernelOr kernel = PrepareOn(device_, request);
+  if (fallback_ == nullptr || !absl::IsUnimplemented(kernel.status())) {
+    return AddKernel(node, schema, request, std::move(kernel), false);
+  }
+  KernelRequest on_host = MakeRequest(node, true);
+  const absl::Status why = kernel.status();
+  kernel = fallback_->Prepare(on_host, why);
+  return AddKernel(node, schema, on_host, std::move(kernel), true);
+}
+
+absl::Status KernelSteps::AddCollective(const Node& node, const Schema& schema) {
+  const bool staged = link_->IsStaged(device_);
+  KernelRequest request = MakeRequest(node, staged);
+  BRAID_ASSIGN_OR_RETURN(Collective collective, link_->Settle(request));
+  BRAID_RETURN_IF_ERROR(AddKernel(node, schema, request,
+                                  link_->MakeKernel(device_, collective, Label(node)), staged));
+  Task& task = builder_.program().workload.tasks.back();
+  if (!staged) task.role = link_->role();
+  task.flops = 0;
+  task.bytes_moved = BusBytes(collective, link_->share().ranks);
+  task.collective = std::move(collective);
+  return absl::OkStatus();
+}
+
+bool KernelSteps::HasUpdated(const Graph::State& state) {
+  return updates_.contains(state.next) &&
+         values_[state.next].value().storage == values_[state.value].value().storage;
+}
+
+// Finds memory for a node's first output.
+Item KernelSteps::PlaceResult(const Node& node, const KernelRequest& request,
+                              const std::vector<Item>& inputs, Task& task) {
+  const ValueId id = node.outputs[0];
+  const TensorDesc& desc = request.output(0);
+  if (const auto update = updates_.find(id); update != updates_.end()) {
+    task.phase = Phase::kCommit;
+    Item state = values_[update->second].value();
+    bool suits = desc.IsRowMajor();
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      suits &= inputs[i].storage != state.storage || request.inputs()[i].in_place;
+    }
+    if (suits) return state;
+  } else if (request.takes_window()) {
+    return windows_.Place(id, request.output_order());
+  } else if (task.role == Role::kCompute && SchemaOf(node).kind != Schema::kCommunication) {
+    if (std::optional<Item> window = windows_.PlaceFlat(id, desc)) return *std::move(window);
+  }
+  const Item item = task.role == Role::kFallback ? builder_.AddHostItem(values_.Name(id), desc)
+                                                 : builder_.AddItem(values_.Name(id), desc);
+  task.in_place = InPlaceDonors(request, inputs, item);
+  return item;
+}
+
+absl::Status KernelSteps::AddKernel(const Node& node, const Schema& schema,
+                                    const KernelRequest& request, KernelOr kernel, bool on_host) {
+  if (!kernel.ok()) return Annotate(Label(node), kernel.status());
+  const auto add_item = [&](std::string_view name, const TensorDesc& desc) {
+    return on_host ? builder_.AddHostItem(name, desc) : builder_.AddItem(name, desc);
+  };
+  Task task{.name = node.name, .op = node.op, .role = on_host ? Role::kFallback : Role::kCompute};
+  const TensorDesc& result = request.output(0);
+  task.flops = static_cast<double>(result.size());
+  if (schema.flops_per_element != nullptr) task.flops *= schema.flops_per_element(graph_, node);
+  if (!on_host) task.matmul_bits = MatmulBits(node, request);
+
+  std::vector<Item> inputs;
+  inputs.reserve(node.inputs.size());
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
+    const KernelRequest::Input& wish = request.inputs()[i];
+    BRAID_RETURN_IF_ERROR(CheckElements(wish.constant));
+    BRAID_ASSIGN_OR_RETURN(Item item, on_host
+                                          ? values_.ProvideOnHost(node.inputs[i], wish, *fallback_)
+                                          : values_.Provide(node.inputs[i], wish));
+    // A collective's operand is dense, and it must declare exactly those bytes as one range. The
+    // footprint of a Concat's window may be several runs, or more than a view of it holds.
+    if (schema.kind == Schema::kCommunication) item.footprint.reset();
+    inputs.push_back(item);
+    const TensorDesc::Span span = item.desc.ByteSpan();
+    const int64_t most = schema.picks_elements ? result.bytes() : span.end - span.begin;
+    task.bytes_moved += static_cast<double>(std::min(item.desc.bytes(), most));
+  }
+  std::vector<Item> outputs(node.outputs.size());
+  for (int i = 0; i < std::ssize(node.outputs); ++i) {
+    if (!node.HasOutput(i)) continue;
+    const ValueId id = node.outputs[i];
+    std::optional<Item> item;
+    if (i == 0) {
+      item = PlaceResult(node, request, inputs, task);
+    } else if (!on_host) {
+      item = windows_.PlaceFlat(id, request.output(i));
+    }
+    outputs[i] = item ? *item : add_item(values_.Name(id), request.output(i));
+    values_[id] = outputs[i];
+    task.bytes_moved += static_cast<double>(outputs[i].desc.bytes());
+  }
+  const Item scratch =
+      add_item(absl::StrCat(node.name, ":scratch"), RawBytes(request.scratch_bytes()));
+  builder_.AddStep(std::move(task), {.kernel = *std::move(kernel), .label = Label(node)}, inputs,
+                   outputs, scratch);
+  return absl::OkStatus();
+}
+
+}  // namespace braid::engine

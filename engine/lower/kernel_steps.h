@@ -1,0 +1,60 @@
+#ifndef BRAID_ENGINE_LOWER_KERNEL_STEPS_H_
+#define BRAID_ENGINE_LOWER_KERNEL_STEPS_H_
+
+#include <string>
+#include <unordered_map>
+
+#include "engine/lower/concat_windows.h"
+#include "engine/lower/link.h"
+#include "engine/lower/state_updates.h"
+#include "engine/lower/value_table.h"
+#include "engine/ops/schema.h"
+
+namespace braid::engine {
+
+// Prepares the kernels of a graph's nodes, and adds their steps with what those ask for.
+class KernelSteps {
+ public:
+  KernelSteps(const Graph& graph, Device& device, ConstantStore& constants, Fallback* fallback,
+              Link* link, Chooser* chooser, ProgramBuilder& builder, ValueTable& values,
+              ConcatWindows& windows)
+      : graph_(graph),
+        device_(device),
+        constants_(constants),
+        fallback_(fallback),
+        link_(link),
+        chooser_(chooser),
+        builder_(builder),
+        values_(values),
+        windows_(windows),
+        updates_(FindStateUpdates(graph)) {}
+
+  absl::Status Add(const Node& node, const Schema& schema);
+  absl::Status AddCollective(const Node& node, const Schema& schema);
+
+  // Whether the step that computes a state's next value has written it in place.
+  bool HasUpdated(const Graph::State& state);
+
+ private:
+  KernelRequest MakeRequest(const Node& node, bool on_host);
+  std::string Label(const Node& node) const;
+  Item PlaceResult(const Node& node, const KernelRequest& request, const std::vector<Item>& inputs,
+                   Task& task);
+  absl::Status AddKernel(const Node& node, const Schema& schema, const KernelRequest& request,
+                         KernelOr kernel, bool on_host);
+
+  const Graph& graph_;
+  Device& device_;
+  ConstantStore& constants_;
+  Fallback* const fallback_;
+  Link* const link_;
+  Chooser* const chooser_;
+  ProgramBuilder& builder_;
+  ValueTable& values_;
+  ConcatWindows& windows_;
+  const std::unordered_map<ValueId, ValueId> updates_;
+};
+
+}  // namespace braid::engine
+
+#endif  // BRAID_ENGINE_LOWER_KERNEL_STEPS_H_

@@ -1,0 +1,348 @@
+#include "engine/lower/lower.h"
+
+#include <algorithm>
+#include <map>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "engine/lower/concat_windows.h"
+#include "engine/lower/kernel_steps.h"
+#include "engine/lower/program_builder.h"
+#include "engine/lower/value_table.h"
+#include "engine/ops/communication.h"
+#include "engine/ops/registry.h"
+#include "engine/ops/schema.h"
+
+namespace braid::engine {
+namespace {
+
+std::vector<ValueId> GrownCaches(const Graph& graph, const Layouts& layouts) {
+  std::vector<ValueId> grown;
+  for (const auto& [input, output, strides] : layouts) {
+    if (input != Layout::kNone && output != Layout::kNone)
+      grown.push_back(graph.outputs[output].value);
+  }
+  return grown;
+}
+
+bool LieAlike(const Item& a, const Item& b) {
+  return a.storage == b.storage && a.offset == b.offset && a.desc.shape == b.desc.shape &&
+         a.desc.strides == b.desc.strides && a.footprint.has_value() == b.footprint.has_value();
+}
+
+// It goes by stages: the inputs, each node, and the results.
+class Lowering final : public ProgramReviser {
+ public:
+  Lowering(const Graph& graph, Device& device, ConstantStore& constants,
+           std::span<const Memory> states, Fallback* fallback, Link* link, Layouts layouts,
+           Chooser* chooser)
+      : graph_(graph),
+        device_(device),
+        states_(states),
+        link_(link),
+        layouts_(std::move(layouts)),
+        builder_(device, constants),
+        values_(graph, builder_, constants, device.shares_host_memory()),
+        windows_(graph, builder_, GrownCaches(graph, layouts_)),
+        kernels_(graph, device, constants, fallback, link, chooser, builder_, values_, windows_) {}
+
+  absl::StatusOr<Program> Run() {
+    builder_.program().inputs.resize(graph_.inputs.size());
+    builder_.program().outputs.resize(graph_.outputs.size());
+    for (size_t stage = 0; stage < graph_.nodes.size() + 2; ++stage) {
+      BRAID_RETURN_IF_ERROR(LowerStage(stage));
+      if (const Node* node = NodeOf(stage)) {
+        operands_.insert(operands_.end(), node->inputs.begin(), node->inputs.end());
+        operands_.insert(operands_.end(), node->outputs.begin(), node->outputs.end());
+      }
+      stages_.push_back({builder_.cursor(), values_.added_in_stage(), operands_.size()});
+    }
+    if (link_ != nullptr) builder_.program().workload.share = link_->share();
+    return builder_.Finish();
+  }
+
+  bool Revise(Program& program, std::span<const ValueId> changed) override {
+    std::vector<char> stale(graph_.values.size());
+    for (ValueId id : changed) stale[id] = 1;
+    const auto is_stale = [&](ValueId id) { return id != kNoValue && stale[id] != 0; };
+    builder_.Reopen(std::move(program));
+    bool suits = Repeat(0);
+    for (size_t stage = 1; suits && stage + 1 < stages_.size(); ++stage) {
+      const ValueId* operands = operands_.data();
+      if (std::any_of(operands + stages_[stage - 1].operands, operands + stages_[stage].operands,
+                      is_stale)) {
+        suits = RepeatNode(stage, stale);
+      }
+    }
+    suits = suits && Repeat(stages_.size() - 1);
+    program = builder_.Finish();
+    return suits;
+  }
+
+ private:
+  // How things stood at its end.
+  struct Stage {
+    ProgramBuilder::Cursor cursor;
+    size_t shared = 0;  // See ValueTable::added_in_stage.
+    size_t operands = 0;
+  };
+
+  const Node* NodeOf(size_t stage) const {
+    return stage > 0 && stage <= graph_.nodes.size() ? &graph_.nodes[stage - 1] : nullptr;
+  }
+
+  absl::Status LowerStage(size_t stage) {
+    values_.BeginStage(stage);
+    if (const Node* node = NodeOf(stage)) return LowerNode(*node);
+    if (stage == 0) return LowerInputs();
+    for (int index = 0; index < std::ssize(graph_.outputs); ++index) {
+      BRAID_RETURN_IF_ERROR(LowerOutput(index));
+    }
+    return LowerAssignments();
+  }
+
+  bool Repeat(size_t stage) {
+    builder_.Seek(stage > 0 ? stages_[stage - 1].cursor : ProgramBuilder::Cursor());
+    return LowerStage(stage).ok() && !builder_.diverged() &&
+           builder_.cursor() == stages_[stage].cursor &&
+           values_.added_in_stage() == stages_[stage].shared;
+  }
+
+  // Marks the outputs that come to lie elsewhere.
+  bool RepeatNode(size_t stage, std::vector<char>& stale) {
+    const std::vector<ValueId>& outputs = NodeOf(stage)->outputs;
+    absl::InlinedVector<Item, 1> before;
+    for (ValueId id : outputs) before.push_back(id != kNoValue ? *values_[id] : Item());
+    // The windows of a whole all move together.
+    if (before[0].footprint && SchemaOf(*NodeOf(stage)).kind != Schema::kView) return false;
+    if (!Repeat(stage)) return false;
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (outputs[i] != kNoValue && !LieAlike(before[i], *values_[outputs[i]]))
+        stale[outputs[i]] = 1;
+    }
+    return before[0].footprint || !values_[outputs[0]]->footprint;
+  }
+
+  absl::Status LowerInputs() {
+    for (ValueId id : graph_.inputs) values_[id].reset();
+    for (const Layout& layout : layouts_) BRAID_RETURN_IF_ERROR(AddLayout(layout));
+    for (int index = 0; index < std::ssize(graph_.inputs); ++index) {
+      const ValueId id = graph_.inputs[index];
+      Program::Port& port = builder_.program().inputs[index];
+      port.name = Name(id);
+      port.desc = RowMajor(id);
+      if (graph_.IsConstant(id) || values_[id]) continue;
+      values_[id] = builder_.AddItem(Name(id), port.desc, BufferKind::kInput, {.index = index});
+    }
+    for (size_t index = 0; index < states_.size(); ++index) {
+      const ValueId id = graph_.states[index].value;
+      values_[id] = builder_.AddItem(Name(id), RowMajor(id), BufferKind::kState, {states_[index]});
+    }
+    return absl::OkStatus();
+  }
+
+  const std::string& Name(ValueId id) const { return values_.Name(id); }
+  TensorDesc RowMajor(ValueId id) const { return values_.RowMajor(id); }
+
+  // A cache is one storage. It is state to the plan, since it is both read and written.
+  absl::Status AddLayout(const Layout& layout) {
+    const bool is_input = layout.input != Layout::kNone;
+    const bool is_output = layout.output != Layout::kNone;
+    const ValueId id =
+        is_output ? graph_.outputs[layout.output].value : graph_.inputs[layout.input];
+    const std::string& name = is_output ? graph_.outputs[layout.output].name : Name(id);
+    TensorDesc desc = RowMajor(id);
+    // An output's buffer is checked against the program, so it may yet be of another shape.
+    bool suits = layout.strides.size() == desc.shape.size();
+    for (int axis = 0; suits && axis < desc.rank(); ++axis) {
+      suits = layout.strides[axis] <= kMaxTensorBytes / std::max<int64_t>(desc.shape[axis], 1);
+    }
+    if (!suits) {
+      return Invalid("\"", name, "\" is ", ShapeToString(desc.shape),
+                     ", but its buffer has strides ", ShapeToString(layout.strides));
+    }
+    desc.strides = layout.strides;
+    const BufferKind kind = !is_output ? BufferKind::kInput
+                            : is_input ? BufferKind::kState
+                                       : BufferKind::kOutput;
+    const Item item = builder_.AddItem(
+        name, desc, kind, {.index = is_output ? layout.output : layout.input, .has_layout = true});
+    if (is_output) targets_[layout.output] = item;
+    if (!is_input) return absl::OkStatus();
+    const ValueId input = graph_.inputs[layout.input];
+    desc.shape = RowMajor(input).shape;
+    values_[input] = desc.size() > 0 ? Item{desc, item.storage} : Item{RowMajor(input)};
+    if (is_output) caches_[id] = item;
+    return absl::OkStatus();
+  }
+
+  absl::Status LowerNode(const Node& node) {
+    bool has_elements = false;
+    for (ValueId id : node.outputs) {
+      if (id == kNoValue) continue;
+      has_elements |= values_[id].emplace(Item{RowMajor(id)}).desc.size() > 0;
+    }
+    if (!has_elements || node.op == kElsewhereOp) return absl::OkStatus();
+    const Schema& schema = SchemaOf(node);
+    if (schema.kind == Schema::kView) return LowerView(node, schema);
+    if (schema.kind == Schema::kConcat) return LowerConcat(node);
+    if (schema.kind == Schema::kCommunication) return kernels_.AddCollective(node, schema);
+    return kernels_.Add(node, schema);
+  }
+
+  absl::Status LowerView(const Node& node, const Schema& schema) {
+    for (int output = 0; output < std::ssize(node.outputs); ++output) {
+      if (!node.HasOutput(output) || values_[node.outputs[output]]->desc.size() == 0) continue;
+      BRAID_ASSIGN_OR_RETURN(Item source, values_.Resident(node.inputs[0]));
+      std::optional<View> view = schema.view(graph_, node, output, source.desc);
+      if (!view) {
+        BRAID_ASSIGN_OR_RETURN(source, values_.DenseRowMajor(node.inputs[0]));
+        view = schema.view(graph_, node, output, source.desc);
+      }
+      values_[node.outputs[output]] = {view.value().desc, source.storage,
+                                       source.offset + view->offset * DTypeSize(source.desc.dtype),
+                                       source.footprint};
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status LowerConcat(const Node& node) {
+    std::vector<Item> parts;
+    for (ValueId id : node.inputs) {
+      BRAID_ASSIGN_OR_RETURN(parts.emplace_back(), values_.Resident(id));
+    }
+    const ValueId id = node.outputs[0];
+    if (const auto cache = caches_.find(id); cache != caches_.end()) {
+      return Append(node, parts, cache->second);
+    }
+    if (const std::optional<Item> whole = windows_.Find(id)) return Complete(node, parts, *whole);
+    TensorDesc desc = RowMajor(id);
+    const auto size = [](const Item& part) { return part.desc.size(); };
+    if (const auto order = std::ranges::max_element(parts, {}, size)->desc.DenseOrder()) {
+      desc = TensorDesc::Dense(desc.dtype, desc.shape, *order);
+    }
+    const Item whole = builder_.AddItem(Name(id), desc);
+    values_[id] = whole;
+    return builder_.Join(node, parts, node.Int("axis"), whole);
+  }
+
+  // Copies the parts that do not lie in their windows, with one step for each row of them.
+  absl::Status Complete(const Node& node, std::span<const Item> parts, const Item& whole) {
+    values_[node.outputs[0]] = whole;
+    const int64_t axis = node.Int("axis");
+    size_t first = 0;   // Of the row.
+    int64_t begin = 0;  // Along the axis.
+    int64_t end = 0;
+    const auto copy_row = [&](size_t last) {
+      return begin == end ? absl::OkStatus()
+                          : builder_.Join(node, parts.subspan(first, last - first), axis,
+                                          whole.Window(axis, begin, end - begin));
+    };
+    for (size_t i = 0; i < parts.size(); ++i) {
+      const int64_t extent = parts[i].desc.shape[axis];
+      const Item window = whole.Window(axis, end, extent);
+      if (parts[i].storage == window.storage && parts[i].offset == window.offset &&
+          parts[i].desc.SameLayout(window.desc)) {
+        BRAID_RETURN_IF_ERROR(copy_row(i));
+        first = i + 1;
+        begin = end + extent;
+      }
+      end += extent;
+    }
+    return copy_row(parts.size());
+  }
+
+  // The first part is where it belongs already.
+  absl::Status Append(const Node& node, std::span<const Item> parts, const Item& cache) {
+    values_[node.outputs[0]] = cache;
+    const int64_t axis = node.Int("axis");
+    const int64_t past = parts[0].desc.shape[axis];
+    Item rest = cache;
+    rest.desc.shape[axis] -= past;
+    rest.offset = past * cache.desc.strides[axis] * DTypeSize(cache.desc.dtype);
+    if (rest.desc.size() == 0) return absl::OkStatus();
+    return builder_.Join(node, parts.subspan(1), axis, rest);
+  }
+
+  absl::Status LowerOutput(int index) {
+    const auto& [name, id] = graph_.outputs[index];
+    const TensorDesc desc = RowMajor(id);
+    Program::Port& port = builder_.program().outputs[index];
+    port.name = name;
+    port.desc = desc;
+    if (desc.size() == 0) return absl::OkStatus();
+    if (const auto target = targets_.find(index); target != targets_.end()) {
+      BRAID_ASSIGN_OR_RETURN(const Item item, values_.Resident(id));
+      if (item.storage == target->second.storage) return absl::OkStatus();
+      if (builder_.IsKind(target->second, BufferKind::kState)) {
+        return Unsupported("output \"", name, "\" cannot grow in place: it needs its own buffer");
+      }
+      return builder_.Move(kCopyOp, name, item, target->second);
+    }
+    const bool shared = device_.shares_host_memory();
+    BRAID_ASSIGN_OR_RETURN(const Item item,
+                           shared ? values_.Resident(id) : values_.DenseRowMajor(id));
+    Storage& storage = builder_.storage(item);
+    Program::Home& home = builder_.program().homes[item.storage];
+    const bool is_free = storage.kind == BufferKind::kTemporary ||
+                         (storage.kind == BufferKind::kOutput && home.index == index);
+    if (shared && is_free && storage.bytes == desc.bytes() && item.desc.IsRowMajor()) {
+      // The kernel writes straight into the caller's buffer.
+      storage.kind = BufferKind::kOutput;
+      home.index = index;
+      return absl::OkStatus();
+    }
+    const Item target = builder_.AddItem(name, desc, BufferKind::kOutput, {.index = index});
+    return builder_.Move(shared ? kCopyOp : kDownloadOp, name, item, target);
+  }
+
+  // Every source is ready before any state changes, so states can trade values.
+  absl::Status LowerAssignments() {
+    std::vector<std::pair<ValueId, Item>> assignments;
+    for (const Graph::State& state : graph_.states) {
+      if (state.next == kNoValue || state.initial.size() == 0 || kernels_.HasUpdated(state))
+        continue;
+      BRAID_ASSIGN_OR_RETURN(Item source, values_.Resident(state.next));
+      if (builder_.IsKind(source, BufferKind::kState)) {
+        BRAID_ASSIGN_OR_RETURN(
+            source, values_.CopyOf(state.next, source, RowMajorOrder(source.desc.rank())));
+      }
+      assignments.emplace_back(state.value, source);
+    }
+    for (const auto& [id, source] : assignments) {
+      BRAID_ASSIGN_OR_RETURN(const Item target, values_.Resident(id));
+      BRAID_RETURN_IF_ERROR(builder_.Move(kCopyOp, Name(id), source, target));
+    }
+    return absl::OkStatus();
+  }
+
+  const Graph& graph_;
+  Device& device_;
+  const std::span<const Memory> states_;
+  Link* const link_;
+  const Layouts layouts_;
+  ProgramBuilder builder_;
+  ValueTable values_;
+  ConcatWindows windows_;
+  KernelSteps kernels_;
+  std::vector<Stage> stages_;
+  std::vector<ValueId> operands_;  // Each node's inputs and outputs.
+  std::map<int, Item> targets_;    // By output, for those with a layout.
+  std::map<ValueId, Item> caches_;
+};
+
+}  // namespace
+
+absl::StatusOr<Program> Lower(const Graph& graph, Device& device, ConstantStore& constants,
+                              std::span<const Memory> states, Fallback* fallback, Link* link,
+                              const Layouts& layouts, Chooser* chooser,
+                              std::unique_ptr<ProgramReviser>* reviser) {
+  auto lowering = std::make_unique<Lowering>(graph, device, constants, states, fallback, link,
+                                             layouts, chooser);
+  absl::StatusOr<Program> program = lowering->Run();
+  if (program.ok() && reviser != nullptr) *reviser = std::move(lowering);
+  return program;
+}
+
+}  // namespace braid::engine

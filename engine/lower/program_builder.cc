@@ -1,0 +1,180 @@
+#include "engine/lower/program_builder.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+#include <vector>
+
+#include "engine/lower/kernel_request.h"
+
+namespace braid::engine {
+namespace {
+
+// Copies each input to its own part of the output.
+class JoinKernel final : public Kernel {
+ public:
+  struct Part {
+    std::unique_ptr<Kernel> copy;
+    int64_t offset = 0;
+  };
+
+  explicit JoinKernel(std::vector<Part> parts) : parts_(std::move(parts)) {}
+
+  absl::Status Launch(Context& context, const LaunchArgs& args) const override {
+    for (size_t i = 0; i < parts_.size(); ++i) {
+      Region target = args.outputs[0];
+      target.data += parts_[i].offset;
+      BRAID_RETURN_IF_ERROR(parts_[i].copy->Launch(
+          context, {args.inputs.subspan(i, 1), {&target, 1}, {}, args.faults}));
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  const std::vector<Part> parts_;
+};
+
+Program::Operand NoteUse(const Item& item, std::vector<Use>& uses) {
+  const Program::Operand operand = item.operand();
+  if (item.storage == Program::kNoStorage) return operand;
+  const auto& [begin, end] = operand.span;
+  uses.push_back(item.footprint.value_or(Use{item.storage, item.offset + begin, end - begin}));
+  return operand;
+}
+
+}  // namespace
+
+Item Item::Window(int64_t axis, int64_t start, int64_t extent) const {
+  const int64_t step = desc.strides[axis] * DTypeSize(desc.dtype);
+  Item window = *this;
+  window.desc.shape[axis] = extent;
+  window.offset += start * step;
+  Use& own = window.footprint.value();
+  own.offset = window.offset;
+  own.bytes = extent * step;
+  return window;
+}
+
+Item ProgramBuilder::AddItem(std::string_view name, const TensorDesc& desc, BufferKind kind,
+                             Program::Home home) {
+  if (desc.size() == 0) return {desc};
+  const int storage = static_cast<int>(cursor_.storages++);
+  if (storage < std::ssize(program_.homes)) {
+    Storage& old = program_.workload.storages[storage];
+    old.kind = kind;
+    old.bytes = desc.ByteSpan().end;
+    old.on_host = false;
+    program_.homes[storage] = std::move(home);
+    return {desc, storage};
+  }
+  std::string unique(name);
+  while (!names_.insert(unique).second) absl::StrAppend(&unique, "#", storage);
+  program_.workload.storages.push_back({std::move(unique), kind, desc.ByteSpan().end});
+  program_.homes.push_back(std::move(home));
+  return {desc, storage};
+}
+
+Item ProgramBuilder::AddHostItem(std::string_view name, const TensorDesc& desc, BufferKind kind,
+                                 Program::Home home) {
+  Item item = AddItem(name, desc, kind, std::move(home));
+  if (item.storage != Program::kNoStorage) storage(item).on_host = true;
+  return item;
+}
+
+void ProgramBuilder::AddStep(Task task, Program::Step step, std::span<const Item> inputs,
+                             std::span<const Item> outputs, const Item& scratch) {
+  step.inputs.reserve(inputs.size());
+  task.reads.reserve(inputs.size());
+  for (const Item& input : inputs) step.inputs.push_back(NoteUse(input, task.reads));
+  for (const Item& output : outputs) {
+    step.outputs.push_back(NoteUse(output, task.writes));
+    if (output.storage != Program::kNoStorage) step.output_shapes.push_back(output.desc.shape);
+  }
+  step.scratch = NoteUse(scratch, task.writes);
+  const size_t index = cursor_.steps++;
+  if (!finished_) {
+    program_.workload.tasks.push_back(std::move(task));
+    program_.steps.push_back(std::move(step));
+  } else if (index < positions_.size() &&
+             program_.workload.tasks[positions_[index]].phase == task.phase) {
+    program_.workload.tasks[positions_[index]] = std::move(task);
+    program_.steps[positions_[index]] = std::move(step);
+  } else {
+    diverged_ = true;
+  }
+}
+
+KernelOr ProgramBuilder::PrepareMove(std::string_view op, const std::string& name,
+                                     const TensorDesc& from, const TensorDesc& to) {
+  const Node node{name, std::string(op), {0}, {1}};
+  KernelRequest request(node, constants_, {{from}}, {to}, nullptr);
+  KernelOr kernel = device_.Prepare(request);
+  if (!kernel.ok()) return Annotate(node.Label(), kernel.status());
+  return kernel;
+}
+
+Phase ProgramBuilder::PhaseOfMove(std::string_view op, const Item& from, const Item& to) {
+  if (op == kUploadOp && storage(from).kind == BufferKind::kInput) return Phase::kUpload;
+  if (op == kDownloadOp && storage(to).kind == BufferKind::kOutput) return Phase::kDownload;
+  return storage(to).kind == BufferKind::kState ? Phase::kCommit : Phase::kBody;
+}
+
+absl::Status ProgramBuilder::Move(std::string_view op, const std::string& name, const Item& from,
+                                  const Item& to) {
+  const TensorDesc block = TensorDesc::RowMajor(to.desc.dtype, {to.desc.size()});
+  BRAID_ASSIGN_OR_RETURN(std::unique_ptr<Kernel> kernel,
+                         op == kCopyOp ? PrepareMove(op, name, from.desc, to.desc)
+                                       : PrepareMove(op, name, block, block));
+  AddStep({.name = name,
+           .op = std::string(op),
+           .role = op == kCopyOp ? Role::kCompute : Role::kCopy,
+           .bytes_moved = 2 * static_cast<double>(to.desc.bytes()),
+           .phase = PhaseOfMove(op, from, to)},
+          {.kernel = std::move(kernel),
+           .label = absl::StrCat(op, " of \"", name, "\" ", ShapeToString(to.desc.shape))},
+          {&from, 1}, {&to, 1});
+  return absl::OkStatus();
+}
+
+absl::Status ProgramBuilder::Join(const Node& node, std::span<const Item> parts, int64_t axis,
+                                  const Item& whole) {
+  std::vector<JoinKernel::Part> copies;
+  std::vector<Item> inputs;
+  int64_t offset = 0;
+  for (const Item& part : parts) {
+    if (part.desc.size() == 0) continue;
+    const TensorDesc target{whole.desc.dtype, part.desc.shape, whole.desc.strides};
+    BRAID_ASSIGN_OR_RETURN(std::unique_ptr<Kernel> copy,
+                           PrepareMove(kCopyOp, node.name, part.desc, target));
+    copies.push_back({std::move(copy), offset});
+    inputs.push_back(part);
+    offset += target.shape[axis] * target.strides[axis] * DTypeSize(target.dtype);
+  }
+  AddStep({.name = node.name,
+           .op = node.op,
+           .bytes_moved = 2 * static_cast<double>(whole.desc.bytes())},
+          {.kernel = std::make_unique<JoinKernel>(std::move(copies)), .label = node.Label()},
+          inputs, {&whole, 1});
+  return absl::OkStatus();
+}
+
+Program ProgramBuilder::Finish() {
+  if (std::exchange(finished_, true)) return std::move(program_);
+  names_ = {};
+  std::vector<Task> tasks = std::exchange(program_.workload.tasks, {});
+  std::vector<Program::Step> steps = std::exchange(program_.steps, {});
+  std::vector<size_t> order(tasks.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](size_t i) { return std::pair(tasks[i].phase, i); });
+  positions_.resize(tasks.size());
+  program_.workload.tasks.reserve(tasks.size());
+  program_.steps.reserve(tasks.size());
+  for (size_t i : order) {
+    positions_[i] = program_.steps.size();
+    program_.workload.tasks.push_back(std::move(tasks[i]));
+    program_.steps.push_back(std::move(steps[i]));
+  }
+  return std::move(program_);
+}
+
+}  // namespace braid::engine

@@ -1,0 +1,100 @@
+#ifndef BRAID_ENGINE_LOWER_PROGRAM_BUILDER_H_
+#define BRAID_ENGINE_LOWER_PROGRAM_BUILDER_H_
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <unordered_set>
+#include <utility>
+#include <vector>
+
+#include "engine/lower/constant_store.h"
+#include "engine/lower/program.h"
+
+namespace braid::engine {
+
+// A tensor within a storage. An empty one has none.
+struct Item {
+  TensorDesc desc = {};
+  int storage = Program::kNoStorage;
+  int64_t offset = 0;  // Of the first element, in bytes.
+  // For a window and its views, whose span may hold other windows: the bytes that are its own.
+  std::optional<Use> footprint = {};
+
+  // A stretch of an item whose footprint is all its elements, along the axis of its runs.
+  Item Window(int64_t axis, int64_t start, int64_t extent) const;
+  Program::Operand operand() const { return {storage, offset, desc.ByteSpan()}; }
+};
+
+inline TensorDesc RawBytes(int64_t bytes) { return TensorDesc::RowMajor(kUInt8, {bytes}); }
+
+// Appends storages and steps to a program, and makes the steps that only move elements.
+class ProgramBuilder {
+ public:
+  ProgramBuilder(Device& device, ConstantStore& constants)
+      : device_(device), constants_(constants) {}
+
+  Program& program() { return program_; }
+  Storage& storage(const Item& item) { return program_.workload.storages[item.storage]; }
+  bool IsKind(const Item& item, BufferKind kind) {
+    return item.storage != Program::kNoStorage && storage(item).kind == kind;
+  }
+
+  // Storage for a tensor with no negative stride. A name that is taken gets a suffix.
+  Item AddItem(std::string_view name, const TensorDesc& desc,
+               BufferKind kind = BufferKind::kTemporary, Program::Home home = {});
+  // The same in host memory, for a fallback step.
+  Item AddHostItem(std::string_view name, const TensorDesc& desc,
+                   BufferKind kind = BufferKind::kTemporary, Program::Home home = {});
+
+  // Fills in the task's reads and writes, and the step's operands.
+  void AddStep(Task task, Program::Step step, std::span<const Item> inputs,
+               std::span<const Item> outputs, const Item& scratch = {});
+
+  // A Copy, an Upload or a Download, of a tensor that has elements. The last two need one dense
+  // layout on both sides.
+  absl::Status Move(std::string_view op, const std::string& name, const Item& from, const Item& to);
+
+  // One step that fills `whole` with `parts`, one after another along `axis`.
+  absl::Status Join(const Node& node, std::span<const Item> parts, int64_t axis, const Item& whole);
+
+  // Puts the steps in the order of their phases.
+  Program Finish();
+
+  // How many storages and steps have been added.
+  struct Cursor {
+    size_t storages = 0;
+    size_t steps = 0;
+
+    bool operator==(const Cursor&) const = default;
+  };
+  Cursor cursor() const { return cursor_; }
+
+  // Takes back the finished program. What is added then replaces what was added at the cursor.
+  void Reopen(Program program) { program_ = std::move(program); }
+  void Seek(Cursor cursor) { cursor_ = cursor; }
+  // Whether something added since could not take the place of what was there.
+  bool diverged() const { return diverged_; }
+  void Diverge() { diverged_ = true; }
+  bool is_reopened() const { return finished_; }
+
+ private:
+  Phase PhaseOfMove(std::string_view op, const Item& from, const Item& to);
+  KernelOr PrepareMove(std::string_view op, const std::string& name, const TensorDesc& from,
+                       const TensorDesc& to);
+
+  Device& device_;
+  ConstantStore& constants_;
+  Program program_;
+  std::unordered_set<std::string> names_;
+  Cursor cursor_;
+  bool finished_ = false;
+  bool diverged_ = false;
+  std::vector<size_t> positions_;  // Of the steps as they were added, in the finished program.
+};
+
+}  // namespace braid::engine
+
+#endif  // BRAID_ENGINE_LOWER_PROGRAM_BUILDER_H_

@@ -1,0 +1,20 @@
+load("//tools/build:cc.bzl", "cc_library")
+
+cc_library(
+    name = "decompose",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    visibility = [
+        "//engine/passes:__pkg__",
+        "//engine/training:__subpackages__",
+    ],
+    deps = [
+        "//engine/core",
+        "//engine/core:first_real",
+        "//engine/core:floats",
+        "//engine/graph",
+        "//engine/ops",
+        "//engine/ops:resize_scale",
+        "@deps//:absl",
+    ],
+)

@@ -1,0 +1,249 @@
+// ONNX Runtime's fused operators, in ONNX's own. Braid's rewrites fuse what its kernels can.
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "engine/passes/decompose/families.h"
+#include "engine/passes/decompose/term.h"
+
+namespace braid::engine {
+namespace {
+
+Term Biased(const Term& x, int bias) {
+  return x.decomposer().node().HasInput(bias) ? x + Term(x.decomposer(), bias).As(x.dtype()) : x;
+}
+
+absl::Status DecomposeGelu(Decomposer& out) {
+  const bool fast = out.node().op.ends_with("FastGelu");
+  return Return(
+      Biased(Term(out, 0).Wide(), 1).Op("Gelu", {}, {{"approximate", fast ? "tanh" : "none"}}));
+}
+
+absl::Status DecomposeFusedMatMul(Decomposer& out) {
+  const Node& node = out.node();
+  const auto operand = [&](int index, const std::string& side) {
+    std::vector<int64_t> perm(out.rank(index).value_or(0));
+    if (perm.size() < 2) return Term(out, index);
+    std::iota(perm.begin(), perm.end(), 0);
+    if (node.Int("transBatch" + side) != 0)
+      std::rotate(perm.begin(), perm.begin() + 1, perm.end() - 1);
+    if (node.Int("trans" + side) != 0) std::swap(perm.end()[-1], perm.end()[-2]);
+    return Term(out, index).Transpose(perm);
+  };
+  const Term product = operand(0, "A").Op("MatMul", {operand(1, "B")});
+  return Return(node.Float("alpha") == 1 ? product : product.Wide() * node.Float("alpha"));
+}
+
+// With the node's input `scale`, and the bias after it.
+Term Normalized(const Term& x, int scale) {
+  Decomposer& out = x.decomposer();
+  Operands more = {Term(out, scale).Wide()};
+  if (out.node().HasInput(scale + 1)) more.emplace_back(Term(out, scale + 1).Wide());
+  return x.Op("LayerNormalization", more, {{"epsilon", out.node().Float("epsilon")}});
+}
+
+absl::Status DecomposeSkipLayerNorm(Decomposer& out) {
+  // In this order, the bias and the skip can join the product before them.
+  const Term sum = Biased(Term(out, 0).Wide(), 4) + Term(out, 1).Wide();
+  const Term mean = sum.Reduce("ReduceMean", {-1}, true);
+  const Term centered = sum - mean;
+  const Term variance = (centered * centered).Reduce("ReduceMean", {-1}, true);
+  Return(mean, 1);
+  Return((variance + out.node().Float("epsilon")).Op("Sqrt").Op("Reciprocal"), 2);
+  Return(sum, 3);
+  return Return(Normalized(sum, 2));
+}
+
+absl::Status DecomposeEmbedLayerNorm(Decomposer& out) {
+  const Node& node = out.node();
+  const Term ids(out, 0);
+  const auto rows = [&](int table, const Term& indices) {
+    return Term(out, table).Gather(indices).Wide();
+  };
+  Term sum = rows(2, ids) + rows(3, node.HasInput(8) ? Term(out, 8) : Iota(ids.Extent(1)));
+  if (node.HasInput(1)) sum = sum + rows(4, {out, 1});
+  Return(node.HasInput(7)
+             ? Term(out, 7).Test("Equal", {1}).As(kInt32).Reduce("ReduceSum", {1}, false)
+             : ids.Like(0).Expand({ids.Extent(0)}),
+         1);
+  Return(sum, 2);
+  return Return(Normalized(sum, 5));
+}
+
+// All are [batch, heads, tokens, size], and `bias` is added to the scores.
+Term Attend(const Term& q, const Term& k, const Term& v, const std::optional<Term>& bias,
+            bool may_hide_all_keys) {
+  const Node& node = q.decomposer().node();
+  Attributes attributes = {{"no_empty_rows", int64_t{!may_hide_all_keys}}};
+  if (node.Float("scale") != 0) attributes["scale"] = node.Float("scale");
+  if (node.Has("softcap")) attributes["softcap"] = node.Float("softcap");
+  Operands more = {k, v};
+  // Attention would take a last axis of 1 for a short mask.
+  if (bias) more.emplace_back(bias->Expand({k.Extent(2)}));
+  return q.Op("Attention", more, attributes).JoinHeads();
+}
+
+// Attention under the node's padding mask, its causal mask and its bias, if it has any. `past` of
+// the keys are from earlier runs.
+Term AttendMasked(const Term& q, const Term& k, const Term& v, const std::optional<Term>& past,
+                  int mask) {
+  constexpr int kBias = 5;
+  Decomposer& out = q.decomposer();
+  const Node& node = out.node();
+  const Term zero = q.Like(0).Wide();
+  const Term keys = Iota(k.Extent(2));
+  std::optional<Term> sum;
+  const auto add = [&](const Term& term) { sum = sum ? *sum + term : term; };
+  if (node.HasInput(mask)) {
+    const Term given = Term(out, mask).As(kInt64);
+    const Term kept =
+        out.rank(mask) == 1
+            ? keys.Test("Less", {given.Trailed(3)})
+            : given.Test("Greater", {0}).Unsqueeze(out.rank(mask) == 2 ? Shape{1, 2} : Shape{1});
+    add(Where(kept, zero, node.Float("mask_filter_value")));
+  }
+  if (node.Int("unidirectional") != 0) {
+    // Queries line up with the first new keys, but the last query sees every key.
+    const Term queries = Iota(q.Extent(2));
+    const Term last =
+        Where(queries.Test("Less", {q.Extent(2) - 1}), past ? queries + *past : queries, kToTheEnd);
+    add(Where(keys.Test("LessOrEqual", {last.Trailed(1)}), zero, -kInfinity));
+  }
+  if (node.HasInput(kBias)) add(Term(out, kBias).As(zero.dtype()));
+  return Attend(q, k, v, sum, node.HasInput(kBias) || std::isinf(node.Float("mask_filter_value")));
+}
+
+absl::Status DecomposePackedAttention(Decomposer& out) {
+  const Node& node = out.node();
+  const Term weights(out, 1);
+  const std::vector<int64_t>& sizes = node.Ints("qkv_hidden_sizes");
+  const Term width =
+      sizes.empty() ? weights.Extent(1) / 3 : Term(out, out.Ints({sizes[0]}), kInt64);
+  const Term packed = Biased(Term(out, 0).Op("MatMul", {weights}), 2);
+  const auto part = [&](int index) {
+    const Term own =
+        packed.Slice(2, width * index, index < 2 ? Operand(width * (index + 1)) : kToTheEnd)
+            .SplitHeads(node.Int("num_heads"));
+    if (index == 0 || !node.HasInput(4)) return own;
+    return Concat({Term(out, 4).At(0, index - 1).As(own.dtype()), own}, 2);
+  };
+  const Term q = part(0);
+  const Term k = part(1);
+  const Term v = part(2);
+  if (node.HasOutput(1)) Return(Concat({k.Unsqueeze({0}), v.Unsqueeze({0})}, 0), 1);
+  return Return(AttendMasked(q, k, v, k.Extent(2) - q.Extent(2), 3));
+}
+
+absl::Status DecomposeMultiHeadAttention(Decomposer& out) {
+  const Node& node = out.node();
+  const Term width = Term(out, 0).Extent(2);
+  const auto part = [&](int index) {
+    Term x(out, index);
+    // Keys and values that come split into heads have had their bias.
+    if (out.rank(index) == 3) {
+      if (node.HasInput(3))
+        x = x + Term(out, 3).Slice(0, width * index, width * index + x.Extent(2));
+      x = x.SplitHeads(node.Int("num_heads"));
+    }
+    if (index == 0) return x;
+    if (node.HasInput(5 + index)) x = Concat({Term(out, 5 + index).As(x.dtype()), x}, 2);
+    Return(x, index);
+    return x;
+  };
+  const Term q = part(0);
+  const Term k = part(1);
+  std::optional<Term> past;
+  if (node.HasInput(6)) past = Term(out, 6).Extent(2);
+  return Return(AttendMasked(q, k, part(2), past, 4));
+}
+
+// Each sequence's first `kept` past tokens, its new ones, and zeros up to `room`.
+Term Appended(const Term& past, const Term& added, const Term& kept, const Term& room) {
+  const Term zeros = added.Like(0).Expand({added.Extents(0, 2), 1, added.Extent(3)});
+  const Term all = Concat({past, added, zeros}, 2);
+  const Term length = all.Extent(2);
+  const Term slots = Iota(room);
+  const Term picks = Where(slots.Test("Less", {kept}), slots,
+                           (slots - kept + past.Extent(2)).Op("Min", {length - 1}));
+  const Term sequences = all.Extent(0) * all.Extent(1);
+  const Term starts = (Iota(sequences) * length).Reshape({all.Extents(0, 2), 1});
+  return all.Reshape({sequences * length, all.Extent(3)}).Gather(starts + picks.Unsqueeze({1}));
+}
+
+// A prompt of any batch counts up from the first of `ids`. Later tokens have an id each.
+Term GivenPositions(const Term& ids, const Term& query, const Term& is_prompt) {
+  const Term steps = Iota(query.Extent(1));
+  const Term own = Iota(query.Extent(0)).Trailed(1) * query.Extent(1) + steps;
+  return ids.As(kInt64).Reshape({-1}).Gather(Where(is_prompt, 0, own)) + Where(is_prompt, steps, 0);
+}
+
+absl::Status DecomposeGroupQueryAttention(Decomposer& out) {
+  const Node& node = out.node();
+  const bool rotates = node.Int("do_rotary") != 0;
+  const std::optional<int64_t> half = rotates ? KnownExtent(out, 7, 1) : 0;
+  if (!half) return absl::OkStatus();
+  const int64_t heads = node.Int("num_heads");
+  const int64_t groups = node.Int("kv_num_heads");
+  const Term query(out, 0);
+  const Term tokens = query.Extent(1);
+  const Term total = Term(out, 6).As(kInt64).Reshape({1});
+  const Term past_room = node.HasInput(3) ? Term(out, 3).Extent(2) : total * 0;
+  // Each is [batch, 1]. A prompt is padded at its end, and has no past.
+  const Term last = InRange({out, 5}, total).Reshape({query.Extent(0), 1});
+  const Term is_prompt = tokens.Test("Equal", {total});
+  const Term kept = InRange(Where(is_prompt, 0, last + 1 - tokens), past_room + 1);
+  const Term positions = kept + Iota(tokens);
+
+  const auto part = [&](int index) {
+    const int64_t count = index == 0 ? heads : groups;
+    const int64_t first = index == 0 ? 0 : heads + (index - 1) * groups;
+    Term x = node.HasInput(1) ? Term(out, index).SplitHeads(count)
+                              : query.SplitHeads(heads + 2 * groups).Slice(1, first, first + count);
+    if (rotates && index < 2) {
+      x = x.Op(
+          "RotaryEmbedding",
+          {Term(out, 7).As(x.dtype()), Term(out, 8).As(x.dtype()),
+           node.HasInput(9) ? GivenPositions({out, 9}, query, is_prompt) : positions},
+          {{"interleaved", node.Int("rotary_interleaved")}, {"rotary_embedding_dim", 2 * *half}});
+    }
+    if (index == 0) return x;
+    const Term past = node.HasInput(3) ? Term(out, 2 + index) : x.Slice(2, 0, 0);
+    const Term present = Appended(past, x, kept, past_room.Op("Max", {total}));
+    Return(present, index);
+    return present.Slice(2, 0, total);
+  };
+  const Term keys = Iota(total);
+  Term seen = keys.Test("LessOrEqual", {positions.Op("Min", {last}).Unsqueeze({1, 3})});
+  const int64_t window = node.Int("local_window_size");
+  // The window moves on over a prompt's padding, until it holds no key.
+  if (window > 0) {
+    seen = seen.Op("And", {keys.Test("Greater", {positions.Unsqueeze({1, 3}) - window})});
+  }
+  const Term bias = Where(seen, Biased(query.Like(0).Wide(), 10), -kInfinity);
+  const Term q = part(0);
+  const Term k = part(1);
+  return Return(Attend(q, k, part(2), bias, window > 0 || node.HasInput(10)));
+}
+
+}  // namespace
+
+std::vector<Decomposition> MicrosoftDecompositions() {
+  return {
+      {"com.microsoft.Gelu", Decomposition::kTypes, DecomposeGelu},
+      {"com.microsoft.BiasGelu", Decomposition::kTypes, DecomposeGelu},
+      {"com.microsoft.FastGelu", Decomposition::kTypes, DecomposeGelu},
+      {"com.microsoft.FusedMatMul", Decomposition::kRanks, DecomposeFusedMatMul},
+      {"com.microsoft.SkipLayerNormalization", Decomposition::kRanks, DecomposeSkipLayerNorm},
+      {"com.microsoft.EmbedLayerNormalization", Decomposition::kRanks, DecomposeEmbedLayerNorm},
+      {"com.microsoft.Attention", Decomposition::kRanks, DecomposePackedAttention},
+      {"com.microsoft.MultiHeadAttention", Decomposition::kRanks, DecomposeMultiHeadAttention},
+      {"com.microsoft.GroupQueryAttention", Decomposition::kRanks, DecomposeGroupQueryAttention},
+  };
+}
+
+}  // namespace braid::engine

@@ -1,0 +1,204 @@
+// RNN, GRU and LSTM, written out step by step. One product serves the inputs of all the steps.
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/strings/str_split.h"
+#include "engine/passes/decompose/families.h"
+#include "engine/passes/decompose/term.h"
+
+namespace braid::engine {
+namespace {
+
+struct Activation {
+  Term operator()(Term x) const {
+    if (clip) x = x.Op("Clip", {-*clip, *clip});
+    if (op == "Affine") return x * Parameter("alpha", 1) + Parameter("beta", 0);
+    if (op == "ScaledTanh") return (x * Parameter("beta", 1)).Op("Tanh") * Parameter("alpha", 1);
+    return x.Op(op, {}, parameters);
+  }
+
+  float Parameter(std::string_view name, float fallback) const {
+    const auto found = parameters.find(name);
+    return found != parameters.end() ? std::get<float>(found->second) : fallback;
+  }
+
+  std::string op;
+  Attributes parameters = {};
+  std::optional<float> clip = {};
+};
+
+// Those that take an alpha or a beta use up the node's lists in order.
+std::vector<Activation> ReadActivations(const Node& node) {
+  std::vector<Activation> all;
+  for (std::string_view op : absl::StrSplit(node.String("activations"), ',')) {
+    all.push_back({std::string(op)});
+    if (node.Has("clip")) all.back().clip = node.Float("clip");
+  }
+  for (const std::string name : {"alpha", "beta"}) {
+    const auto& values = std::get<std::vector<float>>(node.attributes.at("activation_" + name));
+    auto next = values.begin();
+    for (Activation& activation : all) {
+      const std::string& op = activation.op;
+      const bool both = op == "Affine" || op == "ScaledTanh" || op == "HardSigmoid";
+      const bool alpha = op == "LeakyRelu" || op == "ThresholdedRelu" || op == "Elu";
+      if (next != values.end() && (both || (alpha && name == "alpha"))) {
+        activation.parameters[name] = *next++;
+      }
+    }
+  }
+  return all;
+}
+
+// Each is [batch, hidden]. Only LSTM changes `c`.
+struct State {
+  Term h;
+  Term c;
+};
+
+// One direction of a layer.
+class Cell {
+ public:
+  Cell(Decomposer& out, int64_t direction, const Activation* activations)
+      : out_(out),
+        direction_(direction),
+        hidden_(out.shape(2)[2]),
+        activations_(activations),
+        recurrence_(Own(2).Transpose({1, 0})),
+        gating_(node().op == "GRU" ? Gates(recurrence_, 0, 2) : recurrence_),
+        candidate_(node().op == "GRU" ? Gates(recurrence_, 2) : recurrence_) {}
+
+  // This direction's part of an input, in the type that the layer computes in.
+  Term Own(int index, int64_t axis = 0) const {
+    return Term(out_, index)
+        .At(axis, direction_)
+        .As(out_.dtype(0) == kFloat64 ? kFloat64 : kFloat32);
+  }
+
+  // What the inputs and the biases add to the gates.
+  Term Project(const Term& x) const {
+    const Term product = x.Op("MatMul", {Own(1).Transpose({1, 0})});
+    if (!node().HasInput(3)) return product;
+    const int64_t gates = out_.shape(3)[1] / 2;
+    const Term bias = Own(3);
+    Term recurrent = bias.Slice(0, gates, kToTheEnd);
+    if (resets_late())
+      recurrent = Concat({Gates(recurrent, 0, 2), bias.Like(0).Expand({hidden_})}, 0);
+    return product + (bias.Slice(0, 0, gates) + recurrent);
+  }
+
+  State Step(const Term& projected, const State& state) const {
+    if (node().op == "GRU") return {GruStep(projected, state.h), state.c};
+    const Term gates = state.h.Op("MatMul", {recurrence_}) + projected;
+    return node().op == "RNN" ? State{activations_[0](gates), state.c} : LstmStep(gates, state.c);
+  }
+
+ private:
+  const Node& node() const { return out_.node(); }
+  bool resets_late() const { return node().op == "GRU" && node().Int("linear_before_reset") != 0; }
+
+  Term Gates(const Term& all, int64_t first, int64_t count = 1) const {
+    return all.Slice(-1, first * hidden_, (first + count) * hidden_);
+  }
+
+  // The gates are update, reset and candidate.
+  Term GruStep(const Term& projected, const Term& h) const {
+    const Term gates = activations_[0](h.Op("MatMul", {gating_}) + Gates(projected, 0, 2));
+    const Term update = Gates(gates, 0);
+    const Term reset = Gates(gates, 1);
+    Term recalled = (resets_late() ? h : h * reset).Op("MatMul", {candidate_});
+    if (resets_late()) {
+      recalled = (node().HasInput(3) ? recalled + Gates(Own(3), 5) : recalled) * reset;
+    }
+    return (1 - update) * activations_[1](recalled + Gates(projected, 2)) + update * h;
+  }
+
+  // The gates are input, output, forget and candidate.
+  State LstmStep(const Term& gates, const Term& c) const {
+    const auto gate = [&](int64_t index, const Term& seen) {
+      const Term sum = Gates(gates, index);
+      return activations_[0](node().HasInput(7) ? sum + Gates(Own(7), index) * seen : sum);
+    };
+    const Term input = gate(0, c);
+    const Term forget = node().Int("input_forget") != 0 ? 1 - input : gate(2, c);
+    const Term next = forget * c + input * activations_[1](Gates(gates, 3));
+    Activation last = activations_[2];
+    last.clip.reset();  // As in ONNX Runtime, only gates are clipped.
+    return {gate(1, next) * last(next), next};
+  }
+
+  Decomposer& out_;
+  const int64_t direction_;
+  const int64_t hidden_;
+  const Activation* const activations_;
+  const Term recurrence_;
+  // GRU's two parts of it. Slicing at each step would fold into a copy for each.
+  const Term gating_;
+  const Term candidate_;
+};
+
+absl::Status DecomposeRecurrent(Decomposer& out) {
+  const Node& node = out.node();
+  const int64_t batch_first = node.Int("layout");
+  const int64_t steps = out.shape(0)[batch_first];
+  const int64_t batch = out.shape(0)[1 - batch_first];
+  const int64_t directions = out.shape(2)[0];
+  const int64_t hidden = out.shape(2)[2];
+  BRAID_RETURN_IF_ERROR(CheckUnrollable(steps));
+  const std::vector<Activation> activations = ReadActivations(node);
+  const Term x = Term(out, 0).Wide();
+  const Term zeros = x.Like(0).Expand({batch, hidden});
+  std::optional<Term> lengths;
+  if (node.HasInput(4)) lengths = InRange({out, 4}, x.Extent(batch_first) + 1).Trailed(1);
+
+  std::vector<Term> results[3];
+  for (int64_t direction = 0; direction < directions; ++direction) {
+    const Cell cell(out, direction, &activations[direction * activations.size() / directions]);
+    const auto initial = [&](int index) {
+      return node.HasInput(index) ? cell.Own(index, batch_first) : zeros;
+    };
+    const Term projected = cell.Project(x);
+    const bool backward = direction == 1 || node.String("direction") == "reverse";
+    State state = {initial(5), initial(6)};
+    std::vector<Term> rows;
+    for (int64_t step = 0; step < steps; ++step) {
+      const int64_t time = backward ? steps - 1 - step : step;
+      State next = cell.Step(projected.At(batch_first, time), state);
+      Term row = next.h;
+      if (lengths) {
+        const Term live = lengths->Test("Greater", {time});
+        row = Where(live, next.h, 0);
+        next = {Where(live, next.h, state.h), Where(live, next.c, state.c)};
+      }
+      state = next;
+      rows.push_back(row.Unsqueeze({batch_first}));
+    }
+    if (lengths) {
+      // ONNX leaves open what a sequence of length 0 ends in. ONNX Runtime gives zeros.
+      const Term ran = lengths->Test("Greater", {0});
+      state = {Where(ran, state.h, 0), Where(ran, state.c, 0)};
+    }
+    if (backward) std::ranges::reverse(rows);
+    if (rows.empty()) rows.push_back(x.Like(0).Expand({x.Extents(0, 2), hidden}));
+    results[0].push_back(Concat(rows, batch_first).Unsqueeze({1 + batch_first}));
+    results[1].push_back(state.h.Unsqueeze({batch_first}));
+    results[2].push_back(state.c.Unsqueeze({batch_first}));
+  }
+  for (int output : {1, 2}) Return(Concat(results[output], batch_first), output);
+  return Return(Concat(results[0], 1 + batch_first));
+}
+
+}  // namespace
+
+std::vector<Decomposition> RecurrentDecompositions() {
+  return {
+      {"RNN", Decomposition::kNumbers, DecomposeRecurrent},
+      {"GRU", Decomposition::kNumbers, DecomposeRecurrent},
+      {"LSTM", Decomposition::kNumbers, DecomposeRecurrent},
+  };
+}
+
+}  // namespace braid::engine

@@ -1,0 +1,259 @@
+// MatMul(Softmax(Where(keep, scale * MatMul(q, k), fill) + mask), v) becomes FusedAttention. All
+// between the products is optional but the softmax, and nothing else may read any of it.
+
+#include <algorithm>
+#include <cmath>
+#include <optional>
+#include <utility>
+
+#include "engine/core/first_real.h"
+#include "engine/ops/schema.h"
+#include "engine/passes/passes.h"
+#include "engine/passes/rewrite/match.h"
+#include "engine/passes/rewrite/splicer.h"
+
+namespace braid::engine {
+namespace {
+
+struct Attention {
+  ValueId q = kNoValue;
+  ValueId k = kNoValue;
+  ValueId mask = kNoValue;
+  ValueId keep = kNoValue;
+  bool keep_is_inverted = false;
+  double scale = 1;
+  float fill = 0;
+  bool zero_nans = false;
+  Shape scores;  // As the products see them.
+  Shape masked;  // As the masks do. Exporters split and merge the heads in between.
+};
+
+Shape Leading(const Shape& shape, size_t dropped) { return {shape.begin(), shape.end() - dropped}; }
+
+// The fewest extents that both lists can be merged from. The last stays within the last of `a`.
+std::optional<Shape> CommonParts(Shape a, Shape b) {
+  Shape parts;
+  if (a.back() == 1) parts.push_back(1);
+  for (;;) {
+    for (Shape* list : {&a, &b}) {
+      while (!list->empty() && list->back() == 1) list->pop_back();
+    }
+    if (a.empty() || b.empty()) return parts;
+    const int64_t part = std::min(a.back(), b.back());
+    if (a.back() % part != 0 || b.back() % part != 0) return std::nullopt;
+    parts.insert(parts.begin(), part);
+    a.back() /= part;
+    b.back() /= part;
+  }
+}
+
+// `own`, which broadcasts to `whole`, once that is split into `parts`.
+Shape SplitLike(Shape own, const Shape& whole, const Shape& parts) {
+  own.insert(own.begin(), whole.size() - own.size(), 1);
+  Shape split(parts.size(), 1);
+  size_t part = parts.size();
+  for (size_t axis = whole.size(); axis-- > 0;) {
+    for (int64_t left = whole[axis]; left > 1; left /= parts[part]) {
+      --part;
+      if (own[axis] != 1) split[part] = parts[part];
+    }
+  }
+  return split;
+}
+
+class AttentionFuser {
+ public:
+  AttentionFuser(Graph& graph, const Implements& implements)
+      : graph_(graph), index_(graph), splicer_(graph), implements_(implements) {}
+
+  void Run() {
+    splicer_.Run([&](const Node& node) {
+      if (node.op != "MatMul" || !IsVariableMatrix(node.inputs[1])) return;
+      const std::optional<Attention> found = MatchWeights(node.inputs[0]);
+      if (found && found->scores == ShapeOf(node.inputs[0]) &&
+          implements_(Variant("FusedAttention", graph_.facts(node.outputs[0]).dtype))) {
+        Replace(node, *found);
+      }
+    });
+  }
+
+ private:
+  Shape ShapeOf(ValueId id) const { return ConcreteShape(graph_, id); }
+
+  // A constant is better packed once, by a product of its own.
+  bool IsVariableMatrix(ValueId id) const {
+    const Shape shape = ShapeOf(id);
+    return shape.size() >= 2 && ElementCount(shape) > 0 && !graph_.IsConstant(id);
+  }
+
+  std::optional<double> Scalar(ValueId id) const {
+    const Tensor& constant = graph_.facts(id).constant;
+    if (!constant.has_value() || constant.size() != 1 || !IsFloat(constant.dtype())) {
+      return std::nullopt;
+    }
+    return FirstReal(constant);
+  }
+
+  bool KeepsShape(const Node& node, ValueId input) const {
+    return graph_.facts(input).shape == graph_.facts(node.outputs[0]).shape;
+  }
+
+  // Goes back through Reshapes that keep the rows whole.
+  ValueId BeforeReshapes(ValueId id) const {
+    while (const Node* reshape = index_.PrivateProducer(id, "Reshape")) {
+      const Shape from = ShapeOf(reshape->inputs[0]);
+      const Shape to = ShapeOf(id);
+      if (from.empty() || to.empty() || from.back() != to.back()) break;
+      id = reshape->inputs[0];
+    }
+    return id;
+  }
+
+  // Goes back through products with a number, as long as `scale` stays an ordinary one.
+  ValueId BeforeScales(ValueId id, double& scale) const {
+    const Node* node = index_.PrivateProducer(id, "Mul");
+    if (node == nullptr) node = index_.PrivateProducer(id, "Div");
+    if (node == nullptr) return id;
+    for (const auto& [x, constant] : EitherOrder(*node)) {
+      const std::optional<double> factor = Scalar(constant);
+      const bool divides = node->op == "Div";
+      if (!factor || !KeepsShape(*node, x) || (divides && x != node->inputs[0])) continue;
+      const double joined = divides ? scale / *factor : scale * *factor;
+      // Far from 1, the scale may be what keeps the product within range.
+      if (!(std::abs(joined) >= 0x1p-16 && std::abs(joined) <= 0x1p16)) continue;
+      scale = joined;
+      return BeforeScales(x, scale);
+    }
+    return id;
+  }
+
+  std::optional<Attention> MatchWeights(ValueId id) const {
+    id = BeforeReshapes(id);
+    Attention found;
+    const Node* softmax = index_.PrivateProducer(id, "Softmax");
+    if (const Node* choice = index_.PrivateProducer(id, "Where")) {
+      const ValueId weights = choice->inputs[2];
+      const Node* test = index_.PrivateProducer(choice->inputs[0], "IsNaN");
+      if (test == nullptr || test->inputs[0] != weights || index_.Uses(weights) != 2 ||
+          Scalar(choice->inputs[1]) != 0.0 || !KeepsShape(*choice, weights)) {
+        return std::nullopt;
+      }
+      softmax = index_.Producer(weights, "Softmax");
+      found.zero_nans = true;
+    }
+    if (softmax == nullptr || softmax->Int("axis") + 1 != std::ssize(ShapeOf(softmax->inputs[0]))) {
+      return std::nullopt;
+    }
+    id = BeforeReshapes(softmax->inputs[0]);
+    const Node* sum = index_.PrivateProducer(id, "Add");
+    if (sum == nullptr) return MatchKept(id, found);
+    found.masked = ShapeOf(id);
+    for (const auto& [scores, mask] : EitherOrder(*sum)) {
+      found.mask = mask;
+      if (!KeepsShape(*sum, scores)) continue;
+      if (std::optional<Attention> whole = MatchKept(BeforeReshapes(scores), found)) return whole;
+    }
+    return std::nullopt;
+  }
+
+  std::optional<Attention> MatchKept(ValueId id, Attention found) const {
+    const Node* choice = index_.PrivateProducer(id, "Where");
+    if (choice == nullptr) return MatchProduct(id, std::move(found));
+    found.keep = choice->inputs[0];
+    found.keep_is_inverted = !Scalar(choice->inputs[2]);
+    const ValueId scores = choice->inputs[found.keep_is_inverted ? 2 : 1];
+    const std::optional<double> fill = Scalar(choice->inputs[found.keep_is_inverted ? 1 : 2]);
+    if (!fill || !KeepsShape(*choice, scores) ||
+        (found.mask != kNoValue && found.masked != ShapeOf(id))) {
+      return std::nullopt;
+    }
+    found.fill = static_cast<float>(*fill);
+    found.masked = ShapeOf(id);
+    return MatchProduct(BeforeReshapes(scores), std::move(found));
+  }
+
+  std::optional<Attention> MatchProduct(ValueId scaled, Attention found) const {
+    const ValueId id = BeforeReshapes(BeforeScales(scaled, found.scale));
+    const Node* product = index_.PrivateProducer(id, "MatMul");
+    if (product == nullptr) {
+      // The mask may have been taken for a bias or a residual already.
+      product = index_.PrivateProducer(id, "FusedMatMul");
+      if (product == nullptr || id != scaled || !found.masked.empty() ||
+          product->String("activation") != "none" || product->HasInput(2) == product->HasInput(3)) {
+        return std::nullopt;
+      }
+      found.mask = product->inputs[product->HasInput(2) ? 2 : 3];
+    }
+    const Shape queries = ShapeOf(product->inputs[0]);
+    if (queries.size() < 2 || ElementCount(queries) == 0 || !IsVariableMatrix(product->inputs[1])) {
+      return std::nullopt;
+    }
+    found.q = BeforeScales(product->inputs[0], found.scale);
+    found.k = BeforeScales(product->inputs[1], found.scale);
+    found.scores = ShapeOf(id);
+    if (found.masked.empty()) found.masked = found.scores;
+    return found;
+  }
+
+  void Replace(const Node& product, const Attention& found) {
+    const Shape result = ShapeOf(product.outputs[0]);
+    const Shape rows = Leading(found.scores, 1);
+    const bool regrouped = found.masked != found.scores;
+    const std::optional<Shape> parts = CommonParts(rows, Leading(found.masked, 1));
+    if (regrouped && (!parts || std::ssize(*parts) >= kMaxRank || Leading(result, 1) != rows))
+      return;
+
+    Node fused{product.name,
+               "FusedAttention",
+               {found.q, found.k, product.inputs[1], found.mask, found.keep},
+               product.outputs,
+               {{"scale", static_cast<float>(found.scale)},
+                {"fill", found.fill},
+                {"zero_nans", int64_t{found.zero_nans}}}};
+    if (found.keep_is_inverted) {
+      fused.inputs[4] = splicer_.Add({product.name, "Not", {found.keep}, {}}, ShapeOf(found.keep));
+    }
+    while (fused.inputs.back() == kNoValue) fused.inputs.pop_back();
+    if (regrouped) {
+      Regroup(std::move(fused), found, *parts);
+    } else {
+      splicer_.Keep(std::move(fused));
+    }
+  }
+
+  // Splits the leading axes of all operands into `parts`. That only changes strides.
+  void Regroup(Node fused, const Attention& found, const Shape& parts) {
+    for (size_t i = 0; i < fused.inputs.size(); ++i) {
+      if (!fused.HasInput(i)) continue;
+      Shape shape = ShapeOf(fused.inputs[i]);
+      if (shape.empty()) continue;
+      Shape leading = Leading(shape, 1);
+      // The rows of k and v are no queries.
+      const bool is_shared = i == 1 || i == 2;
+      if (is_shared) leading.back() = 1;
+      Shape split = SplitLike(leading, Leading(i < 3 ? found.scores : found.masked, 1), parts);
+      if (is_shared) split.back() = shape.end()[-2];
+      split.push_back(shape.back());
+      fused.inputs[i] = splicer_.Reshape(fused.inputs[i], split);
+    }
+    const ValueId output = fused.outputs[0];
+    Shape result = parts;
+    result.push_back(ShapeOf(output).back());
+    splicer_.ReshapeInto(splicer_.Add(std::move(fused), result), output);
+  }
+
+  Graph& graph_;
+  const GraphIndex index_;
+  Splicer splicer_;
+  const Implements& implements_;
+};
+
+}  // namespace
+
+void FuseAttention(Graph& graph, const Implements& implements) {
+  if (std::ranges::count(graph.nodes, "Softmax", &Node::op) == 0) return;
+  AttentionFuser(graph, implements).Run();
+  RemoveDead(graph);
+}
+
+}  // namespace braid::engine

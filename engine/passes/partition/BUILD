@@ -1,0 +1,40 @@
+load("//tools/build:cc.bzl", "cc_library")
+
+cc_library(
+    name = "partition",
+    srcs = [
+        "chunk_collectives.cc",
+        "join_slices.cc",
+        "join_slices.h",
+        "lanes.cc",
+        "localize.cc",
+        "portion.cc",
+        "portion.h",
+        "region.cc",
+        "region.h",
+        "rules.cc",
+        "rules.h",
+        "segments.cc",
+        "split_batch.cc",
+        "split_weights.cc",
+    ],
+    hdrs = [
+        "lanes.h",
+        "localize.h",
+        "parallel.h",
+        "segments.h",
+    ],
+    implementation_deps = ["//engine/graph:bodies"],
+    visibility = [
+        "//engine:__subpackages__",
+        "//tests:__subpackages__",
+    ],
+    deps = [
+        "//engine/core",
+        "//engine/graph",
+        "//engine/ops",
+        "//engine/passes",
+        "//engine/plan",
+        "@deps//:absl",
+    ],
+)

@@ -1,0 +1,248 @@
+#include "engine/passes/partition/portion.h"
+
+#include <algorithm>
+#include <cstring>
+#include <optional>
+#include <span>
+
+#include "engine/core/host_tensor.h"
+#include "engine/ops/communication.h"
+#include "engine/ops/infer.h"
+#include "engine/passes/passes.h"
+
+namespace braid::engine {
+namespace {
+
+struct Run {
+  int64_t first = 0;
+  int64_t count = 0;
+};
+
+// Where the units lie within one period of a cut.
+std::vector<Run> Runs(const Cut& cut, const Units& units) {
+  std::vector<Run> runs;
+  int64_t start = 0;
+  for (const Dim& part : cut.parts) {
+    runs.push_back({start + (part.number() / units.total * units.first), units.Of(part.number())});
+    start += part.number();
+  }
+  return runs;
+}
+
+}  // namespace
+
+Units Units::Deal(int64_t total, int64_t index, int64_t shares) {
+  const int64_t least = total / shares;
+  const int64_t longer = total % shares;
+  return {(index * least) + std::min(index, longer), least + (index < longer ? 1 : 0), total};
+}
+
+ValueId NodeWriter::Op(const std::string& stem, std::string op, std::vector<ValueId> inputs,
+                       Attributes attributes) {
+  std::string name = absl::StrCat(stem, "/", op);
+  const ValueId output = graph_.AddValue(name);
+  Add({std::move(name), std::move(op), std::move(inputs), {output}, std::move(attributes)});
+  return output;
+}
+
+ValueId NodeWriter::Ints(const std::string& stem, const Shape& values) {
+  return graph_.AddConstant(absl::StrCat(stem, "/constant"), IntsTensor(values));
+}
+
+absl::StatusOr<ValueId> NodeWriter::Zeros(const std::string& stem, DType dtype,
+                                          const Shape& shape) {
+  BRAID_ASSIGN_OR_RETURN(const Tensor zeros, AllocateTensor(dtype, shape));
+  std::fill_n(static_cast<std::byte*>(zeros.data()), zeros.bytes(), std::byte{0});
+  return graph_.AddConstant(absl::StrCat(stem, "/constant"), zeros);
+}
+
+ValueId NodeWriter::AllGather(const std::string& stem, ValueId portion, int axis, int64_t extent,
+                              int64_t units, int ranks) {
+  Attributes attributes = {{"axis", int64_t{axis}}, {"ranks", int64_t{ranks}}};
+  if (units % ranks != 0) {
+    std::vector<int64_t> extents(ranks);
+    for (int rank = 0; rank < ranks; ++rank) {
+      extents[rank] = Units::Deal(units, rank, ranks).Of(extent);
+    }
+    attributes["extents"] = std::move(extents);
+  }
+  return Op(stem, "AllGather", {portion}, std::move(attributes));
+}
+
+absl::StatusOr<ValueId> NodeWriter::Shard(ValueId id, const Cut& cut, const Units& units) {
+  for (auto [known, end] = shards_.equal_range(id); known != end; ++known) {
+    if (known->second.cut == cut && known->second.units == units) return known->second.id;
+  }
+  const Tensor whole = graph_.facts(id).constant;
+  Shape shape = ToShape(whole.shape());
+  shape[cut.axis] = units.Of(shape[cut.axis]);
+  BRAID_ASSIGN_OR_RETURN(const Tensor shard, AllocateTensor(whole.dtype(), shape));
+  const int64_t stride =
+      ElementCount(whole.shape().subspan(cut.axis + 1)) * DTypeSize(whole.dtype());
+  const int64_t period = cut.period().number() * stride;
+  const std::vector<Run> runs = Runs(cut, units);
+  auto* to = static_cast<std::byte*>(shard.data());
+  for (int64_t start = 0; start < whole.bytes(); start += period) {
+    for (const Run& run : runs) {
+      const auto* from = static_cast<const std::byte*>(whole.data()) + start + (run.first * stride);
+      to = std::copy_n(from, run.count * stride, to);
+    }
+  }
+  const ValueId copy = graph_.AddConstant(graph_.values[id].name, shard);
+  shards_.emplace(id, Copy{cut, units, copy});
+  return copy;
+}
+
+absl::Status NodeWriter::Finish() {
+  graph_.nodes = std::move(nodes_);
+  BRAID_RETURN_IF_ERROR(InferGraph(graph_));
+  RemoveDead(graph_);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<ValueId> Portion::Write(const Node& node, const Passage& passage) {
+  Graph& graph = writer_.graph();
+  Node part = node;
+  part.name += suffix_;
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
+    if (const std::optional<Cut>& cut = passage.inputs[i]; cut && node.HasInput(i)) {
+      BRAID_ASSIGN_OR_RETURN(part.inputs[i], Of(node.inputs[i], *cut));
+    }
+  }
+  if (const std::optional<Cut>& cut = passage.outputs[0]) Retarget(part, *cut);
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    if (!node.HasOutput(i)) continue;
+    part.outputs[i] = graph.AddValue(graph.values[node.outputs[i]].name + suffix_);
+    if (const std::optional<Cut>& cut = passage.outputs[i]) {
+      portions_.emplace(node.outputs[i], std::pair(*cut, part.outputs[i]));
+    }
+  }
+  const ValueId first = part.outputs[0];
+  writer_.Add(std::move(part));
+  return first;
+}
+
+// Rewrites what states an extent of the cut axis. The node still has the whole's outputs.
+void Portion::Retarget(Node& node, const Cut& cut) {
+  const Graph& graph = writer_.graph();
+  const Dims shape = DimsOf(graph, node.outputs[0]);
+  const Dim& extent = shape[cut.axis];
+  const Scale shrink{units_.count, units_.total};
+  std::optional<Shape> numbers = ToNumbers(shape);
+  if (numbers && (OnlyReshapes(node) || node.op == "Expand")) {
+    // A Squeeze that names no axis would also drop a portion of extent 1.
+    if (node.op != "Expand") {
+      node.op = "Reshape";
+      node.attributes = {{"allowzero", int64_t{1}}};
+    }
+    (*numbers)[cut.axis] = units_.Of(extent.number());
+    node.inputs = {node.inputs[0], writer_.Ints(node.name, *numbers)};
+  } else if (node.op == "Reshape") {
+    std::vector<Scale> scales(shape.size());
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      if (shape[axis].is_number() && shape[axis] != 0) scales[axis] = {0, 1, shape[axis].number()};
+    }
+    if (extent.is_number()) {
+      scales[cut.axis].plus = units_.Of(extent.number());
+    } else if (graph.facts(node.inputs[1]).elements.value()[cut.axis] != -1) {
+      scales[cut.axis] = shrink;
+    }
+    node.inputs[1] = Scaled(node.name, node.inputs[1], scales);
+  } else if (node.op == "Expand") {
+    // The target may be shorter than the shape. Its entry is the extent, or 1, which stays.
+    const int64_t length = DimsOf(graph, node.inputs[1]).front().number();
+    const int64_t entry = cut.axis - (std::ssize(shape) - length);
+    if (entry < 0) return;
+    std::vector<Scale> scales(length);
+    scales[entry] = extent.is_number() ? Scale{0, 1, units_.Of(extent.number())} : shrink;
+    node.inputs[1] = Scaled(node.name, node.inputs[1], scales);
+    if (extent.is_number()) return;
+    Shape least(length, 0);
+    least[entry] = 1;
+    node.inputs[1] = writer_.Op(node.name, "Max", {node.inputs[1], writer_.Ints(node.name, least)});
+  } else if (node.op == "Split" && node.Int("axis") == cut.axis) {
+    Shape sizes;
+    for (ValueId id : node.outputs)
+      sizes.push_back(units_.Of(DimsOf(graph, id)[cut.axis].number()));
+    node.attributes.erase("num_outputs");
+    node.inputs = {node.inputs[0], writer_.Ints(node.name, sizes)};
+  } else if (node.Has("group") && node.Int("group") > 1 && cut.axis == 1) {
+    node.attributes["group"] = units_.Of(node.Int("group"));
+  }
+}
+
+ValueId Portion::Scaled(const std::string& stem, ValueId list, const std::vector<Scale>& scales) {
+  const auto apply = [&](const char* op, int64_t Scale::* member) {
+    Shape operand;
+    for (const Scale& scale : scales) operand.push_back(scale.*member);
+    if (std::ranges::count(operand, Scale().*member) == std::ssize(operand)) return;
+    list = writer_.Op(stem, op, {list, writer_.Ints(stem, operand)});
+  };
+  apply("Mul", &Scale::times);
+  apply("Div", &Scale::over);
+  apply("Add", &Scale::plus);
+  return list;
+}
+
+absl::StatusOr<ValueId> Portion::Of(ValueId id, const Cut& cut) {
+  for (auto [known, end] = portions_.equal_range(id); known != end; ++known) {
+    if (known->second.first == cut) return known->second.second;
+  }
+  if (constants_ == kCopy && writer_.graph().IsConstant(id)) return writer_.Shard(id, cut, units_);
+  return portions_.emplace(id, std::pair(cut, Sliced(id, cut)))->second.second;
+}
+
+ValueId Portion::Sliced(ValueId id, const Cut& cut) {
+  const std::string stem = writer_.graph().values[id].name + suffix_;
+  const Dim extent = DimsOf(writer_.graph(), id)[cut.axis];
+  const int64_t period = cut.period().number();
+  const auto ints = [&](int64_t value) { return writer_.Ints(stem, {value}); };
+  // `value`, under the whole's shape with these extents in place of the axis.
+  const auto reshaped = [&](ValueId value, std::vector<ValueId> extents) {
+    extents.insert(extents.begin(), writer_.Op(stem, "Shape", {id}, {{"end", int64_t{cut.axis}}}));
+    extents.push_back(writer_.Op(stem, "Shape", {id}, {{"start", int64_t{cut.axis + 1}}}));
+    const ValueId target = writer_.Op(stem, "Concat", std::move(extents), {{"axis", int64_t{0}}});
+    return writer_.Op(stem, "Reshape", {value, target}, {{"allowzero", int64_t{1}}});
+  };
+  ValueId source = id;
+  ValueId repeats = kNoValue;
+  int64_t axis = cut.axis;
+  if (extent != period) {
+    const ValueId length = writer_.Op(stem, "Shape", {id}, {{"start", axis}, {"end", axis + 1}});
+    repeats = Scaled(stem, length, {{1, period}});
+    source = reshaped(id, {repeats, ints(period)});
+    ++axis;
+  }
+  std::vector<ValueId> slices;
+  for (const Run& run : Runs(cut, units_)) {
+    slices.push_back(writer_.Op(
+        stem, "Slice", {source, ints(run.first), ints(run.first + run.count), ints(axis)}));
+  }
+  const ValueId joined =
+      slices.size() == 1 ? slices[0] : writer_.Op(stem, "Concat", slices, {{"axis", axis}});
+  if (repeats == kNoValue) return joined;
+  return reshaped(joined, {Scaled(stem, repeats, {{units_.Of(period)}})});
+}
+
+void Portion::WriteWholeShape(const Node& node) {
+  const auto& [cut, portion] = portions_.find(node.inputs[0])->second;
+  const ValueId own = writer_.Op(node.name, node.op, {portion}, node.attributes);
+  const Scale grow{units_.total, units_.count};
+  if (node.op == "Size") {
+    const ValueId size = Scaled(node.name, own, {grow});
+    writer_.Op(node.name, "Reshape", {size, writer_.Ints(node.name, {})});
+  } else if (cut.axis >= node.Int("start") && cut.axis < node.Int("end")) {
+    std::vector<Scale> scales(node.Int("end") - node.Int("start"));
+    scales[cut.axis - node.Int("start")] = grow;
+    Scaled(node.name, own, scales);
+  }
+  writer_.Replaces(node.outputs[0]);
+}
+
+absl::Status CheckSilent(const Graph& graph) {
+  const auto found = std::ranges::find_if(graph.nodes, Communicates);
+  if (found == graph.nodes.end()) return absl::OkStatus();
+  return Invalid(found->Label(), ": a graph that is written for several ranks cannot be split");
+}
+
+}  // namespace braid::engine

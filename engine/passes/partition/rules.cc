@@ -1,0 +1,149 @@
+#include "engine/passes/partition/rules.h"
+
+#include <algorithm>
+#include <span>
+#include <utility>
+
+#include "engine/ops/registry.h"
+#include "engine/ops/schema.h"
+
+namespace braid::engine {
+namespace {
+
+Passage Unchanged(const Node& node) {
+  return {Cuts(node.inputs.size()), Cuts(node.outputs.size())};
+}
+
+Passage Along(const Node& node, const Lane& lane, const Dims& parts) {
+  Passage passage = Unchanged(node);
+  for (size_t i = 0; i < node.inputs.size(); ++i) {
+    if (lane.inputs[i] != kNoAxis) passage.inputs[i] = Cut{lane.inputs[i], parts};
+  }
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    if (lane.output != kNoAxis && node.HasOutput(i)) passage.outputs[i] = Cut{lane.output, parts};
+  }
+  return passage;
+}
+
+// The cut of `to` that deals out the same elements as a cut of `from`. In row-major order a cut is
+// a pattern that repeats, so it lands on the innermost axis that spans whole periods.
+std::optional<Cut> Reshaped(std::span<const Dim> from, const Cut& cut, std::span<const Dim> to) {
+  const Dim stride = Product(from.subspan(cut.axis + 1));
+  for (int axis = static_cast<int>(to.size()); axis-- > 0;) {
+    if (!Quotient(Product(to.subspan(axis)), cut.period() * stride)) continue;
+    Cut result{axis, {}};
+    for (const Dim& part : cut.parts) {
+      const std::optional<Dim> extent = Quotient(part * stride, Product(to.subspan(axis + 1)));
+      if (!extent) return std::nullopt;
+      result.parts.push_back(*extent);
+    }
+    return result;
+  }
+  return std::nullopt;
+}
+
+// Whether a Reshape's target can be made to suit a portion. Extents that are numbers are written
+// out. Of the others, a 0 copies the input's extent, which must then be cut exactly if its own is.
+bool CanRetarget(const Graph& graph, const Node& node, const Cut& in, const Cut& out) {
+  const Dims& shape = DimsOf(graph, node.outputs[0]);
+  if (node.op != "Reshape" || ToNumbers(shape)) return true;
+  const std::optional<Dims>& target = graph.facts(node.inputs[1]).elements;
+  if (!target || !HasPlainTarget(graph, node)) return false;
+  for (int axis : {in.axis, out.axis}) {
+    if (axis >= std::ssize(shape) || shape[axis].is_number()) continue;
+    const Dim& extent = (*target)[axis];
+    if (extent == 0 ? in.axis != out.axis : extent != -1 && !extent.IsNonNegative()) return false;
+  }
+  return true;
+}
+
+// A Split along the cut axis deals out each of its outputs, so its input has them as parts.
+std::optional<Passage> Rejoined(const Graph& graph, const Node& node, const Cuts& wanted) {
+  const int axis = static_cast<int>(node.Int("axis"));
+  Passage passage = Unchanged(node);
+  Cut joined{axis, {}};
+  for (size_t i = 0; i < wanted.size(); ++i) {
+    const Dim& extent = DimsOf(graph, node.outputs[i])[axis];
+    const Cut cut = wanted[i].value_or(Cut{axis, {extent}});
+    const std::optional<Dim> repeats = Quotient(extent, cut.period());
+    if (cut.axis != axis || !extent.is_number() || repeats != Dim(1)) return std::nullopt;
+    joined.parts.insert(joined.parts.end(), cut.parts.begin(), cut.parts.end());
+    passage.outputs[i] = cut;
+  }
+  passage.inputs[0] = std::move(joined);
+  return passage;
+}
+
+}  // namespace
+
+absl::StatusOr<Passage> Forward(const Graph& graph, const Node& node, int input, const Cut& cut) {
+  const auto unknown = [] { return absl::UnknownError("it does not keep them along one axis"); };
+  if (!RanksAreKnown(graph, node) || SchemaOf(node).kind == Schema::kComposite) {
+    return unknown();
+  }
+  if (OnlyReshapes(node)) {
+    const Dims& from = DimsOf(graph, node.inputs[0]);
+    // An axis of extent 1 could have gone anywhere.
+    if (input != 0 || from[cut.axis] == 1) return unknown();
+    Passage passage = Unchanged(node);
+    passage.inputs[0] = cut;
+    passage.outputs[0] = Reshaped(from, cut, DimsOf(graph, node.outputs[0]));
+    if (!passage.outputs[0]) return unknown();
+    return passage;
+  }
+  const std::optional<Lanes> lanes = FindLanes(graph, node);
+  if (!lanes) return Unsupported("no rule shows that it keeps them apart");
+  for (const Lane& lane : lanes->found) {
+    if (lane.inputs[input] != cut.axis || lane.output == kNoAxis) continue;
+    if (!lane.proven) return unknown();
+    return Along(node, lane, cut.parts);
+  }
+  if (std::ranges::count(lanes->undecided, std::pair(input, cut.axis)) > 0) return unknown();
+  return Invalid("it works across them, along axis ", cut.axis, " of \"",
+                 graph.values[node.inputs[input]].name, "\"");
+}
+
+std::optional<Passage> Backward(const Graph& graph, const Node& node, const Cuts& wanted) {
+  const auto first = std::ranges::find_if(wanted, [](const auto& cut) { return cut.has_value(); });
+  if (first == wanted.end() || !RanksAreKnown(graph, node)) return std::nullopt;
+  const Cut& cut = first->value();
+  if (OnlyReshapes(node)) {
+    const std::optional<Cut> in =
+        Reshaped(DimsOf(graph, node.outputs[0]), cut, DimsOf(graph, node.inputs[0]));
+    if (!in || !CanRetarget(graph, node, *in, cut)) return std::nullopt;
+    Passage passage = Unchanged(node);
+    passage.inputs[0] = in;
+    passage.outputs[0] = cut;
+    return passage;
+  }
+  if (node.op == "Split" && node.Int("axis") == cut.axis) return Rejoined(graph, node, wanted);
+  if (std::ranges::any_of(wanted, [&](const auto& other) { return other && other != cut; })) {
+    return std::nullopt;
+  }
+  const Lanes lanes = FindLanes(graph, node).value_or(Lanes());
+  for (const Lane& lane : lanes.found) {
+    if (lane.output == cut.axis && lane.proven) return Along(node, lane, cut.parts);
+  }
+  return std::nullopt;
+}
+
+std::optional<Passage> Contraction(const Graph& graph, const Node& node) {
+  const Lanes lanes = FindLanes(graph, node).value_or(Lanes());
+  for (const Lane& lane : lanes.found) {
+    if (lane.output != kNoAxis) continue;
+    const Dim& extent = DimsOf(graph, node.inputs[0])[lane.inputs[0]];
+    if (extent == DimsOf(graph, node.inputs[1])[lane.inputs[1]]) return Along(node, lane, {extent});
+  }
+  return std::nullopt;
+}
+
+bool OnlyReshapes(const Node& node) { return SchemaOf(node).view == FindSchema("Reshape")->view; }
+
+std::optional<Dim> Quotient(const Dim& a, const Dim& b) {
+  if (a == 0 || b == 0) return std::nullopt;
+  Dim quotient = Dim::FloorDiv(a, b);
+  if (quotient * b != a) return std::nullopt;
+  return quotient;
+}
+
+}  // namespace braid::engine

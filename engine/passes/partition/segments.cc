@@ -1,0 +1,246 @@
+#include "engine/passes/partition/segments.h"
+
+#include <algorithm>
+#include <string>
+#include <unordered_set>
+#include <utility>
+
+#include "engine/graph/bodies.h"
+#include "engine/ops/registry.h"
+#include "engine/ops/schema.h"
+#include "engine/passes/precision/widen_halves.h"
+
+namespace braid::engine {
+namespace {
+
+// What settles a value's elements while its segment is planned.
+enum class Source {
+  kShapes,
+  kKeys,  // Also the elements of small inputs, each set of which then gets a plan.
+  kData,  // Nothing: only the run computes them.
+};
+
+bool IsSmall(const Facts& facts) {
+  const std::optional<Shape> shape = facts.shape ? ToNumbers(*facts.shape) : std::nullopt;
+  return shape && ElementCount(*shape) <= kMaxFollowedElements;
+}
+
+// Puts each node in the earliest segment that can plan it.
+class Levels {
+ public:
+  // `from_shapes` marks the inputs of a branch that its surroundings work out from shapes.
+  explicit Levels(const Graph& graph, const std::vector<bool>& from_shapes = {})
+      : graph_(graph), values_(graph.values.size()), is_branch_(!from_shapes.empty()) {
+    for (size_t i = 0; i < graph.inputs.size(); ++i) {
+      values_[graph.inputs[i]] = {
+          .source = is_branch_ && from_shapes[i + 1] ? Source::kShapes : Source::kData,
+          .from_outside = !is_branch_};
+    }
+    for (const Node& node : graph.nodes) Place(node);
+  }
+
+  struct Placed {
+    int level = 0;
+    bool on_host = false;  // It runs after the segment of its level.
+  };
+
+  const std::vector<Placed>& nodes() const { return nodes_; }
+  int last() const { return last_; }
+
+ private:
+  struct Origin {
+    int level = 0;
+    Source source = Source::kData;
+    bool from_outside = false;  // It is an input even of the segment of its level.
+  };
+
+  bool IsInput(ValueId id, int level) const {
+    return values_[id].from_outside || values_[id].level < level;
+  }
+
+  Source SourceOf(ValueId id, int level) const {
+    if (id == kNoValue || graph_.IsConstant(id)) return Source::kShapes;
+    if (!IsInput(id, level)) return values_[id].source;
+    const Facts& facts = graph_.facts(id);
+    return !is_branch_ && IsIndex(facts.dtype) && IsSmall(facts) ? Source::kKeys : Source::kData;
+  }
+
+  // Whether shapes pick the branch, which then becomes part of the segment.
+  bool IsInlined(const Node& node, int level) const {
+    if (node.op != "If") return false;
+    std::vector<bool> from_shapes;
+    from_shapes.reserve(node.inputs.size());
+    for (ValueId id : node.inputs) from_shapes.push_back(SourceOf(id, level) == Source::kShapes);
+    return from_shapes[0] && std::ranges::all_of(node.bodies, [&](const auto& body) {
+             return Levels(*body, from_shapes).last() == 0;
+           });
+  }
+
+  Source SourceOfOutputs(const Node& node, int level) const {
+    if (SchemaOf(node).kind == Schema::kShapeOnly) return Source::kShapes;
+    if (node.custom != nullptr) return Source::kData;
+    Source source = Source::kShapes;
+    for (ValueId id : node.inputs) source = std::max(source, SourceOf(id, level));
+    const auto small = [&](ValueId id) { return id == kNoValue || IsSmall(graph_.facts(id)); };
+    const bool cheap = node.bodies.empty() && std::ranges::all_of(node.outputs, small);
+    return source == Source::kKeys && !cheap ? Source::kData : source;
+  }
+
+  void Place(const Node& node) {
+    int level = 0;
+    for (ValueId id : node.inputs) {
+      if (id != kNoValue) level = std::max(level, values_[id].level);
+    }
+    const Schema& schema = SchemaOf(node);
+    const bool on_host = schema.kind == Schema::kControl && !IsInlined(node, level);
+    const auto comes_too_late = [&](int index) {
+      return node.HasInput(index) && !IsInput(node.inputs[index], level) &&
+             SourceOf(node.inputs[index], level) == Source::kData;
+    };
+    if (!on_host && std::ranges::any_of(schema.shape_inputs, comes_too_late)) ++level;
+    nodes_.push_back({level, on_host});
+    const Origin origin = on_host ? Origin{level + 1, Source::kData, true}
+                                  : Origin{level, SourceOfOutputs(node, level)};
+    for (ValueId id : node.outputs) {
+      if (id != kNoValue) values_[id] = origin;
+    }
+    last_ = std::max(last_, origin.level);
+  }
+
+  const Graph& graph_;
+  std::vector<Origin> values_;
+  std::vector<Placed> nodes_;
+  const bool is_branch_;
+  int last_ = 0;
+};
+
+// Tensors are bound by name.
+void MakeNamesDistinct(Graph& segment) {
+  std::unordered_set<std::string> taken;
+  const auto claim = [&](std::string& name) {
+    while (!taken.insert(name).second) name += "'";
+  };
+  for (ValueId id : segment.inputs) claim(segment.values[id].name);
+  taken.clear();
+  for (Graph::Output& output : segment.outputs) claim(output.name);
+}
+
+// The draft has the segment's nodes and outputs. Only one that `reads_states` has them in place.
+Piece MakeSegment(const Graph& graph, Draft draft, bool reads_states) {
+  Piece piece{.outputs = draft.outputs};
+  const auto is_state = [&](ValueId id) {
+    return reads_states && std::ranges::count(graph.states, id, &Graph::State::value) > 0;
+  };
+  for (ValueId id : FreeValues(draft)) {
+    if (!graph.IsConstant(id) && !is_state(id)) piece.inputs.push_back(id);
+  }
+  draft.inputs = piece.inputs;
+  const size_t states = reads_states ? graph.states.size() : 0;
+  for (size_t i = 0; i < states; ++i) draft.inputs.push_back(graph.states[i].value);
+  Graph& segment = piece.segment = Extract(graph, std::move(draft));
+  for (size_t i = 0; i < states; ++i) {
+    segment.states.push_back({segment.inputs[piece.inputs.size() + i], graph.states[i].initial});
+  }
+  segment.inputs.resize(piece.inputs.size());
+  // Each plan is inferred from the extents that arrive, so nothing need be assumed of them.
+  int64_t unknowns = 0;
+  for (ValueId id : segment.inputs) {
+    Facts& facts = segment.values[id].facts;
+    facts.elements.reset();
+    for (size_t axis = 0; facts.shape && axis < facts.shape->size(); ++axis) {
+      Dim& dim = (*facts.shape)[axis];
+      if (!dim.is_number()) dim = Dim::Unknown(unknowns++);
+    }
+  }
+  MakeNamesDistinct(segment);
+  return piece;
+}
+
+// Makes the last segment's results the graph's outputs and assignments.
+void Close(const Graph& graph, Piece& piece) {
+  Graph& segment = piece.segment;
+  size_t result = 0;
+  for (const Graph::Output& output : graph.outputs) segment.outputs[result++].name = output.name;
+  for (const Graph::State& state : graph.states) {
+    const Value& held = graph.values[state.value];
+    segment.states.push_back({segment.AddValue(held.name, held.facts), state.initial,
+                              state.next != kNoValue ? segment.outputs[result++].value : kNoValue});
+  }
+  segment.outputs.resize(graph.outputs.size());
+  piece.outputs.clear();
+}
+
+// A float16 value that goes only from one segment to others travels in float32. `given_away` are
+// those that leave the pieces.
+void WidenAcrossCuts(const Graph& graph, const std::vector<ValueId>& given_away,
+                     std::vector<Piece>& pieces) {
+  std::vector<bool> must_round(graph.values.size());
+  for (ValueId id : given_away) must_round[id] = true;
+  for (const Piece& piece : pieces) {
+    for (ValueId id : piece.inputs) {
+      if (piece.control && id != kNoValue) must_round[id] = true;
+    }
+  }
+  std::vector<bool> is_wide(graph.values.size());
+  for (Piece& piece : pieces) {
+    if (piece.control) continue;
+    for (size_t i = 0; i < piece.inputs.size(); ++i) {
+      if (is_wide[piece.inputs[i]]) WidenInput(piece.segment, i);
+    }
+    for (size_t i = 0; i < piece.outputs.size(); ++i) {
+      const ValueId id = piece.outputs[i];
+      is_wide[id] = graph.facts(id).dtype == kFloat16 && !must_round[id];
+      if (is_wide[id]) WidenOutput(piece.segment, i);
+    }
+  }
+}
+
+}  // namespace
+
+bool IsOneSegment(const Graph& graph) { return Levels(graph).last() == 0; }
+
+std::vector<Piece> CutIntoPieces(const Graph& graph, bool closed) {
+  const Levels levels(graph);
+  std::vector<Draft> drafts(levels.last() + 1);
+  std::vector<std::vector<const Node*>> controls(drafts.size());
+  for (size_t i = 0; i < graph.nodes.size(); ++i) {
+    const auto [level, on_host] = levels.nodes()[i];
+    if (on_host) {
+      controls[level].push_back(&graph.nodes[i]);
+    } else {
+      drafts[level].nodes.push_back(graph.nodes[i]);
+    }
+  }
+  // From the last piece to the first, so that each knows what is wanted of it.
+  std::vector<bool> wanted(graph.values.size());
+  for (ValueId id : graph.Results()) wanted[id] = true;
+  std::vector<Piece> pieces;
+  const auto add = [&](Piece piece) {
+    for (ValueId id : piece.inputs) {
+      if (id != kNoValue) wanted[id] = true;
+    }
+    pieces.push_back(std::move(piece));
+  };
+  for (int level = levels.last(); level >= 0; --level) {
+    for (const Node* node : controls[level]) add({node->inputs, node->outputs, *node});
+    Draft& draft = drafts[level];
+    const auto give = [&](ValueId id) {
+      if (id != kNoValue && wanted[id] && !graph.IsConstant(id)) draft.outputs.push_back(id);
+    };
+    const bool closes = closed && level == levels.last();
+    if (closes) {
+      draft.outputs = graph.Results();
+    } else {
+      for (const Node& node : draft.nodes) std::ranges::for_each(node.outputs, give);
+      for (size_t i = 0; level == 0 && i < graph.states.size(); ++i) give(graph.states[i].value);
+      if (draft.outputs.empty()) continue;
+    }
+    add(MakeSegment(graph, std::move(draft), level == 0 && !closes));
+    if (closes) Close(graph, pieces.back());
+  }
+  std::ranges::reverse(pieces);
+  WidenAcrossCuts(graph, closed ? std::vector<ValueId>() : graph.Results(), pieces);
+  return pieces;
+}
+
+}  // namespace braid::engine
