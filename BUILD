@@ -30,7 +30,7 @@ exports_files(
 )
 
 exports_files(
-    glob(["docs/*.md"]),
+    glob(["docs/*/*.md"]),
     visibility = [
         "//tests/docs:__pkg__",
         "//tests/operators:__pkg__",

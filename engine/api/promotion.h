@@ -10,7 +10,7 @@
 
 namespace braid::engine {
 
-// By the table in docs/api.md.
+// By the table in docs/reference/api.md.
 DType Promote(DType a, DType b);
 
 class TypeTracker {

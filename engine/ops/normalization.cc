@@ -206,7 +206,7 @@ std::vector<Schema> NormalizationSchemas() {
        .attributes = {{"axis", -1}, {"epsilon", 1e-5F}},
        .infer = InferRmsNormalization,
        .flops_per_element = NormalizationFlops},
-      // docs/kernels.md has its operands.
+      // docs/internals/kernels.md has its operands.
       {.op = "FusedGradient",
        .kind = Schema::kFused,
        .min_inputs = 2,

@@ -1,4 +1,4 @@
-// The checkpoint file. docs/training.md gives its format.
+// The checkpoint file. docs/guide/training.md gives its format.
 
 #ifndef BRAID_ENGINE_TRAINING_CHECKPOINT_H_
 #define BRAID_ENGINE_TRAINING_CHECKPOINT_H_

@@ -1,6 +1,6 @@
 load("//tools/build:cc.bzl", "cc_library")
 
-# The CPU back end. docs/kernels.md lists its operators.
+# The CPU back end. docs/internals/kernels.md lists its operators.
 cc_library(
     name = "cpu",
     srcs = [

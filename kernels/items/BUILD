@@ -1,6 +1,6 @@
 load("//tools/build:cc.bzl", "cc_library")
 
-# Kernels that are written once, and that every back end runs. See docs/item-kernels.md.
+# Kernels that are written once, and that every back end runs. See docs/internals/item-kernels.md.
 cc_library(
     name = "items",
     srcs = [

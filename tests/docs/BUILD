@@ -2,23 +2,23 @@ load("//tools/build:cc.bzl", "cc_test")
 
 # The C++ blocks of each page for users, in order.
 BLOCKS = {
-    "api": [
+    "reference/api": [
         "graph",
         "stop",
         "adapters",
         "state",
     ],
-    "control-flow": ["loop"],
-    "generation": ["cache"],
-    "onnx": ["load"],
-    "ranks": ["split"],
-    "serving": ["serve"],
-    "training": ["train"],
+    "guide/control-flow": ["loop"],
+    "guide/generation": ["cache"],
+    "reference/onnx": ["load"],
+    "guide/ranks": ["split"],
+    "guide/serving": ["serve"],
+    "guide/training": ["train"],
 }
 
 [
     genrule(
-        name = page,
+        name = page.replace("/", "_"),
         srcs = ["//:docs/%s.md" % page],
         outs = [block + ".inc" for block in blocks],
         cmd = "$(location blocks.sh) $< $(OUTS)",
@@ -30,9 +30,9 @@ BLOCKS = {
 cc_test(
     name = "docs_test",
     size = "small",
-    srcs = ["docs_test.cc"] + BLOCKS.keys(),
+    srcs = ["docs_test.cc"] + [page.replace("/", "_") for page in BLOCKS],
     data = [
-        "//:docs/install.md",
+        "//:docs/guide/install.md",
         "//tools/package:consumer_files",
     ],
     deps = [

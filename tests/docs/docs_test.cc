@@ -161,7 +161,7 @@ TEST(TrainingPage, Train) {
 
 // tools/package/try builds these.
 TEST(InstallPage, ShowsTheProjectsWhole) {
-  const std::string page = fixtures::Contents("docs/install.md");
+  const std::string page = fixtures::Contents("docs/guide/install.md");
   for (const std::string file : {"CMakeLists.txt", "WORKSPACE.txt", "BUILD.txt"}) {
     const std::string text = fixtures::Contents("tools/package/consumer/" + file);
     EXPECT_THAT(page, testing::HasSubstr("\n" + text + "```\n"));

@@ -1,6 +1,6 @@
 load("//tools/build:cc.bzl", "cc_test")
 
-# docs/limits.md says how to run it for longer.
+# docs/reference/limits.md says how to run it for longer.
 cc_test(
     name = "fuzz_test",
     size = "medium",

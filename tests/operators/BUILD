@@ -1,12 +1,12 @@
 load("//tools/build:cc.bzl", "cc_library", "cc_test")
 load("//tools/build:cuda.bzl", "CUDA_ONLY")
 
-# Checks docs/operators.md, or with --write rewrites it. The host model speaks for CUDA.
+# Checks docs/reference/operators.md, or with --write rewrites it. The host model speaks for CUDA.
 cc_test(
     name = "table",
     size = "small",
     srcs = ["table.cc"],
-    data = ["//:docs/operators.md"],
+    data = ["//:docs/reference/operators.md"],
     target_compatible_with = CUDA_ONLY,
     deps = [
         "//engine/device",

@@ -15,18 +15,18 @@
 namespace braid::engine {
 namespace {
 
-constexpr char kPath[] = "docs/operators.md";
+constexpr char kPath[] = "docs/reference/operators.md";
 constexpr std::string_view kCommand = "tools/bazel run //tests/operators:table -- --write";
 
 constexpr std::string_view kLegend = R"(
 | Entry | Means |
 |---|---|
 | kernel | The back end computes it. Conv on CUDA needs cuDNN. |
-| rewritten | It becomes other operators of this table, or [internal ones](kernels.md), before it runs. |
+| rewritten | It becomes other operators of this table, or [internal ones](../internals/kernels.md), before it runs. |
 | view | It changes how its input is seen, and moves nothing until a reader needs a dense copy. |
 | copies | Each input is copied into its place. |
 | planned | Its result is known from shapes, when the plan is made. |
-| segments | The host runs [its bodies' plans](control-flow.md) on the back end. |
+| segments | The host runs [its bodies' plans](../guide/control-flow.md) on the back end. |
 | none | The back end has no kernel. |
 
 | Operator | CPU | CUDA |

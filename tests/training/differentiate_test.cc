@@ -170,7 +170,7 @@ TEST(DropoutTest, DropsItsShareAndScalesTheRest) {
   EXPECT_TRUE(IsInvalid(drop(1, 1), "the ratio is 1"));
 }
 
-// As in docs/api.md.
+// As in docs/reference/api.md.
 constexpr DType kTypes[] = {kBool,   kInt8,   kInt16,   kInt32,    kInt64,   kUInt8,  kUInt16,
                             kUInt32, kUInt64, kFloat16, kBFloat16, kFloat32, kFloat64};
 constexpr std::string_view kLetters = "?bsilBSILhHfd";

@@ -1,6 +1,6 @@
 load("//tools/build:cc.bzl", "cc_binary", "cc_library")
 
-# docs/transports.md says how to run `allreduce` and `overlap`. tools/models/run starts the others.
+# docs/internals/transports.md says how to run `allreduce` and `overlap`. tools/models/run starts the others.
 
 cc_library(
     name = "measure",
@@ -60,7 +60,7 @@ cc_binary(
     ],
 )
 
-# See docs/tuning.md.
+# See docs/guide/tuning.md.
 cc_binary(
     name = "tuning",
     srcs = ["tuning.cc"],

@@ -61,7 +61,7 @@ cc_library(
     ],
 )
 
-# The projects of docs/install.md.
+# The projects of docs/guide/install.md.
 filegroup(
     name = "consumer_files",
     srcs = glob(["consumer/*"]),

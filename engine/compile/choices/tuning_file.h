@@ -1,4 +1,4 @@
-// The tuning file. docs/tuning.md describes the format.
+// The tuning file. docs/guide/tuning.md describes the format.
 
 #ifndef BRAID_ENGINE_COMPILE_CHOICES_TUNING_FILE_H_
 #define BRAID_ENGINE_COMPILE_CHOICES_TUNING_FILE_H_

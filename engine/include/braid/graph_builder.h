@@ -79,8 +79,8 @@ class GraphBuilder {
   std::vector<Value> Loop(Value max_trips, Value start, const std::vector<Value>& initial,
                           const LoopBody& body);
 
-  // Operands of different types are converted to one, by the table in docs/api.md. Op converts
-  // nothing.
+  // Operands of different types are converted to one, by the table in docs/reference/api.md. Op
+  // converts nothing.
   Value Add(Value a, Value b);
   Value Sub(Value a, Value b);
   Value Mul(Value a, Value b);

@@ -1,6 +1,6 @@
 // A 16-bit model's values stay float32 between its nodes, so that none overflows on the way to a
 // result that fits. They are rounded by the model's own Casts, in results, states and KV caches,
-// and on a GPU as the factors of products. docs/float16.md has the rules.
+// and on a GPU as the factors of products. docs/reference/float16.md has the rules.
 //
 // A rounding that the model did not ask for is a Cast with the attribute `implicit`. Each of these
 // rewrites reads through those that came before it. All keep the graph sorted and inferred.

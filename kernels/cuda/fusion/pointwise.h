@@ -1,4 +1,4 @@
-// FusedPointwise, whose kernels are compiled while planning. See docs/cuda-fusion.md.
+// FusedPointwise, whose kernels are compiled while planning. See docs/internals/cuda-fusion.md.
 
 #ifndef BRAID_KERNELS_CUDA_FUSION_POINTWISE_H_
 #define BRAID_KERNELS_CUDA_FUSION_POINTWISE_H_

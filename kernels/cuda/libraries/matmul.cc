@@ -1,4 +1,5 @@
-// Broadcast MatMul. docs/cuda-libraries.md has a table of which kernel gets which product.
+// Broadcast MatMul. docs/internals/cuda-libraries.md has a table of which kernel gets which
+// product.
 
 #include "kernels/portable/matmul.h"
 

@@ -1,6 +1,6 @@
 // A host stand-in for four GPUs: the calls of the CUDA runtime and its libraries that Braid makes,
 // written from the vendors' rules. Linking it puts CudaBackend() on the stand-in. It is not a GPU,
-// and docs/cuda.md says what it cannot show.
+// and docs/internals/cuda.md says what it cannot show.
 //
 // Nothing runs until a stream is synchronized or polled, and then in a seeded order that only
 // stream order and waits constrain. Device memory starts as NaNs, and the host cannot touch it

@@ -1,4 +1,4 @@
-"""Compares gradients and training with PyTorch's. docs/training.md gives the methods."""
+"""Compares gradients and training with PyTorch's. docs/guide/training.md gives the methods."""
 
 import argparse
 import sys
