@@ -142,7 +142,7 @@ StatusOr<Inference> Graph::Infer(const ShapeMap& shapes) const {
     if (shapes.empty()) return engine::Report(rep_->inferred);
     engine::Graph graph = rep_->source;
     BRAID_RETURN_IF_ERROR(engine::BindInputShapes(graph, shapes));
-    BRAID_RETURN_IF_ERROR(engine::InferGraph(graph));
+    BRAID_RETURN_IF_ERROR(engine::InferGraphStrictly(graph));
     return engine::Report(graph);
   }));
 }

@@ -172,11 +172,13 @@ class Repeated {
 
   // Infers the body, and sets the carried outputs.
   absl::Status Infer(bool must_run) {
-    if (absl::Status status = FindFixedPoint(); !status.ok()) {
-      if (!must_run && context_.rigor() != Rigor::kWhatMustRun) {
-        status = MakeUnreachable(context_, 0, formals_, status);
-      }
-      if (context_.rigor() != Rigor::kWhatMustRun) BRAID_RETURN_IF_ERROR(Annotate("body", status));
+    if (const absl::Status status = FindFixedPoint(); !status.ok()) {
+      // The last of these checks the carried types.
+      const bool fails_only_a_run =
+          context_.rigor() == Rigor::kWhatMustRun ||
+          (!must_run && MakeUnreachable(context_, 0, formals_, status).ok() &&
+           Widen(*context_.node().bodies[0]).ok());
+      if (!fails_only_a_run) return Annotate("body", status);
       failed_ = true;
     }
     for (int i = 0; i < count_; ++i) {

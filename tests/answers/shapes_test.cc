@@ -93,7 +93,7 @@ TEST_P(AnswerTest, ImpossibleShapesFailOnlyTheRunThatReachesThem) {
       "b () => (p) <float[2] u = {1, 2}, float[3] v = {1, 2, 3}> { p = Add(u, v) }",
       "b () => (p) { t = Softmax<axis = 4>(x) p = Scan(t) <num_scan_inputs = 1, body = g (r) => "
       "(r) {}> }",
-      "b () => (p) { p = Loop(\"\", c, x) <body = g (i, k, v) => (k, w) { w = MatMul(v, x) }> }",
+      "b () => (p) { p = Loop(\"\", \"\", x) <body = g (i, k, v) => (k, w) { w = MatMul(v, x) }> }",
       "b () => (p) { p = If(c) <then_branch = t () => (u) { u = MatMul(x, x) }, "
       "else_branch = e () => (v) { v = MatMul(x, x) }> }",
   };
@@ -131,7 +131,9 @@ TEST_P(AnswerTest, ImpossibleShapesFailOnlyALoopThatIterates) {
         std::string(
             "y = Scan(x, s) <num_scan_inputs = 1, body = g (v, e) => (w) { w = MatMul(v, x) }>")}) {
     SCOPED_TRACE(nodes);
-    const Session session = Open(Load("(float[1, 2] x, float[k] s) => (y) {" + nodes + "}"));
+    const Graph graph = Load("(float[1, 2] x, float[k] s) => (y) {" + nodes + "}");
+    EXPECT_TRUE(Succeeds(graph.Infer({{"s", {0}}})));
+    const Session session = Open(graph);
     const Tensor x = Floats({1, 2}, {1, 2});
     EXPECT_THAT(ToVector(Must(session.Run({{"x", x}, {"s", Floats({0}, {})}}))["y"]),
                 ElementsAre(1, 2));

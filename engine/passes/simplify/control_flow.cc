@@ -50,6 +50,8 @@ absl::StatusOr<Graph> LoopBodyOf(const Node& scan, int carried, int scanned) {
   Writer out(body, nodes, scan);
   const ValueId index = out.NewValue("index");
   const ValueId condition = out.NewValue("condition");
+  // A body whose shapes are impossible is never inferred.
+  body.values[condition].facts.dtype = kBool;
   BRAID_ASSIGN_OR_RETURN(const Tensor last, FromPublic(Tensor::FromValues<int64_t>({}, {-1})));
   for (int i = 0; i < scanned; ++i) {
     const ValueId whole = out.NewValue("scanned");
