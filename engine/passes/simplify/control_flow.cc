@@ -51,10 +51,12 @@ absl::StatusOr<Graph> LoopBodyOf(const Node& scan, int carried, int scanned) {
   const ValueId index = out.NewValue("index");
   const ValueId condition = out.NewValue("condition");
   // A body whose shapes are impossible is never inferred.
+  body.values[index].facts.dtype = kInt64;
   body.values[condition].facts.dtype = kBool;
   BRAID_ASSIGN_OR_RETURN(const Tensor last, FromPublic(Tensor::FromValues<int64_t>({}, {-1})));
   for (int i = 0; i < scanned; ++i) {
     const ValueId whole = out.NewValue("scanned");
+    body.values[whole].facts.dtype = body.facts(body.inputs[carried + i]).dtype;
     const ValueId position =
         scan.Ints("scan_input_directions")[i] == 0
             ? index

@@ -1,4 +1,4 @@
-"""Times Braid against other engines. docs/internals/contributing.md gives the method."""
+"""Times Braid against other engines. docs/reference/performance.md gives the method."""
 
 import argparse
 import json

@@ -1,4 +1,4 @@
-"""Compares gradients and training with PyTorch's. docs/guide/training.md gives the methods."""
+"""Compares gradients and training with PyTorch's. docs/reference/performance.md has the method."""
 
 import argparse
 import sys
