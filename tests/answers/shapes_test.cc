@@ -91,11 +91,11 @@ TEST_P(AnswerTest, ImpossibleShapesFailOnlyTheRunThatReachesThem) {
       "b () => (p) { p = MatMul(x, x) }",
       "b () => (p) <int64[1] five = {5}> { p = Reshape(x, five) }",
       "b () => (p) <float[2] u = {1, 2}, float[3] v = {1, 2, 3}> { p = Add(u, v) }",
-      "b () => (p) { t = Softmax<axis = 4>(x) p = Scan(t) <num_scan_inputs = 1, body = g (r) => "
-      "(r) {}> }",
-      "b () => (p) { p = Loop(\"\", \"\", x) <body = g (i, k, v) => (k, w) { w = MatMul(v, x) }> }",
-      "b () => (p) { p = If(c) <then_branch = t () => (u) { u = MatMul(x, x) }, "
-      "else_branch = e () => (v) { v = MatMul(x, x) }> }",
+      R"(b () => (p) { t = Softmax<axis = 4>(x)
+                       p = Scan(t) <num_scan_inputs = 1, body = g (r) => (r) {}> })",
+      R"(b () => (p) { p = Loop("", "", x) <body = g (i, k, v) => (k, w) { w = MatMul(v, x) }> })",
+      R"(b () => (p) { p = If(c) <then_branch = t () => (u) { u = MatMul(x, x) },
+                                  else_branch = e () => (v) { v = MatMul(x, x) }> })",
   };
   const auto inputs = [](bool c) {
     return TensorMap{{"c", Must(Tensor::FromValues<bool>({}, {c}))}, {"x", Floats({1, 2}, {1, 2})}};

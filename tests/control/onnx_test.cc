@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "braid/braid.h"
 #include "gmock/gmock.h"
 #include "tests/onnx/fixtures.h"
@@ -75,7 +76,7 @@ TEST(ControlInferenceTest, AContradictionFailsTheLoadWhereItMustRun) {
       Load(head + "y = Loop(five, yes) <body = b (i, k) => (k, p) { p = MatMul(x, x) }> }"),
       fault));
   for (const char* node : {"y = If(no)", "y = If(c)", "n = Size(x) k = Less(n, five) y = If(k)"}) {
-    EXPECT_THAT(Shapes(Load(head + node + branches)), IsSupersetOf({"y [2, 3]"}));
+    EXPECT_THAT(Shapes(Load(absl::StrCat(head, node, branches))), IsSupersetOf({"y [2, 3]"}));
   }
 }
 

@@ -90,7 +90,7 @@ TEST_F(AttentionMaskTest, AQueryThatSeesNoKeyGivesZeros) {
       return mask_kind == 2 ? random_.Uniform(-1, 1) : 0;
     });
     const Array lengths =
-        Array::Of(kInt64, {2}, {static_cast<Real>(keys - 1), static_cast<Real>(round / 12)});
+        Array::Of(kInt64, {2}, {static_cast<Real>(keys - 1), std::floor(round / 12.0L)});
     const Attended expected = NaiveAttention(q, k, v, [&](const Shape& i) {
       const Real length = lengths[{i[0]}];
       if (padded && i[3] >= length) return kHidden;

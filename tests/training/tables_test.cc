@@ -76,7 +76,9 @@ TEST(TablesTest, AskForNamesAndThenStayAsTheyAre) {
   const auto causal = [](double open, double shut) {
     return Tabulated(6, 6, [=](double i, int j) { return j <= i ? open : shut; });
   };
-  const auto angle = [](double position, int j) { return position / std::pow(100, j / 2 / 3.0); };
+  const auto angle = [](double position, int j) {
+    return position / std::pow(100, std::floor(j / 2.0) / 3);
+  };
   const Tensor sinusoids = Tabulated(6, 6, [&](double p, int j) {
     return j % 2 == 0 ? sin(angle(p + 2, j)) : cos(angle(p + 2, j));
   });
