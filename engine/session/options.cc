@@ -41,7 +41,7 @@ absl::Status CheckRanges(const SessionOptions& options) {
   BRAID_RETURN_IF_ERROR(CheckRange("streams", options.streams, 0, kMaxStreams));
   BRAID_RETURN_IF_ERROR(
       CheckRange("max_concurrent_runs", options.max_concurrent_runs, 1, kMaxThreads));
-  if (options.share_with != nullptr) return Invalid("only RankSession::Create takes share_with");
+  if (options.share_with != nullptr) return Invalid("only Session::Create takes share_with");
   if (options.memory_limit.value_or(0) < 0) return Invalid("the memory limit is negative");
   if (const double seconds = options.timeout ? options.timeout->count() : 1;
       !(seconds > 0) || seconds > kMaxTimeoutSeconds) {

@@ -126,7 +126,7 @@ TEST(SharingTest, WhatCannotBeSharedIsNamed) {
   EXPECT_TRUE(
       Fails(beside({.parallel = Parallel::kData}), StatusCode::kInvalidArgument, "one rank"));
   EXPECT_TRUE(Fails(PredictPlan(graph, {}, {.share_with = &host}, {}), StatusCode::kInvalidArgument,
-                    "share_with"));
+                    "only Session::Create takes share_with"));
 }
 
 TEST(MemoryTest, CountsEachWeightOnceWithStateAndTheArena) {
