@@ -83,7 +83,7 @@ bool Envelope::Holds(const Workload& actual) const {
   auto exact = exact_.begin();
   for (size_t index = 0; index < steps_.size(); ++index) {
     const Task& task = actual.tasks[index];
-    const Step& step = steps_[index];
+    const TaskBounds& step = steps_[index];
     const auto obeys = [&](const Use& use) {
       const auto [storage, rule, donates] = *access++;
       if (use.storage != storage) return false;

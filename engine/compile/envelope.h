@@ -36,7 +36,7 @@ class Envelope {
     bool donates = false;  // The task overwrites it, and so must work in place.
   };
 
-  struct Step {
+  struct TaskBounds {
     Role role = Role::kCompute;
     Phase phase = Phase::kBody;
     uint32_t reads = 0;
@@ -51,10 +51,10 @@ class Envelope {
 
   const std::shared_ptr<const Arrangement> arrangement_;
   bool verified_ = false;
-  std::vector<Room> rooms_;       // By storage.
-  std::vector<Step> steps_;       // By task.
-  std::vector<Access> accesses_;  // Each task's reads and then its writes.
-  std::vector<Use> exact_;        // Those among them with kExact.
+  std::vector<Room> rooms_;        // By storage.
+  std::vector<TaskBounds> steps_;  // By task.
+  std::vector<Access> accesses_;   // Each task's reads and then its writes.
+  std::vector<Use> exact_;         // Those among them with kExact.
 };
 
 }  // namespace braid::engine

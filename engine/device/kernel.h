@@ -67,6 +67,10 @@ class Kernel {
   // turn has come, and it computes; a GPU stream calls it while enqueuing, and it enqueues. Bad
   // data is reported through `args.faults`; the status is for failures of a library or the device.
   virtual absl::Status Launch(Context& context, const LaunchArgs& args) const = 0;
+
+  // Roughly the host memory that the kernel keeps, for the limit on caches. One that holds tables
+  // or generated code says so here.
+  virtual int64_t held_bytes() const { return 512; }
 };
 
 // A choice that changes a kernel's speed, and its results only by rounding. Every value from

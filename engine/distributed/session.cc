@@ -300,8 +300,8 @@ absl::Status Session::ExecuteInTurn(Binder bind, RunRequest& request) {
   BRAID_RETURN_IF_ERROR(links_[0]->BeginRun([&] { return CheckNotEnded(limits); }));
   absl::Cleanup end_run = [&] { links_[0]->EndRun(); };
   const std::span<const absl::Status> outcomes = threads_->Run([&](size_t i) {
-    return members_[i]->executor().Compute(*runs_[i].executable, *runs_[i].frame, trace_of(i),
-                                           limits);
+    return members_[i]->executor().EnqueueAndWait(*runs_[i].executable, *runs_[i].frame,
+                                                  trace_of(i), limits);
   });
   std::move(end_run).Invoke();
   if (const absl::Status lost = LostLink(); !lost.ok()) {

@@ -142,18 +142,18 @@ absl::Status Executor::Run(const Executable& executable, Frame& frame, const Run
   BRAID_RETURN_IF_ERROR(CheckNotEnded(options));
   BRAID_RETURN_IF_ERROR(Allocate(executable, frame, options));
   if (timeline == nullptr || timeline->full()) {
-    BRAID_RETURN_IF_ERROR(Compute(executable, frame, nullptr, options));
+    BRAID_RETURN_IF_ERROR(EnqueueAndWait(executable, frame, nullptr, options));
     return Commit(executable, frame, nullptr);
   }
   BRAID_ASSIGN_OR_RETURN(const Trace trace, Trace::Create(device_, executable));
   const double offset = timeline->Now();
-  BRAID_RETURN_IF_ERROR(Compute(executable, frame, &trace, options));
+  BRAID_RETURN_IF_ERROR(EnqueueAndWait(executable, frame, &trace, options));
   BRAID_RETURN_IF_ERROR(Commit(executable, frame, &trace));
   return timeline->Add(trace, executable, device_.place(), offset);
 }
 
-absl::Status Executor::Compute(const Executable& executable, Frame& frame, const Trace* trace,
-                               const RunOptions& options) {
+absl::Status Executor::EnqueueAndWait(const Executable& executable, Frame& frame,
+                                      const Trace* trace, const RunOptions& options) {
   const FaultSink faults = FaultsOf(frame);
   const absl::Cleanup release = [&] {
     if (options.deadline) watchdog_.Release(faults);

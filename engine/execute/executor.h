@@ -45,8 +45,8 @@ class Executor {
   // Run in three stages, between which ranks agree to go on. Allocate does all that allocates, and
   // Commit changes state and delivers the outputs. `trace` may be null.
   absl::Status Allocate(const Executable& executable, Frame& frame, const RunOptions& run = {});
-  absl::Status Compute(const Executable& executable, Frame& frame, const Trace* trace,
-                       const RunOptions& options);
+  absl::Status EnqueueAndWait(const Executable& executable, Frame& frame, const Trace* trace,
+                              const RunOptions& options);
   absl::Status Commit(const Executable& executable, Frame& frame, const Trace* trace);
   // Blocks until a stream of the caller's has done what it holds now. No run may be under way.
   absl::Status AwaitStream(void* stream);

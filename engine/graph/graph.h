@@ -27,6 +27,9 @@ struct Facts {
   // The elements of a small integer or bool tensor, which is how shape arithmetic is followed.
   std::optional<Dims> elements = {};
   Tensor constant = {};  // Row-major and immutable. Has a value when the contents are known.
+  // Of a constant that input shapes determine, and whose elements are not followed: its slot in the
+  // ShapeProgram that computes it for each set of shapes.
+  std::optional<int> slot = {};
 
   // All the facts of a row-major tensor that nothing will write again.
   static Facts Of(const Tensor& constant);

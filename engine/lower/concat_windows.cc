@@ -77,10 +77,10 @@ ConcatWindows::ConcatWindows(const Graph& graph, ProgramBuilder& builder,
   }
 }
 
-std::optional<Item> ConcatWindows::PlaceFlat(ValueId id, const TensorDesc& desc) {
+std::optional<BufferView> ConcatWindows::PlaceFlat(ValueId id, const TensorDesc& desc) {
   const auto flat = flat_parts_.find(id);
   if (flat == flat_parts_.end() || !desc.IsRowMajor() || desc.size() == 0) return std::nullopt;
-  Item window = Place(flat->second, {0});
+  BufferView window = Place(flat->second, {0});
   window.desc = desc;
   return window;
 }
@@ -95,7 +95,7 @@ std::optional<Shape> ConcatWindows::StridesFor(ValueId id, const Shape& order) c
   if (position == positions_.end()) return std::nullopt;
   const ValueId whole_id = position->second.whole;
   const Whole& whole = wholes_.at(whole_id);
-  if (whole.item ? whole.order != order : RunsToVerify(whole_id, order) > runs_left_) {
+  if (whole.buffer ? whole.order != order : RunsToVerify(whole_id, order) > runs_left_) {
     return std::nullopt;
   }
   const DType dtype = graph_.facts(id).dtype;
@@ -106,27 +106,27 @@ std::optional<Shape> ConcatWindows::StridesFor(ValueId id, const Shape& order) c
   return TensorDesc::Dense(dtype, ConcreteShape(graph_, whole_id), order).strides;
 }
 
-Item ConcatWindows::Place(ValueId id, const Shape& order) {
+BufferView ConcatWindows::Place(ValueId id, const Shape& order) {
   const ValueId whole_id = positions_.at(id).whole;
-  if (Whole& whole = wholes_.at(whole_id); !whole.item) {
+  if (Whole& whole = wholes_.at(whole_id); !whole.buffer) {
     const auto& [name, facts] = graph_.values[whole_id];
     runs_left_ -= RunsToVerify(whole_id, order);
     whole.order = order;
     const TensorDesc desc = TensorDesc::Dense(facts.dtype, ConcreteShape(graph_, whole_id), order);
-    Item& item = whole.item.emplace(builder_.AddItem(name, desc));
+    BufferView& buffer = whole.buffer.emplace(builder_.AddBuffer(name, desc));
     const int64_t runs = RunCount(desc.shape, order, whole.axis);
-    item.footprint = Use{item.storage, 0, desc.bytes() / runs, runs, desc.bytes() / runs};
+    buffer.footprint = Use{buffer.storage, 0, desc.bytes() / runs, runs, desc.bytes() / runs};
   }
   return Find(id).value();
 }
 
-std::optional<Item> ConcatWindows::Find(ValueId id) const {
+std::optional<BufferView> ConcatWindows::Find(ValueId id) const {
   const auto position = positions_.find(id);
   if (position == positions_.end()) return std::nullopt;
   const auto& [whole_id, start] = position->second;
   const Whole& whole = wholes_.at(whole_id);
-  if (!whole.item) return std::nullopt;
-  return whole.item->Window(whole.axis, start, ConcreteShape(graph_, id)[whole.axis]);
+  if (!whole.buffer) return std::nullopt;
+  return whole.buffer->Window(whole.axis, start, ConcreteShape(graph_, id)[whole.axis]);
 }
 
 }  // namespace braid::engine

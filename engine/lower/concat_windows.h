@@ -21,20 +21,20 @@ class ConcatWindows {
   // The strides of the value's window, if it can have one with its axes in `order`.
   std::optional<Shape> StridesFor(ValueId id, const Shape& order) const;
   // That window. The first one of a whole makes its storage, and settles its order.
-  Item Place(ValueId id, const Shape& order);
+  BufferView Place(ValueId id, const Shape& order);
   // A window for a row-major value that, reshaped, is a part of a list. That has no gaps, so any
   // kernel can write it.
-  std::optional<Item> PlaceFlat(ValueId id, const TensorDesc& desc);
+  std::optional<BufferView> PlaceFlat(ValueId id, const TensorDesc& desc);
 
   // Where a Concat's result lies, if a part has been placed in the same whole.
-  std::optional<Item> Find(ValueId id) const;
+  std::optional<BufferView> Find(ValueId id) const;
 
  private:
   struct Whole {
     int64_t axis = 0;
     int64_t accesses = 0;  // The most that its windows can have.
     Shape order = {};
-    std::optional<Item> item = {};
+    std::optional<BufferView> buffer = {};
   };
 
   struct Position {

@@ -13,8 +13,8 @@ namespace braid::engine {
 namespace {
 
 // The storages that a kernel's first output may overwrite.
-std::vector<int> InPlaceDonors(const KernelRequest& request, const std::vector<Item>& inputs,
-                               const Item& output) {
+std::vector<int> InPlaceDonors(const KernelRequest& request, const std::vector<BufferView>& inputs,
+                               const BufferView& output) {
   std::vector<int> donors;
   std::vector<int> barred = {Program::kNoStorage};
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -45,9 +45,9 @@ KernelRequest KernelSteps::MakeRequest(const Node& node, bool on_host) {
       inputs.push_back({.ignored = true});
       continue;
     }
-    const std::optional<Item>& item = values_[id];
-    const bool as_it_lies = item && (!on_host || item->desc.DenseOrder());
-    inputs.push_back({as_it_lies ? item->desc : values_.RowMajor(id), graph_.facts(id).constant});
+    const std::optional<BufferView>& buffer = values_[id];
+    const bool as_it_lies = buffer && (!on_host || buffer->desc.DenseOrder());
+    inputs.push_back({as_it_lies ? buffer->desc : values_.RowMajor(id), graph_.facts(id).constant});
   }
   std::vector<TensorDesc> outputs;
   outputs.reserve(node.outputs.size());
@@ -112,13 +112,13 @@ bool KernelSteps::HasUpdated(const Graph::State& state) {
 }
 
 // Finds memory for a node's first output.
-Item KernelSteps::PlaceResult(const Node& node, const KernelRequest& request,
-                              const std::vector<Item>& inputs, Task& task) {
+BufferView KernelSteps::PlaceResult(const Node& node, const KernelRequest& request,
+                                    const std::vector<BufferView>& inputs, Task& task) {
   const ValueId id = node.outputs[0];
   const TensorDesc& desc = request.output(0);
   if (const auto update = updates_.find(id); update != updates_.end()) {
     task.phase = Phase::kCommit;
-    Item state = values_[update->second].value();
+    BufferView state = values_[update->second].value();
     bool suits = desc.IsRowMajor();
     for (size_t i = 0; i < inputs.size(); ++i) {
       suits &= inputs[i].storage != state.storage || request.inputs()[i].in_place;
@@ -127,19 +127,20 @@ Item KernelSteps::PlaceResult(const Node& node, const KernelRequest& request,
   } else if (request.takes_window()) {
     return windows_.Place(id, request.output_order());
   } else if (task.role == Role::kCompute && SchemaOf(node).kind != Schema::kCommunication) {
-    if (std::optional<Item> window = windows_.PlaceFlat(id, desc)) return *std::move(window);
+    if (std::optional<BufferView> window = windows_.PlaceFlat(id, desc)) return *std::move(window);
   }
-  const Item item = task.role == Role::kFallback ? builder_.AddHostItem(values_.Name(id), desc)
-                                                 : builder_.AddItem(values_.Name(id), desc);
-  task.in_place = InPlaceDonors(request, inputs, item);
-  return item;
+  const BufferView buffer = task.role == Role::kFallback
+                                ? builder_.AddHostBuffer(values_.Name(id), desc)
+                                : builder_.AddBuffer(values_.Name(id), desc);
+  task.in_place = InPlaceDonors(request, inputs, buffer);
+  return buffer;
 }
 
 absl::Status KernelSteps::AddKernel(const Node& node, const Schema& schema,
                                     const KernelRequest& request, KernelOr kernel, bool on_host) {
   if (!kernel.ok()) return Annotate(Label(node), kernel.status());
-  const auto add_item = [&](std::string_view name, const TensorDesc& desc) {
-    return on_host ? builder_.AddHostItem(name, desc) : builder_.AddItem(name, desc);
+  const auto add_buffer = [&](std::string_view name, const TensorDesc& desc) {
+    return on_host ? builder_.AddHostBuffer(name, desc) : builder_.AddBuffer(name, desc);
   };
   Task task{.name = node.name, .op = node.op, .role = on_host ? Role::kFallback : Role::kCompute};
   const TensorDesc& result = request.output(0);
@@ -147,38 +148,38 @@ absl::Status KernelSteps::AddKernel(const Node& node, const Schema& schema,
   if (schema.flops_per_element != nullptr) task.flops *= schema.flops_per_element(graph_, node);
   if (!on_host) task.matmul_bits = MatmulBits(node, request);
 
-  std::vector<Item> inputs;
+  std::vector<BufferView> inputs;
   inputs.reserve(node.inputs.size());
   for (size_t i = 0; i < node.inputs.size(); ++i) {
     const KernelRequest::Input& wish = request.inputs()[i];
     BRAID_RETURN_IF_ERROR(CheckElements(wish.constant));
-    BRAID_ASSIGN_OR_RETURN(Item item, on_host
-                                          ? values_.ProvideOnHost(node.inputs[i], wish, *fallback_)
-                                          : values_.Provide(node.inputs[i], wish));
+    BRAID_ASSIGN_OR_RETURN(BufferView buffer,
+                           on_host ? values_.ProvideOnHost(node.inputs[i], wish, *fallback_)
+                                   : values_.Provide(node.inputs[i], wish));
     // A collective's operand is dense, and it must declare exactly those bytes as one range. The
     // footprint of a Concat's window may be several runs, or more than a view of it holds.
-    if (schema.kind == Schema::kCommunication) item.footprint.reset();
-    inputs.push_back(item);
-    const TensorDesc::Span span = item.desc.ByteSpan();
+    if (schema.kind == Schema::kCommunication) buffer.footprint.reset();
+    inputs.push_back(buffer);
+    const TensorDesc::Span span = buffer.desc.ByteSpan();
     const int64_t most = schema.picks_elements ? result.bytes() : span.end - span.begin;
-    task.bytes_moved += static_cast<double>(std::min(item.desc.bytes(), most));
+    task.bytes_moved += static_cast<double>(std::min(buffer.desc.bytes(), most));
   }
-  std::vector<Item> outputs(node.outputs.size());
+  std::vector<BufferView> outputs(node.outputs.size());
   for (int i = 0; i < std::ssize(node.outputs); ++i) {
     if (!node.HasOutput(i)) continue;
     const ValueId id = node.outputs[i];
-    std::optional<Item> item;
+    std::optional<BufferView> buffer;
     if (i == 0) {
-      item = PlaceResult(node, request, inputs, task);
+      buffer = PlaceResult(node, request, inputs, task);
     } else if (!on_host) {
-      item = windows_.PlaceFlat(id, request.output(i));
+      buffer = windows_.PlaceFlat(id, request.output(i));
     }
-    outputs[i] = item ? *item : add_item(values_.Name(id), request.output(i));
+    outputs[i] = buffer ? *buffer : add_buffer(values_.Name(id), request.output(i));
     values_[id] = outputs[i];
     task.bytes_moved += static_cast<double>(outputs[i].desc.bytes());
   }
-  const Item scratch =
-      add_item(absl::StrCat(node.name, ":scratch"), RawBytes(request.scratch_bytes()));
+  const BufferView scratch =
+      add_buffer(absl::StrCat(node.name, ":scratch"), RawBytes(request.scratch_bytes()));
   builder_.AddStep(std::move(task), {.kernel = *std::move(kernel), .label = Label(node)}, inputs,
                    outputs, scratch);
   return absl::OkStatus();

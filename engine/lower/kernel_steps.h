@@ -38,8 +38,8 @@ class KernelSteps {
  private:
   KernelRequest MakeRequest(const Node& node, bool on_host);
   std::string Label(const Node& node) const;
-  Item PlaceResult(const Node& node, const KernelRequest& request, const std::vector<Item>& inputs,
-                   Task& task);
+  BufferView PlaceResult(const Node& node, const KernelRequest& request,
+                         const std::vector<BufferView>& inputs, Task& task);
   absl::Status AddKernel(const Node& node, const Schema& schema, const KernelRequest& request,
                          KernelOr kernel, bool on_host);
 

@@ -5,9 +5,9 @@
 
 namespace braid::engine {
 
-class Link::Step final : public Kernel {
+class Link::CollectiveKernel final : public Kernel {
  public:
-  Step(Link& link, Device* staged_for, Collective collective, std::string label)
+  CollectiveKernel(Link& link, Device* staged_for, Collective collective, std::string label)
       : link_(link),
         staged_for_(staged_for),
         collective_(std::move(collective)),
@@ -83,8 +83,8 @@ absl::StatusOr<Collective> Link::Settle(KernelRequest& request) const {
 }
 
 std::unique_ptr<Kernel> Link::MakeKernel(Device& device, Collective collective, std::string label) {
-  return std::make_unique<Step>(*this, IsStaged(device) ? &device : nullptr, std::move(collective),
-                                std::move(label));
+  return std::make_unique<CollectiveKernel>(*this, IsStaged(device) ? &device : nullptr,
+                                            std::move(collective), std::move(label));
 }
 
 void Link::Await(const absl::Status& enqueued) {

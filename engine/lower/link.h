@@ -42,7 +42,7 @@ class Link {
   absl::Status status() const;
 
  private:
-  class Step;
+  class CollectiveKernel;
 
   void Fail(const absl::Status& why);
 

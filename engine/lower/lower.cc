@@ -26,7 +26,7 @@ std::vector<ValueId> GrownCaches(const Graph& graph, const Layouts& layouts) {
   return grown;
 }
 
-bool LieAlike(const Item& a, const Item& b) {
+bool LieAlike(const BufferView& a, const BufferView& b) {
   return a.storage == b.storage && a.offset == b.offset && a.desc.shape == b.desc.shape &&
          a.desc.strides == b.desc.strides && a.footprint.has_value() == b.footprint.has_value();
 }
@@ -112,8 +112,8 @@ class Lowering final : public ProgramReviser {
   // Marks the outputs that come to lie elsewhere.
   bool RepeatNode(size_t stage, std::vector<char>& stale) {
     const std::vector<ValueId>& outputs = NodeOf(stage)->outputs;
-    absl::InlinedVector<Item, 1> before;
-    for (ValueId id : outputs) before.push_back(id != kNoValue ? *values_[id] : Item());
+    absl::InlinedVector<BufferView, 1> before;
+    for (ValueId id : outputs) before.push_back(id != kNoValue ? *values_[id] : BufferView());
     // The windows of a whole all move together.
     if (before[0].footprint && SchemaOf(*NodeOf(stage)).kind != Schema::kView) return false;
     if (!Repeat(stage)) return false;
@@ -133,11 +133,12 @@ class Lowering final : public ProgramReviser {
       port.name = Name(id);
       port.desc = RowMajor(id);
       if (graph_.IsConstant(id) || values_[id]) continue;
-      values_[id] = builder_.AddItem(Name(id), port.desc, BufferKind::kInput, {.index = index});
+      values_[id] = builder_.AddBuffer(Name(id), port.desc, BufferKind::kInput, {.index = index});
     }
     for (size_t index = 0; index < states_.size(); ++index) {
       const ValueId id = graph_.states[index].value;
-      values_[id] = builder_.AddItem(Name(id), RowMajor(id), BufferKind::kState, {states_[index]});
+      values_[id] =
+          builder_.AddBuffer(Name(id), RowMajor(id), BufferKind::kState, {states_[index]});
     }
     return absl::OkStatus();
   }
@@ -166,14 +167,15 @@ class Lowering final : public ProgramReviser {
     const BufferKind kind = !is_output ? BufferKind::kInput
                             : is_input ? BufferKind::kState
                                        : BufferKind::kOutput;
-    const Item item = builder_.AddItem(
+    const BufferView buffer = builder_.AddBuffer(
         name, desc, kind, {.index = is_output ? layout.output : layout.input, .has_layout = true});
-    if (is_output) targets_[layout.output] = item;
+    if (is_output) targets_[layout.output] = buffer;
     if (!is_input) return absl::OkStatus();
     const ValueId input = graph_.inputs[layout.input];
     desc.shape = RowMajor(input).shape;
-    values_[input] = desc.size() > 0 ? Item{desc, item.storage} : Item{RowMajor(input)};
-    if (is_output) caches_[id] = item;
+    values_[input] =
+        desc.size() > 0 ? BufferView{desc, buffer.storage} : BufferView{RowMajor(input)};
+    if (is_output) caches_[id] = buffer;
     return absl::OkStatus();
   }
 
@@ -181,7 +183,7 @@ class Lowering final : public ProgramReviser {
     bool has_elements = false;
     for (ValueId id : node.outputs) {
       if (id == kNoValue) continue;
-      has_elements |= values_[id].emplace(Item{RowMajor(id)}).desc.size() > 0;
+      has_elements |= values_[id].emplace(BufferView{RowMajor(id)}).desc.size() > 0;
     }
     if (!has_elements || node.op == kElsewhereOp) return absl::OkStatus();
     const Schema& schema = SchemaOf(node);
@@ -194,7 +196,7 @@ class Lowering final : public ProgramReviser {
   absl::Status LowerView(const Node& node, const Schema& schema) {
     for (int output = 0; output < std::ssize(node.outputs); ++output) {
       if (!node.HasOutput(output) || values_[node.outputs[output]]->desc.size() == 0) continue;
-      BRAID_ASSIGN_OR_RETURN(Item source, values_.Resident(node.inputs[0]));
+      BRAID_ASSIGN_OR_RETURN(BufferView source, values_.Resident(node.inputs[0]));
       std::optional<View> view = schema.view(graph_, node, output, source.desc);
       if (!view) {
         BRAID_ASSIGN_OR_RETURN(source, values_.DenseRowMajor(node.inputs[0]));
@@ -208,7 +210,7 @@ class Lowering final : public ProgramReviser {
   }
 
   absl::Status LowerConcat(const Node& node) {
-    std::vector<Item> parts;
+    std::vector<BufferView> parts;
     for (ValueId id : node.inputs) {
       BRAID_ASSIGN_OR_RETURN(parts.emplace_back(), values_.Resident(id));
     }
@@ -216,19 +218,21 @@ class Lowering final : public ProgramReviser {
     if (const auto cache = caches_.find(id); cache != caches_.end()) {
       return Append(node, parts, cache->second);
     }
-    if (const std::optional<Item> whole = windows_.Find(id)) return Complete(node, parts, *whole);
+    if (const std::optional<BufferView> whole = windows_.Find(id))
+      return Complete(node, parts, *whole);
     TensorDesc desc = RowMajor(id);
-    const auto size = [](const Item& part) { return part.desc.size(); };
+    const auto size = [](const BufferView& part) { return part.desc.size(); };
     if (const auto order = std::ranges::max_element(parts, {}, size)->desc.DenseOrder()) {
       desc = TensorDesc::Dense(desc.dtype, desc.shape, *order);
     }
-    const Item whole = builder_.AddItem(Name(id), desc);
+    const BufferView whole = builder_.AddBuffer(Name(id), desc);
     values_[id] = whole;
     return builder_.Join(node, parts, node.Int("axis"), whole);
   }
 
   // Copies the parts that do not lie in their windows, with one step for each row of them.
-  absl::Status Complete(const Node& node, std::span<const Item> parts, const Item& whole) {
+  absl::Status Complete(const Node& node, std::span<const BufferView> parts,
+                        const BufferView& whole) {
     values_[node.outputs[0]] = whole;
     const int64_t axis = node.Int("axis");
     size_t first = 0;   // Of the row.
@@ -241,7 +245,7 @@ class Lowering final : public ProgramReviser {
     };
     for (size_t i = 0; i < parts.size(); ++i) {
       const int64_t extent = parts[i].desc.shape[axis];
-      const Item window = whole.Window(axis, end, extent);
+      const BufferView window = whole.Window(axis, end, extent);
       if (parts[i].storage == window.storage && parts[i].offset == window.offset &&
           parts[i].desc.SameLayout(window.desc)) {
         BRAID_RETURN_IF_ERROR(copy_row(i));
@@ -254,11 +258,12 @@ class Lowering final : public ProgramReviser {
   }
 
   // The first part is where it belongs already.
-  absl::Status Append(const Node& node, std::span<const Item> parts, const Item& cache) {
+  absl::Status Append(const Node& node, std::span<const BufferView> parts,
+                      const BufferView& cache) {
     values_[node.outputs[0]] = cache;
     const int64_t axis = node.Int("axis");
     const int64_t past = parts[0].desc.shape[axis];
-    Item rest = cache;
+    BufferView rest = cache;
     rest.desc.shape[axis] -= past;
     rest.offset = past * cache.desc.strides[axis] * DTypeSize(cache.desc.dtype);
     if (rest.desc.size() == 0) return absl::OkStatus();
@@ -273,37 +278,37 @@ class Lowering final : public ProgramReviser {
     port.desc = desc;
     if (desc.size() == 0) return absl::OkStatus();
     if (const auto target = targets_.find(index); target != targets_.end()) {
-      BRAID_ASSIGN_OR_RETURN(const Item item, values_.Resident(id));
-      if (item.storage == target->second.storage) return absl::OkStatus();
+      BRAID_ASSIGN_OR_RETURN(const BufferView buffer, values_.Resident(id));
+      if (buffer.storage == target->second.storage) return absl::OkStatus();
       if (builder_.IsKind(target->second, BufferKind::kState)) {
         return Unsupported("output \"", name, "\" cannot grow in place: it needs its own buffer");
       }
-      return builder_.Move(kCopyOp, name, item, target->second);
+      return builder_.Move(kCopyOp, name, buffer, target->second);
     }
     const bool shared = device_.shares_host_memory();
-    BRAID_ASSIGN_OR_RETURN(const Item item,
+    BRAID_ASSIGN_OR_RETURN(const BufferView buffer,
                            shared ? values_.Resident(id) : values_.DenseRowMajor(id));
-    Storage& storage = builder_.storage(item);
-    Program::Home& home = builder_.program().homes[item.storage];
+    Storage& storage = builder_.storage(buffer);
+    Program::Home& home = builder_.program().homes[buffer.storage];
     const bool is_free = storage.kind == BufferKind::kTemporary ||
                          (storage.kind == BufferKind::kOutput && home.index == index);
-    if (shared && is_free && storage.bytes == desc.bytes() && item.desc.IsRowMajor()) {
+    if (shared && is_free && storage.bytes == desc.bytes() && buffer.desc.IsRowMajor()) {
       // The kernel writes straight into the caller's buffer.
       storage.kind = BufferKind::kOutput;
       home.index = index;
       return absl::OkStatus();
     }
-    const Item target = builder_.AddItem(name, desc, BufferKind::kOutput, {.index = index});
-    return builder_.Move(shared ? kCopyOp : kDownloadOp, name, item, target);
+    const BufferView target = builder_.AddBuffer(name, desc, BufferKind::kOutput, {.index = index});
+    return builder_.Move(shared ? kCopyOp : kDownloadOp, name, buffer, target);
   }
 
   // Every source is ready before any state changes, so states can trade values.
   absl::Status LowerAssignments() {
-    std::vector<std::pair<ValueId, Item>> assignments;
+    std::vector<std::pair<ValueId, BufferView>> assignments;
     for (const Graph::State& state : graph_.states) {
       if (state.next == kNoValue || state.initial.size() == 0 || kernels_.HasUpdated(state))
         continue;
-      BRAID_ASSIGN_OR_RETURN(Item source, values_.Resident(state.next));
+      BRAID_ASSIGN_OR_RETURN(BufferView source, values_.Resident(state.next));
       if (builder_.IsKind(source, BufferKind::kState)) {
         BRAID_ASSIGN_OR_RETURN(
             source, values_.CopyOf(state.next, source, RowMajorOrder(source.desc.rank())));
@@ -311,7 +316,7 @@ class Lowering final : public ProgramReviser {
       assignments.emplace_back(state.value, source);
     }
     for (const auto& [id, source] : assignments) {
-      BRAID_ASSIGN_OR_RETURN(const Item target, values_.Resident(id));
+      BRAID_ASSIGN_OR_RETURN(const BufferView target, values_.Resident(id));
       BRAID_RETURN_IF_ERROR(builder_.Move(kCopyOp, Name(id), source, target));
     }
     return absl::OkStatus();
@@ -327,9 +332,9 @@ class Lowering final : public ProgramReviser {
   ConcatWindows windows_;
   KernelSteps kernels_;
   std::vector<Stage> stages_;
-  std::vector<ValueId> operands_;  // Each node's inputs and outputs.
-  std::map<int, Item> targets_;    // By output, for those with a layout.
-  std::map<ValueId, Item> caches_;
+  std::vector<ValueId> operands_;      // Each node's inputs and outputs.
+  std::map<int, BufferView> targets_;  // By output, for those with a layout.
+  std::map<ValueId, BufferView> caches_;
 };
 
 }  // namespace

@@ -34,19 +34,20 @@ class JoinKernel final : public Kernel {
   const std::vector<Part> parts_;
 };
 
-Program::Operand NoteUse(const Item& item, std::vector<Use>& uses) {
-  const Program::Operand operand = item.operand();
-  if (item.storage == Program::kNoStorage) return operand;
+Program::Operand NoteUse(const BufferView& buffer, std::vector<Use>& uses) {
+  const Program::Operand operand = buffer.operand();
+  if (buffer.storage == Program::kNoStorage) return operand;
   const auto& [begin, end] = operand.span;
-  uses.push_back(item.footprint.value_or(Use{item.storage, item.offset + begin, end - begin}));
+  uses.push_back(
+      buffer.footprint.value_or(Use{buffer.storage, buffer.offset + begin, end - begin}));
   return operand;
 }
 
 }  // namespace
 
-Item Item::Window(int64_t axis, int64_t start, int64_t extent) const {
+BufferView BufferView::Window(int64_t axis, int64_t start, int64_t extent) const {
   const int64_t step = desc.strides[axis] * DTypeSize(desc.dtype);
-  Item window = *this;
+  BufferView window = *this;
   window.desc.shape[axis] = extent;
   window.offset += start * step;
   Use& own = window.footprint.value();
@@ -55,8 +56,8 @@ Item Item::Window(int64_t axis, int64_t start, int64_t extent) const {
   return window;
 }
 
-Item ProgramBuilder::AddItem(std::string_view name, const TensorDesc& desc, BufferKind kind,
-                             Program::Home home) {
+BufferView ProgramBuilder::AddBuffer(std::string_view name, const TensorDesc& desc, BufferKind kind,
+                                     Program::Home home) {
   if (desc.size() == 0) return {desc};
   const int storage = static_cast<int>(cursor_.storages++);
   if (storage < std::ssize(program_.homes)) {
@@ -74,19 +75,19 @@ Item ProgramBuilder::AddItem(std::string_view name, const TensorDesc& desc, Buff
   return {desc, storage};
 }
 
-Item ProgramBuilder::AddHostItem(std::string_view name, const TensorDesc& desc, BufferKind kind,
-                                 Program::Home home) {
-  Item item = AddItem(name, desc, kind, std::move(home));
-  if (item.storage != Program::kNoStorage) storage(item).on_host = true;
-  return item;
+BufferView ProgramBuilder::AddHostBuffer(std::string_view name, const TensorDesc& desc,
+                                         BufferKind kind, Program::Home home) {
+  BufferView buffer = AddBuffer(name, desc, kind, std::move(home));
+  if (buffer.storage != Program::kNoStorage) storage(buffer).on_host = true;
+  return buffer;
 }
 
-void ProgramBuilder::AddStep(Task task, Program::Step step, std::span<const Item> inputs,
-                             std::span<const Item> outputs, const Item& scratch) {
+void ProgramBuilder::AddStep(Task task, Program::Step step, std::span<const BufferView> inputs,
+                             std::span<const BufferView> outputs, const BufferView& scratch) {
   step.inputs.reserve(inputs.size());
   task.reads.reserve(inputs.size());
-  for (const Item& input : inputs) step.inputs.push_back(NoteUse(input, task.reads));
-  for (const Item& output : outputs) {
+  for (const BufferView& input : inputs) step.inputs.push_back(NoteUse(input, task.reads));
+  for (const BufferView& output : outputs) {
     step.outputs.push_back(NoteUse(output, task.writes));
     if (output.storage != Program::kNoStorage) step.output_shapes.push_back(output.desc.shape);
   }
@@ -113,14 +114,15 @@ KernelOr ProgramBuilder::PrepareMove(std::string_view op, const std::string& nam
   return kernel;
 }
 
-Phase ProgramBuilder::PhaseOfMove(std::string_view op, const Item& from, const Item& to) {
+Phase ProgramBuilder::PhaseOfMove(std::string_view op, const BufferView& from,
+                                  const BufferView& to) {
   if (op == kUploadOp && storage(from).kind == BufferKind::kInput) return Phase::kUpload;
   if (op == kDownloadOp && storage(to).kind == BufferKind::kOutput) return Phase::kDownload;
   return storage(to).kind == BufferKind::kState ? Phase::kCommit : Phase::kBody;
 }
 
-absl::Status ProgramBuilder::Move(std::string_view op, const std::string& name, const Item& from,
-                                  const Item& to) {
+absl::Status ProgramBuilder::Move(std::string_view op, const std::string& name,
+                                  const BufferView& from, const BufferView& to) {
   const TensorDesc block = TensorDesc::RowMajor(to.desc.dtype, {to.desc.size()});
   BRAID_ASSIGN_OR_RETURN(std::unique_ptr<Kernel> kernel,
                          op == kCopyOp ? PrepareMove(op, name, from.desc, to.desc)
@@ -136,12 +138,12 @@ absl::Status ProgramBuilder::Move(std::string_view op, const std::string& name, 
   return absl::OkStatus();
 }
 
-absl::Status ProgramBuilder::Join(const Node& node, std::span<const Item> parts, int64_t axis,
-                                  const Item& whole) {
+absl::Status ProgramBuilder::Join(const Node& node, std::span<const BufferView> parts, int64_t axis,
+                                  const BufferView& whole) {
   std::vector<JoinKernel::Part> copies;
-  std::vector<Item> inputs;
+  std::vector<BufferView> inputs;
   int64_t offset = 0;
-  for (const Item& part : parts) {
+  for (const BufferView& part : parts) {
     if (part.desc.size() == 0) continue;
     const TensorDesc target{whole.desc.dtype, part.desc.shape, whole.desc.strides};
     BRAID_ASSIGN_OR_RETURN(std::unique_ptr<Kernel> copy,

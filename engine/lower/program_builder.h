@@ -16,15 +16,15 @@
 namespace braid::engine {
 
 // A tensor within a storage. An empty one has none.
-struct Item {
+struct BufferView {
   TensorDesc desc = {};
   int storage = Program::kNoStorage;
   int64_t offset = 0;  // Of the first element, in bytes.
   // For a window and its views, whose span may hold other windows: the bytes that are its own.
   std::optional<Use> footprint = {};
 
-  // A stretch of an item whose footprint is all its elements, along the axis of its runs.
-  Item Window(int64_t axis, int64_t start, int64_t extent) const;
+  // A stretch of a buffer whose footprint is all its elements, along the axis of its runs.
+  BufferView Window(int64_t axis, int64_t start, int64_t extent) const;
   Program::Operand operand() const { return {storage, offset, desc.ByteSpan()}; }
 };
 
@@ -37,28 +37,30 @@ class ProgramBuilder {
       : device_(device), constants_(constants) {}
 
   Program& program() { return program_; }
-  Storage& storage(const Item& item) { return program_.workload.storages[item.storage]; }
-  bool IsKind(const Item& item, BufferKind kind) {
-    return item.storage != Program::kNoStorage && storage(item).kind == kind;
+  Storage& storage(const BufferView& buffer) { return program_.workload.storages[buffer.storage]; }
+  bool IsKind(const BufferView& buffer, BufferKind kind) {
+    return buffer.storage != Program::kNoStorage && storage(buffer).kind == kind;
   }
 
   // Storage for a tensor with no negative stride. A name that is taken gets a suffix.
-  Item AddItem(std::string_view name, const TensorDesc& desc,
-               BufferKind kind = BufferKind::kTemporary, Program::Home home = {});
+  BufferView AddBuffer(std::string_view name, const TensorDesc& desc,
+                       BufferKind kind = BufferKind::kTemporary, Program::Home home = {});
   // The same in host memory, for a fallback step.
-  Item AddHostItem(std::string_view name, const TensorDesc& desc,
-                   BufferKind kind = BufferKind::kTemporary, Program::Home home = {});
+  BufferView AddHostBuffer(std::string_view name, const TensorDesc& desc,
+                           BufferKind kind = BufferKind::kTemporary, Program::Home home = {});
 
   // Fills in the task's reads and writes, and the step's operands.
-  void AddStep(Task task, Program::Step step, std::span<const Item> inputs,
-               std::span<const Item> outputs, const Item& scratch = {});
+  void AddStep(Task task, Program::Step step, std::span<const BufferView> inputs,
+               std::span<const BufferView> outputs, const BufferView& scratch = {});
 
   // A Copy, an Upload or a Download, of a tensor that has elements. The last two need one dense
   // layout on both sides.
-  absl::Status Move(std::string_view op, const std::string& name, const Item& from, const Item& to);
+  absl::Status Move(std::string_view op, const std::string& name, const BufferView& from,
+                    const BufferView& to);
 
   // One step that fills `whole` with `parts`, one after another along `axis`.
-  absl::Status Join(const Node& node, std::span<const Item> parts, int64_t axis, const Item& whole);
+  absl::Status Join(const Node& node, std::span<const BufferView> parts, int64_t axis,
+                    const BufferView& whole);
 
   // Puts the steps in the order of their phases.
   Program Finish();
@@ -81,7 +83,7 @@ class ProgramBuilder {
   bool is_reopened() const { return finished_; }
 
  private:
-  Phase PhaseOfMove(std::string_view op, const Item& from, const Item& to);
+  Phase PhaseOfMove(std::string_view op, const BufferView& from, const BufferView& to);
   KernelOr PrepareMove(std::string_view op, const std::string& name, const TensorDesc& from,
                        const TensorDesc& to);
 

@@ -26,27 +26,27 @@ class ValueTable {
         builder_(builder),
         constants_(constants),
         shares_host_memory_(shares_host_memory),
-        items_(graph.values.size()),
+        buffers_(graph.values.size()),
         resident_(graph.values.size()) {}
 
   const std::string& Name(ValueId id) const { return graph_.values[id].name; }
   TensorDesc RowMajor(ValueId id) const;
 
   // Where the value is made or given. A constant has none.
-  std::optional<Item>& operator[](ValueId id) { return items_[id]; }
+  std::optional<BufferView>& operator[](ValueId id) { return buffers_[id]; }
 
   // The value in the device's memory. What starts elsewhere goes there when it is first needed.
-  absl::StatusOr<Item> Resident(ValueId id);
+  absl::StatusOr<BufferView> Resident(ValueId id);
   // The value, dense in `order`. Its readers share one copy.
-  absl::StatusOr<Item> Dense(ValueId id, const Shape& order);
-  absl::StatusOr<Item> DenseRowMajor(ValueId id);
-  absl::StatusOr<Item> CopyOf(ValueId id, const Item& item, const Shape& order);
+  absl::StatusOr<BufferView> Dense(ValueId id, const Shape& order);
+  absl::StatusOr<BufferView> DenseRowMajor(ValueId id);
+  absl::StatusOr<BufferView> CopyOf(ValueId id, const BufferView& buffer, const Shape& order);
 
   // The value as a kernel has asked for it.
-  absl::StatusOr<Item> Provide(ValueId id, const KernelRequest::Input& wish);
+  absl::StatusOr<BufferView> Provide(ValueId id, const KernelRequest::Input& wish);
   // The same for a fallback step, which has been shown a dense layout.
-  absl::StatusOr<Item> ProvideOnHost(ValueId id, const KernelRequest::Input& wish,
-                                     Fallback& fallback);
+  absl::StatusOr<BufferView> ProvideOnHost(ValueId id, const KernelRequest::Input& wish,
+                                           Fallback& fallback);
 
   // Lowering goes by stages, and may go through some again. What the calls above add serves later
   // stages too, so a stage that is repeated must add the same again.
@@ -55,21 +55,21 @@ class ValueTable {
 
  private:
   struct Shared {
-    Item item;
+    BufferView buffer;
     size_t stage = 0;
     int64_t visit = 0;  // Which call of BeginStage it was added after.
   };
 
   bool IsAtHand(const std::unique_ptr<Shared>& shared) const;
-  Item Share(std::unique_ptr<Shared>& shared, const Item& item);
-  bool IsPlainInput(const Item& item);
-  bool IsOnHost(const Item& item);
+  BufferView Share(std::unique_ptr<Shared>& shared, const BufferView& buffer);
+  bool IsPlainInput(const BufferView& buffer);
+  bool IsOnHost(const BufferView& buffer);
 
   const Graph& graph_;
   ProgramBuilder& builder_;
   ConstantStore& constants_;
   const bool shares_host_memory_;
-  std::vector<std::optional<Item>> items_;
+  std::vector<std::optional<BufferView>> buffers_;
   std::vector<std::unique_ptr<Shared>> resident_;
   std::map<std::pair<ValueId, Shape>, std::unique_ptr<Shared>> dense_copies_;
   size_t stage_ = 0;

@@ -192,7 +192,7 @@ std::vector<Schema> SearchingSchemas() {
                       {"pool_strings", "", kOptional},
                       {"weights", std::vector<float>(), kOptional}},
        .infer = InferTfIdf},
-      // kernels/items/bodies/searching.h says what these give.
+      // kernels/generic/bodies/searching.h says what these give.
       {.op = "TruePositions", .kind = Schema::kFused, .infer = InferTruePositions},
       {.op = "GroupSlices",
        .kind = Schema::kFused,

@@ -7,7 +7,7 @@
 
 #include "engine/ops/pointwise_chain.h"
 #include "kernels/cpu/families.h"
-#include "kernels/cpu/items.h"
+#include "kernels/cpu/generic.h"
 #include "kernels/portable/dispatch.h"
 
 namespace braid::cpu {
@@ -48,7 +48,7 @@ Preparer FindPreparer(std::string_view op) {
       portable::Lists(portable::BinaryFunctors{}, op)) {
     return PrepareMap;
   }
-  return HasItemKernel(op) ? PrepareItems : nullptr;
+  return HasGenericKernel(op) ? PrepareGeneric : nullptr;
 }
 
 bool IsMatMul(std::string_view op) { return op == "MatMul" || op == "FusedMatMul"; }

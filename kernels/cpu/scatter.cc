@@ -5,7 +5,7 @@
 #include <span>
 
 #include "kernels/cpu/families.h"
-#include "kernels/cpu/items.h"
+#include "kernels/cpu/generic.h"
 #include "kernels/cpu/launch.h"
 #include "kernels/cpu/simd/map.h"
 
@@ -17,7 +17,7 @@ engine::KernelOr PrepareScatterNd(engine::PrepareContext& context, int threads) 
   if (context.node().String("reduction") != "add" || context.input(0).dtype != kFloat32 ||
       context.input(1).dtype != kInt64 || context.input(1).shape.back() != 1 ||
       width < kLineFloats) {
-    return PrepareItems(context, threads);
+    return PrepareGeneric(context, threads);
   }
   for (int input : {0, 1, 2}) BRAID_RETURN_IF_ERROR(context.RequireRowMajor(input));
   context.AllowInPlace(0);

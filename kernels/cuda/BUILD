@@ -14,7 +14,7 @@ cc_library(
     ],
     deps = [
         ":entry",
-        ":item_entry",
+        ":generic_entry",
         ":launchers",
         "//engine/device",
         "//engine/device/cuda/cudnn",
@@ -41,18 +41,18 @@ cuda_library(
 
 cc_library(
     name = "item_bodies",
-    hdrs = ["items/entry.h"],
+    hdrs = ["generic/entry.h"],
     target_compatible_with = CUDA_ONLY,
     visibility = ["//tests:__subpackages__"],
     deps = [
         ":bodies",
-        "//kernels/items:bodies",
+        "//kernels/generic:bodies",
     ],
 )
 
 cuda_library(
-    name = "item_entry",
-    srcs = ["items/entry.cu"],
+    name = "generic_entry",
+    srcs = ["generic/entry.cu"],
     deps = [":item_bodies"],
 )
 
@@ -80,7 +80,7 @@ cuda_library(
     deps = [":eigen_expressions"],
 )
 
-# Needs FindEntry, FindItemEntry, Enqueue and a CUDA runtime at link time: :entry, :item_entry and
+# Needs FindEntry, FindGenericEntry, Enqueue and a CUDA runtime at link time: :entry, :generic_entry and
 # :eigen_kernels bring the real ones, and tests their own.
 cc_library(
     name = "launchers",
@@ -90,7 +90,7 @@ cc_library(
             "*.h",
             "attention/*",
             "eigen/*.cc",
-            "items/launcher.*",
+            "generic/launcher.*",
             "libraries/*",
         ],
         exclude = [
@@ -107,7 +107,7 @@ cc_library(
         ":eigen_expressions",
         ":item_bodies",
         "//engine/core:first_real",
-        "//kernels/items",
+        "//kernels/generic",
     ],
     target_compatible_with = CUDA_ONLY,
     visibility = ["//tests:__subpackages__"],

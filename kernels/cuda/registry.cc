@@ -6,7 +6,7 @@
 
 #include "kernels/cuda/families.h"
 #include "kernels/cuda/fusion/pointwise.h"
-#include "kernels/cuda/items/launcher.h"
+#include "kernels/cuda/generic/launcher.h"
 #include "kernels/cuda/libraries/operators.h"
 #include "kernels/portable/dispatch.h"
 
@@ -44,7 +44,7 @@ Preparer FindPreparer(std::string_view op) {
   for (const auto& [name, preparer] : kPreparers) {
     if (name == op) return preparer;
   }
-  return HasItemKernel(op) ? PrepareItems : FindLibraryPreparer(op);
+  return HasGenericKernel(op) ? PrepareGeneric : FindLibraryPreparer(op);
 }
 
 bool Implements(const CudaDevice& device, std::string_view op) {

@@ -93,6 +93,12 @@ struct SessionOptions {
   // Random operators draw anew in every run. Sessions with one seed make the same sequence of
   // runs; without it, each session has its own.
   std::optional<uint64_t> seed = {};
+  // The graph's outputs that runs return, in this order. What only the others need is never
+  // computed. By default, all of them.
+  std::vector<std::string> outputs = {};
+  // A cap, in bytes, on what each rank keeps for shapes that may come again: prepared kernels,
+  // plans and the constants that shapes determine. The least recently used go first.
+  int64_t cache_limit = int64_t{128} << 20;
 };
 
 struct RunOptions {
@@ -130,8 +136,9 @@ struct MemoryUsage {
   int64_t constants = 0;  // The weights that its plans read, in the layouts that they read them in.
   int64_t state = 0;
   int64_t temporaries = 0;  // The arenas of its runs, and of the sessions that it shares with.
+  int64_t caches = 0;       // Prepared kernels and plans. See SessionOptions::cache_limit.
 
-  int64_t total() const { return constants + state + temporaries; }
+  int64_t total() const { return constants + state + temporaries + caches; }
 };
 
 // A run that RunAsync started. Dropping the handle does not stop the run.

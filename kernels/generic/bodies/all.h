@@ -1,0 +1,23 @@
+#ifndef BRAID_KERNELS_GENERIC_BODIES_ALL_H_
+#define BRAID_KERNELS_GENERIC_BODIES_ALL_H_
+
+#include <variant>
+
+#include "kernels/generic/bodies/indexing.h"
+#include "kernels/generic/bodies/random.h"
+#include "kernels/generic/bodies/rows.h"
+#include "kernels/generic/bodies/sampling.h"
+#include "kernels/generic/bodies/searching.h"
+#include "kernels/generic/bodies/windows.h"
+
+namespace braid::generic {
+
+// The bodies that each back end compiles.
+using AnyBody = std::variant<Duplicate, Pick, Overwrite, Accumulate, WriteSequence, Reverse,
+                             Cumulate, Select, Determinant, ArgMaxPool, NormPool, Fold, Resample,
+                             SampleGrid, SampleShifted, AlignRegion, PoolRegion, DrawElement,
+                             DrawClass, Compact, SortSlices, Suppress, TallyGrams>;
+
+}  // namespace braid::generic
+
+#endif  // BRAID_KERNELS_GENERIC_BODIES_ALL_H_

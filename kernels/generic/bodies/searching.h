@@ -1,0 +1,295 @@
+// Bodies that compact, sort and look up. Operands are row-major unless a counter follows them, and
+// counter 0 is the item's number.
+
+#ifndef BRAID_KERNELS_GENERIC_BODIES_SEARCHING_H_
+#define BRAID_KERNELS_GENERIC_BODIES_SEARCHING_H_
+
+#include "kernels/generic/bodies/io.h"
+
+namespace braid::generic {
+
+// The first number from `begin` that is not `before`, which holds up to some point only; or `end`.
+template <class Before>
+BRAID_HOST_DEVICE int64_t Bisect(int64_t begin, int64_t end, const Before& before) {
+  while (begin < end) {
+    const int64_t middle = begin + (end - begin) / 2;
+    if (before(middle)) {
+      begin = middle + 1;
+    } else {
+      end = middle;
+    }
+  }
+  return begin;
+}
+
+// TruePositions: the positions of a mask's true elements, then those of the others, and last the
+// count of the true ones. Counts climb a tree in scratch, and come down as the number of true
+// elements that precede each node. An item is a node, whose children are nodes or elements.
+struct Compact {
+  enum Pass : int { kCount, kClimb, kDescend, kWrite };
+  static constexpr int64_t kChildren = 128;
+
+  template <class Io>
+  BRAID_HOST_DEVICE void operator()(Io& io, const Position& at) const {
+    int64_t* const tree = static_cast<int64_t*>(io.scratch());
+    const int64_t node = level + at.of[0];
+    const int64_t begin = at.of[0] * kChildren;
+    const int64_t end = begin + kChildren < children ? begin + kChildren : children;
+    if (pass == kCount || pass == kClimb) {
+      int64_t count = 0;
+      for (int64_t i = begin; i < end; ++i) {
+        count += pass == kClimb ? tree[below + i] : static_cast<int64_t>(io.Bits(0, i) != 0);
+      }
+      tree[node] = count;
+      return;
+    }
+    // The root keeps the count of all.
+    int64_t before = node == root ? 0 : tree[node];
+    if (pass == kDescend) {
+      for (int64_t i = begin; i < end; ++i) {
+        const int64_t count = tree[below + i];
+        tree[below + i] = before;
+        before += count;
+      }
+      return;
+    }
+    const int64_t total = tree[root];
+    if (begin == 0) io.SetBits(kResult, children, total);
+    for (int64_t i = begin; i < end; ++i) {
+      const bool is_true = io.Bits(0, i) != 0;
+      io.SetBits(kResult, is_true ? before : total + i - before, i);
+      before += static_cast<int64_t>(is_true);
+    }
+  }
+
+  int64_t level = 0;  // Where the nodes of this pass, their children and the root are in scratch.
+  int64_t below = 0;
+  int64_t root = 0;
+  int64_t children = 0;  // Of all these nodes.
+  Pass pass = kCount;
+};
+
+// GroupSlices, by a stable merge sort. The result's rows are the slices' positions in rising order;
+// for each slice, the position of the first that equals it; and for each such first, how many do
+// (for the others, 0). Scratch has two orders, which the merges read and write in turn, and then a
+// row of keys for each slice.
+struct SortSlices {
+  enum Pass : int {
+    kKeys,   // An item is an element. Counters 1 and 2 are input 0 and the key.
+    kMerge,  // An item is `chunk` places of the longer runs.
+    kGroup,  // An item is a place in the order.
+  };
+
+  template <class Io>
+  BRAID_HOST_DEVICE void operator()(Io& io, const Position& at) const {
+    int64_t* const orders = static_cast<int64_t*>(io.scratch());
+    uint64_t* const keys = static_cast<uint64_t*>(io.scratch()) + 2 * slices;
+    if (pass == kKeys) {
+      keys[at.of[2]] = io.Rank(0, at.of[1]);
+    } else if (pass == kMerge) {
+      Merge(keys, orders + from, orders + slices - from, at.of[0] * chunk);
+    } else {
+      Group(io, keys, orders + from, at.of[0]);
+    }
+  }
+
+  // The slice at a place of the order that this pass reads. The first is not stored.
+  BRAID_HOST_DEVICE int64_t At(const int64_t* order, int64_t place) const {
+    return run == 1 ? place : order[place];
+  }
+
+  BRAID_HOST_DEVICE bool Below(const uint64_t* keys, const int64_t* order, int64_t place,
+                               int64_t other) const {
+    const uint64_t* const a = keys + At(order, place) * size;
+    const uint64_t* const b = keys + At(order, other) * size;
+    for (int64_t i = 0; i < size; ++i) {
+      if (a[i] != b[i]) return a[i] < b[i];
+    }
+    return false;
+  }
+
+  BRAID_HOST_DEVICE int64_t Clip(int64_t place) const { return place < slices ? place : slices; }
+
+  BRAID_HOST_DEVICE void Merge(const uint64_t* keys, const int64_t* order, int64_t* merged,
+                               int64_t first) const {
+    const int64_t begin = first - first % (2 * run);
+    const int64_t middle = Clip(begin + run);
+    const int64_t end = Clip(middle + run);
+    // Earlier chunks take the runs up to `left` and `right`, whose sum is therefore known.
+    const int64_t sum = first + middle;
+    int64_t left =
+        Bisect(sum - end > begin ? sum - end : begin, first < middle ? first : middle,
+               [&](int64_t place) { return !Below(keys, order, sum - place - 1, place); });
+    int64_t right = sum - left;
+    for (int64_t place = first; place < Clip(first + chunk); ++place) {
+      const bool takes_right = left == middle || (right < end && Below(keys, order, right, left));
+      merged[place] = At(order, takes_right ? right++ : left++);
+    }
+  }
+
+  template <class Io>
+  BRAID_HOST_DEVICE void Group(Io& io, const uint64_t* keys, const int64_t* order,
+                               int64_t place) const {
+    const auto lower = [&](int64_t other) { return Below(keys, order, other, place); };
+    const auto equal = [&](int64_t later) { return !Below(keys, order, place, later); };
+    const bool leads = place == 0 || lower(place - 1);
+    int64_t end = leads ? place + 1 : place;
+    if (leads && end < slices && equal(end)) end = Bisect(end, slices, equal);
+    const int64_t slice = At(order, place);
+    io.SetBits(kResult, place, slice);
+    io.SetBits(kResult, slices + slice, leads ? slice : At(order, Bisect(0, place, lower)));
+    io.SetBits(kResult, 2 * slices + slice, end - place);
+  }
+
+  int64_t slices = 0;
+  int64_t size = 0;   // The elements of one.
+  int64_t run = 1;    // The length of the runs that are sorted so far.
+  int64_t chunk = 1;  // Divides twice that.
+  int64_t from = 0;   // Where the order that is read starts: 0 or `slices`.
+  Pass pass = kKeys;
+};
+
+// KeptBoxes: for each image and class, the boxes that survive, the best first, and then -1s. Input
+// 2 has the most boxes to keep, the threshold of overlap and perhaps that of scores. Candidates
+// wait in a heap in scratch. Counters 1 and 2 are the boxes and the scores.
+struct Suppress {
+  struct Box {
+    double low[2];
+    double high[2];
+  };
+
+  template <class Io>
+  BRAID_HOST_DEVICE void operator()(Io& io, const Position& at) const {
+    const int64_t result = at.of[0] * boxes;
+    int64_t* const heap = static_cast<int64_t*>(io.scratch()) + result;
+    const double* const limits = io.Doubles(2);
+    int64_t waiting = 0;
+    for (int64_t i = 0; i < boxes; ++i) {
+      io.SetBits(kResult, result + i, ~uint64_t{0});
+      if (!limits_scores || io.Real(1, at.of[2] + i) > limits[2]) heap[waiting++] = i;
+    }
+    for (int64_t i = waiting / 2; i-- > 0;) Sink(io, at.of[2], heap, i, waiting);
+    const int64_t* const kept = io.Int64s(kResult) + result;
+    for (int64_t count = 0; waiting > 0 && static_cast<double>(count) < limits[0];) {
+      const int64_t best = heap[0];
+      heap[0] = heap[--waiting];
+      Sink(io, at.of[2], heap, 0, waiting);
+      const Box box = Read(io, at.of[1] + 4 * best);
+      int64_t i = 0;
+      while (i < count && !Overlap(box, Read(io, at.of[1] + 4 * kept[i]), limits[1])) ++i;
+      if (i == count) io.SetBits(kResult, result + count++, best);
+    }
+  }
+
+  template <class Io>
+  BRAID_HOST_DEVICE __attribute__((noinline)) void Sink(const Io& io, int64_t scores, int64_t* heap,
+                                                        int64_t slot, int64_t size) const {
+    const auto beats = [&](int64_t a, int64_t b) {
+      const uint64_t mine = io.Rank(1, scores + a);
+      const uint64_t theirs = io.Rank(1, scores + b);
+      return mine != theirs ? mine > theirs : a < b;
+    };
+    const int64_t sinking = heap[slot];
+    for (int64_t child = 2 * slot + 1; child < size; slot = child, child = 2 * slot + 1) {
+      if (child + 1 < size && beats(heap[child + 1], heap[child])) ++child;
+      if (beats(sinking, heap[child])) break;
+      heap[slot] = heap[child];
+    }
+    heap[slot] = sinking;
+  }
+
+  template <class Io>
+  BRAID_HOST_DEVICE Box Read(const Io& io, int64_t offset) const {
+    Box box{};
+    for (int axis = 0; axis < 2; ++axis) {
+      const double a = io.Real(0, offset + axis);
+      const double b = io.Real(0, offset + axis + 2);
+      box.low[axis] = centered ? a - b / 2 : a < b ? a : b;
+      box.high[axis] = centered ? a + b / 2 : a < b ? b : a;
+    }
+    return box;
+  }
+
+  // The ratio is rounded as a threshold in float32 was. A NaN coordinate makes it NaN.
+  BRAID_HOST_DEVICE static bool Overlap(const Box& a, const Box& b, double threshold) {
+    double shared = 1;
+    for (int axis = 0; axis < 2; ++axis) {
+      const double side = (a.high[axis] < b.high[axis] ? a.high[axis] : b.high[axis]) -
+                          (a.low[axis] > b.low[axis] ? a.low[axis] : b.low[axis]);
+      if (side <= 0) return false;
+      shared *= side;
+    }
+    const double areas = (a.high[0] - a.low[0]) * (a.high[1] - a.low[1]) +
+                         (b.high[0] - b.low[0]) * (b.high[1] - b.low[1]);
+    return static_cast<float>(shared / (areas - shared)) > static_cast<float>(threshold);
+  }
+
+  int64_t boxes = 0;
+  bool centered = false;
+  bool limits_scores = false;
+};
+
+// CountGrams: how often each row of input 0 holds each n-gram. Input 1 has their tokens, and input
+// 2 the length, first token and column of each, sorted by length and tokens. Scratch has the counts
+// as integers, whose sums do not depend on the order of the threads.
+struct TallyGrams {
+  enum Pass : int {
+    kClear,  // An item is a count.
+    kCount,  // An item is the token at which n-grams start.
+    kWrite,  // An item is a count.
+  };
+
+  template <class Io>
+  BRAID_HOST_DEVICE void operator()(Io& io, const Position& at) const {
+    int64_t* const counts = static_cast<int64_t*>(io.scratch());
+    const int64_t item = at.of[0];
+    if (pass == kClear) counts[item] = 0;
+    if (pass == kWrite) io.SetReal(kResult, item, static_cast<double>(counts[item]));
+    if (pass != kCount) return;
+    const int64_t following = tokens - 1 - item % tokens;
+    for (int64_t length = shortest; length <= longest && length - 1 <= following; ++length) {
+      const int64_t fitting = length == 1 ? 1 : following / (length - 1);
+      for (int64_t step = 1; step <= fitting && step <= skips + 1; ++step) {
+        const auto compare = [&](int64_t gram) { return Compare(io, gram, item, length, step); };
+        const int64_t found = Bisect(0, grams, [&](int64_t gram) { return compare(gram) < 0; });
+        if (found == grams || compare(found) != 0) continue;
+        Increment(counts + item / tokens * width + io.Int64s(2)[3 * found + 2]);
+      }
+    }
+  }
+
+  // Negative if the pool's n-gram sorts before that of input 0, and 0 if they are equal.
+  template <class Io>
+  BRAID_HOST_DEVICE int Compare(const Io& io, int64_t gram, int64_t first, int64_t length,
+                                int64_t step) const {
+    const int64_t* const entry = io.Int64s(2) + 3 * gram;
+    if (entry[0] != length) return entry[0] < length ? -1 : 1;
+    for (int64_t i = 0; i < length; ++i) {
+      const int64_t listed = io.Int64s(1)[entry[1] + i];
+      const int64_t token = io.Integer(0, first + i * step);
+      if (listed != token) return listed < token ? -1 : 1;
+    }
+    return 0;
+  }
+
+  // NOLINTNEXTLINE(readability-non-const-parameter): the built-in functions write to it.
+  BRAID_HOST_DEVICE static void Increment(int64_t* count) {
+#ifdef __CUDA_ARCH__
+    atomicAdd(reinterpret_cast<unsigned long long*>(count), 1ULL);
+#else
+    __atomic_fetch_add(count, 1, __ATOMIC_RELAXED);
+#endif
+  }
+
+  int64_t tokens = 0;  // In a row.
+  int64_t width = 0;
+  int64_t grams = 0;
+  int64_t shortest = 1;
+  int64_t longest = 1;
+  int64_t skips = 0;
+  Pass pass = kClear;
+};
+
+}  // namespace braid::generic
+
+#endif  // BRAID_KERNELS_GENERIC_BODIES_SEARCHING_H_

@@ -1,0 +1,158 @@
+#include <algorithm>
+#include <span>
+
+#include "kernels/generic/families.h"
+#include "kernels/portable/layout.h"
+
+namespace braid::generic {
+namespace {
+
+Shape Spatial(const Shape& list) { return {list.begin() + 2, list.end()}; }
+
+// The strides that number the pixels of a plane.
+Shape PixelNumbers(const Shape& shape) { return With(With(DenseStrides(shape), 0, 0), 1, 0); }
+
+// With the node's kernel, if it has one.
+absl::StatusOr<Window> ReadWindow(const engine::Node& node, const TensorDesc& image,
+                                  const Shape& places) {
+  Window window{.rank = image.rank() - 2};
+  if (window.rank > kMaxImageAxes) {
+    return engine::Unsupported("more than ", kMaxImageAxes, " spatial axes are not supported");
+  }
+  for (int i = 0; i < window.rank; ++i) {
+    Window::Axis& axis = window.axes[window.rank - 1 - i];
+    axis = {.image = image.shape[i + 2], .places = places[i], .image_stride = image.strides[i + 2]};
+    if (!node.Has("kernel_shape")) continue;
+    axis.kernel = node.Ints("kernel_shape")[i];
+    axis.stride = node.Ints("strides")[i];
+    axis.dilation = node.Ints("dilations")[i];
+    axis.pad = node.Ints("pads")[i];
+  }
+  return window;
+}
+
+// Lays the result out as input 0 is, and returns that order.
+Shape FollowInput(PrepareContext& context) {
+  Shape order = portable::ElementwiseOrder(context.input(0).shape, {&context.input(0), 1});
+  context.SetOutputOrder(0, order);
+  return order;
+}
+
+}  // namespace
+
+Passes Pool(PrepareContext& context) {
+  const engine::Node& node = context.node();
+  const Shape order = FollowInput(context);
+  const TensorDesc& x = context.input(0);
+  const TensorDesc& y = context.output(0);
+  BRAID_ASSIGN_OR_RETURN(Window window, ReadWindow(node, x, Spatial(y.shape)));
+  const bool column_major = node.Has("storage_order") && node.Int("storage_order") != 0;
+  int64_t area = 1;
+  double taps = 1;
+  for (int i = 0; i < window.rank; ++i) {
+    Window::Axis& axis = window.axes[column_major ? window.rank - 1 - i : i];
+    axis.number_stride = area;
+    area *= axis.image;
+    taps *= static_cast<double>(std::min(axis.kernel, axis.image));
+  }
+  const Loop loop = LoopOver(
+      y.shape,
+      {y.strides, {x.strides[0], x.strides[1]}, PixelNumbers(y.shape), {x.shape[1] * area, area}},
+      order);
+  AnyBody body = ArgMaxPool{window};
+  if (node.op == "LpPool") body = NormPool{window, static_cast<double>(node.Int("p"))};
+  return std::vector<Pass>{{loop, body, 30 + 5 * taps}};
+}
+
+Passes Col2Im(PrepareContext& context) {
+  const engine::Node& node = context.node();
+  for (int index : {1, 2}) context.IgnoreInput(index);
+  const TensorDesc& x = context.input(0);
+  const TensorDesc& y = context.output(0);
+  BRAID_ASSIGN_OR_RETURN(const Window window,
+                         ReadWindow(node, y, engine::ToShape(node.Ints("places"))));
+  const int64_t taps = x.shape[1] / y.shape[1];
+  return std::vector<Pass>{
+      {LoopOver(y.shape, {y.strides, {x.strides[0], taps * x.strides[1]}, PixelNumbers(y.shape)}),
+       Fold{window, taps, x.strides[1], x.strides[2]}, 15 * static_cast<double>(taps)}};
+}
+
+Passes ResampleAxis(PrepareContext& context) {
+  BRAID_RETURN_IF_ERROR(context.RequireRowMajor(1));
+  if (context.node().HasInput(2)) BRAID_RETURN_IF_ERROR(context.RequireRowMajor(2));
+  const Shape order = FollowInput(context);
+  const TensorDesc& x = context.input(0);
+  const TensorDesc& y = context.output(0);
+  const int64_t axis = context.node().Int("axis");
+  const int64_t taps = context.input(1).shape[1];
+  return std::vector<Pass>{
+      {LoopOver(y.shape, {y.strides, With(x.strides, axis, 0), With({}, axis, taps)}, order),
+       Resample{taps, x.strides[axis]}, 1.5 * static_cast<double>(taps)}};
+}
+
+Passes GridSample(PrepareContext& context) {
+  const engine::Node& node = context.node();
+  const Shape order = FollowInput(context);
+  const TensorDesc& x = context.input(0);
+  const TensorDesc& y = context.output(0);
+  Shape points = context.input(1).strides;
+  SampleGrid body{.coordinate_stride = points.back(),
+                  .align_corners = node.Int("align_corners") != 0};
+  points.pop_back();
+  points.insert(points.begin() + 1, 0);
+  BRAID_ASSIGN_OR_RETURN(body.image, ReadWindow(node, x, Spatial(y.shape)));
+  if (node.String("mode") == "nearest") body.width = 1;
+  if (node.String("mode") == "cubic") body.width = 4;
+  if (node.String("padding_mode") == "border") body.padding = SampleGrid::kBorder;
+  if (node.String("padding_mode") == "reflection") body.padding = SampleGrid::kReflection;
+  return std::vector<Pass>{
+      {LoopOver(y.shape, {y.strides, {x.strides[0], x.strides[1]}, points}, order), body, 60}};
+}
+
+// The result is [batch, channels, taps, places].
+Passes DeformedColumns(PrepareContext& context) {
+  const engine::Node& node = context.node();
+  BRAID_RETURN_IF_ERROR(context.RequireRowMajor(1));
+  if (node.HasInput(2)) BRAID_RETURN_IF_ERROR(context.RequireRowMajor(2));
+  const TensorDesc& x = context.input(0);
+  BRAID_ASSIGN_OR_RETURN(const Window window, ReadWindow(node, x, Spatial(context.input(1).shape)));
+  const int64_t groups = node.Int("offset_group");
+  const int64_t taps = context.output(0).shape[2];
+  const int64_t places = context.output(0).shape[3];
+  const Shape shape = {x.shape[0], groups, x.shape[1] / groups, taps, places};
+  const auto per_tap = [&](int64_t size) {
+    return Shape{groups * taps * size, taps * size, 0, size, 1};
+  };
+  const Shape planes = {x.strides[0], shape[2] * x.strides[1], x.strides[1]};
+  return std::vector<Pass>{{LoopOver(shape, {DenseStrides(shape),
+                                             planes,
+                                             per_tap(window.rank * places),
+                                             per_tap(places),
+                                             {0, 0, 0, places, 1}}),
+                            SampleShifted{window, places}, 80}};
+}
+
+Passes RegionsOfInterest(PrepareContext& context) {
+  const engine::Node& node = context.node();
+  const TensorDesc& x = context.input(0);
+  const TensorDesc& y = context.output(0);
+  Regions regions{.images = x.shape[0],
+                  .batch_stride = x.strides[0],
+                  .region_stride = context.input(1).strides[0],
+                  .coordinate_stride = context.input(1).strides[1],
+                  .first = node.op == "MaxRoiPool" ? 1 : 0,
+                  .scale = node.Float("spatial_scale")};
+  BRAID_ASSIGN_OR_RETURN(regions.image, ReadWindow(node, x, Spatial(y.shape)));
+  AnyBody body = PoolRegion{regions};
+  if (node.op == "RoiAlign") {
+    body = AlignRegion{.regions = regions,
+                       .index_stride = context.input(2).strides[0],
+                       .ratio = node.Int("sampling_ratio"),
+                       .half_pixel = node.String("coordinate_transformation_mode") == "half_pixel",
+                       .takes_max = node.String("mode") == "max"};
+  }
+  return std::vector<Pass>{
+      {LoopOver(y.shape, {y.strides, {0, x.strides[1]}, {1}, {0, 0, 0, 1}, {0, 0, 1}}), body, 200}};
+}
+
+}  // namespace braid::generic

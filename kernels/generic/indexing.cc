@@ -1,0 +1,154 @@
+#include <algorithm>
+#include <span>
+
+#include "kernels/generic/families.h"
+
+namespace braid::generic {
+namespace {
+
+Lookup MakeLookup(const Shape& extents, const Shape& strides, int64_t first, int64_t length,
+                  int64_t step) {
+  Lookup lookup{.length = static_cast<int>(length), .step = step};
+  std::copy_n(extents.begin() + first, length, lookup.extents);
+  std::copy_n(strides.begin() + first, length, lookup.strides);
+  return lookup;
+}
+
+Shape WithoutLast(Shape list) {
+  list.pop_back();
+  return list;
+}
+
+// Starts the result as input 0, which costs nothing where the planner lets it run in place.
+Pass StartFromInput(PrepareContext& context) {
+  context.AllowInPlace(0);
+  const TensorDesc& y = context.output(0);
+  return {LoopOver(y.shape, {y.strides, context.input(0).strides}), Duplicate{}, 1};
+}
+
+// A scatter, seen along the axes of its updates.
+struct Scatter {
+  Lookup lookup;
+  int64_t slice_size = 1;
+  Shape shape;
+  Shape tuples;  // The same, with 1 on the axes within a slice.
+  Shape result_strides;
+  Shape slice_strides;
+  Shape index_strides;
+  Shape update_strides;
+  int64_t meeting_axis = 0;  // Only updates that differ on no other axis can meet.
+};
+
+Passes Write(PrepareContext& context, const Scatter& scatter) {
+  const std::string& name = context.node().String("reduction");
+  Shape numbers = DenseStrides(scatter.tuples);
+  for (size_t axis = 0; axis < numbers.size(); ++axis) {
+    if (scatter.tuples[axis] == 1) numbers[axis] = 0;
+  }
+  const auto over = [&](const Shape& shape) {
+    return LoopOver(shape, {scatter.result_strides, scatter.slice_strides, scatter.index_strides,
+                            scatter.update_strides, numbers});
+  };
+  std::vector<Pass> passes = {StartFromInput(context)};
+  if (name == "none") {
+    context.SetScratchBytes(context.output(0).size() / scatter.slice_size * 8);
+    for (Overwrite::Pass pass : {Overwrite::kClear, Overwrite::kClaim, Overwrite::kWrite}) {
+      passes.push_back({over(pass == Overwrite::kWrite ? scatter.shape : scatter.tuples),
+                        Overwrite{scatter.lookup, scatter.slice_size, pass}, 4});
+    }
+    return passes;
+  }
+  Accumulate body{.lookup = scatter.lookup,
+                  .slice_size = scatter.slice_size,
+                  .count = scatter.shape[scatter.meeting_axis],
+                  .index_step = scatter.index_strides[scatter.meeting_axis],
+                  .update_step = scatter.update_strides[scatter.meeting_axis]};
+  if (name == "mul") body.reduction = Accumulate::kMul;
+  if (name == "max") body.reduction = Accumulate::kMax;
+  if (name == "min") body.reduction = Accumulate::kMin;
+  passes.push_back({over(With(scatter.shape, scatter.meeting_axis, 1)), body,
+                    6 * static_cast<double>(body.count)});
+  return passes;
+}
+
+}  // namespace
+
+Passes GatherElements(PrepareContext& context) {
+  const TensorDesc& x = context.input(0);
+  const TensorDesc& y = context.output(0);
+  const int64_t axis = context.node().Int("axis");
+  return std::vector<Pass>{
+      {LoopOver(y.shape, {y.strides, With(x.strides, axis, 0), context.input(1).strides}),
+       Pick{MakeLookup(x.shape, x.strides, axis, 1, 0)}, 3}};
+}
+
+Passes GatherNd(PrepareContext& context) {
+  const TensorDesc& x = context.input(0);
+  const TensorDesc& indices = context.input(1);
+  const TensorDesc& y = context.output(0);
+  const int64_t batch = context.node().Int("batch_dims");
+  const int64_t length = indices.shape.back();
+  Shape x_strides(x.strides.begin(), x.strides.begin() + batch);
+  x_strides.resize(indices.rank() - 1);
+  x_strides.insert(x_strides.end(), x.strides.begin() + batch + length, x.strides.end());
+  return std::vector<Pass>{
+      {LoopOver(y.shape, {y.strides, x_strides, WithoutLast(indices.strides)}),
+       Pick{MakeLookup(x.shape, x.strides, batch, length, indices.strides.back())}, 4}};
+}
+
+Passes ScatterElements(PrepareContext& context) {
+  const TensorDesc& indices = context.input(1);
+  const TensorDesc& y = context.output(0);
+  const int64_t axis = context.node().Int("axis");
+  return Write(context, {.lookup = MakeLookup(y.shape, y.strides, axis, 1, 0),
+                         .shape = indices.shape,
+                         .tuples = indices.shape,
+                         .result_strides = With(y.strides, axis, 0),
+                         .slice_strides = With(y.strides, axis, 0),
+                         .index_strides = indices.strides,
+                         .update_strides = context.input(2).strides,
+                         .meeting_axis = axis});
+}
+
+// The updates are seen as a matrix with a row for each tuple.
+Passes ScatterNd(PrepareContext& context) {
+  BRAID_RETURN_IF_ERROR(context.RequireRowMajor(1));
+  BRAID_RETURN_IF_ERROR(context.RequireRowMajor(2));
+  const Shape& extents = context.output(0).shape;
+  const int64_t length = context.input(1).shape.back();
+  const int64_t tuples = engine::ElementCount(WithoutLast(context.input(1).shape));
+  const int64_t slice_size = engine::ElementCount(std::span(extents).subspan(length));
+  const Shape indexed(extents.begin(), extents.begin() + length);
+  return Write(context, {.lookup = MakeLookup(indexed, DenseStrides(indexed), 0, length, 1),
+                         .slice_size = slice_size,
+                         .shape = {tuples, slice_size},
+                         .tuples = {tuples, 1},
+                         .result_strides = {0, 1},
+                         .slice_strides = {},
+                         .index_strides = {length, 0},
+                         .update_strides = {slice_size, 1}});
+}
+
+Passes TensorScatter(PrepareContext& context) {
+  const engine::Node& node = context.node();
+  const TensorDesc& update = context.input(1);
+  const TensorDesc& y = context.output(0);
+  const int64_t axis = node.Int("axis");
+  const Shape index_strides = node.HasInput(2) ? context.input(2).strides : Shape();
+  return std::vector<Pass>{
+      StartFromInput(context),
+      {LoopOver(update.shape,
+                {With(y.strides, axis, 0), update.strides, index_strides, With({}, axis, 1)}),
+       WriteSequence{y.shape[axis], y.strides[axis], node.String("mode") == "circular"}}};
+}
+
+Passes ReverseSequence(PrepareContext& context) {
+  const TensorDesc& x = context.input(0);
+  const int64_t time = context.node().Int("time_axis");
+  const Shape lengths = With({}, context.node().Int("batch_axis"), context.input(1).strides[0]);
+  return std::vector<Pass>{{LoopOver(x.shape, {context.output(0).strides, With(x.strides, time, 0),
+                                               lengths, With({}, time, 1)}),
+                            Reverse{x.shape[time], x.strides[time]}}};
+}
+
+}  // namespace braid::generic

@@ -1,0 +1,120 @@
+#include "kernels/generic/recipe.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "kernels/generic/families.h"
+
+namespace braid::generic {
+namespace {
+
+using Writer = Passes (*)(PrepareContext&);
+
+Writer FindWriter(std::string_view op) {
+  static constexpr std::pair<std::string_view, Writer> kWriters[] = {
+      {"Bernoulli", RandomElements},
+      {"Col2Im", Col2Im},
+      {"CountGrams", CountGrams},
+      {"CumProd", Cumulative},
+      {"CumSum", Cumulative},
+      {"DeformedColumns", DeformedColumns},
+      {"Det", Det},
+      {"GatherElements", GatherElements},
+      {"GatherND", GatherNd},
+      {"GridSample", GridSample},
+      {"GroupSlices", GroupSlices},
+      {"KeptBoxes", KeptBoxes},
+      {"LpPool", Pool},
+      {"MaxPoolIndices", Pool},
+      {"MaxRoiPool", RegionsOfInterest},
+      {"Multinomial", Multinomial},
+      {"RandomNormal", RandomElements},
+      {"RandomNormalLike", RandomElements},
+      {"RandomUniform", RandomElements},
+      {"RandomUniformLike", RandomElements},
+      {"ResampleAxis", ResampleAxis},
+      {"ReverseSequence", ReverseSequence},
+      {"RoiAlign", RegionsOfInterest},
+      {"ScatterElements", ScatterElements},
+      {"ScatterND", ScatterNd},
+      {"TensorScatter", TensorScatter},
+      {"TopK", TopK},
+      {"TruePositions", TruePositions},
+  };
+  for (const auto& [name, writer] : kWriters) {
+    if (name == op) return writer;
+  }
+  return nullptr;
+}
+
+Operand TypeOf(DType dtype) {
+  Operand::Kind kind = Operand::kUnsigned;
+  if (engine::IsFloat(dtype)) kind = dtype == kBFloat16 ? Operand::kBrainFloat : Operand::kFloat;
+  if (dtype == kInt8 || dtype == kInt16 || engine::IsIndex(dtype)) kind = Operand::kSigned;
+  if (dtype == kBool) kind = Operand::kBoolean;
+  return {.kind = kind, .size = static_cast<uint8_t>(DTypeSize(dtype))};
+}
+
+void* DataOf(const engine::Region& region) {
+  return region.begin != region.end ? region.data : nullptr;
+}
+
+}  // namespace
+
+Loop LoopOver(const Shape& shape, std::initializer_list<Shape> strides, const Shape& order) {
+  Loop loop;
+  for (size_t position = shape.size(); position-- > 0;) {
+    const size_t axis = order.empty() ? position : order[position];
+    Loop::Axis outer{shape[axis]};
+    int counter = 0;
+    for (const Shape& list : strides) {
+      outer.strides[counter++] = axis < list.size() ? list[axis] : 0;
+    }
+    loop.AddOuter(outer);
+  }
+  return loop;
+}
+
+Shape With(Shape list, int64_t axis, int64_t value) {
+  if (axis >= std::ssize(list)) list.resize(axis + 1);
+  list[axis] = value;
+  return list;
+}
+
+Shape DenseStrides(const Shape& shape) { return TensorDesc::RowMajor(kUInt8, shape).strides; }
+
+bool Recipe::Exists(std::string_view op) { return FindWriter(op) != nullptr; }
+
+absl::StatusOr<Recipe> Recipe::Prepare(PrepareContext& context) {
+  const engine::Node& node = context.node();
+  const Writer write = FindWriter(node.op);
+  if (write == nullptr) return engine::Unsupported("no generic kernel for ", node.op);
+  Recipe recipe;
+  BRAID_ASSIGN_OR_RETURN(recipe.passes_, write(context));
+  for (int i = 0; i < kInputs; ++i) {
+    if (node.HasInput(i)) recipe.types_.of[i] = TypeOf(context.input(i).dtype);
+  }
+  for (int i : {0, 1}) {
+    if (node.HasOutput(i)) recipe.types_.of[kResult + i] = TypeOf(context.output(i).dtype);
+  }
+  return recipe;
+}
+
+Operands Recipe::Bind(const engine::LaunchArgs& args) const {
+  Operands operands = types_;
+  for (size_t i = 0; i < std::min<size_t>(args.inputs.size(), kInputs); ++i) {
+    operands.of[i].data = DataOf(args.inputs[i]);
+  }
+  for (size_t i = 0; i < std::min<size_t>(args.outputs.size(), 2); ++i) {
+    operands.of[kResult + i].data = DataOf(args.outputs[i]);
+  }
+  operands.scratch = DataOf(args.scratch);
+  return operands;
+}
+
+bool Recipe::HasWork(const Pass& pass, const Operands& operands) {
+  return pass.loop.size > 0 && !(std::holds_alternative<Duplicate>(pass.body) &&
+                                 operands.of[0].data == operands.of[kResult].data);
+}
+
+}  // namespace braid::generic
