@@ -33,7 +33,6 @@ cc_library(
         "//engine/core",
         "//engine/core:printable",
         "//engine/ops",
-        "//engine/passes/partition",
         "//engine/plan:verifier",
     ],
     visibility = [
@@ -49,6 +48,7 @@ cc_library(
         "//engine/include:headers",
         "//engine/lower",
         "//engine/passes",
+        "//engine/passes/partition",
         "//engine/passes/shapes",
         "//engine/plan:planner",
         "@deps//:absl",

@@ -14,19 +14,24 @@
 #include "engine/execute/run_limits.h"
 #include "engine/lower/constant_store.h"
 #include "engine/lower/fallback.h"
+#include "engine/passes/partition/parallel.h"
 #include "engine/passes/precision/narrow_products.h"
+#include "engine/passes/target.h"
 
 namespace braid::engine {
 
 // What all the compilers of a session share. Both devices must outlive it.
 struct CompileContext {
-  CompileContext(Device& target, HostEvaluator& host, SessionOptions settings,
-                 const RankInfo& ranks, std::shared_ptr<TunedChooser> tuned = nullptr)
-      : device(target),
+  CompileContext(Device& own, HostEvaluator& host, SessionOptions settings, const RankInfo& ranks,
+                 std::shared_ptr<TunedChooser> tuned = nullptr)
+      : device(own),
         options(std::move(settings)),
         rank_info(ranks),
+        target(rank_info.share().ranks > 1 && options.parallel != Parallel::kNone
+                   ? Target(own).Declining(NeedsDecompositionToShard)
+                   : Target(own)),
         evaluate(host.AsFunction()),
-        constants(target),
+        constants(own),
         chooser(std::move(tuned)) {
     if (options.fallback && !device.shares_host_memory()) {
       fallback.emplace(device, host.device(), rank_info.link, WarningsOf(options));
@@ -47,6 +52,7 @@ struct CompileContext {
   Device& device;
   const SessionOptions options;
   const RankInfo rank_info;
+  const Target target;
   std::atomic<int64_t> plans_built = 0;
 
   RunMutex mutex;  // Held for a whole compilation, which alone may use what follows.

@@ -57,17 +57,15 @@ Rewrite SplitOnNumbers(const Graph& model, Parallel parallel, const RankInfo& ra
   };
 }
 
-// A CPU rounds operands within its kernels.
 Rewrite NarrowOnNumbers(const Graph& model, CompileContext& context) {
   const Precision precision = context.options.precision;
-  if (context.device.shares_host_memory() ||
+  if (!context.target.traits().needs_narrowed_operands ||
       (precision != Precision::kFloat16 && precision != Precision::kBFloat16)) {
     return nullptr;
   }
   return [&, type = precision == Precision::kFloat16 ? kFloat16 : kBFloat16](Graph& graph) {
     return NarrowProducts(graph,
-                          {type, model, context.narrow_weights, context.evaluate,
-                           [&](std::string_view op) { return context.device.Implements(op); }});
+                          {type, model, context.narrow_weights, context.evaluate, context.target});
   };
 }
 
@@ -190,10 +188,8 @@ absl::StatusOr<std::shared_ptr<Executable>> Compiler::Compile(const Key& key,
                                                               const Layouts& layouts) {
   // Splitting and narrowing depend on how large extents are.
   if (shapes_vary_ && !incremental_ && context_.rank_info.link == nullptr && !narrow_) {
-    incremental_.emplace(
-        model_, check_.graph(), context_.evaluate,
-        [this](std::string_view op) { return device_.Implements(op); },
-        std::bind_front(&Compiler::LowerGraph, this));
+    incremental_.emplace(model_, check_.graph(), context_.evaluate, context_.target,
+                         std::bind_front(&Compiler::LowerGraph, this));
   }
   TensorMap elements;
   for (size_t i = 0; i < key.size(); ++i) {
@@ -279,9 +275,8 @@ absl::StatusOr<Executable> Compiler::Arranged(const Key& key, const Layouts& lay
 absl::StatusOr<Program> Compiler::LowerFor(const ShapeMap& shapes, const TensorMap& elements,
                                            const Layouts& layouts) {
   Graph graph = model_;
-  BRAID_RETURN_IF_ERROR(Specialize(
-      graph, shapes, elements, context_.evaluate,
-      [&](std::string_view op) { return device_.Implements(op); }, split_, narrow_));
+  BRAID_RETURN_IF_ERROR(
+      Specialize(graph, shapes, elements, context_.evaluate, context_.target, split_, narrow_));
   return LowerGraph(graph, layouts, nullptr);
 }
 

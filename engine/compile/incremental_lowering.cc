@@ -18,22 +18,22 @@ bool HaveSameInputs(const Graph& a, const Graph& b) {
 }
 
 // Such a node is still there because its decomposition depends on the extents.
-bool HasComposite(const Graph& model) {
-  return std::ranges::any_of(
-      model.nodes, [](const Node& node) { return SchemaOf(node).kind == Schema::kComposite; });
+bool HasComposite(const Graph& model, const Target& target) {
+  return std::ranges::any_of(model.nodes, [&](const Node& node) {
+    return SchemaOf(node).kind == Schema::kComposite && !target.Supports(model, node);
+  });
 }
 
 }  // namespace
 
 IncrementalLowering::IncrementalLowering(const Graph& model, const Graph& source,
-                                         const Evaluator& evaluate, Implements implements,
-                                         Lowerer lower)
-    : implements_(std::move(implements)),
+                                         const Evaluator& evaluate, Target target, Lowerer lower)
+    : target_(std::move(target)),
       lower_(std::move(lower)),
       has_nothing_to_check_(source.values.empty()) {
   if (ShapeTracer::Suits(source) && HaveSameInputs(model, source)) source_.emplace(source, memo_);
-  if (ShapeTracer::Suits(model) && !HasComposite(model)) {
-    model_.emplace(model, memo_, &evaluate, &implements_);
+  if (ShapeTracer::Suits(model) && !HasComposite(model, target_)) {
+    model_.emplace(model, memo_, &evaluate, &target_);
   }
 }
 
@@ -56,7 +56,7 @@ std::optional<Program> IncrementalLowering::Next(
   std::optional<Program> program = changed && layouts == layouts_ ? take_latest() : std::nullopt;
   if (!program || !reviser->Revise(*program, *changed)) {
     reviser = nullptr;
-    if (!changed) graph = Specialization::Make(*model_, memo_, implements_);
+    if (!changed) graph = Specialization::Make(*model_, memo_, target_);
     if (graph == nullptr) return std::nullopt;
     // The spoiled program keeps the packed weights meanwhile.
     absl::StatusOr<Program> fresh = lower_(graph->graph(), layouts, &reviser);
@@ -71,7 +71,7 @@ std::optional<Program> IncrementalLowering::Next(
 
 std::optional<Program> IncrementalLowering::Aside(Inputs inputs, const Layouts& layouts) {
   if (!model_ || !model_->Trace(inputs)) return std::nullopt;
-  const std::unique_ptr<Specialization> graph = Specialization::Make(*model_, memo_, implements_);
+  const std::unique_ptr<Specialization> graph = Specialization::Make(*model_, memo_, target_);
   if (graph == nullptr) return std::nullopt;
   absl::StatusOr<Program> program = lower_(graph->graph(), layouts, nullptr);
   return program.ok() ? std::optional(*std::move(program)) : std::nullopt;

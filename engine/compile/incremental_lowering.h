@@ -24,7 +24,7 @@ class IncrementalLowering {
 
   // Both graphs and `evaluate` must outlive this. `source` is a ShapeCheck's.
   IncrementalLowering(const Graph& model, const Graph& source, const Evaluator& evaluate,
-                      Implements implements, Lowerer lower);
+                      Target target, Lowerer lower);
 
   // Whether the shapes are proved to pass the ShapeCheck.
   bool Check(Inputs inputs);
@@ -36,7 +36,7 @@ class IncrementalLowering {
   std::optional<Program> Aside(Inputs inputs, const Layouts& layouts);
 
  private:
-  const Implements implements_;
+  const Target target_;
   const Lowerer lower_;
   const bool has_nothing_to_check_;
   InferenceMemo memo_;

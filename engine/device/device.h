@@ -116,6 +116,23 @@ struct DeviceRates {
   double matmul64_flops_per_ns = 0;
 };
 
+// What the rewrites must know of a device that is not about one node.
+struct DeviceTraits {
+  // If not, inputs and outputs travel through Upload and Download steps on a copy stream.
+  bool shares_host_memory = true;
+  // It runs a FusedPointwise one step after another, over blocks of elements, and so would lose by
+  // computing a step that is smaller than the result again for each element.
+  bool interprets_chains = false;
+  // It is fast only in float32, so 16-bit models are widened, weights and all.
+  bool computes_halves_in_float32 = false;
+  // A 16-bit SessionOptions::precision needs Casts in the graph. If not, the kernels round their
+  // own operands to DeviceOptions::operand_type.
+  bool needs_narrowed_operands = false;
+  // Matmuls of one value merge while their weights have at most these bytes together. Merging
+  // copies the weights, which pays while a call's own cost is a share of the matmul's.
+  int64_t merged_weight_bytes = 0;
+};
+
 // One place, for a session and any that share with it. Every method may be called from any thread.
 class Device {
  public:
@@ -123,13 +140,16 @@ class Device {
 
   virtual Place place() const = 0;
   virtual DeviceRates rates() const = 0;
-  // If not, inputs and outputs travel through Upload and Download steps on a copy stream.
-  virtual bool shares_host_memory() const = 0;
+  virtual DeviceTraits traits() const = 0;
+  bool shares_host_memory() const { return traits().shares_host_memory; }
   // Null if the device shares host memory.
   virtual Accelerator* accelerator() { return nullptr; }
 
-  // Whether there is a kernel for the operator, for some element type at least.
-  virtual bool Implements(std::string_view op) const = 0;
+  // Whether the device takes the node whole. The node need not be in the graph, but its values are,
+  // and it has all its attributes. Extents may be symbols and ranks unknown: a yes must hold for
+  // whatever they turn out to be, and a no gets the node decomposed or leaves a fusion unmade. An
+  // operator that has no other form gets a yes if there is a kernel for some element type.
+  virtual bool Supports(const Graph& graph, const Node& node) const = 0;
   virtual KernelOr Prepare(PrepareContext& context) = 0;
 
   // Uninitialized, and aligned to kScratchAlignment. Running out is kResourceExhausted.

@@ -14,9 +14,6 @@
 namespace braid::engine {
 
 inline constexpr std::string_view kFusedPointwiseOp = "FusedPointwise";
-// A device implements this name if it runs a chain one step after another, over blocks of elements.
-// It would lose by computing a step that is smaller than the result again for each element.
-inline constexpr std::string_view kInterpretedChains = "FusedPointwise/interpreted";
 
 // These keep a kernel's arguments small.
 inline constexpr int kMaxChainInputs = 8;

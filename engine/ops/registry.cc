@@ -40,7 +40,8 @@ using NodesByOp = std::map<std::string_view, std::vector<const Node*>>;
 void FindUnsupported(std::span<const Node> nodes, NodesByOp& missing) {
   for (const Node& node : nodes) {
     const Schema* schema = node.custom != nullptr ? &node.custom->schema : FindSchema(node.op);
-    if (schema == nullptr || schema->kind == Schema::kFused || node.op == kElsewhereOp) {
+    if (schema == nullptr || schema->kind == Schema::kFused || schema->Is(Schema::kInternal) ||
+        node.op == kElsewhereOp) {
       missing[node.op].push_back(&node);
     }
     for (const auto& body : node.bodies) FindUnsupported(body->nodes, missing);
@@ -115,6 +116,19 @@ absl::Status CheckSupported(std::span<const Node> nodes) {
   return Unsupported("unsupported operator", missing.size() > 1 ? "s: " : ": ",
                      absl::StrJoin(missing, ", ", describe), foreign.empty() ? "" : ": ",
                      absl::StrJoin(foreign, " and "), foreign.empty() ? "" : " are not supported");
+}
+
+bool HasTrait(const Node& node, uint32_t any) { return SchemaOf(node).Is(any); }
+
+int OperandIndex(const Node& node, std::string_view name) {
+  const std::vector<std::string_view>& names = SchemaOf(node).operands;
+  const auto found = std::ranges::find(names, name);
+  return found != names.end() ? static_cast<int>(found - names.begin()) : -1;
+}
+
+ValueId OperandOf(const Node& node, std::string_view name) {
+  const int index = OperandIndex(node, name);
+  return index >= 0 && node.HasInput(index) ? node.inputs[index] : kNoValue;
 }
 
 Shape ConcreteShape(const Graph& graph, ValueId id) {

@@ -15,6 +15,7 @@
 namespace braid::engine {
 
 class InferContext;
+class ShardingAxes;
 
 struct AttributeSpec {
   enum Presence { kDefaulted, kOptional, kRequired };
@@ -44,9 +45,31 @@ struct Schema {
     kView,           // Its outputs alias input 0.
     kConcat,         // A copy of each input.
     kShapeOnly,      // It reads no element, so inference finds the result.
-    kComposite,      // A rewrite spells it out in other operators.
+    kComposite,      // It is decomposed into other operators unless the device takes it whole.
     kCommunication,  // It involves other ranks. See communication.h.
     kControl,        // It has bodies, which the host runs between segments.
+  };
+  // What passes ask in place of the operator's name.
+  enum Trait : uint32_t {
+    // Each element comes from the same element of its broadcast inputs, by a functor of kernels/.
+    kElementwise = 1U << 0,
+    kCommutative = 1U << 1,  // Its two inputs may change places.
+    kEpilogue = 1U << 2,     // An activation that a fused matmul can end with.
+    kMatMul = 1U << 3,       // It multiplies input 0 by input 1 as MatMul does.
+    kConv = 1U << 4,         // It convolves input 0 with input 1 as Conv does.
+    kAttention = 1U << 5,    // Inputs 0 to 2 are queries, keys and values. Scores are float32.
+    kInternal = 1U << 6,     // ONNX lacks it, and only the engine may create it.
+
+    // For the rewrites that choose between 16 and 32 bits.
+    kMoves = 1U << 7,          // It copies elements and computes none. So does a view.
+    kSelects = 1U << 8,        // Rounding before it and after it are the same.
+    kJumps = 1U << 9,          // The last digit of an input can change its result by much.
+    kSafeIn16Bits = 1U << 10,  // Moderate inputs give a moderate result, and lose no digits.
+    kNormalizes = 1U << 11,    // Its result is moderate whatever its inputs are.
+    kAverages = 1U << 12,      // It takes a mean of input 0, whose own range may be wide.
+    kMagnifies = 1U << 13,     // Its result may leave float16's range for moderate inputs.
+    kKeepsTypes = 1U << 14,    // Its element types are part of its meaning.
+    kCounts = 1U << 15,        // Its result holds counts, which need all their digits.
   };
   static constexpr int kAnyNumber = std::numeric_limits<int>::max();
 
@@ -69,7 +92,23 @@ struct Schema {
   double (*flops_per_element)(const Graph&, const Node&) = nullptr;
   // For kView. Always has an answer for a row-major input.
   std::optional<View> (*view)(const Graph&, const Node&, int output, const TensorDesc&) = nullptr;
+
+  uint32_t traits = 0;
+  // The names of the inputs, in order, if a pass asks for one by name.
+  std::vector<std::string_view> operands = {};
+  // Lists the axes along which the operator keeps elements apart. It sees known ranks.
+  void (*sharding)(ShardingAxes&) = nullptr;
+
+  // Whether it has any of these traits.
+  bool Is(uint32_t any) const { return (traits & any) != 0; }
 };
+
+// Whether the node's schema has any of these traits.
+bool HasTrait(const Node& node, uint32_t any);
+// The index of the input that the schema gives this name, or -1.
+int OperandIndex(const Node& node, std::string_view name);
+// That input, or kNoValue if the operator has none such or the node omits it.
+ValueId OperandOf(const Node& node, std::string_view name);
 
 // The shape of a value in a graph whose shapes are all numbers.
 Shape ConcreteShape(const Graph& graph, ValueId id);

@@ -30,6 +30,7 @@ cc_library(
         "simplify/fold_constants.cc",
         "simplify/remove_dead.cc",
         "simplify/remove_identities.cc",
+        "target.cc",
     ],
     hdrs = [
         "passes.h",
@@ -39,6 +40,7 @@ cc_library(
         "rewrite/folding_budget.h",
         "simplify/control_flow.h",
         "simplify/draw_counter.h",
+        "target.h",
     ],
     implementation_deps = [
         "//engine/core:deferred",
@@ -55,6 +57,7 @@ cc_library(
     ],
     deps = [
         "//engine/core",
+        "//engine/device",
         "//engine/graph",
         "//engine/ops",
         "@deps//:absl",

@@ -6,20 +6,17 @@
 
 #include <cstdint>
 #include <functional>
-#include <string_view>
 #include <vector>
 
 #include "engine/core/status.h"
 #include "engine/graph/graph.h"
 #include "engine/passes/rewrite/folding_budget.h"
+#include "engine/passes/target.h"
 
 namespace braid::engine {
 
 // Computes, on the host, a node whose inputs are all constants: a tensor for each of its outputs.
 using Evaluator = std::function<absl::StatusOr<std::vector<Tensor>>(const Graph&, const Node&)>;
-
-// Whether the device has a kernel for an operator.
-using Implements = std::function<bool(std::string_view op)>;
 
 // Drops the nodes and values that no result needs, and renumbers the rest.
 void RemoveDead(Graph& graph);
@@ -27,9 +24,11 @@ void RemoveDead(Graph& graph);
 // Bypasses the nodes that return their input as it is.
 void RemoveIdentities(Graph& graph);
 
-// Decomposes composite operators, and says whether it found any. One that needs a rank that is not
-// known yet stays. The new values have no facts until the graph is inferred again.
-absl::StatusOr<bool> ExpandComposites(Graph& graph, FoldingBudget& budget);
+// Decomposes the composite operators that `stays_whole` does not pick, and says whether it found
+// any. One that needs a rank that is not known yet stays. The new values have no facts until the
+// graph is inferred again.
+absl::StatusOr<bool> ExpandComposites(Graph& graph, FoldingBudget& budget,
+                                      const NodePredicate& stays_whole);
 
 // Infers the graph, and on the way computes the nodes on constants that `wanted` picks.
 absl::Status FoldConstants(Graph& graph, const Evaluator& evaluate,
@@ -39,8 +38,8 @@ absl::Status FoldConstants(Graph& graph, const Evaluator& evaluate,
 absl::Status FoldConvAffine(Graph& graph);
 
 // These recognize operators that exporters spell out in arithmetic.
-void FuseLayerNorm(Graph& graph, const Implements& implements);
-void FuseGelu(Graph& graph);
+void FuseLayerNorm(Graph& graph, const Target& target);
+void FuseGelu(Graph& graph, const Target& target);
 
 // Moves the scale and the repeated heads between a cache and a product to the product's other side.
 // Every shape must be made of numbers. False if the graph has no cache.
@@ -48,7 +47,7 @@ bool ReadCachesInPlace(Graph& graph);
 
 // Makes a FusedAttention of two products and the softmax between them. Every shape must be made of
 // numbers.
-void FuseAttention(Graph& graph, const Implements& implements);
+void FuseAttention(Graph& graph, const Target& target);
 
 // Makes a FusedGradient of each gradient of Softmax, Gelu and LayerNormalization, with the sums
 // that give biases and scales theirs. Every shape must be made of numbers. False if it found none.
@@ -59,11 +58,11 @@ bool FuseGradients(Graph& graph);
 absl::Status MergeSiblings(Graph& graph, int64_t most_bytes);
 
 // Makes FusedMatMul and FusedConv of a product and the bias, residual and activation after it.
-absl::Status FuseEpilogues(Graph& graph, const Implements& implements);
+absl::Status FuseEpilogues(Graph& graph, const Target& target);
 
 // Makes a FusedPointwise of each chain of element-wise operators whose inner values nothing else
-// reads. Every shape must be made of numbers. See kInterpretedChains.
-void FusePointwise(Graph& graph, bool interpreted = false);
+// reads. Every shape must be made of numbers.
+void FusePointwise(Graph& graph, const Target& target);
 
 }  // namespace braid::engine
 

@@ -8,7 +8,6 @@
 #include "absl/strings/str_join.h"
 #include "engine/graph/print.h"
 #include "engine/ops/infer.h"
-#include "engine/ops/pointwise_chain.h"
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
 #include "engine/passes/precision/widen_halves.h"
@@ -43,11 +42,24 @@ absl::Status CheckConcrete(const Graph& graph) {
 }
 
 // Replaces nodes by others, and says whether it did. The graph must then be inferred again.
-absl::StatusOr<bool> Expand(Graph& graph, FoldingBudget& budget) {
-  return InlineBranches(graph) ? true : ExpandComposites(graph, budget);
+absl::StatusOr<bool> Expand(Graph& graph, FoldingBudget& budget, const NodePredicate& is_taken) {
+  // A composite of constants is folded piece by piece.
+  const auto stays_whole = [&](const Graph& g, const Node& node) {
+    const auto varies = [&](ValueId id) { return id != kNoValue && !g.IsConstant(id); };
+    return std::ranges::any_of(node.inputs, varies) && is_taken(g, node);
+  };
+  return InlineBranches(graph) ? true : ExpandComposites(graph, budget, stays_whole);
 }
 
-absl::Status SimplifyWithin(FoldingBudget& budget, Graph& graph, const Evaluator& evaluate) {
+absl::Status SimplifyWithin(FoldingBudget& budget, Graph& graph, const Evaluator& evaluate,
+                            const Target& target) {
+  // A 16-bit node may yet be widened. If it is not, Specialize asks again.
+  const NodePredicate is_taken = [&](const Graph& g, const Node& node) {
+    const DType type = g.facts(node.inputs.empty() ? node.outputs[0] : node.inputs[0]).dtype;
+    return target.traits().computes_halves_in_float32 && (type == kFloat16 || type == kBFloat16)
+               ? target.SupportsAs(g, node, kFloat32, kFloat32)
+               : target.Supports(g, node);
+  };
   const auto affordable = [&](const Node& node) { return budget.TakeIfCheap(graph, node); };
   BRAID_ASSIGN_OR_RETURN(const bool had_scans, LowerScans(graph));
   if (had_scans) BRAID_RETURN_IF_ERROR(InferGraph(graph));
@@ -55,30 +67,30 @@ absl::Status SimplifyWithin(FoldingBudget& budget, Graph& graph, const Evaluator
   for (bool folded = false;; folded = true) {
     RemoveIdentities(graph);
     RemoveDead(graph);
-    BRAID_ASSIGN_OR_RETURN(const bool expanded, Expand(graph, budget));
+    BRAID_ASSIGN_OR_RETURN(const bool expanded, Expand(graph, budget, is_taken));
     if (folded && !expanded) break;
     BRAID_RETURN_IF_ERROR(FoldConstants(graph, evaluate, affordable));
   }
   if (std::ranges::all_of(graph.nodes, [](const Node& node) { return node.bodies.empty(); })) {
     return absl::OkStatus();
   }
-  BRAID_RETURN_IF_ERROR(
-      RewriteBodies(graph, [&](Graph& body) { return SimplifyWithin(budget, body, evaluate); }));
+  BRAID_RETURN_IF_ERROR(RewriteBodies(
+      graph, [&](Graph& body) { return SimplifyWithin(budget, body, evaluate, target); }));
   RemoveDead(graph);
   return InferGraph(graph);
 }
 
 }  // namespace
 
-absl::Status Simplify(Graph& graph, const Evaluator& evaluate) {
+absl::Status Simplify(Graph& graph, const Evaluator& evaluate, const Target& target) {
   FoldingBudget budget(graph);
-  return SimplifyWithin(budget, graph, evaluate);
+  return SimplifyWithin(budget, graph, evaluate, target);
 }
 
-absl::Status Fuse(Graph& graph, const Implements& implements, const Rewrite& before_epilogues) {
-  BRAID_RETURN_IF_ERROR(RewriteBodies(graph, [&](Graph& body) { return Fuse(body, implements); }));
-  FuseLayerNorm(graph, implements);
-  if (implements("Gelu")) FuseGelu(graph);
+absl::Status Fuse(Graph& graph, const Target& target, const Rewrite& before_epilogues) {
+  BRAID_RETURN_IF_ERROR(RewriteBodies(graph, [&](Graph& body) { return Fuse(body, target); }));
+  FuseLayerNorm(graph, target);
+  FuseGelu(graph, target);
   RemoveDead(graph);
   BRAID_RETURN_IF_ERROR(FoldConvAffine(graph));
   RemoveDead(graph);
@@ -86,10 +98,10 @@ absl::Status Fuse(Graph& graph, const Implements& implements, const Rewrite& bef
     BRAID_RETURN_IF_ERROR(InferGraph(graph));
     BRAID_RETURN_IF_ERROR(before_epilogues(graph));
   }
-  // The host cannot fold a device's own variants, so they wait until Specialize has folded.
-  BRAID_RETURN_IF_ERROR(FuseEpilogues(graph, [&](std::string_view op) {
-    return op.find('/') == std::string_view::npos && implements(op);
-  }));
+  // The host cannot fold a fused node of another type, so those wait until Specialize has folded.
+  const Target float32_only = target.Declining(
+      [](const Graph& g, const Node& node) { return g.facts(node.outputs[0]).dtype != kFloat32; });
+  BRAID_RETURN_IF_ERROR(FuseEpilogues(graph, float32_only));
   RemoveDead(graph);
   return InferGraph(graph);
 }
@@ -111,7 +123,7 @@ std::vector<bool> FindShapeSources(const Graph& graph) {
   return sources;
 }
 
-absl::Status CheckImplemented(const Graph& graph, const Implements& implements) {
+absl::Status CheckImplemented(const Graph& graph, const Target& target) {
   std::vector<bool> known = FindShapeSources(graph);
   const auto is_known = [&](ValueId id) {
     return id == kNoValue || known[id] || graph.IsConstant(id);
@@ -124,7 +136,7 @@ absl::Status CheckImplemented(const Graph& graph, const Implements& implements) 
       for (ValueId id : node.outputs) {
         if (id != kNoValue) known[id] = true;
       }
-    } else if (kind == Schema::kKernel && node.custom == nullptr && !implements(node.op)) {
+    } else if (kind == Schema::kKernel && node.custom == nullptr && !target.Supports(graph, node)) {
       missing.try_emplace(node.op, node.name);
     }
   }
@@ -143,18 +155,19 @@ absl::Status BindInputs(Graph& graph, const ShapeMap& shapes, const TensorMap& e
   return absl::OkStatus();
 }
 
-bool MustFold(const Node& node, const std::vector<bool>& sources, const Implements& implements) {
+bool MustFold(const Graph& graph, const Node& node, const std::vector<bool>& sources,
+              const Target& target) {
   return std::ranges::any_of(node.outputs,
                              [&](ValueId id) { return id != kNoValue && sources[id]; }) ||
-         (SchemaOf(node).kind == Schema::kKernel && !implements(node.op));
+         (SchemaOf(node).kind == Schema::kKernel && !target.Supports(graph, node));
 }
 
 // Each plan keeps what it folds, so large values that a run can compute are left to it.
 bool IsWorthFolding(const Shape& output) { return ElementCount(output) <= kMaxFollowedElements; }
 
 absl::Status Specialize(Graph& graph, const ShapeMap& shapes, const TensorMap& elements,
-                        const Evaluator& evaluate, const Implements& implements,
-                        const Rewrite& on_numbers, const Rewrite& before_chains) {
+                        const Evaluator& evaluate, const Target& target, const Rewrite& on_numbers,
+                        const Rewrite& before_chains) {
   BRAID_RETURN_IF_ERROR(BindInputs(graph, shapes, elements));
   FoldingBudget budget(graph);
   for (bool expanded = true; expanded;) {
@@ -164,7 +177,7 @@ absl::Status Specialize(Graph& graph, const ShapeMap& shapes, const TensorMap& e
     };
     absl::Status within_budget;
     BRAID_RETURN_IF_ERROR(FoldConstants(graph, evaluate, [&](const Node& node) {
-      if (!MustFold(node, sources, implements)) {
+      if (!MustFold(graph, node, sources, target)) {
         return std::ranges::any_of(node.outputs, small) && budget.TakeIfCheap(graph, node);
       }
       within_budget.Update(budget.Take(graph, node));
@@ -172,28 +185,27 @@ absl::Status Specialize(Graph& graph, const ShapeMap& shapes, const TensorMap& e
     }));
     BRAID_RETURN_IF_ERROR(within_budget);
     RemoveDead(graph);
-    BRAID_ASSIGN_OR_RETURN(expanded, Expand(graph, budget));
+    BRAID_ASSIGN_OR_RETURN(expanded,
+                           Expand(graph, budget, std::bind_front(&Target::Supports, &target)));
   }
-  return RewriteOnNumbers(graph, implements, on_numbers, before_chains);
+  return RewriteOnNumbers(graph, target, on_numbers, before_chains);
 }
 
-absl::Status RewriteOnNumbers(Graph& graph, const Implements& implements, const Rewrite& on_numbers,
+absl::Status RewriteOnNumbers(Graph& graph, const Target& target, const Rewrite& on_numbers,
                               const Rewrite& before_chains) {
   BRAID_RETURN_IF_ERROR(CheckConcrete(graph));
   if (on_numbers) BRAID_RETURN_IF_ERROR(on_numbers(graph));
   if (ReadCachesInPlace(graph)) RemoveDead(graph);
-  if (implements("FusedGradient") && FuseGradients(graph)) RemoveDead(graph);
-  FuseAttention(graph, implements);
+  if (target.Supports(graph, {.op = "FusedGradient"}) && FuseGradients(graph)) RemoveDead(graph);
+  FuseAttention(graph, target);
   // Symbols can hide that a residual has its product's shape. Numbers cannot.
-  BRAID_RETURN_IF_ERROR(FuseEpilogues(graph, implements));
+  BRAID_RETURN_IF_ERROR(FuseEpilogues(graph, target));
   RemoveDead(graph);
-  WidenAroundProducts(graph, implements);
+  WidenAroundProducts(graph, target);
   if (before_chains) BRAID_RETURN_IF_ERROR(before_chains(graph));
   // Last, because no rewrite sees into a chain, and the host cannot fold one.
-  if (implements(kFusedPointwiseOp)) {
-    FusePointwise(graph, implements(kInterpretedChains));
-    RemoveDead(graph);
-  }
+  FusePointwise(graph, target);
+  RemoveDead(graph);
   return absl::OkStatus();
 }
 

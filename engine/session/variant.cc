@@ -60,9 +60,9 @@ absl::StatusOr<std::unique_ptr<Variant>> Variant::Create(Graph model,
   ShapeCheck check(model);
   BRAID_RETURN_IF_ERROR(TakeOwnPart(model, context.options.parallel, device.place(), rank_info));
 
-  const Implements implements = [&](std::string_view op) { return device.Implements(op); };
-  BRAID_RETURN_IF_ERROR(Simplify(model, context.evaluate));
-  if (device.place().kind == DeviceKind::kCpu) {
+  const Target& target = context.target;
+  BRAID_RETURN_IF_ERROR(Simplify(model, context.evaluate, target));
+  if (target.traits().computes_halves_in_float32) {
     BRAID_RETURN_IF_ERROR(WidenHalves(model));
   }
   if (rank_info.link != nullptr) BRAID_RETURN_IF_ERROR(CheckNoControlFlow(model));
@@ -72,14 +72,13 @@ absl::StatusOr<std::unique_ptr<Variant>> Variant::Create(Graph model,
     if (parallel == Parallel::kTensor) {
       BRAID_ASSIGN_OR_RETURN(splits, SplitWeights(graph, share));
     }
-    // Merging copies the weights, which pays while a call's own cost is a share of the product's.
-    return MergeSiblings(graph, int64_t{device.shares_host_memory() ? 2 : 32} << 20);
+    return MergeSiblings(graph, target.traits().merged_weight_bytes);
   };
-  BRAID_RETURN_IF_ERROR(Fuse(model, implements, arrange_weights));
+  BRAID_RETURN_IF_ERROR(Fuse(model, target, arrange_weights));
   if (parallel == Parallel::kData) BRAID_RETURN_IF_ERROR(CheckBatch(model));
   if (!context.fallback) {
     BRAID_RETURN_IF_ERROR(Annotate(absl::StrCat("device ", device.place().ToString()),
-                                   CheckImplemented(model, implements)));
+                                   CheckImplemented(model, target)));
   }
   std::unique_ptr<Variant> variant(new Variant(std::move(model), std::move(splits)));
   variant->Cut(std::move(check), states, context, executor);

@@ -129,7 +129,10 @@ absl::Status PrepareToDifferentiate(Graph& graph, ValueId loss, std::span<const 
     changed = InlineBranches(graph);
     if (!changed) {
       BRAID_RETURN_IF_ERROR(GuardNorms(graph));
-      BRAID_ASSIGN_OR_RETURN(changed, ExpandComposites(graph, budget));
+      const auto has_rule = [](const Graph&, const Node& node) {
+        return FindRule(node) != nullptr;
+      };
+      BRAID_ASSIGN_OR_RETURN(changed, ExpandComposites(graph, budget, has_rule));
     }
     if (!changed) Recognize(graph, sources);
     BRAID_RETURN_IF_ERROR(InferGraph(graph));

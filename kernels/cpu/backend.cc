@@ -15,9 +15,21 @@ namespace {
 
 using Preparer = engine::KernelOr (*)(engine::PrepareContext& context, int threads);
 
-// Null if there is no kernel.
-Preparer FindPreparer(std::string_view op) {
-  static constexpr std::pair<std::string_view, Preparer> kPreparers[] = {
+using Predicate = bool (*)(const engine::Graph& graph, const engine::Node& node);
+
+struct KernelEntry {
+  std::string_view op;
+  Preparer prepare = nullptr;
+  Predicate supports = nullptr;  // Null if it takes every node.
+};
+
+bool IsFloat32(const engine::Graph& graph, const engine::Node& node) {
+  return graph.facts(node.inputs[0]).dtype == kFloat32;
+}
+
+// Has no preparer if there is no kernel.
+KernelEntry FindKernel(std::string_view op) {
+  static constexpr KernelEntry kKernels[] = {
       {engine::kCopyOp, PrepareCopy},
       {"Cast", PrepareMap},
       {"Pow", PrepareMap},
@@ -34,21 +46,21 @@ Preparer FindPreparer(std::string_view op) {
       {"Softmax", PrepareSoftmax},
       {"LogSoftmax", PrepareSoftmax},
       {"LayerNormalization", PrepareLayerNorm},
-      {"FusedRmsNorm", PrepareRmsNorm},
+      {"FusedRmsNorm", PrepareRmsNorm, IsFloat32},
       {"FusedGradient", PrepareGradient},
-      {"FusedAttention", PrepareAttention},
+      {"FusedAttention", PrepareAttention, IsFloat32},
       {"MaxPool", PreparePool},
       {"AveragePool", PreparePool},
       {"LRN", PrepareLrn},
   };
-  for (const auto& [name, preparer] : kPreparers) {
-    if (name == op) return preparer;
+  for (const KernelEntry& entry : kKernels) {
+    if (entry.op == op) return entry;
   }
   if (portable::Lists(portable::UnaryFunctors{}, op) ||
       portable::Lists(portable::BinaryFunctors{}, op)) {
-    return PrepareMap;
+    return {op, PrepareMap};
   }
-  return HasGenericKernel(op) ? PrepareGeneric : nullptr;
+  return {op, HasGenericKernel(op) ? PrepareGeneric : nullptr};
 }
 
 bool IsMatMul(std::string_view op) { return op == "MatMul" || op == "FusedMatMul"; }
@@ -58,16 +70,18 @@ class Kernels final : public engine::CpuKernels {
  public:
   Kernels(int threads, DType operand_type) : threads_(threads), operand_type_(operand_type) {}
 
-  bool Implements(std::string_view op) const override {
-    return IsMatMul(op) || IsConv(op) || op == "FusedMatMul/GeluTanh" ||
-           op == engine::kInterpretedChains || FindPreparer(op) != nullptr;
+  bool Supports(const engine::Graph& graph, const engine::Node& node) const override {
+    if (IsMatMul(node.op) || IsConv(node.op))
+      return !node.Has("activation") || IsFloat32(graph, node);
+    const KernelEntry entry = FindKernel(node.op);
+    return entry.prepare != nullptr && (entry.supports == nullptr || entry.supports(graph, node));
   }
 
   engine::KernelOr Prepare(engine::PrepareContext& context) override {
     const std::string& op = context.node().op;
     if (IsMatMul(op)) return PrepareMatMul(context, threads_, operand_type_);
     if (IsConv(op)) return PrepareConv(context, threads_, operand_type_);
-    const Preparer prepare = FindPreparer(op);
+    const Preparer prepare = FindKernel(op).prepare;
     if (prepare == nullptr) return engine::Unsupported("no CPU kernel for ", op);
     return prepare(context, threads_);
   }

@@ -51,9 +51,6 @@ engine::KernelOr PrepareGather(CudaDevice& device, engine::PrepareContext& conte
 engine::KernelOr PrepareLrn(CudaDevice& device, engine::PrepareContext& context);
 engine::KernelOr PrepareRange(CudaDevice& device, engine::PrepareContext& context);
 
-// For the operators that run on the vendor's libraries. Null for any other.
-Preparer FindLibraryPreparer(std::string_view op);
-
 absl::StatusOr<RankReducer> PrepareRankReducer(const CudaDevice& device);
 
 }  // namespace braid::cuda

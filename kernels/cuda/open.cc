@@ -14,8 +14,9 @@ namespace braid::cuda {
 engine::Backend BackendWith(CudaLibraries libraries) {
   CudaKernels kernels = AllKernels();
   if (libraries.cudnn == nullptr) {
-    kernels.implements = [](const CudaDevice& device, std::string_view op) {
-      return !NeedsCudnn(op) && AllKernels().implements(device, op);
+    kernels.supports = [](const CudaDevice& device, const engine::Graph& graph,
+                          const engine::Node& node) {
+      return !NeedsCudnn(node.op) && AllKernels().supports(device, graph, node);
     };
   }
   auto open =

@@ -2,7 +2,6 @@
 
 #include <memory>
 #include <string_view>
-#include <utility>
 
 #include "kernels/cuda/families.h"
 #include "kernels/cuda/fusion/pointwise.h"
@@ -13,19 +12,36 @@
 namespace braid::cuda {
 namespace {
 
-constexpr std::pair<std::string_view, Preparer> kPreparers[] = {
+using Predicate = bool (*)(const CudaDevice& device, const engine::Graph& graph,
+                           const engine::Node& node);
+
+struct KernelEntry {
+  std::string_view op;
+  Preparer prepare = nullptr;
+  Predicate supports = nullptr;  // Null if it takes every node.
+};
+
+bool SupportsPointwise(const CudaDevice& device, const engine::Graph&, const engine::Node&) {
+  return CanFusePointwise(device);
+}
+
+constexpr KernelEntry kKernels[] = {
     {engine::kUploadOp, PrepareTransfer},
     {engine::kDownloadOp, PrepareTransfer},
     {engine::kCopyOp, PrepareCopy},
     {"AveragePool", PreparePool},
     {"Cast", PrepareCast},
-    {"FusedAttention", PrepareAttention},
-    {"FusedPointwise", PrepareFusedPointwise},
+    {"Conv", PrepareConv},
+    {"FusedAttention", PrepareAttention, SupportsAttention},
+    {"FusedConv", PrepareConv, SupportsFusedConv},
+    {"FusedMatMul", PrepareFusedMatMul, SupportsFusedMatMul},
+    {"FusedPointwise", PrepareFusedPointwise, SupportsPointwise},
     {"FusedRmsNorm", PrepareLayerNorm},
     {"Gather", PrepareGather},
     {"LayerNormalization", PrepareLayerNorm},
     {"LogSoftmax", PrepareSoftmax},
     {"LRN", PrepareLrn},
+    {"MatMul", PrepareMatMul},
     {"MaxPool", PreparePool},
     {"Pow", PreparePow},
     {"Range", PrepareRange},
@@ -36,31 +52,33 @@ constexpr std::pair<std::string_view, Preparer> kPreparers[] = {
     {"ReduceSum", PrepareReduce},
     {"Softmax", PrepareSoftmax},
     {"Where", PrepareWhere},
+    {"WideMatMul", PrepareMatMul, SupportsWideMatMul},
 };
 
-Preparer FindPreparer(std::string_view op) {
-  if (portable::Lists(portable::UnaryFunctors{}, op)) return PrepareUnary;
-  if (portable::Lists(portable::BinaryFunctors{}, op)) return PrepareBinary;
-  for (const auto& [name, preparer] : kPreparers) {
-    if (name == op) return preparer;
+// Has no preparer if there is no kernel.
+KernelEntry FindKernel(std::string_view op) {
+  if (portable::Lists(portable::UnaryFunctors{}, op)) return {op, PrepareUnary};
+  if (portable::Lists(portable::BinaryFunctors{}, op)) return {op, PrepareBinary};
+  for (const KernelEntry& entry : kKernels) {
+    if (entry.op == op) return entry;
   }
-  return HasGenericKernel(op) ? PrepareGeneric : FindLibraryPreparer(op);
+  return {op, HasGenericKernel(op) ? PrepareGeneric : nullptr};
 }
 
-bool Implements(const CudaDevice& device, std::string_view op) {
-  if (op.find('/') != std::string_view::npos) return ImplementsVariant(device, op);
-  const Preparer preparer = FindPreparer(op);
-  return preparer == PrepareFusedPointwise ? CanFusePointwise(device) : preparer != nullptr;
+bool Supports(const CudaDevice& device, const engine::Graph& graph, const engine::Node& node) {
+  const KernelEntry entry = FindKernel(node.op);
+  return entry.prepare != nullptr &&
+         (entry.supports == nullptr || entry.supports(device, graph, node));
 }
 
 engine::KernelOr Prepare(CudaDevice& device, engine::PrepareContext& context) {
-  const Preparer preparer = FindPreparer(context.node().op);
+  const Preparer preparer = FindKernel(context.node().op).prepare;
   if (preparer == nullptr) return engine::Unsupported("CUDA has no kernel for ", context.node().op);
   return preparer(device, context);
 }
 
 }  // namespace
 
-CudaKernels AllKernels() { return {Implements, Prepare, PrepareRankReducer}; }
+CudaKernels AllKernels() { return {Supports, Prepare, PrepareRankReducer}; }
 
 }  // namespace braid::cuda

@@ -21,6 +21,7 @@ cc_library(
         "//engine/core",
         "//engine/device",
         "//engine/graph",
+        "//tests/support:has_kernel",
         "@deps//:absl",
     ],
 )

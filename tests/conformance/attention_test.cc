@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "tests/conformance/suite.h"
+#include "tests/support/has_kernel.h"
 
 namespace braid::conformance {
 namespace {
@@ -75,7 +76,8 @@ Call AttentionCall(Input q, Input k, Input v) {
 constexpr Tolerance kTolerance = {8, 1};
 
 TEST_P(Conformance, AttentionWithAnyBatchMasksAndLayouts) {
-  if (!device_->Implements("FusedAttention")) GTEST_SKIP() << "the device does not fuse";
+  if (!braid::test::HasKernel(*device_, "FusedAttention"))
+    GTEST_SKIP() << "the device does not fuse";
   for (int round = 0; round < 100; ++round) {
     const auto extent = [&] { return random_.Int(1, random_.OneIn(3) ? 3 : 21); };
     const auto values = [&](const Shape& shape) {
@@ -99,7 +101,8 @@ TEST_P(Conformance, AttentionWithAnyBatchMasksAndLayouts) {
 }
 
 TEST_P(Conformance, AttentionOfEncodersAndDecoders) {
-  if (!device_->Implements("FusedAttention")) GTEST_SKIP() << "the device does not fuse";
+  if (!braid::test::HasKernel(*device_, "FusedAttention"))
+    GTEST_SKIP() << "the device does not fuse";
   struct Sizes {
     int64_t heads;  // That share their keys and values.
     int64_t queries;
@@ -121,7 +124,8 @@ TEST_P(Conformance, AttentionOfEncodersAndDecoders) {
 }
 
 TEST_P(Conformance, AttentionOfRowsThatAreMaskedWholeOrNotFinite) {
-  if (!device_->Implements("FusedAttention")) GTEST_SKIP() << "the device does not fuse";
+  if (!braid::test::HasKernel(*device_, "FusedAttention"))
+    GTEST_SKIP() << "the device does not fuse";
   for (int64_t keys : {5, 40}) {
     const auto values = [&](const Shape& shape) {
       return Input::RowMajor(random_.Independent(kFloat32, shape, -1, 1));

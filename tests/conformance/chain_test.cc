@@ -12,7 +12,7 @@ using engine::ChainStep;
 // Sums and products of small integers, which are exact. Steps read any earlier value, so that a
 // kernel must keep several alive.
 TEST_P(Conformance, ChainsOfAnyShapeAndLayouts) {
-  if (!device_->Implements(engine::kInterpretedChains)) GTEST_SKIP() << "chains are compiled";
+  if (!device_->traits().interprets_chains) GTEST_SKIP() << "chains are compiled";
   constexpr const char* kOps[] = {"Add", "Sub", "Max", "Min", "Neg", "Relu"};
   for (int round = 0; round < 150; ++round) {
     const DType dtype = round % 3 == 0 ? kInt64 : kFloat32;
@@ -50,7 +50,7 @@ TEST_P(Conformance, ChainsOfAnyShapeAndLayouts) {
 }
 
 TEST_P(Conformance, AChainRoundsEachStepToItsTypeAndReportsADivisionByZero) {
-  if (!device_->Implements(engine::kInterpretedChains)) GTEST_SKIP() << "chains are compiled";
+  if (!device_->traits().interprets_chains) GTEST_SKIP() << "chains are compiled";
   const Input x = Input::RowMajor(Array::Of(kFloat32, {4}, {2049, -1, 7.5, 2051}));
   const Input limit = Input::Constant(Array::Of(kFloat32, {}, {5}));
   const ChainStep mixed[] = {{"Cast", kFloat16, {0}},

@@ -4,6 +4,7 @@
 
 #include "tests/conformance/sliding.h"
 #include "tests/conformance/suite.h"
+#include "tests/support/has_kernel.h"
 
 namespace braid::conformance {
 namespace {
@@ -97,7 +98,8 @@ TEST_P(Conformance, ConvolutionWithAnyWindowGroupsAndLayouts) {
       if (random_.OneIn(2)) input = Anyhow(input->array);
     }
     if (random_.OneIn(3)) call.inputs[2].reset();
-    if (layer.dtype == kFloat32 && device_->Implements("FusedConv") && random_.OneIn(2)) {
+    if (layer.dtype == kFloat32 && braid::test::HasKernel(*device_, "FusedConv") &&
+        random_.OneIn(2)) {
       const bool residual = random_.OneIn(2);
       Fuse(layer, residual, random_.OneIn(2), random_, call);
     }
@@ -114,7 +116,7 @@ TEST_P(Conformance, ConvolutionOfNothingIsTheBias) {
 }
 
 TEST_P(Conformance, FusedConvolutionsOfImageNetworks) {
-  if (!device_->Implements("FusedConv")) GTEST_SKIP() << "the device does not fuse";
+  if (!braid::test::HasKernel(*device_, "FusedConv")) GTEST_SKIP() << "the device does not fuse";
   const Layer layers[] = {
       {Sliding::Square(45, 41, 7, 2, 3), 3, 64},
       {Sliding::Square(25, 23, 1, 1, 0), 40, 80, 2},
@@ -140,7 +142,7 @@ TEST_P(Conformance, FusedConvolutionsOfImageNetworks) {
 }
 
 TEST_P(Conformance, FusedReluKeepsANaNWhereItFell) {
-  if (!device_->Implements("FusedConv")) GTEST_SKIP() << "the device does not fuse";
+  if (!braid::test::HasKernel(*device_, "FusedConv")) GTEST_SKIP() << "the device does not fuse";
   for (const Layer& layer : {Layer{Sliding::Square(9, 9, 1, 1, 0), 32, 32},
                              Layer{Sliding::Square(9, 9, 3, 2, 1), 32, 32},
                              Layer{Sliding::Square(20, 20, 3, 1, 1), 32, 32},

@@ -8,6 +8,7 @@
 
 #include "gmock/gmock.h"
 #include "tests/conformance/suite.h"
+#include "tests/support/has_kernel.h"
 
 namespace braid::conformance {
 namespace {
@@ -312,7 +313,7 @@ TEST_P(Conformance, RefusalsNameTheCause) {
     return Prepare(*device_, call).status().ToString();
   };
   EXPECT_THAT(refusal("Sigmoid", kInt32), testing::HasSubstr("int32"));
-  EXPECT_FALSE(device_->Implements("Frobnicate"));
+  EXPECT_FALSE(braid::test::HasKernel(*device_, "Frobnicate"));
   EXPECT_THAT(refusal("Frobnicate", kFloat32), testing::HasSubstr("Frobnicate"));
 }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "tests/conformance/suite.h"
+#include "tests/support/has_kernel.h"
 
 namespace braid::conformance {
 namespace {
@@ -51,7 +52,8 @@ Real SlopeAt(const std::string& op, RealRow row, const RealRow& weights, size_t 
 }
 
 TEST_P(Conformance, FusedGradientsAndTheirSums) {
-  if (!device_->Implements("FusedGradient")) GTEST_SKIP() << "the device does not fuse";
+  if (!braid::test::HasKernel(*device_, "FusedGradient"))
+    GTEST_SKIP() << "the device does not fuse";
   const std::string ops[] = {"Softmax", "Gelu", "GeluTanh", "LayerNormalization"};
   for (int round = 0; round < 96; ++round) {
     const std::string& op = ops[round % 4];

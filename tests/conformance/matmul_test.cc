@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "tests/conformance/suite.h"
+#include "tests/support/has_kernel.h"
 
 namespace braid::conformance {
 namespace {
@@ -179,9 +180,9 @@ TEST_P(Conformance, MatMulOfAttentionHeadsWhereTheyLie) {
 }
 
 TEST_P(Conformance, FusedMatMulWithEveryEpilogue) {
-  if (!device_->Implements("FusedMatMul")) GTEST_SKIP() << "the device does not fuse";
+  if (!braid::test::HasKernel(*device_, "FusedMatMul")) GTEST_SKIP() << "the device does not fuse";
   std::vector<std::string> activations = {"none", "Relu", "Gelu", "Tanh", "Sigmoid"};
-  if (device_->Implements("FusedMatMul/GeluTanh")) activations.emplace_back("GeluTanh");
+  activations.emplace_back("GeluTanh");
   for (int round = 0; round < 200; ++round) {
     auto [left, right] = RandomShapes(random_, round % 4 == 0 ? 80 : 20);
     // Deep enough for the epilogue to meet partial sums.

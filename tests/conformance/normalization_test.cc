@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "tests/conformance/suite.h"
+#include "tests/support/has_kernel.h"
 
 namespace braid::conformance {
 namespace {
@@ -176,7 +177,7 @@ TEST_P(Conformance, SoftmaxOfLongMaskedAndHugeRows) {
 }
 
 TEST_P(Conformance, RmsNormAlongTheLastAxis) {
-  if (!device_->Implements("FusedRmsNorm")) GTEST_SKIP() << "the device does not fuse";
+  if (!braid::test::HasKernel(*device_, "FusedRmsNorm")) GTEST_SKIP() << "the device does not fuse";
   for (int round = 0; round < 60; ++round) {
     const int rank = static_cast<int>(random_.Int(1, 4));
     const Array x = random_.Values(kFloat32, random_.SmallShape(rank), -2, 3);

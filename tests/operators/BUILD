@@ -15,6 +15,7 @@ cc_test(
         "//kernels/cpu",
         "//kernels/cuda",
         "//tests/cuda/model",
+        "//tests/support:has_kernel",
         "@deps//:gtest",
     ],
 )

@@ -11,6 +11,7 @@
 #include "gtest/gtest.h"
 #include "kernels/cpu/backend.h"
 #include "kernels/cuda/backend.h"
+#include "tests/support/has_kernel.h"
 
 namespace braid::engine {
 namespace {
@@ -34,18 +35,24 @@ constexpr std::string_view kLegend = R"(
 )";
 
 std::string_view Entry(const Schema& schema, const Device& device) {
-  if (schema.kind == Schema::kComposite) return "rewritten";
+  if (schema.kind == Schema::kComposite) {
+    for (int rank = 1; rank <= 4; ++rank) {
+      if (braid::test::HasKernel(device, schema.op, kFloat32, rank)) return "kernel";
+    }
+    return "rewritten";
+  }
   if (schema.kind == Schema::kView) return "view";
   if (schema.kind == Schema::kConcat) return "copies";
   if (schema.kind == Schema::kShapeOnly) return "planned";
   if (schema.kind == Schema::kControl) return "segments";
-  return device.Implements(schema.op) ? "kernel" : "none";
+  return braid::test::HasKernel(device, schema.op) ? "kernel" : "none";
 }
 
 absl::StatusOr<std::string> Page() {
   BRAID_ASSIGN_OR_RETURN(const auto host, cpu::CpuBackend().open(0, {}));
   BRAID_ASSIGN_OR_RETURN(const auto gpu, cuda::CudaBackend().open(0, {}));
-  if (!gpu->Implements("Conv")) return absl::UnavailableError("the table needs a build with cuDNN");
+  if (!braid::test::HasKernel(*gpu, "Conv"))
+    return absl::UnavailableError("the table needs a build with cuDNN");
   std::string page = absl::StrCat(
       "# Operators\n\nEvery operator of Braid's registry that a model may hold. [ONNX "
       "models](onnx.md) "

@@ -53,8 +53,8 @@ class WindowDevice final : public ForwardingDevice {
     return std::make_unique<Negation>(context.input(0), context.output(0));
   }
 
-  bool Implements(std::string_view op) const override {
-    return !op.starts_with("Fused") && cpu_->Implements(op);
+  bool Supports(const engine::Graph& graph, const engine::Node& node) const override {
+    return !node.op.starts_with("Fused") && cpu_->Supports(graph, node);
   }
 
  private:

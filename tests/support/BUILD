@@ -22,6 +22,15 @@ cc_library(
 )
 
 cc_library(
+    name = "has_kernel",
+    hdrs = ["has_kernel.h"],
+    deps = [
+        "//engine/device",
+        "//engine/ops",
+    ],
+)
+
+cc_library(
     name = "hostile_device",
     srcs = ["hostile_device.cc"],
     hdrs = ["hostile_device.h"],

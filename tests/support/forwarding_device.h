@@ -14,9 +14,11 @@ class ForwardingDevice : public engine::Device {
 
   engine::Place place() const override { return device_.place(); }
   engine::DeviceRates rates() const override { return device_.rates(); }
-  bool shares_host_memory() const override { return device_.shares_host_memory(); }
+  engine::DeviceTraits traits() const override { return device_.traits(); }
   engine::Accelerator* accelerator() override { return device_.accelerator(); }
-  bool Implements(std::string_view op) const override { return device_.Implements(op); }
+  bool Supports(const engine::Graph& graph, const engine::Node& node) const override {
+    return device_.Supports(graph, node);
+  }
 
   engine::KernelOr Prepare(engine::PrepareContext& context) override {
     return device_.Prepare(context);

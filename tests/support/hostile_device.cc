@@ -227,8 +227,10 @@ class HostileDevice final : public engine::Device {
 
   engine::Place place() const override { return cpu_->place(); }
   engine::DeviceRates rates() const override { return cpu_->rates(); }
-  bool shares_host_memory() const override { return true; }
-  bool Implements(std::string_view op) const override { return cpu_->Implements(op); }
+  engine::DeviceTraits traits() const override { return cpu_->traits(); }
+  bool Supports(const engine::Graph& graph, const engine::Node& node) const override {
+    return cpu_->Supports(graph, node);
+  }
   engine::KernelOr Prepare(engine::PrepareContext& context) override {
     Gapless gapless(context);
     return cpu_->Prepare(gapless);

@@ -45,7 +45,9 @@ class KnobbedKernels final : public engine::CpuKernels {
  public:
   explicit KnobbedKernels(KnobValues& last) : last_(last) {}
 
-  bool Implements(std::string_view op) const override { return real_->Implements(op); }
+  bool Supports(const engine::Graph& graph, const engine::Node& node) const override {
+    return real_->Supports(graph, node);
+  }
 
   engine::KernelOr Prepare(engine::PrepareContext& context) override {
     if (context.node().op != "Softmax") return real_->Prepare(context);

@@ -21,7 +21,12 @@ class CpuDevice final : public Device {
         compute_(std::move(compute)) {}
 
   Place place() const override { return {DeviceKind::kCpu, index_}; }
-  bool shares_host_memory() const override { return true; }
+
+  DeviceTraits traits() const override {
+    return {.interprets_chains = true,
+            .computes_halves_in_float32 = true,
+            .merged_weight_bytes = int64_t{2} << 20};
+  }
 
   DeviceRates rates() const override {
     return {.lanes = threads_,
@@ -34,7 +39,9 @@ class CpuDevice final : public Device {
             .max_auto_streams = std::min(threads_, 8)};
   }
 
-  bool Implements(std::string_view op) const override { return kernels_->Implements(op); }
+  bool Supports(const Graph& graph, const Node& node) const override {
+    return kernels_->Supports(graph, node);
+  }
   KernelOr Prepare(PrepareContext& context) override { return kernels_->Prepare(context); }
 
   absl::StatusOr<Memory> Allocate(int64_t bytes, MemoryUse /*use*/) override {

@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <memory>
 #include <string>
-#include <string_view>
 
 #include "absl/functional/function_ref.h"
 #include "engine/device/device.h"
@@ -30,7 +29,8 @@ class CpuKernels {
  public:
   virtual ~CpuKernels() = default;
 
-  virtual bool Implements(std::string_view op) const = 0;
+  // As Device's.
+  virtual bool Supports(const Graph& graph, const Node& node) const = 0;
   virtual KernelOr Prepare(PrepareContext& context) = 0;
 };
 

@@ -81,6 +81,12 @@ CudaDevice::CudaDevice(int index, const engine::DeviceOptions& options,
 
 engine::DeviceRates CudaDevice::rates() const { return RatesOf(properties_, options_.allow_tf32); }
 
+engine::DeviceTraits CudaDevice::traits() const {
+  return {.shares_host_memory = false,
+          .needs_narrowed_operands = true,
+          .merged_weight_bytes = int64_t{32} << 20};
+}
+
 absl::Status CudaDevice::RequireCublas() {
   const std::scoped_lock lock(mutex_);
   if (!cublas_.has_value()) {

@@ -75,7 +75,8 @@ using RankReducer = std::function<absl::Status(engine::Context&, const RankReduc
 
 // The kernels of a CUDA device. Any thread may call them; `prepare` finds the device current.
 struct CudaKernels {
-  bool (*implements)(const CudaDevice& device, std::string_view op) = nullptr;
+  bool (*supports)(const CudaDevice& device, const engine::Graph& graph,
+                   const engine::Node& node) = nullptr;
   engine::KernelOr (*prepare)(CudaDevice& device, engine::PrepareContext& context) = nullptr;
   absl::StatusOr<RankReducer> (*rank_reducer)(const CudaDevice& device) = nullptr;
 };
@@ -133,9 +134,11 @@ class CudaDevice final : public engine::Device {
 
   engine::Place place() const override { return {engine::DeviceKind::kCuda, index_}; }
   engine::DeviceRates rates() const override;
-  bool shares_host_memory() const override { return false; }
+  engine::DeviceTraits traits() const override;
   engine::Accelerator* accelerator() override { return &accelerator_; }
-  bool Implements(std::string_view op) const override { return kernels_.implements(*this, op); }
+  bool Supports(const engine::Graph& graph, const engine::Node& node) const override {
+    return kernels_.supports(*this, graph, node);
+  }
   engine::KernelOr Prepare(engine::PrepareContext& context) override;
   absl::StatusOr<engine::Memory> Allocate(int64_t bytes, engine::MemoryUse use) override;
   absl::Status Write(std::byte* target, std::span<const std::byte> source) override;

@@ -63,21 +63,31 @@ Shape SplitLike(Shape own, const Shape& whole, const Shape& parts) {
 
 class AttentionFuser {
  public:
-  AttentionFuser(Graph& graph, const Implements& implements)
-      : graph_(graph), index_(graph), splicer_(graph), implements_(implements) {}
+  AttentionFuser(Graph& graph, const Target& target)
+      : graph_(graph), index_(graph), splicer_(graph), target_(target) {}
 
   void Run() {
     splicer_.Run([&](const Node& node) {
       if (node.op != "MatMul" || !IsVariableMatrix(node.inputs[1])) return;
       const std::optional<Attention> found = MatchWeights(node.inputs[0]);
       if (found && found->scores == ShapeOf(node.inputs[0]) &&
-          implements_(Variant("FusedAttention", graph_.facts(node.outputs[0]).dtype))) {
+          target_.Supports(graph_, Fused(node, *found))) {
         Replace(node, *found);
       }
     });
   }
 
  private:
+  static Node Fused(const Node& product, const Attention& found) {
+    return {product.name,
+            "FusedAttention",
+            {found.q, found.k, product.inputs[1], found.mask, found.keep},
+            product.outputs,
+            {{"scale", static_cast<float>(found.scale)},
+             {"fill", found.fill},
+             {"zero_nans", int64_t{found.zero_nans}}}};
+  }
+
   Shape ShapeOf(ValueId id) const { return ConcreteShape(graph_, id); }
 
   // A constant is better packed once, by a product of its own.
@@ -203,13 +213,7 @@ class AttentionFuser {
     if (regrouped && (!parts || std::ssize(*parts) >= kMaxRank || Leading(result, 1) != rows))
       return;
 
-    Node fused{product.name,
-               "FusedAttention",
-               {found.q, found.k, product.inputs[1], found.mask, found.keep},
-               product.outputs,
-               {{"scale", static_cast<float>(found.scale)},
-                {"fill", found.fill},
-                {"zero_nans", int64_t{found.zero_nans}}}};
+    Node fused = Fused(product, found);
     if (found.keep_is_inverted) {
       fused.inputs[4] = splicer_.Add({product.name, "Not", {found.keep}, {}}, ShapeOf(found.keep));
     }
@@ -245,14 +249,14 @@ class AttentionFuser {
   Graph& graph_;
   const GraphIndex index_;
   Splicer splicer_;
-  const Implements& implements_;
+  const Target& target_;
 };
 
 }  // namespace
 
-void FuseAttention(Graph& graph, const Implements& implements) {
+void FuseAttention(Graph& graph, const Target& target) {
   if (std::ranges::count(graph.nodes, "Softmax", &Node::op) == 0) return;
-  AttentionFuser(graph, implements).Run();
+  AttentionFuser(graph, target).Run();
   RemoveDead(graph);
 }
 

@@ -14,8 +14,8 @@ namespace {
 
 class EpilogueFuser {
  public:
-  EpilogueFuser(Graph& graph, const Implements& implements)
-      : graph_(graph), index_(graph), implements_(implements) {}
+  EpilogueFuser(Graph& graph, const Target& target)
+      : graph_(graph), index_(graph), target_(target) {}
 
   absl::Status Visit(Node& node) {
     if (node.op == "Add") return VisitSum(node);
@@ -24,9 +24,8 @@ class EpilogueFuser {
     std::optional<Node> fused = OpenProduct(node.inputs[0]);
     if (!fused || (node.op != "Relu" && fused->op != "FusedMatMul")) return absl::OkStatus();
     const bool tanh_gelu = node.op == "Gelu" && node.String("approximate") != "none";
-    if (tanh_gelu && !implements_("FusedMatMul/GeluTanh")) return absl::OkStatus();
     fused->attributes["activation"] = tanh_gelu ? std::string("GeluTanh") : node.op;
-    Replace(node, *std::move(fused));
+    if (target_.Supports(graph_, *fused)) Replace(node, *std::move(fused));
     return absl::OkStatus();
   }
 
@@ -37,12 +36,12 @@ class EpilogueFuser {
          {std::pair{"MatMul", "FusedMatMul"}, std::pair{"Conv", "FusedConv"}}) {
       const Node* product = index_.PrivateProducer(id, plain);
       if (product == nullptr) product = index_.PrivateProducer(id, fused);
-      if (product == nullptr || !implements_(Variant(fused, graph_.facts(id).dtype))) continue;
+      if (product == nullptr) continue;
       Node result = *product;
       result.op = fused;
       result.inputs.resize(kResidual + 1, kNoValue);
       result.attributes.try_emplace("activation", "none");
-      if (result.String("activation") == "none") return result;
+      if (result.String("activation") == "none" && target_.Supports(graph_, result)) return result;
     }
     return std::nullopt;
   }
@@ -123,13 +122,13 @@ class EpilogueFuser {
 
   Graph& graph_;
   const GraphIndex index_;
-  const Implements& implements_;
+  const Target& target_;
 };
 
 }  // namespace
 
-absl::Status FuseEpilogues(Graph& graph, const Implements& implements) {
-  EpilogueFuser fuser(graph, implements);
+absl::Status FuseEpilogues(Graph& graph, const Target& target) {
+  EpilogueFuser fuser(graph, target);
   for (Node& node : graph.nodes) BRAID_RETURN_IF_ERROR(fuser.Visit(node));
   return absl::OkStatus();
 }

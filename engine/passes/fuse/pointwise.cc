@@ -30,9 +30,9 @@ bool IsChainable(const Node& node) {
 // interpreter cannot afford that, so its chains hold only steps of the result's shape.
 class PointwiseFuser {
  public:
-  PointwiseFuser(Graph& graph, bool interpreted)
+  PointwiseFuser(Graph& graph, const Target& target)
       : graph_(graph),
-        interpreted_(interpreted),
+        target_(target),
         producers_(graph.values.size(), kNoNode),
         uses_(graph.values.size()),
         absorbed_(graph.nodes.size()) {
@@ -51,8 +51,10 @@ class PointwiseFuser {
       if (absorbed_[last] || !CanEndChain(graph_.nodes[last])) continue;
       const Chain chain = Grow(last);
       if (chain.members.size() < 2) continue;
+      Node fused = MakeNode(chain);
+      if (!target_.Supports(graph_, fused)) continue;
       for (int member : chain.members) absorbed_[member] = true;
-      graph_.nodes[last] = MakeNode(chain);
+      graph_.nodes[last] = std::move(fused);
     }
   }
 
@@ -103,7 +105,8 @@ class PointwiseFuser {
          index = LatestProducer(chain, index)) {
       const Node& node = graph_.nodes[index];
       if (chain.reads.at(node.outputs[0]) != uses_[node.outputs[0]]) continue;
-      if (interpreted_ && graph_.facts(node.outputs[0]).shape != shape) continue;
+      if (target_.traits().interprets_chains && graph_.facts(node.outputs[0]).shape != shape)
+        continue;
       if (chain.divider != kNoNode && CanDivideByZero(node)) continue;
       Chain longer = With(chain, index);
       if (longer.reads.size() <= kMaxChainInputs) chain = std::move(longer);
@@ -137,7 +140,7 @@ class PointwiseFuser {
   }
 
   Graph& graph_;
-  const bool interpreted_;
+  const Target& target_;
   std::vector<int> producers_;  // By value. Only chainable nodes.
   std::vector<int> uses_;
   std::vector<bool> absorbed_;  // By node.
@@ -145,6 +148,6 @@ class PointwiseFuser {
 
 }  // namespace
 
-void FusePointwise(Graph& graph, bool interpreted) { PointwiseFuser(graph, interpreted).Run(); }
+void FusePointwise(Graph& graph, const Target& target) { PointwiseFuser(graph, target).Run(); }
 
 }  // namespace braid::engine

@@ -14,6 +14,9 @@
 
 namespace braid::engine {
 
+// Whether the node is a composite with no sharding rule of its own, so that its parts' must serve.
+bool NeedsDecompositionToShard(const Graph& graph, const Node& node);
+
 // Leaves the rank with copies of its shares of the weights, and says what became of each weight, in
 // the same words on every rank. For Fuse's `before_epilogues`. It refuses a graph that communicates
 // already. With one rank it does nothing.

@@ -6,6 +6,7 @@
 
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
+#include "engine/passes/partition/parallel.h"
 
 namespace braid::engine {
 namespace {
@@ -76,9 +77,13 @@ std::optional<Passage> Rejoined(const Graph& graph, const Node& node, const Cuts
 
 }  // namespace
 
+bool NeedsDecompositionToShard(const Graph& graph, const Node& node) {
+  return SchemaOf(node).kind == Schema::kComposite && !FindLanes(graph, node);
+}
+
 absl::StatusOr<Passage> Forward(const Graph& graph, const Node& node, int input, const Cut& cut) {
   const auto unknown = [] { return absl::UnknownError("it does not keep them along one axis"); };
-  if (!RanksAreKnown(graph, node) || SchemaOf(node).kind == Schema::kComposite) {
+  if (!RanksAreKnown(graph, node) || NeedsDecompositionToShard(graph, node)) {
     return unknown();
   }
   if (OnlyReshapes(node)) {

@@ -110,7 +110,7 @@ class Rows {
     const auto numbers = [&](ValueId id) {
       return id == kNoValue || (graph_.facts(id).shape && ToNumbers(DimsOf(graph_, id)));
     };
-    return batch_ != 1 && SchemaOf(node).kind != Schema::kComposite &&
+    return batch_ != 1 && !NeedsDecompositionToShard(graph_, node) &&
            std::ranges::all_of(node.inputs, numbers) && std::ranges::all_of(node.outputs, numbers);
   }
 

@@ -114,11 +114,16 @@ class Narrower {
       return false;
     }
     // A device has the fused form wherever it has the library for the plain one.
-    return HasVariant(node.op.starts_with("Fused") ? node.op : "Fused" + node.op);
+    Node fused = node;
+    if (!node.op.starts_with("Fused")) {
+      fused.op = "Fused" + node.op;
+      fused.attributes["activation"] = std::string("none");
+    }
+    return SupportsNarrow(fused);
   }
 
-  bool HasVariant(std::string_view op) const {
-    return narrowing_.implements(absl::StrCat(op, "/", DTypeName(narrowing_.type)));
+  bool SupportsNarrow(const Node& node) const {
+    return narrowing_.target.SupportsAs(graph_, node, narrowing_.type, narrowing_.type);
   }
 
   // Whether the result holds counts, which need their digits, or may leave float16's range.
@@ -189,7 +194,7 @@ class Narrower {
     // A normalization's statistics are float32 in every type.
     const bool has_statistics = !OnlyMoves(node) && node.outputs.size() > 1;
     if (stays_moderate && IsWanted(node) && std::ranges::any_of(node.inputs, is_narrow) &&
-        !has_statistics && (!node.op.starts_with("Fused") || HasVariant(node.op))) {
+        !has_statistics && (!node.op.starts_with("Fused") || SupportsNarrow(node))) {
       const size_t inputs = node.inputs.size();
       return EmitNarrow(std::move(node), inputs);
     }
@@ -203,7 +208,9 @@ class Narrower {
     if (node.op == "FusedAttention") return EmitNarrow(std::move(node), FactorCount(node));
     // What goes on in float32, as to be scaled or added to other ranks' terms, is not rounded.
     const Notes& notes = notes_[node.outputs[0]];
-    if (node.op == "MatMul" && (!notes.is_wanted || notes.is_partial) && HasVariant("WideMatMul")) {
+    if (node.op == "MatMul" && (!notes.is_wanted || notes.is_partial) &&
+        narrowing_.target.SupportsAs(graph_, {node.name, "WideMatMul", node.inputs, node.outputs},
+                                     narrowing_.type, kFloat32)) {
       node.op = "WideMatMul";
       for (ValueId& id : node.inputs) {
         BRAID_ASSIGN_OR_RETURN(id, Narrowed(id));

@@ -26,7 +26,7 @@ struct Narrowing {
   const Graph& model;  // Only its constants are remembered: the others go with their plans.
   NarrowWeights& weights;
   const Evaluator& evaluate;
-  const Implements& implements;
+  const Target& target;
 };
 
 // Runs float32 products, convolutions and attention in 16 bits, and what lies between them as far

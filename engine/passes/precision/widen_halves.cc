@@ -355,13 +355,18 @@ absl::Status WidenHalves(Graph& graph) {
   return absl::OkStatus();
 }
 
-void WidenAroundProducts(Graph& graph, const Implements& implements) {
+void WidenAroundProducts(Graph& graph, const Target& target) {
   const auto is_half = [](const Value& value) { return value.facts.dtype == kFloat16; };
   // Asking the device may load a library.
   if (std::ranges::none_of(graph.values, is_half)) return;
-  const bool has_products = std::ranges::any_of(graph.nodes, FactorCount);
-  Widen(graph, {.keeps_factors = has_products && implements(Variant("WideMatMul", kFloat16)),
-                .is_for_a_plan = true});
+  const auto product = std::ranges::find_if(graph.nodes, FactorCount);
+  const bool keeps_factors =
+      product != graph.nodes.end() &&
+      target.SupportsAs(
+          graph,
+          {{}, "WideMatMul", {product->inputs[0], product->inputs[1]}, {product->outputs[0]}},
+          kFloat16, kFloat32);
+  Widen(graph, {.keeps_factors = keeps_factors, .is_for_a_plan = true});
 }
 
 }  // namespace braid::engine

@@ -24,7 +24,7 @@ absl::Status WidenHalves(Graph& graph);
 
 // After attention and epilogues are fused: what float16 is left. Products keep 16-bit factors if
 // the device has a WideMatMul.
-void WidenAroundProducts(Graph& graph, const Implements& implements);
+void WidenAroundProducts(Graph& graph, const Target& target);
 
 // These make a float16 output or input of a segment float32, so that a cut rounds nothing.
 void WidenOutput(Graph& graph, size_t index);

@@ -90,14 +90,15 @@ ValueId MatchGelu(const GraphIndex& index, const Node& product, bool approximate
 
 }  // namespace
 
-void FuseGelu(Graph& graph) {
+void FuseGelu(Graph& graph, const Target& target) {
   const GraphIndex index(graph);
   for (Node& node : graph.nodes) {
     for (bool approximate : {false, true}) {
       const ValueId x = node.op == "Mul" ? MatchGelu(index, node, approximate) : kNoValue;
       if (x == kNoValue) continue;
-      node = {
+      Node gelu = {
           node.name, "Gelu", {x}, node.outputs, {{"approximate", approximate ? "tanh" : "none"}}};
+      if (target.Supports(graph, gelu)) node = std::move(gelu);
     }
   }
 }

@@ -123,16 +123,17 @@ std::optional<Node> MatchShifted(const GraphIndex& index, ValueId scaled, ValueI
 
 }  // namespace
 
-void FuseLayerNorm(Graph& graph, const Implements& implements) {
+void FuseLayerNorm(Graph& graph, const Target& target) {
   const GraphIndex index(graph);
   for (Node& node : graph.nodes) {
     if (node.op != "Mul" && node.op != "Add") continue;
     const auto match = node.op == "Mul" ? MatchScaled : MatchShifted;
     for (const auto& [a, b] : EitherOrder(node)) {
       std::optional<Node> fused = match(index, a, b);
-      if (!fused || !implements(fused->op)) continue;
+      if (!fused) continue;
       fused->name = node.name;
       fused->outputs = node.outputs;
+      if (!target.Supports(graph, *fused)) continue;
       node = *std::move(fused);
       break;
     }

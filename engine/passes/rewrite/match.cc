@@ -26,10 +26,6 @@ const Node* GraphIndex::PrivateProducer(ValueId id, std::string_view op) const {
   return uses == 1 ? node : nullptr;
 }
 
-std::string Variant(std::string_view op, DType dtype) {
-  return dtype == kFloat32 ? std::string(op) : absl::StrCat(op, "/", DTypeName(dtype));
-}
-
 Node ActivationOf(const Node& product, ValueId input, ValueId output) {
   const std::string& activation = product.String("activation");
   if (!activation.starts_with("Gelu")) return {product.name, activation, {input}, {output}};

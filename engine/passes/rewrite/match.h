@@ -39,10 +39,6 @@ class GraphIndex {
   std::vector<int> uses_;
 };
 
-// A fused operator's bare name stands for float32. A device names each further type or activation
-// that it has, as in "FusedMatMul/float16".
-std::string Variant(std::string_view op, DType dtype);
-
 // Whether a FusedMatMul can end with the operator.
 inline bool IsEpilogueActivation(std::string_view op) {
   return op == "Relu" || op == "Gelu" || op == "Tanh" || op == "Sigmoid";

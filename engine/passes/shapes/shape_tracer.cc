@@ -15,7 +15,7 @@ bool ShapeTracer::Suits(const Graph& graph) {
 }
 
 ShapeTracer::ShapeTracer(const Graph& graph, InferenceMemo& memo, const Evaluator* evaluate,
-                         const Implements* implements)
+                         const Target* target)
     : graph_(graph),
       memo_(memo),
       evaluate_(evaluate),
@@ -29,7 +29,7 @@ ShapeTracer::ShapeTracer(const Graph& graph, InferenceMemo& memo, const Evaluato
   for (const Node& node : graph.nodes) {
     entries_.push_back({memo.KindOf(graph, node), static_cast<int>(operands_.size()),
                         static_cast<int>(node.inputs.size()),
-                        implements != nullptr && MustFold(node, sources, *implements),
+                        target != nullptr && MustFold(graph, node, sources, *target),
                         graph.IsConstant(node.outputs[0])});
     operands_.insert(operands_.end(), node.inputs.begin(), node.inputs.end());
     operands_.insert(operands_.end(), node.outputs.begin(), node.outputs.end());

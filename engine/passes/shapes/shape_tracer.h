@@ -25,10 +25,10 @@ class ShapeTracer {
   // Whether the graph has no bodies, which need the graph around them.
   static bool Suits(const Graph& graph);
 
-  // The graph has been inferred. With `evaluate` and `implements`, it also folds what Specialize
+  // The graph has been inferred. With `evaluate` and `target`, it also folds what Specialize
   // would. All must outlive this.
   ShapeTracer(const Graph& graph, InferenceMemo& memo, const Evaluator* evaluate = nullptr,
-              const Implements* implements = nullptr);
+              const Target* target = nullptr);
 
   // False if the shapes do not suit the graph, or leave some fact open. Only the inference of the
   // whole graph can then say why.

@@ -70,17 +70,19 @@ std::optional<Shape> Regroup(const Shape& from, Shape to, const Shape& input) {
 }  // namespace
 
 std::unique_ptr<Specialization> Specialization::Make(const ShapeTracer& tracer, InferenceMemo& memo,
-                                                     const Implements& implements) {
+                                                     const Target& target) {
   std::unique_ptr<Specialization> result(new Specialization(tracer, memo));
   Graph& graph = result->graph_;
   if (!result->CopyLivePart()) return nullptr;
-  if (FoldingBudget budget(graph); ExpandComposites(graph, budget).value_or(true)) return nullptr;
+  if (FoldingBudget budget(graph);
+      ExpandComposites(graph, budget, std::bind_front(&Target::Supports, &target)).value_or(true))
+    return nullptr;
   const std::vector<int> reads = CountReads(graph);
   std::vector<int> reads_by_source(result->sources_.size());
   for (size_t id = 0; id < reads.size(); ++id) {
     reads_by_source[SourceNamed(graph.values[id].name).value()] = reads[id];
   }
-  if (!RewriteOnNumbers(graph, implements).ok()) return nullptr;
+  if (!RewriteOnNumbers(graph, target).ok()) return nullptr;
   result->FindSources(reads_by_source);
   if (!result->FindAdded()) return nullptr;
   return result;

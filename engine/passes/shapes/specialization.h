@@ -20,7 +20,7 @@ class Specialization {
   // For the tracer's present shapes. Null if only Specialize can make the graph, or say why not.
   // The tracer and the memo must outlive the result.
   static std::unique_ptr<Specialization> Make(const ShapeTracer& tracer, InferenceMemo& memo,
-                                              const Implements& implements);
+                                              const Target& target);
 
   // The Reshapes that rewrites have added lack their second input: their outputs have the shape.
   const Graph& graph() const { return graph_; }

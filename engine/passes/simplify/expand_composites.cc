@@ -76,13 +76,15 @@ void MarkImplicitCasts(const Graph& graph, const Node& node, std::vector<Node>& 
 
 }  // namespace
 
-absl::StatusOr<bool> ExpandComposites(Graph& graph, FoldingBudget& budget) {
+absl::StatusOr<bool> ExpandComposites(Graph& graph, FoldingBudget& budget,
+                                      const NodePredicate& stays_whole) {
   std::vector<Node> nodes;
   bool expanded = false;
   for (Node& node : graph.nodes) {
     Decomposer decomposer(graph, node);
     if (const Decomposition* decomposition = FindDecomposition(node.op);
-        decomposition != nullptr && IsReady(graph, node, decomposition->needs)) {
+        decomposition != nullptr && IsReady(graph, node, decomposition->needs) &&
+        (SchemaOf(node).kind != Schema::kComposite || !stays_whole(graph, node))) {
       const size_t first = graph.values.size();
       absl::Status status = decomposition->decompose(decomposer);
       for (size_t id = first; id < graph.values.size(); ++id) {

@@ -1,30 +1,35 @@
 #include "kernels/cuda/libraries/operators.h"
 
 #include <algorithm>
-#include <array>
 #include <string>
+
+#include "engine/core/dtype.h"
 
 namespace braid::cuda {
 
 bool NeedsCudnn(std::string_view op) { return op == "Conv" || op == "FusedConv"; }
 
-bool ImplementsVariant(const CudaDevice& device, std::string_view name) {
-  const std::string_view op = name.substr(0, name.find('/'));
-  const std::string_view variant = name.substr(name.find('/') + 1);
-  const bool is_type =
-      std::ranges::any_of(std::array{kFloat16, kBFloat16, kFloat64},
-                          [&](DType dtype) { return DTypeName(dtype) == variant; });
-  if (op == "FusedMatMul") return (is_type || variant == "GeluTanh") && device.HasCublasLt();
-  if (op == "FusedAttention") return is_type && variant != "float64" && device.HasCublasLt();
-  if (op == "WideMatMul") return variant == "float16" && device.HasCublasLt();
-  if (op == "FusedRmsNorm") return is_type;
-  return op == "FusedConv" && is_type && device.HasCudnn();
+bool SupportsAttention(const CudaDevice& device, const engine::Graph& graph,
+                       const engine::Node& node) {
+  const DType type = graph.facts(node.inputs[0]).dtype;
+  return type == kFloat32 || ((type == kFloat16 || type == kBFloat16) && device.HasCublasLt());
 }
 
-Preparer FindLibraryPreparer(std::string_view op) {
-  if (op == "MatMul" || op == "WideMatMul") return PrepareMatMul;
-  if (op == "FusedMatMul") return PrepareFusedMatMul;
-  return NeedsCudnn(op) ? PrepareConv : nullptr;
+bool SupportsFusedConv(const CudaDevice& device, const engine::Graph& graph,
+                       const engine::Node& node) {
+  const DType type = graph.facts(node.inputs[0]).dtype;
+  return type == kFloat32 || (engine::IsFloat(type) && device.HasCudnn());
+}
+
+bool SupportsFusedMatMul(const CudaDevice& device, const engine::Graph& graph,
+                         const engine::Node& node) {
+  const DType type = graph.facts(node.inputs[0]).dtype;
+  return type == kFloat32 || (engine::IsFloat(type) && device.HasCublasLt());
+}
+
+bool SupportsWideMatMul(const CudaDevice& device, const engine::Graph& graph,
+                        const engine::Node& node) {
+  return graph.facts(node.inputs[0]).dtype == kFloat16 && device.HasCublasLt();
 }
 
 absl::StatusOr<Epilogue> PrepareEpilogue(const CudaDevice& device,

@@ -38,9 +38,16 @@ engine::KernelOr PrepareConv(CudaDevice& device, engine::PrepareContext& context
 
 bool NeedsCudnn(std::string_view op);
 
-// For a name such as "FusedMatMul/float16": a fused operator with a type or an activation that the
-// CPU's lacks. Such a node cannot fall back, so this is false if the library is missing.
-bool ImplementsVariant(const CudaDevice& device, std::string_view name);
+// A fused node of a type that the CPU's kernel lacks cannot fall back, so these decline it if the
+// library is missing.
+bool SupportsAttention(const CudaDevice& device, const engine::Graph& graph,
+                       const engine::Node& node);
+bool SupportsFusedConv(const CudaDevice& device, const engine::Graph& graph,
+                       const engine::Node& node);
+bool SupportsFusedMatMul(const CudaDevice& device, const engine::Graph& graph,
+                         const engine::Node& node);
+bool SupportsWideMatMul(const CudaDevice& device, const engine::Graph& graph,
+                        const engine::Node& node);
 
 inline constexpr int kBiasInput = 2;
 inline constexpr int kResidualInput = 3;

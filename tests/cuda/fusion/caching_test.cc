@@ -15,6 +15,7 @@
 #include "tests/cuda/fixture.h"
 #include "tests/cuda/graphs.h"
 #include "tests/cuda/model/model.h"
+#include "tests/support/has_kernel.h"
 
 namespace braid::cuda::test {
 namespace {
@@ -40,7 +41,7 @@ class CachingTest : public CudaTest {
     std::string name = testing::TempDir() + "kernels-XXXXXX";
     ASSERT_NE(mkdtemp(name.data()), nullptr);
     root_ = name;
-    if (!device().Implements("FusedPointwise")) GTEST_SKIP() << "needs NVRTC";
+    if (!braid::test::HasKernel(device(), "FusedPointwise")) GTEST_SKIP() << "needs NVRTC";
     setenv("BRAID_KERNEL_CACHE", folder().c_str(), 1);
   }
 

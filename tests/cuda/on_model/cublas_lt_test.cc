@@ -11,6 +11,7 @@
 #include "tests/cuda/knobs.h"
 #include "tests/cuda/model/model.h"
 #include "tests/cuda/products.h"
+#include "tests/support/has_kernel.h"
 
 namespace braid::cuda::test {
 namespace {
@@ -127,11 +128,12 @@ TEST_F(CublasLtTest, AMissingLibraryLeavesTheOthersWorking) {
   const absl::Status status = Prepare(*device, Nineteen()).status();
   EXPECT_EQ(status.code(), absl::StatusCode::kUnimplemented);
   EXPECT_THAT(status.message(), HasSubstr("libcublasLt.so.0"));
-  EXPECT_FALSE(device->Implements("Conv") || device->Implements("FusedConv"));
-  EXPECT_TRUE(device->Implements("MatMul"));
+  EXPECT_FALSE(braid::test::HasKernel(*device, "Conv") ||
+               braid::test::HasKernel(*device, "FusedConv"));
+  EXPECT_TRUE(braid::test::HasKernel(*device, "MatMul"));
   // The CPU could not take these over.
-  EXPECT_FALSE(device->Implements("FusedMatMul/float16") ||
-               device->Implements("FusedConv/float64"));
+  EXPECT_FALSE(braid::test::HasKernel(*device, "FusedMatMul", kFloat16) ||
+               braid::test::HasKernel(*device, "FusedConv", kFloat64));
   const Call call = MatMulCall(Random({4, 4}), Random({4, 4}));
   EXPECT_TRUE(IsProduct(ComputeOn(*device, call), call));
 }

@@ -14,6 +14,7 @@
 #include "tests/cuda/knobs.h"
 #include "tests/cuda/model/model.h"
 #include "tests/cuda/products.h"
+#include "tests/support/has_kernel.h"
 
 namespace braid::cuda::test {
 namespace {
@@ -260,7 +261,7 @@ TEST_F(CudnnTest, AMissingLibraryIsNamedAndUnimplemented) {
   const absl::Status status = Prepare(*device, Grouped()).status();
   EXPECT_EQ(status.code(), absl::StatusCode::kUnimplemented);
   EXPECT_THAT(status.message(), HasSubstr("libcudnn.so.0"));
-  EXPECT_FALSE(device->Implements("FusedConv/float16"));
+  EXPECT_FALSE(braid::test::HasKernel(*device, "FusedConv", kFloat16));
   ASSERT_OK(ComputeOn(*device, UnaryCall("Neg", Random({4}))).status());
 }
 

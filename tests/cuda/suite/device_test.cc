@@ -11,6 +11,7 @@
 #include "kernels/cuda/backend.h"
 #include "tests/cuda/fixture.h"
 #include "tests/cuda/products.h"
+#include "tests/support/has_kernel.h"
 
 namespace braid::cuda::test {
 namespace {
@@ -92,7 +93,7 @@ TEST_F(DeviceTest, TimesEvents) {
 TEST_F(DeviceTest, EachComputeContextHasItsOwnHandles) {
   auto& gpu = static_cast<CudaDevice&>(device());
   ASSERT_OK(gpu.RequireCublasLt().status());
-  if (gpu.Implements("Conv")) {
+  if (braid::test::HasKernel(gpu, "Conv")) {
     ASSERT_OK(gpu.RequireCudnn().status());
   }
   const auto later = Must(device().CreateContext(Role::kCompute));
@@ -103,7 +104,7 @@ TEST_F(DeviceTest, EachComputeContextHasItsOwnHandles) {
   EXPECT_NE(first.cublas()->workspace().data(), second.cublas()->workspace().data());
   EXPECT_NE(first.cublas_lt()->handle(), second.cublas_lt()->handle());
   EXPECT_EQ(first.cudnn() && second.cudnn() && first.cudnn() != second.cudnn(),
-            gpu.Implements("Conv"));
+            braid::test::HasKernel(gpu, "Conv"));
   EXPECT_EQ(CudaContext::Of(*Must(device().CreateContext(Role::kCopy))).cublas(), nullptr);
 }
 

@@ -14,6 +14,7 @@
 #include "engine/ops/pointwise_chain.h"
 #include "tests/cuda/fixture.h"
 #include "tests/cuda/graphs.h"
+#include "tests/support/has_kernel.h"
 
 namespace braid::cuda::test {
 namespace {
@@ -32,7 +33,7 @@ class FusionTest : public CudaTest {
  protected:
   void SetUp() override {
     CudaTest::SetUp();
-    if (!IsSkipped() && !device().Implements(engine::kFusedPointwiseOp)) {
+    if (!IsSkipped() && !braid::test::HasKernel(device(), engine::kFusedPointwiseOp)) {
       GTEST_SKIP() << "needs NVRTC";
     }
   }

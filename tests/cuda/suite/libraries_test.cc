@@ -7,6 +7,7 @@
 #include "kernels/cuda/backend.h"
 #include "tests/cuda/fixture.h"
 #include "tests/cuda/products.h"
+#include "tests/support/has_kernel.h"
 
 namespace braid::cuda::test {
 namespace {
@@ -19,7 +20,7 @@ class LibrariesTest : public CudaTest {
     const Input matrix = Filled(kFloat32, {64, 64}, x);
     std::vector<Call> calls = {MatMulCall(matrix, ones),
                                FusedMatMulCall(matrix, ones, Filled(kFloat32, {64}, 0), {})};
-    if (!device().Implements("Conv")) return calls;
+    if (!braid::test::HasKernel(device(), "Conv")) return calls;
     calls.push_back(
         ConvCall(Filled(kFloat32, {1, 16, 17, 17}, x), Filled(kFloat32, {64, 16, 2, 2}, 1)));
     calls.push_back(ConvCall(Filled(kFloat32, {1, 4, 3, 3, 3, 3}, x),
@@ -49,7 +50,8 @@ class ConvTest : public LibrariesTest {
  protected:
   void SetUp() override {
     LibrariesTest::SetUp();
-    if (!IsSkipped() && !device().Implements("Conv")) GTEST_SKIP() << "the build has no cuDNN";
+    if (!IsSkipped() && !braid::test::HasKernel(device(), "Conv"))
+      GTEST_SKIP() << "the build has no cuDNN";
   }
 };
 

@@ -11,6 +11,7 @@
 #include "engine/session/rank_session.h"
 #include "tests/cuda/fixture.h"
 #include "tests/cuda/graphs.h"
+#include "tests/support/has_kernel.h"
 
 namespace braid::cuda::test {
 namespace {
@@ -137,7 +138,7 @@ TEST_F(PrecisionTest, AResidualNetworkChangesTypeAndLayoutOnce) {
   }
   g_.Output("y", Dense(g_.Op("Flatten", {g_.Op("GlobalAveragePool", {x})}), 32, 10));
   const Graph graph = g_.Build().value();
-  if (!device().Implements("FusedConv/float16")) GTEST_SKIP() << "needs cuDNN";
+  if (!braid::test::HasKernel(device(), "FusedConv", kFloat16)) GTEST_SKIP() << "needs cuDNN";
   const TensorMap inputs = {{"x", Draw({2, 3, 32, 32})}};
   const std::string body =
       "FusedConv MaxPool Conv FusedConv FusedConv FusedConv FusedConv FusedConv FusedConv "

@@ -11,6 +11,7 @@
 #include "braid/braid.h"
 #include "tests/cuda/fixture.h"
 #include "tests/cuda/graphs.h"
+#include "tests/support/has_kernel.h"
 #include "tools/cli/builtin_graphs.h"
 #include "tools/cli/check.h"
 #include "tools/cli/compare.h"
@@ -198,7 +199,7 @@ TEST_F(SessionTest, EpiloguesFuseInEveryFloatType) {
                                     g.Constant(random({1, 8}))});
     g.Output("y", g.Op("Gelu", {sum}, {{"approximate", "tanh"}}));
     TensorMap inputs = {{"x", random({4, 2})}};
-    const bool convolves = device().Implements("Conv");
+    const bool convolves = braid::test::HasKernel(device(), "Conv");
     if (convolves) {
       const Value image = g.Input("image", dtype, {1, 2, 3, 3});
       const Value conv =

@@ -34,12 +34,12 @@ class LackingDevice final : public braid::test::ForwardingDevice {
   LackingDevice(std::unique_ptr<engine::Device> gpu, Operators lacking)
       : ForwardingDevice(*gpu), gpu_(std::move(gpu)), lacking_(std::move(lacking)) {}
 
-  bool Implements(std::string_view op) const override {
-    return !lacking_.contains(op) && gpu_->Implements(op);
+  bool Supports(const engine::Graph& graph, const engine::Node& node) const override {
+    return !lacking_.contains(node.op) && gpu_->Supports(graph, node);
   }
 
   engine::KernelOr Prepare(engine::PrepareContext& context) override {
-    if (!Implements(context.node().op)) return engine::Unsupported("no kernel");
+    if (lacking_.contains(context.node().op)) return engine::Unsupported("no kernel");
     return gpu_->Prepare(context);
   }
 

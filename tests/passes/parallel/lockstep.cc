@@ -82,12 +82,15 @@ const Node* Advance(engine::Graph& graph, size_t& next, const engine::Evaluator&
 absl::StatusOr<Ranks> Ranks::Split(const Graph& model, const TensorMap& inputs, Mode mode,
                                    int ranks) {
   engine::HostEvaluator host = OpenHost();
-  const engine::Implements implements = [&](std::string_view op) {
-    return op != engine::kFusedPointwiseOp && host.device().Implements(op);
-  };
+  const engine::Target target =
+      engine::Target(host.device())
+          .Declining([](const engine::Graph& graph, const engine::Node& node) {
+            return node.op == engine::kFusedPointwiseOp ||
+                   engine::NeedsDecompositionToShard(graph, node);
+          });
   engine::Graph simple = engine::Access::Source(model);
   BRAID_RETURN_IF_ERROR(engine::InferGraph(simple));
-  BRAID_RETURN_IF_ERROR(engine::Simplify(simple, host.AsFunction()));
+  BRAID_RETURN_IF_ERROR(engine::Simplify(simple, host.AsFunction(), target));
   ShapeMap shapes;
   for (const auto& [name, tensor] : inputs) {
     shapes[name].assign(tensor.shape().begin(), tensor.shape().end());
@@ -96,18 +99,18 @@ absl::StatusOr<Ranks> Ranks::Split(const Graph& model, const TensorMap& inputs, 
   for (int rank = 0; rank < ranks; ++rank) {
     const engine::Share share{rank, ranks};
     engine::Graph fused = simple;
-    BRAID_RETURN_IF_ERROR(engine::Fuse(fused, implements, [&](engine::Graph& graph) {
+    BRAID_RETURN_IF_ERROR(engine::Fuse(fused, target, [&](engine::Graph& graph) {
       if (mode == Mode::kData) return absl::OkStatus();
       auto splits = engine::SplitWeights(graph, share);
       if (splits.ok()) result.splits = *splits;
       return splits.status();
     }));
-    BRAID_RETURN_IF_ERROR(
-        engine::Specialize(result.graphs.emplace_back(fused), shapes, {}, host.AsFunction(),
-                           implements, [&](engine::Graph& graph) {
-                             return mode == Mode::kData ? engine::SplitBatch(graph, fused, share)
-                                                        : engine::ChunkCollectives(graph);
-                           }));
+    BRAID_RETURN_IF_ERROR(engine::Specialize(result.graphs.emplace_back(fused), shapes, {},
+                                             host.AsFunction(), target, [&](engine::Graph& graph) {
+                                               return mode == Mode::kData
+                                                          ? engine::SplitBatch(graph, fused, share)
+                                                          : engine::ChunkCollectives(graph);
+                                             }));
   }
   return result;
 }
