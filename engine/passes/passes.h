@@ -37,9 +37,9 @@ absl::Status FoldConstants(Graph& graph, const Evaluator& evaluate,
 // Moves a constant scale or shift for each channel into the convolution before it.
 absl::Status FoldConvAffine(Graph& graph);
 
-// These recognize operators that exporters spell out in arithmetic.
-void FuseLayerNorm(Graph& graph, const Target& target);
-void FuseGelu(Graph& graph, const Target& target);
+// These recognize operators that exporters spell out in arithmetic, where they are `wanted`.
+void FuseLayerNorm(Graph& graph, const NodePredicate& wanted);
+void FuseGelu(Graph& graph, const NodePredicate& wanted);
 
 // Moves the scale and the repeated heads between a cache and a product to the product's other side.
 // Every shape must be made of numbers. False if the graph has no cache.

@@ -89,8 +89,9 @@ absl::Status Simplify(Graph& graph, const Evaluator& evaluate, const Target& tar
 
 absl::Status Fuse(Graph& graph, const Target& target, const Rewrite& before_epilogues) {
   BRAID_RETURN_IF_ERROR(RewriteBodies(graph, [&](Graph& body) { return Fuse(body, target); }));
-  FuseLayerNorm(graph, target);
-  FuseGelu(graph, target);
+  const NodePredicate supports = std::bind_front(&Target::Supports, &target);
+  FuseLayerNorm(graph, supports);
+  FuseGelu(graph, supports);
   RemoveDead(graph);
   BRAID_RETURN_IF_ERROR(FoldConvAffine(graph));
   RemoveDead(graph);

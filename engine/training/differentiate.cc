@@ -33,6 +33,8 @@ const GradientRule* FindRule(const Node& node) {
   return node.custom == nullptr && found != rules->end() ? &found->second : nullptr;
 }
 
+bool HasRule(const Graph& /*graph*/, const Node& node) { return FindRule(node) != nullptr; }
+
 absl::Status HasNoGradient(const Graph& graph, const Node& node) {
   const auto is_fixed = [&](ValueId id) {
     return id == kNoValue || (graph.facts(id).shape && ToNumbers(*graph.facts(id).shape));
@@ -82,8 +84,8 @@ void Recognize(Graph& graph, std::span<const ValueId> sources) {
   std::vector<Tensor> hidden;
   hidden.reserve(sources.size());
   for (ValueId id : sources) hidden.push_back(std::exchange(graph.values[id].facts.constant, {}));
-  FuseLayerNorm(graph, [](std::string_view op) { return op == "LayerNormalization"; });
-  FuseGelu(graph);
+  FuseLayerNorm(graph, HasRule);
+  FuseGelu(graph, HasRule);
   for (size_t i = 0; i < sources.size(); ++i) graph.values[sources[i]].facts.constant = hidden[i];
 }
 
@@ -129,10 +131,7 @@ absl::Status PrepareToDifferentiate(Graph& graph, ValueId loss, std::span<const 
     changed = InlineBranches(graph);
     if (!changed) {
       BRAID_RETURN_IF_ERROR(GuardNorms(graph));
-      const auto has_rule = [](const Graph&, const Node& node) {
-        return FindRule(node) != nullptr;
-      };
-      BRAID_ASSIGN_OR_RETURN(changed, ExpandComposites(graph, budget, has_rule));
+      BRAID_ASSIGN_OR_RETURN(changed, ExpandComposites(graph, budget, HasRule));
     }
     if (!changed) Recognize(graph, sources);
     BRAID_RETURN_IF_ERROR(InferGraph(graph));

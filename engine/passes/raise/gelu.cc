@@ -90,7 +90,7 @@ ValueId MatchGelu(const GraphIndex& index, const Node& product, bool approximate
 
 }  // namespace
 
-void FuseGelu(Graph& graph, const Target& target) {
+void FuseGelu(Graph& graph, const NodePredicate& wanted) {
   const GraphIndex index(graph);
   for (Node& node : graph.nodes) {
     for (bool approximate : {false, true}) {
@@ -98,7 +98,7 @@ void FuseGelu(Graph& graph, const Target& target) {
       if (x == kNoValue) continue;
       Node gelu = {
           node.name, "Gelu", {x}, node.outputs, {{"approximate", approximate ? "tanh" : "none"}}};
-      if (target.Supports(graph, gelu)) node = std::move(gelu);
+      if (wanted(graph, gelu)) node = std::move(gelu);
     }
   }
 }

@@ -123,7 +123,7 @@ std::optional<Node> MatchShifted(const GraphIndex& index, ValueId scaled, ValueI
 
 }  // namespace
 
-void FuseLayerNorm(Graph& graph, const Target& target) {
+void FuseLayerNorm(Graph& graph, const NodePredicate& wanted) {
   const GraphIndex index(graph);
   for (Node& node : graph.nodes) {
     if (node.op != "Mul" && node.op != "Add") continue;
@@ -133,7 +133,7 @@ void FuseLayerNorm(Graph& graph, const Target& target) {
       if (!fused) continue;
       fused->name = node.name;
       fused->outputs = node.outputs;
-      if (!target.Supports(graph, *fused)) continue;
+      if (!wanted(graph, *fused)) continue;
       node = *std::move(fused);
       break;
     }
