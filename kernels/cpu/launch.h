@@ -63,22 +63,25 @@ class Partition {
   int slots_;
 };
 
-// A kernel whose Launch is `body(context, args)`.
+// A kernel whose Launch is `body(context, args)`. The body owns `heap_bytes` beyond its own size.
 template <class Body>
-std::unique_ptr<engine::Kernel> MakeKernel(Body body) {
+std::unique_ptr<engine::Kernel> MakeKernel(Body body, int64_t heap_bytes = 0) {
   class BodyKernel final : public engine::Kernel {
    public:
-    explicit BodyKernel(Body body) : body_(std::move(body)) {}
+    BodyKernel(Body body, int64_t heap_bytes) : body_(std::move(body)), heap_bytes_(heap_bytes) {}
 
     absl::Status Launch(engine::Context& context, const engine::LaunchArgs& args) const override {
       body_(context, args);
       return absl::OkStatus();
     }
 
+    int64_t held_bytes() const override { return sizeof(*this) + heap_bytes_; }
+
    private:
     const Body body_;
+    const int64_t heap_bytes_;
   };
-  return std::make_unique<BodyKernel>(std::move(body));
+  return std::make_unique<BodyKernel>(std::move(body), heap_bytes);
 }
 
 // Covers the iterations from `begin` up to `end` with calls of `visit(offsets, count)`, each for a
