@@ -9,7 +9,6 @@ cc_library(
         "envelope.cc",
         "host_evaluator.cc",
         "incremental_lowering.cc",
-        "rank_info.cc",
         "segment.cc",
         "shape_check.cc",
         "shape_range.cc",
@@ -41,6 +40,7 @@ cc_library(
     ],
     deps = [
         "//engine/compile/choices",
+        "//engine/core:entropy",
         "//engine/device",
         "//engine/execute",
         "//engine/graph",

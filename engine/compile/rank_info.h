@@ -5,12 +5,10 @@
 #include <optional>
 #include <span>
 
+#include "engine/core/entropy.h"
 #include "engine/lower/link.h"
 
 namespace braid::engine {
-
-// A number that differs for each call and process.
-uint64_t DrawEntropy();
 
 // What one rank is told of the others. By default it is alone.
 struct RankInfo {

@@ -41,6 +41,40 @@ cc_library(
     ],
 )
 
+# GPU code includes these, so they depend on nothing.
+cc_library(
+    name = "half",
+    hdrs = [
+        "half.h",
+        "host_device.h",
+    ],
+    visibility = ["//kernels:__subpackages__"],
+)
+
+# Fused kernels are compiled from their text.
+exports_files(
+    [
+        "half.h",
+        "host_device.h",
+    ],
+    visibility = ["//kernels/cuda/fusion:__pkg__"],
+)
+
+cc_library(
+    name = "visit_type",
+    hdrs = ["visit_type.h"],
+    visibility = [
+        "//engine:__subpackages__",
+        "//kernels:__subpackages__",
+        "//tests:__subpackages__",
+        "//tools/cli:__pkg__",
+    ],
+    deps = [
+        ":half",
+        "//engine/include:headers",
+    ],
+)
+
 cc_library(
     name = "first_real",
     hdrs = ["first_real.h"],
@@ -48,7 +82,10 @@ cc_library(
         "//engine:__subpackages__",
         "//kernels:__subpackages__",
     ],
-    deps = ["//engine/include:headers"],
+    deps = [
+        ":visit_type",
+        "//engine/include:headers",
+    ],
 )
 
 cc_library(
@@ -59,7 +96,7 @@ cc_library(
     deps = [
         ":core",
         ":deferred",
-        ":first_real",
+        ":visit_type",
     ],
 )
 
@@ -96,7 +133,14 @@ cc_library(
     deps = ["@deps//:absl"],
 )
 
-# The packaged command links its own copies of these three, so they need nothing else of the engine.
+# The packaged command links its own copies of the rest, so they need nothing else of the engine.
+cc_library(
+    name = "entropy",
+    srcs = ["entropy.cc"],
+    hdrs = ["entropy.h"],
+    visibility = ["//engine:__subpackages__"],
+)
+
 cc_library(
     name = "nearest",
     srcs = ["nearest.cc"],
@@ -130,5 +174,8 @@ cc_library(
         "//tests:__subpackages__",
         "//tools/cli:__pkg__",
     ],
-    deps = ["@deps//:absl"],
+    deps = [
+        ":entropy",
+        "@deps//:absl",
+    ],
 )

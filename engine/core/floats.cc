@@ -1,14 +1,13 @@
 #include "engine/core/floats.h"
 
 #include <algorithm>
-#include <bit>
 #include <cstdint>
 #include <cstring>
 #include <span>
 
 #include "engine/core/deferred.h"
-#include "engine/core/first_real.h"
 #include "engine/core/status.h"
+#include "engine/core/visit_type.h"
 
 namespace braid::engine {
 namespace {
@@ -51,10 +50,11 @@ absl::StatusOr<bool> AllFinite(const Tensor& tensor) {
 Tensor ToFloat32(const Tensor& tensor) {
   return DeferTensor(kFloat32, tensor.shape(), [tensor](std::byte* target) -> absl::Status {
     BRAID_ASSIGN_OR_RETURN(const auto elements, HoldElements(tensor));
-    const DType dtype = tensor.dtype();
-    std::ranges::transform(
-        std::span(reinterpret_cast<const uint16_t*>(elements.get()), tensor.size()),
-        reinterpret_cast<float*>(target), [dtype](uint16_t x) { return DecodeHalf(dtype, x); });
+    VisitFloatType(tensor.dtype(), [&]<class T>(std::type_identity<T> /*type*/) {
+      std::ranges::transform(std::span(reinterpret_cast<const T*>(elements.get()), tensor.size()),
+                             reinterpret_cast<float*>(target),
+                             [](T x) { return static_cast<float>(Widened(x)); });
+    });
     return absl::OkStatus();
   });
 }

@@ -9,11 +9,11 @@
 #include <chrono>
 #include <cstdio>
 #include <fstream>
-#include <random>
 #include <system_error>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "engine/core/entropy.h"
 
 namespace braid::engine {
 namespace {
@@ -44,10 +44,9 @@ std::string PartialPrefix(const fs::path& target) {
 
 // Processes in other containers and on other machines have our ids, so the name is random.
 fs::path NewPartialName(const fs::path& target) {
-  std::random_device source;
-  const uint64_t number = std::uniform_int_distribution<uint64_t>()(source);
-  return target.parent_path() /
-         absl::StrCat(PartialPrefix(target), absl::Hex(number, absl::kZeroPad16), kPartialSuffix);
+  return target.parent_path() / absl::StrCat(PartialPrefix(target),
+                                             absl::Hex(DrawEntropy(), absl::kZeroPad16),
+                                             kPartialSuffix);
 }
 
 // Removes what writers of this file left when they were killed.

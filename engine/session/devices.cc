@@ -17,6 +17,12 @@ absl::StatusOr<const Backend*> FindBackend(std::span<const Backend> backends, De
       absl::StrCat("Braid was built without its ", DeviceKindName(kind), " back end"));
 }
 
+absl::StatusOr<std::vector<std::string>> DeviceNames(std::span<const Backend> backends,
+                                                     DeviceKind kind) {
+  BRAID_ASSIGN_OR_RETURN(const Backend* backend, FindBackend(backends, kind));
+  return backend->list();
+}
+
 absl::Status FallBackToCpu(const SessionOptions& options, const absl::Status& why) {
   if (!options.fallback) return Annotate("with no fallback, the CPU cannot replace the GPU", why);
   WarningsOf(options)(
@@ -29,9 +35,7 @@ absl::Status FallBackToCpu(const SessionOptions& options, const absl::Status& wh
 std::vector<DeviceInfo> DescribeDevices(std::span<const Backend> backends) {
   std::vector<DeviceInfo> devices;
   for (DeviceKind kind : {DeviceKind::kCpu, DeviceKind::kCuda}) {
-    const absl::StatusOr<const Backend*> backend = FindBackend(backends, kind);
-    const absl::StatusOr<std::vector<std::string>> listed =
-        backend.ok() ? (*backend)->list() : backend.status();
+    const absl::StatusOr<std::vector<std::string>> listed = DeviceNames(backends, kind);
     if (!listed.ok()) {
       devices.push_back(
           {std::string(DeviceKindName(kind)), false, std::string(listed.status().message())});
@@ -55,9 +59,7 @@ absl::StatusOr<std::unique_ptr<Device>> OpenDevice(std::span<const Backend> back
 
 absl::StatusOr<std::vector<Place>> DefaultGpus(const SessionOptions& options,
                                                std::span<const Backend> backends) {
-  const absl::StatusOr<const Backend*> backend = FindBackend(backends, DeviceKind::kCuda);
-  const absl::StatusOr<std::vector<std::string>> listed =
-      backend.ok() ? (*backend)->list() : backend.status();
+  const absl::StatusOr<std::vector<std::string>> listed = DeviceNames(backends, DeviceKind::kCuda);
   std::vector<Place> gpus;
   for (int index = 0; listed.ok() && index < std::ssize(*listed); ++index) {
     gpus.push_back({DeviceKind::kCuda, index});

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <initializer_list>
 #include <optional>
 #include <string>
 #include <unordered_set>
@@ -12,6 +11,7 @@
 #include "engine/core/dtype.h"
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
+#include "engine/passes/rewrite/ranges.h"
 #include "engine/training/dataflow.h"
 
 namespace braid::engine {
@@ -32,12 +32,8 @@ enum class ConstantUse {
   kFixed,  // A loss's class weights, or attention's scale.
 };
 
-bool IsOneOf(const Node& node, std::initializer_list<std::string_view> ops) {
-  return node.custom == nullptr && std::ranges::count(ops, node.op) > 0;
-}
-
 bool IsLayerProduct(const Node& node) {
-  return IsOneOf(node, {"MatMul", "Gemm", "Einsum", "Conv", "ConvTranspose"});
+  return IsAny(node, {"MatMul", "Gemm", "Einsum", "Conv", "ConvTranspose"});
 }
 
 bool IsNormalization(const Node& node) {
@@ -47,7 +43,7 @@ bool IsNormalization(const Node& node) {
 // Whether the result holds the elements of input 0.
 bool PassesOn(const Node& node) {
   return SchemaOf(node).kind == Schema::kView ||
-         IsOneOf(node, {"Cast", "CastLike", "Identity", "Expand", "Tile", "Dropout"});
+         IsAny(node, {"Cast", "CastLike", "Identity", "Expand", "Tile", "Dropout"});
 }
 
 bool IsVector(const Tensor& tensor) {
@@ -102,19 +98,19 @@ class ConstantUses {
     const bool is_vector = IsVector(constant);
     const auto input = std::ranges::find(node.inputs, id) - node.inputs.begin();
     if (IsLayerProduct(node)) return input < 2 || node.op == "Einsum" ? kMatrix : kBias;
-    if (IsNormalization(node) || IsOneOf(node, {"PRelu"}))
+    if (IsNormalization(node) || IsAny(node, {"PRelu"}))
       return input == 1 || input == 2 ? kParameter : kOther;
-    if (IsOneOf(node, {"RNN", "GRU", "LSTM"})) {
+    if (IsAny(node, {"RNN", "GRU", "LSTM"})) {
       constexpr int kPeepholes = 7;
       return (input >= 1 && input <= 3) || input == kPeepholes ? kParameter : kOther;
     }
-    if (IsOneOf(node, {"SoftmaxCrossEntropyLoss", "NegativeLogLikelihoodLoss"}) && input == 2) {
+    if (IsAny(node, {"SoftmaxCrossEntropyLoss", "NegativeLogLikelihoodLoss"}) && input == 2) {
       return kFixed;
     }
-    if (IsOneOf(node, {"Gather"})) return is_vector ? kOther : kEmbedding;
-    if (IsOneOf(node, {"Concat"})) return kAddend;
+    if (IsAny(node, {"Gather"})) return is_vector ? kOther : kEmbedding;
+    if (IsAny(node, {"Concat"})) return kAddend;
     if (constant.size() == 1 && ScalesAttention(node)) return kFixed;
-    if (!IsOneOf(node, {"Add", "Mul"})) return kOther;
+    if (!IsAny(node, {"Add", "Mul"})) return kOther;
     const ValueId other = node.inputs[1 - input];
     if (node.op == "Mul") return is_vector && IsNormalized(other) ? kScale : kFactor;
     if (is_vector) return TakesABias(other, kReach) ? kBias : kShift;
@@ -133,23 +129,23 @@ class ConstantUses {
     const auto is_scores = [&](const Node* n) {
       return n != nullptr && n->op == "MatMul" && is_data_[n->inputs[0]] && is_data_[n->inputs[1]];
     };
-    return IsOneOf(node, {"Mul", "Div"}) &&
+    return IsAny(node, {"Mul", "Div"}) &&
            (is_scores(SourceOf(node.inputs[0])) || is_scores(SourceOf(node.inputs[1])) ||
             std::ranges::any_of(readers_[node.outputs[0]], is_scores));
   }
 
   bool IsDeviation(ValueId id) const {
     const Node* node = SourceOf(id);
-    if (node != nullptr && IsOneOf(*node, {"Reciprocal", "Div"})) {
+    if (node != nullptr && IsAny(*node, {"Reciprocal", "Div"})) {
       node = SourceOf(node->inputs.back());
     }
-    return node != nullptr && IsOneOf(*node, {"Sqrt", "Pow"}) && is_data_[node->outputs[0]];
+    return node != nullptr && IsAny(*node, {"Sqrt", "Pow"}) && is_data_[node->outputs[0]];
   }
 
   bool IsNormalized(ValueId id) const {
     const Node* node = SourceOf(id);
     if (node == nullptr || IsNormalization(*node)) return node != nullptr;
-    return IsOneOf(*node, {"Div", "Mul"}) &&
+    return IsAny(*node, {"Div", "Mul"}) &&
            (IsDeviation(node->inputs[1]) || (node->op == "Mul" && IsDeviation(node->inputs[0])));
   }
 
@@ -172,7 +168,7 @@ class ConstantUses {
   bool LeadsToSoftmax(ValueId id, int reach) const {
     return reach > 0 && std::ranges::any_of(readers_[id], [&](const Node* node) {
              return node->op == "Softmax" ||
-                    ((PassesOn(*node) || IsOneOf(*node, {"Add", "Mul", "Div", "Where"})) &&
+                    ((PassesOn(*node) || IsAny(*node, {"Add", "Mul", "Div", "Where"})) &&
                      LeadsToSoftmax(node->outputs[0], reach - 1));
            });
   }

@@ -11,7 +11,6 @@ cc_library(
         "conv.h",
         "copy.cc",
         "copy.h",
-        "element.cc",
         "element.h",
         "elementwise.cc",
         "families.h",
@@ -50,6 +49,7 @@ cc_library(
     ],
     deps = [
         "//engine/core",
+        "//engine/core:visit_type",
         "//engine/device",
         "//engine/device/cpu",
         "//engine/graph",

@@ -30,7 +30,7 @@ constexpr int kChainResult = kMaxChainInputs;
 constexpr int kChainOperands = kChainResult + 1;
 using ChainLoop = portable::Loop<kChainOperands>;
 
-struct Step {
+struct ChainLink {
   MapFunction function = nullptr;
   MapRow row;  // Without pointers.
   int inputs = 0;
@@ -42,7 +42,7 @@ struct Chain {
   ChainLoop loop;
   int inputs = 0;
   std::array<int64_t, kChainOperands> sizes = {};  // Of an element.
-  std::vector<Step> steps;
+  std::vector<ChainLink> steps;
   int blocks = 0;
   int64_t block_bytes = 0;
   double element_ns = 0;
@@ -57,8 +57,8 @@ absl::Status AddSteps(std::span<const engine::ChainStep> steps, std::vector<DTyp
   }
   std::vector<size_t> busy_until;
   for (size_t i = 0; i < steps.size(); ++i) {
-    Step step{.row = {.alpha = steps[i].alpha},
-              .inputs = static_cast<int>(steps[i].operands.size())};
+    ChainLink step{.row = {.alpha = steps[i].alpha},
+                   .inputs = static_cast<int>(steps[i].operands.size())};
     std::array<DType, kMaxMapInputs> operands;
     for (int j = 0; j < step.inputs; ++j) {
       const int operand = steps[i].operands[j];
@@ -99,7 +99,7 @@ void RunBlock(const Chain& chain, const engine::LaunchArgs& args, std::byte* scr
   const int64_t lines = chain.loop.size >= kFewestToFetch ? count / kLineFloats : 0;
   const int64_t share = portable::CeilDiv(lines, std::ssize(chain.steps));
   int64_t fetched = count;
-  for (const Step& step : chain.steps) {
+  for (const ChainLink& step : chain.steps) {
     for (int input = 0; share > 0 && input < chain.inputs; ++input) {
       if (chain.loop.axes[0].strides[input] != 1) continue;
       const std::byte* const next = locate(input) + fetched * chain.sizes[input];

@@ -4,26 +4,16 @@
 #include <variant>
 #include <vector>
 
-#include "kernels/cpu/element.h"
 #include "kernels/cpu/launch.h"
 #include "kernels/generic/recipe.h"
 
 namespace braid::cpu {
 namespace {
 
-struct Halves {
-  static float Widen(uint16_t bits, bool brain) {
-    return brain ? BFloat16{bits}.Widen() : Float16{bits}.Widen();
-  }
-  static uint16_t Round(double value, bool brain) {
-    return brain ? BFloat16::Round(value).bits : Float16::Round(value).bits;
-  }
-};
-
 template <class Body>
 void RunChunk(const Body& body, const generic::Loop& loop, const generic::Operands& operands,
               const Chunk& chunk, const engine::FaultSink& faults) {
-  generic::ThreadIo<Halves> io(operands);
+  generic::ThreadIo io(operands);
   ForEach(loop, chunk.begin, chunk.end, [&](const generic::Position& at) { body(io, at); });
   if (io.out_of_range()) faults.Report(engine::Fault::kIndexOutOfRange);
 }

@@ -1,18 +1,15 @@
 #include "kernels/cpu/window.h"
 
+#include "kernels/portable/layout.h"
+
 namespace braid::cpu {
 
 Window ReadWindow(const engine::PrepareContext& context) {
   const engine::Node& node = context.node();
   Window window(node.Ints("kernel_shape").size());
-  for (size_t i = 0; i < window.size(); ++i) {
-    window[i] = {.input = context.input(0).shape[kFirstSpatialAxis + i],
-                 .output = context.output(0).shape[kFirstSpatialAxis + i],
-                 .kernel = node.Ints("kernel_shape")[i],
-                 .stride = node.Ints("strides")[i],
-                 .dilation = node.Ints("dilations")[i],
-                 .pad_before = node.Ints("pads")[i],
-                 .pad_after = node.Ints("pads")[window.size() + i]};
+  for (int i = 0; i < std::ssize(window); ++i) {
+    window[i] = portable::ReadWindowAxis(node, i, context.input(0).shape[kFirstSpatialAxis + i],
+                                         context.output(0).shape[kFirstSpatialAxis + i]);
   }
   return window;
 }

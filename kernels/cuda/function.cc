@@ -5,7 +5,6 @@
 #include "engine/device/cuda/error.h"
 #include "kernels/cuda/bodies/warp.h"
 #include "kernels/cuda/entry.h"
-#include "kernels/portable/dispatch.h"
 
 namespace braid::cuda {
 namespace {
@@ -15,22 +14,8 @@ constexpr int64_t kBlocksPerMultiprocessor = 32;
 
 }  // namespace
 
-Element ElementOf(DType dtype) {
-  return portable::VisitDType<__half, __nv_bfloat16>(
-      dtype, []<class T>(std::type_identity<T> /*type*/) { return kElementOf<T>; });
-}
-
 Element BitsOf(DType dtype) {
-  switch (DTypeSize(dtype)) {
-    case 1:
-      return kElementOf<uint8_t>;
-    case 2:
-      return kElementOf<uint16_t>;
-    case 4:
-      return kElementOf<uint32_t>;
-    default:
-      return kElementOf<uint64_t>;
-  }
+  return portable::MakeElement(portable::ElementKind::kUnsigned, DTypeSize(dtype));
 }
 
 absl::Status AnyFunction::Load(const CudaDevice& device, const AnyBody& body) {

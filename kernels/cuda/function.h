@@ -12,10 +12,12 @@
 
 #include "engine/device/cuda/cuda_device.h"
 #include "kernels/cuda/bodies/element.h"
+#include "kernels/portable/dispatch.h"
 
 namespace braid::cuda {
 
-Element ElementOf(DType dtype);
+using portable::ElementOf;
+
 // The unsigned integer of the same size, for the class Bits.
 Element BitsOf(DType dtype);
 

@@ -1,4 +1,4 @@
-// MaxPool and AveragePool. They read the input where it lies, and write channels-last unless that
+// MaxPool and AveragePool. They read the input in any layout, and write channels-last unless that
 // is row-major, as a float32 convolution before or after them is.
 
 #include "kernels/cuda/bodies/pool.h"
@@ -8,11 +8,12 @@
 
 #include "kernels/cuda/families.h"
 #include "kernels/cuda/function.h"
+#include "kernels/portable/layout.h"
 
 namespace braid::cuda {
 namespace {
 
-constexpr int kFirstSpatialAxis = 2;
+using portable::kFirstSpatialAxis;
 
 PoolArgs ReadWindow(const engine::PrepareContext& context) {
   const engine::Node& node = context.node();
@@ -32,14 +33,11 @@ PoolArgs ReadWindow(const engine::PrepareContext& context) {
     args.batch_stride = x.size() / (x.shape[0] * x.shape[1]);
   }
   for (int i = 0; i < rank; ++i) {
-    args.axes[rank - 1 - i] = {.output = Divisor::Of(y.shape[kFirstSpatialAxis + i]),
-                               .input = x.shape[kFirstSpatialAxis + i],
-                               .kernel = node.Ints("kernel_shape")[i],
-                               .stride = node.Ints("strides")[i],
-                               .dilation = node.Ints("dilations")[i],
-                               .pad_before = node.Ints("pads")[i],
-                               .pad_after = node.Ints("pads")[rank + i],
-                               .x_stride = x.strides[kFirstSpatialAxis + i]};
+    const int axis = kFirstSpatialAxis + i;
+    args.axes[rank - 1 - i] = {
+        .window = portable::ReadWindowAxis(node, i, x.shape[axis], y.shape[axis]),
+        .output = Divisor::Of(y.shape[axis]),
+        .x_stride = x.strides[axis]};
   }
   return args;
 }

@@ -12,16 +12,16 @@
 
 namespace braid::cuda {
 
-struct Stage {
+struct Sandbox {
   cudaStream_t stream = nullptr;
-  std::span<std::byte>
-      memory;  // 1 MiB of the device's, aligned like scratch and filled with zeros.
+  // 1 MiB on the device, aligned like scratch and filled with zeros.
+  std::span<std::byte> memory;
 };
 
 // Calls `trial` and waits for what it has queued, unless the device already has a verdict for
 // `key`. A failure is not remembered. For Prepare, on any thread.
 absl::StatusOr<bool> RehearseOnce(const CudaDevice& device, const std::string& key,
-                                  absl::FunctionRef<absl::StatusOr<bool>(const Stage&)> trial);
+                                  absl::FunctionRef<absl::StatusOr<bool>(const Sandbox&)> trial);
 
 }  // namespace braid::cuda
 

@@ -20,13 +20,9 @@ absl::StatusOr<Window> ReadWindow(const engine::Node& node, const TensorDesc& im
     return engine::Unsupported("more than ", kMaxImageAxes, " spatial axes are not supported");
   }
   for (int i = 0; i < window.rank; ++i) {
-    Window::Axis& axis = window.axes[window.rank - 1 - i];
-    axis = {.image = image.shape[i + 2], .places = places[i], .image_stride = image.strides[i + 2]};
-    if (!node.Has("kernel_shape")) continue;
-    axis.kernel = node.Ints("kernel_shape")[i];
-    axis.stride = node.Ints("strides")[i];
-    axis.dilation = node.Ints("dilations")[i];
-    axis.pad = node.Ints("pads")[i];
+    portable::WindowAxis axis{.input = image.shape[i + 2], .output = places[i]};
+    if (node.Has("kernel_shape")) axis = portable::ReadWindowAxis(node, i, axis.input, axis.output);
+    window.axes[window.rank - 1 - i] = {axis, image.strides[i + 2]};
   }
   return window;
 }
@@ -52,8 +48,8 @@ Passes Pool(PrepareContext& context) {
   for (int i = 0; i < window.rank; ++i) {
     Window::Axis& axis = window.axes[column_major ? window.rank - 1 - i : i];
     axis.number_stride = area;
-    area *= axis.image;
-    taps *= static_cast<double>(std::min(axis.kernel, axis.image));
+    area *= axis.input;
+    taps *= static_cast<double>(std::min(axis.kernel, axis.input));
   }
   const Loop loop = LoopOver(
       y.shape,

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "kernels/generic/families.h"
+#include "kernels/portable/dispatch.h"
 
 namespace braid::generic {
 namespace {
@@ -47,14 +48,6 @@ Writer FindWriter(std::string_view op) {
   return nullptr;
 }
 
-Operand TypeOf(DType dtype) {
-  Operand::Kind kind = Operand::kUnsigned;
-  if (engine::IsFloat(dtype)) kind = dtype == kBFloat16 ? Operand::kBrainFloat : Operand::kFloat;
-  if (dtype == kInt8 || dtype == kInt16 || engine::IsIndex(dtype)) kind = Operand::kSigned;
-  if (dtype == kBool) kind = Operand::kBoolean;
-  return {.kind = kind, .size = static_cast<uint8_t>(DTypeSize(dtype))};
-}
-
 void* DataOf(const engine::Region& region) {
   return region.begin != region.end ? region.data : nullptr;
 }
@@ -92,10 +85,11 @@ absl::StatusOr<Recipe> Recipe::Prepare(PrepareContext& context) {
   Recipe recipe;
   BRAID_ASSIGN_OR_RETURN(recipe.passes_, write(context));
   for (int i = 0; i < kInputs; ++i) {
-    if (node.HasInput(i)) recipe.types_.of[i] = TypeOf(context.input(i).dtype);
+    if (node.HasInput(i)) recipe.types_.of[i].element = portable::ElementOf(context.input(i).dtype);
   }
   for (int i : {0, 1}) {
-    if (node.HasOutput(i)) recipe.types_.of[kResult + i] = TypeOf(context.output(i).dtype);
+    if (node.HasOutput(i))
+      recipe.types_.of[kResult + i].element = portable::ElementOf(context.output(i).dtype);
   }
   return recipe;
 }

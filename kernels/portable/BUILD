@@ -19,6 +19,7 @@ cc_library(
     deps = [
         ":device_code",
         "//engine/core",
+        "//engine/core:visit_type",
         "//engine/graph",
     ],
 )
@@ -32,13 +33,16 @@ exports_files(
     visibility = ["//kernels/cuda/fusion:__pkg__"],
 )
 
-# The part that a GPU runs. It depends on nothing, so a change to the engine does not rerun nvcc.
+# The part that a GPU runs. Keep the rest of the engine out, so that a change there does not rerun nvcc.
 cc_library(
     name = "device_code",
     hdrs = [
         "functors.h",
         "index.h",
+        "operand.h",
         "scalar.h",
+        "window.h",
     ],
     visibility = ["//kernels:__subpackages__"],
+    deps = ["//engine/core:half"],
 )

@@ -1,4 +1,4 @@
-// From a node to its functor, and from a DType to a C++ type. For host code, while preparing.
+// From a node to its functor, and from a DType to an Element. For host code, while preparing.
 
 #ifndef BRAID_KERNELS_PORTABLE_DISPATCH_H_
 #define BRAID_KERNELS_PORTABLE_DISPATCH_H_
@@ -8,12 +8,14 @@
 #include <type_traits>
 
 #include "engine/core/dtype.h"
+#include "engine/core/visit_type.h"
 #include "engine/graph/graph.h"
 #include "kernels/portable/functors.h"
+#include "kernels/portable/operand.h"
 
 namespace braid::portable {
 
-// The type that functors see for elements stored as T: float for a back end's 16-bit classes.
+// The type that functors see for elements stored as T: float for the 16-bit floats.
 template <class T>
 using ComputeType = std::conditional_t<std::is_arithmetic_v<T>, T, float>;
 
@@ -46,39 +48,9 @@ bool VisitFunctor(FunctorList<Functors...> /*list*/, const engine::Node& node, V
   return ((name == Functors::kName && (visit(MakeFunctor<Functors>(node)), true)) || ...);
 }
 
-// Returns `visit(std::type_identity<T>{})` for the type that stores `dtype`. Each back end brings
-// its own 16-bit floats.
-template <class Float16, class BFloat16, class Visitor>
-auto VisitDType(DType dtype, Visitor visit) {
-  switch (dtype) {
-    case kUInt8:
-      return visit(std::type_identity<uint8_t>{});
-    case kInt8:
-      return visit(std::type_identity<int8_t>{});
-    case kUInt16:
-      return visit(std::type_identity<uint16_t>{});
-    case kInt16:
-      return visit(std::type_identity<int16_t>{});
-    case kUInt32:
-      return visit(std::type_identity<uint32_t>{});
-    case kInt32:
-      return visit(std::type_identity<int32_t>{});
-    case kUInt64:
-      return visit(std::type_identity<uint64_t>{});
-    case kInt64:
-      return visit(std::type_identity<int64_t>{});
-    case kBool:
-      return visit(std::type_identity<bool>{});
-    case kFloat16:
-      return visit(std::type_identity<Float16>{});
-    case kBFloat16:
-      return visit(std::type_identity<BFloat16>{});
-    case kFloat64:
-      return visit(std::type_identity<double>{});
-    case kFloat32:
-      break;
-  }
-  return visit(std::type_identity<float>{});
+inline Element ElementOf(DType dtype) {
+  return engine::VisitType(dtype,
+                           []<class T>(std::type_identity<T> /*type*/) { return kElementOf<T>; });
 }
 
 }  // namespace braid::portable

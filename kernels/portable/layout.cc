@@ -36,4 +36,15 @@ Shape ElementwiseOrder(const Shape& shape, std::span<const TensorDesc> inputs) {
   return gapped.value_or(engine::RowMajorOrder(static_cast<int>(shape.size())));
 }
 
+WindowAxis ReadWindowAxis(const engine::Node& node, int axis, int64_t input, int64_t output) {
+  const auto& pads = node.Ints("pads");
+  return {.input = input,
+          .output = output,
+          .kernel = node.Ints("kernel_shape")[axis],
+          .stride = node.Ints("strides")[axis],
+          .dilation = node.Ints("dilations")[axis],
+          .pad_before = pads[axis],
+          .pad_after = pads[pads.size() / 2 + axis]};
+}
+
 }  // namespace braid::portable

@@ -8,7 +8,9 @@
 #include <span>
 
 #include "engine/core/shape.h"
+#include "engine/graph/graph.h"
 #include "kernels/portable/index.h"
+#include "kernels/portable/window.h"
 
 namespace braid::portable {
 
@@ -39,11 +41,14 @@ Loop<N> MakeLoop(const std::array<engine::TensorDesc, N>& operands,
   return loop;
 }
 
-// Loops over all of `operands[0]`, usually the output, in the order that it lies in memory.
+// Loops over all of `operands[0]`, usually the output, in memory order.
 template <int N>
 Loop<N> MakeLoop(const std::array<engine::TensorDesc, N>& operands) {
   return MakeLoop<N>(operands, MemoryOrder(operands[0]));
 }
+
+// One spatial axis of a node's window, counted from the outermost, between these extents.
+WindowAxis ReadWindowAxis(const engine::Node& node, int axis, int64_t input, int64_t output);
 
 }  // namespace braid::portable
 

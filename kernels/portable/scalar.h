@@ -10,11 +10,8 @@
 #include <cstdint>
 #endif
 
-#ifdef __CUDACC__
-#define BRAID_HOST_DEVICE __host__ __device__
-#else
-#define BRAID_HOST_DEVICE
-#endif
+#include "engine/core/half.h"
+#include "engine/core/host_device.h"  // IWYU pragma: export
 
 namespace braid::portable {
 

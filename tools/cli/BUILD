@@ -42,7 +42,10 @@ cc_library(
         "timing.h",
         "tune.h",
     ],
-    implementation_deps = ["//engine/core:printable"],
+    implementation_deps = [
+        "//engine/core:printable",
+        "//engine/core:visit_type",
+    ],
     visibility = [
         "//tests:__subpackages__",
         "//tools/benchmarks:__pkg__",

@@ -1,8 +1,6 @@
 #include "tools/cli/elements.h"
 
-#include <bit>
 #include <cmath>
-#include <cstdlib>
 #include <limits>
 #include <random>
 #include <span>
@@ -11,63 +9,34 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "engine/core/visit_type.h"
 #include "tools/cli/errors.h"
 
 namespace braid::cli {
 namespace {
 
-// The upper half of a float32.
-class BFloat16 {
- public:
-  // Rounds to the nearest, and a tie to even.
-  explicit BFloat16(double value) {
-    const auto wide = std::bit_cast<uint32_t>(static_cast<float>(value));
-    bits_ = std::isnan(value) ? 0x7fc0 : (wide + 0x7fff + (wide >> 16 & 1)) >> 16;
-  }
-  explicit operator double() const { return std::bit_cast<float>(uint32_t{bits_} << 16); }
-
- private:
-  uint16_t bits_;
-};
-
-// Calls `visitor` with a pointer to the elements, of their own type.
+// Calls `visitor` with a pointer to the elements, of their own type. A bool may be any byte.
 template <class Visitor>
 auto Visit(const Tensor& tensor, Visitor visitor) {
-  void* data = tensor.data();
-  switch (tensor.dtype()) {
-    case kFloat32:
-      return visitor(static_cast<float*>(data));
-    case kFloat64:
-      return visitor(static_cast<double*>(data));
-    case kFloat16:
-      return visitor(static_cast<_Float16*>(data));
-    case kBFloat16:
-      return visitor(static_cast<BFloat16*>(data));
-    case kInt8:
-      return visitor(static_cast<int8_t*>(data));
-    case kInt16:
-      return visitor(static_cast<int16_t*>(data));
-    case kInt32:
-      return visitor(static_cast<int32_t*>(data));
-    case kInt64:
-      return visitor(static_cast<int64_t*>(data));
-    case kBool:
-    case kUInt8:
-      return visitor(static_cast<uint8_t*>(data));
-    case kUInt16:
-      return visitor(static_cast<uint16_t*>(data));
-    case kUInt32:
-      return visitor(static_cast<uint32_t*>(data));
-    case kUInt64:
-      return visitor(static_cast<uint64_t*>(data));
+  return engine::VisitType(tensor.dtype(), [&]<class T>(std::type_identity<T> /*type*/) {
+    using Stored = std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>;
+    return visitor(static_cast<Stored*>(tensor.data()));
+  });
+}
+
+template <class T>
+T FromDouble(double x) {
+  if constexpr (engine::kIsHalf<T>) {
+    return T::Round(x);
+  } else {
+    return static_cast<T>(x);
   }
-  std::abort();  // No tensor can be made with another type.
 }
 
 // Exact for every type.
 long double ExactElement(const Tensor& tensor, int64_t index) {
-  return Visit(tensor, [&]<class T>(const T* elements) -> long double {
-    return static_cast<std::conditional_t<std::is_integral_v<T>, T, double>>(elements[index]);
+  return Visit(tensor, [&](const auto* elements) -> long double {
+    return engine::Widened(elements[index]);
   });
 }
 
@@ -78,7 +47,9 @@ bool IsFloat(DType dtype) {
 }
 
 double ElementAt(const Tensor& tensor, int64_t index) {
-  return Visit(tensor, [&](const auto* elements) { return static_cast<double>(elements[index]); });
+  return Visit(tensor, [&](const auto* elements) {
+    return static_cast<double>(engine::Widened(elements[index]));
+  });
 }
 
 std::string ElementText(const Tensor& tensor, int64_t index) {
@@ -99,7 +70,7 @@ StatusOr<Tensor> RandomTensor(DType dtype, std::vector<int64_t> shape, std::stri
   Visit(tensor, [&]<class T>(T* elements) {
     for (T& element : std::span(elements, tensor.size())) {
       const double unit = static_cast<double>(engine() >> 11) * 0x1p-53;
-      element = static_cast<T>(real ? (2 * unit - 1) * scale : std::floor(2 * unit));
+      element = FromDouble<T>(real ? (2 * unit - 1) * scale : std::floor(2 * unit));
     }
   });
   return tensor;
@@ -117,7 +88,7 @@ StatusOr<Tensor> Convert(const Tensor& tensor, DType dtype) {
         const bool in_range = number >= std::numeric_limits<T>::min() && number <= most;
         elements[i] = static_cast<T>(in_range ? number : 0);
       } else {
-        elements[i] = static_cast<T>(static_cast<double>(number));
+        elements[i] = FromDouble<T>(static_cast<double>(number));
       }
     });
     const long double stored = ExactElement(result, i);

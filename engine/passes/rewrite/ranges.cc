@@ -10,7 +10,7 @@
 namespace braid::engine {
 
 bool IsAny(const Node& node, std::initializer_list<std::string_view> ops) {
-  return std::ranges::count(ops, node.op) > 0;
+  return node.custom == nullptr && std::ranges::count(ops, node.op) > 0;
 }
 
 bool OnlyMoves(const Node& node) {

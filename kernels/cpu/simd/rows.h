@@ -36,7 +36,7 @@ struct Response {
 // and their columns are contiguous or all one element.
 struct Scores {
   template <class T>
-  struct Operand {
+  struct Matrix {
     const T* data = nullptr;
     int64_t row_stride = 0;
     int64_t column_stride = 0;
@@ -47,9 +47,9 @@ struct Scores {
   int64_t rows = 0;
   int64_t columns = 0;
   float scale = 1;
-  Operand<uint8_t> keep;
+  Matrix<uint8_t> keep;
   float fill = 0;
-  Operand<float> mask;
+  Matrix<float> mask;
   bool zero_nans = false;
 };
 

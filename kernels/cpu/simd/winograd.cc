@@ -36,8 +36,8 @@ HWY_INLINE void StoreColumn(const std::array<Vec, kInputEdge>& column, float* fi
 
 // Calls `step(i, left)` for each vector until it returns false, and returns that i or else `count`.
 // For all but the last, `left` is a constant.
-template <class Step>
-HWY_INLINE int64_t ForEachVector(int64_t count, Step step) {
+template <class Body>
+HWY_INLINE int64_t ForEachVector(int64_t count, Body step) {
   int64_t i = 0;
   for (; i + kLanes <= count; i += kLanes) {
     if (!step(i, std::integral_constant<int64_t, kLanes>())) return i;

@@ -10,27 +10,24 @@
 
 #include <cstdint>
 
+#include "kernels/portable/operand.h"
 #include "kernels/portable/scalar.h"
+
+namespace braid::portable {
+
+// These kernels use CUDA's own 16-bit types, which tensor cores and cuBLAS take.
+template <>
+inline constexpr Element kElementOf<__half> = kElementOf<engine::Float16>;
+template <>
+inline constexpr Element kElementOf<__nv_bfloat16> = kElementOf<engine::BFloat16>;
+
+}  // namespace braid::portable
 
 namespace braid::cuda {
 
-// Names a stored type.
-enum class Element : int {};
-
-template <class T>
-inline constexpr Element kElementOf{
-    portable::kIsFloat<T> ? 16 + sizeof(T) : (portable::kIsSigned<T> ? 32 : 48) + sizeof(T)};
-template <>
-inline constexpr Element kElementOf<bool>{1};
-template <>
-inline constexpr Element kElementOf<__half>{2};
-template <>
-inline constexpr Element kElementOf<__nv_bfloat16>{3};
-
-struct Operand {
-  void* data = nullptr;  // The element whose indices are all 0. Null when omitted.
-  Element element = {};
-};
+using portable::Element;
+using portable::kElementOf;
+using portable::Operand;
 
 // portable::Convert, extended to the 16-bit floats.
 template <class To, class From>

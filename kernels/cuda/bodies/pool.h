@@ -8,46 +8,27 @@
 #include "kernels/cuda/bodies/walk.h"
 #include "kernels/cuda/bodies/warp.h"
 #include "kernels/portable/functors.h"
+#include "kernels/portable/window.h"
 
 namespace braid::cuda {
 
-// How a window slides along one spatial axis. The defaults describe an axis that is not there.
 struct PoolAxis {
-  // Those of one window that fall inside the input.
+  // The elements of x under one window.
   struct Taps {
     int64_t count = 0;
-    int64_t offset = 0;  // Of the first in x, and from one to the next.
+    int64_t offset = 0;  // Of the first, and from one to the next.
     int64_t step = 0;
   };
 
   BRAID_HOST_DEVICE Taps Inside(int64_t position) const {
-    const int64_t start = position * stride - pad_before;
-    const int64_t first = TapsBefore(-start);
-    const int64_t count = TapsBefore(input - start) - first;
-    // The products could overflow where they are of no use.
-    return {count, count > 0 ? (start + first * dilation) * x_stride : 0,
-            count > 1 ? dilation * x_stride : 0};
+    const portable::WindowAxis::Taps taps = window.Inside(position);
+    // The multiplications could overflow where they are of no use.
+    return {taps.count, taps.count > 0 ? taps.position * x_stride : 0,
+            taps.count > 1 ? window.dilation * x_stride : 0};
   }
 
-  // With ceil_mode, a window may reach beyond the padding too.
-  BRAID_HOST_DEVICE int64_t InsidePadding(int64_t position) const {
-    return TapsBefore(pad_before + input + pad_after - position * stride);
-  }
-
-  // How many are less than `distance` from the window's start.
-  BRAID_HOST_DEVICE int64_t TapsBefore(int64_t distance) const {
-    if (distance <= 0) return 0;
-    return portable::Min{}(dilation == 1 ? distance : portable::CeilDiv(distance, dilation),
-                           kernel);
-  }
-
+  portable::WindowAxis window;
   Divisor output;
-  int64_t input = 1;
-  int64_t kernel = 1;
-  int64_t stride = 1;
-  int64_t dilation = 1;
-  int64_t pad_before = 0;
-  int64_t pad_after = 0;
   int64_t x_stride = 0;
 };
 
@@ -130,8 +111,8 @@ struct AveragePool {
     double size = 1;
     BRAID_NO_UNROLL
     for (int axis = 0; axis < args.rank; ++axis) {
-      size *=
-          static_cast<double>(args.axes[axis].InsidePadding(args.axes[axis].output.Split(item)));
+      size *= static_cast<double>(
+          args.axes[axis].window.InsidePadding(args.axes[axis].output.Split(item)));
     }
     return size;
   }

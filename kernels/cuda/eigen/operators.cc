@@ -43,11 +43,11 @@ class EigenKernel final : public engine::Kernel {
 // another kernel. `one_element` is `args` at that size.
 template <class Args>
 KernelOr LoadedKernel(const CudaDevice& device, const Args& args, Args one_element) {
-  const auto launch = [&](const Stage& stage) -> absl::StatusOr<bool> {
-    one_element.y.data = stage.memory.data();
-    if constexpr (requires { args.x; }) one_element.x.data = stage.memory.data();
+  const auto launch = [&](const Sandbox& sandbox) -> absl::StatusOr<bool> {
+    one_element.y.data = sandbox.memory.data();
+    if constexpr (requires { args.x; }) one_element.x.data = sandbox.memory.data();
     EigenStream stream(device);
-    stream.Bind(stage.stream, stage.memory.subspan(engine::kScratchAlignment));
+    stream.Bind(sandbox.stream, sandbox.memory.subspan(engine::kScratchAlignment));
     Enqueue(Eigen::GpuDevice(&stream), one_element);
     BRAID_RETURN_IF_ERROR(stream.Finish());
     return true;

@@ -102,6 +102,8 @@ genrule(
     name = "prelude",
     srcs = [
         # do not sort: each follows what it includes.
+        "//engine/core:host_device.h",
+        "//engine/core:half.h",
         "//kernels/portable:scalar.h",
         "//kernels/portable:functors.h",
         "device_code.h",

@@ -20,69 +20,20 @@ using portable::uint32_t;
 using portable::uint64_t;
 #endif
 
-// NVRTC has cuda_fp16.h only where a toolkit is installed, so these stand for its types.
-struct Float16 {
-  unsigned short bits;
-};
-struct BFloat16 {
-  unsigned short bits;
-};
-
-template <class To, class From>
-BRAID_HOST_DEVICE To BitCast(From from) {
-  static_assert(sizeof(To) == sizeof(From));
-  return __builtin_bit_cast(To, from);
-}
-
-// An element as functors see it.
-template <class T>
-BRAID_HOST_DEVICE auto Widen(T x) {
-  if constexpr (portable::kSame<T, Float16>) {
-#ifdef __CUDA_ARCH__
-    float wide;
-    asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
-    return wide;
-#else
-    return static_cast<float>(BitCast<_Float16>(x.bits));
-#endif
-  } else if constexpr (portable::kSame<T, BFloat16>) {
-    return BitCast<float>(uint32_t{x.bits} << 16);
-  } else {
-    return x;
-  }
-}
-
-// Toward zero, with the last bit set if anything was lost. Rounding that to fewer bits gives what
-// rounding `x` itself would.
-BRAID_HOST_DEVICE inline float RoundToOdd(double x) {
-  const auto nearest = static_cast<float>(x);
-  if (nearest == x || portable::IsNan(x)) return nearest;
-  const uint32_t overshot = ::fabs(static_cast<double>(nearest)) > ::fabs(x) ? 1 : 0;
-  return BitCast<float>((BitCast<uint32_t>(nearest) - overshot) | 1);
-}
+using engine::BFloat16;
+using engine::BitCast;
+using engine::Float16;
+using engine::Widened;
 
 // The rules of Cast, from a built-in type.
 template <class To, class From>
 BRAID_HOST_DEVICE To Narrow(From x) {
-  using portable::kSame;
-  if constexpr (!kSame<To, Float16> && !kSame<To, BFloat16>) {
+  if constexpr (!engine::kIsHalf<To>) {
     return portable::Convert<To>(x);
-  } else if constexpr (kSame<From, double>) {
-    return Narrow<To>(RoundToOdd(x));
-  } else if constexpr (!kSame<From, float>) {
-    return Narrow<To>(static_cast<float>(x));
-  } else if constexpr (kSame<To, Float16>) {
-#ifdef __CUDA_ARCH__
-    Float16 narrow;
-    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(narrow.bits) : "f"(x));
-    return narrow;
-#else
-    return {BitCast<unsigned short>(static_cast<_Float16>(x))};
-#endif
+  } else if constexpr (portable::kIsFloat<From>) {
+    return To::Round(x);
   } else {
-    if (portable::IsNan(x)) return {0x7FFF};
-    const auto bits = BitCast<uint32_t>(x);
-    return {static_cast<unsigned short>((bits + 0x7FFF + (bits >> 16 & 1)) >> 16)};
+    return To::Round(static_cast<float>(x));
   }
 }
 
@@ -117,8 +68,8 @@ struct Pow : portable::Pow {
 template <class Out, class Functor, class... In>
 BRAID_HOST_DEVICE Out Evaluate(const Functor& functor, [[maybe_unused]] bool& divided_by_zero,
                                In... x) {
-  if constexpr (sizeof...(In) == 2) divided_by_zero |= Functor::DividesByZero(Widen(x)...);
-  return Narrow<Out>(functor(Widen(x)...));
+  if constexpr (sizeof...(In) == 2) divided_by_zero |= Functor::DividesByZero(Widened(x)...);
+  return Narrow<Out>(functor(Widened(x)...));
 }
 
 inline constexpr int kMaxOperands = 9;

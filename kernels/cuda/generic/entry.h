@@ -4,9 +4,6 @@
 #ifndef BRAID_KERNELS_CUDA_GENERIC_ENTRY_H_
 #define BRAID_KERNELS_CUDA_GENERIC_ENTRY_H_
 
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
-
 #include "kernels/cuda/bodies/walk.h"
 #include "kernels/cuda/bodies/warp.h"
 #include "kernels/generic/bodies/all.h"
@@ -19,25 +16,15 @@ struct GenericArgs {
   Walk<generic::kCounters> walk;
 };
 
-struct Halves {
-  BRAID_HOST_DEVICE static float Widen(uint16_t bits, bool brain) {
-    return brain ? __bfloat162float(__nv_bfloat16_raw{bits}) : __half2float(__half_raw{bits});
-  }
-  BRAID_HOST_DEVICE static uint16_t Round(double value, bool brain) {
-    return brain ? __nv_bfloat16_raw(__double2bfloat16(value)).x
-                 : __half_raw(__double2half(value)).x;
-  }
-};
-
 template <class Thread, class Body>
 BRAID_HOST_DEVICE void RunItems(const Thread& thread, const GenericArgs& args, const Body& body) {
   static_assert(sizeof(GenericArgs) + sizeof(Body) <= 4096, "too large for a kernel's arguments");
-  generic::ThreadIo<Halves> io(args.operands);
+  generic::ThreadIo io(args.operands);
   ForEachItem(thread, args.walk.size, [&](int64_t item) { body(io, args.walk.At(item)); });
   if (io.out_of_range()) thread.Report(args.out_of_range);
 }
 
-// The function to give cudaLaunchKernel. Its parameters are an GenericArgs and the body that `body`
+// The function to give cudaLaunchKernel. Its parameters are a GenericArgs and the body that `body`
 // holds. Blocks must be kBlockThreads along x.
 const void* FindGenericEntry(const generic::AnyBody& body);
 

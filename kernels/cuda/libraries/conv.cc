@@ -13,6 +13,7 @@
 #include "kernels/cuda/libraries/inner_copy.h"
 #include "kernels/cuda/libraries/operators.h"
 #include "kernels/portable/index.h"
+#include "kernels/portable/window.h"
 
 namespace braid::cuda {
 namespace {
@@ -23,7 +24,7 @@ using engine::TensorDesc;
 
 constexpr int kImageInput = 0;
 constexpr int kFilterInput = 1;
-constexpr int kFirstSpatialAxis = 2;
+using portable::kFirstSpatialAxis;
 
 // An engine may always have this much workspace, and else twice the size of its operands.
 constexpr int64_t kFreeWorkspaceBytes = int64_t{32} << 20;
@@ -76,7 +77,7 @@ absl::StatusOr<ConvolutionProblem> ProblemOf(const PrepareContext& context, cons
   return problem;
 }
 
-// Constant filters are row-major, and are turned channels-last once for all plans.
+// Constant filters are row-major, and are transposed to channels-last once for all plans.
 absl::Status RequireFilterOrder(PrepareContext& context, const Shape& order) {
   const TensorDesc w = context.input(kFilterInput);
   if (w.IsDense(order)) return absl::OkStatus();

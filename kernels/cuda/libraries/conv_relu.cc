@@ -20,7 +20,8 @@ namespace {
 using engine::Shape;
 using engine::TensorDesc;
 
-// The stage is four such pieces, which hold any shrunken problem: zeros, the bias, y and workspace.
+// The sandbox is four such pieces, which hold any shrunken problem: zeros, the bias, y and
+// workspace.
 constexpr int64_t kPieceBytes = int64_t{256} << 10;
 
 ConvolutionProblem Shrunken(ConvolutionProblem problem) {
@@ -49,12 +50,12 @@ ConvolutionProblem Shrunken(ConvolutionProblem problem) {
   return problem;
 }
 
-// y = relu(bias), since the other operands are the stage's zeros.
+// y = relu(bias), since the other operands are the sandbox's zeros.
 template <class T>
 absl::StatusOr<bool> Try(Cudnn& handle, const ConvolutionPlan& plan,
-                         const ConvolutionProblem& problem, const Stage& stage) {
+                         const ConvolutionProblem& problem, const Sandbox& sandbox) {
   constexpr std::array kSamples = {std::numeric_limits<float>::quiet_NaN(), -1.0F, 1.0F};
-  std::byte* zeros = stage.memory.data();
+  std::byte* zeros = sandbox.memory.data();
   const ConvolutionOperands operands = {.x = zeros,
                                         .w = zeros,
                                         .y = zeros + 2 * kPieceBytes,
@@ -66,9 +67,9 @@ absl::StatusOr<bool> Try(Cudnn& handle, const ConvolutionPlan& plan,
   for (size_t i = 0; i < bias.size(); ++i) bias[i] = static_cast<T>(kSamples[i % kSamples.size()]);
   const auto copy = [&](void* to, const void* from, size_t count) -> absl::Status {
     BRAID_RETURN_IF_ERROR(
-        Check(cudaMemcpyAsync(to, from, count * sizeof(T), cudaMemcpyDefault, stage.stream),
+        Check(cudaMemcpyAsync(to, from, count * sizeof(T), cudaMemcpyDefault, sandbox.stream),
               "cudaMemcpyAsync"));
-    return Check(cudaStreamSynchronize(stage.stream), "cudaStreamSynchronize");
+    return Check(cudaStreamSynchronize(sandbox.stream), "cudaStreamSynchronize");
   };
   BRAID_RETURN_IF_ERROR(copy(operands.bias, bias.data(), bias.size()));
   BRAID_RETURN_IF_ERROR(plan.Execute(handle, operands));
@@ -81,7 +82,7 @@ absl::StatusOr<bool> Try(Cudnn& handle, const ConvolutionPlan& plan,
   return true;
 }
 
-// Bound to the stage's stream, and used only within rehearsals.
+// Bound to the sandbox's stream, and used only within rehearsals.
 struct TrialHandle {
   std::unique_ptr<Cudnn> handle;
 };
@@ -95,15 +96,15 @@ absl::StatusOr<bool> ReluKeepsNans(CudaDevice& device, const ConvolutionProblem&
   const std::string key = absl::StrCat("cuDNN ", engine, " ", DTypeName(small.x.dtype), " ",
                                        small.residual, " ", absl::StrJoin(small.w.shape, ","));
   BRAID_ASSIGN_OR_RETURN(Cudnn * planner, device.RequireCudnn());
-  return RehearseOnce(device, key, [&](const Stage& stage) -> absl::StatusOr<bool> {
+  return RehearseOnce(device, key, [&](const Sandbox& sandbox) -> absl::StatusOr<bool> {
     BRAID_ASSIGN_OR_RETURN(const auto plan, planner->Plan(small));
     if (plan == nullptr) return false;
     std::unique_ptr<Cudnn>& handle = device.Shared<TrialHandle>().handle;
     if (handle == nullptr) {
-      BRAID_ASSIGN_OR_RETURN(handle, device.CreateCudnn(stage.stream));
+      BRAID_ASSIGN_OR_RETURN(handle, device.CreateCudnn(sandbox.stream));
     }
-    return small.x.dtype == kFloat16 ? Try<__half>(*handle, *plan, small, stage)
-                                     : Try<__nv_bfloat16>(*handle, *plan, small, stage);
+    return small.x.dtype == kFloat16 ? Try<__half>(*handle, *plan, small, sandbox)
+                                     : Try<__nv_bfloat16>(*handle, *plan, small, sandbox);
   });
 }
 

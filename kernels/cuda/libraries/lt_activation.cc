@@ -36,28 +36,28 @@ bool IsActivated(cublasLtEpilogue_t activation, double x, double y, double round
   return std::abs(y - wanted) <= rounding * std::abs(wanted) + computing * std::abs(x);
 }
 
-// d = activation(c), since the factors and the bias are the stage's zeros.
+// d = activation(c), since the factors and the bias are the sandbox's zeros.
 template <class T>
 absl::StatusOr<bool> Try(const CublasLt& library, LtProduct product,
-                         const cublasLtMatmulAlgo_t& algorithm, const Stage& stage,
+                         const cublasLtMatmulAlgo_t& algorithm, const Sandbox& sandbox,
                          double rounding) {
   constexpr size_t kBytes = kCount * sizeof(T);
   product.m = product.n = product.k = product.a.leading = product.b.leading = kExtent;
-  std::byte* zeros = stage.memory.data();
+  std::byte* zeros = sandbox.memory.data();
   std::byte* c = zeros + kBytes;
   std::byte* d = c + kBytes;
   std::vector<T> x(kCount);
   std::vector<T> y(kCount);
   for (int64_t i = 0; i < kCount; ++i) x[i] = static_cast<T>(Sample(i));
   const auto copy = [&](void* to, const void* from) -> absl::Status {
-    BRAID_RETURN_IF_ERROR(Check(cudaMemcpyAsync(to, from, kBytes, cudaMemcpyDefault, stage.stream),
-                                "cudaMemcpyAsync"));
-    return Check(cudaStreamSynchronize(stage.stream), "cudaStreamSynchronize");
+    BRAID_RETURN_IF_ERROR(Check(
+        cudaMemcpyAsync(to, from, kBytes, cudaMemcpyDefault, sandbox.stream), "cudaMemcpyAsync"));
+    return Check(cudaStreamSynchronize(sandbox.stream), "cudaStreamSynchronize");
   };
   BRAID_RETURN_IF_ERROR(copy(c, x.data()));
   const absl::Status launched =
       library.Multiply(product, algorithm, {.a = zeros, .b = zeros, .c = c, .bias = zeros, .d = d},
-                       stage.memory.subspan(3 * kBytes), stage.stream);
+                       sandbox.memory.subspan(3 * kBytes), sandbox.stream);
   // An algorithm may refuse so small a product. A lack of memory must not settle the choice.
   if (absl::IsInternal(launched)) return false;
   BRAID_RETURN_IF_ERROR(launched);
@@ -81,16 +81,16 @@ absl::StatusOr<bool> ActivatesExactly(CudaDevice& device, const LtProduct& produ
       absl::StrCat("cuBLASLt ", product.type, " ", product.activation, " ", product.a.operation,
                    product.b.operation, product.has_bias, product.tf32);
   for (uint64_t word : algorithm.data) absl::StrAppend(&key, " ", word);
-  return RehearseOnce(device, key, [&](const Stage& stage) {
+  return RehearseOnce(device, key, [&](const Sandbox& sandbox) {
     switch (product.type) {
       case CUDA_R_16F:
-        return Try<__half>(*library, product, algorithm, stage, 0x1p-11);
+        return Try<__half>(*library, product, algorithm, sandbox, 0x1p-11);
       case CUDA_R_16BF:
-        return Try<__nv_bfloat16>(*library, product, algorithm, stage, 0x1p-8);
+        return Try<__nv_bfloat16>(*library, product, algorithm, sandbox, 0x1p-8);
       case CUDA_R_64F:
-        return Try<double>(*library, product, algorithm, stage, 0x1p-53);
+        return Try<double>(*library, product, algorithm, sandbox, 0x1p-53);
       default:
-        return Try<float>(*library, product, algorithm, stage, 0x1p-24);
+        return Try<float>(*library, product, algorithm, sandbox, 0x1p-24);
     }
   });
 }

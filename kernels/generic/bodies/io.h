@@ -13,6 +13,7 @@
 #include <cstring>
 
 #include "kernels/portable/index.h"
+#include "kernels/portable/operand.h"
 
 namespace braid::generic {
 
@@ -29,33 +30,27 @@ inline constexpr int kInputs = 3;
 inline constexpr int kResult = kInputs;
 inline constexpr int kSecondResult = kInputs + 1;
 
-struct Operand {
-  enum Kind : uint8_t { kFloat, kBrainFloat, kSigned, kUnsigned, kBoolean };
+using portable::ElementKind;
+using portable::Operand;
 
-  void* data = nullptr;  // The element whose indices are all 0. Null when omitted or empty.
-  Kind kind = kFloat;
-  uint8_t size = 0;
-};
-
+// The data of an empty operand is null too.
 struct Operands {
   Operand of[kInputs + 2];
   void* scratch = nullptr;
 };
 
-// One thread's access to the operands. `Halves` has the back end's 16-bit conversions:
-// `float Widen(uint16_t bits, bool brain)` and `uint16_t Round(double value, bool brain)`.
-template <class Halves>
+// One thread's access to the operands.
 class ThreadIo {
  public:
   BRAID_HOST_DEVICE explicit ThreadIo(const Operands& operands) : operands_(operands) {}
 
   BRAID_HOST_DEVICE bool Has(int operand) const { return operands_.of[operand].data != nullptr; }
   BRAID_HOST_DEVICE bool IsFloat(int operand) const {
-    return operands_.of[operand].kind <= Operand::kBrainFloat;
+    return operands_.of[operand].kind() <= ElementKind::kBrainFloat;
   }
 
   BRAID_HOST_DEVICE uint64_t Bits(int operand, int64_t offset) const {
-    const int size = operands_.of[operand].size;
+    const int size = operands_.of[operand].size();
     if (size == 4) return At<uint32_t>(operand, offset);
     if (size == 8) return At<uint64_t>(operand, offset);
     return size == 2 ? At<uint16_t>(operand, offset) : At<uint8_t>(operand, offset);
@@ -63,7 +58,7 @@ class ThreadIo {
 
   // Keeps as many low bits as fit.
   BRAID_HOST_DEVICE void SetBits(int operand, int64_t offset, uint64_t bits) const {
-    const int size = operands_.of[operand].size;
+    const int size = operands_.of[operand].size();
     if (size == 4) {
       At<uint32_t>(operand, offset) = static_cast<uint32_t>(bits);
     } else if (size == 8) {
@@ -79,27 +74,27 @@ class ThreadIo {
   BRAID_HOST_DEVICE int64_t Integer(int operand, int64_t offset) const {
     const Operand& from = operands_.of[operand];
     const uint64_t bits = Bits(operand, offset);
-    if (from.kind == Operand::kBoolean) return bits != 0 ? 1 : 0;
-    const int unused = from.kind == Operand::kSigned ? 64 - 8 * from.size : 0;
+    if (from.kind() == ElementKind::kBoolean) return bits != 0 ? 1 : 0;
+    const int unused = from.kind() == ElementKind::kSigned ? 64 - 8 * from.size() : 0;
     return static_cast<int64_t>(bits << unused) >> unused;
   }
 
   BRAID_HOST_DEVICE void SetInteger(int operand, int64_t offset, uint64_t value) const {
-    if (operands_.of[operand].kind == Operand::kBoolean && value != 0) value = 1;
+    if (operands_.of[operand].kind() == ElementKind::kBoolean && value != 0) value = 1;
     SetBits(operand, offset, value);
   }
 
   // For any type.
   BRAID_HOST_DEVICE double Real(int operand, int64_t offset) const {
     const Operand& from = operands_.of[operand];
-    if (from.kind == Operand::kFloat && from.size == 4) return At<float>(operand, offset);
+    if (from.element == portable::kElementOf<float>) return At<float>(operand, offset);
     return OtherReal(operand, offset);
   }
 
   // An integer is the nearest that its type has, with NaN as 0.
   BRAID_HOST_DEVICE void SetReal(int operand, int64_t offset, double value) const {
     const Operand& to = operands_.of[operand];
-    if (to.kind == Operand::kFloat && to.size == 4) {
+    if (to.element == portable::kElementOf<float>) {
       At<float>(operand, offset) = static_cast<float>(value);
     } else {
       SetOtherReal(operand, offset, value);
@@ -111,7 +106,7 @@ class ThreadIo {
     constexpr uint64_t kTop = uint64_t{1} << 63;
     if (!IsFloat(operand)) {
       const auto bits = static_cast<uint64_t>(Integer(operand, offset));
-      return operands_.of[operand].kind == Operand::kSigned ? bits ^ kTop : bits;
+      return operands_.of[operand].kind() == ElementKind::kSigned ? bits ^ kTop : bits;
     }
     const double value = Real(operand, offset);
     if (portable::IsNan(value)) return ~uint64_t{0};
@@ -136,27 +131,31 @@ class ThreadIo {
 
   BRAID_HOST_DEVICE __attribute__((noinline)) double OtherReal(int operand, int64_t offset) const {
     const Operand& from = operands_.of[operand];
-    if (from.kind == Operand::kUnsigned) return static_cast<double>(Bits(operand, offset));
+    if (from.kind() == ElementKind::kUnsigned) return static_cast<double>(Bits(operand, offset));
     if (!IsFloat(operand)) return static_cast<double>(Integer(operand, offset));
-    if (from.size == 8) return At<double>(operand, offset);
-    return Halves::Widen(At<uint16_t>(operand, offset), from.kind == Operand::kBrainFloat);
+    if (from.size() == 8) return At<double>(operand, offset);
+    const uint16_t bits = At<uint16_t>(operand, offset);
+    return from.kind() == ElementKind::kBrainFloat ? engine::BFloat16{bits}.Widen()
+                                                   : engine::Float16{bits}.Widen();
   }
 
   BRAID_HOST_DEVICE __attribute__((noinline)) void SetOtherReal(int operand, int64_t offset,
                                                                 double value) const {
     const Operand& to = operands_.of[operand];
-    const uint64_t ones = ~uint64_t{0} >> (64 - 8 * to.size);
-    if (to.kind == Operand::kSigned) {
+    const uint64_t ones = ~uint64_t{0} >> (64 - 8 * to.size());
+    if (to.kind() == ElementKind::kSigned) {
       const auto most = static_cast<int64_t>(ones >> 1);
       const auto whole = portable::Convert<int64_t>(rint(value));
       SetBits(operand, offset, whole > most ? most : whole < ~most ? ~most : whole);
     } else if (!IsFloat(operand)) {
       const auto whole = portable::Convert<uint64_t>(rint(value));
       SetInteger(operand, offset, whole > ones ? ones : whole);
-    } else if (to.size == 8) {
+    } else if (to.size() == 8) {
       At<double>(operand, offset) = value;
+    } else if (to.kind() == ElementKind::kBrainFloat) {
+      At<uint16_t>(operand, offset) = engine::BFloat16::Round(value).bits;
     } else {
-      At<uint16_t>(operand, offset) = Halves::Round(value, to.kind == Operand::kBrainFloat);
+      At<uint16_t>(operand, offset) = engine::Float16::Round(value).bits;
     }
   }
 

@@ -32,7 +32,7 @@ struct Resample {
 struct Taps {
   // Passes over a pixel that is outside the image or has no weight.
   BRAID_HOST_DEVICE void Add(double index, double weight, const Window::Axis& axis) {
-    if (!(index >= 0 && index < static_cast<double>(axis.image)) || weight == 0) return;
+    if (!(index >= 0 && index < static_cast<double>(axis.input)) || weight == 0) return;
     offsets[count] = static_cast<int64_t>(index) * axis.image_stride;
     weights[count++] = weight;
   }
@@ -72,7 +72,7 @@ struct SampleGrid {
     Taps taps[kMaxImageAxes];
     for (int i = 0; i < image.rank; ++i) {
       const Window::Axis& axis = image.axes[i];
-      const auto extent = static_cast<double>(axis.image);
+      const auto extent = static_cast<double>(axis.input);
       const double unit = io.Real(1, at.of[2] + i * coordinate_stride) + 1;
       double x = align_corners ? unit / 2 * (extent - 1) : (unit * extent - 1) / 2;
       // Beyond the reach of any tap, all points see the same. This also tames infinities.
@@ -131,9 +131,8 @@ struct SampleShifted {
     int64_t place = at.of[4] % places;
     for (int i = 0; i < window.rank; ++i) {
       const Window::Axis& axis = window.axes[i];
-      const int64_t plain =
-          place % axis.places * axis.stride - axis.pad + tap % axis.kernel * axis.dilation;
-      place /= axis.places;
+      const int64_t plain = axis.Start(place % axis.output) + tap % axis.kernel * axis.dilation;
+      place /= axis.output;
       tap /= axis.kernel;
       const double x =
           static_cast<double>(plain) + io.Real(1, at.of[2] + (window.rank - 1 - i) * places);
@@ -174,7 +173,7 @@ struct AlignRegion {
   struct Samples {
     BRAID_HOST_DEVICE Taps At(int64_t i, const Window::Axis& axis) const {
       const double x = start + (first + static_cast<double>(i) + 0.5) * step;
-      const auto extent = static_cast<double>(axis.image);
+      const auto extent = static_cast<double>(axis.input);
       Taps taps;
       if (x < -1 || x > extent) return taps;
       const double inside = fmin(fmax(x, 0.0), extent - 1);
@@ -221,7 +220,7 @@ struct AlignRegion {
     const double low = regions.Edge(io, at, i) * regions.scale;
     double size = regions.Edge(io, at, i + 2) * regions.scale - low;
     if (!half_pixel && size < 1 && isfinite(size)) size = 1;
-    const double bin = size / static_cast<double>(axis.places);
+    const double bin = size / static_cast<double>(axis.output);
     Samples samples{.start = low - (half_pixel ? 0.5 : 0) + static_cast<double>(at.of[3 + i]) * bin,
                     .all = ratio > 0 ? static_cast<double>(ratio) : fmax(ceil(bin), 0.0),
                     .count = ratio};
@@ -229,7 +228,7 @@ struct AlignRegion {
     if (ratio > 0 || !isfinite(samples.start) || samples.all == 0) return samples;
     // Several samples in a bin are over half a pixel apart.
     if (samples.all > 1) samples.first = fmax(floor((-1 - samples.start) / samples.step) - 1, 0.0);
-    const double most = 2 * static_cast<double>(axis.image) + 8;
+    const double most = 2 * static_cast<double>(axis.input) + 8;
     samples.count = static_cast<int64_t>(fmin(fmax(samples.all - samples.first, 0.0), most));
     return samples;
   }
@@ -267,8 +266,8 @@ struct PoolRegion {
     int64_t begin[2] = {};
     int64_t end[2] = {};
     for (int i = 0; i < 2; ++i) {
-      const auto extent = static_cast<double>(regions.image.axes[i].image);
-      const auto bins = static_cast<double>(regions.image.axes[i].places);
+      const auto extent = static_cast<double>(regions.image.axes[i].input);
+      const auto bins = static_cast<double>(regions.image.axes[i].output);
       const auto bin = static_cast<double>(at.of[3 + i]);
       const double low = round(regions.Edge(io, at, i) * regions.scale);
       const double high = round(regions.Edge(io, at, i + 2) * regions.scale);

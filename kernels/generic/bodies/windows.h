@@ -4,23 +4,12 @@
 #define BRAID_KERNELS_GENERIC_BODIES_WINDOWS_H_
 
 #include "kernels/generic/bodies/io.h"
+#include "kernels/portable/window.h"
 
 namespace braid::generic {
 
 struct Window {
-  struct Axis {
-    // How many taps are less than `distance` from the window's start.
-    BRAID_HOST_DEVICE int64_t TapsBefore(int64_t distance) const {
-      const int64_t taps = distance > 0 ? portable::CeilDiv(distance, dilation) : 0;
-      return taps < kernel ? taps : kernel;
-    }
-
-    int64_t image = 1;   // The image's extent.
-    int64_t places = 1;  // The window's positions.
-    int64_t kernel = 1;
-    int64_t stride = 1;
-    int64_t dilation = 1;
-    int64_t pad = 0;
+  struct Axis : portable::WindowAxis {
     int64_t image_stride = 0;
     int64_t number_stride = 0;  // In the numbering of pixels that MaxPool's indices use.
   };
@@ -33,11 +22,10 @@ struct Window {
     int64_t taps = 1;
     for (int i = 0; i < rank; ++i) {
       const Axis& axis = axes[i];
-      const int64_t start = place % axis.places * axis.stride - axis.pad;
-      place /= axis.places;
-      const int64_t skipped = axis.TapsBefore(-start);
-      firsts[i] = start + skipped * axis.dilation;
-      counts[i] = axis.TapsBefore(axis.image - start) - skipped;
+      const Axis::Taps inside = axis.Inside(place % axis.output);
+      place /= axis.output;
+      firsts[i] = inside.position;
+      counts[i] = inside.count;
       taps *= counts[i];
     }
     int64_t steps[kMaxImageAxes] = {};
@@ -113,11 +101,12 @@ struct Fold {
     int64_t inner_places = 1;
     for (int i = 0; i < window.rank; ++i) {
       const Window::Axis& axis = window.axes[i];
-      const int64_t start = pixel % axis.image + axis.pad - tap % axis.kernel * axis.dilation;
-      if (start < 0 || start % axis.stride != 0 || start / axis.stride >= axis.places) return -1;
+      const int64_t start =
+          pixel % axis.input + axis.pad_before - tap % axis.kernel * axis.dilation;
+      if (start < 0 || start % axis.stride != 0 || start / axis.stride >= axis.output) return -1;
       place += start / axis.stride * inner_places;
-      inner_places *= axis.places;
-      pixel /= axis.image;
+      inner_places *= axis.output;
+      pixel /= axis.input;
       tap /= axis.kernel;
     }
     return place;

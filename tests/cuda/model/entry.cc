@@ -54,7 +54,8 @@ Pointers PointersOf(const GatherArgs& args) {
 }
 
 Pointers PointersOf(const PoolArgs& args) {
-  const bool empty = std::ranges::count(args.axes, 0, &PoolAxis::input) > 0;
+  const bool empty =
+      std::ranges::any_of(args.axes, [](const PoolAxis& axis) { return axis.window.input == 0; });
   return {args.y.data, empty ? nullptr : args.x.data};
 }
 

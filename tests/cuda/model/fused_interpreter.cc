@@ -46,10 +46,7 @@ Cell RunStep(const Step& step, const Cell* cells, bool& fault) {
   return cell;
 }
 
-template <class Visitor>
-Step::Function VisitType(DType dtype, Visitor visit) {
-  return portable::VisitDType<fusion::Float16, fusion::BFloat16>(dtype, visit);
-}
+using engine::VisitType;
 
 template <class Functor, class T, class... Rest>
 Step::Function ListedStep() {

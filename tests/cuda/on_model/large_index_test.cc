@@ -139,7 +139,8 @@ TEST(LargeIndexTest, PoolsFarWindows) {
   const Sparse<uint8_t> x;
   const Sparse<uint8_t> y;
   PoolArgs args{.y = y.operand(), .x = x.operand(), .size = kSize - 2};
-  args.axes[0] = {.output = Divisor::Of(args.size), .input = kSize, .kernel = 3, .x_stride = 1};
+  args.axes[0] = {
+      .window = {.input = kSize, .kernel = 3}, .output = Divisor::Of(args.size), .x_stride = 1};
   RunBlock<MaxPool<Unsigned>>(kFar / kBlockThreads, args);
   for (int64_t i = 0; i < kBlockThreads; ++i) {
     ASSERT_EQ(y.Far(i), std::min<int64_t>(i % 100 + 2, 99));

@@ -1,4 +1,4 @@
-#include "engine/compile/rank_info.h"
+#include "engine/core/entropy.h"
 
 #include <random>
 
