@@ -59,17 +59,19 @@ struct Schema {
     kConv = 1U << 4,         // It convolves input 0 with input 1 as Conv does.
     kAttention = 1U << 5,    // Inputs 0 to 2 are queries, keys and values. Scores are float32.
     kInternal = 1U << 6,     // ONNX lacks it, and only the engine may create it.
+    // Output 1, which is optional, is output 0 summed over all axes but the last.
+    kSumsColumns = 1U << 7,
 
     // For the rewrites that choose between 16 and 32 bits.
-    kMoves = 1U << 7,          // It copies elements and computes none. So does a view.
-    kSelects = 1U << 8,        // Rounding before it and after it are the same.
-    kJumps = 1U << 9,          // The last digit of an input can change its result by much.
-    kSafeIn16Bits = 1U << 10,  // Moderate inputs give a moderate result, and lose no digits.
-    kNormalizes = 1U << 11,    // Its result is moderate whatever its inputs are.
-    kAverages = 1U << 12,      // It takes a mean of input 0, whose own range may be wide.
-    kMagnifies = 1U << 13,     // Its result may leave float16's range for moderate inputs.
-    kKeepsTypes = 1U << 14,    // Its element types are part of its meaning.
-    kCounts = 1U << 15,        // Its result holds counts, which need all their digits.
+    kMoves = 1U << 8,          // It copies elements and computes none. So does a view.
+    kSelects = 1U << 9,        // Rounding before it and after it are the same.
+    kJumps = 1U << 10,         // The last digit of an input can change its result by much.
+    kSafeIn16Bits = 1U << 11,  // Moderate inputs give a moderate result, and lose no digits.
+    kNormalizes = 1U << 12,    // Its result is moderate whatever its inputs are.
+    kAverages = 1U << 13,      // It takes a mean of input 0, whose own range may be wide.
+    kMagnifies = 1U << 14,     // Its result may leave float16's range for moderate inputs.
+    kKeepsTypes = 1U << 15,    // Its element types are part of its meaning.
+    kCounts = 1U << 16,        // Its result holds counts, which need all their digits.
   };
   static constexpr int kAnyNumber = std::numeric_limits<int>::max();
 
