@@ -94,6 +94,8 @@ struct Graph {
   std::vector<Node> nodes;  // Producers come before their readers.
   std::vector<ValueId> inputs;
   std::vector<ValueId> defaulted_inputs;  // Constants that a session may turn into inputs.
+  // Inputs that only outputs which a session has dropped need. Runs may still supply them.
+  std::vector<std::string> ignored_inputs;
   std::vector<State> states;
   std::vector<Output> outputs;
   // Whether input dimensions that share a name may differ in a run, as in a loaded model.

@@ -30,6 +30,7 @@ Passes ScatterElements(PrepareContext& context);
 Passes ScatterNd(PrepareContext& context);
 Passes TensorScatter(PrepareContext& context);
 Passes ReverseSequence(PrepareContext& context);
+Passes EmbeddingBag(PrepareContext& context);
 
 Passes Cumulative(PrepareContext& context);
 Passes TopK(PrepareContext& context);

@@ -151,4 +151,26 @@ Passes ReverseSequence(PrepareContext& context) {
                             Reverse{x.shape[time], x.strides[time]}}};
 }
 
+Passes EmbeddingBag(PrepareContext& context) {
+  const engine::Node& node = context.node();
+  for (int i = 0; i < kInputs; ++i) {
+    if (node.HasInput(i)) BRAID_RETURN_IF_ERROR(context.RequireRowMajor(i));
+  }
+  const auto length = [&](int input) {
+    return node.HasInput(input) ? context.input(input).shape[0] : -1;
+  };
+  const int64_t bags = length(ReduceBag::kBounds);
+  ReduceBag body{.rows = length(ReduceBag::kTable),
+                 .width = context.output(0).size() / std::max<int64_t>(bags, 1),
+                 .indices = length(ReduceBag::kIndices),
+                 .weights = length(ReduceBag::kWeights)};
+  if (node.String("mode") == "mean") body.mode = ReduceBag::kMean;
+  if (node.String("mode") == "max") body.mode = ReduceBag::kMax;
+  const int64_t per_bag =
+      (body.indices < 0 ? body.rows : body.indices) / std::max<int64_t>(bags, 1);
+  return std::vector<Pass>{{LoopOver({bags, portable::CeilDiv(body.width, ReduceBag::kColumns)},
+                                     {{1, 0}, {0, ReduceBag::kColumns}}),
+                            body, 20 + 10 * static_cast<double>(per_bag)}};
+}
+
 }  // namespace braid::generic

@@ -20,6 +20,7 @@ Writer FindWriter(std::string_view op) {
       {"CumSum", Cumulative},
       {"DeformedColumns", DeformedColumns},
       {"Det", Det},
+      {"EmbeddingBag", EmbeddingBag},
       {"GatherElements", GatherElements},
       {"GatherND", GatherNd},
       {"GridSample", GridSample},

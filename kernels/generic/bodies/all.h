@@ -3,6 +3,7 @@
 
 #include <variant>
 
+#include "kernels/generic/bodies/bags.h"
 #include "kernels/generic/bodies/indexing.h"
 #include "kernels/generic/bodies/random.h"
 #include "kernels/generic/bodies/rows.h"
@@ -16,7 +17,7 @@ namespace braid::generic {
 using AnyBody = std::variant<Duplicate, Pick, Overwrite, Accumulate, WriteSequence, Reverse,
                              Cumulate, Select, Determinant, ArgMaxPool, NormPool, Fold, Resample,
                              SampleGrid, SampleShifted, AlignRegion, PoolRegion, DrawElement,
-                             DrawClass, Compact, SortSlices, Suppress, TallyGrams>;
+                             DrawClass, Compact, SortSlices, Suppress, TallyGrams, ReduceBag>;
 
 }  // namespace braid::generic
 

@@ -26,7 +26,7 @@ using Position = portable::Offsets<kCounters>;
 inline constexpr int kMaxImageAxes = 6;
 
 // Operands are numbered: a node's inputs from 0, and then its outputs.
-inline constexpr int kInputs = 3;
+inline constexpr int kInputs = 4;
 inline constexpr int kResult = kInputs;
 inline constexpr int kSecondResult = kInputs + 1;
 
