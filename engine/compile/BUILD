@@ -31,6 +31,7 @@ cc_library(
     implementation_deps = [
         "//engine/core",
         "//engine/core:printable",
+        "//engine/graph:bodies",
         "//engine/ops",
         "//engine/plan:verifier",
     ],

@@ -1,29 +1,10 @@
 #include "engine/compile/host_evaluator.h"
 
-#include <string>
-
+#include "engine/graph/bodies.h"
 #include "engine/lower/lower.h"
 #include "engine/plan/planner.h"
 
 namespace braid::engine {
-namespace {
-
-// A graph of the node alone, with an output for each of its own.
-Graph Isolate(const Graph& graph, Node node) {
-  Graph alone;
-  for (auto* ids : {&node.inputs, &node.outputs}) {
-    for (ValueId& id : *ids) {
-      if (id != kNoValue) id = alone.AddValue(graph.values[id].name, graph.facts(id));
-    }
-  }
-  for (size_t i = 0; i < node.outputs.size(); ++i) {
-    if (node.HasOutput(i)) alone.outputs.push_back({absl::StrCat(i), node.outputs[i]});
-  }
-  alone.nodes.push_back(std::move(node));
-  return alone;
-}
-
-}  // namespace
 
 absl::StatusOr<std::vector<Tensor>> HostEvaluator::Evaluate(const Graph& graph, const Node& node) {
   const Graph alone = Isolate(graph, node);

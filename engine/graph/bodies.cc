@@ -69,6 +69,20 @@ absl::Status AttachBodies(const Graph& outer, std::vector<Draft> drafts, Node& n
   return absl::OkStatus();
 }
 
+Graph Isolate(const Graph& graph, Node node) {
+  Graph alone;
+  for (auto* ids : {&node.inputs, &node.outputs}) {
+    for (ValueId& id : *ids) {
+      if (id != kNoValue) id = alone.AddValue(graph.values[id].name, graph.facts(id));
+    }
+  }
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    if (node.HasOutput(i)) alone.outputs.push_back({absl::StrCat(i), node.outputs[i]});
+  }
+  alone.nodes.push_back(std::move(node));
+  return alone;
+}
+
 void DetachInputs(Graph& graph) {
   std::unordered_map<std::string, int64_t> ids;
   for (ValueId id : graph.inputs) {

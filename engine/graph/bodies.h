@@ -23,6 +23,10 @@ std::vector<ValueId> FreeValues(const Draft& draft);
 // constants.
 Graph Extract(const Graph& whole, Draft draft);
 
+// A graph of the node alone. Its values are the node's inputs and then its outputs, with their
+// facts.
+Graph Isolate(const Graph& graph, Node node);
+
 // Makes sorted bodies of the drafts. Constants are copied into them, and their other free values
 // become the node's captures.
 absl::Status AttachBodies(const Graph& outer, std::vector<Draft> drafts, Node& node);

@@ -1,6 +1,7 @@
 #include "engine/ops/infer.h"
 
 #include <algorithm>
+#include <new>
 #include <ranges>
 #include <string>
 #include <unordered_map>
@@ -72,29 +73,7 @@ absl::Status CheckShape(const Facts& facts) {
   return CheckedBytes(facts.dtype, known).status();
 }
 
-// Turns elements that are all numbers into a constant.
-absl::Status Materialize(Facts& facts) {
-  if (!facts.elements) return absl::OkStatus();
-  const std::optional<Shape> shape = facts.shape ? ToNumbers(*facts.shape) : std::nullopt;
-  if (!shape || ElementCount(*shape) != std::ssize(*facts.elements) ||
-      std::ssize(*facts.elements) > kMaxFollowedElements) {
-    facts.elements.reset();
-    return absl::OkStatus();
-  }
-  const std::optional<Shape> numbers = ToNumbers(*facts.elements);
-  if (!numbers) return absl::OkStatus();
-  BRAID_ASSIGN_OR_RETURN(const Tensor tensor, AllocateTensor(facts.dtype, *shape));
-  for (size_t i = 0; i < numbers->size(); ++i) {
-    const int64_t number = (*numbers)[i];
-    if (facts.dtype == kInt64) tensor.values<int64_t>()[i] = number;
-    if (facts.dtype == kInt32) tensor.values<int32_t>()[i] = static_cast<int32_t>(number);
-    if (facts.dtype == kBool) tensor.values<bool>()[i] = number != 0;
-  }
-  facts = Facts::Of(tensor);
-  return absl::OkStatus();
-}
-
-absl::Status InferNode(Graph& graph, Node& node, Constraints& constraints) {
+absl::Status InferOutputs(Graph& graph, Node& node, Constraints& constraints) {
   const Schema& schema = SchemaOf(node);
   BRAID_RETURN_IF_ERROR(CheckArity(schema, node));
   BRAID_RETURN_IF_ERROR(SettleDefaults(schema, node));
@@ -103,7 +82,7 @@ absl::Status InferNode(Graph& graph, Node& node, Constraints& constraints) {
   for (ValueId id : node.outputs) {
     if (id == kNoValue) continue;
     BRAID_RETURN_IF_ERROR(CheckShape(graph.facts(id)));
-    BRAID_RETURN_IF_ERROR(Materialize(graph.values[id].facts));
+    MaterializeElements(graph.values[id].facts);
   }
   return absl::OkStatus();
 }
@@ -144,11 +123,41 @@ absl::Status InferInPasses(Graph& graph, Rigor rigor,
 
 }  // namespace
 
+void MaterializeElements(Facts& facts) {
+  if (!facts.elements) return;
+  const std::optional<Shape> shape = facts.shape ? ToNumbers(*facts.shape) : std::nullopt;
+  if (!shape || ElementCount(*shape) != std::ssize(*facts.elements) ||
+      std::ssize(*facts.elements) > kMaxFollowedElements) {
+    facts.elements.reset();
+    return;
+  }
+  const std::optional<Shape> numbers = ToNumbers(*facts.elements);
+  if (!numbers) return;
+  const absl::StatusOr<Tensor> tensor = AllocateTensor(facts.dtype, *shape);
+  if (!tensor.ok()) throw std::bad_alloc();
+  for (size_t i = 0; i < numbers->size(); ++i) {
+    const int64_t number = (*numbers)[i];
+    if (facts.dtype == kInt64) tensor->values<int64_t>()[i] = number;
+    if (facts.dtype == kInt32) tensor->values<int32_t>()[i] = static_cast<int32_t>(number);
+    if (facts.dtype == kBool) tensor->values<bool>()[i] = number != 0;
+  }
+  facts = Facts::Of(*tensor);
+}
+
+absl::Status InferNode(Graph& graph, Node& node, Constraints& constraints) {
+  absl::Status status = InferOutputs(graph, node, constraints);
+  return status.ok() ? status : Annotate(node.Label(), status);
+}
+
+absl::Status CheckStates(const Graph& graph) {
+  Constraints constraints;
+  return CheckStates(graph, constraints);
+}
+
 absl::Status InferNodes(Graph& graph, Constraints& constraints,
                         const std::function<absl::Status(const Node&)>& after_node) {
   for (Node& node : graph.nodes) {
-    absl::Status status = InferNode(graph, node, constraints);
-    if (!status.ok()) return Annotate(node.Label(), status);
+    BRAID_RETURN_IF_ERROR(InferNode(graph, node, constraints));
     if (after_node) BRAID_RETURN_IF_ERROR(after_node(node));
   }
   return absl::OkStatus();
