@@ -71,7 +71,7 @@ absl::Status WriteChunks(NodeWriter& writer, const RegionFinder& finder, int las
   // The coarser the units, the more reshapes let them through.
   const int64_t units = extent % chunks == 0 ? chunks : extent;
   const Cut cut{axis, {extent}};
-  const Region region = finder.Grow(last, {{cut}, {cut}}, units, units).value();
+  const ShardedRegion region = finder.Grow(last, {{cut}, {cut}}, units, units).value();
   std::vector<ValueId> results(chunks);
   for (int64_t chunk = 0; chunk < chunks; ++chunk) {
     Portion portion(writer, Units::Deal(units, chunk, chunks), Portion::kView,

@@ -44,7 +44,7 @@ RegionFinder::RegionFinder(const Graph& graph)
 
 std::optional<int> RegionFinder::Producer(ValueId id) const { return producers_[id]; }
 
-std::optional<Cuts> RegionFinder::Wanted(const Region& region, const Node& node) const {
+std::optional<Cuts> RegionFinder::Wanted(const ShardedRegion& region, const Node& node) const {
   Cuts wanted(node.outputs.size());
   for (size_t i = 0; i < wanted.size(); ++i) {
     if (!node.HasOutput(i)) continue;
@@ -60,9 +60,9 @@ std::optional<Cuts> RegionFinder::Wanted(const Region& region, const Node& node)
   return wanted;
 }
 
-std::optional<Region> RegionFinder::Grow(int last, const Passage& passage, int64_t most,
-                                         int64_t least) const {
-  Region region{{}, most};
+std::optional<ShardedRegion> RegionFinder::Grow(int last, const Passage& passage, int64_t most,
+                                                int64_t least) const {
+  ShardedRegion region{{}, most};
   std::set<int> pending;
   const auto admit = [&](int index, const Passage& through) {
     const int64_t units = CommonUnits(region.units, through);

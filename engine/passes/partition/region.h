@@ -13,7 +13,7 @@ namespace braid::engine {
 
 // Nodes that can compute any range of `units` apart from the rest. Only they read the elements of
 // one another's outputs, those of the last node excepted.
-struct Region {
+struct ShardedRegion {
   std::map<int, Passage> passages;  // By the node's index.
   int64_t units = 0;
 };
@@ -29,7 +29,8 @@ class RegionFinder {
   // The region that ends with a passage through node `last` and reaches as far upstream as it can.
   // Its units are the greatest divisor of `most` that every cut on the way allows, and it stops
   // short of a node that would leave fewer than `least`.
-  std::optional<Region> Grow(int last, const Passage& passage, int64_t most, int64_t least) const;
+  std::optional<ShardedRegion> Grow(int last, const Passage& passage, int64_t most,
+                                    int64_t least) const;
 
  private:
   struct Use {
@@ -38,7 +39,7 @@ class RegionFinder {
   };
 
   // How the region reads a node's outputs, if nothing else does and each is read one way.
-  std::optional<Cuts> Wanted(const Region& region, const Node& node) const;
+  std::optional<Cuts> Wanted(const ShardedRegion& region, const Node& node) const;
 
   const Graph& graph_;
   std::vector<std::optional<int>> producers_;

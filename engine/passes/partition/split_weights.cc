@@ -42,7 +42,7 @@ class Chooser {
     }
   }
 
-  const std::vector<Region>& regions() const { return regions_; }
+  const std::vector<ShardedRegion>& regions() const { return regions_; }
 
   // The position of the region that a node is in.
   std::optional<size_t> Owner(int node) const {
@@ -102,7 +102,7 @@ class Chooser {
   }
 
   // The weights' elements that the region's products share out, and how many products those are.
-  std::pair<int64_t, int> Savings(const Region& region) const {
+  std::pair<int64_t, int> Savings(const ShardedRegion& region) const {
     int64_t elements = 0;
     int products = 0;
     for (const auto& [index, passage] : region.passages) {
@@ -123,13 +123,13 @@ class Chooser {
     return elements >= (image.is_number() ? image.number() : kMinLoneElements);
   }
 
-  std::optional<Region> Paired(int index) const {
+  std::optional<ShardedRegion> Paired(int index) const {
     const Node& node = graph_.nodes[index];
     const std::optional<Passage> passage = Contraction(graph_, node);
     if (!passage) return std::nullopt;
     // Shares for more ranks come first, even if grouped keys and values must then stay whole.
     for (int least = ranks_; least >= (node.op == "MatMul" ? 2 : ranks_); least = (least + 1) / 2) {
-      std::optional<Region> region = finder_.Grow(index, *passage, 0, least);
+      std::optional<ShardedRegion> region = finder_.Grow(index, *passage, 0, least);
       if (!region) continue;
       const auto [elements, products] = Savings(*region);
       if (products > 1 && OutweighsResult(node, elements)) return region;
@@ -137,14 +137,14 @@ class Chooser {
     return std::nullopt;
   }
 
-  absl::StatusOr<Region> Alone(int index) const {
+  absl::StatusOr<ShardedRegion> Alone(int index) const {
     const Node& node = graph_.nodes[index];
     const std::optional<Dims>& shape = graph_.facts(node.outputs[0]).shape;
     if (!shape || shape->empty()) return Invalid("has no known columns");
     const int last = static_cast<int>(shape->size()) - 1;
     const int axis = node.op == "Conv" ? 1 : std::max(last - (WeightOf(node) == 0 ? 1 : 0), 0);
     const std::optional<Passage> passage = Backward(graph_, node, {Cut{axis, {(*shape)[axis]}}});
-    std::optional<Region> region =
+    std::optional<ShardedRegion> region =
         passage ? finder_.Grow(index, *passage, 0, ranks_) : std::nullopt;
     if (!region) return Invalid("has no share for each of ", ranks_, " ranks");
     const int64_t elements = Savings(*region).first;
@@ -155,8 +155,8 @@ class Chooser {
   }
 
   void Choose(int index) {
-    std::optional<Region> paired = Paired(index);
-    absl::StatusOr<Region> region = paired ? *std::move(paired) : Alone(index);
+    std::optional<ShardedRegion> paired = Paired(index);
+    absl::StatusOr<ShardedRegion> region = paired ? *std::move(paired) : Alone(index);
     if (!region.ok()) {
       reasons_[index] = region.status().message();
       return;
@@ -169,7 +169,7 @@ class Chooser {
   std::string HowCut(int index, int input) const {
     const std::optional<size_t> owner = Owner(index);
     if (!owner) return "";
-    const Region& region = regions_[*owner];
+    const ShardedRegion& region = regions_[*owner];
     const std::optional<Cut>& cut = region.passages.at(index).inputs[input];
     if (!cut) return "";
     const Node& node = graph_.nodes[index];
@@ -192,13 +192,14 @@ class Chooser {
   const int ranks_;
   const RegionFinder finder_;
   std::vector<bool> is_weight_;
-  std::vector<Region> regions_;
+  std::vector<ShardedRegion> regions_;
   std::map<int, size_t> owners_;
   std::map<int, std::string> reasons_;  // Why a product stays whole.
 };
 
 // Writes a region's last node, and the collective that makes its result whole.
-absl::Status WriteLast(NodeWriter& writer, Portion& portion, const Region& region, Share share) {
+absl::Status WriteLast(NodeWriter& writer, Portion& portion, const ShardedRegion& region,
+                       Share share) {
   const Graph& graph = writer.graph();
   const auto& [index, passage] = *region.passages.rbegin();
   Node node = graph.nodes[index];
@@ -238,7 +239,7 @@ absl::StatusOr<std::vector<Plan::Split>> SplitWeights(Graph& graph, Share share)
   NodeWriter writer(graph);
   std::vector<Portion> portions;
   portions.reserve(chooser.regions().size());
-  for (const Region& region : chooser.regions()) {
+  for (const ShardedRegion& region : chooser.regions()) {
     // A rank with no share borrows one for the shapes' sake. Once they are numbers, it is dead.
     const Units units = Units::Deal(region.units, share.rank % region.units, share.ranks);
     portions.emplace_back(writer, units, Portion::kCopy, "/share");
@@ -249,7 +250,7 @@ absl::StatusOr<std::vector<Plan::Split>> SplitWeights(Graph& graph, Share share)
     if (const auto holder = reads_shape ? chooser.Holder(node.inputs[0]) : std::nullopt) {
       portions[*holder].WriteWholeShape(node);
     } else if (const std::optional<size_t> owner = chooser.Owner(index)) {
-      const Region& region = chooser.regions()[*owner];
+      const ShardedRegion& region = chooser.regions()[*owner];
       BRAID_RETURN_IF_ERROR(index == region.passages.rbegin()->first
                                 ? WriteLast(writer, portions[*owner], region, share)
                                 : portions[*owner].Write(node, region.passages.at(index)).status());
