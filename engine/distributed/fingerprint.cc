@@ -95,7 +95,7 @@ uint32_t FingerprintOfModel(const Graph& graph) {
 
 uint32_t FingerprintOfOptions(const SessionOptions& options) {
   return Checksum()
-      .Add(options.parallel, options.precision, options.keep, options.overrides)
+      .Add(options.parallel, options.precision, options.keep, options.overrides, options.outputs)
       .Add(options.seed.has_value(), options.seed.value_or(0))
       .value();
 }

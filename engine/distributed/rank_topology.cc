@@ -101,10 +101,11 @@ absl::StatusOr<RankTopology> RankTopology::Gather(const Graph& model, bool commu
   for (size_t rank = 0; rank < all.size(); ++rank) {
     const std::vector<std::string_view> theirs = absl::StrSplit(all[rank], ' ');
     if (theirs.size() != 5 || theirs[0] != first[0] || theirs[1] != first[1]) {
-      return absl::FailedPreconditionError(absl::StrCat(
-          "ranks 0 and ", rank, " have different ",
-          theirs[0] != first[0] ? "models"
-                                : "options: parallel, precision, keep, overrides or seed"));
+      return absl::FailedPreconditionError(
+          absl::StrCat("ranks 0 and ", rank, " have different ",
+                       theirs[0] != first[0]
+                           ? "models"
+                           : "options: parallel, precision, outputs, keep, overrides or seed"));
     }
     BRAID_ASSIGN_OR_RETURN(topology.places_.emplace_back(), Place::Parse(theirs[2]));
     budgets.push_back(CpuBudget::FromText(theirs[4]));

@@ -150,7 +150,10 @@ absl::Status Binding::SetInputs(const Signature& signature, const TensorMap& inp
   inputs_.Reset(graph.inputs.size());
   for (const auto& [name, tensor] : inputs) {
     const auto position = signature.inputs.find(name);
-    if (position == signature.inputs.end()) return NoSuchInput(graph, name);
+    if (position == signature.inputs.end()) {
+      if (std::ranges::count(graph.ignored_inputs, name) > 0) continue;
+      return NoSuchInput(graph, name);
+    }
     Tensor& given = inputs_.given[position->second];
     if (given.has_value()) return Invalid("input \"", name, "\" is given twice");
     given = tensor;

@@ -225,7 +225,8 @@ absl::Status BindInputShapes(Graph& graph, const ShapeMap& shapes) {
     }
     input.facts.shape = ToDims(given);
   }
-  for (auto entry = shapes.begin(); bound < shapes.size(); ++entry) {
+  for (auto entry = shapes.begin(); bound < shapes.size() && entry != shapes.end(); ++entry) {
+    if (std::ranges::count(graph.ignored_inputs, entry->first) > 0) continue;
     const auto named = [&](ValueId id) { return graph.values[id].name == entry->first; };
     if (std::ranges::none_of(graph.inputs, named)) return NoSuchInput(graph, entry->first);
   }

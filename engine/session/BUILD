@@ -23,6 +23,7 @@ cc_library(
         "//engine/core:deferred",
         "//engine/core:fork",
         "//engine/core:nearest",
+        "//engine/graph:bodies",
         "//engine/ops",
         "//engine/passes",
         "//engine/passes/partition",

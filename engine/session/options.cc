@@ -3,11 +3,15 @@
 #include <algorithm>
 #include <ranges>
 #include <string>
+#include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "engine/core/nearest.h"
 #include "engine/execute/executor.h"
+#include "engine/graph/bodies.h"
+#include "engine/passes/passes.h"
 
 namespace braid::engine {
 namespace {
@@ -21,8 +25,10 @@ absl::Status CheckRange(std::string_view name, int value, int least, int most) {
   return Invalid(name, " is ", value, ", but must be from ", least, " to ", most);
 }
 
-// A value that has a source, by name.
+// An output or a value that has a source, by name.
 ValueId FindValue(const Graph& graph, std::string_view name) {
+  const auto output = std::ranges::find(graph.outputs, name, &Graph::Output::name);
+  if (output != graph.outputs.end()) return output->value;
   const auto is_named = [&](ValueId id) { return id != kNoValue && graph.values[id].name == name; };
   for (const Node& node : graph.nodes) {
     for (const auto* ids : {&node.outputs, &node.inputs}) {
@@ -34,6 +40,25 @@ ValueId FindValue(const Graph& graph, std::string_view name) {
   return input != graph.inputs.end() ? *input : kNoValue;
 }
 
+absl::Status CheckIsOutput(const Graph& graph, const std::string& name) {
+  const auto names = graph.outputs | std::views::transform(&Graph::Output::name);
+  if (std::ranges::count(names, name) > 0) return absl::OkStatus();
+  return Invalid("the graph has no output \"", name, "\": its outputs are [\"",
+                 absl::StrJoin(names.begin(), names.end(), "\", \""), "\"]",
+                 FindValue(graph, name) != kNoValue ? "; use keep for an intermediate value"
+                                                    : DidYouMean(name, names));
+}
+
+void IgnoreUnreadInputs(Graph& graph) {
+  std::vector<bool> is_read(graph.values.size());
+  for (ValueId id : FreeValues({.nodes = graph.nodes, .outputs = graph.Results()}))
+    is_read[id] = true;
+  for (ValueId id : graph.inputs) {
+    if (!is_read[id]) graph.ignored_inputs.push_back(graph.values[id].name);
+  }
+  std::erase_if(graph.inputs, [&](ValueId id) { return !is_read[id]; });
+}
+
 }  // namespace
 
 absl::Status CheckRanges(const SessionOptions& options) {
@@ -43,6 +68,7 @@ absl::Status CheckRanges(const SessionOptions& options) {
       CheckRange("max_concurrent_runs", options.max_concurrent_runs, 1, kMaxThreads));
   if (options.share_with != nullptr) return Invalid("only Session::Create takes share_with");
   if (options.memory_limit.value_or(0) < 0) return Invalid("the memory limit is negative");
+  if (options.cache_limit < 0) return Invalid("the cache limit is negative");
   if (const double seconds = options.timeout ? options.timeout->count() : 1;
       !(seconds > 0) || seconds > kMaxTimeoutSeconds) {
     return Invalid("the timeout is ", seconds, " seconds, but must be above 0 and at most ",
@@ -91,7 +117,7 @@ absl::StatusOr<std::vector<Place>> NamedPlaces(const SessionOptions& options) {
   return places;
 }
 
-absl::Status ApplyOverridesAndKeep(const SessionOptions& options, Graph& graph) {
+absl::Status SelectInputsAndOutputs(const SessionOptions& options, Graph& graph) {
   for (const std::string& name : options.overrides) {
     const auto is_named = [&](ValueId id) { return graph.values[id].name == name; };
     if (std::ranges::any_of(graph.inputs, is_named)) continue;
@@ -104,15 +130,24 @@ absl::Status ApplyOverridesAndKeep(const SessionOptions& options, Graph& graph) 
     graph.inputs.push_back(*found);
     graph.defaulted_inputs.erase(found);
   }
-  for (const std::string& name : options.keep) {
-    if (std::ranges::count(graph.outputs, name, &Graph::Output::name) > 0) continue;
+  for (const std::string& name : options.outputs) BRAID_RETURN_IF_ERROR(CheckIsOutput(graph, name));
+  std::vector<std::string> names = options.outputs;
+  names.insert(names.end(), options.keep.begin(), options.keep.end());
+  std::vector<Graph::Output> outputs;
+  if (options.outputs.empty()) outputs = graph.outputs;
+  for (const std::string& name : names) {
+    if (std::ranges::count(outputs, name, &Graph::Output::name) > 0) continue;
     const ValueId id = FindValue(graph, name);
     if (id == kNoValue) {
       return Invalid("cannot keep \"", name, "\": the graph has no such value",
                      DidYouMean(name, graph.values | std::views::transform(&Value::name)));
     }
-    graph.outputs.push_back({name, id});
+    outputs.push_back({name, id});
   }
+  graph.outputs = std::move(outputs);
+  if (options.outputs.empty()) return absl::OkStatus();
+  RemoveDead(graph);
+  IgnoreUnreadInputs(graph);
   return absl::OkStatus();
 }
 

@@ -25,8 +25,9 @@ absl::StatusOr<SessionOptions> InheritRuntimeOptions(SessionOptions options,
 // Empty if the options leave the device open.
 absl::StatusOr<std::vector<Place>> NamedPlaces(const SessionOptions& options);
 
-// Makes inputs of the overridden defaults, and outputs of the kept values.
-absl::Status ApplyOverridesAndKeep(const SessionOptions& options, Graph& graph);
+// Makes inputs of the overridden defaults, and outputs of the kept values. If the options name
+// outputs, it drops the others, and the nodes and inputs that only those need.
+absl::Status SelectInputsAndOutputs(const SessionOptions& options, Graph& graph);
 
 }  // namespace braid::engine
 

@@ -62,7 +62,7 @@ absl::StatusOr<std::unique_ptr<RankSession>> RankSession::CreateOn(
                                  WarningsOf(options));
   }
   Graph model = source;
-  BRAID_RETURN_IF_ERROR(ApplyOverridesAndKeep(options, model));
+  BRAID_RETURN_IF_ERROR(SelectInputsAndOutputs(options, model));
   std::unique_ptr<RankSession> session(
       new RankSession(std::move(runtime), model, options, rank_info, std::move(chooser)));
   BRAID_ASSIGN_OR_RETURN(session->states_, CreateStates(model, *device));

@@ -27,6 +27,9 @@ absl::Status CheckOptions(const TrainOptions& options) {
   if (options.session.parallel != Parallel::kNone) {
     return Invalid("training always divides the batch among the ranks: leave `parallel` unset");
   }
+  if (!options.session.outputs.empty()) {
+    return Invalid("a trainer chooses its own outputs, so session.outputs must be empty");
+  }
   if (options.bucket_bytes < 0) return Invalid("bucket_bytes is negative");
   return CheckOptimizer(options.optimizer);
 }

@@ -32,7 +32,9 @@ TEST_F(CommandTest, MistypedNamesSuggestTheNearest) {
   ExpectError(1, "run m.onnx --device gpu", R"(did you mean "cuda"?)");
   ExpectError(1, "run m.onnx --device CPU", R"(did you mean "cpu"?)");
   ExpectError(1, "run m.onnx --grad yy", R"(did you mean "y"?)");
-  ExpectError(2, "run m.onnx --output r", R"(did you mean "--out"?)");
+  ExpectError(2, "run m.onnx --out-dir r", R"(did you mean "--out"?)");
+  ExpectError(2, "run m.onnx --output-name y", R"(did you mean "--output"?)");
+  ExpectError(1, "run m.onnx --output yy", R"(did you mean "y"?)");
   ExpectError(2, "help run", R"(did you mean "--help"?)");
   ExpectError(2, "version", R"(did you mean "--version"?)");
   ExpectError(2, "--device cpu run m.onnx", R"("--device" must follow the command)");

@@ -88,7 +88,7 @@ StatusOr<TensorMap> LoadInputs(const Graph& graph, const std::string& folder) {
   cli::InputSources sources;
   for (size_t i = 0; i < wanted.size(); ++i) {
     const std::string path = NpyPath(folder, "input", i);
-    if (std::filesystem::exists(path)) sources.files[wanted[i].name] = path;
+    if (std::filesystem::exists(path)) sources.files[wanted[i].name] = {path};
   }
   BRAID_ASSIGN_OR_RETURN(TensorMap inputs, cli::MakeInputs(graph, sources));
   for (size_t i = 0; i < wanted.size(); ++i) {

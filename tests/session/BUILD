@@ -49,6 +49,18 @@ cc_test(
     ],
 )
 
+cc_test(
+    name = "outputs_test",
+    size = "small",
+    srcs = ["outputs_test.cc"],
+    tags = ["sanitize"],
+    deps = [
+        "//:braid",
+        "//tests/support:helpers",
+        "@deps//:gtest_main",
+    ],
+)
+
 # Replaces operator new, so it is a binary of its own, and no sanitizer runs it.
 cc_test(
     name = "allocation_test",

@@ -39,6 +39,19 @@ cc_binary(
     ],
 )
 
+# See docs/internals/contributing.md.
+cc_binary(
+    name = "fresh_shapes",
+    srcs = ["fresh_shapes.cc"],
+    deps = [
+        ":measure",
+        "//:braid",
+        "//tools/cli",
+        "@deps//:absl",
+        "@deps//:json",
+    ],
+)
+
 cc_binary(
     name = "fma_peak",
     srcs = ["fma_peak.cc"],

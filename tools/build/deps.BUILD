@@ -1,6 +1,6 @@
 # The BUILD file of @deps. The toolchain supplies the library path.
 
-load(":config.bzl", "ABSL_LIBRARIES")
+load(":config.bzl", "ABSL_LIBRARIES", "ZIP_PREFIX")
 
 cc_library(
     name = "absl",
@@ -84,6 +84,17 @@ cc_library(
     includes = ["json_include"],
     textual_hdrs = glob(["json_include/**"]),
     visibility = ["//visibility:public"],
+)
+
+cc_library(
+    name = "miniz",
+    includes = ["miniz_include"],
+    linkopts = [
+        "%s/lib/libminiz.so" % ZIP_PREFIX,
+        "-Wl,-rpath,%s/lib" % ZIP_PREFIX,
+    ],
+    textual_hdrs = glob(["miniz_include/**"]),
+    visibility = ["@//tools/cli:__pkg__"],
 )
 
 cc_library(

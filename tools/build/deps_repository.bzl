@@ -16,7 +16,8 @@ _HEADERS = {
 
 def _deps_repository_impl(ctx):
     prefix = ctx.getenv("BRAID_CC_ENV")
-    if not prefix:
+    zip_prefix = ctx.getenv("BRAID_ZIP_ENV")
+    if not prefix or not zip_prefix:
         fail("Run tools/bazel instead of bazel: it installs the compiler and the libraries.")
 
     # Reading a label may restart this function, so do it before creating anything.
@@ -27,12 +28,13 @@ def _deps_repository_impl(ctx):
     for library, entries in _HEADERS.items():
         for entry in entries:
             ctx.symlink("%s/include/%s" % (prefix, entry), "%s_include/%s" % (library, entry))
+    ctx.symlink(zip_prefix + "/include/miniz", "miniz_include/miniz")
 
     absl_libraries = sorted([
         file.basename.removeprefix("lib").removesuffix(".so")
         for file in ctx.path(prefix + "/lib").readdir()
         if file.basename.startswith("libabsl_") and file.basename.endswith(".so")
     ])
-    ctx.file("config.bzl", "PREFIX = %r\nABSL_LIBRARIES = %r\n" % (prefix, absl_libraries))
+    ctx.file("config.bzl", "PREFIX = %r\nZIP_PREFIX = %r\nABSL_LIBRARIES = %r\n" % (prefix, zip_prefix, absl_libraries))
 
 deps_repository = repository_rule(implementation = _deps_repository_impl, local = True)

@@ -1,15 +1,15 @@
 # shellcheck shell=bash
-# Sourced by the scripts that pack archives, whose second argument is the C++ environment's prefix.
-# They fill $tree, which has bin/ and lib/.
+# Sourced by the scripts that pack archives, whose second and third arguments are the prefixes of
+# the C++ environment and of miniz's. They fill $tree, which has bin/ and lib/.
 
-prefix=$2
+prefix=$2 zip_prefix=$3
 tree=$(mktemp -d)
 trap 'rm -rf "$tree"' EXIT
 mkdir "$tree/bin" "$tree/lib"
 
 binutil() { "$prefix/bin/x86_64-conda-linux-gnu-$1" "${@:2}"; }
 
-# copy_libraries FILE copies those that it loads from the environment to lib/. They already search
+# copy_libraries FILE copies those that it loads from the environments to lib/. They already search
 # their own folder.
 copy_libraries() {
   local listing name arrow path
@@ -19,7 +19,8 @@ copy_libraries() {
     return 1
   fi
   while read -r name arrow path; do
-    [[ $arrow == "=>" && $path == "$prefix"/* && ! -e $tree/lib/$name ]] || continue
+    [[ $arrow == "=>" && ! -e $tree/lib/$name ]] || continue
+    [[ $path == "$prefix"/* || $path == "$zip_prefix"/* ]] || continue
     binutil strip --strip-unneeded -o "$tree/lib/$name" "${path% (*}"
   done <<<"$listing"
 }

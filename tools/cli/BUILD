@@ -9,6 +9,7 @@ cc_library(
         "check.cc",
         "commands.cc",
         "compare.cc",
+        "dims.cc",
         "elements.cc",
         "files.cc",
         "inputs.cc",
@@ -18,6 +19,7 @@ cc_library(
         "progress.cc",
         "report_json.cc",
         "report_text.cc",
+        "tensor_files.cc",
         "text.cc",
         "timing.cc",
         "tune.cc",
@@ -28,6 +30,7 @@ cc_library(
         "check.h",
         "commands.h",
         "compare.h",
+        "dims.h",
         "elements.h",
         "errors.h",
         "files.h",
@@ -38,6 +41,7 @@ cc_library(
         "processes.h",
         "progress.h",
         "report.h",
+        "tensor_files.h",
         "text.h",
         "timing.h",
         "tune.h",
@@ -45,6 +49,7 @@ cc_library(
     implementation_deps = [
         "//engine/core:printable",
         "//engine/core:visit_type",
+        "@deps//:miniz",
     ],
     visibility = [
         "//tests:__subpackages__",
@@ -61,7 +66,11 @@ cc_library(
 
 cc_library(
     name = "command_line",
-    srcs = ["command_line.cc"],
+    srcs = [
+        "command_line.cc",
+        "flags.cc",
+        "flags.h",
+    ],
     hdrs = ["command_line.h"],
     # CLI11 is slow to optimize, and runs once.
     copts = ["-O1"],

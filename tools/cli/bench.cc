@@ -1,6 +1,7 @@
 #include "tools/cli/bench.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 #include "absl/strings/match.h"
@@ -31,6 +32,13 @@ constexpr int64_t kProfiledRuns = 20;
 constexpr int kCollectiveRuns = 11;
 constexpr int64_t kLargestCollectiveBytes = int64_t{64} << 20;
 
+// Such sizes may differ between two runs on one input, if the model draws random numbers.
+bool DataSettlesSizes(const Job& job) {
+  return job.session.ranks() == 1 &&
+         job.session.PlanForShapes(ShapesOf(job.inputs)).status().code() ==
+             StatusCode::kFailedPrecondition;
+}
+
 // A warm job, which must outlive this, and the runs that have been timed on it.
 class Trial {
  public:
@@ -42,21 +50,25 @@ class Trial {
       if (caller == 0) trial.first_run_ms_ = watch.ms();
       trial.outputs_.push_back(std::move(outputs));
     }
+    trial.outputs_vary_ = !job.draws.empty() || DataSettlesSizes(job);
     const Budget budget = {.runs = 2 * callers, .ms = kWarmUpMs};
-    BRAID_RETURN_IF_ERROR(trial.Spend(budget).status());
+    BRAID_RETURN_IF_ERROR(trial.Spend(budget, /*draws=*/false).status());
     return trial;
   }
 
   Status Time(Budget budget) {
-    BRAID_ASSIGN_OR_RETURN(const Timings timings, Spend(budget));
+    BRAID_ASSIGN_OR_RETURN(const Timings timings, Spend(budget, !job_.draws.empty()));
     timed_.run_ms.insert(timed_.run_ms.end(), timings.run_ms.begin(), timings.run_ms.end());
-    timed_.wall_ms += timings.wall_ms;
+    // Drawing inputs is no part of a run.
+    timed_.wall_ms += job_.draws.empty() ? timings.wall_ms : timings.busiest_ms;
     return {};
   }
 
   StatusOr<Measurement> Measure() const {
     BRAID_ASSIGN_OR_RETURN(const Plan plan, job_.session.PlanFor(job_.inputs));
-    return Measurement{.median_ms = Percentile(timed_.run_ms, 50),
+    const double total_ms = std::reduce(timed_.run_ms.begin(), timed_.run_ms.end());
+    return Measurement{.mean_ms = total_ms / static_cast<double>(timed_.run_ms.size()),
+                       .median_ms = Percentile(timed_.run_ms, 50),
                        .p90_ms = Percentile(timed_.run_ms, 90),
                        .p99_ms = Percentile(timed_.run_ms, 99),
                        .min_ms = Percentile(timed_.run_ms, 0),
@@ -68,7 +80,7 @@ class Trial {
   // Tracing slows a run, so this one is not among the timed.
   Status Trace(const std::string& path) const {
     std::string trace;
-    BRAID_RETURN_IF_ERROR(job_.session.RunInto(job_.inputs, outputs(), {.trace = &trace}));
+    BRAID_RETURN_IF_ERROR(Run(job_.inputs, 0, {.trace = &trace}));
     return job_.processes.speaks() ? WriteFile(path, {trace}) : Status();
   }
 
@@ -76,7 +88,7 @@ class Trial {
   StatusOr<Profile> MakeProfile() const {
     Profile profile;
     while (profile.runs < std::min(kProfiledRuns, std::ssize(timed_.run_ms))) {
-      BRAID_RETURN_IF_ERROR(job_.session.RunInto(job_.inputs, outputs(), {.profile = &profile}));
+      BRAID_RETURN_IF_ERROR(Run(job_.inputs, 0, {.profile = &profile}));
     }
     return profile;
   }
@@ -91,21 +103,37 @@ class Trial {
  private:
   explicit Trial(const Job& job) : job_(job) {}
 
-  StatusOr<Timings> Spend(Budget budget) const {
+  Status Run(const TensorMap& inputs, size_t caller, const RunOptions& options = {}) const {
+    return outputs_vary_ ? job_.session.Run(inputs, options).status()
+                         : job_.session.RunInto(inputs, outputs_[caller], options);
+  }
+
+  StatusOr<Timings> Spend(Budget budget, bool draws) const {
+    const auto time = [this](const TensorMap& inputs, size_t caller) -> StatusOr<double> {
+      const Stopwatch watch;
+      BRAID_RETURN_IF_ERROR(Run(inputs, caller));
+      return watch.ms();
+    };
+    const TimedRun repeated = [&](size_t caller, int /*run*/) { return time(job_.inputs, caller); };
+    const TimedRun fresh = [&](size_t caller, int run) -> StatusOr<double> {
+      BRAID_ASSIGN_OR_RETURN(const TensorMap inputs, job_.draws.ForRun(run, job_.inputs));
+      return time(inputs, caller);
+    };
     // Processes must make the same number of runs, so none can go by its own clock.
     if (job_.processes.several() && budget.ms > 0) {
       BRAID_ASSIGN_OR_RETURN(const Timings sample,
-                             TimeRuns(job_.session, job_.inputs, outputs_, {.runs = 3}));
+                             TimeCallers(outputs_.size(), {.runs = 3}, repeated));
       const double fit =
           std::min<double>(budget.ms / Percentile(sample.run_ms, 50), kMostRunsByTime);
       BRAID_ASSIGN_OR_RETURN(const int64_t runs, job_.processes.Largest(static_cast<int64_t>(fit)));
       budget = {.runs = std::max(budget.runs, static_cast<int>(runs))};
     }
-    return TimeRuns(job_.session, job_.inputs, outputs_, budget);
+    return TimeCallers(outputs_.size(), budget, draws ? fresh : repeated);
   }
 
   const Job& job_;
   std::vector<TensorMap> outputs_;  // A set for each caller.
+  bool outputs_vary_ = false;       // In shape, so that each run must allocate them.
   double first_run_ms_ = 0;
   Timings timed_;
 };
@@ -177,6 +205,11 @@ StatusOr<std::vector<CollectiveTiming>> BenchCollectives(const Options& options)
 
 StatusOr<ModelBench> BenchModel(const Job& job, const Options& options) {
   BRAID_RETURN_IF_ERROR(CheckTimeable(job.session.devices(), options));
+  if (job.processes.several() && options.concurrency > 1 && !job.draws.empty()) {
+    return Invalid(
+        "processes must make their runs in one order, which --concurrency does not keep "
+        "for the inputs that --dim draws");
+  }
   ModelBench bench{.device = job.session.devices(),
                    .ranks = job.session.ranks(),
                    .timed = {},
@@ -187,6 +220,8 @@ StatusOr<ModelBench> BenchModel(const Job& job, const Options& options) {
   BRAID_ASSIGN_OR_RETURN(Trial trial, Trial::WarmUp(job, bench.callers));
   progress.Set(options.runs > 0 ? "timing " + Counted(options.runs, "run") : "timing");
   BRAID_RETURN_IF_ERROR(trial.Time(TimedBudget(options)));
+  bench.plans_built = job.session.plans_built();
+  bench.memory = job.session.memory();
   BRAID_ASSIGN_OR_RETURN(bench.timed, trial.Measure());
 
   bench.first_run_ms = trial.first_run_ms();

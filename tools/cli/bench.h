@@ -14,6 +14,7 @@ namespace braid::cli {
 
 // One session's timed runs.
 struct Measurement {
+  double mean_ms = 0;
   double median_ms = 0;
   double p90_ms = 0;
   double p99_ms = 0;
@@ -30,6 +31,8 @@ struct ModelBench {
   double load_ms = 0;       // Reading the model and creating the session.
   double first_run_ms = 0;  // This includes planning.
   int64_t peak_rss_bytes = 0;
+  int64_t plans_built = 0;  // By all runs, the warm-up included.
+  MemoryUsage memory = {};
   int callers = 1;
   std::optional<double> runs_per_second;  // Only under --concurrency.
   std::optional<Profile> profile = {};    // Only under --profile.

@@ -1,20 +1,17 @@
-// The command line of `braid`. This is the only file that sees CLI11.
+// The commands of `braid`, and the flags that are their own.
 
 #include "tools/cli/command_line.h"
 
 #include <unistd.h>
 
-#include <charconv>
-#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <exception>
-#include <functional>
 #include <limits>
 #include <new>
 #include <optional>
 #include <string>
-#include <utility>
+#include <string_view>
 #include <vector>
 
 #include "CLI/CLI.hpp"
@@ -22,6 +19,7 @@
 #include "absl/strings/str_join.h"
 #include "engine/core/nearest.h"
 #include "tools/cli/commands.h"
+#include "tools/cli/flags.h"
 #include "tools/cli/options.h"
 #include "tools/cli/progress.h"
 #include "tools/cli/text.h"
@@ -31,42 +29,8 @@ namespace {
 
 enum ExitStatus { kSuccess = 0, kFailure = 1, kBadUsage = 2 };
 
-// Far above any use, and low enough that a slip of the finger cannot exhaust the machine.
-constexpr int kMostThreads = 1024;
-constexpr int kMostRuns = 10'000'000;
 // The most that a session accepts.
-constexpr int kMostStreams = 64;
 constexpr int kMostRanks = 64;
-
-// The parsers of flags throw CLI11's errors, which all mean bad usage.
-template <class T>
-T OrThrow(const std::string& flag, StatusOr<T> result) {
-  if (!result.ok()) throw CLI::ValidationError(flag, result.status().message());
-  return *std::move(result);
-}
-
-template <class T>
-T ParseNumber(const std::string& flag, const std::string& text, T least, T most,
-              const std::string& expected) {
-  T number = 0;
-  const char* end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, number);
-  if (error == std::errc() && stop == end && number >= least && number <= most) return number;
-  throw CLI::ValidationError(flag, "expected " + expected + ", not \"" + text + "\"");
-}
-
-int ParseCount(const std::string& flag, const std::string& text, int most) {
-  return ParseNumber(flag, text, 1, most, "a number from 1 to " + std::to_string(most));
-}
-
-Precision ParsePrecision(const std::string& text) {
-  if (text == "fp32") return Precision::kFloat32;
-  if (text == "tf32") return Precision::kTf32;
-  if (text == "fp16") return Precision::kFloat16;
-  if (text == "bf16") return Precision::kBFloat16;
-  throw CLI::ValidationError("--precision",
-                             "expected fp32, tf32, fp16 or bf16, not \"" + text + "\"");
-}
 
 std::string VersionText() {
   return "braid " + std::string(Version()) +
@@ -101,10 +65,12 @@ std::optional<std::string> UnknownWord(const CLI::App& app) {
   if (known.empty()) return std::nullopt;
   const std::string complaint =
       std::string("there is no ") + (is_flag ? "flag" : "command") + " \"" + word + "\"";
-  // --output means --out, though it is spelled more like --input.
+  // --output-dir means --output, though it is many letters away.
+  std::string_view longest;
   for (const std::string& name : known) {
-    if (word.starts_with(name)) return absl::StrCat(complaint, "; did you mean \"", name, "\"?");
+    if (word.starts_with(name) && name.size() > longest.size()) longest = name;
   }
+  if (!longest.empty()) return absl::StrCat(complaint, "; did you mean \"", longest, "\"?");
   return complaint + engine::DidYouMean(word, known);
 }
 
@@ -155,7 +121,6 @@ class CommandLine {
 
  private:
   using Command = Status (*)(const Options&);
-  using Setter = std::function<void(const std::string&)>;
 
   CLI::App& Declare(const std::string& name, Command command, const std::string& description,
                     const std::string& example) {
@@ -170,7 +135,8 @@ class CommandLine {
     CLI::App& app = Declare("run", RunCommand, "Run a model once and summarize its outputs",
                             "run model.onnx --input x=x.npy --out results");
     AddModel(app)->required();
-    AddSessionFlags(app);
+    AddSessionFlags(app, options_.session);
+    AddOutputFlag(app, options_.session);
     AddKeep(app);
     AddGrad(app);
     AddText(app, "--out", "DIR", options_.out, "Write output_0.npy, ... and grad_0.npy, ... here");
@@ -182,7 +148,8 @@ class CommandLine {
                             "Time a model, or built-in graphs on one stream and on several",
                             "bench model.onnx --shape x=1x128 --runs 100");
     CLI::Option* model = AddModel(app);
-    AddSessionFlags(app);
+    AddSessionFlags(app, options_.session);
+    AddOutputFlag(app, options_.session);
     AddCount(app, "--runs", options_.runs, kMostRuns, "Timed runs. Default: a second's worth");
     AddCount(app, "--concurrency", options_.concurrency, kMostThreads,
              "Callers that share the session");
@@ -190,8 +157,8 @@ class CommandLine {
     AddTrace(app);
     app.add_flag("--profile", options_.profile,
                  "Also print time by operator, each stream's busy share, and hidden communication");
-    for (const char* flag :
-         {"--input", "--shape", "--concurrency", "--parallel", "--grad", "--profile"}) {
+    for (const char* flag : {"--input", "--inputs", "--shape", "--dim", "--output", "--concurrency",
+                             "--parallel", "--grad", "--profile"}) {
       app.get_option(flag)->needs(model);
     }
     app.add_flag("--collectives", options_.collectives,
@@ -207,7 +174,7 @@ class CommandLine {
                 [this](const std::string& folder) { options_.folders.push_back(folder); })
         ->allow_extra_args()
         ->required();
-    AddSessionFlags(app);
+    AddSessionFlags(app, options_.session);
     AddTolerance(app, "--rtol", options_.tolerance.relative, "Relative tolerance. Default: 1e-3");
     AddTolerance(app, "--atol", options_.tolerance.absolute, "Absolute tolerance. Default: 1e-7");
   }
@@ -222,7 +189,8 @@ class CommandLine {
     CLI::App& app = Declare("plan", PlanCommand, "Print the plan, its memory and its critical path",
                             "plan model.onnx --shape x=1x128 --streams 4 --html plan.html");
     AddModel(app)->required();
-    AddSessionFlags(app);
+    AddSessionFlags(app, options_.session);
+    AddOutputFlag(app, options_.session);
     AddKeep(app);
     Add(app, "--ranks", "N", "Plan for this many ranks, which need not exist, and predict the time",
         [this](const std::string& text) {
@@ -244,7 +212,8 @@ class CommandLine {
         Declare("tune", TuneCommand, "Measure kernels and streams, and save the winners",
                 "tune model.onnx --shape x=1x128 --tuning tuning.json");
     AddModel(app)->required();
-    AddSessionFlags(app);
+    AddSessionFlags(app, options_.session);
+    AddOutputFlag(app, options_.session);
     app.get_option("--tuning")->required()->description("Add the winners to this file");
     Add(app, "--budget", "SECONDS", "About the longest that it takes. Default: 20",
         [this](const std::string& text) {
@@ -254,68 +223,8 @@ class CommandLine {
 
   // The model, and the flags that give it inputs.
   CLI::Option* AddModel(CLI::App& app) {
-    AddRepeated(app, "--input", "NAME=FILE", "Read an input from .npy or ONNX .pb. Repeatable",
-                [this](const std::string& text) {
-                  options_.inputs.files.insert(SplitInput("--input", text, "x=x.npy"));
-                });
-    AddRepeated(app, "--shape", "NAME=1x128", "Generate an input of this shape. Repeatable",
-                [this](const std::string& text) {
-                  const auto [name, shape] = SplitInput("--shape", text, "x=1x128");
-                  options_.inputs.shapes[name] = OrThrow("--shape", ParseShape(shape));
-                });
+    AddInputFlags(app, options_.inputs, /*draws=*/app.get_name() == "bench");
     return AddText(app, "MODEL", "FILE", options_.model, "An ONNX model");
-  }
-
-  void AddSessionFlags(CLI::App& app) {
-    SessionOptions& session = options_.session;
-    AddText(app, "--device", "LIST", session.devices,
-            "Such as cpu, cuda:0 or cuda:0,cuda:1. Default: the first GPU, else cpu");
-    Add(app, "--parallel", "data|tensor",
-        "Split the model over the listed devices, or the ranks of mpiexec",
-        [&session](const std::string& text) {
-          if (text != "data" && text != "tensor") {
-            throw CLI::ValidationError("--parallel",
-                                       "expected data or tensor, not \"" + text + "\"");
-          }
-          session.parallel = text == "data" ? Parallel::kData : Parallel::kTensor;
-        });
-    Add(app, "--timeout", "SECONDS", "Deadline for a run, and for any wait on another rank",
-        [&session](const std::string& text) {
-          session.timeout = std::chrono::duration<double>(
-              ParseNumber("--timeout", text, 1e-9, 1e9, "a number of seconds above 0"));
-        });
-    AddCount(app, "--threads", session.threads, kMostThreads,
-             "Workers of a CPU device. Default: every core, shared among CPU devices");
-    Add(app, "--streams", "N", "Compute streams. Default: auto, by a cost model",
-        [&session](const std::string& text) {
-          session.streams = text == "auto" ? 0 : ParseCount("--streams", text, kMostStreams);
-        });
-    Add(app, "--memory-limit", "SIZE", "Cap on temporary memory, such as 512MiB",
-        [&session](const std::string& text) {
-          session.memory_limit = OrThrow("--memory-limit", ParseBytes(text));
-        });
-    Add(app, "--precision", "TYPE",
-        "What a float32 model's products may round their operands to: fp32, tf32, fp16 or bf16",
-        [&session](const std::string& text) { session.precision = ParsePrecision(text); });
-    Add(app, "--seed", "N", "Seeds the random operators. Default: each process draws anew",
-        [&session](const std::string& text) {
-          session.seed = ParseNumber("--seed", text, uint64_t{0},
-                                     std::numeric_limits<uint64_t>::max(), "a whole number from 0");
-        });
-    AddText(app, "--tuning", "FILE", session.tuning_file, "The file that `braid tune` writes");
-    app.add_flag_callback(
-        "--no-fallback", [&session] { session.fallback = false; },
-        "Falling back to the CPU or to host copies is an error");
-    app.add_flag_callback(
-        "--no-capture", [&session] { session.capture = false; },
-        "Launch a GPU's steps one by one, not as a CUDA Graph");
-    app.add_flag_callback(
-        "--fuse", [&session] { session.fuse = true; },
-        "Compile a GPU's element-wise chains, and warn if NVRTC is missing");
-    app.add_flag_callback(
-           "--no-fuse", [&session] { session.fuse = false; },
-           "Leave a GPU's element-wise chains unfused")
-        ->excludes("--fuse");
   }
 
   void AddKeep(CLI::App& app) {
@@ -330,50 +239,6 @@ class CommandLine {
 
   void AddTrace(CLI::App& app) {
     AddText(app, "--trace", "FILE", options_.trace, "Write a run's timeline for Perfetto");
-  }
-
-  std::pair<std::string, std::string> SplitInput(const std::string& flag, const std::string& text,
-                                                 const std::string& example) const {
-    const size_t equals = text.find('=');
-    if (equals == std::string::npos || equals == 0 || equals + 1 == text.size()) {
-      throw CLI::ValidationError(flag, "expected an input's name and a value, as in " + example +
-                                           ", not \"" + text + "\"");
-    }
-    const std::string name = text.substr(0, equals);
-    if (options_.inputs.Has(name)) {
-      throw CLI::ValidationError(flag, "input \"" + name + "\" is given twice");
-    }
-    return {name, text.substr(equals + 1)};
-  }
-
-  // Every value reaches its setter as typed, and none may be empty.
-  static CLI::Option* Add(CLI::App& app, const std::string& name, const std::string& value_name,
-                          const std::string& help, const Setter& set) {
-    const auto set_each = [name, set](const CLI::results_t& values) {
-      for (const std::string& value : values) {
-        if (value.empty()) throw CLI::ValidationError(name, "the value is empty");
-        set(value);
-      }
-      return true;
-    };
-    return app.add_option(name, CLI::callback_t(set_each), help)->type_name(value_name);
-  }
-
-  static CLI::Option* AddRepeated(CLI::App& app, const std::string& name,
-                                  const std::string& value_name, const std::string& help,
-                                  const Setter& set) {
-    return Add(app, name, value_name, help, set)->take_all();
-  }
-
-  static CLI::Option* AddText(CLI::App& app, const std::string& name, const std::string& value_name,
-                              std::string& target, const std::string& help) {
-    return Add(app, name, value_name, help, [&target](const std::string& text) { target = text; });
-  }
-
-  static void AddCount(CLI::App& app, const std::string& flag, int& target, int most,
-                       const std::string& help) {
-    Add(app, flag, "N", help,
-        [&target, flag, most](const std::string& text) { target = ParseCount(flag, text, most); });
   }
 
   static void AddTolerance(CLI::App& app, const std::string& flag, double& target,

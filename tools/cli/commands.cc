@@ -45,11 +45,13 @@ auto While(std::string what, const Work& work) {
   return work();
 }
 
-StatusOr<Plan> MakePlan(const Options& options, const Processes& processes) {
-  const Progress progress("planning " + options.model);
-  const StatusOr<Graph> graph = LoadOnnx(options.model);
+StatusOr<Plan> MakePlan(const Options& given, const Processes& processes) {
+  const Progress progress("planning " + given.model);
+  const StatusOr<Graph> graph = LoadOnnx(given.model);
+  const StatusOr<Options> resolved = graph.ok() ? ResolveInputs(*graph, given) : graph.status();
   BRAID_RETURN_IF_ERROR(
-      processes.Agree(graph.ok() ? CheckComplete(*graph, options.inputs) : graph.status()));
+      processes.Agree(resolved.ok() ? CheckComplete(*graph, resolved->inputs) : resolved.status()));
+  const Options& options = *resolved;
   const SessionOptions settings = SessionOptionsFor(*graph, options);
   // A session would hold the plan of this process alone.
   if (options.predict || processes.several()) {
@@ -133,7 +135,8 @@ Status CheckCommand(const Options& options) {
 Status InferCommand(const Options& options) {
   BRAID_ASSIGN_OR_RETURN(const Graph graph, While("loading " + options.model,
                                                   [&] { return LoadOnnx(options.model); }));
-  BRAID_ASSIGN_OR_RETURN(const ShapeMap shapes, InputShapes(graph, options.inputs));
+  BRAID_ASSIGN_OR_RETURN(const Options resolved, ResolveInputs(graph, options));
+  BRAID_ASSIGN_OR_RETURN(const ShapeMap shapes, InputShapes(graph, resolved.inputs));
   BRAID_ASSIGN_OR_RETURN(const Inference inference, graph.Infer(shapes));
   return Report(inference, options);
 }

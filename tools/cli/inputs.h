@@ -1,4 +1,4 @@
-// From --input and --shape to what a graph or a session takes.
+// From --input, --inputs, --shape and --dim to what a graph or a session takes.
 
 #ifndef BRAID_TOOLS_CLI_INPUTS_H_
 #define BRAID_TOOLS_CLI_INPUTS_H_
@@ -8,11 +8,17 @@
 
 namespace braid::cli {
 
+// The options, with the files and shapes that --inputs and --dim mean for this graph. An input that
+// --input or --shape names keeps that source, and one that has a file is not generated.
+StatusOr<Options> ResolveInputs(const Graph& graph, Options options);
+
 // Every input that a run needs: read from its file, or else generated with its name as the seed.
 StatusOr<TensorMap> MakeInputs(const Graph& graph, const InputSources& sources);
 
 // The shapes of the inputs that `sources` names, apart from those with a default.
 StatusOr<ShapeMap> InputShapes(const Graph& graph, const InputSources& sources);
+
+ShapeMap ShapesOf(const TensorMap& tensors);
 
 // Fails on a name that is no input, and on inputs that have neither a source nor a fixed shape.
 Status CheckComplete(const Graph& graph, const InputSources& sources);

@@ -18,6 +18,7 @@ struct Job {
   TensorMap inputs;
   double load_ms = 0;                  // Reading the model and creating the session.
   std::vector<std::string> gradients;  // The outputs that --grad has added.
+  InputDraws draws;
 };
 
 StatusOr<Job> LoadJob(const Options& options);

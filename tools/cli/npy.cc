@@ -45,7 +45,9 @@ Status Damaged() { return Invalid("the .npy header is truncated or damaged"); }
 // Removes all that comes before the elements, and returns the Python dictionary in it.
 StatusOr<std::string_view> TakeDictionary(std::string_view& bytes) {
   if (bytes.starts_with("PK")) {
-    return Invalid("this is an .npz or other zip archive: save one array with numpy.save");
+    return Invalid(
+        "this is an .npz or other zip archive: save one array with numpy.save, or "
+        "pass the archive to --inputs");
   }
   if (bytes.starts_with("version https://git-lfs")) {
     return Invalid("this is a Git LFS pointer: run `git lfs pull` to fetch the real file");

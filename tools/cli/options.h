@@ -1,19 +1,27 @@
 #ifndef BRAID_TOOLS_CLI_OPTIONS_H_
 #define BRAID_TOOLS_CLI_OPTIONS_H_
 
-#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "braid/braid.h"
+#include "tools/cli/dims.h"
+#include "tools/cli/tensor_files.h"
 
 namespace braid::cli {
 
 // Where the inputs come from. No name is in both maps.
 struct InputSources {
-  std::map<std::string, std::string, std::less<>> files;
+  TensorFiles files;
   ShapeMap shapes;  // Of inputs to generate.
+  // ResolveInputs adds what these two give to the maps.
+  std::string collection;  // A folder or an .npz.
+  DimRanges dims;
+  InputDraws draws;
+  // Whether an input with neither a source nor a fixed shape is left out, for the session to ask
+  // for if its outputs need it.
+  bool may_lack = false;
 
   bool Has(const std::string& name) const { return files.contains(name) || shapes.contains(name); }
 };

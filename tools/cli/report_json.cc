@@ -57,9 +57,9 @@ Json Describe(const Profile& profile) {
 }
 
 Json Describe(const Measurement& timed) {
-  return {{"median_ms", timed.median_ms},    {"p90_ms", timed.p90_ms}, {"p99_ms", timed.p99_ms},
-          {"min_ms", timed.min_ms},          {"runs", timed.runs},     {"streams", timed.streams},
-          {"arena_bytes", timed.arena_bytes}};
+  return {{"mean_ms", timed.mean_ms}, {"median_ms", timed.median_ms},    {"p90_ms", timed.p90_ms},
+          {"p99_ms", timed.p99_ms},   {"min_ms", timed.min_ms},          {"runs", timed.runs},
+          {"streams", timed.streams}, {"arena_bytes", timed.arena_bytes}};
 }
 
 Json DimensionJson(const Dimension& dimension) {
@@ -116,6 +116,11 @@ std::string ToJson(const ModelBench& bench) {
   json["load_ms"] = bench.load_ms;
   json["first_run_ms"] = bench.first_run_ms;
   json["peak_rss_bytes"] = bench.peak_rss_bytes;
+  json["plans_built"] = bench.plans_built;
+  json["memory"] = {{"constants", bench.memory.constants},
+                    {"state", bench.memory.state},
+                    {"temporaries", bench.memory.temporaries},
+                    {"caches", bench.memory.caches}};
   json["device"] = bench.device;
   json["ranks"] = bench.ranks;
   if (bench.runs_per_second) json["runs_per_second"] = *bench.runs_per_second;

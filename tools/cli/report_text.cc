@@ -99,10 +99,17 @@ std::string ToText(const TensorMap& outputs) {
 std::string ToText(const ModelBench& bench) {
   const Measurement& timed = bench.timed;
   std::vector<Row> rows = {
-      {"median", MsText(timed.median_ms)},     {"p90", MsText(timed.p90_ms)},
-      {"p99", MsText(timed.p99_ms)},           {"min", MsText(timed.min_ms)},
-      {"load", MsText(bench.load_ms)},         {"first run", MsText(bench.first_run_ms)},
-      {"arena", BytesText(timed.arena_bytes)}, {"peak resident", BytesText(bench.peak_rss_bytes)},
+      {"mean", MsText(timed.mean_ms)},
+      {"median", MsText(timed.median_ms)},
+      {"p90", MsText(timed.p90_ms)},
+      {"p99", MsText(timed.p99_ms)},
+      {"min", MsText(timed.min_ms)},
+      {"load", MsText(bench.load_ms)},
+      {"first run", MsText(bench.first_run_ms)},
+      {"plans built", absl::StrCat(bench.plans_built)},
+      {"arena", BytesText(timed.arena_bytes)},
+      {"caches", BytesText(bench.memory.caches)},
+      {"peak resident", BytesText(bench.peak_rss_bytes)},
   };
   std::string title = absl::StrCat(Counted(timed.runs, "run"), " on ", bench.device, ", ",
                                    Counted(timed.streams, "stream"));

@@ -10,31 +10,43 @@
 
 namespace braid::cli {
 
-StatusOr<Timings> TimeRuns(const Session& session, const TensorMap& inputs,
-                           const std::vector<TensorMap>& outputs, Budget budget) {
+StatusOr<Timings> TimeCallers(size_t callers, Budget budget, const TimedRun& timed_run) {
   const int most = std::max(budget.runs, kMostRunsByTime);
   std::vector<double> samples(most, -1);
-  std::vector<Status> statuses(outputs.size());
+  std::vector<Status> statuses(callers);
+  std::vector<double> busy_ms(callers);
   std::atomic<int> next = 0;
   const Stopwatch wall;
   const auto call = [&](size_t caller) {
     for (int run = next++; run < budget.runs || (run < most && wall.ms() < budget.ms);
          run = next++) {
-      const Stopwatch watch;
-      statuses[caller] = session.RunInto(inputs, outputs[caller]);
-      samples[run] = watch.ms();
-      if (!statuses[caller].ok()) return;
+      const StatusOr<double> ms = timed_run(caller, run);
+      if (!ms.ok()) {
+        statuses[caller] = ms.status();
+        return;
+      }
+      samples[run] = *ms;
+      busy_ms[caller] += *ms;
     }
   };
   {
     std::vector<std::jthread> others;
-    for (size_t caller = 1; caller < outputs.size(); ++caller) others.emplace_back(call, caller);
+    for (size_t caller = 1; caller < callers; ++caller) others.emplace_back(call, caller);
     call(0);
   }
   const double wall_ms = wall.ms();
   for (const Status& status : statuses) BRAID_RETURN_IF_ERROR(status);
   std::erase(samples, -1);
-  return Timings{std::move(samples), wall_ms};
+  return Timings{std::move(samples), wall_ms, std::ranges::max(busy_ms)};
+}
+
+StatusOr<Timings> TimeRuns(const Session& session, const TensorMap& inputs,
+                           const std::vector<TensorMap>& outputs, Budget budget) {
+  return TimeCallers(outputs.size(), budget, [&](size_t caller, int /*run*/) -> StatusOr<double> {
+    const Stopwatch watch;
+    BRAID_RETURN_IF_ERROR(session.RunInto(inputs, outputs[caller]));
+    return watch.ms();
+  });
 }
 
 double Percentile(std::vector<double> samples, int percent) {

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <vector>
 
 #include "braid/braid.h"
@@ -33,7 +34,14 @@ struct Budget {
 struct Timings {
   std::vector<double> run_ms;
   double wall_ms = 0;
+  double busiest_ms = 0;  // The most that one caller's runs add up to.
 };
+
+// Makes one caller's run of that number, and gives the milliseconds that count.
+using TimedRun = std::function<StatusOr<double>(size_t caller, int run)>;
+
+// Spends the budget on several callers, all calling at once.
+StatusOr<Timings> TimeCallers(size_t callers, Budget budget, const TimedRun& timed_run);
 
 // Times runs by one caller for each set of output buffers, all calling at once.
 StatusOr<Timings> TimeRuns(const Session& session, const TensorMap& inputs,

@@ -13,9 +13,10 @@
 
 namespace braid::cli {
 
-StatusOr<ModelTuning> TuneModel(const Options& options) {
-  Progress progress("loading " + options.model);
-  BRAID_ASSIGN_OR_RETURN(const Graph graph, LoadOnnx(options.model));
+StatusOr<ModelTuning> TuneModel(const Options& given) {
+  Progress progress("loading " + given.model);
+  BRAID_ASSIGN_OR_RETURN(const Graph graph, LoadOnnx(given.model));
+  BRAID_ASSIGN_OR_RETURN(const Options options, ResolveInputs(graph, given));
   BRAID_ASSIGN_OR_RETURN(const TensorMap inputs, MakeInputs(graph, options.inputs));
   if (options.modelled_gpus && !options.session.devices.starts_with("cpu")) {
     Note("warning: the GPU is modelled on the host, so these times say nothing about a real one");

@@ -1,6 +1,6 @@
 """Packs programs, with their libraries and data, and the scripts that run them."""
 
-load("@deps//:config.bzl", "PREFIX")
+load("@deps//:config.bzl", "PREFIX", "ZIP_PREFIX")
 
 def _gpu_bundle_impl(ctx):
     files = {"run": ctx.file._run, "run-fp16": ctx.file._run}
@@ -19,7 +19,7 @@ def _gpu_bundle_impl(ctx):
     archive = ctx.actions.declare_file(ctx.label.name + ".tar.xz")
     ctx.actions.run(
         executable = ctx.file._pack,
-        arguments = [archive.path, PREFIX] + [name + "=" + file.path for name, file in files.items()],
+        arguments = [archive.path, PREFIX, ZIP_PREFIX] + [name + "=" + file.path for name, file in files.items()],
         inputs = files.values() + [ctx.file._common],
         outputs = [archive],
         mnemonic = "PackBundle",

@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
-# Usage: pack.sh ARCHIVE PREFIX NAME=FILE...
+# Usage: pack.sh ARCHIVE PREFIX ZIP_PREFIX NAME=FILE...
 # Packs each FILE as NAME. Those named bin/* are made relocatable: the libraries that they load from
-# the C++ environment at PREFIX go to lib/, and they look for them there.
+# the two environments go to lib/, and they look for them there.
 set -euo pipefail
 source tools/build/packing.sh
 
-for entry in "${@:3}"; do
+for entry in "${@:4}"; do
   name=${entry%%=*} file=${entry#*=}
   case $name in
     bin/*)

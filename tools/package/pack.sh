@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
-# Usage: pack.sh ARCHIVE PREFIX NAME=FILE...
-# Packs each FILE as braid/NAME, with the libraries that Braid loads from the environment at PREFIX.
+# Usage: pack.sh ARCHIVE PREFIX ZIP_PREFIX NAME=FILE...
+# Packs each FILE as braid/NAME, with the libraries that Braid loads from the two environments.
 set -euo pipefail
 source tools/build/packing.sh
 patchelf=$prefix/bin/patchelf
 
 own=()
-for entry in "${@:3}"; do
+for entry in "${@:4}"; do
   name=${entry%%=*} file=${entry#*=}
   install -D -m 644 "$file" "$tree/$name"
   [[ $name == bin/* || $name == *.so ]] || continue
@@ -47,8 +47,9 @@ chmod 755 "$tree"/bin/* "$tree"/lib/*.so*
 # The texts of the licences are not installed: they stay where each package was unpacked.
 mkdir -p "$tree/share/licenses"
 cp -rL "$prefix/share/licenses/gcc" "$tree/share/licenses"
-for name in cli11 eigen libabseil libhwy libonnx libprotobuf libzlib nlohmann_json onednn; do
-  unpacked=$(sed -n 's/.*"extracted_package_dir": "\(.*\)".*/\1/p' "$prefix/conda-meta/$name"-[0-9]*.json)
+for name in cli11 eigen libabseil libhwy libonnx libprotobuf libzlib miniz nlohmann_json onednn; do
+  [[ $name == miniz ]] && home=$zip_prefix || home=$prefix
+  unpacked=$(sed -n 's/.*"extracted_package_dir": "\(.*\)".*/\1/p' "$home/conda-meta/$name"-[0-9]*.json)
   cp -rL "$unpacked/info/licenses" "$tree/share/licenses/${name#lib}" ||
     echo "warning: the package lacks the licence of $name, as $unpacked is gone" >&2
 done

@@ -1,6 +1,6 @@
 """Packs the library, its headers and the command as one relocatable archive."""
 
-load("@deps//:config.bzl", "PREFIX")
+load("@deps//:config.bzl", "PREFIX", "ZIP_PREFIX")
 
 def _exports_script_impl(ctx):
     objects = [
@@ -46,7 +46,7 @@ def _package_archive_impl(ctx):
     archive = ctx.actions.declare_file(ctx.label.name + ".tar.gz")
     ctx.actions.run(
         executable = ctx.file._pack,
-        arguments = [archive.path, PREFIX] + [name + "=" + file.path for name, file in files.items()],
+        arguments = [archive.path, PREFIX, ZIP_PREFIX] + [name + "=" + file.path for name, file in files.items()],
         inputs = files.values() + [ctx.file._common],
         outputs = [archive],
         mnemonic = "PackLibrary",
