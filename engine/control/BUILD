@@ -4,8 +4,8 @@ load("//tools/build:cc.bzl", "cc_library")
 cc_library(
     name = "control",
     srcs = [
-        "control_stages.cc",
-        "control_stages.h",
+        "host_ops.cc",
+        "host_ops.h",
         "host_program.cc",
         "leading_segments.cc",
         "segment_runner.cc",

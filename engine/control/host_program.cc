@@ -5,15 +5,15 @@
 #include <unordered_map>
 #include <utility>
 
-#include "engine/control/control_stages.h"
+#include "engine/control/host_ops.h"
 #include "engine/core/deferred.h"
 
 namespace braid::engine {
 namespace {
 
-class SegmentStage final : public Stage {
+class SegmentOp final : public HostOp {
  public:
-  SegmentStage(std::unique_ptr<Segment> segment, std::vector<bool> to_host, SegmentRunner& runner)
+  SegmentOp(std::unique_ptr<Segment> segment, std::vector<bool> to_host, SegmentRunner& runner)
       : segment_(std::move(segment)), to_host_(std::move(to_host)), runner_(runner) {}
 
   std::vector<bool> ReadsOnHost() const override { return KeyInputs(segment_->model()); }
@@ -29,12 +29,12 @@ class SegmentStage final : public Stage {
   SegmentRunner& runner_;
 };
 
-std::unique_ptr<Stage> MakeStage(Piece& piece, std::vector<bool> to_host,
-                                 const std::vector<Memory>& states, SegmentRunner& runner) {
-  if (piece.control) return MakeControlStage(*piece.control, to_host, runner);
+std::unique_ptr<HostOp> MakeOp(Piece& piece, std::vector<bool> to_host,
+                               const std::vector<Memory>& states, SegmentRunner& runner) {
+  if (piece.on_host) return MakeHostOp(*piece.on_host, to_host, runner);
   std::vector<Memory> own = piece.segment.states.empty() ? std::vector<Memory>() : states;
-  return std::make_unique<SegmentStage>(runner.NewSegment(std::move(piece.segment), std::move(own)),
-                                        std::move(to_host), runner);
+  return std::make_unique<SegmentOp>(runner.NewSegment(std::move(piece.segment), std::move(own)),
+                                     std::move(to_host), runner);
 }
 
 }  // namespace
@@ -60,20 +60,20 @@ HostProgram::HostProgram(const Graph& graph, std::vector<Piece> pieces,
     if (to_host_[i]) on_host[results_.back()] = true;
   }
   for (Piece& piece : std::views::reverse(pieces)) {
-    Step& step = steps_.emplace_back();
+    Call& call = calls_.emplace_back();
     std::vector<bool> outputs_to_host;
     for (ValueId id : piece.outputs) {
-      step.outputs.push_back(slot_of(id, &step.last_used));
-      outputs_to_host.push_back(on_host[step.outputs.back()]);
+      call.outputs.push_back(slot_of(id, &call.last_used));
+      outputs_to_host.push_back(on_host[call.outputs.back()]);
     }
-    step.stage = MakeStage(piece, std::move(outputs_to_host), states, runner);
-    step.on_host = step.stage->ReadsOnHost();
+    call.op = MakeOp(piece, std::move(outputs_to_host), states, runner);
+    call.on_host = call.op->ReadsOnHost();
     for (size_t i = 0; i < piece.inputs.size(); ++i) {
-      step.inputs.push_back(slot_of(piece.inputs[i], &step.last_used));
-      if (step.on_host[i] && step.inputs[i] != kNoSlot) on_host[step.inputs[i]] = true;
+      call.inputs.push_back(slot_of(piece.inputs[i], &call.last_used));
+      if (call.on_host[i] && call.inputs[i] != kNoSlot) on_host[call.inputs[i]] = true;
     }
   }
-  std::ranges::reverse(steps_);
+  std::ranges::reverse(calls_);
   for (ValueId id : graph.inputs) {
     inputs_.push_back(slot_of(id));
     reads_on_host_.push_back(on_host[inputs_.back()]);
@@ -90,13 +90,13 @@ absl::StatusOr<std::vector<Tensor>> HostProgram::Run(std::span<const Tensor> inp
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (!values[inputs_[i]].has_value()) values[inputs_[i]] = inputs[i];
   }
-  for (const Step& step : steps_) {
+  for (const Call& call : calls_) {
     BRAID_ASSIGN_OR_RETURN(std::vector<Tensor> operands,
-                           Fetch(values, step.inputs, step.on_host, run_context));
+                           Fetch(values, call.inputs, call.on_host, run_context));
     BRAID_ASSIGN_OR_RETURN(std::vector<Tensor> outputs,
-                           step.stage->Run(std::move(operands), run_context));
-    for (size_t i = 0; i < outputs.size(); ++i) values[step.outputs[i]] = std::move(outputs[i]);
-    for (Slot slot : step.last_used) values[slot] = {};
+                           call.op->Run(std::move(operands), run_context));
+    for (size_t i = 0; i < outputs.size(); ++i) values[call.outputs[i]] = std::move(outputs[i]);
+    for (Slot slot : call.last_used) values[slot] = {};
   }
   return Fetch(values, results_, to_host_, run_context);
 }

@@ -10,10 +10,10 @@
 
 namespace braid::engine {
 
-// One piece of a host program.
-class Stage {
+// One piece of a host program: a segment, or a node that the host runs.
+class HostOp {
  public:
-  virtual ~Stage() = default;
+  virtual ~HostOp() = default;
 
   // By input, whether it reads the elements on the host.
   virtual std::vector<bool> ReadsOnHost() const = 0;
@@ -46,8 +46,8 @@ class HostProgram {
   using Slot = int;
   static constexpr Slot kNoSlot = -1;
 
-  struct Step {
-    std::unique_ptr<Stage> stage;
+  struct Call {
+    std::unique_ptr<HostOp> op;
     std::vector<Slot> inputs = {};
     std::vector<bool> on_host = {};  // By input.
     std::vector<Slot> outputs = {};
@@ -63,7 +63,7 @@ class HostProgram {
   std::vector<Tensor> constants_;  // By slot.
   std::vector<Slot> inputs_;
   std::vector<bool> reads_on_host_;
-  std::vector<Step> steps_;
+  std::vector<Call> calls_;
   std::vector<Slot> results_;
   std::vector<bool> to_host_;
 };

@@ -30,7 +30,7 @@ class SegmentRunner {
   SegmentRunner(CompileContext& context, Executor& executor)
       : context_(context),
         executor_(executor),
-        pool_(context.device, context.options.memory_limit) {}
+        pool_(context.device, context.options.memory_limit, context.options.cache_limit) {}
 
   ValuePool& pool() { return pool_; }
 

@@ -3,11 +3,11 @@
 
 #include <atomic>
 #include <cstdint>
-#include <memory>
+#include <list>
+#include <map>
 #include <mutex>
 #include <optional>
 #include <span>
-#include <vector>
 
 #include "engine/device/device.h"
 
@@ -18,7 +18,9 @@ namespace braid::engine {
 // lets go of its tensors. Any thread may call it.
 class ValuePool {
  public:
-  ValuePool(Device& device, std::optional<int64_t> limit) : device_(device), limit_(limit) {}
+  // `limit` caps all blocks. Before the pool grows, it frees idle ones down to `idle_limit`.
+  ValuePool(Device& device, std::optional<int64_t> limit, int64_t idle_limit)
+      : device_(device), limit_(limit), idle_limit_(idle_limit) {}
 
   // The tensor must not outlive the pool.
   absl::StatusOr<Tensor> Allocate(DType dtype, std::span<const int64_t> shape);
@@ -30,21 +32,20 @@ class ValuePool {
   int64_t bytes() const { return held_; }
 
  private:
-  struct Block {
-    Memory memory;
-    int64_t bytes = 0;
-    bool in_use = false;
-  };
+  // A block moves between lists without allocating, so a tensor's release cannot fail.
+  using Blocks = std::list<Memory>;
 
   // These need the mutex.
-  absl::StatusOr<Block*> Take(int64_t bytes);
+  absl::Status AddIdle(int64_t bytes);
   absl::Status MakeRoom(int64_t bytes);
-  void FreeIdle();
+  void FreeIdleDownTo(int64_t bytes);
 
   Device& device_;
   const std::optional<int64_t> limit_;
+  const int64_t idle_limit_;
   std::mutex mutex_;
-  std::vector<std::unique_ptr<Block>> blocks_;
+  std::map<int64_t, Blocks> idle_;  // By size.
+  Blocks in_use_;
   std::atomic<int64_t> held_ = 0;
 };
 

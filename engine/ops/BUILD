@@ -10,6 +10,7 @@ cc_library(
         "custom.cc",
         "einsum.cc",
         "elementwise.cc",
+        "embedding_bag.cc",
         "families.h",
         "fused_pointwise.cc",
         "indexing.cc",

@@ -13,6 +13,7 @@ std::vector<Schema> CommunicationSchemas();
 std::vector<Schema> ControlSchemas();
 std::vector<Schema> EinsumSchemas();
 std::vector<Schema> ElementwiseSchemas();
+std::vector<Schema> EmbeddingBagSchemas();
 std::vector<Schema> FusedPointwiseSchemas();
 std::vector<Schema> IndexingSchemas();
 std::vector<Schema> LossSchemas();

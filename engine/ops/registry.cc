@@ -27,7 +27,7 @@ const std::unordered_map<std::string_view, Schema>& AllSchemas() {
           LossSchemas,         MatMulSchemas,      MicrosoftSchemas,      NormalizationSchemas,
           QuantizationSchemas, RandomSchemas,      RecurrentSchemas,      ReshapingSchemas,
           SamplingSchemas,     SearchingSchemas,   SelectionSchemas,      SignalSchemas,
-          UnfoldingSchemas,    WindowSchemas}) {
+          UnfoldingSchemas,    WindowSchemas,      EmbeddingBagSchemas}) {
       for (const Schema& schema : family()) all[schema.op] = schema;
     }
     return all;

@@ -13,6 +13,8 @@ cc_library(
         "pipeline.cc",
         "precision/narrow_products.cc",
         "precision/widen_halves.cc",
+        "raise/embedding_bag.cc",
+        "raise/embedding_bag.h",
         "raise/gelu.cc",
         "raise/layer_norm.cc",
         "rewrite/folding_budget.cc",

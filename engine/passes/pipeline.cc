@@ -11,6 +11,7 @@
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
 #include "engine/passes/precision/widen_halves.h"
+#include "engine/passes/raise/embedding_bag.h"
 #include "engine/passes/simplify/control_flow.h"
 
 namespace braid::engine {
@@ -76,6 +77,7 @@ absl::Status SimplifyWithin(FoldingBudget& budget, Graph& graph, const Evaluator
   }
   BRAID_RETURN_IF_ERROR(RewriteBodies(
       graph, [&](Graph& body) { return SimplifyWithin(budget, body, evaluate, target); }));
+  if (RaiseEmbeddingBags(graph)) BRAID_RETURN_IF_ERROR(InferGraph(graph));
   RemoveDead(graph);
   return InferGraph(graph);
 }

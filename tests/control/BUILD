@@ -7,7 +7,9 @@ cc_library(
     name = "suite",
     testonly = True,
     srcs = [
+        "flow_fixture.h",
         "flow_test.cc",
+        "sizes_test.cc",
     ],
     visibility = ["//tests/cuda:__pkg__"],
     deps = [

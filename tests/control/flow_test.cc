@@ -8,6 +8,7 @@
 #include "braid/braid.h"
 #include "gmock/gmock.h"
 #include "nlohmann/json.hpp"
+#include "tests/control/flow_fixture.h"
 #include "tests/support/helpers.h"
 
 namespace braid::test {
@@ -43,24 +44,6 @@ Graph Endless() {
   g.Output("y", g.Loop({}, go, {g.Input("x", kFloat32, {1})}, body)[0]);
   return Must(g.Build());
 }
-
-class FlowTest : public testing::TestWithParam<std::string> {
- protected:
-  void SetUp() override {
-    for (const DeviceInfo& device : ListDevices()) {
-      if (device.available && device.name == Device()) return;
-    }
-    GTEST_SKIP() << "there is no " << Device();
-  }
-
-  static std::string Device() { return GetParam() + ":0"; }
-
-  static Session Open(const Graph& graph, SessionOptions options = {}) {
-    options.devices = Device();
-    options.fallback = false;
-    return Must(Session::Create(graph, options));
-  }
-};
 
 TEST_P(FlowTest, OnlyTheChosenBranchRuns) {
   GraphBuilder g;

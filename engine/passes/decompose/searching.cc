@@ -35,7 +35,8 @@ Term TakeSlices(Decomposer& out, const Term& positions) {
 
 absl::Status DecomposeNonZero(Decomposer& out) {
   const Term x(out, 0);
-  return Return(Unravel(TruePositions(x.As(kBool)), x.Extents()));
+  const Term positions = TruePositions(x.As(kBool));
+  return Return(out.rank(0) == 1 ? positions.Unsqueeze({0}) : Unravel(positions, x.Extents()));
 }
 
 absl::Status DecomposeCompress(Decomposer& out) {

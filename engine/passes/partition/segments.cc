@@ -1,13 +1,17 @@
 #include "engine/passes/partition/segments.h"
 
 #include <algorithm>
+#include <ranges>
 #include <string>
+#include <unordered_map>
 #include <unordered_set>
 #include <utility>
 
+#include "absl/strings/str_join.h"
 #include "engine/graph/bodies.h"
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
+#include "engine/passes/pipeline.h"
 #include "engine/passes/precision/widen_halves.h"
 
 namespace braid::engine {
@@ -29,8 +33,11 @@ bool IsSmall(const Facts& facts) {
 class Levels {
  public:
   // `from_shapes` marks the inputs of a branch that its surroundings work out from shapes.
-  explicit Levels(const Graph& graph, const std::vector<bool>& from_shapes = {})
-      : graph_(graph), values_(graph.values.size()), is_branch_(!from_shapes.empty()) {
+  Levels(const Graph& graph, bool is_body, const std::vector<bool>& from_shapes = {})
+      : graph_(graph),
+        values_(graph.values.size()),
+        is_body_(is_body),
+        is_branch_(!from_shapes.empty()) {
     for (size_t i = 0; i < graph.inputs.size(); ++i) {
       values_[graph.inputs[i]] = {
           .source = is_branch_ && from_shapes[i + 1] ? Source::kShapes : Source::kData,
@@ -72,8 +79,22 @@ class Levels {
     from_shapes.reserve(node.inputs.size());
     for (ValueId id : node.inputs) from_shapes.push_back(SourceOf(id, level) == Source::kShapes);
     return from_shapes[0] && std::ranges::all_of(node.bodies, [&](const auto& body) {
-             return Levels(*body, from_shapes).last() == 0;
+             return Levels(*body, /*is_body=*/true, from_shapes).last() == 0;
            });
+  }
+
+  // Whether the host takes a Slice as a view, so that its start selects no plan. That is not worth
+  // a cut in a model that would otherwise be one segment.
+  bool IsSlicedOnHost(const Node& node, int level) const {
+    if (node.op != "Slice") return false;
+    const Source start = SourceOf(node.inputs[1], level);
+    if (start == Source::kShapes) return false;
+    const bool is_cut =
+        is_body_ || level > 0 || (start == Source::kData && !IsInput(node.inputs[1], level));
+    const auto is_one = [](const Dim& step) { return step == 1; };
+    const auto steps = node.HasInput(4) ? graph_.facts(node.inputs[4]).elements : Dims();
+    return is_cut && steps && std::ranges::all_of(*steps, is_one) &&
+           (!node.HasInput(3) || graph_.IsConstant(node.inputs[3]));
   }
 
   Source SourceOfOutputs(const Node& node, int level) const {
@@ -92,7 +113,8 @@ class Levels {
       if (id != kNoValue) level = std::max(level, values_[id].level);
     }
     const Schema& schema = SchemaOf(node);
-    const bool on_host = schema.kind == Schema::kControl && !IsInlined(node, level);
+    const bool on_host =
+        schema.kind == Schema::kControl ? !IsInlined(node, level) : IsSlicedOnHost(node, level);
     const auto comes_too_late = [&](int index) {
       return node.HasInput(index) && !IsInput(node.inputs[index], level) &&
              SourceOf(node.inputs[index], level) == Source::kData;
@@ -110,9 +132,57 @@ class Levels {
   const Graph& graph_;
   std::vector<Origin> values_;
   std::vector<Placed> nodes_;
+  const bool is_body_;
   const bool is_branch_;
   int last_ = 0;
 };
+
+// The shapes of a segment with more independent sizes than this would never come again.
+constexpr int kMostSizes = 8;
+
+// Tells apart the sizes that data settles: a small integer may be one, and so is an open extent.
+// Empty for a value that has none.
+std::string SizeOf(const Graph& graph, ValueId id) {
+  const Facts& facts = graph.facts(id);
+  if (graph.IsConstant(id)) return "";
+  if (!facts.shape || (IsIndex(facts.dtype) && IsSmall(facts))) return absl::StrCat(id);
+  Dims open = *facts.shape;
+  std::erase_if(open, [](const Dim& dim) { return !dim.HasUnknown(); });
+  return absl::StrJoin(open, ",", [](std::string* out, const Dim& dim) { *out += dim.ToString(); });
+}
+
+// A detector filters each class's boxes by a count of its own. The nodes that depend on only one
+// such size become a segment, whose shapes soon repeat. Those that depend on none come first, and
+// those that depend on several last.
+std::vector<Draft> SeparateSizes(const Graph& graph, Draft whole) {
+  constexpr int kNone = 0;
+  constexpr int kSeveral = -1;
+  std::unordered_map<std::string, int> sizes = {{"", kNone}};
+  std::unordered_map<ValueId, int> part_of = {{kNoValue, kNone}};
+  // The extents of the graph's own inputs are not data.
+  for (ValueId id : FreeValues({.inputs = graph.inputs, .nodes = whole.nodes})) {
+    part_of[id] = sizes.try_emplace(SizeOf(graph, id), sizes.size()).first->second;
+  }
+  if (std::ssize(sizes) - 1 <= kMostSizes) return {std::move(whole)};
+  std::vector<Draft> parts(sizes.size() + 1);
+  const std::vector<bool> sources =
+      FindShapeSources({.values = std::vector<Value>(graph.values.size()), .nodes = whole.nodes});
+  for (const Node& node : whole.nodes) {
+    int part = kNone;
+    for (ValueId id : node.inputs) {
+      const int own = part_of[id];
+      if (own != kNone) part = part == kNone || part == own ? own : kSeveral;
+    }
+    for (ValueId id : node.outputs) {
+      if (id == kNoValue) continue;
+      // Only a small value can select another segment's plan.
+      if (sources[id] && !IsSmall(graph.facts(id))) return {std::move(whole)};
+      part_of[id] = part;
+    }
+    (part == kSeveral ? parts.back() : parts[part]).nodes.push_back(node);
+  }
+  return parts;
+}
 
 // Tensors are bound by name.
 void MakeNamesDistinct(Graph& segment) {
@@ -178,12 +248,12 @@ void WidenAcrossCuts(const Graph& graph, const std::vector<ValueId>& given_away,
   for (ValueId id : given_away) must_round[id] = true;
   for (const Piece& piece : pieces) {
     for (ValueId id : piece.inputs) {
-      if (piece.control && id != kNoValue) must_round[id] = true;
+      if (piece.on_host && id != kNoValue) must_round[id] = true;
     }
   }
   std::vector<bool> is_wide(graph.values.size());
   for (Piece& piece : pieces) {
-    if (piece.control) continue;
+    if (piece.on_host) continue;
     for (size_t i = 0; i < piece.inputs.size(); ++i) {
       if (is_wide[piece.inputs[i]]) WidenInput(piece.segment, i);
     }
@@ -197,16 +267,16 @@ void WidenAcrossCuts(const Graph& graph, const std::vector<ValueId>& given_away,
 
 }  // namespace
 
-bool IsOneSegment(const Graph& graph) { return Levels(graph).last() == 0; }
+bool IsOneSegment(const Graph& graph) { return Levels(graph, /*is_body=*/false).last() == 0; }
 
 std::vector<Piece> CutIntoPieces(const Graph& graph, bool closed) {
-  const Levels levels(graph);
+  const Levels levels(graph, /*is_body=*/!closed);
   std::vector<Draft> drafts(levels.last() + 1);
-  std::vector<std::vector<const Node*>> controls(drafts.size());
+  std::vector<std::vector<const Node*>> host_nodes(drafts.size());
   for (size_t i = 0; i < graph.nodes.size(); ++i) {
     const auto [level, on_host] = levels.nodes()[i];
     if (on_host) {
-      controls[level].push_back(&graph.nodes[i]);
+      host_nodes[level].push_back(&graph.nodes[i]);
     } else {
       drafts[level].nodes.push_back(graph.nodes[i]);
     }
@@ -222,21 +292,24 @@ std::vector<Piece> CutIntoPieces(const Graph& graph, bool closed) {
     pieces.push_back(std::move(piece));
   };
   for (int level = levels.last(); level >= 0; --level) {
-    for (const Node* node : controls[level]) add({node->inputs, node->outputs, *node});
-    Draft& draft = drafts[level];
-    const auto give = [&](ValueId id) {
-      if (id != kNoValue && wanted[id] && !graph.IsConstant(id)) draft.outputs.push_back(id);
-    };
-    const bool closes = closed && level == levels.last();
-    if (closes) {
-      draft.outputs = graph.Results();
-    } else {
-      for (const Node& node : draft.nodes) std::ranges::for_each(node.outputs, give);
-      for (size_t i = 0; level == 0 && i < graph.states.size(); ++i) give(graph.states[i].value);
-      if (draft.outputs.empty()) continue;
+    for (const Node* node : host_nodes[level]) add({node->inputs, node->outputs, *node});
+    std::vector<Draft> parts = {std::move(drafts[level])};
+    if (level > 0) parts = SeparateSizes(graph, std::move(parts[0]));
+    for (Draft& draft : std::views::reverse(parts)) {
+      const auto give = [&](ValueId id) {
+        if (id != kNoValue && wanted[id] && !graph.IsConstant(id)) draft.outputs.push_back(id);
+      };
+      const bool closes = closed && level == levels.last() && &draft == &parts.back();
+      if (closes) {
+        draft.outputs = graph.Results();
+      } else {
+        for (const Node& node : draft.nodes) std::ranges::for_each(node.outputs, give);
+        for (size_t i = 0; level == 0 && i < graph.states.size(); ++i) give(graph.states[i].value);
+        if (draft.outputs.empty()) continue;
+      }
+      add(MakeSegment(graph, std::move(draft), level == 0 && !closes));
+      if (closes) Close(graph, pieces.back());
     }
-    add(MakeSegment(graph, std::move(draft), level == 0 && !closes));
-    if (closes) Close(graph, pieces.back());
   }
   std::ranges::reverse(pieces);
   WidenAcrossCuts(graph, closed ? std::vector<ValueId>() : graph.Results(), pieces);

@@ -9,12 +9,13 @@
 namespace braid::engine {
 
 // Part of a graph. A segment's shapes all follow from those of its inputs and from the elements of
-// a few small ones, so it has a plan. The host runs an If or a Loop between two segments.
+// a few small ones, so it has a plan. Between two segments the host runs an If, a Loop, or a Slice
+// whose start is data.
 struct Piece {
   std::vector<ValueId> inputs = {};  // These two name values of the whole graph.
   std::vector<ValueId> outputs = {};
-  std::optional<Node> control = {};
-  Graph segment = {};  // Unless it is `control`.
+  std::optional<Node> on_host = {};
+  Graph segment = {};  // Unless it is `on_host`.
 };
 
 // These take a graph that has been through Fuse.

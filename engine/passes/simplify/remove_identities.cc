@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <numeric>
+#include <unordered_map>
 #include <vector>
 
 #include "engine/passes/passes.h"
@@ -22,9 +23,14 @@ void RemoveIdentities(Graph& graph) {
   const auto bypass = [&](ValueId& id) {
     if (id != kNoValue) id = source[id];
   };
+  std::unordered_map<ValueId, ValueId> searched;
   for (Node& node : graph.nodes) {
     std::ranges::for_each(node.inputs, bypass);
     if (IsIdentity(graph, node)) source[node.outputs[0]] = node.inputs[0];
+    // PyTorch writes one for each use of a mask, and each would give a size of its own.
+    if (node.op == "NonZero") {
+      source[node.outputs[0]] = searched.try_emplace(node.inputs[0], node.outputs[0]).first->second;
+    }
   }
   for (Graph::Output& output : graph.outputs) bypass(output.value);
   for (Graph::State& state : graph.states) bypass(state.next);

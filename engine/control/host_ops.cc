@@ -1,4 +1,4 @@
-#include "engine/control/control_stages.h"
+#include "engine/control/host_ops.h"
 
 #include <algorithm>
 #include <limits>
@@ -8,6 +8,7 @@
 #include "engine/core/host_tensor.h"
 #include "engine/graph/bodies.h"
 #include "engine/ops/infer.h"
+#include "engine/ops/infer_context.h"
 
 namespace braid::engine {
 namespace {
@@ -20,9 +21,9 @@ absl::StatusOr<int64_t> OnlyElement(const Tensor& tensor, std::string_view role)
                  ShapeToString(tensor.shape()));
 }
 
-class IfStage final : public Stage {
+class IfOp final : public HostOp {
  public:
-  IfStage(const Node& node, const std::vector<bool>& to_host, SegmentRunner& runner)
+  IfOp(const Node& node, const std::vector<bool>& to_host, SegmentRunner& runner)
       : label_(node.Label()),
         then_(*node.bodies[0], to_host, runner),
         else_(*node.bodies[1], to_host, runner) {}
@@ -47,6 +48,51 @@ class IfStage final : public Stage {
   const std::string label_;
   const HostProgram then_;
   const HostProgram else_;
+};
+
+// A view of its input, so the next segment sees only the extents and not where they start. Its
+// steps are all 1.
+class SliceOp final : public HostOp {
+ public:
+  explicit SliceOp(const Node& node) : label_(node.Label()), inputs_(node.inputs.size()) {}
+
+  std::vector<bool> ReadsOnHost() const override {
+    std::vector<bool> reads(inputs_, true);
+    reads[0] = false;
+    return reads;
+  }
+
+  absl::StatusOr<Tensors> Run(Tensors inputs, const RunContext& /*run_context*/) const override {
+    const absl::StatusOr<Tensor> view = ViewOf(inputs);
+    if (!view.ok()) return Annotate(label_, view.status());
+    return Tensors{*view};
+  }
+
+ private:
+  static absl::StatusOr<Tensor> ViewOf(const Tensors& inputs) {
+    const std::vector<int64_t> starts = ReadInts(inputs[1]);
+    const std::vector<int64_t> ends = ReadInts(inputs[2]);
+    const Shape axes = inputs.size() > 3 && inputs[3].has_value()
+                           ? ToShape(ReadInts(inputs[3]))
+                           : RowMajorOrder(static_cast<int>(starts.size()));
+    if (starts.size() != axes.size() || ends.size() != axes.size()) {
+      return Invalid("starts, ends and axes differ in length");
+    }
+    Tensor view = inputs[0];
+    for (size_t i = 0; i < axes.size(); ++i) {
+      BRAID_ASSIGN_OR_RETURN(const int axis, NormalizeAxis(axes[i], view.shape().size()));
+      const auto clamp = [extent = view.shape()[axis]](int64_t bound) {
+        return std::clamp<int64_t>(bound < 0 ? bound + extent : bound, 0, extent);
+      };
+      const int64_t start = clamp(starts[i]);
+      BRAID_ASSIGN_OR_RETURN(view,
+                             FromPublic(view.Slice(axis, start, std::max(start, clamp(ends[i])))));
+    }
+    return view;
+  }
+
+  const std::string label_;
+  const size_t inputs_;
 };
 
 // What all the iterations of a loop gave for one output, in host memory.
@@ -84,9 +130,9 @@ class Stack {
 
 // The node's inputs and the body's correspond: two that control the loop, the carried values, and
 // the captures. The body's outputs are a condition, and then the node's.
-class LoopStage final : public Stage {
+class LoopOp final : public HostOp {
  public:
-  LoopStage(const Node& node, SegmentRunner& runner)
+  LoopOp(const Node& node, SegmentRunner& runner)
       : label_(node.Label()),
         carried_(OwnInputs(node) - 2),
         graph_(node.bodies[0]),
@@ -186,10 +232,11 @@ class LoopStage final : public Stage {
 
 }  // namespace
 
-std::unique_ptr<Stage> MakeControlStage(const Node& node, const std::vector<bool>& to_host,
-                                        SegmentRunner& runner) {
-  if (node.op == "If") return std::make_unique<IfStage>(node, to_host, runner);
-  return std::make_unique<LoopStage>(node, runner);
+std::unique_ptr<HostOp> MakeHostOp(const Node& node, const std::vector<bool>& to_host,
+                                   SegmentRunner& runner) {
+  if (node.op == "Slice") return std::make_unique<SliceOp>(node);
+  if (node.op == "If") return std::make_unique<IfOp>(node, to_host, runner);
+  return std::make_unique<LoopOp>(node, runner);
 }
 
 }  // namespace braid::engine
