@@ -59,7 +59,7 @@ TEST_F(CommandTest, InputsComeFromAnArchive) {
   Output("run small.onnx --inputs in.npz --input w=w.npy --out r");
   EXPECT_THAT(Floats("r/output_0.npy"), ElementsAre(1, -2));
   EXPECT_THAT(Output("infer small.onnx --inputs in.npz"), HasSubstr("[1, 2]"));
-  EXPECT_THAT(Output("plan small.onnx --inputs in.npz"), HasSubstr("[1, 2]"));
+  EXPECT_THAT(Output("plan small.onnx --inputs in.npz"), HasSubstr("input 16 B"));
 }
 
 TEST_F(CommandTest, InputsComeFromAFolder) {

@@ -99,11 +99,11 @@ std::string ToText(const TensorMap& outputs) {
 std::string ToText(const ModelBench& bench) {
   const Measurement& timed = bench.timed;
   std::vector<Row> rows = {
-      {"mean", MsText(timed.mean_ms)},
       {"median", MsText(timed.median_ms)},
       {"p90", MsText(timed.p90_ms)},
       {"p99", MsText(timed.p99_ms)},
       {"min", MsText(timed.min_ms)},
+      {"mean", MsText(timed.mean_ms)},
       {"load", MsText(bench.load_ms)},
       {"first run", MsText(bench.first_run_ms)},
       {"plans built", absl::StrCat(bench.plans_built)},
