@@ -5,13 +5,19 @@
 #include <cstdint>
 #include <string_view>
 #include <unordered_map>
+#include <unordered_set>
 #include <utility>
+
+#include "absl/hash/hash.h"
+#include "engine/compile/held_bytes.h"
+#include "engine/passes/passes.h"
 
 namespace braid::engine {
 namespace {
 
-constexpr size_t kMaxBuckets = 32;
-constexpr size_t kMaxVariants = 8;
+constexpr size_t kMaxPlans = 8;
+// With more open extents, their buckets would combine in too many ways.
+constexpr size_t kMaxOpenExtents = 4;
 constexpr int64_t kCoarseUpTo = 256;
 
 int64_t PowerOfTwoAbove(int64_t extent) {
@@ -36,6 +42,30 @@ Workload Inflated(Workload actual, const Workload& bound) {
   return actual;
 }
 
+bool HasFewExtents(const Graph& model, bool has_caches) {
+  const std::vector<bool> settles_a_shape = FindShapeSources(model);
+  std::unordered_set<std::string> open;
+  for (ValueId id : model.inputs) {
+    if (settles_a_shape[id]) return false;
+    for (const Dim& extent : model.facts(id).shape.value_or(Dims())) {
+      if (!extent.is_number()) open.insert(extent.ToString());
+    }
+  }
+  return has_caches || open.size() <= kMaxOpenExtents;
+}
+
+// Equal for workloads of which one may cover the other.
+size_t HashOfSteps(const Workload& workload) {
+  size_t hash = workload.storages.size();
+  for (const Task& task : workload.tasks) {
+    for (const auto* uses : {&task.reads, &task.writes}) {
+      for (const Use& use : *uses) hash = absl::HashOf(hash, use.storage);
+    }
+    hash = absl::HashOf(hash, task.in_place);
+  }
+  return hash;
+}
+
 }  // namespace
 
 // Powers of two while extents are small, then four steps to each doubling.
@@ -46,8 +76,11 @@ int64_t BucketBound(int64_t extent) {
   return (extent + step - 1) / step * step;
 }
 
-Buckets::Buckets(const Graph& model)
-    : model_(model), caches_(FindCaches(model)), buckets_(kMaxBuckets) {}
+Buckets::Buckets(const Graph& model, ShapeCache& cache)
+    : model_(model),
+      caches_(FindCaches(model)),
+      are_by_extents_(HasFewExtents(model, !caches_.empty())),
+      cache_(cache) {}
 
 std::vector<ShapeMap> Buckets::BoundsOf(const ShapeMap& shapes, const Program& program) const {
   const auto map_open_extents = [&](const auto& replace) {
@@ -98,35 +131,72 @@ std::vector<ShapeMap> Buckets::BoundsOf(const ShapeMap& shapes, const Program& p
   return bounds;
 }
 
+void Buckets::Store(size_t hash, const std::shared_ptr<Bucket>& bucket) {
+  int64_t bytes = bucket->workload ? HeldBytes(*bucket->workload) : 0;
+  bytes += static_cast<int64_t>(bucket->bound.size() * 2 * sizeof(ShapeMap::value_type));
+  for (const auto& [workload, envelope] : bucket->plans) {
+    bytes += HeldBytes(workload) + (envelope != nullptr ? envelope->bytes() : 0);
+  }
+  cache_.Put({this, hash}, bucket, {bytes});
+}
+
 Buckets::Shared Buckets::For(const ShapeMap& shapes, const Layouts& layouts, const Program& program,
-                             Lowerer lower, Arranger arrange) {
+                             Lowerer lower, Arranger arrange, bool keep) {
   const Workload& actual = program.workload;
   for (const ShapeMap& bound : BoundsOf(shapes, program)) {
-    const Bucket* bucket =
-        buckets_.Find([&](const Bucket& b) { return b.bound == bound && b.layouts == layouts; });
+    const size_t hash = absl::HashOf(bound);
+    std::shared_ptr<Bucket> bucket = cache_.Find<Bucket>(
+        {this, hash}, [&](const Bucket& b) { return b.bound == bound && b.layouts == layouts; });
     if (bucket == nullptr) {
-      Bucket fresh{bound, layouts};
+      bucket = std::make_shared<Bucket>(bound, layouts);
       if (bound == shapes) {
-        fresh.workload = actual;
+        bucket->workload = actual;
       } else if (absl::StatusOr<Program> widest = lower(bound); widest.ok()) {
-        fresh.workload = std::move(widest->workload);
+        bucket->workload = std::move(widest->workload);
       }
-      bucket = &buckets_.Add(std::move(fresh));
+      Store(hash, bucket);
     }
+    if (keep) kept_.insert(bucket);
     if (!bucket->workload) continue;
-    std::vector<Variant>& variants = bucket->variants;
-    auto variant = std::ranges::find_if(
-        variants, [&](const Variant& v) { return Covers(v.workload, actual); });
-    if (variant == variants.end()) {
+    std::vector<Planned>& plans = bucket->plans;
+    auto plan =
+        std::ranges::find_if(plans, [&](const Planned& p) { return Covers(p.workload, actual); });
+    if (plan == plans.end()) {
       const Workload& widest = *bucket->workload;
       Workload workload = Covers(widest, actual) ? widest : Inflated(actual, widest);
       Shared envelope = arrange(workload).value_or(nullptr);
-      if (variants.size() == kMaxVariants) variants.erase(variants.begin());
-      variant = variants.insert(variants.end(), {std::move(workload), std::move(envelope)});
+      if (plans.size() == kMaxPlans) plans.erase(plans.begin());
+      plan = plans.insert(plans.end(), {std::move(workload), std::move(envelope)});
+      Store(hash, bucket);
     }
-    if (variant->envelope != nullptr) return variant->envelope;
+    if (plan->envelope != nullptr) return plan->envelope;
   }
   return nullptr;
+}
+
+Buckets::Shared Buckets::ForSteps(const Workload& actual, Arranger arrange, bool keep) {
+  const size_t hash = HashOfSteps(actual);
+  std::shared_ptr<Bucket> bucket = cache_.Find<Bucket>({this, hash}, [&](const Bucket& b) {
+    return b.plans[0].workload.storages.size() == actual.storages.size();
+  });
+  if (bucket == nullptr || !Covers(bucket->plans[0].workload, actual)) {
+    Workload roomy = actual;
+    for (size_t i = 0; i < roomy.storages.size(); ++i) {
+      Storage& storage = roomy.storages[i];
+      if (storage.kind != BufferKind::kTemporary) continue;
+      storage.bytes = std::max(PowerOfTwoAbove(storage.bytes),
+                               bucket != nullptr ? bucket->plans[0].workload.storages[i].bytes : 0);
+    }
+    Shared envelope = arrange(roomy).value_or(nullptr);
+    // Smaller ones may still fit in memory, by the plan before.
+    if (envelope == nullptr) return nullptr;
+    std::vector<Planned> plans = {{std::move(roomy), std::move(envelope)}};
+    if (bucket == nullptr) bucket = std::make_shared<Bucket>();
+    bucket->plans = std::move(plans);
+    Store(hash, bucket);
+  }
+  if (keep) kept_.insert(bucket);
+  return bucket->plans[0].envelope;
 }
 
 }  // namespace braid::engine

@@ -3,11 +3,12 @@
 
 #include <memory>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "engine/compile/envelope.h"
-#include "engine/compile/recently_used.h"
+#include "engine/compile/shape_cache.h"
 #include "engine/graph/caches.h"
 #include "engine/lower/program.h"
 #include "engine/plan/workload.h"
@@ -25,24 +26,28 @@ class Buckets {
   using Lowerer = absl::FunctionRef<absl::StatusOr<Program>(const ShapeMap&)>;
   using Arranger = absl::FunctionRef<absl::StatusOr<Shared>(const Workload&)>;
 
-  // The model must outlive this.
-  explicit Buckets(const Graph& model);
+  // Both must outlive this.
+  Buckets(const Graph& model, ShapeCache& cache);
+  Buckets(const Buckets&) = delete;
+  ~Buckets() { cache_.RemoveAllOf(this); }
+
+  // Whether a few input extents settle every size, so that rounding them up gives a bound.
+  bool AreByExtents() const { return are_by_extents_; }
 
   // What serves `program`, which is the model for `shapes` and `layouts`. Null if their bound does
   // not suit the model or does not fit in memory. They are then planned exactly, and any error is
-  // theirs.
+  // theirs. With `keep`, the bucket is never dropped.
   Shared For(const ShapeMap& shapes, const Layouts& layouts, const Program& program, Lowerer lower,
-             Arranger arrange);
-
-  // From now on, one more bucket is kept.
-  void KeepOneMore() { buckets_.Grow(); }
+             Arranger arrange, bool keep);
+  // For any other model. Workloads with the same steps share a plan, whose temporaries grow with
+  // room to spare whenever one does not fit.
+  Shared ForSteps(const Workload& actual, Arranger arrange, bool keep);
 
   bool has_caches() const { return !caches_.empty(); }
 
  private:
-  // Shapes of one bucket may need different steps: small values are folded, and small products
-  // need no scratch.
-  struct Variant {
+  // Shapes of one bucket may need different steps: small matmuls need no scratch, for one.
+  struct Planned {
     Workload workload;
     Shared envelope;  // Null if it has no plan.
   };
@@ -51,15 +56,18 @@ class Buckets {
     ShapeMap bound;
     Layouts layouts;
     std::optional<Workload> workload = {};  // Of the bound, if that suits the model.
-    mutable std::vector<Variant> variants = {};
+    std::vector<Planned> plans = {};
   };
 
+  void Store(size_t hash, const std::shared_ptr<Bucket>& bucket);
   // In the order in which to try them.
   std::vector<ShapeMap> BoundsOf(const ShapeMap& shapes, const Program& program) const;
 
   const Graph& model_;
   const std::vector<Cache> caches_;
-  RecentlyUsed<Bucket> buckets_;
+  const bool are_by_extents_;
+  ShapeCache& cache_;
+  std::set<std::shared_ptr<Bucket>> kept_;
 };
 
 }  // namespace braid::engine

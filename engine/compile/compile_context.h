@@ -10,12 +10,13 @@
 #include "engine/compile/choices/tuned_chooser.h"
 #include "engine/compile/host_evaluator.h"
 #include "engine/compile/rank_info.h"
+#include "engine/compile/shape_cache.h"
 #include "engine/compile/warnings.h"
 #include "engine/execute/run_limits.h"
 #include "engine/lower/constant_store.h"
 #include "engine/lower/fallback.h"
 #include "engine/passes/partition/parallel.h"
-#include "engine/passes/precision/narrow_products.h"
+#include "engine/passes/pipeline.h"
 #include "engine/passes/target.h"
 
 namespace braid::engine {
@@ -32,7 +33,8 @@ struct CompileContext {
                    : Target(own)),
         evaluate(host.AsFunction()),
         constants(own),
-        chooser(std::move(tuned)) {
+        chooser(std::move(tuned)),
+        cache(options.cache_limit) {
     if (options.fallback && !device.shares_host_memory()) {
       fallback.emplace(device, host.device(), rank_info.link, WarningsOf(options));
     }
@@ -44,12 +46,27 @@ struct CompileContext {
     return rates;
   }
 
+  PassOptions ForPasses() {
+    return {.target = target,
+            .evaluate = evaluate,
+            .share = rank_info.share(),
+            .places = rank_info.link != nullptr ? rank_info.places : std::span(&place, 1),
+            .has_link = rank_info.link != nullptr,
+            .parallel = options.parallel,
+            .gives_outputs = rank_info.gives_outputs,
+            .seed = options.seed,
+            .entropy = rank_info.entropy,
+            .precision = options.precision,
+            .narrow_weights = &narrow_weights};
+  }
+
   // Needs the mutex.
   PlannerOptions Tuned(const Workload& workload, const PlannerOptions& usual) const {
     return chooser != nullptr ? chooser->Adjust(workload, usual) : usual;
   }
 
   Device& device;
+  const Place place = device.place();
   const SessionOptions options;
   const RankInfo rank_info;
   const Target target;
@@ -61,6 +78,8 @@ struct CompileContext {
   ConstantStore constants;
   std::optional<Fallback> fallback;
   const std::shared_ptr<TunedChooser> chooser;  // Null without tuning.
+
+  ShapeCache cache;  // Any thread may use it.
 };
 
 }  // namespace braid::engine

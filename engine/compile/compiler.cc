@@ -3,33 +3,31 @@
 #include <algorithm>
 #include <functional>
 #include <optional>
+#include <string_view>
 #include <utility>
 
+#include "absl/hash/hash.h"
+#include "engine/compile/held_bytes.h"
 #include "engine/compile/warnings.h"
 #include "engine/core/host_tensor.h"
 #include "engine/graph/print.h"
-#include "engine/lower/lower.h"
 #include "engine/ops/infer.h"
-#include "engine/passes/partition/parallel.h"
 
 namespace braid::engine {
 namespace {
 
-constexpr size_t kMaxExecutables = 128;
+// A new shape may have to try them all.
+constexpr size_t kMaxSpecializations = 32;
 // An input that settles a shape is part of the cache's key, and every run compares it.
 constexpr int64_t kMaxKeyBytes = int64_t{64} << 10;
 
-bool Matches(const Shape& shape, const Tensor& elements, std::span<const int64_t> other_shape,
-             const Tensor& other) {
-  if (!std::ranges::equal(shape, other_shape)) return false;
-  return !elements.has_value() || (other.is_on_host() && other.is_row_major() &&
-                                   std::ranges::equal(BytesOf(elements), BytesOf(other)));
-}
+std::span<const int64_t> ExtentsOf(const Tensor& input) { return input.shape(); }
+std::span<const int64_t> ExtentsOf(const InputShape& input) { return input.shape; }
+const Tensor& ElementsOf(const Tensor& input) { return input; }
+const Tensor& ElementsOf(const InputShape& input) { return input.elements; }
 
-bool AreSame(std::span<const InputShape> key, std::span<const InputShape> other) {
-  return std::ranges::equal(key, other, [](const InputShape& a, const InputShape& b) {
-    return Matches(a.shape, a.elements, b.shape, b.elements);
-  });
+bool CanBeKey(const Tensor& elements) {
+  return elements.is_on_host() && elements.is_row_major() && elements.bytes() <= kMaxKeyBytes;
 }
 
 // A fallback step waits for the GPU, which a capture forbids. Collectives would need all ranks to
@@ -42,75 +40,70 @@ bool CanCapture(const Executable& executable) {
          std::ranges::count(executable.arrangement->schedule.streams, Role::kFallback) == 0;
 }
 
-// The part of splitting a model that needs its shapes.
-Rewrite SplitOnNumbers(const Graph& model, Parallel parallel, const RankInfo& rank_info) {
-  if (rank_info.share().ranks == 1 || parallel == Parallel::kNone) return nullptr;
-  return [&model, parallel, share = rank_info.share(),
-          gives_outputs = rank_info.gives_outputs](Graph& graph) -> absl::Status {
-    BRAID_RETURN_IF_ERROR(parallel == Parallel::kData ? SplitBatch(graph, model, share)
-                                                      : ChunkCollectives(graph));
-    if (!gives_outputs) {
-      graph.outputs.clear();
-      RemoveDead(graph);
-    }
-    return absl::OkStatus();
-  };
-}
-
-Rewrite NarrowOnNumbers(const Graph& model, CompileContext& context) {
-  const Precision precision = context.options.precision;
-  if (!context.target.traits().needs_narrowed_operands ||
-      (precision != Precision::kFloat16 && precision != Precision::kBFloat16)) {
-    return nullptr;
-  }
-  return [&, type = precision == Precision::kFloat16 ? kFloat16 : kBFloat16](Graph& graph) {
-    return NarrowProducts(graph,
-                          {type, model, context.narrow_weights, context.evaluate, context.target});
-  };
-}
-
 }  // namespace
 
-Compiler::Compiler(const Graph& model, ShapeCheck check, std::vector<Memory> states,
+Compiler::Compiler(const Graph& model, Graph source, std::vector<Memory> states,
                    CompileContext& context)
     : model_(model),
-      check_(std::move(check)),
+      source_(std::move(source)),
       context_(context),
       device_(context.device),
       states_(std::move(states)),
-      split_(SplitOnNumbers(model, context.options.parallel, context.rank_info)),
-      narrow_(NarrowOnNumbers(model, context)),
       options_{context.options.streams, context.options.memory_limit, context.Rates()},
       frames_that_capture_(context.options.capture && device_.accelerator() != nullptr
                                ? context.options.max_concurrent_runs
                                : 0),
       settles_a_shape_(FindShapeSources(model)),
-      buckets_(model),
-      cache_(kMaxExecutables) {}
+      buckets_(model, context.cache) {}
 
-template <class Predicate>
-std::shared_ptr<const Executable> Compiler::Find(const Layouts& layouts, const Predicate& matches) {
-  const std::scoped_lock lock(cache_mutex_);
-  const Entry* entry =
-      cache_.Find([&](const Entry& e) { return matches(e.key) && e.layouts == layouts; });
-  if (entry == nullptr) return nullptr;
-  entry->came_again = true;
-  return entry->executable;
+Compiler::~Compiler() {
+  context_.cache.RemoveAllOf(this);
+  context_.cache.RemoveAllOf(&specializations_);
+}
+
+template <class Input>
+ShapeCache::Key Compiler::CacheKey(std::span<const Input> inputs) const {
+  size_t hash = 0;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const std::span<const int64_t> shape = ExtentsOf(inputs[i]);
+    hash = absl::HashOf(hash, absl::MakeConstSpan(shape.data(), shape.size()));
+    const Tensor& elements = ElementsOf(inputs[i]);
+    if (!settles_a_shape_[model_.inputs[i]] || !CanBeKey(elements)) continue;
+    hash = absl::HashOf(hash, std::string_view(static_cast<const char*>(elements.data()),
+                                               static_cast<size_t>(elements.bytes())));
+  }
+  return {this, hash};
+}
+
+template <class Input>
+std::shared_ptr<Compiler::Entry> Compiler::Find(std::span<const Input> inputs,
+                                                const Layouts& layouts) {
+  const auto is_same = [](const InputShape& known, const Input& input) {
+    return std::ranges::equal(known.shape, ExtentsOf(input)) &&
+           (!known.elements.has_value() ||
+            (CanBeKey(ElementsOf(input)) && SameContents(known.elements, ElementsOf(input))));
+  };
+  std::shared_ptr<Entry> entry = context_.cache.Find<Entry>(CacheKey(inputs), [&](const Entry& e) {
+    return std::ranges::equal(e.key, inputs, is_same) && e.layouts == layouts;
+  });
+  if (entry != nullptr) entry->came_again = true;
+  return entry;
+}
+
+std::shared_ptr<const Executable> Compiler::ExecutableOf(const std::shared_ptr<Entry>& entry) {
+  if (entry == nullptr || !entry->executable) return nullptr;
+  return {entry, &*entry->executable};
 }
 
 std::shared_ptr<const Executable> Compiler::Known(std::span<const Tensor> inputs,
                                                   const Layouts& layouts) {
-  return Find(layouts, [&](const Key& key) {
-    return std::ranges::equal(key, inputs, [](const InputShape& a, const Tensor& b) {
-      return Matches(a.shape, a.elements, b.shape(), b);
-    });
-  });
+  return ExecutableOf(Find(inputs, layouts));
 }
 
 Compiler::Result Compiler::For(std::span<const Tensor> inputs, const Layouts& layouts,
                                RunRequest& request) {
-  if (std::shared_ptr<const Executable> known = Known(inputs, layouts)) return known;
   Key key;
+  key.reserve(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
     key.push_back({ToShape(inputs[i].shape())});
     if (!settles_a_shape_[model_.inputs[i]]) continue;
@@ -133,10 +126,9 @@ Compiler::Result Compiler::ForShapes(const ShapeMap& shapes) {
 Compiler::Result Compiler::ForBucketOf(const ShapeMap& shapes) {
   BRAID_ASSIGN_OR_RETURN(Key key, KeyOf(shapes));
   const std::scoped_lock lock(context_.mutex);
-  buckets_.KeepOneMore();
   shapes_vary_ = true;
   envelope_ = nullptr;
-  return CompileAndKeep(std::move(key), {});
+  return Compile(std::move(key), {}, /*keeps_bucket=*/true);
 }
 
 absl::StatusOr<Compiler::Key> Compiler::KeyOf(const ShapeMap& shapes) const {
@@ -158,83 +150,110 @@ absl::StatusOr<Compiler::Key> Compiler::KeyOf(const ShapeMap& shapes) const {
 }
 
 Compiler::Result Compiler::FindOrCompile(Key key, const Layouts& layouts, RunRequest& request) {
+  const auto find = [&] { return ExecutableOf(Find<InputShape>(key, layouts)); };
+  if (std::shared_ptr<const Executable> known = find()) return known;
   return PlanInTurn(context_.mutex, request, [&]() -> Result {
-    const auto is_same = [&](const Key& other) { return AreSame(key, other); };
-    if (std::shared_ptr<const Executable> known = Find(layouts, is_same)) return known;
-    return CompileAndKeep(std::move(key), layouts);
+    if (std::shared_ptr<const Executable> known = find()) return known;
+    return Compile(std::move(key), layouts);
   });
 }
 
-Compiler::Result Compiler::CompileAndKeep(Key key, const Layouts& layouts) {
-  BRAID_ASSIGN_OR_RETURN(std::shared_ptr<Executable> executable, Compile(key, layouts));
-  shapes_vary_ = true;
-  const std::scoped_lock cache_lock(cache_mutex_);
-  const Entry* entry =
-      cache_.Find([&](const Entry& e) { return AreSame(key, e.key) && e.layouts == layouts; });
-  if (entry == nullptr) entry = &cache_.Add({std::move(key), layouts, nullptr});
-  entry->executable = executable;
-  return executable;
-}
-
-ShapeMap Compiler::ShapesOf(const Key& key) const {
-  ShapeMap shapes;
-  for (size_t i = 0; i < key.size(); ++i) {
-    shapes[model_.values[model_.inputs[i]].name].assign(key[i].shape.begin(), key[i].shape.end());
-  }
-  return shapes;
-}
-
-absl::StatusOr<std::shared_ptr<Executable>> Compiler::Compile(const Key& key,
-                                                              const Layouts& layouts) {
-  // Splitting and narrowing depend on how large extents are.
-  if (shapes_vary_ && !incremental_ && context_.rank_info.link == nullptr && !narrow_) {
-    incremental_.emplace(model_, check_.graph(), context_.evaluate, context_.target,
-                         std::bind_front(&Compiler::LowerGraph, this));
-  }
-  TensorMap elements;
-  for (size_t i = 0; i < key.size(); ++i) {
-    if (key[i].elements.has_value())
-      elements.Set(model_.values[model_.inputs[i]].name, key[i].elements);
-  }
-  if (!incremental_ || !incremental_->Check(key)) {
-    BRAID_RETURN_IF_ERROR(check_.Run(ShapesOf(key), elements, &check_workspace_));
-  }
-  std::shared_ptr<Executable> latest = std::move(latest_);
-  std::optional<Program> program;
-  if (incremental_) {
-    program = incremental_->Next(key, layouts, [&] { return TakeLatest(std::move(latest)); });
-  }
-  const bool can_be_revised = program.has_value();
-  if (!program) {
-    BRAID_ASSIGN_OR_RETURN(program, LowerFor(ShapesOf(key), elements, layouts));
-  }
-  BRAID_ASSIGN_OR_RETURN(Executable verified, Arranged(key, layouts, *std::move(program)));
+Compiler::Result Compiler::Compile(Key key, const Layouts& layouts, bool keeps_bucket) {
+  const std::shared_ptr<Specialization> before = current_;
+  BRAID_ASSIGN_OR_RETURN(Program program, Revised(key, layouts));
+  const bool is_another = before != nullptr && current_ != before;
+  // Only a program that is kept can be revised.
+  std::unique_ptr<ProgramReviser> reviser = std::move(reviser_);
+  BRAID_ASSIGN_OR_RETURN(Executable verified,
+                         Arranged(key, layouts, std::move(program), keeps_bucket));
   if (frames_that_capture_ > 0 && CanCapture(verified)) {
     verified.captures.resize(frames_that_capture_);
     verified.warn = WarningsOf(context_.options);
   }
-  auto executable = std::make_shared<Executable>(std::move(verified));
-  if (can_be_revised) latest_ = executable;
-  return executable;
+  shapes_vary_ = true;
+  const auto entry = std::make_shared<Entry>(std::move(key), layouts, std::move(verified));
+  if (const std::shared_ptr<Entry> earlier = Find<InputShape>(entry->key, layouts)) {
+    entry->came_again = true;
+    context_.cache.Remove(CacheKey<InputShape>(entry->key), earlier.get());
+  }
+  latest_ = entry;
+  reviser_ = std::move(reviser);
+  // It may outlive its specialization, and then holds that one's constants alone.
+  Keep(entry, is_another ? current_->cost().constant_bytes : 0);
+  return ExecutableOf(entry);
 }
 
-// A cache passes through each length once, so its program is not copied unless it is in use or its
-// shapes have come again.
-std::optional<Program> Compiler::TakeLatest(std::shared_ptr<Executable> latest) {
-  if (latest == nullptr) return std::nullopt;
-  if (buckets_.has_caches()) {
-    const std::scoped_lock lock(cache_mutex_);
-    const Entry* entry = cache_.Find([&](const Entry& e) { return e.executable == latest; });
-    if (entry != nullptr && !entry->came_again && latest.use_count() == 2) {
-      entry->executable = nullptr;
-      return std::move(latest->program);
+void Compiler::Keep(const std::shared_ptr<Entry>& entry, int64_t constant_bytes) {
+  auto bytes = static_cast<int64_t>(sizeof(Entry) + entry->key.size() * sizeof(InputShape));
+  for (const InputShape& input : entry->key) bytes += input.elements.bytes();
+  if (entry->executable) bytes += HeldBytes(*entry->executable);
+  context_.cache.Put(CacheKey<InputShape>(entry->key), entry, {bytes, constant_bytes});
+}
+
+absl::StatusOr<std::shared_ptr<Specialization>> Compiler::Specialized(const Key& key) {
+  const auto key_of = [&](const Specialization* own) {
+    return ShapeCache::Key{&specializations_, absl::HashOf(own)};
+  };
+  std::erase_if(specializations_, [](const auto& each) { return each.expired(); });
+  std::shared_ptr<Specialization> found;
+  for (auto each = specializations_.begin(); each != specializations_.end(); ++each) {
+    found = each->lock();
+    if (found != nullptr && found->Reshape(key)) {
+      specializations_.erase(each);
+      break;
+    }
+    found = nullptr;
+  }
+  if (found == nullptr) {
+    BRAID_ASSIGN_OR_RETURN(found,
+                           Specialization::Create(model_, source_, key, context_.ForPasses()));
+  }
+  specializations_.push_front(found);
+  context_.cache.Put(key_of(found.get()), found, found->cost());
+  if (specializations_.size() > kMaxSpecializations) {
+    const Specialization* oldest = specializations_.back().lock().get();
+    specializations_.pop_back();
+    context_.cache.Remove(key_of(oldest), oldest);
+  }
+  return found;
+}
+
+absl::StatusOr<Program> Compiler::Revised(const Key& key, const Layouts& layouts) {
+  BRAID_ASSIGN_OR_RETURN(const std::shared_ptr<Specialization> specialization, Specialized(key));
+  std::unique_ptr<ProgramReviser> reviser = std::move(reviser_);
+  std::vector<char> changed = specialization->TakeChanges();
+  // If it is spoiled, it still keeps the packed weights until the next has them.
+  Program program;
+  if (reviser != nullptr && specialization == current_ && latest_->layouts == layouts) {
+    program = TakeProgram(std::move(latest_));
+    if (reviser->Revise(program, std::move(changed))) {
+      reviser_ = std::move(reviser);
+      return program;
     }
   }
-  return latest->program;
+  reviser = nullptr;
+  current_ = specialization;
+  return LowerGraph(specialization->graph(), layouts, &reviser_);
+}
+
+// A KV cache passes through each length once, so its program is not copied unless it is in use or
+// its shapes have come again.
+Program Compiler::TakeProgram(std::shared_ptr<Entry> entry) {
+  // The cache holds it too.
+  if (buckets_.has_caches() && !entry->came_again && entry.use_count() == 2) {
+    context_.cache.Remove(CacheKey<InputShape>(entry->key), entry.get());
+    // Another thread may have found it meanwhile.
+    if (entry.use_count() == 1 && !entry->came_again) {
+      Program program = std::move(entry->executable.value().program);
+      Keep(std::make_shared<Entry>(std::move(entry->key), std::move(entry->layouts)), 0);
+      return program;
+    }
+  }
+  return entry->executable.value().program;
 }
 
 absl::StatusOr<Executable> Compiler::Arranged(const Key& key, const Layouts& layouts,
-                                              Program program) {
+                                              Program program, bool keeps_bucket) {
   const auto has_grown = [](const InputShape& now, const InputShape& before) {
     return std::ranges::equal(now.shape, before.shape, std::greater_equal<>());
   };
@@ -244,23 +263,23 @@ absl::StatusOr<Executable> Compiler::Arranged(const Key& key, const Layouts& lay
     return Executable(std::move(program), envelope_->arrangement());
   }
   envelope_ = nullptr;
-  const auto settles = [](const InputShape& input) { return input.elements.has_value(); };
-  if (shapes_vary_ && std::ranges::none_of(key, settles)) {
+  if (shapes_vary_) {
     const auto lower = [&](const ShapeMap& shapes) -> absl::StatusOr<Program> {
       Key bound;
       for (ValueId id : model_.inputs)
         bound.push_back({ToShape(shapes.at(model_.values[id].name))});
-      std::optional<Program> widest =
-          incremental_ ? incremental_->Aside(bound, layouts) : std::nullopt;
-      if (widest) return *std::move(widest);
-      return LowerFor(shapes, {}, layouts);
+      BRAID_ASSIGN_OR_RETURN(const std::shared_ptr<Specialization> widest, Specialized(bound));
+      return LowerGraph(widest->graph(), layouts, nullptr);
     };
     const auto arrange = [&](const Workload& workload) -> absl::StatusOr<Buckets::Shared> {
       BRAID_ASSIGN_OR_RETURN(std::shared_ptr<const Arrangement> arrangement, BuildPlan(workload));
       return std::make_shared<const Envelope>(workload, std::move(arrangement), device_);
     };
     enveloped_ = key;
-    envelope_ = buckets_.For(ShapesOf(key), layouts, program, lower, arrange);
+    envelope_ =
+        buckets_.AreByExtents()
+            ? buckets_.For(NameShapes(model_, key), layouts, program, lower, arrange, keeps_bucket)
+            : buckets_.ForSteps(program.workload, arrange, keeps_bucket);
   }
   if (envelope_ == nullptr) {
     BRAID_ASSIGN_OR_RETURN(std::shared_ptr<const Arrangement> exact, BuildPlan(program.workload));
@@ -270,14 +289,6 @@ absl::StatusOr<Executable> Compiler::Arranged(const Key& key, const Layouts& lay
     return Executable(std::move(program), envelope_->arrangement());
   }
   return MakeVerified(std::move(program), envelope_->arrangement(), device_);
-}
-
-absl::StatusOr<Program> Compiler::LowerFor(const ShapeMap& shapes, const TensorMap& elements,
-                                           const Layouts& layouts) {
-  Graph graph = model_;
-  BRAID_RETURN_IF_ERROR(
-      Specialize(graph, shapes, elements, context_.evaluate, context_.target, split_, narrow_));
-  return LowerGraph(graph, layouts, nullptr);
 }
 
 absl::StatusOr<Program> Compiler::LowerGraph(const Graph& graph, const Layouts& layouts,

@@ -4,8 +4,10 @@
 #include <tuple>
 #include <utility>
 
+#include "engine/compile/held_bytes.h"
 #include "engine/plan/planner.h"
 #include "engine/plan/verifier.h"
+#include "engine/plan/verify_ranks.h"
 
 namespace braid::engine {
 namespace {
@@ -28,13 +30,15 @@ bool SameBytes(const Use& a, const Use& b) {
          std::tie(b.offset, b.bytes, b.count, b.stride);
 }
 
+int64_t FirstRun(const std::vector<Use>& uses) {
+  return !uses.empty() && uses[0].count == 1 ? uses[0].bytes : 0;
+}
+
 }  // namespace
 
 Envelope::Envelope(Workload bound, std::shared_ptr<const Arrangement> arrangement,
                    const Device& device)
     : arrangement_(std::move(arrangement)) {
-  // Ranks must also agree on the sizes of their collectives.
-  if (bound.share.ranks > 1) return;
   for (const Storage& storage : bound.storages) {
     rooms_.push_back({storage.kind, storage.on_host, storage.bytes});
   }
@@ -56,7 +60,12 @@ Envelope::Envelope(Workload bound, std::shared_ptr<const Arrangement> arrangemen
   };
   for (Task& task : bound.tasks) {
     steps_.push_back({task.role, task.phase, static_cast<uint32_t>(task.reads.size()),
-                      static_cast<uint32_t>(task.writes.size())});
+                      static_cast<uint32_t>(task.writes.size()), task.collective.has_value()});
+    // Holds checks each collective's size, and the ranks compare theirs before a run.
+    if (task.collective) {
+      task.collective->count = 0;
+      std::ranges::fill(task.collective->counts, 0);
+    }
     for (Use& read : task.reads) {
       const auto takes = [&](const Use& write) { return coincide(read, write); };
       widen(read, Rule::kWithin, std::ranges::any_of(task.writes, takes));
@@ -75,7 +84,7 @@ bool Envelope::Holds(const Workload& actual) const {
     return storage.kind == room.kind && storage.on_host == room.on_host &&
            (room.kind != BufferKind::kTemporary || storage.bytes <= room.bytes);
   };
-  if (!verified_ || actual.share.ranks > 1 || actual.tasks.size() != steps_.size() ||
+  if (!verified_ || actual.tasks.size() != steps_.size() ||
       !std::ranges::equal(actual.storages, rooms_, fits)) {
     return false;
   }
@@ -95,13 +104,25 @@ bool Envelope::Holds(const Workload& actual) const {
       return use.count == 1 && use.offset >= 0 && use.bytes <= bytes - use.offset &&
              (rule != Rule::kFills || use.bytes == bytes);
     };
-    if (task.role != step.role || task.phase != step.phase || task.collective ||
-        task.reads.size() != step.reads || task.writes.size() != step.writes ||
-        !std::ranges::all_of(task.reads, obeys) || !std::ranges::all_of(task.writes, obeys)) {
+    if (task.role != step.role || task.phase != step.phase ||
+        task.collective.has_value() != step.communicates || task.reads.size() != step.reads ||
+        task.writes.size() != step.writes || !std::ranges::all_of(task.reads, obeys) ||
+        !std::ranges::all_of(task.writes, obeys)) {
+      return false;
+    }
+    if (task.collective && !DeclaresItsBytes(*task.collective, actual.share, FirstRun(task.reads),
+                                             FirstRun(task.writes))) {
       return false;
     }
   }
   return true;
+}
+
+int64_t Envelope::bytes() const {
+  return HeldBytes(*arrangement_) + static_cast<int64_t>(rooms_.capacity() * sizeof(Room) +
+                                                         steps_.capacity() * sizeof(TaskBounds) +
+                                                         accesses_.capacity() * sizeof(Access) +
+                                                         exact_.capacity() * sizeof(Use));
 }
 
 }  // namespace braid::engine

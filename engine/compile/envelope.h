@@ -23,6 +23,9 @@ class Envelope {
   // Whether the arrangement is proved safe for `actual`. If not, the verifier may still accept it.
   bool Holds(const Workload& actual) const;
 
+  // The host memory that it holds, with its arrangement.
+  int64_t bytes() const;
+
  private:
   enum class Rule : uint8_t {
     kWithin,  // Any bytes of the storage.
@@ -41,6 +44,7 @@ class Envelope {
     Phase phase = Phase::kBody;
     uint32_t reads = 0;
     uint32_t writes = 0;
+    bool communicates = false;
   };
 
   struct Room {

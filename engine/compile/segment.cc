@@ -15,11 +15,11 @@ bool HasOutputs(const TensorMap& tensors, const Program& program) {
 
 }  // namespace
 
-Segment::Segment(Graph model, ShapeCheck check, std::vector<Memory> states, CompileContext& context,
+Segment::Segment(Graph model, Graph source, std::vector<Memory> states, CompileContext& context,
                  Executor& executor, std::span<const Place> neighbors)
     : model_(std::move(model)),
       signature_(model_, context.device, neighbors, context.rank_info.link == nullptr),
-      compiler_(model_, std::move(check), std::move(states), context),
+      compiler_(model_, std::move(source), std::move(states), context),
       executor_(executor) {}
 
 Compiler::Result Segment::Compile(const TensorMap& inputs) {

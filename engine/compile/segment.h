@@ -24,9 +24,9 @@ class Segment {
  public:
   using Allocator = absl::FunctionRef<absl::StatusOr<TensorMap>(const Program&)>;
 
-  // `model` has been through Fuse, and `states` holds the memory of its states. The compile context
+  // `model` has been through RewriteModel, `source` is for ShapeProgram::Create, and `states` holds the memory of its states. The compile context
   // and the executor must outlive this.
-  Segment(Graph model, ShapeCheck check, std::vector<Memory> states, CompileContext& context,
+  Segment(Graph model, Graph source, std::vector<Memory> states, CompileContext& context,
           Executor& executor, std::span<const Place> neighbors = {});
 
   const Graph& model() const { return model_; }

@@ -3,20 +3,15 @@
 #include <utility>
 
 namespace braid::engine {
-namespace {
 
-constexpr size_t kMaxCheckedShapes = 128;
-
-}  // namespace
-
-LeadingSegments::LeadingSegments(const Graph& model, ShapeCheck check, std::vector<Piece> pieces,
+LeadingSegments::LeadingSegments(const Graph& model, Graph source, std::vector<Piece> pieces,
                                  const Piece& last, const std::vector<Memory>& states,
                                  CompileContext& context, Executor& executor)
     : signature_(model, context.device),
-      check_(std::move(check)),
+      source_(std::move(source)),
+      evaluate_(context.evaluate),
       runner_(context, executor),
-      program_(model, std::move(pieces), last.inputs, KeyInputs(last.segment), states, runner_),
-      checked_(kMaxCheckedShapes) {}
+      program_(model, std::move(pieces), last.inputs, KeyInputs(last.segment), states, runner_) {}
 
 absl::StatusOr<std::vector<Tensor>> LeadingSegments::Run(const TensorMap& inputs,
                                                          uint64_t draw_counter,
@@ -30,20 +25,17 @@ absl::StatusOr<std::vector<Tensor>> LeadingSegments::Run(const TensorMap& inputs
 }
 
 absl::Status LeadingSegments::CheckShapes(std::span<const Tensor> inputs) {
-  ShapeMap shapes;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const std::span<const int64_t> shape = inputs[i].shape();
-    shapes[signature_.graph.values[signature_.graph.inputs[i]].name].assign(shape.begin(),
-                                                                            shape.end());
+  std::vector<InputShape> shapes;
+  shapes.reserve(inputs.size());
+  for (const Tensor& input : inputs) shapes.push_back({ToShape(input.shape())});
+  const std::scoped_lock lock(mutex_);
+  // It is kept only if all goes well.
+  std::unique_ptr<ShapeProgram> check = std::move(check_);
+  if (check == nullptr || !check->Run(shapes)) {
+    BRAID_ASSIGN_OR_RETURN(check,
+                           ShapeProgram::Create(signature_.graph, source_, shapes, evaluate_));
   }
-  std::unique_lock lock(mutex_);
-  if (checked_.Find([&](const ShapeMap& other) { return other == shapes; }) != nullptr) {
-    return absl::OkStatus();
-  }
-  lock.unlock();
-  BRAID_RETURN_IF_ERROR(check_.Run(shapes, {}));
-  lock.lock();
-  checked_.Add(std::move(shapes));
+  check_ = std::move(check);
   return absl::OkStatus();
 }
 

@@ -4,7 +4,6 @@
 #include <mutex>
 #include <vector>
 
-#include "engine/compile/recently_used.h"
 #include "engine/control/host_program.h"
 
 namespace braid::engine {
@@ -15,9 +14,8 @@ class LeadingSegments {
  public:
   // `pieces` are those of `model` but `last`. The model, the compile context and the executor must
   // outlive this.
-  LeadingSegments(const Graph& model, ShapeCheck check, std::vector<Piece> pieces,
-                  const Piece& last, const std::vector<Memory>& states, CompileContext& context,
-                  Executor& executor);
+  LeadingSegments(const Graph& model, Graph source, std::vector<Piece> pieces, const Piece& last,
+                  const std::vector<Memory>& states, CompileContext& context, Executor& executor);
 
   // From the model's inputs to those of its last segment.
   absl::StatusOr<std::vector<Tensor>> Run(const TensorMap& inputs, uint64_t draw_counter,
@@ -29,11 +27,12 @@ class LeadingSegments {
   absl::Status CheckShapes(std::span<const Tensor> inputs);
 
   const Signature signature_;
-  const ShapeCheck check_;
+  const Graph source_;
+  const Evaluator& evaluate_;
   SegmentRunner runner_;
   const HostProgram program_;
   std::mutex mutex_;
-  RecentlyUsed<ShapeMap> checked_;
+  std::unique_ptr<ShapeProgram> check_;  // It folds nothing, so it needs no other lock.
 };
 
 }  // namespace braid::engine

@@ -8,7 +8,7 @@
 namespace braid::engine {
 
 std::unique_ptr<Segment> SegmentRunner::NewSegment(Graph graph, std::vector<Memory> states) const {
-  return std::make_unique<Segment>(std::move(graph), ShapeCheck(), std::move(states), context_,
+  return std::make_unique<Segment>(std::move(graph), Graph(), std::move(states), context_,
                                    executor_);
 }
 

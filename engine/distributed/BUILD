@@ -19,6 +19,7 @@ cc_library(
         "collective_timer.h",
         "prediction.h",
         "rank_consensus.h",
+        "recently_used.h",
         "rank_threads.h",
         "rank_topology.h",
         "rendezvous.h",

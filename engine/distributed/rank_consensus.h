@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "engine/compile/recently_used.h"
+#include "engine/distributed/recently_used.h"
 #include "engine/device/communicator.h"
 #include "engine/distributed/rendezvous.h"
 #include "engine/distributed/run_order.h"

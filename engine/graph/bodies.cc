@@ -83,6 +83,20 @@ Graph Isolate(const Graph& graph, Node node) {
   return alone;
 }
 
+void DropWeights(Graph& graph) {
+  for (Value& value : graph.values) {
+    if (value.facts.constant.size() > kMaxFollowedElements) value.facts.constant = {};
+  }
+  for (Graph::State& state : graph.states) state.initial = {};
+  for (Node& node : graph.nodes) {
+    for (std::shared_ptr<const Graph>& body : node.bodies) {
+      Graph light = *body;
+      DropWeights(light);
+      body = std::make_shared<Graph>(std::move(light));
+    }
+  }
+}
+
 void DetachInputs(Graph& graph) {
   std::unordered_map<std::string, int64_t> ids;
   for (ValueId id : graph.inputs) {

@@ -35,6 +35,9 @@ absl::Status AttachBodies(const Graph& outer, std::vector<Draft> drafts, Node& n
 // equal stay so.
 void DetachInputs(Graph& graph);
 
+// Forgets the constants that inference does not read, in bodies too.
+void DropWeights(Graph& graph);
+
 // The inputs of a node that are not captures.
 inline int OwnInputs(const Node& node) {
   return static_cast<int>(node.inputs.size()) - node.captures;

@@ -47,24 +47,21 @@ int64_t RunCount(const Shape& shape, const Shape& order, int64_t axis) {
 
 ConcatWindows::ConcatWindows(const Graph& graph, ProgramBuilder& builder,
                              std::span<const ValueId> apart)
-    : graph_(graph), builder_(builder), runs_left_(kMaxRuns) {
-  std::vector<int64_t> readers;
+    : graph_(graph), builder_(builder), apart_(apart.begin(), apart.end()), runs_left_(kMaxRuns) {
   for (const Node& node : std::views::reverse(graph.nodes)) {
-    if (node.op != "Concat" || std::ranges::count(apart, node.outputs[0]) > 0) continue;
-    if (readers.empty()) readers = CountReaders(graph);
-    const int64_t axis = node.Int("axis");
-    const auto [own, is_new] = positions_.try_emplace(node.outputs[0]);
-    if (is_new || wholes_.at(own->second.whole).axis != axis) {
-      own->second = {node.outputs[0], 0};
-      wholes_[node.outputs[0]].axis = axis;
+    if (node.op == "Concat" && std::ranges::count(apart, node.outputs[0]) == 0) {
+      concats_.push_back(&node);
     }
-    Position next = own->second;
-    for (ValueId part : node.inputs) {
-      if (std::ranges::count(apart, part) == 0) positions_.try_emplace(part, next);
-      wholes_.at(next.whole).accesses += 1 + readers[part];
-      // An empty part may lack the axis.
-      const Shape shape = ConcreteShape(graph, part);
-      if (ElementCount(shape) > 0) next.start += shape[axis];
+  }
+  if (concats_.empty()) return;
+  FindPositions();
+  const std::vector<int64_t> readers = CountReaders(graph);
+  for (const Node* node : concats_) {
+    Whole& whole = wholes_.at(positions_.at(node->outputs[0]).whole);
+    whole.members.push_back(node->outputs[0]);
+    for (ValueId part : node->inputs) {
+      whole.accesses += 1 + readers[part];
+      whole.members.push_back(part);
     }
   }
   for (const auto& [part, position] : positions_) {
@@ -74,6 +71,45 @@ ConcatWindows::ConcatWindows(const Graph& graph, ProgramBuilder& builder,
     const auto flat = flat_parts_.find(node.outputs[0]);
     if (flat == flat_parts_.end() || !IsReshape(node)) continue;
     flat_parts_.try_emplace(node.inputs[0], ValueId{flat->second});
+  }
+  for (const auto& [source, part] : flat_parts_) {
+    wholes_.at(positions_.at(part).whole).members.push_back(source);
+  }
+}
+
+void ConcatWindows::FindPositions() {
+  positions_.clear();
+  for (const Node* node : concats_) {
+    const int64_t axis = node->Int("axis");
+    const auto [own, is_new] = positions_.try_emplace(node->outputs[0]);
+    if (is_new || wholes_.at(own->second.whole).axis != axis) {
+      own->second = {node->outputs[0], 0};
+      wholes_[node->outputs[0]].axis = axis;
+    }
+    Position next = own->second;
+    for (ValueId part : node->inputs) {
+      if (std::ranges::count(apart_, part) == 0) positions_.try_emplace(part, next);
+      // An empty part may lack the axis.
+      const Shape shape = ConcreteShape(graph_, part);
+      if (ElementCount(shape) > 0) next.start += shape[axis];
+    }
+  }
+}
+
+void ConcatWindows::Revise(std::vector<char>& stale) {
+  std::vector<Whole*> moved;
+  for (auto& [id, whole] : wholes_) {
+    if (std::ranges::any_of(whole.members, [&](ValueId member) { return stale[member] != 0; })) {
+      moved.push_back(&whole);
+    }
+  }
+  if (moved.empty()) return;
+  FindPositions();
+  for (Whole* whole : moved) {
+    if (!whole->buffer) continue;
+    whole->buffer.reset();
+    runs_left_ += whole->runs;
+    for (ValueId member : whole->members) stale[member] = 1;
   }
 }
 
@@ -110,7 +146,8 @@ BufferView ConcatWindows::Place(ValueId id, const Shape& order) {
   const ValueId whole_id = positions_.at(id).whole;
   if (Whole& whole = wholes_.at(whole_id); !whole.buffer) {
     const auto& [name, facts] = graph_.values[whole_id];
-    runs_left_ -= RunsToVerify(whole_id, order);
+    whole.runs = RunsToVerify(whole_id, order);
+    runs_left_ -= whole.runs;
     whole.order = order;
     const TensorDesc desc = TensorDesc::Dense(facts.dtype, ConcreteShape(graph_, whole_id), order);
     BufferView& buffer = whole.buffer.emplace(builder_.AddBuffer(name, desc));

@@ -5,6 +5,7 @@
 #include <optional>
 #include <span>
 #include <unordered_map>
+#include <vector>
 
 #include "engine/graph/graph.h"
 #include "engine/lower/program_builder.h"
@@ -29,12 +30,18 @@ class ConcatWindows {
   // Where a Concat's result lies, if a part has been placed in the same whole.
   std::optional<BufferView> Find(ValueId id) const;
 
+  // Before stages are repeated. The windows of a whole all move together, so if `stale` marks one
+  // of its values, this marks the others, and forgets its storage.
+  void Revise(std::vector<char>& stale);
+
  private:
   struct Whole {
     int64_t axis = 0;
     int64_t accesses = 0;  // The most that its windows can have.
     Shape order = {};
     std::optional<BufferView> buffer = {};
+    int64_t runs = 0;  // That it has taken from the limit.
+    std::vector<ValueId> members = {};
   };
 
   struct Position {
@@ -42,10 +49,13 @@ class ConcatWindows {
     int64_t start = 0;  // Along the axis.
   };
 
+  void FindPositions();
   int64_t RunsToVerify(ValueId whole, const Shape& order) const;
 
   const Graph& graph_;
   ProgramBuilder& builder_;
+  std::vector<const Node*> concats_;  // That give windows, the last first.
+  const std::vector<ValueId> apart_;
   std::unordered_map<ValueId, Whole> wholes_;
   std::unordered_map<ValueId, Position> positions_;  // Of parts, and of wholes in themselves.
   std::unordered_map<ValueId, ValueId> flat_parts_;  // By the values that they are reshaped from.

@@ -96,14 +96,8 @@ absl::Status KernelSteps::AddCollective(const Node& node, const Schema& schema) 
   const bool staged = link_->IsStaged(device_);
   KernelRequest request = MakeRequest(node, staged);
   BRAID_ASSIGN_OR_RETURN(Collective collective, link_->Settle(request));
-  BRAID_RETURN_IF_ERROR(AddKernel(node, schema, request,
-                                  link_->MakeKernel(device_, collective, Label(node)), staged));
-  Task& task = builder_.program().workload.tasks.back();
-  if (!staged) task.role = link_->role();
-  task.flops = 0;
-  task.bytes_moved = BusBytes(collective, link_->share().ranks);
-  task.collective = std::move(collective);
-  return absl::OkStatus();
+  KernelOr kernel = link_->MakeKernel(device_, collective, Label(node));
+  return AddKernel(node, schema, request, std::move(kernel), staged, std::move(collective));
 }
 
 bool KernelSteps::HasUpdated(const Graph::State& state) {
@@ -137,7 +131,8 @@ BufferView KernelSteps::PlaceResult(const Node& node, const KernelRequest& reque
 }
 
 absl::Status KernelSteps::AddKernel(const Node& node, const Schema& schema,
-                                    const KernelRequest& request, KernelOr kernel, bool on_host) {
+                                    const KernelRequest& request, KernelOr kernel, bool on_host,
+                                    std::optional<Collective> collective) {
   if (!kernel.ok()) return Annotate(Label(node), kernel.status());
   const auto add_buffer = [&](std::string_view name, const TensorDesc& desc) {
     return on_host ? builder_.AddHostBuffer(name, desc) : builder_.AddBuffer(name, desc);
@@ -180,6 +175,12 @@ absl::Status KernelSteps::AddKernel(const Node& node, const Schema& schema,
   }
   const BufferView scratch =
       add_buffer(absl::StrCat(node.name, ":scratch"), RawBytes(request.scratch_bytes()));
+  if (collective) {
+    if (!on_host) task.role = link_->role();
+    task.flops = 0;
+    task.bytes_moved = BusBytes(*collective, link_->share().ranks);
+    task.collective = std::move(collective);
+  }
   builder_.AddStep(std::move(task), {.kernel = *std::move(kernel), .label = Label(node)}, inputs,
                    outputs, scratch);
   return absl::OkStatus();

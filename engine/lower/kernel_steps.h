@@ -41,7 +41,7 @@ class KernelSteps {
   BufferView PlaceResult(const Node& node, const KernelRequest& request,
                          const std::vector<BufferView>& inputs, Task& task);
   absl::Status AddKernel(const Node& node, const Schema& schema, const KernelRequest& request,
-                         KernelOr kernel, bool on_host);
+                         KernelOr kernel, bool on_host, std::optional<Collective> collective = {});
 
   const Graph& graph_;
   Device& device_;

@@ -26,9 +26,15 @@ std::vector<ValueId> GrownCaches(const Graph& graph, const Layouts& layouts) {
   return grown;
 }
 
+bool SameFootprint(const std::optional<Use>& a, const std::optional<Use>& b) {
+  if (!a || !b) return a.has_value() == b.has_value();
+  return a->offset == b->offset && a->bytes == b->bytes && a->count == b->count &&
+         a->stride == b->stride;
+}
+
 bool LieAlike(const BufferView& a, const BufferView& b) {
   return a.storage == b.storage && a.offset == b.offset && a.desc.shape == b.desc.shape &&
-         a.desc.strides == b.desc.strides && a.footprint.has_value() == b.footprint.has_value();
+         a.desc.strides == b.desc.strides && SameFootprint(a.footprint, b.footprint);
 }
 
 // It goes by stages: the inputs, each node, and the results.
@@ -62,9 +68,8 @@ class Lowering final : public ProgramReviser {
     return builder_.Finish();
   }
 
-  bool Revise(Program& program, std::span<const ValueId> changed) override {
-    std::vector<char> stale(graph_.values.size());
-    for (ValueId id : changed) stale[id] = 1;
+  bool Revise(Program& program, std::vector<char> stale) override {
+    windows_.Revise(stale);
     const auto is_stale = [&](ValueId id) { return id != kNoValue && stale[id] != 0; };
     builder_.Reopen(std::move(program));
     bool suits = Repeat(0);
@@ -81,8 +86,7 @@ class Lowering final : public ProgramReviser {
   }
 
  private:
-  // How things stood at its end.
-  struct Stage {
+  struct StageEnd {
     ProgramBuilder::Cursor cursor;
     size_t shared = 0;  // See ValueTable::added_in_stage.
     size_t operands = 0;
@@ -114,14 +118,12 @@ class Lowering final : public ProgramReviser {
     const std::vector<ValueId>& outputs = NodeOf(stage)->outputs;
     absl::InlinedVector<BufferView, 1> before;
     for (ValueId id : outputs) before.push_back(id != kNoValue ? *values_[id] : BufferView());
-    // The windows of a whole all move together.
-    if (before[0].footprint && SchemaOf(*NodeOf(stage)).kind != Schema::kView) return false;
     if (!Repeat(stage)) return false;
     for (size_t i = 0; i < outputs.size(); ++i) {
       if (outputs[i] != kNoValue && !LieAlike(before[i], *values_[outputs[i]]))
         stale[outputs[i]] = 1;
     }
-    return before[0].footprint || !values_[outputs[0]]->footprint;
+    return before[0].footprint.has_value() == values_[outputs[0]]->footprint.has_value();
   }
 
   absl::Status LowerInputs() {
@@ -331,7 +333,7 @@ class Lowering final : public ProgramReviser {
   ValueTable values_;
   ConcatWindows windows_;
   KernelSteps kernels_;
-  std::vector<Stage> stages_;
+  std::vector<StageEnd> stages_;
   std::vector<ValueId> operands_;      // Each node's inputs and outputs.
   std::map<int, BufferView> targets_;  // By output, for those with a layout.
   std::map<ValueId, BufferView> caches_;

@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <span>
+#include <vector>
 
 #include "engine/graph/graph.h"
 #include "engine/lower/constant_store.h"
@@ -19,9 +20,10 @@ class ProgramReviser {
  public:
   virtual ~ProgramReviser() = default;
 
-  // `program` is as Lower or the last call left it. This prepares again only the steps that the
-  // changes reach. If the program needs other steps or storages, it fails, and spoils both.
-  virtual bool Revise(Program& program, std::span<const ValueId> changed) = 0;
+  // `program` is as Lower or the last call left it, and `changed` is by value. This prepares again
+  // only the steps that the changes reach. If the program needs other steps or storages, it fails,
+  // and spoils both.
+  virtual bool Revise(Program& program, std::vector<char> changed) = 0;
 };
 
 // Prepares a kernel for each node of a specialized graph. Views become offsets and strides, and

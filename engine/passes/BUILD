@@ -3,6 +3,7 @@ load("//tools/build:cc.bzl", "cc_library")
 cc_library(
     name = "passes",
     srcs = [
+        "check_implemented.cc",
         "fuse/attention.cc",
         "fuse/epilogues.cc",
         "fuse/fold_conv_affine.cc",
@@ -10,7 +11,6 @@ cc_library(
         "fuse/merge_siblings.cc",
         "fuse/pointwise.cc",
         "fuse/read_caches_in_place.cc",
-        "pipeline.cc",
         "precision/narrow_products.cc",
         "precision/widen_halves.cc",
         "raise/embedding_bag.cc",
@@ -21,10 +21,14 @@ cc_library(
         "rewrite/formula.cc",
         "rewrite/formula.h",
         "rewrite/match.cc",
-        "rewrite/match.h",
         "rewrite/ranges.cc",
         "rewrite/splicer.cc",
-        "rewrite/splicer.h",
+        "shapes/fact_classes.cc",
+        "shapes/guards.cc",
+        "shapes/shape_program.cc",
+        "shapes/shape_sources.cc",
+        "shapes/shape_tracing.cc",
+        "shapes/symbols.cc",
         "simplify/control_flow.cc",
         "simplify/draw_counter.cc",
         "simplify/expand_composites.cc",
@@ -35,11 +39,16 @@ cc_library(
     ],
     hdrs = [
         "passes.h",
-        "pipeline.h",
         "precision/narrow_products.h",
         "precision/widen_halves.h",
         "rewrite/folding_budget.h",
+        "rewrite/match.h",
         "rewrite/ranges.h",
+        "rewrite/splicer.h",
+        "shapes/fact_classes.h",
+        "shapes/guards.h",
+        "shapes/shape_program.h",
+        "shapes/symbols.h",
         "simplify/control_flow.h",
         "simplify/draw_counter.h",
         "target.h",
@@ -63,5 +72,27 @@ cc_library(
         "//engine/graph",
         "//engine/ops",
         "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "pipeline",
+    srcs = ["pipeline.cc"],
+    hdrs = ["pipeline.h"],
+    implementation_deps = [
+        "//engine/graph:bodies",
+        "//engine/ops",
+        "//engine/passes/partition",
+    ],
+    visibility = [
+        "//engine:__subpackages__",
+        "//tests:__subpackages__",
+    ],
+    deps = [
+        ":passes",
+        "//engine/core",
+        "//engine/graph",
+        "//engine/include:headers",
+        "//engine/plan",
     ],
 )

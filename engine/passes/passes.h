@@ -1,5 +1,7 @@
 // The rewrites, each in the file of its name. All take a sorted graph that has been inferred, and
 // keep it sorted. A fusion replaces the last node of its pattern and leaves the rest to RemoveDead.
+// Those that take Guards need a graph that a ShapeProgram has inferred. pipeline.cc has their
+// order.
 
 #ifndef BRAID_ENGINE_PASSES_PASSES_H_
 #define BRAID_ENGINE_PASSES_PASSES_H_
@@ -8,12 +10,15 @@
 #include <functional>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "engine/core/status.h"
 #include "engine/graph/graph.h"
 #include "engine/passes/rewrite/folding_budget.h"
 #include "engine/passes/target.h"
 
 namespace braid::engine {
+
+class Guards;
 
 // Computes, on the host, a node whose inputs are all constants: a tensor for each of its outputs.
 using Evaluator = std::function<absl::StatusOr<std::vector<Tensor>>(const Graph&, const Node&)>;
@@ -32,7 +37,26 @@ absl::StatusOr<bool> ExpandComposites(Graph& graph, FoldingBudget& budget,
 
 // Infers the graph, and on the way computes the nodes on constants that `wanted` picks.
 absl::Status FoldConstants(Graph& graph, const Evaluator& evaluate,
-                           const std::function<bool(const Node&)>& wanted);
+                           absl::FunctionRef<bool(const Node&)> wanted);
+// One step of that, for a node that has just been inferred.
+absl::Status FoldNode(Graph& graph, const Node& node, const Evaluator& evaluate,
+                      absl::FunctionRef<bool(const Node&)> wanted);
+
+// By value, whether its elements settle some shape, and so must be known to make a plan.
+std::vector<bool> FindShapeSources(const Graph& graph);
+
+// Lists, in one error, every operator that depends on a run's data and that has no kernel.
+absl::Status CheckImplemented(const Graph& graph, const Target& target);
+
+// Fails if a run's data settles some shape in a graph that a ShapeProgram has folded.
+absl::Status CheckShapesAreSettled(const Graph& graph);
+
+// Makes a constant of the condition of each If that shapes decide.
+void PinConditions(Graph& graph, Guards& guards);
+
+// Gives numbers to the operands of each composite that `stays_whole` does not pick, for the
+// decompositions that need them. False if there is none.
+bool PinComposites(Graph& graph, const NodePredicate& stays_whole, Guards& guards);
 
 // Moves a constant scale or shift for each channel into the convolution before it.
 absl::Status FoldConvAffine(Graph& graph);
@@ -41,13 +65,11 @@ absl::Status FoldConvAffine(Graph& graph);
 void FuseLayerNorm(Graph& graph, const NodePredicate& wanted);
 void FuseGelu(Graph& graph, const NodePredicate& wanted);
 
-// Moves the scale and the repeated heads between a cache and a product to the product's other side.
-// Every shape must be made of numbers. False if the graph has no cache.
-bool ReadCachesInPlace(Graph& graph);
+// Moves the scale and the repeated heads between a KV cache and a matmul to its other operand.
+void ReadCachesInPlace(Graph& graph, Guards& guards);
 
-// Makes a FusedAttention of two products and the softmax between them. Every shape must be made of
-// numbers.
-void FuseAttention(Graph& graph, const Target& target);
+// Makes a FusedAttention of two matmuls and the softmax between them.
+void FuseAttention(Graph& graph, const Target& target, Guards& guards);
 
 // Makes a FusedGradient of each gradient of Softmax, Gelu and LayerNormalization, with the sums
 // that give biases and scales theirs. Every shape must be made of numbers. False if it found none.
@@ -58,11 +80,11 @@ bool FuseGradients(Graph& graph);
 absl::Status MergeSiblings(Graph& graph, int64_t most_bytes);
 
 // Makes FusedMatMul and FusedConv of a product and the bias, residual and activation after it.
-absl::Status FuseEpilogues(Graph& graph, const Target& target);
+absl::Status FuseEpilogues(Graph& graph, const Target& target, Guards& guards);
 
 // Makes a FusedPointwise of each chain of element-wise operators whose inner values nothing else
-// reads. Every shape must be made of numbers.
-void FusePointwise(Graph& graph, const Target& target);
+// reads.
+void FusePointwise(Graph& graph, const Target& target, Guards& guards);
 
 }  // namespace braid::engine
 

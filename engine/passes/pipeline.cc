@@ -1,66 +1,60 @@
 #include "engine/passes/pipeline.h"
 
 #include <algorithm>
-#include <map>
-#include <ranges>
-#include <string_view>
+#include <utility>
 
-#include "absl/strings/str_join.h"
-#include "engine/graph/print.h"
+#include "engine/graph/bodies.h"
+#include "engine/ops/communication.h"
 #include "engine/ops/infer.h"
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
+#include "engine/passes/partition/localize.h"
+#include "engine/passes/partition/parallel.h"
 #include "engine/passes/precision/widen_halves.h"
 #include "engine/passes/raise/embedding_bag.h"
 #include "engine/passes/simplify/control_flow.h"
+#include "engine/passes/simplify/draw_counter.h"
 
 namespace braid::engine {
 namespace {
 
-absl::Status CheckConcrete(const Graph& graph) {
-  const auto is_open = [&](ValueId id) {
-    if (id == kNoValue) return false;
-    const std::optional<Dims>& shape = graph.facts(id).shape;
-    return !shape || !ToNumbers(*shape);
-  };
-  for (ValueId id : graph.inputs) {
-    if (!is_open(id)) continue;
-    return Invalid("input \"", graph.values[id].name, "\" has no fixed shape: it is ",
-                   FactsToString(graph.facts(id)));
-  }
-  for (const Node& node : graph.nodes) {
-    const auto unknown = [&](int index) {
-      return node.HasInput(index) && !graph.IsConstant(node.inputs[index]);
+// A composite of constants is folded piece by piece.
+NodePredicate StaysWhole(NodePredicate is_taken) {
+  return [is_taken = std::move(is_taken)](const Graph& graph, const Node& node) {
+    const auto varies = [&](ValueId id) {
+      return id != kNoValue && !IsKnownFromShapes(graph.facts(id));
     };
-    if (std::ranges::any_of(node.outputs, is_open) ||
-        std::ranges::any_of(SchemaOf(node).shape_inputs, unknown)) {
-      return Unsupported(node.Label(),
-                         ": its shape depends on data that only a run computes, which needs a "
-                         "session of one rank");
-    }
-  }
-  return absl::OkStatus();
+    return std::ranges::any_of(node.inputs, varies) && is_taken(graph, node);
+  };
 }
 
 // Replaces nodes by others, and says whether it did. The graph must then be inferred again.
-absl::StatusOr<bool> Expand(Graph& graph, FoldingBudget& budget, const NodePredicate& is_taken) {
-  // A composite of constants is folded piece by piece.
-  const auto stays_whole = [&](const Graph& g, const Node& node) {
-    const auto varies = [&](ValueId id) { return id != kNoValue && !g.IsConstant(id); };
-    return std::ranges::any_of(node.inputs, varies) && is_taken(g, node);
-  };
+absl::StatusOr<bool> Expand(Graph& graph, FoldingBudget& budget, const NodePredicate& stays_whole) {
   return InlineBranches(graph) ? true : ExpandComposites(graph, budget, stays_whole);
 }
 
-absl::Status SimplifyWithin(FoldingBudget& budget, Graph& graph, const Evaluator& evaluate,
-                            const Target& target) {
+// Leaves this rank's part of a graph that has collectives or pinned nodes.
+absl::Status TakeOwnPart(Graph& graph, const PassOptions& options) {
+  const Node* ranked = FindRankedNode(graph);
+  if (ranked == nullptr) return absl::OkStatus();
+  if (options.parallel != Parallel::kNone) {
+    return Invalid(ranked->Label(),
+                   ": a graph that communicates or pins nodes is already written for its ranks, "
+                   "and cannot be split");
+  }
+  WidenPartialSums(graph);
+  return Localize(graph, options.share.rank, options.places);
+}
+
+absl::Status Simplify(FoldingBudget& budget, Graph& graph, const Evaluator& evaluate,
+                      const Target& target) {
   // A 16-bit node may yet be widened. If it is not, Specialize asks again.
-  const NodePredicate is_taken = [&](const Graph& g, const Node& node) {
+  const NodePredicate stays_whole = StaysWhole([&](const Graph& g, const Node& node) {
     const DType type = g.facts(node.inputs.empty() ? node.outputs[0] : node.inputs[0]).dtype;
     return target.traits().computes_halves_in_float32 && (type == kFloat16 || type == kBFloat16)
                ? target.SupportsAs(g, node, kFloat32, kFloat32)
                : target.Supports(g, node);
-  };
+  });
   const auto affordable = [&](const Node& node) { return budget.TakeIfCheap(graph, node); };
   BRAID_ASSIGN_OR_RETURN(const bool had_scans, LowerScans(graph));
   if (had_scans) BRAID_RETURN_IF_ERROR(InferGraph(graph));
@@ -68,148 +62,137 @@ absl::Status SimplifyWithin(FoldingBudget& budget, Graph& graph, const Evaluator
   for (bool folded = false;; folded = true) {
     RemoveIdentities(graph);
     RemoveDead(graph);
-    BRAID_ASSIGN_OR_RETURN(const bool expanded, Expand(graph, budget, is_taken));
+    BRAID_ASSIGN_OR_RETURN(const bool expanded, Expand(graph, budget, stays_whole));
     if (folded && !expanded) break;
     BRAID_RETURN_IF_ERROR(FoldConstants(graph, evaluate, affordable));
   }
   if (std::ranges::all_of(graph.nodes, [](const Node& node) { return node.bodies.empty(); })) {
     return absl::OkStatus();
   }
-  BRAID_RETURN_IF_ERROR(RewriteBodies(
-      graph, [&](Graph& body) { return SimplifyWithin(budget, body, evaluate, target); }));
+  BRAID_RETURN_IF_ERROR(
+      RewriteBodies(graph, [&](Graph& body) { return Simplify(budget, body, evaluate, target); }));
   if (RaiseEmbeddingBags(graph)) BRAID_RETURN_IF_ERROR(InferGraph(graph));
   RemoveDead(graph);
   return InferGraph(graph);
 }
 
-}  // namespace
-
-absl::Status Simplify(Graph& graph, const Evaluator& evaluate, const Target& target) {
-  FoldingBudget budget(graph);
-  return SimplifyWithin(budget, graph, evaluate, target);
-}
-
-absl::Status Fuse(Graph& graph, const Target& target, const Rewrite& before_epilogues) {
-  BRAID_RETURN_IF_ERROR(RewriteBodies(graph, [&](Graph& body) { return Fuse(body, target); }));
+absl::Status Raise(Graph& graph, const Target& target) {
+  BRAID_RETURN_IF_ERROR(RewriteBodies(graph, [&](Graph& body) { return Raise(body, target); }));
   const NodePredicate supports = std::bind_front(&Target::Supports, &target);
   FuseLayerNorm(graph, supports);
   FuseGelu(graph, supports);
   RemoveDead(graph);
   BRAID_RETURN_IF_ERROR(FoldConvAffine(graph));
   RemoveDead(graph);
-  if (before_epilogues) {
-    BRAID_RETURN_IF_ERROR(InferGraph(graph));
-    BRAID_RETURN_IF_ERROR(before_epilogues(graph));
-  }
-  // The host cannot fold a fused node of another type, so those wait until Specialize has folded.
-  const Target float32_only = target.Declining(
-      [](const Graph& g, const Node& node) { return g.facts(node.outputs[0]).dtype != kFloat32; });
-  BRAID_RETURN_IF_ERROR(FuseEpilogues(graph, float32_only));
-  RemoveDead(graph);
   return InferGraph(graph);
 }
 
-std::vector<bool> FindShapeSources(const Graph& graph) {
-  std::vector<bool> sources(graph.values.size());
-  const auto is_source = [&](ValueId id) { return id != kNoValue && sources[id]; };
-  for (const Node& node : std::views::reverse(graph.nodes)) {
-    const Schema& schema = SchemaOf(node);
-    for (int index : schema.shape_inputs) {
-      if (node.HasInput(index)) sources[node.inputs[index]] = true;
-    }
-    if (schema.kind == Schema::kShapeOnly || std::ranges::none_of(node.outputs, is_source))
-      continue;
-    for (ValueId id : node.inputs) {
-      if (id != kNoValue) sources[id] = true;
-    }
-  }
-  return sources;
-}
-
-absl::Status CheckImplemented(const Graph& graph, const Target& target) {
-  std::vector<bool> known = FindShapeSources(graph);
-  const auto is_known = [&](ValueId id) {
-    return id == kNoValue || known[id] || graph.IsConstant(id);
-  };
-  std::map<std::string_view, std::string_view> missing;
+absl::Status CheckNoControlFlow(const Graph& graph) {
   for (const Node& node : graph.nodes) {
-    const Schema::Kind kind = SchemaOf(node).kind;
-    if (kind == Schema::kCommunication) continue;
-    if (kind == Schema::kShapeOnly || std::ranges::all_of(node.inputs, is_known)) {
-      for (ValueId id : node.outputs) {
-        if (id != kNoValue) known[id] = true;
-      }
-    } else if (kind == Schema::kKernel && node.custom == nullptr && !target.Supports(graph, node)) {
-      missing.try_emplace(node.op, node.name);
-    }
-  }
-  if (missing.empty()) return absl::OkStatus();
-  return Unsupported("no kernel for ", absl::StrJoin(missing, ", ", [](auto* out, const auto& op) {
-                       absl::StrAppend(out, op.first, " (node \"", op.second, "\")");
-                     }));
-}
-
-absl::Status BindInputs(Graph& graph, const ShapeMap& shapes, const TensorMap& elements) {
-  BRAID_RETURN_IF_ERROR(BindInputShapes(graph, shapes));
-  for (ValueId id : graph.inputs) {
-    const Tensor tensor = elements[graph.values[id].name];
-    if (tensor.has_value()) graph.values[id].facts = Facts::Of(tensor);
+    if (!node.bodies.empty())
+      return Unsupported(node.Label(), ": control flow runs on one rank only");
   }
   return absl::OkStatus();
 }
 
-bool MustFold(const Graph& graph, const Node& node, const std::vector<bool>& sources,
-              const Target& target) {
-  return std::ranges::any_of(node.outputs,
-                             [&](ValueId id) { return id != kNoValue && sources[id]; }) ||
-         (SchemaOf(node).kind == Schema::kKernel && !target.Supports(graph, node));
-}
-
-// Each plan keeps what it folds, so large values that a run can compute are left to it.
-bool IsWorthFolding(const Shape& output) { return ElementCount(output) <= kMaxFollowedElements; }
-
-absl::Status Specialize(Graph& graph, const ShapeMap& shapes, const TensorMap& elements,
-                        const Evaluator& evaluate, const Target& target, const Rewrite& on_numbers,
-                        const Rewrite& before_chains) {
-  BRAID_RETURN_IF_ERROR(BindInputs(graph, shapes, elements));
+// Folds what shapes determine, and decomposes what the device declines.
+absl::Status Legalize(Graph& graph, ShapeProgram& shapes, const Target& target) {
+  const NodePredicate stays_whole = StaysWhole(std::bind_front(&Target::Supports, &target));
   FoldingBudget budget(graph);
   for (bool expanded = true; expanded;) {
     const std::vector<bool> sources = FindShapeSources(graph);
-    const auto small = [&](ValueId id) {
-      return id != kNoValue && IsWorthFolding(ConcreteShape(graph, id));
+    const auto is_needed = [&](const Node& node) {
+      return std::ranges::any_of(node.outputs,
+                                 [&](ValueId id) { return id != kNoValue && sources[id]; }) ||
+             (SchemaOf(node).kind == Schema::kKernel && !target.Supports(graph, node));
     };
-    absl::Status within_budget;
-    BRAID_RETURN_IF_ERROR(FoldConstants(graph, evaluate, [&](const Node& node) {
-      if (!MustFold(graph, node, sources, target)) {
-        return std::ranges::any_of(node.outputs, small) && budget.TakeIfCheap(graph, node);
-      }
-      within_budget.Update(budget.Take(graph, node));
-      return within_budget.ok();
-    }));
-    BRAID_RETURN_IF_ERROR(within_budget);
+    BRAID_RETURN_IF_ERROR(shapes.Fold(graph, is_needed, budget));
     RemoveDead(graph);
-    BRAID_ASSIGN_OR_RETURN(expanded,
-                           Expand(graph, budget, std::bind_front(&Target::Supports, &target)));
+    PinConditions(graph, shapes.guards());
+    BRAID_ASSIGN_OR_RETURN(expanded, Expand(graph, budget, stays_whole));
+    if (!expanded && PinComposites(graph, stays_whole, shapes.guards())) {
+      BRAID_ASSIGN_OR_RETURN(expanded, Expand(graph, budget, stays_whole));
+    }
   }
-  return RewriteOnNumbers(graph, target, on_numbers, before_chains);
+  return CheckShapesAreSettled(graph);
 }
 
-absl::Status RewriteOnNumbers(Graph& graph, const Target& target, const Rewrite& on_numbers,
-                              const Rewrite& before_chains) {
-  BRAID_RETURN_IF_ERROR(CheckConcrete(graph));
-  if (on_numbers) BRAID_RETURN_IF_ERROR(on_numbers(graph));
-  if (ReadCachesInPlace(graph)) RemoveDead(graph);
+}  // namespace
+
+absl::StatusOr<RewrittenModel> RewriteModel(Graph graph, const PassOptions& options) {
+  const Target& target = options.target;
+  const Share share = options.share;
+  RewrittenModel model;
+
+  // Infer.
+  SetRankCount(graph, share.ranks);
+  BRAID_RETURN_IF_ERROR(InferGraphStrictly(graph));
+  // Ranks that combine their own values draw apart. Those of a split or pinned model act as one.
+  const int stream_of_draws = std::ranges::any_of(graph.nodes, Communicates) ? share.rank : 0;
+  BRAID_RETURN_IF_ERROR(AttachDrawCounter(graph, {options.seed, options.entropy, stream_of_draws}));
+  DropWeights(model.source = graph);
+  BRAID_RETURN_IF_ERROR(TakeOwnPart(graph, options));
+
+  // Simplify.
+  FoldingBudget budget(graph);
+  BRAID_RETURN_IF_ERROR(Simplify(budget, graph, options.evaluate, target));
+  if (target.traits().computes_halves_in_float32) BRAID_RETURN_IF_ERROR(WidenHalves(graph));
+
+  // Raise.
+  BRAID_RETURN_IF_ERROR(Raise(graph, target));
+
+  // Partition, and merge the weights that are left.
+  if (options.has_link) BRAID_RETURN_IF_ERROR(CheckNoControlFlow(graph));
+  if (options.parallel == Parallel::kTensor) {
+    BRAID_ASSIGN_OR_RETURN(model.splits, SplitWeights(graph, share));
+  }
+  BRAID_RETURN_IF_ERROR(MergeSiblings(graph, target.traits().merged_weight_bytes));
+  RemoveDead(graph);
+  if (options.parallel == Parallel::kData && share.ranks > 1) {
+    BRAID_RETURN_IF_ERROR(CheckBatch(graph));
+  }
+  model.graph = std::move(graph);
+  return model;
+}
+
+absl::StatusOr<Graph> Specialize(const Graph& segment, ShapeProgram& shapes,
+                                 const PassOptions& options) {
+  const Target& target = options.target;
+  Guards& guards = shapes.guards();
+  const Parallel parallel = options.share.ranks > 1 ? options.parallel : Parallel::kNone;
+
+  // Legalize, and partition.
+  if (parallel == Parallel::kData) PinBatch(segment, shapes);
+  Graph graph;
+  for (bool is_done = false; !is_done;) {
+    graph = segment;
+    BRAID_RETURN_IF_ERROR(Legalize(graph, shapes, target));
+    if (parallel != Parallel::kData) break;
+    BRAID_ASSIGN_OR_RETURN(is_done, SplitBatch(graph, segment, options.share, shapes));
+  }
+  if (parallel == Parallel::kTensor) BRAID_RETURN_IF_ERROR(ChunkCollectives(graph, shapes));
+  if (parallel != Parallel::kNone && !options.gives_outputs) {
+    graph.outputs.clear();
+    RemoveDead(graph);
+  }
+
+  // Fuse.
+  ReadCachesInPlace(graph, guards);
   if (target.Supports(graph, {.op = "FusedGradient"}) && FuseGradients(graph)) RemoveDead(graph);
-  FuseAttention(graph, target);
-  // Symbols can hide that a residual has its product's shape. Numbers cannot.
-  BRAID_RETURN_IF_ERROR(FuseEpilogues(graph, target));
+  FuseAttention(graph, target, guards);
+  BRAID_RETURN_IF_ERROR(FuseEpilogues(graph, target, guards));
   RemoveDead(graph);
   WidenAroundProducts(graph, target);
-  if (before_chains) BRAID_RETURN_IF_ERROR(before_chains(graph));
-  // Last, because no rewrite sees into a chain, and the host cannot fold one.
-  FusePointwise(graph, target);
+  if (target.traits().needs_narrowed_operands &&
+      (options.precision == Precision::kFloat16 || options.precision == Precision::kBFloat16)) {
+    const DType type = options.precision == Precision::kFloat16 ? kFloat16 : kBFloat16;
+    BRAID_RETURN_IF_ERROR(NarrowProducts(
+        graph, {type, segment, *options.narrow_weights, options.evaluate, target, guards}));
+  }
+  // Last, because no rewrite sees into a chain.
+  FusePointwise(graph, target, guards);
   RemoveDead(graph);
-  return absl::OkStatus();
+  return graph;
 }
 
 }  // namespace braid::engine

@@ -64,9 +64,11 @@ cc_library(
     srcs = [
         "verifier.cc",
         "verify_ranks.cc",
+    ],
+    hdrs = [
+        "verifier.h",
         "verify_ranks.h",
     ],
-    hdrs = ["verifier.h"],
     deps = [
         ":plan",
         "//engine/core",

@@ -50,23 +50,14 @@ absl::Status CheckOperands(const Call& call, int ranks) {
   return Unsafe(call.Name(), " must divide its elements among ", ranks, " ranks");
 }
 
-// A transport touches as many bytes as the count says, whatever the step declares.
 absl::Status CheckBytes(const Call& call, int ranks) {
-  const Collective& what = *call.what;
-  absl::int128 in = what.count;
-  absl::int128 out = what.count;
-  if (what.kind == Collective::kAllGather) in = what.counts[call.rank];
-  if (what.kind == Collective::kReduceScatter || what.kind == Collective::kAllToAll) in *= ranks;
-  if (what.kind == Collective::kAllToAll) out *= ranks;
-  if (what.kind == Collective::kSend) out = 0;
-  if (what.kind == Collective::kRecv ||
-      (what.kind == Collective::kBroadcast && what.peer != call.rank))
-    in = 0;
-  const auto covers = [&](const std::vector<Plan::Range>& ranges, absl::int128 elements) {
-    return elements == 0 || (!ranges.empty() && ranges[0].repeat.empty() &&
-                             ranges[0].bytes == elements * DTypeSize(what.dtype));
+  const auto first_run = [](const std::vector<Plan::Range>& ranges) {
+    return !ranges.empty() && ranges[0].repeat.empty() ? ranges[0].bytes : 0;
   };
-  if (covers(call.step->reads, in) && covers(call.step->writes, out)) return absl::OkStatus();
+  if (DeclaresItsBytes(*call.what, {call.rank, ranks}, first_run(call.step->reads),
+                       first_run(call.step->writes))) {
+    return absl::OkStatus();
+  }
   return Unsafe(call.Name(), " touches other bytes than it declares");
 }
 
@@ -179,6 +170,21 @@ class Rehearsal {
 };
 
 }  // namespace
+
+bool DeclaresItsBytes(const Collective& what, Share share, int64_t read, int64_t written) {
+  absl::int128 in = what.count;
+  absl::int128 out = what.count;
+  if (what.kind == Collective::kAllGather) in = what.counts[share.rank];
+  if (what.kind == Collective::kReduceScatter || what.kind == Collective::kAllToAll)
+    in *= share.ranks;
+  if (what.kind == Collective::kAllToAll) out *= share.ranks;
+  if (what.kind == Collective::kSend) out = 0;
+  if (what.kind == Collective::kRecv ||
+      (what.kind == Collective::kBroadcast && what.peer != share.rank))
+    in = 0;
+  const int64_t size = DTypeSize(what.dtype);
+  return (in == 0 || read == in * size) && (out == 0 || written == out * size);
+}
 
 absl::Status VerifyRanks(const Plan& plan) {
   CallsByRank calls;

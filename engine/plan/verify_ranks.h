@@ -21,6 +21,10 @@ absl::Status VerifyRanks(const Plan& plan);
 // Whether every rank that a step communicates with has a stream in the plan.
 absl::Status CheckNoRankIsMissing(const Plan& plan);
 
+// A transport touches as many bytes as a collective's count says. This says whether those are the
+// sizes of the step's first read and first write.
+bool DeclaresItsBytes(const Collective& what, Share share, int64_t read, int64_t written);
+
 }  // namespace braid::engine
 
 #endif  // BRAID_ENGINE_PLAN_VERIFY_RANKS_H_

@@ -169,6 +169,7 @@ void RankSession::AddMemory(MemoryUsage& usage) {
   usage.constants += context_.constants.bytes();
   if (context_.fallback) usage.constants += context_.fallback->constants().bytes();
   for (const Graph::State& state : model().states) usage.state += state.initial.bytes();
+  usage.caches += context_.cache.bytes();
   usage.temporaries += executor_.arena_bytes();
   usage.temporaries += usual_->pooled_bytes();
   if (const Variant* general = made_general_.load()) usage.temporaries += general->pooled_bytes();

@@ -44,7 +44,7 @@ class Variant {
  private:
   Variant(Graph model, std::vector<Plan::Split> splits);
 
-  void Cut(ShapeCheck check, const std::vector<Memory>& states, CompileContext& context,
+  void Cut(Graph source, const std::vector<Memory>& states, CompileContext& context,
            Executor& executor);
   absl::StatusOr<TensorMap> RunLeadingSegments(const TensorMap& inputs, uint64_t draw_counter,
                                                const RunContext& run_context);

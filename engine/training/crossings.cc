@@ -12,7 +12,7 @@
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
 #include "engine/passes/partition/lanes.h"
-#include "engine/passes/pipeline.h"
+#include "engine/passes/passes.h"
 #include "engine/training/dataflow.h"
 
 namespace braid::engine {

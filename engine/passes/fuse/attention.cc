@@ -6,11 +6,11 @@
 #include <optional>
 #include <utility>
 
-#include "engine/core/first_real.h"
 #include "engine/ops/schema.h"
 #include "engine/passes/passes.h"
 #include "engine/passes/rewrite/match.h"
 #include "engine/passes/rewrite/splicer.h"
+#include "engine/passes/shapes/guards.h"
 
 namespace braid::engine {
 namespace {
@@ -24,38 +24,39 @@ struct Attention {
   double scale = 1;
   float fill = 0;
   bool zero_nans = false;
-  Shape scores;  // As the products see them.
-  Shape masked;  // As the masks do. Exporters split and merge the heads in between.
+  Dims scores;  // As the products see them.
+  Dims masked;  // As the masks do. Exporters split and merge the heads in between.
 };
 
-Shape Leading(const Shape& shape, size_t dropped) { return {shape.begin(), shape.end() - dropped}; }
+Dims Leading(const Dims& shape, size_t dropped) { return {shape.begin(), shape.end() - dropped}; }
 
 // The fewest extents that both lists can be merged from. The last stays within the last of `a`.
-std::optional<Shape> CommonParts(Shape a, Shape b) {
-  Shape parts;
-  if (a.back() == 1) parts.push_back(1);
+std::optional<Dims> CommonParts(Dims a, Dims b, Guards& guards) {
+  Dims parts;
+  if (guards.IsOne(a.back())) parts.emplace_back(1);
   for (;;) {
-    for (Shape* list : {&a, &b}) {
-      while (!list->empty() && list->back() == 1) list->pop_back();
+    for (Dims* list : {&a, &b}) {
+      while (!list->empty() && guards.IsOne(list->back())) list->pop_back();
     }
     if (a.empty() || b.empty()) return parts;
-    const int64_t part = std::min(a.back(), b.back());
-    if (a.back() % part != 0 || b.back() % part != 0) return std::nullopt;
-    parts.insert(parts.begin(), part);
-    a.back() /= part;
-    b.back() /= part;
+    if (!guards.AtLeast(a.back(), b.back())) std::swap(a, b);
+    if (!guards.Divides(b.back(), a.back())) return std::nullopt;
+    parts.insert(parts.begin(), b.back());
+    a.back() = Dim::FloorDiv(guards.Abbreviate(a.back()), guards.Abbreviate(b.back()));
+    b.pop_back();
   }
 }
 
 // `own`, which broadcasts to `whole`, once that is split into `parts`.
-Shape SplitLike(Shape own, const Shape& whole, const Shape& parts) {
+Dims SplitLike(Dims own, const Dims& whole, const Dims& parts, Guards& guards) {
   own.insert(own.begin(), whole.size() - own.size(), 1);
-  Shape split(parts.size(), 1);
+  Dims split(parts.size(), 1);
   size_t part = parts.size();
   for (size_t axis = whole.size(); axis-- > 0;) {
-    for (int64_t left = whole[axis]; left > 1; left /= parts[part]) {
+    for (Dim left = whole[axis]; !guards.IsOne(left);) {
       --part;
-      if (own[axis] != 1) split[part] = parts[part];
+      if (!guards.IsOne(own[axis])) split[part] = parts[part];
+      left = Dim::FloorDiv(guards.Abbreviate(left), guards.Abbreviate(parts[part]));
     }
   }
   return split;
@@ -63,15 +64,17 @@ Shape SplitLike(Shape own, const Shape& whole, const Shape& parts) {
 
 class AttentionFuser {
  public:
-  AttentionFuser(Graph& graph, const Target& target)
-      : graph_(graph), index_(graph), splicer_(graph), target_(target) {}
+  AttentionFuser(Graph& graph, const Target& target, Guards& guards)
+      : graph_(graph), index_(graph), splicer_(graph), target_(target), guards_(guards) {}
 
   void Run() {
     splicer_.Run([&](const Node& node) {
       if (node.op != "MatMul" || !IsVariableMatrix(node.inputs[1])) return;
       const std::optional<Attention> found = MatchWeights(node.inputs[0]);
-      if (found && found->scores == ShapeOf(node.inputs[0]) &&
-          target_.Supports(graph_, Fused(node, *found))) {
+      if (found && target_.Supports(graph_, Fused(node, *found)) &&
+          guards_.SameShape(found->scores, ShapeOf(node.inputs[0])) &&
+          !guards_.IsEmpty(found->scores) && !guards_.IsEmpty(ShapeOf(found->k)) &&
+          !guards_.IsEmpty(ShapeOf(node.inputs[1]))) {
         Replace(node, *found);
       }
     });
@@ -88,32 +91,25 @@ class AttentionFuser {
              {"zero_nans", int64_t{found.zero_nans}}}};
   }
 
-  Shape ShapeOf(ValueId id) const { return ConcreteShape(graph_, id); }
+  Dims ShapeOf(ValueId id) const { return graph_.facts(id).shape.value(); }
 
   // A constant is better packed once, by a product of its own.
   bool IsVariableMatrix(ValueId id) const {
-    const Shape shape = ShapeOf(id);
-    return shape.size() >= 2 && ElementCount(shape) > 0 && !graph_.IsConstant(id);
+    return ShapeOf(id).size() >= 2 && !graph_.IsConstant(id);
   }
 
-  std::optional<double> Scalar(ValueId id) const {
-    const Tensor& constant = graph_.facts(id).constant;
-    if (!constant.has_value() || constant.size() != 1 || !IsFloat(constant.dtype())) {
-      return std::nullopt;
-    }
-    return FirstReal(constant);
-  }
+  std::optional<double> Scalar(ValueId id) const { return PinScalar(graph_.facts(id), guards_); }
 
   bool KeepsShape(const Node& node, ValueId input) const {
-    return graph_.facts(input).shape == graph_.facts(node.outputs[0]).shape;
+    return guards_.SameShape(ShapeOf(input), ShapeOf(node.outputs[0]));
   }
 
   // Goes back through Reshapes that keep the rows whole.
   ValueId BeforeReshapes(ValueId id) const {
     while (const Node* reshape = index_.PrivateProducer(id, "Reshape")) {
-      const Shape from = ShapeOf(reshape->inputs[0]);
-      const Shape to = ShapeOf(id);
-      if (from.empty() || to.empty() || from.back() != to.back()) break;
+      const Dims from = ShapeOf(reshape->inputs[0]);
+      const Dims to = ShapeOf(id);
+      if (from.empty() || to.empty() || !guards_.Equal(from.back(), to.back())) break;
       id = reshape->inputs[0];
     }
     return id;
@@ -174,7 +170,7 @@ class AttentionFuser {
     const ValueId scores = choice->inputs[found.keep_is_inverted ? 2 : 1];
     const std::optional<double> fill = Scalar(choice->inputs[found.keep_is_inverted ? 1 : 2]);
     if (!fill || !KeepsShape(*choice, scores) ||
-        (found.mask != kNoValue && found.masked != ShapeOf(id))) {
+        (found.mask != kNoValue && !guards_.SameShape(found.masked, ShapeOf(id)))) {
       return std::nullopt;
     }
     found.fill = static_cast<float>(*fill);
@@ -185,17 +181,8 @@ class AttentionFuser {
   std::optional<Attention> MatchProduct(ValueId scaled, Attention found) const {
     const ValueId id = BeforeReshapes(BeforeScales(scaled, found.scale));
     const Node* product = index_.PrivateProducer(id, "MatMul");
-    if (product == nullptr) {
-      // The mask may have been taken for a bias or a residual already.
-      product = index_.PrivateProducer(id, "FusedMatMul");
-      if (product == nullptr || id != scaled || !found.masked.empty() ||
-          product->String("activation") != "none" || product->HasInput(2) == product->HasInput(3)) {
-        return std::nullopt;
-      }
-      found.mask = product->inputs[product->HasInput(2) ? 2 : 3];
-    }
-    const Shape queries = ShapeOf(product->inputs[0]);
-    if (queries.size() < 2 || ElementCount(queries) == 0 || !IsVariableMatrix(product->inputs[1])) {
+    if (product == nullptr || ShapeOf(product->inputs[0]).size() < 2 ||
+        !IsVariableMatrix(product->inputs[1])) {
       return std::nullopt;
     }
     found.q = BeforeScales(product->inputs[0], found.scale);
@@ -206,19 +193,24 @@ class AttentionFuser {
   }
 
   void Replace(const Node& product, const Attention& found) {
-    const Shape result = ShapeOf(product.outputs[0]);
-    const Shape rows = Leading(found.scores, 1);
-    const bool regrouped = found.masked != found.scores;
-    const std::optional<Shape> parts = CommonParts(rows, Leading(found.masked, 1));
-    if (regrouped && (!parts || std::ssize(*parts) >= kMaxRank || Leading(result, 1) != rows))
-      return;
+    const Dims result = ShapeOf(product.outputs[0]);
+    const Dims rows = Leading(found.scores, 1);
+    const bool regrouped = !guards_.SameShape(found.masked, found.scores);
+    std::optional<Dims> parts;
+    if (regrouped) {
+      parts = CommonParts(rows, Leading(found.masked, 1), guards_);
+      if (!parts || std::ssize(*parts) >= kMaxRank ||
+          !guards_.SameShape(Leading(result, 1), rows)) {
+        return;
+      }
+    }
 
     Node fused = Fused(product, found);
     if (found.keep_is_inverted) {
       fused.inputs[4] = splicer_.Add({product.name, "Not", {found.keep}, {}}, ShapeOf(found.keep));
     }
     while (fused.inputs.back() == kNoValue) fused.inputs.pop_back();
-    if (regrouped) {
+    if (parts) {
       Regroup(std::move(fused), found, *parts);
     } else {
       splicer_.Keep(std::move(fused));
@@ -226,22 +218,23 @@ class AttentionFuser {
   }
 
   // Splits the leading axes of all operands into `parts`. That only changes strides.
-  void Regroup(Node fused, const Attention& found, const Shape& parts) {
+  void Regroup(Node fused, const Attention& found, const Dims& parts) {
     for (size_t i = 0; i < fused.inputs.size(); ++i) {
       if (!fused.HasInput(i)) continue;
-      Shape shape = ShapeOf(fused.inputs[i]);
+      Dims shape = ShapeOf(fused.inputs[i]);
       if (shape.empty()) continue;
-      Shape leading = Leading(shape, 1);
+      Dims leading = Leading(shape, 1);
       // The rows of k and v are no queries.
       const bool is_shared = i == 1 || i == 2;
       if (is_shared) leading.back() = 1;
-      Shape split = SplitLike(leading, Leading(i < 3 ? found.scores : found.masked, 1), parts);
+      Dims split =
+          SplitLike(leading, Leading(i < 3 ? found.scores : found.masked, 1), parts, guards_);
       if (is_shared) split.back() = shape.end()[-2];
       split.push_back(shape.back());
       fused.inputs[i] = splicer_.Reshape(fused.inputs[i], split);
     }
     const ValueId output = fused.outputs[0];
-    Shape result = parts;
+    Dims result = parts;
     result.push_back(ShapeOf(output).back());
     splicer_.ReshapeInto(splicer_.Add(std::move(fused), result), output);
   }
@@ -250,13 +243,14 @@ class AttentionFuser {
   const GraphIndex index_;
   Splicer splicer_;
   const Target& target_;
+  Guards& guards_;
 };
 
 }  // namespace
 
-void FuseAttention(Graph& graph, const Target& target) {
+void FuseAttention(Graph& graph, const Target& target, Guards& guards) {
   if (std::ranges::count(graph.nodes, "Softmax", &Node::op) == 0) return;
-  AttentionFuser(graph, target).Run();
+  AttentionFuser(graph, target, guards).Run();
   RemoveDead(graph);
 }
 

@@ -8,14 +8,15 @@
 #include "engine/core/host_tensor.h"
 #include "engine/passes/passes.h"
 #include "engine/passes/rewrite/match.h"
+#include "engine/passes/shapes/guards.h"
 
 namespace braid::engine {
 namespace {
 
 class EpilogueFuser {
  public:
-  EpilogueFuser(Graph& graph, const Target& target)
-      : graph_(graph), index_(graph), target_(target) {}
+  EpilogueFuser(Graph& graph, const Target& target, Guards& guards)
+      : graph_(graph), index_(graph), target_(target), guards_(guards) {}
 
   absl::Status Visit(Node& node) {
     if (node.op == "Add") return VisitSum(node);
@@ -30,6 +31,8 @@ class EpilogueFuser {
   }
 
  private:
+  const Dims& ShapeOf(ValueId id) const { return graph_.facts(id).shape.value(); }
+
   // The product that computes `id` for one reader alone, as a fused node with no activation yet.
   std::optional<Node> OpenProduct(ValueId id) const {
     for (const auto& [plain, fused] :
@@ -54,14 +57,13 @@ class EpilogueFuser {
     if (product == nullptr || product->HasInput(kResidual)) return;
     const Node* flatten = index_.PrivateProducer(product->inputs[0], "Reshape");
     if (flatten == nullptr) return;
-    std::optional<Dims> shape = graph_.facts(flatten->inputs[0]).shape;
-    const std::optional<Dims>& weights = graph_.facts(product->inputs[1]).shape;
-    if (!shape || shape->size() < 2 || !weights || weights->size() != 2 ||
-        shape->back() != weights->front()) {
+    Dims shape = ShapeOf(flatten->inputs[0]);
+    const Dims& weights = ShapeOf(product->inputs[1]);
+    if (shape.size() < 2 || weights.size() != 2 || !guards_.Equal(shape.back(), weights.front())) {
       return;
     }
-    shape->back() = weights->back();
-    if (shape != graph_.facts(restore.outputs[0]).shape) return;
+    shape.back() = weights.back();
+    if (!guards_.SameShape(shape, ShapeOf(restore.outputs[0]))) return;
     Node whole = *product;
     whole.inputs[0] = flatten->inputs[0];
     Replace(restore, std::move(whole));
@@ -75,11 +77,9 @@ class EpilogueFuser {
     for (const auto& [product, addend] : orders) {
       std::optional<Node> fused = OpenProduct(product);
       if (!fused || fused->HasInput(kResidual)) continue;
-      const std::optional<Dims> shape = graph_.facts(product).shape;
-      if (!shape) continue;
-      if (TakesBias(*fused, *shape, addend)) {
+      if (TakesBias(*fused, ShapeOf(product), addend)) {
         BRAID_ASSIGN_OR_RETURN(fused->inputs[kBias], AsVector(addend));
-      } else if (graph_.facts(addend).shape == shape) {
+      } else if (guards_.SameShape(ShapeOf(addend), ShapeOf(product))) {
         fused->inputs[kResidual] = addend;
       } else {
         continue;
@@ -91,15 +91,14 @@ class EpilogueFuser {
   }
 
   bool TakesBias(const Node& fused, const Dims& shape, ValueId addend) const {
-    const auto is_matrix = [&](int input) {
-      const std::optional<Dims>& operand = graph_.facts(fused.inputs[input]).shape;
-      return operand && operand->size() >= 2;
-    };
-    const std::optional<Dims>& bias = graph_.facts(addend).shape;
+    const auto is_matrix = [&](int input) { return ShapeOf(fused.inputs[input]).size() >= 2; };
+    const Dims& bias = ShapeOf(addend);
     return fused.op == "FusedMatMul" && !fused.HasInput(kBias) && is_matrix(0) && is_matrix(1) &&
-           bias && !bias->empty() && bias->back() == shape.back() &&
-           (bias->size() == 1 || graph_.IsConstant(addend)) &&
-           VariesOnlyAlong(graph_, addend, shape, shape.size() - 1, shape.size());
+           !bias.empty() && bias.size() <= shape.size() &&
+           (bias.size() == 1 ||
+            (graph_.IsConstant(addend) &&
+             std::count(bias.begin(), bias.end() - 1, 1) + 1 == std::ssize(bias))) &&
+           guards_.Equal(bias.back(), shape.back());
   }
 
   absl::StatusOr<ValueId> AsVector(ValueId id) {
@@ -123,12 +122,13 @@ class EpilogueFuser {
   Graph& graph_;
   const GraphIndex index_;
   const Target& target_;
+  Guards& guards_;
 };
 
 }  // namespace
 
-absl::Status FuseEpilogues(Graph& graph, const Target& target) {
-  EpilogueFuser fuser(graph, target);
+absl::Status FuseEpilogues(Graph& graph, const Target& target, Guards& guards) {
+  EpilogueFuser fuser(graph, target, guards);
   for (Node& node : graph.nodes) BRAID_RETURN_IF_ERROR(fuser.Visit(node));
   return absl::OkStatus();
 }

@@ -107,7 +107,7 @@ class GradientFuser {
     // The axes are sorted.
     const std::vector<int64_t>& axes = node.Ints("axes");
     return !axes.empty() && axes.back() + 1 == std::ssize(axes) &&
-           axes.size() + 1 == ConcreteShape(graph_, node.inputs[0]).size();
+           axes.size() + 1 == graph_.facts(node.inputs[0]).shape.value().size();
   }
 
   void NoteSum(int at) {
@@ -130,14 +130,15 @@ class GradientFuser {
       const std::optional<Formula::Values> values = formula.Match(index_, result);
       if (!values) continue;
       const auto [g, x, scale, epsilon] = *values;
-      const Shape shape = ConcreteShape(graph_, result);
-      if (shape.empty() || ConcreteShape(graph_, g) != shape || ConcreteShape(graph_, x) != shape) {
+      const Dims shape = graph_.facts(result).shape.value();
+      if (shape.empty() || graph_.facts(g).shape.value() != shape ||
+          graph_.facts(x).shape.value() != shape) {
         return std::nullopt;
       }
       Node fused{node.name, "FusedGradient", {g, x}, {result, SumOf(result)}, {{"of", op}}};
       if (scale == kNoValue) return fused;
       const std::optional<float> number = ScalarBeside(graph_, epsilon, x);
-      if (!number || ConcreteShape(graph_, scale) != Shape{shape.back()}) return std::nullopt;
+      if (!number || graph_.facts(scale).shape.value() != Dims{shape.back()}) return std::nullopt;
       fused.inputs.push_back(scale);
       fused.attributes["epsilon"] = *number;
       fused.outputs.resize(kOfGiven + 1, kNoValue);

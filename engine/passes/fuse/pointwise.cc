@@ -10,6 +10,7 @@
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
 #include "engine/passes/passes.h"
+#include "engine/passes/shapes/guards.h"
 
 namespace braid::engine {
 namespace {
@@ -25,14 +26,14 @@ bool IsChainable(const Node& node) {
           node.op == "LeakyRelu" || node.op == "Elu");
 }
 
-// Extents decide nothing here unless the result is empty, so that new shapes give the same chains.
-// The price is that a step smaller than the result is computed again for each element. An
-// interpreter cannot afford that, so its chains hold only steps of the result's shape.
+// A step that is smaller than the result is computed again for each element. An interpreter cannot
+// afford that, so its chains hold only steps of the result's shape.
 class PointwiseFuser {
  public:
-  PointwiseFuser(Graph& graph, const Target& target)
+  PointwiseFuser(Graph& graph, const Target& target, Guards& guards)
       : graph_(graph),
         target_(target),
+        guards_(guards),
         producers_(graph.values.size(), kNoNode),
         uses_(graph.values.size()),
         absorbed_(graph.nodes.size()) {
@@ -65,11 +66,12 @@ class PointwiseFuser {
     int divider = kNoNode;         // The member that can report a division by zero.
   };
 
-  // An empty result launches nothing, which would hide a division by zero in an earlier step.
+  const Dims& ShapeOf(const Node& node) const {
+    return graph_.facts(node.outputs[0]).shape.value();
+  }
+
   bool CanEndChain(const Node& node) const {
-    if (!IsChainable(node)) return false;
-    const Shape shape = ConcreteShape(graph_, node.outputs[0]);
-    return shape.size() <= kMaxChainRank && ElementCount(shape) > 0;
+    return IsChainable(node) && ShapeOf(node).size() <= kMaxChainRank;
   }
 
   bool CanDivideByZero(const Node& node) const {
@@ -99,15 +101,18 @@ class PointwiseFuser {
   // Goes backward, so that all of a value's readers are settled before its producer is.
   Chain Grow(int last) const {
     Chain chain = With({}, last);
-    const std::optional<Dims>& shape = graph_.facts(graph_.nodes[last].outputs[0]).shape;
+    const Dims& shape = ShapeOf(graph_.nodes[last]);
     for (int index = LatestProducer(chain, last);
          index != kNoNode && chain.members.size() < kMaxSteps;
          index = LatestProducer(chain, index)) {
       const Node& node = graph_.nodes[index];
       if (chain.reads.at(node.outputs[0]) != uses_[node.outputs[0]]) continue;
-      if (target_.traits().interprets_chains && graph_.facts(node.outputs[0]).shape != shape)
+      if (target_.traits().interprets_chains && !guards_.SameShape(ShapeOf(node), shape)) continue;
+      // An empty result launches nothing, which would hide a division by zero in an earlier step.
+      if (CanDivideByZero(node) &&
+          (chain.divider != kNoNode || (ShapeOf(node) != shape && guards_.IsEmpty(shape)))) {
         continue;
-      if (chain.divider != kNoNode && CanDivideByZero(node)) continue;
+      }
       Chain longer = With(chain, index);
       if (longer.reads.size() <= kMaxChainInputs) chain = std::move(longer);
     }
@@ -141,6 +146,7 @@ class PointwiseFuser {
 
   Graph& graph_;
   const Target& target_;
+  Guards& guards_;
   std::vector<int> producers_;  // By value. Only chainable nodes.
   std::vector<int> uses_;
   std::vector<bool> absorbed_;  // By node.
@@ -148,6 +154,8 @@ class PointwiseFuser {
 
 }  // namespace
 
-void FusePointwise(Graph& graph, const Target& target) { PointwiseFuser(graph, target).Run(); }
+void FusePointwise(Graph& graph, const Target& target, Guards& guards) {
+  PointwiseFuser(graph, target, guards).Run();
+}
 
 }  // namespace braid::engine

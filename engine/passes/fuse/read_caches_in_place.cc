@@ -5,19 +5,20 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <numeric>
 #include <optional>
 #include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "engine/core/first_real.h"
 #include "engine/graph/caches.h"
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
 #include "engine/passes/passes.h"
 #include "engine/passes/rewrite/match.h"
 #include "engine/passes/rewrite/splicer.h"
+#include "engine/passes/shapes/guards.h"
 
 namespace braid::engine {
 namespace {
@@ -36,8 +37,9 @@ bool OnlyRearranges(const Node& node) {
 
 class Rewriter {
  public:
-  Rewriter(Graph& graph, const std::vector<Cache>& caches)
+  Rewriter(Graph& graph, const std::vector<Cache>& caches, Guards& guards)
       : graph_(graph),
+        guards_(guards),
         splicer_(graph),
         producers_(graph.values.size()),
         is_cache_(graph.values.size()) {
@@ -47,25 +49,26 @@ class Rewriter {
 
   void Run() {
     splicer_.Run([&](const Node& node) {
-      if (node.op == "MatMul" || node.op == "FusedMatMul") Rewrite(node);
+      if (node.op == "MatMul") Rewrite(node);
     });
   }
 
  private:
-  Shape ShapeOf(ValueId id) const { return ConcreteShape(graph_, id); }
+  Dims ShapeOf(ValueId id) const { return graph_.facts(id).shape.value(); }
 
   // Whether `node` only scales that input, by a number that the other operand can take.
   bool IsScale(const Node& node, int input) const {
     if (node.op != "Mul" && (node.op != "Div" || input != 0)) return false;
-    const Tensor& factor = graph_.facts(node.inputs[1 - input]).constant;
-    if (!factor.has_value() || factor.size() != 1 || !IsFloat(factor.dtype()) ||
-        ShapeOf(node.inputs[input]) != ShapeOf(node.outputs[0])) {
+    const Facts& factor = graph_.facts(node.inputs[1 - input]);
+    if (!IsFloat(factor.dtype) || !IsKnownFromShapes(factor) ||
+        Product(factor.shape.value()) != 1 ||
+        factor.shape->size() > ShapeOf(node.inputs[input]).size()) {
       return false;
     }
-    if (factor.dtype() != kFloat16) return true;
+    if (factor.dtype != kFloat16) return true;
     // With so short a range, the other operand could overflow if it grew, or vanish if it shrank
     // much.
-    const double size = std::abs(FirstReal(factor));
+    const double size = std::abs(PinScalar(factor, guards_).value());
     const double shrinkage = node.op == "Mul" ? 1 / size : size;
     return shrinkage >= 1 && shrinkage <= 32;
   }
@@ -87,12 +90,11 @@ class Rewriter {
   }
 
   void Rewrite(const Node& product) {
-    if (ElementCount(ShapeOf(product.outputs[0])) == 0 ||
-        ElementCount(ShapeOf(product.inputs[1])) == 0) {
+    const std::vector<Hop> way = WayTo(product.inputs[1]);
+    if (way.empty() || guards_.IsEmpty(ShapeOf(product.outputs[0])) ||
+        guards_.IsEmpty(ShapeOf(product.inputs[1]))) {
       return;
     }
-    const std::vector<Hop> way = WayTo(product.inputs[1]);
-    if (way.empty()) return;
     Node result = product;
     ValueId& a = result.inputs[0];
     ValueId b = way[0].node->inputs[way[0].input];
@@ -125,6 +127,48 @@ class Rewriter {
     return node != nullptr && OnlyRearranges(*node) ? node : nullptr;
   }
 
+  // The axes of `wide` that are not 1, in the order in which a row-major walk over the last view's
+  // result steps through them. Nothing if a view splits one, or drops elements.
+  std::optional<std::vector<size_t>> OrderAfter(const Dims& wide,
+                                                std::span<const Node* const> views) const {
+    std::vector<size_t> order;
+    for (size_t axis = 0; axis < wide.size(); ++axis) {
+      if (!guards_.IsOne(wide[axis])) order.push_back(axis);
+    }
+    for (const Node* view : views) {
+      const Dims from = ShapeOf(view->inputs[0]);
+      if (view->op != "Transpose") {
+        if (!OnlyReshapes(*view) && !IsWholeSlice(*view)) return std::nullopt;
+        continue;
+      }
+      std::vector<std::vector<size_t>> groups(from.size());
+      auto next = order.begin();
+      for (size_t axis = 0; axis < from.size(); ++axis) {
+        for (Dim extent = 1; !guards_.Equal(extent, from[axis]); ++next) {
+          if (next == order.end()) return std::nullopt;
+          extent = groups[axis].empty()
+                       ? wide[*next]
+                       : guards_.Abbreviate(extent) * guards_.Abbreviate(wide[*next]);
+          groups[axis].push_back(*next);
+        }
+      }
+      order.clear();
+      for (int64_t axis : view->Ints("perm")) {
+        order.insert(order.end(), groups[axis].begin(), groups[axis].end());
+      }
+    }
+    return order;
+  }
+
+  bool IsWholeSlice(const Node& node) const {
+    if (node.op != "Slice") return false;
+    if (node.HasInput(4)) {
+      const std::optional<Dims>& steps = graph_.facts(node.inputs[4]).elements;
+      if (!steps || std::ranges::count(*steps, 1) != std::ssize(*steps)) return false;
+    }
+    return guards_.SameShape(ShapeOf(node.inputs[0]), ShapeOf(node.outputs[0]));
+  }
+
   // a [..., G*R, S, K] times b [..., G*R, K, N], where b repeats each of G matrices R times, is
   // a [..., G, R*S, K] times those matrices.
   bool StackGroups(Node& product) {
@@ -135,57 +179,55 @@ class Rewriter {
     }
     if (expand == nullptr) return false;
     const ValueId source = expand->inputs[0];
-    const Shape wide = ShapeOf(expand->outputs[0]);  // [..., G, R, rows, columns]
+    const Dims wide = ShapeOf(expand->outputs[0]);  // [..., G, R, rows, columns]
     if (wide.size() < 4) return false;
-    Shape groups = wide;
+    Dims groups = wide;
     groups.end()[-3] = 1;
-    if (ShapeOf(source) != groups) return false;
+    if (!guards_.SameShape(ShapeOf(source), groups)) return false;
     groups.erase(groups.end() - 3);
-    Shape heads = groups;
-    heads.end()[-3] *= wide.end()[-3];
+    Dims heads = groups;
+    heads.end()[-3] = heads.end()[-3] * wide.end()[-3];
 
-    // Strides say what the views amount to, however the exporter has spelled them.
-    const DType dtype = graph_.facts(source).dtype;
-    TensorDesc seen = TensorDesc::RowMajor(dtype, wide);
-    for (auto node = views.rbegin(); node != views.rend(); ++node) {
-      const std::optional<View> view = SchemaOf(**node).view(graph_, **node, 0, seen);
-      if (!view || view->offset != 0) return false;
-      seen = view->desc;
-    }
-    const TensorDesc plain = TensorDesc::RowMajor(dtype, heads);
-    const bool transposed = !seen.SameLayout(plain);
+    // The order of the axes says what the views amount to, however the exporter has spelled them.
+    std::ranges::reverse(views);
+    std::optional<std::vector<size_t>> order = OrderAfter(wide, views);
+    if (!order) return false;
+    const Dims seen = ShapeOf(product.inputs[1]);
+    const bool transposed = !std::ranges::is_sorted(*order) || !guards_.SameShape(seen, heads);
     if (transposed) {
-      std::swap(seen.shape.end()[-1], seen.shape[std::max(seen.rank() - 2, 0)]);
-      std::swap(seen.strides.end()[-1], seen.strides[std::max(seen.rank() - 2, 0)]);
+      std::swap(heads.end()[-1], heads.end()[-2]);
+      const auto position = [&](size_t axis) { return axis + 2 == wide.size() ? axis + 2 : axis; };
+      if (!std::ranges::is_sorted(*order, {}, position) || !guards_.SameShape(seen, heads)) {
+        return false;
+      }
     }
-    Shape stacked = ShapeOf(product.inputs[0]);
-    if (!seen.SameLayout(plain) || stacked.size() != heads.size() ||
-        !std::equal(heads.begin(), heads.end() - 2, stacked.begin())) {
+    Dims stacked = ShapeOf(product.inputs[0]);
+    const size_t batch = heads.size() - 2;
+    if (stacked.size() != heads.size() ||
+        !guards_.SameShape(std::span(heads).first(batch), std::span(stacked).first(batch))) {
       return false;
     }
 
     ValueId b = splicer_.Reshape(source, groups);
     if (transposed) {
-      const Shape order = RowMajorOrder(static_cast<int>(groups.size()));
-      std::vector<int64_t> perm(order.begin(), order.end());
+      std::vector<int64_t> perm(groups.size());
+      std::iota(perm.begin(), perm.end(), 0);
       std::swap(perm.end()[-1], perm.end()[-2]);
       std::swap(groups.end()[-1], groups.end()[-2]);
       b = splicer_.Add({product.name, "Transpose", {b}, {}, {{"perm", perm}}}, groups);
     }
     stacked.end()[-3] = groups.end()[-3];
-    stacked.end()[-2] *= wide.end()[-3];
+    stacked.end()[-2] = stacked.end()[-2] * wide.end()[-3];
     product.inputs[0] = splicer_.Reshape(product.inputs[0], stacked);
     product.inputs[1] = b;
     stacked.back() = groups.back();
-    if (product.HasInput(kResidual)) {
-      product.inputs[kResidual] = splicer_.Reshape(product.inputs[kResidual], stacked);
-    }
     const ValueId output = product.outputs[0];
     splicer_.ReshapeInto(splicer_.Add(std::move(product), stacked), output);
     return true;
   }
 
   Graph& graph_;
+  Guards& guards_;
   Splicer splicer_;
   std::vector<const Node*> producers_;
   std::vector<bool> is_cache_;
@@ -193,10 +235,11 @@ class Rewriter {
 
 }  // namespace
 
-bool ReadCachesInPlace(Graph& graph) {
+void ReadCachesInPlace(Graph& graph, Guards& guards) {
   const std::vector<Cache> caches = FindCaches(graph);
-  if (!caches.empty()) Rewriter(graph, caches).Run();
-  return !caches.empty();
+  if (caches.empty()) return;
+  Rewriter(graph, caches, guards).Run();
+  RemoveDead(graph);
 }
 
 }  // namespace braid::engine

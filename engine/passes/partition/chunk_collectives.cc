@@ -6,8 +6,8 @@
 
 #include "engine/ops/schema.h"
 #include "engine/passes/partition/parallel.h"
-#include "engine/passes/partition/portion.h"
 #include "engine/passes/partition/region.h"
+#include "engine/passes/partition/shard.h"
 
 namespace braid::engine {
 namespace {
@@ -22,29 +22,36 @@ constexpr int64_t kAmple = 4;
 
 struct Chunking {
   int axis = 0;
-  int64_t extent = 0;
+  Dim extent = 0;
   int64_t chunks = 0;
 };
 
 // Ranks have different shares of a product, so only the collective's result may decide this.
-std::optional<Chunking> Choose(const Graph& graph, const Node& collective) {
-  const Shape shape = ConcreteShape(graph, collective.outputs[0]);
+std::optional<Chunking> Choose(const Graph& graph, const Node& collective, Guards& guards) {
+  const Dims shape = DimsOf(graph, collective.outputs[0]);
   const int last = static_cast<int>(shape.size()) - 1;
-  const int64_t count = ElementCount(shape);
-  if (last < 1 || count == 0) return std::nullopt;
-  if (collective.op == "AllGather" && collective.Int("axis") != last) return std::nullopt;
-  const int64_t bytes = count * DTypeSize(graph.facts(collective.outputs[0]).dtype);
-  const int64_t most = std::min(count / shape[last] / kMinChunkRows, bytes / kMinChunkBytes);
-  const int64_t wanted =
-      most >= 2 * kMaxChunks * kAmple ? 2 * kMaxChunks : std::min(most, kMaxChunks);
-  if (wanted < 2) return std::nullopt;
+  if (last < 1 || (collective.op == "AllGather" && collective.Int("axis") != last)) {
+    return std::nullopt;
+  }
+  Dim rows = 1;
+  for (int axis = 0; axis < last; ++axis) rows = rows * guards.Abbreviate(shape[axis]);
+  const Dim bytes =
+      rows * guards.Abbreviate(shape[last]) * DTypeSize(graph.facts(collective.outputs[0]).dtype);
+  const Dim most =
+      guards.Abbreviate(Dim::Min(guards.Abbreviate(Dim::FloorDiv(rows, kMinChunkRows)),
+                                 guards.Abbreviate(Dim::FloorDiv(bytes, kMinChunkBytes))));
+  if (!guards.AtLeast(most, 2)) return std::nullopt;
+  const int64_t wanted = guards.AtLeast(most, 2 * kMaxChunks * kAmple)
+                             ? 2 * kMaxChunks
+                             : guards.Pin(Dim::Min(most, kMaxChunks));
   // The axis that makes the largest chunk smallest. The outermost wins a tie: its chunks are dense.
   std::optional<Chunking> best;
-  int64_t smallest = count;
+  Units smallest{0, 1, 1};
   for (int axis = 0; axis < last; ++axis) {
-    const int64_t chunks = std::min(wanted, shape[axis]);
-    const int64_t largest = Units::Deal(shape[axis], 0, chunks).Of(count);
-    if (largest >= smallest) continue;
+    const Dim extent = guards.Abbreviate(shape[axis]);
+    const int64_t chunks = guards.Pin(Dim::Min(extent, wanted));
+    const Units largest = Units::Deal(extent, 0, chunks);
+    if (guards.AtLeast(largest.count * smallest.total, smallest.count * largest.total)) continue;
     smallest = largest;
     best = {axis, shape[axis], chunks};
   }
@@ -61,23 +68,24 @@ bool FollowsProduct(const Graph& graph, const RegionFinder& finder, const Node& 
   if (!producer) return false;
   // A rank with no share of a product expands a zero in its place, and must chunk as the others do.
   const std::string& op = graph.nodes[*producer].op;
-  return op == "MatMul" || op == "FusedMatMul" || op == "Expand";
+  return op == "MatMul" || op == "Expand";
 }
 
 absl::Status WriteChunks(NodeWriter& writer, const RegionFinder& finder, int last,
-                         const Chunking& chunking) {
+                         const Chunking& chunking, Guards& guards) {
   const Graph& graph = writer.graph();
-  const auto [axis, extent, chunks] = chunking;
+  const auto& [axis, extent, chunks] = chunking;
   // The coarser the units, the more reshapes let them through.
-  const int64_t units = extent % chunks == 0 ? chunks : extent;
-  const Cut cut{axis, {extent}};
-  const ShardedRegion region = finder.Grow(last, {{cut}, {cut}}, units, units).value();
+  const Dim units = extent.is_number() && extent.number() % chunks == 0 ? chunks : extent;
+  const Sharding cut{axis, {extent}};
+  const ShardedRegion region = finder.Grow(last, {{cut}, {cut}}, units).value();
   std::vector<ValueId> results(chunks);
   for (int64_t chunk = 0; chunk < chunks; ++chunk) {
-    Portion portion(writer, Units::Deal(units, chunk, chunks), Portion::kView,
-                    absl::StrCat("/chunk", chunk));
+    const Units dealt = Units::Deal(guards.Abbreviate(units), chunk, chunks);
+    Shard shard(writer, {guards.Abbreviate(dealt.first), guards.Abbreviate(dealt.count), units},
+                Shard::kView, absl::StrCat("/chunk", chunk));
     for (const auto& [index, passage] : region.passages) {
-      BRAID_ASSIGN_OR_RETURN(results[chunk], portion.Write(graph.nodes[index], passage));
+      BRAID_ASSIGN_OR_RETURN(results[chunk], shard.Write(graph.nodes[index], passage));
     }
   }
   const Node& collective = graph.nodes[last];
@@ -88,16 +96,16 @@ absl::Status WriteChunks(NodeWriter& writer, const RegionFinder& finder, int las
 
 }  // namespace
 
-absl::Status ChunkCollectives(Graph& graph) {
+absl::Status ChunkCollectives(Graph& graph, ShapeProgram& shapes) {
   const RegionFinder finder(graph);
-  NodeWriter writer(graph);
+  NodeWriter writer(graph, &shapes);
   bool changed = false;
   for (int index = 0; index < std::ssize(graph.nodes); ++index) {
     const Node& node = graph.nodes[index];
     const std::optional<Chunking> chunking =
-        FollowsProduct(graph, finder, node) ? Choose(graph, node) : std::nullopt;
+        FollowsProduct(graph, finder, node) ? Choose(graph, node, shapes.guards()) : std::nullopt;
     if (chunking) {
-      BRAID_RETURN_IF_ERROR(WriteChunks(writer, finder, index, *chunking));
+      BRAID_RETURN_IF_ERROR(WriteChunks(writer, finder, index, *chunking, shapes.guards()));
       changed = true;
     } else {
       writer.Add(node);

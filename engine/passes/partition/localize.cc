@@ -14,7 +14,7 @@
 #include "engine/ops/infer.h"
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
-#include "engine/passes/pipeline.h"
+#include "engine/passes/passes.h"
 
 namespace braid::engine {
 namespace {

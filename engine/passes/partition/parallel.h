@@ -14,26 +14,31 @@
 
 namespace braid::engine {
 
+class ShapeProgram;
+
 // Whether the node is a composite with no sharding rule of its own, so that its parts' must serve.
 bool NeedsDecompositionToShard(const Graph& graph, const Node& node);
 
 // Leaves the rank with copies of its shares of the weights, and says what became of each weight, in
-// the same words on every rank. For Fuse's `before_epilogues`. It refuses a graph that communicates
-// already. With one rank it does nothing.
+// the same words on every rank. With one rank it does nothing.
 absl::StatusOr<std::vector<Plan::Split>> SplitWeights(Graph& graph, Share share);
 
-// Refuses, and names the node, where the rows of the batch are certain not to be independent. It
-// takes the graph after Fuse.
+// Refuses, and names the node, where the rows of the batch are certain not to be independent.
 absl::Status CheckBatch(const Graph& graph);
 
-// Leaves the rank with its rows of the batch, and gathers the outputs. For Specialize's
-// `on_numbers`; `model` is the graph that Specialize was given. Every rank computes a lone row for
-// itself. With one rank it does nothing.
-absl::Status SplitBatch(Graph& graph, const Graph& model, Share share);
+// Makes a number of the size of the batch, before `model` is legalized.
+void PinBatch(const Graph& model, ShapeProgram& shapes);
 
-// Cuts each large product that feeds a collective by rows, with all that leads up to it row by row.
-// For Specialize's `on_numbers`.
-absl::Status ChunkCollectives(Graph& graph);
+// The last two take a legalized graph, with the ShapeProgram that has inferred it.
+
+// Leaves one of several ranks with its rows of the batch, and gathers the outputs. Every rank
+// computes a lone row for itself. False if symbols hide where the rows go: it has then pinned every
+// input, and `model` must be legalized again.
+absl::StatusOr<bool> SplitBatch(Graph& graph, const Graph& model, Share share,
+                                ShapeProgram& shapes);
+
+// Cuts each large matmul that feeds a collective by rows, with all that leads up to it row by row.
+absl::Status ChunkCollectives(Graph& graph, ShapeProgram& shapes);
 
 }  // namespace braid::engine
 

@@ -1,5 +1,6 @@
 #include "engine/passes/partition/region.h"
 
+#include <algorithm>
 #include <numeric>
 #include <set>
 #include <utility>
@@ -12,7 +13,7 @@ namespace {
 
 // The greatest divisor of `units` that divides every part, or 0 if some part is no positive number.
 int64_t CommonUnits(int64_t units, const Passage& passage) {
-  for (const std::optional<Cut>& cut : passage.inputs) {
+  for (const std::optional<Sharding>& cut : passage.inputs) {
     if (!cut) continue;
     for (const Dim& part : cut->parts) {
       if (!part.is_number() || part.number() <= 0) return 0;
@@ -44,15 +45,15 @@ RegionFinder::RegionFinder(const Graph& graph)
 
 std::optional<int> RegionFinder::Producer(ValueId id) const { return producers_[id]; }
 
-std::optional<Cuts> RegionFinder::Wanted(const ShardedRegion& region, const Node& node) const {
-  Cuts wanted(node.outputs.size());
+std::optional<Shardings> RegionFinder::Wanted(const ShardedRegion& region, const Node& node) const {
+  Shardings wanted(node.outputs.size());
   for (size_t i = 0; i < wanted.size(); ++i) {
     if (!node.HasOutput(i)) continue;
     if (is_result_[node.outputs[i]]) return std::nullopt;
     for (const Use& use : uses_[node.outputs[i]]) {
       const auto reader = region.passages.find(use.node);
       if (reader == region.passages.end()) return std::nullopt;
-      const std::optional<Cut>& cut = reader->second.inputs[use.input];
+      const std::optional<Sharding>& cut = reader->second.inputs[use.input];
       if (!cut || (wanted[i] && wanted[i] != cut)) return std::nullopt;
       wanted[i] = cut;
     }
@@ -62,12 +63,31 @@ std::optional<Cuts> RegionFinder::Wanted(const ShardedRegion& region, const Node
 
 std::optional<ShardedRegion> RegionFinder::Grow(int last, const Passage& passage, int64_t most,
                                                 int64_t least) const {
-  ShardedRegion region{{}, most};
+  std::optional<ShardedRegion> region = GrowWhile(last, passage, [&](const Passage& through) {
+    const int64_t units = CommonUnits(most, through);
+    if (units >= least) most = units;
+    return units >= least;
+  });
+  if (region) region->units = most;
+  return region;
+}
+
+std::optional<ShardedRegion> RegionFinder::Grow(int last, const Passage& passage,
+                                                const Dim& units) const {
+  const auto is_multiple = [&](const Dim& part) { return Quotient(part, units).has_value(); };
+  return GrowWhile(last, passage, [&](const Passage& through) {
+    return std::ranges::all_of(through.inputs, [&](const std::optional<Sharding>& cut) {
+      return !cut || std::ranges::all_of(cut->parts, is_multiple);
+    });
+  });
+}
+
+std::optional<ShardedRegion> RegionFinder::GrowWhile(
+    int last, const Passage& passage, absl::FunctionRef<bool(const Passage&)> admits) const {
+  ShardedRegion region;
   std::set<int> pending;
   const auto admit = [&](int index, const Passage& through) {
-    const int64_t units = CommonUnits(region.units, through);
-    if (units < least) return;
-    region.units = units;
+    if (!admits(through)) return;
     region.passages.emplace(index, through);
     for (size_t i = 0; i < through.inputs.size(); ++i) {
       if (!through.inputs[i]) continue;
@@ -80,7 +100,7 @@ std::optional<ShardedRegion> RegionFinder::Grow(int last, const Passage& passage
   while (!pending.empty()) {
     const int index = pending.extract(std::prev(pending.end())).value();
     const Node& node = graph_.nodes[index];
-    const std::optional<Cuts> wanted = Wanted(region, node);
+    const std::optional<Shardings> wanted = Wanted(region, node);
     if (!wanted) continue;
     if (const auto through = Backward(graph_, node, *wanted)) admit(index, *through);
   }

@@ -6,6 +6,7 @@
 #include <optional>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "engine/graph/graph.h"
 #include "engine/passes/partition/rules.h"
 
@@ -31,6 +32,8 @@ class RegionFinder {
   // short of a node that would leave fewer than `least`.
   std::optional<ShardedRegion> Grow(int last, const Passage& passage, int64_t most,
                                     int64_t least) const;
+  // The same for so many units, of which every cut must be proved a multiple.
+  std::optional<ShardedRegion> Grow(int last, const Passage& passage, const Dim& units) const;
 
  private:
   struct Use {
@@ -38,8 +41,10 @@ class RegionFinder {
     int input = 0;
   };
 
+  std::optional<ShardedRegion> GrowWhile(int last, const Passage& passage,
+                                         absl::FunctionRef<bool(const Passage&)> admits) const;
   // How the region reads a node's outputs, if nothing else does and each is read one way.
-  std::optional<Cuts> Wanted(const ShardedRegion& region, const Node& node) const;
+  std::optional<Shardings> Wanted(const ShardedRegion& region, const Node& node) const;
 
   const Graph& graph_;
   std::vector<std::optional<int>> producers_;

@@ -12,27 +12,29 @@ namespace braid::engine {
 namespace {
 
 Passage Unchanged(const Node& node) {
-  return {Cuts(node.inputs.size()), Cuts(node.outputs.size())};
+  return {Shardings(node.inputs.size()), Shardings(node.outputs.size())};
 }
 
 Passage Along(const Node& node, const Lane& lane, const Dims& parts) {
   Passage passage = Unchanged(node);
   for (size_t i = 0; i < node.inputs.size(); ++i) {
-    if (lane.inputs[i] != kNoAxis) passage.inputs[i] = Cut{lane.inputs[i], parts};
+    if (lane.inputs[i] != kNoAxis) passage.inputs[i] = Sharding{lane.inputs[i], parts};
   }
   for (size_t i = 0; i < node.outputs.size(); ++i) {
-    if (lane.output != kNoAxis && node.HasOutput(i)) passage.outputs[i] = Cut{lane.output, parts};
+    if (lane.output != kNoAxis && node.HasOutput(i))
+      passage.outputs[i] = Sharding{lane.output, parts};
   }
   return passage;
 }
 
 // The cut of `to` that deals out the same elements as a cut of `from`. In row-major order a cut is
 // a pattern that repeats, so it lands on the innermost axis that spans whole periods.
-std::optional<Cut> Reshaped(std::span<const Dim> from, const Cut& cut, std::span<const Dim> to) {
+std::optional<Sharding> Reshaped(std::span<const Dim> from, const Sharding& cut,
+                                 std::span<const Dim> to) {
   const Dim stride = Product(from.subspan(cut.axis + 1));
   for (int axis = static_cast<int>(to.size()); axis-- > 0;) {
     if (!Quotient(Product(to.subspan(axis)), cut.period() * stride)) continue;
-    Cut result{axis, {}};
+    Sharding result{axis, {}};
     for (const Dim& part : cut.parts) {
       const std::optional<Dim> extent = Quotient(part * stride, Product(to.subspan(axis + 1)));
       if (!extent) return std::nullopt;
@@ -43,9 +45,9 @@ std::optional<Cut> Reshaped(std::span<const Dim> from, const Cut& cut, std::span
   return std::nullopt;
 }
 
-// Whether a Reshape's target can be made to suit a portion. Extents that are numbers are written
+// Whether a Reshape's target can be made to suit a shard. Extents that are numbers are written
 // out. Of the others, a 0 copies the input's extent, which must then be cut exactly if its own is.
-bool CanRetarget(const Graph& graph, const Node& node, const Cut& in, const Cut& out) {
+bool CanRetarget(const Graph& graph, const Node& node, const Sharding& in, const Sharding& out) {
   const Dims& shape = DimsOf(graph, node.outputs[0]);
   if (node.op != "Reshape" || ToNumbers(shape)) return true;
   const std::optional<Dims>& target = graph.facts(node.inputs[1]).elements;
@@ -59,13 +61,13 @@ bool CanRetarget(const Graph& graph, const Node& node, const Cut& in, const Cut&
 }
 
 // A Split along the cut axis deals out each of its outputs, so its input has them as parts.
-std::optional<Passage> Rejoined(const Graph& graph, const Node& node, const Cuts& wanted) {
+std::optional<Passage> Rejoined(const Graph& graph, const Node& node, const Shardings& wanted) {
   const int axis = static_cast<int>(node.Int("axis"));
   Passage passage = Unchanged(node);
-  Cut joined{axis, {}};
+  Sharding joined{axis, {}};
   for (size_t i = 0; i < wanted.size(); ++i) {
     const Dim& extent = DimsOf(graph, node.outputs[i])[axis];
-    const Cut cut = wanted[i].value_or(Cut{axis, {extent}});
+    const Sharding cut = wanted[i].value_or(Sharding{axis, {extent}});
     const std::optional<Dim> repeats = Quotient(extent, cut.period());
     if (cut.axis != axis || !extent.is_number() || repeats != Dim(1)) return std::nullopt;
     joined.parts.insert(joined.parts.end(), cut.parts.begin(), cut.parts.end());
@@ -81,7 +83,8 @@ bool NeedsDecompositionToShard(const Graph& graph, const Node& node) {
   return SchemaOf(node).kind == Schema::kComposite && !FindLanes(graph, node);
 }
 
-absl::StatusOr<Passage> Forward(const Graph& graph, const Node& node, int input, const Cut& cut) {
+absl::StatusOr<Passage> Forward(const Graph& graph, const Node& node, int input,
+                                const Sharding& cut) {
   const auto unknown = [] { return absl::UnknownError("it does not keep them along one axis"); };
   if (!RanksAreKnown(graph, node) || NeedsDecompositionToShard(graph, node)) {
     return unknown();
@@ -108,12 +111,12 @@ absl::StatusOr<Passage> Forward(const Graph& graph, const Node& node, int input,
                  graph.values[node.inputs[input]].name, "\"");
 }
 
-std::optional<Passage> Backward(const Graph& graph, const Node& node, const Cuts& wanted) {
+std::optional<Passage> Backward(const Graph& graph, const Node& node, const Shardings& wanted) {
   const auto first = std::ranges::find_if(wanted, [](const auto& cut) { return cut.has_value(); });
   if (first == wanted.end() || !RanksAreKnown(graph, node)) return std::nullopt;
-  const Cut& cut = first->value();
+  const Sharding& cut = first->value();
   if (OnlyReshapes(node)) {
-    const std::optional<Cut> in =
+    const std::optional<Sharding> in =
         Reshaped(DimsOf(graph, node.outputs[0]), cut, DimsOf(graph, node.inputs[0]));
     if (!in || !CanRetarget(graph, node, *in, cut)) return std::nullopt;
     Passage passage = Unchanged(node);
@@ -141,8 +144,6 @@ std::optional<Passage> Contraction(const Graph& graph, const Node& node) {
   }
   return std::nullopt;
 }
-
-bool OnlyReshapes(const Node& node) { return SchemaOf(node).view == FindSchema("Reshape")->view; }
 
 std::optional<Dim> Quotient(const Dim& a, const Dim& b) {
   if (a == 0 || b == 0) return std::nullopt;

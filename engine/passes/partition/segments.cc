@@ -11,7 +11,7 @@
 #include "engine/graph/bodies.h"
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
-#include "engine/passes/pipeline.h"
+#include "engine/passes/passes.h"
 #include "engine/passes/precision/widen_halves.h"
 
 namespace braid::engine {

@@ -9,8 +9,8 @@
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
 #include "engine/passes/partition/parallel.h"
-#include "engine/passes/partition/portion.h"
-#include "engine/passes/pipeline.h"
+#include "engine/passes/partition/shard.h"
+#include "engine/passes/passes.h"
 
 namespace braid::engine {
 namespace {
@@ -41,15 +41,18 @@ std::vector<int> FindBatched(const Graph& model) {
 }
 
 // Adds the inputs whose first extent is open, and turns out to be that of the batch.
-std::vector<int> WithLookalikes(std::vector<int> batched, const Graph& graph, const Graph& model) {
+std::vector<int> WithLookalikes(std::vector<int> batched, const Graph& model,
+                                ShapeProgram& shapes) {
   const std::vector<bool> settles_a_shape = FindShapeSources(model);
-  const int64_t batch = ConcreteShape(graph, graph.inputs[batched[0]])[0];
+  const Dim& batch = shapes.input_shape(batched[0])[0];
   for (int i = 0; i < std::ssize(model.inputs); ++i) {
     const std::optional<Dims>& declared = model.facts(model.inputs[i]).shape;
-    const Shape shape = ConcreteShape(graph, graph.inputs[i]);
-    if (shape.empty() || shape[0] != batch || settles_a_shape[model.inputs[i]]) continue;
-    if ((!declared || !declared->front().is_number()) && std::ranges::count(batched, i) == 0)
+    const Dims& shape = shapes.input_shape(i);
+    if (shape.empty() || settles_a_shape[model.inputs[i]]) continue;
+    if ((!declared || !declared->front().is_number()) && std::ranges::count(batched, i) == 0 &&
+        shapes.guards().Equal(shape[0], batch)) {
       batched.push_back(i);
+    }
   }
   return batched;
 }
@@ -72,7 +75,7 @@ class Rows {
       const Facts& facts = graph_.facts(id);
       if (!facts.shape || facts.shape->empty()) continue;
       batch_ = facts.shape->front();
-      cuts_[id] = Cut{0, {batch_}};
+      cuts_[id] = Sharding{0, {batch_}};
       bookkeeping_[id] = !IsFloat(facts.dtype);
     }
     for (size_t index = 0; index < graph_.nodes.size(); ++index) {
@@ -81,8 +84,10 @@ class Rows {
     return CheckStates();
   }
 
+  // Whether Follow has let something pass that numbers might have settled.
+  bool has_doubts() const { return has_doubts_; }
   const Dim& batch() const { return batch_; }
-  const std::optional<Cut>& cut(ValueId id) const { return cuts_[id]; }
+  const std::optional<Sharding>& cut(ValueId id) const { return cuts_[id]; }
   const std::optional<Passage>& passage(size_t node) const { return passages_[node]; }
   // Whether the node needs all the rows, though nothing shows that it mixes them.
   bool gathers(size_t node) const { return gathers_[node]; }
@@ -92,11 +97,11 @@ class Rows {
     return Invalid(label, ": cannot split the batch, whose rows must be independent: ", why);
   }
 
-  absl::StatusOr<Passage> Pass(const Node& node, int first, const Cut& cut) const {
+  absl::StatusOr<Passage> Pass(const Node& node, int first, const Sharding& cut) const {
     BRAID_ASSIGN_OR_RETURN(Passage passage, Forward(graph_, node, first, cut));
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       if (!node.HasInput(i)) continue;
-      const std::optional<Cut>& held = cuts_[node.inputs[i]];
+      const std::optional<Sharding>& held = cuts_[node.inputs[i]];
       if (held && held != passage.inputs[i]) return Invalid("it combines each with the others");
     }
     if (!Quotient(passage.outputs[0].value().period(), batch_)) {
@@ -136,8 +141,10 @@ class Rows {
         gathers_[index] = true;
         return absl::OkStatus();
       }
-      if (!IsCertain(node, passage.status())) return absl::OkStatus();
-      return Refuse(node.Label(), passage.status().message());
+      if (IsCertain(node, passage.status()))
+        return Refuse(node.Label(), passage.status().message());
+      has_doubts_ = true;
+      return absl::OkStatus();
     }
     for (size_t i = 0; i < node.outputs.size(); ++i) {
       if (!node.HasOutput(i)) continue;
@@ -163,69 +170,85 @@ class Rows {
 
   const Graph& graph_;
   Dim batch_ = 0;
-  Cuts cuts_;
+  Shardings cuts_;
   // Integers and bools that come from the inputs with no floating-point step between.
   std::vector<bool> bookkeeping_;
   std::vector<std::optional<Passage>> passages_;
   std::vector<bool> gathers_;
+  bool has_doubts_ = false;
 };
 
-// One row shows nothing of how rows meet, so this asks what two would do.
-absl::Status CheckTwoRows(const Graph& graph, Graph model, const std::vector<int>& batched) {
-  ShapeMap shapes;
-  for (int i = 0; i < std::ssize(graph.inputs); ++i) {
-    Shape shape = ConcreteShape(graph, graph.inputs[i]);
-    if (std::ranges::count(batched, i) > 0 && !shape.empty()) shape[0] = 2;
-    shapes[graph.values[graph.inputs[i]].name].assign(shape.begin(), shape.end());
+// One row shows nothing of how rows meet, so this asks what two would do. It pins the other extents
+// only if their symbols leave a doubt.
+absl::Status CheckTwoRows(const Graph& graph, const Graph& model, const std::vector<int>& batched,
+                          Guards& guards) {
+  for (const bool pins : {false, true}) {
+    Graph two = model;
+    for (int i = 0; i < std::ssize(graph.inputs); ++i) {
+      Dims shape = DimsOf(graph, graph.inputs[i]);
+      if (pins) shape = ToDims(guards.Pin(shape));
+      std::optional<Dims>& declared = two.values[two.inputs[i]].facts.shape;
+      if (std::ranges::count(batched, i) > 0 && !shape.empty()) {
+        // If the model takes no more rows than one, there is none to keep apart.
+        if (declared && declared->front().is_number()) return absl::OkStatus();
+        shape[0] = 2;
+      }
+      declared = std::move(shape);
+    }
+    if (!InferGraph(two).ok()) break;
+    Rows rows(two);
+    if (absl::Status status = rows.Follow(batched); pins || (status.ok() && !rows.has_doubts())) {
+      return status;
+    }
   }
-  // If the model takes no more rows than this, there is none to keep apart.
-  if (!BindInputShapes(model, shapes).ok() || !InferGraph(model).ok()) return absl::OkStatus();
-  return Rows(model).Follow(batched);
+  return absl::OkStatus();
 }
 
 // A value with no element has no rows to follow.
-absl::Status FoldEmptyValues(Graph& graph) {
+absl::Status FoldEmptyValues(Graph& graph, Guards& guards) {
   for (const Node& node : graph.nodes) {
     const ValueId id = node.outputs[0];
-    const Shape shape = ConcreteShape(graph, id);
-    if (node.outputs.size() > 1 || ElementCount(shape) > 0) continue;
-    BRAID_ASSIGN_OR_RETURN(const Tensor empty, AllocateTensor(graph.facts(id).dtype, shape));
+    if (node.outputs.size() > 1 || !guards.IsEmpty(DimsOf(graph, id))) continue;
+    BRAID_ASSIGN_OR_RETURN(const Tensor empty,
+                           AllocateTensor(graph.facts(id).dtype, guards.Pin(DimsOf(graph, id))));
     graph.values[id].facts = Facts::Of(empty);
   }
   RemoveDead(graph);
   return absl::OkStatus();
 }
 
-// The whole of a value, from the ranks' portions.
-absl::StatusOr<ValueId> WriteGather(NodeWriter& writer, Portion& portion, ValueId id,
-                                    const Cut& cut, const Units& units, int ranks) {
+// The whole of a value, from the ranks' shards.
+absl::StatusOr<ValueId> WriteGather(NodeWriter& writer, Shard& shard, ValueId id,
+                                    const Sharding& cut, const Units& units, int ranks) {
   const std::string stem = writer.graph().values[id].name;
-  const Shape whole = ConcreteShape(writer.graph(), id);
-  const int64_t period = cut.period().number();
+  const Dims whole = DimsOf(writer.graph(), id);
+  const Dim period = cut.period();
   const bool repeats = period != whole[cut.axis];
-  const auto reshaped = [&](ValueId value, const Shape& shape) {
+  const auto reshaped = [&](ValueId value, const Dims& shape) {
     if (!repeats) return value;
     return writer.Op(stem, "Reshape", {value, writer.Ints(stem, shape)},
                      {{"allowzero", int64_t{1}}});
   };
-  Shape shape = whole;
+  Dims shape = whole;
   shape[cut.axis] = units.Of(period);
-  if (repeats) shape.insert(shape.begin() + cut.axis, whole[cut.axis] / period);
+  if (repeats) shape.insert(shape.begin() + cut.axis, Dim::FloorDiv(whole[cut.axis], period));
   ValueId own = kNoValue;
   if (units.count == 0) {
-    BRAID_ASSIGN_OR_RETURN(own, writer.Zeros(stem, writer.graph().facts(id).dtype, shape));
+    const std::optional<Shape> numbers = ToNumbers(shape);
+    BRAID_ASSIGN_OR_RETURN(
+        own, writer.Zeros(stem, writer.graph().facts(id).dtype, numbers.value_or(Shape())));
+    if (!numbers) own = writer.Op(stem, "Expand", {own, writer.Ints(stem, shape)});
   } else {
-    BRAID_ASSIGN_OR_RETURN(own, portion.Of(id, cut));
+    BRAID_ASSIGN_OR_RETURN(own, shard.Of(id, cut));
     own = reshaped(own, shape);
   }
   const int axis = cut.axis + (repeats ? 1 : 0);
-  return reshaped(writer.AllGather(stem, own, axis, period, units.total, ranks), whole);
+  return reshaped(writer.AllGather(stem, own, axis, period, units.total.number(), ranks), whole);
 }
 
 }  // namespace
 
 absl::Status CheckBatch(const Graph& graph) {
-  BRAID_RETURN_IF_ERROR(CheckSilent(graph));
   const std::vector<int> batched = FindBatched(graph);
   if (batched.empty()) return Invalid("cannot split the batch: no input has a first axis to split");
   Rows rows(graph);
@@ -234,26 +257,38 @@ absl::Status CheckBatch(const Graph& graph) {
   return rows.batch() == 1 ? absl::OkStatus() : status;
 }
 
-absl::Status SplitBatch(Graph& graph, const Graph& model, Share share) {
-  if (share.ranks == 1) return absl::OkStatus();
-  BRAID_RETURN_IF_ERROR(CheckBatch(model));
+void PinBatch(const Graph& model, ShapeProgram& shapes) {
   const std::vector<int> batched = FindBatched(model);
-  const Shape first = ConcreteShape(graph, graph.inputs[batched[0]]);
-  if (first.empty()) return absl::OkStatus();
-  if (first[0] < 2) return CheckTwoRows(graph, model, batched);
+  if (shapes.input_shape(batched[0]).empty()) return;
+  for (int input : WithLookalikes(batched, model, shapes)) {
+    if (!shapes.input_shape(input).empty()) shapes.PinExtent(input, 0);
+  }
+}
 
-  BRAID_RETURN_IF_ERROR(FoldEmptyValues(graph));
-  const std::vector<int> more = WithLookalikes(batched, graph, model);
+absl::StatusOr<bool> SplitBatch(Graph& graph, const Graph& model, Share share,
+                                ShapeProgram& shapes) {
+  const std::vector<int> batched = FindBatched(model);
+  const Dims first = shapes.input_shape(batched[0]);
+  if (first.empty()) return true;
+  if (first[0].number() < 2) {
+    BRAID_RETURN_IF_ERROR(CheckTwoRows(graph, model, batched, shapes.guards()));
+    return true;
+  }
+
+  BRAID_RETURN_IF_ERROR(FoldEmptyValues(graph, shapes.guards()));
+  const std::vector<int> more = WithLookalikes(batched, model, shapes);
   Rows rows(graph);
-  BRAID_RETURN_IF_ERROR(
-      rows.Follow(more != batched && Rows(graph).Follow(more).ok() ? more : batched));
-  const Units units = Units::Deal(rows.batch().number(), share.rank, share.ranks);
-  NodeWriter writer(graph);
-  Portion portion(writer, units, Portion::kView, "/rows");
+  const absl::Status followed =
+      rows.Follow(more != batched && Rows(graph).Follow(more).ok() ? more : batched);
+  if ((!followed.ok() || rows.has_doubts()) && shapes.PinInputs()) return false;
+  BRAID_RETURN_IF_ERROR(followed);
+  const Units units = Units::Deal(rows.batch(), share.rank, share.ranks);
+  NodeWriter writer(graph, &shapes);
+  Shard shard(writer, units, Shard::kView, "/rows");
   const auto gather = [&](ValueId& id) -> absl::Status {
     if (id == kNoValue || std::ranges::count(graph.inputs, id) > 0) return absl::OkStatus();
-    if (const std::optional<Cut>& cut = rows.cut(id)) {
-      BRAID_ASSIGN_OR_RETURN(id, WriteGather(writer, portion, id, *cut, units, share.ranks));
+    if (const std::optional<Sharding>& cut = rows.cut(id)) {
+      BRAID_ASSIGN_OR_RETURN(id, WriteGather(writer, shard, id, *cut, units, share.ranks));
     }
     return absl::OkStatus();
   };
@@ -264,12 +299,13 @@ absl::Status SplitBatch(Graph& graph, const Graph& model, Share share) {
     }
     // Where the node is cut, this stays only if bookkeeping reads it.
     writer.Add(std::move(whole));
-    if (const std::optional<Passage>& passage = rows.passage(index); passage && units.count > 0) {
-      BRAID_RETURN_IF_ERROR(portion.Write(graph.nodes[index], *passage).status());
+    if (const std::optional<Passage>& passage = rows.passage(index); passage && units.count != 0) {
+      BRAID_RETURN_IF_ERROR(shard.Write(graph.nodes[index], *passage).status());
     }
   }
   for (Graph::Output& output : graph.outputs) BRAID_RETURN_IF_ERROR(gather(output.value));
-  return writer.Finish();
+  BRAID_RETURN_IF_ERROR(writer.Finish());
+  return true;
 }
 
 }  // namespace braid::engine

@@ -9,8 +9,8 @@
 #include "engine/ops/schema.h"
 #include "engine/passes/partition/join_slices.h"
 #include "engine/passes/partition/parallel.h"
-#include "engine/passes/partition/portion.h"
 #include "engine/passes/partition/region.h"
+#include "engine/passes/partition/shard.h"
 #include "engine/passes/passes.h"
 
 namespace braid::engine {
@@ -143,7 +143,8 @@ class Chooser {
     if (!shape || shape->empty()) return Invalid("has no known columns");
     const int last = static_cast<int>(shape->size()) - 1;
     const int axis = node.op == "Conv" ? 1 : std::max(last - (WeightOf(node) == 0 ? 1 : 0), 0);
-    const std::optional<Passage> passage = Backward(graph_, node, {Cut{axis, {(*shape)[axis]}}});
+    const std::optional<Passage> passage =
+        Backward(graph_, node, {Sharding{axis, {(*shape)[axis]}}});
     std::optional<ShardedRegion> region =
         passage ? finder_.Grow(index, *passage, 0, ranks_) : std::nullopt;
     if (!region) return Invalid("has no share for each of ", ranks_, " ranks");
@@ -170,7 +171,7 @@ class Chooser {
     const std::optional<size_t> owner = Owner(index);
     if (!owner) return "";
     const ShardedRegion& region = regions_[*owner];
-    const std::optional<Cut>& cut = region.passages.at(index).inputs[input];
+    const std::optional<Sharding>& cut = region.passages.at(index).inputs[input];
     if (!cut) return "";
     const Node& node = graph_.nodes[index];
     const int64_t rank = std::ssize(DimsOf(graph_, node.inputs[input]));
@@ -198,20 +199,18 @@ class Chooser {
 };
 
 // Writes a region's last node, and the collective that makes its result whole.
-absl::Status WriteLast(NodeWriter& writer, Portion& portion, const ShardedRegion& region,
-                       Share share) {
+absl::Status WriteLast(NodeWriter& writer, Shard& shard, const ShardedRegion& region, Share share) {
   const Graph& graph = writer.graph();
   const auto& [index, passage] = *region.passages.rbegin();
   Node node = graph.nodes[index];
   const ValueId whole = node.outputs[0];
-  if (const std::optional<Cut>& cut = passage.outputs[0]) {
-    BRAID_ASSIGN_OR_RETURN(const ValueId columns, portion.Write(node, passage));
-    writer.AllGather(node.name, columns, cut->axis, cut->period().number(), region.units,
-                     share.ranks);
+  if (const std::optional<Sharding>& cut = passage.outputs[0]) {
+    BRAID_ASSIGN_OR_RETURN(const ValueId columns, shard.Write(node, passage));
+    writer.AllGather(node.name, columns, cut->axis, cut->period(), region.units, share.ranks);
   } else {
     // A convolution's bias goes into the sum once.
     if (share.rank > 0) node.inputs.resize(2);
-    BRAID_ASSIGN_OR_RETURN(ValueId term, portion.Write(node, passage));
+    BRAID_ASSIGN_OR_RETURN(ValueId term, shard.Write(node, passage));
     // A float16 term may overflow where the sum would not. See widen_halves.h.
     const bool widens = graph.facts(whole).dtype == kFloat16;
     if (widens) term = writer.Op(node.name, "Cast", {term}, {{"to", int64_t{kFloat32}}});
@@ -231,29 +230,28 @@ absl::Status WriteLast(NodeWriter& writer, Portion& portion, const ShardedRegion
 
 absl::StatusOr<std::vector<Plan::Split>> SplitWeights(Graph& graph, Share share) {
   if (share.ranks == 1) return std::vector<Plan::Split>();
-  BRAID_RETURN_IF_ERROR(CheckSilent(graph));
   RemoveDead(graph);
   JoinSlices(graph);
   const Chooser chooser(graph, share.ranks);
   std::vector<Plan::Split> splits = chooser.Describe();
   NodeWriter writer(graph);
-  std::vector<Portion> portions;
-  portions.reserve(chooser.regions().size());
+  std::vector<Shard> shards;
+  shards.reserve(chooser.regions().size());
   for (const ShardedRegion& region : chooser.regions()) {
     // A rank with no share borrows one for the shapes' sake. Once they are numbers, it is dead.
     const Units units = Units::Deal(region.units, share.rank % region.units, share.ranks);
-    portions.emplace_back(writer, units, Portion::kCopy, "/share");
+    shards.emplace_back(writer, units, Shard::kCopy, "/share");
   }
   for (int index = 0; index < std::ssize(graph.nodes); ++index) {
     const Node& node = graph.nodes[index];
     const bool reads_shape = SchemaOf(node).kind == Schema::kShapeOnly;
     if (const auto holder = reads_shape ? chooser.Holder(node.inputs[0]) : std::nullopt) {
-      portions[*holder].WriteWholeShape(node);
+      shards[*holder].WriteWholeShape(node);
     } else if (const std::optional<size_t> owner = chooser.Owner(index)) {
       const ShardedRegion& region = chooser.regions()[*owner];
       BRAID_RETURN_IF_ERROR(index == region.passages.rbegin()->first
-                                ? WriteLast(writer, portions[*owner], region, share)
-                                : portions[*owner].Write(node, region.passages.at(index)).status());
+                                ? WriteLast(writer, shards[*owner], region, share)
+                                : shards[*owner].Write(node, region.passages.at(index)).status());
     } else {
       writer.Add(node);
     }

@@ -13,6 +13,7 @@
 #include "engine/ops/schema.h"
 #include "engine/passes/rewrite/match.h"
 #include "engine/passes/rewrite/ranges.h"
+#include "engine/passes/shapes/guards.h"
 
 namespace braid::engine {
 namespace {
@@ -37,6 +38,10 @@ class Narrower {
     // A cache stays float32, and converting it would cost more than reading it does.
     for (const Cache& cache : FindCaches(graph_)) {
       notes_[graph_.outputs[cache.output].value].needs_width = true;
+    }
+    // What shapes determine is made of counts.
+    for (ValueId id = 0; id < std::ssize(notes_); ++id) {
+      notes_[id].needs_width |= graph_.facts(id).slot.has_value();
     }
     for (const Node& node : graph_.nodes) FindWidths(node);
     for (const Node& node : std::views::reverse(graph_.nodes)) FindSums(node);
@@ -95,7 +100,7 @@ class Narrower {
   // A sum of one term gains nothing, and is how positions meet their frequencies.
   bool IsOuterProduct(const Node& node) const {
     return IsAny(node, {"MatMul", "FusedMatMul"}) &&
-           ConcreteShape(graph_, node.inputs[0]).back() == 1;
+           narrowing_.guards.IsOne(graph_.facts(node.inputs[0]).shape.value().back());
   }
 
   bool IsNarrowProduct(const Node& node) {

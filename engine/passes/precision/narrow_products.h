@@ -27,11 +27,12 @@ struct Narrowing {
   NarrowWeights& weights;
   const Evaluator& evaluate;
   const Target& target;
+  Guards& guards;
 };
 
 // Runs float32 products, convolutions and attention in 16 bits, and what lies between them as far
-// as that is safe. Inputs, results and states keep their types. Every shape must be made of
-// numbers, and epilogues fused. docs/reference/cuda-precision.md has the rules.
+// as that is safe. Inputs, results and states keep their types. Epilogues must have been
+// fused. docs/reference/cuda-precision.md has the rules.
 absl::Status NarrowProducts(Graph& graph, const Narrowing& narrowing);
 
 }  // namespace braid::engine

@@ -217,7 +217,7 @@ class Widener {
     // Only a single GEMM is sure to add before it rounds, and only one addend.
     const auto addends = std::span(node.inputs).subspan(kBias);
     const auto count = std::ranges::count_if(addends, [](ValueId id) { return id != kNoValue; });
-    const bool adds_first = count == 1 && ConcreteShape(graph_, node.inputs[1]).size() == 2;
+    const bool adds_first = count == 1 && graph_.facts(node.inputs[1]).shape.value().size() == 2;
     if (!is_wanted && (count == 0 || adds_first) && !Any(addends, &Notes::is_unrounded)) {
       return Keep(std::move(node));
     }

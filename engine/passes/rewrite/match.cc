@@ -1,5 +1,8 @@
 #include "engine/passes/rewrite/match.h"
 
+#include "engine/ops/registry.h"
+#include "engine/ops/schema.h"
+
 namespace braid::engine {
 
 GraphIndex::GraphIndex(const Graph& graph)
@@ -25,6 +28,8 @@ const Node* GraphIndex::PrivateProducer(ValueId id, std::string_view op) const {
   for (ValueId output : node->outputs) uses += output != kNoValue ? uses_[output] : 0;
   return uses == 1 ? node : nullptr;
 }
+
+bool OnlyReshapes(const Node& node) { return SchemaOf(node).view == FindSchema("Reshape")->view; }
 
 Node ActivationOf(const Node& product, ValueId input, ValueId output) {
   const std::string& activation = product.String("activation");

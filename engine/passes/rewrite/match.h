@@ -47,6 +47,9 @@ inline bool IsEpilogueActivation(std::string_view op) {
 // The activation of a fused product, as a node of its own.
 Node ActivationOf(const Node& product, ValueId input, ValueId output);
 
+// Whether the operator gives the same elements, in the same order, another shape.
+bool OnlyReshapes(const Node& node);
+
 // The two operands of a commutative node, in both orders.
 inline std::array<std::pair<ValueId, ValueId>, 2> EitherOrder(const Node& node) {
   return {{{node.inputs[0], node.inputs[1]}, {node.inputs[1], node.inputs[0]}}};

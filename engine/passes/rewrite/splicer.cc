@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "engine/core/host_tensor.h"
-#include "engine/ops/schema.h"
 
 namespace braid::engine {
 
@@ -32,28 +31,36 @@ void Splicer::Run(absl::FunctionRef<void(const Node&)> rewrite) {
   graph_.nodes = std::move(nodes);
 }
 
-ValueId Splicer::Add(Node node, const Shape& shape) {
+ValueId Splicer::Add(Node node, const Dims& shape) {
   const Value& first = graph_.values[node.inputs[0]];
   const ValueId id =
-      graph_.AddValue(absl::StrCat(first.name, "/", node.op), {first.facts.dtype, ToDims(shape)});
+      graph_.AddValue(absl::StrCat(first.name, "/", node.op), {first.facts.dtype, shape});
   node.outputs = {id};
   Keep(std::move(node));
   return id;
 }
 
-Node Splicer::ReshapeNode(ValueId id, const Shape& shape) {
+Node Splicer::ReshapeNode(ValueId id, const Dims& shape) {
   const std::string name = graph_.values[id].name;
-  const ValueId extents = graph_.AddConstant(name + "/extents", IntsTensor(shape));
+  const ValueId extents = AddExtents(graph_, name + "/extents", shape);
   return {name, "Reshape", {id, extents}, {}, {{"allowzero", int64_t{1}}}};
 }
 
-ValueId Splicer::Reshape(ValueId id, const Shape& shape) {
-  return ConcreteShape(graph_, id) == shape ? id : Add(ReshapeNode(id, shape), shape);
+ValueId Splicer::Reshape(ValueId id, const Dims& shape) {
+  return graph_.facts(id).shape == shape ? id : Add(ReshapeNode(id, shape), shape);
 }
 
 void Splicer::ReshapeInto(ValueId id, ValueId output) {
-  Keep(ReshapeNode(id, ConcreteShape(graph_, output)));
+  const Dims shape = graph_.facts(output).shape.value();
+  Keep(ReshapeNode(id, shape));
   added_.back().outputs = {output};
+}
+
+ValueId AddExtents(Graph& graph, std::string name, const Dims& extents) {
+  if (const std::optional<Shape> numbers = ToNumbers(extents)) {
+    return graph.AddConstant(std::move(name), IntsTensor(*numbers));
+  }
+  return graph.AddValue(std::move(name), {kInt64, Dims{std::ssize(extents)}, extents});
 }
 
 }  // namespace braid::engine

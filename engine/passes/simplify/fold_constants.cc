@@ -10,29 +10,32 @@
 
 namespace braid::engine {
 
-absl::Status FoldConstants(Graph& graph, const Evaluator& evaluate,
-                           const std::function<bool(const Node&)>& wanted) {
+absl::Status FoldNode(Graph& graph, const Node& node, const Evaluator& evaluate,
+                      absl::FunctionRef<bool(const Node&)> wanted) {
   const auto known = [&](ValueId id) { return id == kNoValue || graph.IsConstant(id); };
-  return InferGraph(graph, [&](const Node& node) -> absl::Status {
-    if (!std::ranges::all_of(node.inputs, known) || std::ranges::all_of(node.outputs, known)) {
-      return absl::OkStatus();
-    }
-    const bool composite = SchemaOf(node).kind == Schema::kComposite || node.Has("flatten");
-    const bool opaque = !node.bodies.empty() || node.custom != nullptr;
-    if (composite || opaque || Communicates(node) || !wanted(node)) return absl::OkStatus();
-    BRAID_ASSIGN_OR_RETURN(const std::vector<Tensor> outputs, evaluate(graph, node));
-    if (node.Has("implicit")) {
-      // If this rounding overflows, its readers will take the value from before it.
-      BRAID_ASSIGN_OR_RETURN(const bool was_finite,
-                             AllFinite(graph.facts(node.inputs[0]).constant));
-      BRAID_ASSIGN_OR_RETURN(const bool is_finite, AllFinite(outputs[0]));
-      if (was_finite && !is_finite) return absl::OkStatus();
-    }
-    for (size_t i = 0; i < outputs.size(); ++i) {
-      if (node.HasOutput(i)) graph.values[node.outputs[i]].facts = Facts::Of(outputs[i]);
-    }
+  if (!std::ranges::all_of(node.inputs, known) || std::ranges::all_of(node.outputs, known)) {
     return absl::OkStatus();
-  });
+  }
+  const bool composite = SchemaOf(node).kind == Schema::kComposite || node.Has("flatten");
+  const bool opaque = !node.bodies.empty() || node.custom != nullptr;
+  if (composite || opaque || Communicates(node) || !wanted(node)) return absl::OkStatus();
+  BRAID_ASSIGN_OR_RETURN(const std::vector<Tensor> outputs, evaluate(graph, node));
+  if (node.Has("implicit")) {
+    // If this rounding overflows, its readers will take the value from before it.
+    BRAID_ASSIGN_OR_RETURN(const bool was_finite, AllFinite(graph.facts(node.inputs[0]).constant));
+    BRAID_ASSIGN_OR_RETURN(const bool is_finite, AllFinite(outputs[0]));
+    if (was_finite && !is_finite) return absl::OkStatus();
+  }
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (node.HasOutput(i)) graph.values[node.outputs[i]].facts = Facts::Of(outputs[i]);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status FoldConstants(Graph& graph, const Evaluator& evaluate,
+                           absl::FunctionRef<bool(const Node&)> wanted) {
+  return InferGraph(graph,
+                    [&](const Node& node) { return FoldNode(graph, node, evaluate, wanted); });
 }
 
 }  // namespace braid::engine

@@ -12,6 +12,7 @@ cc_test(
     ],
     deps = [
         "//engine/api:graph",
+        "//engine/compile",
         "//engine/ops",
         "//engine/ops:pointwise_chain",
         "//engine/passes",

@@ -11,7 +11,7 @@
 #include "engine/ops/pointwise_chain.h"
 #include "engine/ops/schema.h"
 #include "engine/passes/partition/parallel.h"
-#include "engine/passes/pipeline.h"
+#include "engine/compile/specialization.h"
 #include "engine/session/devices.h"
 #include "tests/support/helpers.h"
 
@@ -88,29 +88,21 @@ absl::StatusOr<Ranks> Ranks::Split(const Graph& model, const TensorMap& inputs, 
             return node.op == engine::kFusedPointwiseOp ||
                    engine::NeedsDecompositionToShard(graph, node);
           });
-  engine::Graph simple = engine::Access::Source(model);
-  BRAID_RETURN_IF_ERROR(engine::InferGraph(simple));
-  BRAID_RETURN_IF_ERROR(engine::Simplify(simple, host.AsFunction(), target));
-  ShapeMap shapes;
-  for (const auto& [name, tensor] : inputs) {
-    shapes[name].assign(tensor.shape().begin(), tensor.shape().end());
-  }
+  const engine::Evaluator evaluate = host.AsFunction();
   Ranks result;
   for (int rank = 0; rank < ranks; ++rank) {
-    const engine::Share share{rank, ranks};
-    engine::Graph fused = simple;
-    BRAID_RETURN_IF_ERROR(engine::Fuse(fused, target, [&](engine::Graph& graph) {
-      if (mode == Mode::kData) return absl::OkStatus();
-      auto splits = engine::SplitWeights(graph, share);
-      if (splits.ok()) result.splits = *splits;
-      return splits.status();
-    }));
-    BRAID_RETURN_IF_ERROR(engine::Specialize(result.graphs.emplace_back(fused), shapes, {},
-                                             host.AsFunction(), target, [&](engine::Graph& graph) {
-                                               return mode == Mode::kData
-                                                          ? engine::SplitBatch(graph, fused, share)
-                                                          : engine::ChunkCollectives(graph);
-                                             }));
+    const engine::PassOptions options{.target = target, .evaluate = evaluate, .share = {rank, ranks},
+        .parallel = mode == Mode::kData ? Parallel::kData : Parallel::kTensor};
+    BRAID_ASSIGN_OR_RETURN(const engine::RewrittenModel own,
+                           engine::RewriteModel(engine::Access::Source(model), options));
+    result.splits = own.splits;
+    std::vector<engine::InputShape> shapes;
+    for (engine::ValueId id : own.graph.inputs) {
+      shapes.push_back({engine::ToShape(inputs[own.graph.values[id].name].shape())});
+    }
+    BRAID_ASSIGN_OR_RETURN(const auto specialized,
+                           engine::Specialization::Create(own.graph, own.source, shapes, options));
+    result.graphs.push_back(specialized->graph());
   }
   return result;
 }

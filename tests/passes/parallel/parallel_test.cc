@@ -104,7 +104,7 @@ TEST(SplitWeights, RanksBeyondTheHeadsComputeNothing) {
   const Attention attention{.heads = 2, .key_heads = 2};
   const Ranks split =
       SplitAndCompare(attention.Build(), Tokens(3, attention.width()), Mode::kTensor, 64);
-  EXPECT_EQ(split.Count("MatMul", 1), 6);
+  EXPECT_EQ(split.Count("MatMul", 1), 4);
   EXPECT_EQ(split.Count("MatMul", 2), 0);
   EXPECT_THAT(split.splits, Says("on 2 of the ranks"));
 }
@@ -170,7 +170,7 @@ TEST(Splitting, RefusesAGraphThatCommunicatesAlready) {
   const Graph model = g.Finish(g.AllReduce(g.Input("x", kFloat32, {"batch", 8})));
   for (Mode mode : {Mode::kTensor, Mode::kData}) {
     EXPECT_TRUE(Fails(Ranks::Split(model, X({4, 8}), mode, 2), StatusCode::kInvalidArgument,
-                      "(AllReduce): a graph that is written for several ranks"));
+                      "(AllReduce): a graph that communicates or pins nodes"));
   }
 }
 
@@ -357,7 +357,7 @@ TEST(ChunkCollectives, CutsAttentionByBatchOrByQuery) {
     TensorMap inputs = X({batch, seq, attention.width()});
     inputs.Set("mask", Int64s({batch, seq}, std::vector<int64_t>(int64_t{batch} * seq, 1)));
     const Ranks split = SplitAndCompare(attention.Build(), inputs, Mode::kTensor, 2);
-    EXPECT_EQ(Rhythm(split.graphs[0]), batch > 1 ? "mmmmmmCmmmmmmC" : "mmmmmmCmmmmC");
+    EXPECT_EQ(Rhythm(split.graphs[0]), batch > 1 ? "mmmmCmmmmC" : "mmmmCmmmC");
   }
 }
 

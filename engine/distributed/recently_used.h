@@ -1,5 +1,5 @@
-#ifndef BRAID_ENGINE_COMPILE_RECENTLY_USED_H_
-#define BRAID_ENGINE_COMPILE_RECENTLY_USED_H_
+#ifndef BRAID_ENGINE_DISTRIBUTED_RECENTLY_USED_H_
+#define BRAID_ENGINE_DISTRIBUTED_RECENTLY_USED_H_
 
 #include <algorithm>
 #include <cstddef>
@@ -29,8 +29,6 @@ class RecentlyUsed {
     return entries_.front();
   }
 
-  void Grow() { ++capacity_; }
-
  private:
   size_t capacity_;
   std::list<Entry> entries_;
@@ -38,4 +36,4 @@ class RecentlyUsed {
 
 }  // namespace braid::engine
 
-#endif  // BRAID_ENGINE_COMPILE_RECENTLY_USED_H_
+#endif  // BRAID_ENGINE_DISTRIBUTED_RECENTLY_USED_H_

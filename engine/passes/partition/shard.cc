@@ -1,4 +1,4 @@
-#include "engine/passes/partition/portion.h"
+#include "engine/passes/partition/shard.h"
 
 #include <algorithm>
 #include <cstring>
@@ -6,35 +6,35 @@
 #include <span>
 
 #include "engine/core/host_tensor.h"
-#include "engine/ops/communication.h"
 #include "engine/ops/infer.h"
 #include "engine/passes/passes.h"
+#include "engine/passes/rewrite/splicer.h"
 
 namespace braid::engine {
 namespace {
 
 struct Run {
-  int64_t first = 0;
-  int64_t count = 0;
+  Dim first = 0;
+  Dim count = 0;
 };
 
 // Where the units lie within one period of a cut.
-std::vector<Run> Runs(const Cut& cut, const Units& units) {
+std::vector<Run> Runs(const Sharding& cut, const Units& units) {
   std::vector<Run> runs;
-  int64_t start = 0;
+  Dim start = 0;
   for (const Dim& part : cut.parts) {
-    runs.push_back({start + (part.number() / units.total * units.first), units.Of(part.number())});
-    start += part.number();
+    runs.push_back({start + Dim::FloorDiv(part, units.total) * units.first, units.Of(part)});
+    start = start + part;
   }
   return runs;
 }
 
 }  // namespace
 
-Units Units::Deal(int64_t total, int64_t index, int64_t shares) {
-  const int64_t least = total / shares;
-  const int64_t longer = total % shares;
-  return {(index * least) + std::min(index, longer), least + (index < longer ? 1 : 0), total};
+Units Units::Deal(const Dim& total, int64_t index, int64_t shares) {
+  const Dim least = Dim::FloorDiv(total, shares);
+  return {least * index + Dim::Min(index, total - least * shares),
+          Dim::FloorDiv(total + (shares - 1 - index), shares), total};
 }
 
 ValueId NodeWriter::Op(const std::string& stem, std::string op, std::vector<ValueId> inputs,
@@ -45,8 +45,8 @@ ValueId NodeWriter::Op(const std::string& stem, std::string op, std::vector<Valu
   return output;
 }
 
-ValueId NodeWriter::Ints(const std::string& stem, const Shape& values) {
-  return graph_.AddConstant(absl::StrCat(stem, "/constant"), IntsTensor(values));
+ValueId NodeWriter::Ints(const std::string& stem, const Dims& values) {
+  return AddExtents(graph_, absl::StrCat(stem, "/constant"), values);
 }
 
 absl::StatusOr<ValueId> NodeWriter::Zeros(const std::string& stem, DType dtype,
@@ -56,65 +56,67 @@ absl::StatusOr<ValueId> NodeWriter::Zeros(const std::string& stem, DType dtype,
   return graph_.AddConstant(absl::StrCat(stem, "/constant"), zeros);
 }
 
-ValueId NodeWriter::AllGather(const std::string& stem, ValueId portion, int axis, int64_t extent,
+ValueId NodeWriter::AllGather(const std::string& stem, ValueId shard, int axis, const Dim& extent,
                               int64_t units, int ranks) {
   Attributes attributes = {{"axis", int64_t{axis}}, {"ranks", int64_t{ranks}}};
   if (units % ranks != 0) {
     std::vector<int64_t> extents(ranks);
+    const int64_t whole = shapes_ != nullptr ? shapes_->guards().Pin(extent) : extent.number();
     for (int rank = 0; rank < ranks; ++rank) {
-      extents[rank] = Units::Deal(units, rank, ranks).Of(extent);
+      extents[rank] = Units::Deal(units, rank, ranks).Of(whole).number();
     }
     attributes["extents"] = std::move(extents);
   }
-  return Op(stem, "AllGather", {portion}, std::move(attributes));
+  return Op(stem, "AllGather", {shard}, std::move(attributes));
 }
 
-absl::StatusOr<ValueId> NodeWriter::Shard(ValueId id, const Cut& cut, const Units& units) {
-  for (auto [known, end] = shards_.equal_range(id); known != end; ++known) {
+absl::StatusOr<ValueId> NodeWriter::CopyShard(ValueId id, const Sharding& cut, const Units& units) {
+  for (auto [known, end] = copies_.equal_range(id); known != end; ++known) {
     if (known->second.cut == cut && known->second.units == units) return known->second.id;
   }
   const Tensor whole = graph_.facts(id).constant;
   Shape shape = ToShape(whole.shape());
-  shape[cut.axis] = units.Of(shape[cut.axis]);
-  BRAID_ASSIGN_OR_RETURN(const Tensor shard, AllocateTensor(whole.dtype(), shape));
+  shape[cut.axis] = units.Of(shape[cut.axis]).number();
+  BRAID_ASSIGN_OR_RETURN(const Tensor part, AllocateTensor(whole.dtype(), shape));
   const int64_t stride =
       ElementCount(whole.shape().subspan(cut.axis + 1)) * DTypeSize(whole.dtype());
   const int64_t period = cut.period().number() * stride;
   const std::vector<Run> runs = Runs(cut, units);
-  auto* to = static_cast<std::byte*>(shard.data());
+  auto* to = static_cast<std::byte*>(part.data());
   for (int64_t start = 0; start < whole.bytes(); start += period) {
     for (const Run& run : runs) {
-      const auto* from = static_cast<const std::byte*>(whole.data()) + start + (run.first * stride);
-      to = std::copy_n(from, run.count * stride, to);
+      const auto* from =
+          static_cast<const std::byte*>(whole.data()) + start + (run.first.number() * stride);
+      to = std::copy_n(from, run.count.number() * stride, to);
     }
   }
-  const ValueId copy = graph_.AddConstant(graph_.values[id].name, shard);
-  shards_.emplace(id, Copy{cut, units, copy});
+  const ValueId copy = graph_.AddConstant(graph_.values[id].name, part);
+  copies_.emplace(id, Copy{cut, units, copy});
   return copy;
 }
 
 absl::Status NodeWriter::Finish() {
   graph_.nodes = std::move(nodes_);
-  BRAID_RETURN_IF_ERROR(InferGraph(graph_));
+  BRAID_RETURN_IF_ERROR(shapes_ != nullptr ? shapes_->Infer(graph_) : InferGraph(graph_));
   RemoveDead(graph_);
   return absl::OkStatus();
 }
 
-absl::StatusOr<ValueId> Portion::Write(const Node& node, const Passage& passage) {
+absl::StatusOr<ValueId> Shard::Write(const Node& node, const Passage& passage) {
   Graph& graph = writer_.graph();
   Node part = node;
   part.name += suffix_;
   for (size_t i = 0; i < node.inputs.size(); ++i) {
-    if (const std::optional<Cut>& cut = passage.inputs[i]; cut && node.HasInput(i)) {
+    if (const std::optional<Sharding>& cut = passage.inputs[i]; cut && node.HasInput(i)) {
       BRAID_ASSIGN_OR_RETURN(part.inputs[i], Of(node.inputs[i], *cut));
     }
   }
-  if (const std::optional<Cut>& cut = passage.outputs[0]) Retarget(part, *cut);
+  if (const std::optional<Sharding>& cut = passage.outputs[0]) Retarget(part, *cut);
   for (size_t i = 0; i < node.outputs.size(); ++i) {
     if (!node.HasOutput(i)) continue;
     part.outputs[i] = graph.AddValue(graph.values[node.outputs[i]].name + suffix_);
-    if (const std::optional<Cut>& cut = passage.outputs[i]) {
-      portions_.emplace(node.outputs[i], std::pair(*cut, part.outputs[i]));
+    if (const std::optional<Sharding>& cut = passage.outputs[i]) {
+      shards_.emplace(node.outputs[i], std::pair(*cut, part.outputs[i]));
     }
   }
   const ValueId first = part.outputs[0];
@@ -123,20 +125,20 @@ absl::StatusOr<ValueId> Portion::Write(const Node& node, const Passage& passage)
 }
 
 // Rewrites what states an extent of the cut axis. The node still has the whole's outputs.
-void Portion::Retarget(Node& node, const Cut& cut) {
+void Shard::Retarget(Node& node, const Sharding& cut) {
   const Graph& graph = writer_.graph();
   const Dims shape = DimsOf(graph, node.outputs[0]);
   const Dim& extent = shape[cut.axis];
   const Scale shrink{units_.count, units_.total};
-  std::optional<Shape> numbers = ToNumbers(shape);
-  if (numbers && (OnlyReshapes(node) || node.op == "Expand")) {
-    // A Squeeze that names no axis would also drop a portion of extent 1.
+  if (writer_.CanList(shape) && (OnlyReshapes(node) || node.op == "Expand")) {
+    // A Squeeze that names no axis would also drop a shard of extent 1.
     if (node.op != "Expand") {
       node.op = "Reshape";
       node.attributes = {{"allowzero", int64_t{1}}};
     }
-    (*numbers)[cut.axis] = units_.Of(extent.number());
-    node.inputs = {node.inputs[0], writer_.Ints(node.name, *numbers)};
+    Dims target = shape;
+    target[cut.axis] = units_.Of(extent);
+    node.inputs = {node.inputs[0], writer_.Ints(node.name, target)};
   } else if (node.op == "Reshape") {
     std::vector<Scale> scales(shape.size());
     for (size_t axis = 0; axis < shape.size(); ++axis) {
@@ -157,23 +159,22 @@ void Portion::Retarget(Node& node, const Cut& cut) {
     scales[entry] = extent.is_number() ? Scale{0, 1, units_.Of(extent.number())} : shrink;
     node.inputs[1] = Scaled(node.name, node.inputs[1], scales);
     if (extent.is_number()) return;
-    Shape least(length, 0);
+    Dims least(length, 0);
     least[entry] = 1;
     node.inputs[1] = writer_.Op(node.name, "Max", {node.inputs[1], writer_.Ints(node.name, least)});
   } else if (node.op == "Split" && node.Int("axis") == cut.axis) {
-    Shape sizes;
-    for (ValueId id : node.outputs)
-      sizes.push_back(units_.Of(DimsOf(graph, id)[cut.axis].number()));
+    Dims sizes;
+    for (ValueId id : node.outputs) sizes.push_back(units_.Of(DimsOf(graph, id)[cut.axis]));
     node.attributes.erase("num_outputs");
     node.inputs = {node.inputs[0], writer_.Ints(node.name, sizes)};
   } else if (node.Has("group") && node.Int("group") > 1 && cut.axis == 1) {
-    node.attributes["group"] = units_.Of(node.Int("group"));
+    node.attributes["group"] = units_.Of(node.Int("group")).number();
   }
 }
 
-ValueId Portion::Scaled(const std::string& stem, ValueId list, const std::vector<Scale>& scales) {
-  const auto apply = [&](const char* op, int64_t Scale::* member) {
-    Shape operand;
+ValueId Shard::Scaled(const std::string& stem, ValueId list, const std::vector<Scale>& scales) {
+  const auto apply = [&](const char* op, Dim Scale::* member) {
+    Dims operand;
     for (const Scale& scale : scales) operand.push_back(scale.*member);
     if (std::ranges::count(operand, Scale().*member) == std::ssize(operand)) return;
     list = writer_.Op(stem, op, {list, writer_.Ints(stem, operand)});
@@ -184,19 +185,20 @@ ValueId Portion::Scaled(const std::string& stem, ValueId list, const std::vector
   return list;
 }
 
-absl::StatusOr<ValueId> Portion::Of(ValueId id, const Cut& cut) {
-  for (auto [known, end] = portions_.equal_range(id); known != end; ++known) {
+absl::StatusOr<ValueId> Shard::Of(ValueId id, const Sharding& cut) {
+  for (auto [known, end] = shards_.equal_range(id); known != end; ++known) {
     if (known->second.first == cut) return known->second.second;
   }
-  if (constants_ == kCopy && writer_.graph().IsConstant(id)) return writer_.Shard(id, cut, units_);
-  return portions_.emplace(id, std::pair(cut, Sliced(id, cut)))->second.second;
+  if (constants_ == kCopy && writer_.graph().IsConstant(id))
+    return writer_.CopyShard(id, cut, units_);
+  return shards_.emplace(id, std::pair(cut, Sliced(id, cut)))->second.second;
 }
 
-ValueId Portion::Sliced(ValueId id, const Cut& cut) {
+ValueId Shard::Sliced(ValueId id, const Sharding& cut) {
   const std::string stem = writer_.graph().values[id].name + suffix_;
   const Dim extent = DimsOf(writer_.graph(), id)[cut.axis];
-  const int64_t period = cut.period().number();
-  const auto ints = [&](int64_t value) { return writer_.Ints(stem, {value}); };
+  const Dim period = cut.period();
+  const auto ints = [&](const Dim& value) { return writer_.Ints(stem, {value}); };
   // `value`, under the whole's shape with these extents in place of the axis.
   const auto reshaped = [&](ValueId value, std::vector<ValueId> extents) {
     extents.insert(extents.begin(), writer_.Op(stem, "Shape", {id}, {{"end", int64_t{cut.axis}}}));
@@ -224,9 +226,9 @@ ValueId Portion::Sliced(ValueId id, const Cut& cut) {
   return reshaped(joined, {Scaled(stem, repeats, {{units_.Of(period)}})});
 }
 
-void Portion::WriteWholeShape(const Node& node) {
-  const auto& [cut, portion] = portions_.find(node.inputs[0])->second;
-  const ValueId own = writer_.Op(node.name, node.op, {portion}, node.attributes);
+void Shard::WriteWholeShape(const Node& node) {
+  const auto& [cut, shard] = shards_.find(node.inputs[0])->second;
+  const ValueId own = writer_.Op(node.name, node.op, {shard}, node.attributes);
   const Scale grow{units_.total, units_.count};
   if (node.op == "Size") {
     const ValueId size = Scaled(node.name, own, {grow});
@@ -237,12 +239,6 @@ void Portion::WriteWholeShape(const Node& node) {
     Scaled(node.name, own, scales);
   }
   writer_.Replaces(node.outputs[0]);
-}
-
-absl::Status CheckSilent(const Graph& graph) {
-  const auto found = std::ranges::find_if(graph.nodes, Communicates);
-  if (found == graph.nodes.end()) return absl::OkStatus();
-  return Invalid(found->Label(), ": a graph that is written for several ranks cannot be split");
 }
 
 }  // namespace braid::engine
