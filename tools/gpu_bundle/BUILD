@@ -10,5 +10,5 @@ filegroup(
     srcs = glob(
         ["*.py"],
         exclude = ["*_test.py"],
-    ),
+    ) + ["//tools/harness:python"],
 )

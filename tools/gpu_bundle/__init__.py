@@ -1,1 +1,1 @@
-"""The GPU bundle's script. The bundle holds it under another name, so its imports are relative."""
+"""The GPU bundle's script. The bundle holds it in another package, so its imports are relative."""

@@ -4,8 +4,10 @@ load("@deps//:config.bzl", "PREFIX", "ZIP_PREFIX")
 
 def _gpu_bundle_impl(ctx):
     files = {"run": ctx.file._run, "run-fp16": ctx.file._run}
+
+    # Not under `tools`, which a package on the host might be called too.
     for source in ctx.files._python:
-        files["python/braid_bundle/" + source.basename] = source
+        files["python/braid_" + source.short_path] = source
     for program in ctx.attr.programs:
         info = program[DefaultInfo]
         executable = info.files_to_run.executable

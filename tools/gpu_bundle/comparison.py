@@ -9,12 +9,13 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 
-from . import onnx_layers, targets
+from ..harness import onnx_layers, reference
+from ..harness.arrays import Array, error, magnitude
+from ..harness.layers import Weights, random_weights
+from . import targets
 from .braid_timer import BraidTimer
 from .host import Bundle
-from .layers import Array, Shape, Weights
 from .results import FAILED, PASSED, Json, Result
 from .workloads import Timed, Workload
 
@@ -24,15 +25,6 @@ _TOLERANCES = {"fp32": 1e-4, "tf32": 1e-2, "fp16": 2**-9, "bf16": 2**-6}
 _NARROWED_TOLERANCE = _TOLERANCES["tf32"]
 _SIXTEEN_BITS = {"fp16": onnx.TensorProto.FLOAT16, "bf16": onnx.TensorProto.BFLOAT16}
 _STREAMS = {targets.DEFAULT: 0, targets.ONE_STREAM: 1, targets.FOUR_STREAMS: 4}
-
-
-def error(actual: Sequence[Array], expected: Sequence[Array]) -> float | None:
-    """The worst, as a share of an output's largest magnitude. None for a NaN or a wrong shape."""
-    if [a.shape for a in actual] != [e.shape for e in expected]:
-        return None
-    pairs = zip(actual, expected, strict=True)
-    worst = float(np.max([np.abs(a - e).max() / np.abs(e).max() for a, e in pairs]))
-    return worst if math.isfinite(worst) else None
 
 
 def _floats(workload: Workload) -> int:
@@ -49,15 +41,10 @@ def _load(folder: Path, role: str) -> list[Array]:
 
 def _weights(workload: Workload, folder: Path) -> Weights:
     """Every call starts the same sequence again."""
-    if workload.inputs is None:
-        saved = iter(_load(folder, "weight"))
-        return lambda _shape, _fan_in: next(saved)
-    rng = np.random.default_rng(0)
-
-    def draw(shape: Shape, fan_in: int) -> Array:
-        return (2 * rng.random(shape, np.float32) - 1) * np.float32(math.sqrt(3 / fan_in))
-
-    return draw
+    if workload.inputs is not None:
+        return random_weights()
+    saved = iter(_load(folder, "weight"))
+    return lambda _shape, _fan_in: next(saved)
 
 
 def _write_model(workload: Workload, folder: Path) -> str:
@@ -76,7 +63,7 @@ def _write_model(workload: Workload, folder: Path) -> str:
 def _time_braid(
     timer: BraidTimer, workload: Workload, folder: Path, device: str, ms: int
 ) -> Iterator[tuple[str, Timed]]:
-    alone = workload.kind in (targets.Kind.PRODUCT, targets.Kind.NARROWED)
+    alone = workload.kind in (targets.Kind.MATMUL, targets.Kind.NARROWED)
     streams = {targets.DEFAULT: 0} if alone else _STREAMS
     arithmetic = workload.precision if _floats(workload) == onnx.TensorProto.FLOAT else "fp32"
     arguments = (_write_model(workload, folder), folder, device, arithmetic, ms, *streams.values())
@@ -86,14 +73,12 @@ def _time_braid(
 
 
 def _reference(workload: Workload, folder: Path, inputs: Sequence[Array]) -> list[Array]:
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     model: Path | bytes = folder / "model.onnx"
     if workload.inputs is None or _floats(workload) != onnx.TensorProto.FLOAT:
         weights = _weights(workload, folder)
         model = onnx_layers.build(workload.network, weights, inputs).SerializeToString()
-    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    return list(session.run(None, {f"x{index}": value for index, value in enumerate(inputs)}))
+    named = {f"x{index}": value for index, value in enumerate(inputs)}
+    return list(reference.load(model)(named).values())
 
 
 def _time_torch(
@@ -115,11 +100,12 @@ def compare(bundle: Bundle, timer: BraidTimer, workload: Workload, device: str, 
     problems = []
 
     def add(engine: str, timed: Timed, expected: Sequence[Array]) -> None:
-        worst = error(timed.outputs, expected)
-        agrees = worst is not None and worst <= tolerance
-        engines[engine] = {**timed.figures, "error": worst, "agrees": agrees}
+        worst = error(timed.outputs, expected, magnitude)
+        agrees, finite = worst <= tolerance, math.isfinite(worst)
+        engines[engine] = {**timed.figures, "error": worst if finite else None, "agrees": agrees}
         if not agrees:
-            problems.append(f"{engine}: " + (f"error {worst:.1e}" if worst else "NaN or bad shape"))
+            why = f"error {worst:.1e}" if finite else "NaN, or a wrong shape or type"
+            problems.append(f"{engine}: {why}")
 
     with tempfile.TemporaryDirectory(dir=bundle.scratch) as name:
         folder = Path(name)

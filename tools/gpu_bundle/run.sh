@@ -6,4 +6,4 @@ bundle=$(dirname "$script")
 module=main
 [[ $script != */run-fp16 ]] || module=fp16
 export PYTHONPATH=$bundle/python${PYTHONPATH:+:$PYTHONPATH}
-exec "${PYTHON:-python3}" -B -u -m "braid_bundle.$module" --bundle "$bundle" "$@"
+exec "${PYTHON:-python3}" -B -u -m "braid_tools.gpu_bundle.$module" --bundle "$bundle" "$@"

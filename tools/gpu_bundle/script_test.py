@@ -10,20 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
-from tools.gpu_bundle import (
-    benchmarks,
-    comparison,
-    gpu_tests,
-    host,
-    onnx_layers,
-    process,
-    targets,
-    workloads,
-)
+from tools.gpu_bundle import benchmarks, gpu_tests, host, process, targets, workloads
 from tools.gpu_bundle.braid_timer import BraidTimer
-from tools.gpu_bundle.layers import Array, Shape
 from tools.gpu_bundle.process import Deadline, Outcome
 from tools.gpu_bundle.results import FAILED, OUT_OF_TIME, PASSED, SKIPPED, verdict
+from tools.harness import onnx_layers
+from tools.harness.arrays import Array, Shape
 
 
 class ScriptTest(unittest.TestCase):
@@ -90,12 +82,6 @@ class ScriptTest(unittest.TestCase):
         expected = [("a", PASSED), ("b", OUT_OF_TIME), ("c", OUT_OF_TIME)]
         self.assertEqual([(r.name, r.status) for r in results], expected)
         self.assertEqual([r.status for r in benchmarks.collect(Outcome(1))], [FAILED])
-
-    def test_errors_are_relative_and_a_nan_or_a_wrong_shape_has_none(self) -> None:
-        right = np.array([1.0, -4.0])
-        self.assertEqual(comparison.error([right, right + 1], [right, right]), 0.25)
-        self.assertIsNone(comparison.error([right, right * np.nan], [right, right]))
-        self.assertIsNone(comparison.error([right[np.newaxis]], [right]))
 
     def test_only_right_results_on_a_gpu_meet_or_miss_targets(self) -> None:
         engines = {

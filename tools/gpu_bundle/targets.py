@@ -14,14 +14,14 @@ COMPILED = "torch.compile"  # In the mode "reduce-overhead".
 
 
 class Kind(Enum):
-    PRODUCT = auto()
+    MATMUL = auto()
     CHAIN = auto()
     BRANCHY = auto()
     NARROWED = auto()  # A float32 model that each engine runs in 16 bits.
 
 
 def _comparisons(kind: Kind) -> list[tuple[str, str, float | None]]:
-    if kind is Kind.PRODUCT:
+    if kind is Kind.MATMUL:
         return [(DEFAULT, EAGER, 0.97), (DEFAULT, GRAPH, None)]
     if kind is Kind.NARROWED:
         return [(DEFAULT, COMPILED, 1.0), (DEFAULT, EAGER, None)]

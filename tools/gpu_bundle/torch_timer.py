@@ -1,14 +1,15 @@
 """Times PyTorch as the timer does Braid: on the device's tensors, until the outputs can be read."""
 
 import statistics
-import time
 from collections.abc import Callable, Iterator, Sequence
 
 import torch
 
-from .layers import Array, Forward, Value, Weights
+from ..harness.arrays import Array
+from ..harness.layers import Forward, Value, Weights
+from ..harness.timing import run_times_ms
+from ..harness.torch_layers import StaticLayers, TorchLayers
 from .targets import COMPILED, EAGER, GRAPH, Kind
-from .torch_layers import StaticLayers, TorchLayers
 from .workloads import Timed, Workload
 
 _TYPES = {"fp16": torch.float16, "bf16": torch.bfloat16}
@@ -22,7 +23,7 @@ def can_use(device: str) -> bool:
 
 
 def _set_precision(precision: str) -> None:
-    # By default PyTorch takes TF32 in convolutions, and may sum 16-bit products in 16 bits.
+    # By default PyTorch takes TF32 in convolutions, and may accumulate 16-bit matmuls in 16 bits.
     torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
     torch.backends.cudnn.allow_tf32 = precision == "tf32"
     torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
@@ -30,23 +31,20 @@ def _set_precision(precision: str) -> None:
     torch.backends.cudnn.benchmark = True
 
 
-def _repeat(step: Step, wait: Callable[[], None], ms: float) -> Timed:
-    run_ms: list[float] = []
-    end = time.perf_counter() + ms / 1000
-    while not run_ms or time.perf_counter() < end:
-        start = time.perf_counter()
+def _time(step: Step, wait: Callable[[], None], ms: float) -> Timed:
+    outputs: list[Value] = []
+
+    def run() -> None:
+        nonlocal outputs
         outputs = step()
         wait()
-        run_ms.append(1000 * (time.perf_counter() - start))
+
+    # The first run loads libraries and tunes convolutions, and would use up the warm-up.
+    run()
+    run_times_ms(run, _WARM_UP_MS / 1000)
+    run_ms = run_times_ms(run, ms / 1000)
     figures = {"runs": len(run_ms), "median_ms": statistics.median(run_ms)}
     return Timed(figures, [output.float().cpu().numpy() for output in outputs])
-
-
-def _time(step: Step, wait: Callable[[], None], ms: float) -> Timed:
-    # The first run loads libraries and tunes convolutions, and would use up the warm-up.
-    _repeat(step, wait, 0)
-    _repeat(step, wait, _WARM_UP_MS)
-    return _repeat(step, wait, ms)
 
 
 def _captured(step: Step) -> Step:
@@ -76,7 +74,7 @@ def _compiled(forward: Forward, given: Sequence[Value]) -> Step:
         torch.compiler.cudagraph_mark_step_begin()
         return list(compiled(given))
 
-    # It compiles, warms up and records in a run each.
+    # It compiles, warms up and captures in a run each.
     for _ in range(3):
         step()
     return step

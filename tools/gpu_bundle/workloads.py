@@ -6,12 +6,13 @@ from functools import partial
 
 import numpy as np
 
-from . import networks
-from .layers import Array, Network, Shape
+from ..harness import networks
+from ..harness.arrays import Array, Shape
+from ..harness.layers import Network
 from .results import Json
 from .targets import Kind
 
-_PRODUCTS = {
+_MATMULS = {
     "shared right": ((8, 128, 768), (768, 3072)),
     "shared left": ((128, 128), (48, 128, 64)),
     "strided batch": ((12, 128, 64), (12, 64, 128)),
@@ -21,8 +22,8 @@ _PRODUCTS = {
     "many tiny": ((4096, 8, 8), (4096, 8, 8)),
     "square": ((2048, 2048), (2048, 2048)),
 }
-# A CPU without 16-bit arithmetic takes minutes over a large product.
-_PRODUCTS_ON_A_CPU = {
+# A CPU without 16-bit arithmetic takes minutes over a large matmul.
+_MATMULS_ON_A_CPU = {
     "fp32": ("shared right", "shared left", "strided batch", "both sides"),
     "bf16": ("strided batch",),
     "fp16": ("strided batch",),
@@ -53,10 +54,10 @@ class Timed:
 
 def matmul(gpu: bool) -> Iterator[Workload]:
     for precision in ("fp32", "bf16", "fp16", "tf32"):
-        for name in _PRODUCTS if gpu else _PRODUCTS_ON_A_CPU.get(precision, ()):
-            shapes = _PRODUCTS[name]
+        for name in _MATMULS if gpu else _MATMULS_ON_A_CPU.get(precision, ()):
+            shapes = _MATMULS[name]
             sizes = " @ ".join("x".join(map(str, shape)) for shape in shapes)
-            yield Workload(f"{name} ({sizes})", precision, Kind.PRODUCT, networks.product, shapes)
+            yield Workload(f"{name} ({sizes})", precision, Kind.MATMUL, networks.matmul, shapes)
 
 
 def _tokens(batch: int) -> tuple[Array, Array]:
@@ -88,7 +89,7 @@ def graphs(gpu: bool) -> Iterator[Workload]:
     bert = partial(networks.bert, depth)
     for precision in ("fp32", "tf32") if gpu else ("fp32",):
         yield Workload("attention", precision, Kind.CHAIN, networks.attention)
-        yield Workload("ranking", precision, Kind.BRANCHY, networks.ranking)
+        yield Workload("ranking", precision, Kind.BRANCHY, partial(networks.ranking, [128] * 32))
         yield Workload("matmuls", precision, Kind.BRANCHY, networks.matmuls)
         yield Workload(f"BERT ({depth} layers)", precision, Kind.CHAIN, bert, _tokens(1))
         yield Workload(

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-import numpy as np
-
+from tools.harness.arrays import absolute, error, value_range
 from tools.models import catalog, parallel, plan_figures
 from tools.models.braid import Braid
 from tools.models.case import TOLERANCE, Case, DataSet
@@ -15,23 +14,25 @@ _ARENA_RATIO = 1.15
 
 def tolerance(name: str, data: DataSet) -> float:
     """Absolute for MiniLM, whose output is normalized. For logits, a share of their range."""
-    return TOLERANCE if name == catalog.MINILM else TOLERANCE * float(np.ptp(data.expected()))
+    return TOLERANCE if name == catalog.MINILM else TOLERANCE * value_range(data.expected())
 
 
 def _embeddings(braid: Braid, case: Case, streams: int) -> Figure:
     # `check` runs the shapes on one session, but reports no figure when they pass.
     braid.check(case, streams=streams, rtol=0, atol=TOLERANCE)
-    errors = {d.shape(): d.error(braid.run(case, d, streams=streams)) for d in case.data_sets()}
-    listed = ", ".join(f"{error:.1e} at {shape}" for shape, error in errors.items())
+    errors = {
+        data.shape(): error([braid.run(case, data, streams=streams)], [data.expected()], absolute)
+        for data in case.data_sets()
+    }
+    listed = ", ".join(f"{worst:.1e} at {shape}" for shape, worst in errors.items())
     return Figure(max(errors.values()) <= TOLERANCE, f"error {listed} (at most {TOLERANCE:.0e})")
 
 
 def _logits(braid: Braid, case: Case, streams: int) -> Figure:
-    error = max(
-        data.error(braid.run(case, data, streams=streams)) / float(np.ptp(data.expected()))
-        for data in case.data_sets()
-    )
-    return Figure(error <= TOLERANCE, f"error {error:.1e} of the range (at most {TOLERANCE:.0e})")
+    sets = case.data_sets()
+    actual = [braid.run(case, data, streams=streams) for data in sets]
+    worst = error(actual, [data.expected() for data in sets])
+    return Figure(worst <= TOLERANCE, f"error {worst:.1e} of the range (at most {TOLERANCE:.0e})")
 
 
 def _spread(braid: Braid, case: Case, streams: int) -> Figure:

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from tools.models.case import Array, Case, DataSet
+from tools.harness.arrays import Array
+from tools.models.case import Case, DataSet
 from tools.paths import BAZEL, ROOT
 
 # Far more than any of these commands needs, so that a deadlock fails instead of hanging CI.

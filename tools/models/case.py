@@ -3,16 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import onnx
-import onnxruntime
-from numpy.typing import NDArray
 from onnx import numpy_helper
 
-Array = NDArray[Any]
-Inputs = dict[str, Array]
+from tools.harness import reference
+from tools.harness.arrays import Array, Inputs
 
 TOLERANCE = 1e-4
 
@@ -42,13 +38,6 @@ class DataSet:
         """The first input's shape, such as 1x128."""
         return "x".join(map(str, onnx.load_tensor(self.folder / "input_0.pb").dims))
 
-    def error(self, actual: Array) -> float:
-        """The largest absolute error. A wrong shape or type, or a NaN, is an infinite one."""
-        expected = self.expected()
-        if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
-            return np.inf
-        return float(np.nan_to_num(np.abs(actual - expected), nan=np.inf, posinf=np.inf).max())
-
 
 @dataclass(frozen=True)
 class Case:
@@ -67,15 +56,12 @@ class Case:
         return next(data for data in self.data_sets() if data.shape() == shape)
 
     def record(self, all_inputs: Sequence[Inputs]) -> None:
-        """Writes one data set for each of `all_inputs`."""
-        options = onnxruntime.SessionOptions()
-        # The reference computes the graph as written, sharing no rewrite with the engine it judges.
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        session = onnxruntime.InferenceSession(self.model, options)
+        """Writes one data set for each of `all_inputs`, which are in the model's order."""
+        run = reference.load(self.model)
         for index, inputs in enumerate(all_inputs):
             folder = self.folder / f"test_data_set_{index}"
             folder.mkdir()
-            for position, spec in enumerate(session.get_inputs()):
-                _write(folder / f"input_{position}.pb", spec.name, inputs[spec.name])
-            (output,) = session.run(None, inputs)
-            _write(folder / "output_0.pb", session.get_outputs()[0].name, output)
+            for position, (name, value) in enumerate(inputs.items()):
+                _write(folder / f"input_{position}.pb", name, value)
+            ((name, output),) = run(inputs).items()
+            _write(folder / "output_0.pb", name, output)

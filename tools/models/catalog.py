@@ -7,6 +7,7 @@ import shutil
 import sys
 from pathlib import Path
 
+from tools.harness import builder, reference
 from tools.models import case, images, light, minilm, resnet
 from tools.models.case import Case
 from tools.paths import CACHE
@@ -24,7 +25,7 @@ HEADLINE_SHAPES = {MINILM: "1x128", RESNET50: "1x3x224x224"}
 def _folder() -> Path:
     """Keyed by the code that writes the models, and by the environment, whose name is a hash."""
     key = hashlib.sha256(Path(sys.prefix).name.encode())
-    for module in (case, images, light, minilm, resnet):
+    for module in (builder, reference, case, images, light, minilm, resnet):
         key.update(Path(str(module.__file__)).read_bytes())
     return CACHE / "models" / key.hexdigest()[:12]
 

@@ -3,7 +3,8 @@
 import numpy as np
 import onnx
 
-from tools.models.case import TOLERANCE, Array, Case
+from tools.harness.arrays import Array, error
+from tools.models.case import TOLERANCE, Case
 
 IMAGE_SHAPE = (1, 3, 224, 224)
 
@@ -24,7 +25,7 @@ def _image(rng: np.random.Generator) -> Array:
 def response(case: Case) -> float:
     """How far a change of image moves the logits, as a share of their range."""
     first, second = (data.expected() for data in case.data_sets())
-    return float(np.abs(first - second).max() / np.ptp(first))
+    return error([second], [first])
 
 
 def write(case: Case, model: onnx.ModelProto) -> None:
@@ -34,7 +35,7 @@ def write(case: Case, model: onnx.ModelProto) -> None:
     (name,) = (value.name for value in model.graph.input if value.name not in weights)
     rng = np.random.default_rng(0)
     case.record([{name: _image(rng)}, {name: _image(rng)}])
-    if not (moved := response(case)) >= _MINIMUM_RESPONSE:
+    if not _MINIMUM_RESPONSE <= (moved := response(case)) < np.inf:
         raise RuntimeError(
             f"{model.graph.name}: another image moves the logits by {moved:.1e} of their range, "
             f"and a meaningful check needs {_MINIMUM_RESPONSE:.0e}"

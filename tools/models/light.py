@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from tools.models.case import Array
+from tools.harness.arrays import Array
 
 NAMES = (
     "bvlc_alexnet",

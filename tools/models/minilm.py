@@ -3,7 +3,8 @@
 import numpy as np
 from huggingface_hub import hf_hub_download
 
-from tools.models.case import Case, Inputs
+from tools.harness.arrays import Inputs
+from tools.models.case import Case
 
 # From BERT's uncased vocabulary.
 _PAD, _CLS, _SEP, _FIRST_WORD, _VOCABULARY = 0, 101, 102, 1000, 30522

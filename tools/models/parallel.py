@@ -10,9 +10,11 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
+from tools.harness import arrays
+from tools.harness.arrays import Inputs
 from tools.models import catalog, plan_figures
 from tools.models.braid import Braid
-from tools.models.case import TOLERANCE, Case, DataSet, Inputs
+from tools.models.case import TOLERANCE, Case, DataSet
 from tools.models.figure import Figure
 
 Checks = Iterator[tuple[str, Callable[[], Figure]]]
@@ -29,7 +31,7 @@ def _few_tokens(case: Case) -> Inputs:
 
 
 def _many_tokens(case: Case) -> Inputs:
-    """Enough for the products to be cut into chunks."""
+    """Enough for the matmuls to be split into chunks."""
     return case.data_set("8x128").inputs()
 
 
@@ -59,13 +61,12 @@ def _agrees(ranks: Braid, case: Case, mode: str, make: Callable[[Case], Inputs])
             tensor = numpy_helper.from_array(value, name)
             onnx.save_tensor(tensor, data.folder / f"input_{position}.pb")
         expected = alone.run(case, data)
-        onnx.save_tensor(numpy_helper.from_array(expected), data.folder / "output_0.pb")
-        error = data.error(ranks.run(case, data, parallel=mode))
+        error = arrays.error([ranks.run(case, data, parallel=mode)], [expected], arrays.absolute)
         plan = ranks.plan(case, data, parallel=mode)
         shape = data.shape()
     # Ranks that each computed everything would agree too.
     collectives = plan_figures.collectives(plan, rank=0)
-    limit = TOLERANCE * (float(np.ptp(expected)) if is_cnn else 1)
+    limit = TOLERANCE * (arrays.value_range(expected) if is_cnn else 1)
     return Figure(
         error <= limit and collectives > 0 and plan.get("ranks") == ranks.count(),
         f"error {error:.1e} at {shape} (at most {limit:.1e}); {collectives} collectives",

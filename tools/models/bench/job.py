@@ -1,4 +1,4 @@
-"""What a worker is asked to do. Every engine's environment imports this, so it needs only NumPy.
+"""What a worker is asked to do. Every engine's environment imports this, so it needs no package.
 
 A worker gets its job as JSON in its one argument, and answers on standard output, a JSON object a
 line, each with its `peak_bytes` so far. Once loaded, it gives `start_ms`, which covers loading and
@@ -11,12 +11,7 @@ any first run, and `idle_bytes`, which it held before that. Then it obeys a `com
 """
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
-
-from numpy.typing import NDArray
-
-Array = NDArray[Any]
-Inputs = dict[str, Array]
+from typing import Literal
 
 
 @dataclass(frozen=True)

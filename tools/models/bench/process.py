@@ -12,8 +12,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from tools.harness.arrays import Array
 from tools.models.bench import environments
-from tools.models.bench.job import Array, Job
+from tools.models.bench.job import Job
 from tools.models.braid import BraidError
 
 BRAID, ORT, OPENVINO, TORCH, NUMPY = "braid", "ort", "openvino", "torch", "numpy"

@@ -5,12 +5,11 @@ of two medians.
 """
 
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from tools.models.bench.job import Array
 from tools.models.figure import Figure
 
 
@@ -62,18 +61,6 @@ class Race:
 
     def gflops(self, name: str) -> float:
         return self.flops / self.entries[name].median / 1e6
-
-
-def error(actual: Sequence[Array], expected: Sequence[Array]) -> float:
-    """The largest error of any output, as a share of that output's range.
-
-    A missing output, a wrong shape or type, a NaN, or an output with no range is an infinite one.
-    """
-    if [(a.shape, a.dtype) for a in actual] != [(e.shape, e.dtype) for e in expected]:
-        return np.inf
-    with np.errstate(all="ignore"):
-        shares = [np.abs(a - e).max() / np.ptp(e) for a, e in zip(actual, expected, strict=True)]
-    return float(np.nan_to_num(shares, nan=np.inf, posinf=np.inf).max())
 
 
 def overall(what: str, speedups: Iterable[float], *, mean: float, least: float) -> Figure:

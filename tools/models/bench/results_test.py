@@ -3,7 +3,7 @@ import unittest
 import numpy as np
 
 from tools.models.bench import report
-from tools.models.bench.results import Entry, Race, error, overall
+from tools.models.bench.results import Entry, Race, overall
 
 
 def _race(**ms: list[float]) -> Race:
@@ -26,17 +26,6 @@ class ResultsTest(unittest.TestCase):
         self.assertTrue(overall("", [1, 4], mean=1.99, least=1).met)
         self.assertFalse(overall("", [1, 4], mean=2.01, least=1).met)
         self.assertFalse(overall("", [0.9, 40], mean=2, least=1).met)
-
-    def test_an_error_is_a_share_of_its_own_outputs_range(self) -> None:
-        wide, narrow = np.array([0.0, 100]), np.array([1.0, 3])
-        self.assertEqual(error([wide + 1, narrow + 0.5], [wide, narrow]), 0.25)
-
-    def test_a_malformed_output_is_infinitely_wrong(self) -> None:
-        right = np.array([0.0, 1])
-        for wrong in (np.array([0, np.nan]), right[np.newaxis], right.astype(np.float32)):
-            self.assertEqual(error([right, wrong], [right, right]), np.inf)
-        self.assertEqual(error([right], [right, right]), np.inf)
-        self.assertEqual(error([right * 0], [right * 0]), np.inf)
 
     def test_a_table_gives_the_share_of_the_peak(self) -> None:
         rows = report.table(_race(ours=[2], theirs=[4]), peak_gflops=10).splitlines()

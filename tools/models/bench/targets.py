@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tools.models.bench import graphs, results
+from tools.harness.arrays import error
+from tools.models.bench import graphs
 from tools.models.bench.job import Job
 from tools.models.bench.meet import Meet
 from tools.models.bench.process import BRAID, NUMPY, ORT, TITLES, TORCH
@@ -78,7 +79,7 @@ def _streams(meet: Meet) -> Figures:
 
 
 def _steps(meet: Meet) -> Figures:
-    for name, make in (("products", graphs.tiny_products), ("gathers", graphs.tiny_gathers)):
+    for name, make in (("matmuls", graphs.tiny_matmuls), ("gathers", graphs.tiny_gathers)):
         job, title = meet.workshop.made(make(_STEPS)), f"{_STEPS} tiny {name}"
         for engine in (BRAID, ORT):
             with meet.track.start(engine, job) as worker:
@@ -111,7 +112,7 @@ def _cold_start(meet: Meet) -> Figures:
                 with meet.track.start(engine, job) as worker:
                     entry.ms.append(worker.started["start_ms"])
                     entry.peak_bytes = max(entry.peak_bytes, worker.peak_bytes)
-                    entry.error = max(entry.error, results.error(worker.outputs(), expected))
+                    entry.error = max(entry.error, error(worker.outputs(), expected))
         title = f"{model.title} from cold"
         race = meet.record(Race(title, 0, {TITLES[engine]: e for engine, e in entries.items()}))
         ours, theirs = entries.values()

@@ -7,8 +7,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tools.models.bench import results
-from tools.models.bench.job import Array, Job
+from tools.harness.arrays import Array, error
+from tools.models.bench.job import Job
 from tools.models.bench.process import BRAID, ORT, TITLES, Worker
 from tools.models.bench.results import Entry, Race
 from tools.models.braid import BraidError
@@ -72,7 +72,7 @@ class Track:
 
             def check() -> None:
                 for name, worker in workers.items():
-                    entries[name].error = results.error(worker.outputs(), expected)
+                    entries[name].error = error(worker.outputs(), expected)
 
             # Each engine goes on to generate tokens of its own.
             if job.kind == "decode":

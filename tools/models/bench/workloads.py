@@ -10,9 +10,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from tools.harness.arrays import Inputs
 from tools.models import catalog
 from tools.models.bench import environments, graphs
-from tools.models.bench.job import Inputs, Job
+from tools.models.bench.job import Job
 from tools.models.braid import BraidError
 
 _MINILM = "sentence-transformers/all-MiniLM-L6-v2"

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 
+from tools.harness import arrays
+from tools.harness.arrays import Array, Inputs
+from tools.harness.reference import load
 from tools.models.braid import Braid
-from tools.models.case import Array, Inputs
 
 Outputs = dict[str, Array]
 Model = Callable[[Inputs], Outputs]
@@ -23,14 +24,7 @@ def interface(path: Path) -> onnx.GraphProto:
 
 
 def reference(path: Path) -> Model:
-    options = onnxruntime.SessionOptions()
-    # The reference computes the graph as written, sharing no rewrite with the engine it judges.
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(path, options)
-    names = [output.name for output in session.get_outputs()]
-    return lambda inputs: dict(zip(names, session.run(names, inputs), strict=True))
+    return load(path, threads=1)
 
 
 def command(braid: Braid, path: Path) -> Model:
@@ -48,17 +42,6 @@ def command(braid: Braid, path: Path) -> Model:
     return run
 
 
-def _error(actual: Array, expected: Array) -> float:
-    if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
-        return np.inf
-    wanted = expected.astype(np.float64)
-    share = np.abs(actual - wanted).max() / np.ptp(wanted)
-    return float(np.nan_to_num(share, nan=np.inf, posinf=np.inf))
-
-
-def error(actual: Outputs, expected: Outputs) -> float:
-    """The largest error of any output, as a share of that output's range.
-
-    A wrong shape or type, a NaN, or an output with no range gives an infinite one.
-    """
-    return max(_error(actual[name], value) for name, value in expected.items())
+def distance(actual: Outputs, expected: Outputs) -> float:
+    """`arrays.error`, with the outputs paired by name."""
+    return arrays.error([actual[name] for name in expected], list(expected.values()))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tools.models.case import Array, Inputs
+from tools.harness.arrays import Array, Inputs
 from tools.models.zoo import engines
 from tools.models.zoo.engines import Engine, Outputs
 

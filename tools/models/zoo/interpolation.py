@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from tools.models.case import Array
+from tools.harness.arrays import Array
 from tools.models.figure import Figure
 from tools.models.zoo import engines, exporters
 from tools.models.zoo.engines import Engine

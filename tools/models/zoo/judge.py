@@ -6,8 +6,8 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
+from tools.harness.arrays import Array, Inputs
 from tools.models.braid import Braid
-from tools.models.case import Array, Inputs
 from tools.models.figure import Figure
 from tools.models.zoo import engines, generation
 from tools.models.zoo.engines import Engine
@@ -29,7 +29,7 @@ class Judge:
 
     def outputs(self, path: Path, inputs: Inputs, tolerance: float = _TOLERANCE) -> Figure:
         actual, expected = (engine(path)(inputs) for engine in self._engines())
-        return _within(engines.error(actual, expected), tolerance)
+        return _within(engines.distance(actual, expected), tolerance)
 
     def decoding(
         self,
@@ -43,7 +43,7 @@ class Judge:
         ids: list[int] = []
         error = 0.0
         for actual, expected in islice(zip(*runs, strict=True), self.tokens):
-            error = max(error, engines.error(actual, expected))
+            error = max(error, engines.distance(actual, expected))
             ours, theirs = (generation.next_ids(outputs).item() for outputs in (actual, expected))
             if ours != theirs:
                 return Figure(False, f"token {len(ids)} is {ours}, not {theirs}")

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from tools.models.case import Inputs
+from tools.harness.arrays import Inputs
 from tools.models.figure import Figure
 from tools.models.zoo import engines, files
 from tools.models.zoo.judge import Judge

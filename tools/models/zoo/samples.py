@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import transformers
 
-from tools.models.case import Array, Inputs
+from tools.harness.arrays import Array, Inputs
 from tools.models.zoo import engines, files
 
 SENTENCES = (

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import transformers
 
-from tools.models.case import Inputs
+from tools.harness.arrays import Inputs
 from tools.models.figure import Figure
 from tools.models.zoo import engines, files, interpolation, kokoro, networks, samples
 from tools.models.zoo.engines import Engine

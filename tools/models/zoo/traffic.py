@@ -13,7 +13,7 @@ import numpy as np
 import torch
 import torchvision
 
-from tools.models.case import Array, Inputs
+from tools.harness.arrays import Array, Inputs
 from tools.models.zoo import exporters, samples
 from tools.models.zoo.exporters import Network, Tensors
 

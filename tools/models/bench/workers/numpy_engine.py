@@ -4,7 +4,8 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from tools.models.bench.job import Array, Inputs, Job
+from tools.harness.arrays import Array, Inputs
+from tools.models.bench.job import Job
 from tools.models.bench.workers.tasks import Engine
 
 VERSION = np.__version__

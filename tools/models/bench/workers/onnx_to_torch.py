@@ -9,6 +9,8 @@ import torch
 from onnx import helper, numpy_helper
 from torch.nn import functional
 
+from tools.harness.torch_layers import channels_last
+
 Function = Callable[..., Any]
 
 
@@ -73,10 +75,6 @@ def _function(node: onnx.NodeProto) -> Function:
         case "Add" | "MatMul" | "Relu" | "Sigmoid" | "Tanh":
             return getattr(torch, node.op_type.lower())  # type: ignore[no-any-return]
     raise ValueError(f"no translation for {node.op_type} with {a}")
-
-
-def channels_last(x: Any) -> Any:
-    return x.contiguous(memory_format=torch.channels_last) if x.dim() == 4 else x
 
 
 def translate(path: str) -> Callable[[dict[str, Any]], list[Any]]:

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tools.models.bench.job import Array, Inputs, Job
+from tools.harness.arrays import Array, Inputs
+from tools.models.bench.job import Job
 from tools.models.bench.workers.tasks import Engine
 
 _FILE = max(Path(sys.prefix, "lib").glob("libopenvino_c.so.*.*"))

@@ -7,17 +7,18 @@ from typing import Any
 
 import onnxruntime
 
+from tools.harness import reference
+from tools.harness.arrays import Array, Inputs
 from tools.models.bench import flops
-from tools.models.bench.job import Array, Inputs, Job
+from tools.models.bench.job import Job
 from tools.models.bench.workers.tasks import Engine
 
 VERSION = onnxruntime.__version__
 
 
 def _options(job: Job) -> Any:
-    options = onnxruntime.SessionOptions()
+    options = reference.options() if job.mode == "reference" else onnxruntime.SessionOptions()
     options.log_severity_level = 3
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
     options.intra_op_num_threads = job.threads
     options.add_session_config_entry("session.intra_op.allow_spinning", "1")
     if job.mode == "parallel":
@@ -25,8 +26,6 @@ def _options(job: Job) -> Any:
         options.execution_mode = onnxruntime.ExecutionMode.ORT_PARALLEL
         options.inter_op_num_threads, options.intra_op_num_threads = job.threads, 1
     elif job.mode == "reference":
-        # It computes the graph as written, sharing no rewrite with the engines that it judges.
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         # The profile leaves out the shapes of packed weights.
         options.add_session_config_entry("session.disable_prepacking", "1")
         options.enable_profiling = True

@@ -7,7 +7,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tools.models.bench.job import Array, Inputs, Job
+from tools.harness.arrays import Array, Inputs
+from tools.harness.timing import run_times_ms
+from tools.models.bench.job import Job
 
 _WARM_UP_SHARE = 0.15
 
@@ -48,12 +50,7 @@ class Engine(ABC):
 
 
 def median_ms(run: Callable[[], object], seconds: float, least_runs: int) -> float:
-    times: list[float] = []
-    end = time.perf_counter() + seconds
-    while (start := time.perf_counter()) < end or len(times) < least_runs:
-        run()
-        times.append(time.perf_counter() - start)
-    return 1000 * statistics.median(times)
+    return statistics.median(run_times_ms(run, seconds, least_runs))
 
 
 class Repeat:

@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 
-from tools.models.bench.job import Array, Inputs, Job
+from tools.harness.arrays import Array, Inputs
+from tools.models.bench.job import Job
 from tools.models.bench.workers import onnx_to_torch
 from tools.models.bench.workers.tasks import Engine, median_ms
 
@@ -20,7 +21,7 @@ Compute = Callable[[Tensors], Sequence[Any]]
 
 
 class _PackedLinear(torch.nn.Module):  # type: ignore[misc]
-    """oneDNN's product on weights that are packed once, as torch.compile would have it."""
+    """oneDNN's matmul on weights that are packed once, as torch.compile would have it."""
 
     def __init__(self, weight: Any, bias: Any, rows: int) -> None:
         super().__init__()

@@ -1,6 +1,7 @@
 """The networks. Three repeat tools/cli/builtin_graphs.cc, and take weights in its order."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -39,6 +40,20 @@ def _dense(layers: Layers, weights: Weights, inputs: int, outputs: int) -> Layer
     return layers.dense(weights((inputs, outputs), inputs), weights((outputs,), inputs))
 
 
+def _conv(
+    layers: Layers,
+    weights: Weights,
+    inputs: int,
+    outputs: int,
+    size: int,
+    stride: int = 1,
+    gain: float = 2**0.5,  # Makes up for the half that Relu drops.
+) -> Layer:
+    fan_in = inputs * size * size
+    filters = weights((outputs, inputs, size, size), fan_in) * np.float32(gain)
+    return layers.conv(filters, weights((outputs,), fan_in), stride)
+
+
 def _norm(layers: Layers, weights: Weights, width: int) -> Layer:
     return layers.layer_norm(weights((width,), 1), weights((width,), width))
 
@@ -63,16 +78,19 @@ def attention(layers: Layers, weights: Weights) -> Forward:
     return lambda inputs: [block(*inputs)]
 
 
-def ranking(layers: Layers, weights: Weights) -> Forward:
+def ranking(widths: Sequence[int], layers: Layers, weights: Weights) -> Forward:
+    """A tower of three layers for the features of each width, and a head that joins them."""
+
     def dense(inputs: int, outputs: int) -> Layer:
         return _dense(layers, weights, inputs, outputs)
 
-    def tower() -> Layer:
-        hidden = (dense(128, 256), layers.relu, dense(256, 128), layers.relu)
+    def tower(width: int) -> Layer:
+        hidden = (dense(width, 256), layers.relu, dense(256, 128), layers.relu)
         return _chain(*hidden, dense(128, 32), _norm(layers, weights, 32))
 
-    towers = [tower() for _ in range(32)]
-    head = _chain(layers.concat, dense(32 * 32, 256), layers.relu, dense(256, 1), layers.sigmoid)
+    towers = [tower(width) for width in widths]
+    joined = _chain(layers.concat, dense(32 * len(widths), 256), layers.relu)
+    head = _chain(joined, dense(256, 1), layers.sigmoid)
     return lambda inputs: [head([run(x) for run, x in zip(towers, inputs, strict=True)])]
 
 
@@ -82,8 +100,8 @@ def matmuls(layers: Layers, weights: Weights) -> Forward:
 
     def forward(inputs: Sequence[Value]) -> list[Value]:
         heads, rows, columns = inputs
-        turned = layers.transpose(rows, (0, 1, 3, 2))
-        operands = ((heads, right), (left, heads), (rows, columns), (heads, turned))
+        transposed = layers.transpose(rows, (0, 1, 3, 2))
+        operands = ((heads, right), (left, heads), (rows, columns), (heads, transposed))
         return [
             layers.matmul(layers.matmul(a, b), vector)
             for (a, b), vector in zip(operands, (first, *later), strict=True)
@@ -112,10 +130,7 @@ def bert(depth: int, layers: Layers, weights: Weights) -> Forward:
 def resnet(blocks: Sequence[int], layers: Layers, weights: Weights) -> Forward:
     """ResNet-50 with (3, 4, 6, 3) blocks, as if batch normalization were folded."""
 
-    def conv(inputs: int, outputs: int, size: int, stride: int = 1, gain: float = 2**0.5) -> Layer:
-        fan_in = inputs * size * size
-        filters = weights((outputs, inputs, size, size), fan_in) * np.float32(gain)
-        return layers.conv(filters, weights((outputs,), fan_in), stride)
+    conv = partial(_conv, layers, weights)
 
     def bottleneck(inputs: int, width: int, stride: int) -> Layer:
         inner = (conv(inputs, width, 1), layers.relu, conv(width, width, 3, stride), layers.relu)
@@ -138,10 +153,7 @@ def googlenet(layers: Layers, weights: Weights) -> Forward:
     """With no LRN, and as if batch normalization were folded, so that neither engine runs any."""
 
     def conv(inputs: int, outputs: int, size: int, stride: int = 1) -> Layer:
-        fan_in = inputs * size * size
-        # The 2 makes up for the half that Relu drops.
-        filters = weights((outputs, inputs, size, size), fan_in) * np.float32(2**0.5)
-        return _chain(layers.conv(filters, weights((outputs,), fan_in), stride), layers.relu)
+        return _chain(_conv(layers, weights, inputs, outputs, size, stride), layers.relu)
 
     def pool(stride: int) -> Layer:
         return lambda x: layers.max_pool(x, stride)
@@ -167,6 +179,6 @@ def googlenet(layers: Layers, weights: Weights) -> Forward:
     return lambda inputs: [network(inputs[0])]
 
 
-def product(layers: Layers, _weights: Weights) -> Forward:
-    matmul = layers.matmul
-    return lambda inputs: [matmul(*inputs)]
+def matmul(layers: Layers, _weights: Weights) -> Forward:
+    multiply = layers.matmul
+    return lambda inputs: [multiply(*inputs)]

@@ -2,31 +2,24 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
 
-from .layers import EPSILON, Array, Layer, Network, Shape, Value, Weights
+from .arrays import Array, Shape
+from .builder import FLOAT, Builder
+from .layers import EPSILON, Layer, Network, Value, Weights
 
-# The first that have Gelu.
-_OPSET, _IR_VERSION = 20, 9
+_FIRST_OPSET_WITH_GELU = 20
 
 
-class _OnnxLayers:
-    def __init__(self, graph: onnx.GraphProto) -> None:
-        self._graph = graph
-
-    def _node(self, op: str, *inputs: Value, **attributes: Any) -> Value:
-        name = f"{op}_{len(self._graph.node)}"
-        self._graph.node.append(helper.make_node(op, inputs, [name], name, **attributes))
-        return name
+class OnnxLayers:
+    def __init__(self, builder: Builder) -> None:
+        self._builder = builder
+        self._node = builder.node
 
     def constant(self, value: Array) -> Value:
-        name = f"constant_{len(self._graph.initializer)}"
-        self._graph.initializer.append(numpy_helper.from_array(value, name))
-        return name
+        return self._builder.constant(value)
 
     def dense(self, weight: Array, bias: Array) -> Layer:
         return lambda x: self.add(self.matmul(x, self.constant(weight)), self.constant(bias))
@@ -81,21 +74,27 @@ class _OnnxLayers:
         return self._node("Flatten", self._node("GlobalAveragePool", x))
 
 
+class GemmLayers(OnnxLayers):
+    """For networks of matrices, whose dense layers PyTorch exports as Gemm."""
+
+    def dense(self, weight: Array, bias: Array) -> Layer:
+        w, b = self.constant(weight.T), self.constant(bias)
+        return lambda x: self._node("Gemm", x, w, b, transB=1)
+
+
 def build(
     network: Network,
     weights: Weights,
     inputs: Sequence[Shape | Array],
-    floats: int = onnx.TensorProto.FLOAT,
+    floats: int = FLOAT,
 ) -> onnx.ModelProto:
     """Inputs are named x0, x1, ... Outputs, and inputs other than integers, have type `floats`."""
-    model = onnx.ModelProto(ir_version=_IR_VERSION, opset_import=[helper.make_opsetid("", _OPSET)])
-    graph = model.graph
-    graph.name = "benchmark"
-    for index, given in enumerate(inputs):
+    builder = Builder("benchmark", _FIRST_OPSET_WITH_GELU)
+    names = []
+    for given in inputs:
         shape = given if isinstance(given, tuple) else given.shape
         integers = not isinstance(given, tuple) and given.dtype == np.int64
-        element = onnx.TensorProto.INT64 if integers else floats
-        graph.input.append(helper.make_tensor_value_info(f"x{index}", element, shape))
-    for name in network(_OnnxLayers(graph), weights)([value.name for value in graph.input]):
-        graph.output.append(helper.make_tensor_value_info(name, floats, None))
-    return model
+        names.append(builder.input(shape, onnx.TensorProto.INT64 if integers else floats))
+    for name in network(OnnxLayers(builder), weights)(names):
+        builder.output(name, None, floats)
+    return builder.model

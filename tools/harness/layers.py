@@ -1,16 +1,17 @@
 """The operations in which a network is written once, for ONNX and for PyTorch."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-from numpy.typing import NDArray
+import numpy as np
 
-Array = NDArray[Any]
-Shape = tuple[int, ...]
+from .arrays import Array, Shape
+
 Value = Any  # A name in an ONNX graph, or a PyTorch tensor.
 Layer = Callable[[Value], Value]
 Forward = Callable[[Sequence[Value]], list[Value]]
-# The next weight: of this shape, and scaled for a sum of this many products.
+# The next weight: of this shape, and scaled for a sum of this many terms.
 Weights = Callable[[Shape, int], Array]
 
 EPSILON = 1e-5
@@ -58,3 +59,13 @@ class Layers(Protocol):
 
 
 Network = Callable[[Layers, Weights], Forward]
+
+
+def random_weights() -> Weights:
+    """Every call starts the same sequence again."""
+    rng = np.random.default_rng(0)
+
+    def draw(shape: Shape, fan_in: int) -> Array:
+        return (2 * rng.random(shape, np.float32) - 1) * np.float32(math.sqrt(3 / fan_in))
+
+    return draw

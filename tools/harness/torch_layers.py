@@ -5,7 +5,12 @@ from collections.abc import Sequence
 import torch
 from torch.nn import functional
 
-from .layers import EPSILON, Array, Layer, Shape, Value
+from .arrays import Array, Shape
+from .layers import EPSILON, Layer, Value
+
+
+def channels_last(x: Value) -> Value:
+    return x.contiguous(memory_format=torch.channels_last) if x.dim() == 4 else x
 
 
 class TorchLayers:
@@ -62,9 +67,7 @@ class StaticLayers(TorchLayers):
     """For torch.compile at its best."""
 
     def constant(self, value: Array) -> Value:
-        tensor = super().constant(value)
-        if tensor.dim() == 4:
-            tensor = tensor.contiguous(memory_format=torch.channels_last)
+        tensor = channels_last(super().constant(value))
         # As a module's parameters are. Its CUDA Graph would copy any other tensor on every run.
         torch._dynamo.mark_static_address(tensor)
         return tensor
