@@ -134,22 +134,16 @@ struct Session::Rep {
   // Calls `work` with the session, and converts its result.
   template <class Work>
   auto WithSession(const Work& work) const {
-    return AtBoundary([&]() -> decltype(work(*live->session)) {
-      BRAID_RETURN_IF_ERROR(CheckProcess());
-      return work(*live->session);
-    });
+    return AtBoundary(live, "session", [&] { return work(*live->session); });
   }
 
   // The same for a run, once those that must come before it are done.
   template <class Work>
   auto InTurn(const RunOptions& options, const Work& work) const {
-    using Result = decltype(work(*live->session, engine::RunRequest()));
-    return WithSession([&](engine::Session& session) -> Result {
+    return WithSession([&](engine::Session& session) {
       const engine::RunRequest request = session.first().WithTimeout(options);
-      if (!live->takes_turns) return work(session, request);
-      engine::RunOrder::Ticket ticket(session.order());
-      BRAID_RETURN_IF_ERROR(ticket.AwaitTurn(request));
-      return work(session, request);
+      const auto run = [&] { return work(session, request); };
+      return live->takes_turns ? engine::WhenDue(session, request, nullptr, run) : run();
     });
   }
 

@@ -40,20 +40,13 @@ struct Trainer::Rep {
   // Calls `work`, and converts its result.
   template <class Work>
   auto Call(const Work& work) const {
-    return AtBoundary([&]() -> decltype(work()) {
-      BRAID_RETURN_IF_ERROR(trainer.get_deleter().process.Check("trainer"));
-      return work();
-    });
+    return AtBoundary(trainer, "trainer", work);
   }
 
-  // The same for a call that all processes make. See RunOrder::Ticket.
+  // The same for a call that all processes make.
   template <class Work>
   auto InTurn(const RunOptions& options, const TensorMap* shared_inputs, const Work& work) const {
-    return Call([&]() -> decltype(work()) {
-      engine::RunOrder::Ticket ticket(trainer->session().order(), shared_inputs);
-      BRAID_RETURN_IF_ERROR(ticket.AwaitTurn(options));
-      return work();
-    });
+    return Call([&] { return engine::WhenDue(trainer->session(), options, shared_inputs, work); });
   }
 
   const engine::ProcessOwned<engine::Trainer> trainer;

@@ -8,7 +8,7 @@
 namespace braid::engine {
 namespace {
 
-// Each direct recording makes the next one wait this many times as long, so that buffers which
+// Each direct capture makes the next one wait this many times as long, so that buffers which
 // settle and then move again cost few captures.
 constexpr int64_t kPatienceGrowth = 8;
 
@@ -25,7 +25,8 @@ std::byte* TargetOf(const Executable& executable, Place place, const Frame& fram
   return reinterpret_cast<uintptr_t>(target) % kScratchAlignment == 0 ? target : nullptr;
 }
 
-// A recording holds its pointers, so it can take shortcuts only to buffers that stay.
+// A CUDA Graph keeps the addresses that it was captured with, so it can take shortcuts only to
+// buffers that stay.
 bool SuitsCapture(const Executable& executable, const Frame& frame) {
   if (executable.captures.empty() || HasShortBody(executable)) return true;
   Executable::Capture& capture = executable.captures[frame.index];

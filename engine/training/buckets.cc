@@ -50,7 +50,7 @@ Term Reshaped(const Term& term, const Shape& shape) {
 }  // namespace
 
 Sums SumInBuckets(const Graph& graph, std::span<const Summand> summands, int64_t bucket_bytes) {
-  // What ends in a Transpose goes into its bucket as it lies, and is transposed afterwards.
+  // What ends in a Transpose goes into its bucket untransposed, and is transposed afterwards.
   std::unordered_map<ValueId, const Node*> transposes;
   for (const Node& node : graph.nodes) {
     if (node.op == "Transpose") transposes[node.outputs[0]] = &node;

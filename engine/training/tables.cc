@@ -20,7 +20,7 @@ namespace {
 // How a constant is used. Of several uses, the earliest in this list counts.
 enum class ConstantUse {
   kParameter,  // Of an operator that defines it as one, such as a normalization's scale.
-  kMatrix,     // Of a product.
+  kMatrix,     // Of a matmul.
   kEmbedding,
   kBias,    // A vector that is added to a layer's result.
   kScale,   // A vector that multiplies a normalized value.
@@ -32,7 +32,7 @@ enum class ConstantUse {
   kFixed,  // A loss's class weights, or attention's scale.
 };
 
-bool IsLayerProduct(const Node& node) {
+bool IsLayerMatMul(const Node& node) {
   return IsAny(node, {"MatMul", "Gemm", "Einsum", "Conv", "ConvTranspose"});
 }
 
@@ -97,7 +97,7 @@ class ConstantUses {
     using enum ConstantUse;
     const bool is_vector = IsVector(constant);
     const auto input = std::ranges::find(node.inputs, id) - node.inputs.begin();
-    if (IsLayerProduct(node)) return input < 2 || node.op == "Einsum" ? kMatrix : kBias;
+    if (IsLayerMatMul(node)) return input < 2 || node.op == "Einsum" ? kMatrix : kBias;
     if (IsNormalization(node) || IsAny(node, {"PRelu"}))
       return input == 1 || input == 2 ? kParameter : kOther;
     if (IsAny(node, {"RNN", "GRU", "LSTM"})) {
@@ -124,7 +124,7 @@ class ConstantUses {
     return node;
   }
 
-  // Whether it scales an operand or the result of a product of two activations.
+  // Whether it scales an operand or the result of a matmul of two activations.
   bool ScalesAttention(const Node& node) const {
     const auto is_scores = [&](const Node* n) {
       return n != nullptr && n->op == "MatMul" && is_data_[n->inputs[0]] && is_data_[n->inputs[1]];
@@ -155,7 +155,7 @@ class ConstantUses {
     const auto any_input = [&](const auto& holds) {
       return holds(node->inputs[0]) || (node->HasInput(1) && holds(node->inputs[1]));
     };
-    if (IsLayerProduct(*node) || node->op == "Gather") {
+    if (IsLayerMatMul(*node) || node->op == "Gather") {
       return any_input([&](ValueId input) { return !is_data_[input]; });
     }
     if (node->op == "Add") {

@@ -44,3 +44,13 @@ cc_test(
         "@deps//:gtest_main",
     ],
 )
+
+cc_test(
+    name = "half_test",
+    size = "small",
+    srcs = ["half_test.cc"],
+    deps = [
+        "//engine/core:visit_type",
+        "@deps//:gtest_main",
+    ],
+)

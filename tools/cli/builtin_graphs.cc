@@ -14,7 +14,7 @@ namespace {
 // Adds layers with random weights. As with any builder, the first error waits for the end.
 class LayerBuilder : public GraphBuilder {
  public:
-  // Scaled so that a sum of `fan_in` products keeps the variance of its input.
+  // Scaled so that a sum of `fan_in` terms keeps the variance of its input.
   Value Weights(std::vector<int64_t> shape, int64_t fan_in) {
     const StatusOr<Tensor> tensor = RandomTensor(kFloat32, std::move(shape), absl::StrCat(++count_),
                                                  std::sqrt(3.0 / static_cast<double>(fan_in)));
@@ -69,7 +69,7 @@ StatusOr<Graph> Attention() {
   return g.Finish();
 }
 
-// Many independent chains of products, each too small to fill a device.
+// Many independent chains of matmuls, each too small to fill a device.
 StatusOr<Graph> Ranking() {
   constexpr int64_t kTowers = 32;
   constexpr int64_t kCandidates = 32;
@@ -85,7 +85,7 @@ StatusOr<Graph> Ranking() {
   return g.Finish();
 }
 
-// One branch for each way to broadcast. A product with a vector ends each, and keeps outputs small.
+// One branch for each way to broadcast. A matmul with a vector ends each, and keeps outputs small.
 StatusOr<Graph> BroadcastMatMuls() {
   LayerBuilder g;
   const Value heads = g.Input("heads", kFloat32, {4, 12, 128, 64});

@@ -58,7 +58,7 @@ absl::StatusOr<bool> Try(const CublasLt& library, LtProduct product,
   const absl::Status launched =
       library.Multiply(product, algorithm, {.a = zeros, .b = zeros, .c = c, .bias = zeros, .d = d},
                        sandbox.memory.subspan(3 * kBytes), sandbox.stream);
-  // An algorithm may refuse so small a product. A lack of memory must not settle the choice.
+  // An algorithm may refuse so small a matmul. A lack of memory must not settle the choice.
   if (absl::IsInternal(launched)) return false;
   BRAID_RETURN_IF_ERROR(launched);
   BRAID_RETURN_IF_ERROR(copy(y.data(), d));

@@ -91,7 +91,7 @@ Step::Function FindStep(std::string_view name, DType result, const std::vector<D
   });
 }
 
-// What lies after the first `before`, up to one of the characters of `ends`.
+// The text after the first `before`, up to one of the characters of `ends`.
 std::string_view Field(std::string_view text, std::string_view before, std::string_view ends) {
   const size_t start = text.find(before);
   if (start == std::string_view::npos) return {};
