@@ -101,6 +101,12 @@ cc_library(
 )
 
 cc_library(
+    name = "prefetch",
+    hdrs = ["prefetch.h"],
+    visibility = ["//engine:__subpackages__"],
+)
+
+cc_library(
     name = "float_mode",
     hdrs = ["float_mode.h"],
     visibility = ["//engine:__subpackages__"],

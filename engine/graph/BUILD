@@ -62,3 +62,13 @@ cc_library(
         "@deps//:absl",
     ],
 )
+
+cc_library(
+    name = "prefetch_operands",
+    hdrs = ["prefetch_operands.h"],
+    visibility = ["//engine:__subpackages__"],
+    deps = [
+        ":graph",
+        "//engine/core:prefetch",
+    ],
+)

@@ -46,6 +46,15 @@ absl::StatusOr<std::vector<int>> FindSources(const Graph& graph) {
   return source;
 }
 
+bool IsSorted(const Graph& graph, const std::vector<int>& source) {
+  for (int index = 0; index < std::ssize(graph.nodes); ++index) {
+    for (ValueId id : graph.nodes[index].inputs) {
+      if (id != kNoValue && (source[id] == kUndefined || source[id] >= index)) return false;
+    }
+  }
+  return true;
+}
+
 // Follows unfinished producers from an unfinished node until one comes round again.
 absl::Status DescribeCycle(const Graph& graph, const std::vector<int>& source,
                            const std::vector<int>& missing) {
@@ -113,6 +122,7 @@ std::vector<ValueId> Graph::Results() const {
 
 absl::Status SortNodes(Graph& graph) {
   BRAID_ASSIGN_OR_RETURN(const std::vector<int> source, FindSources(graph));
+  if (IsSorted(graph, source)) return absl::OkStatus();
   std::vector<std::vector<int>> readers(graph.nodes.size());
   std::vector<int> missing(graph.nodes.size());
   std::priority_queue<int, std::vector<int>, std::greater<>> ready;

@@ -69,7 +69,7 @@ BufferView ProgramBuilder::AddBuffer(std::string_view name, const TensorDesc& de
     return {desc, storage};
   }
   std::string unique(name);
-  while (!names_.insert(unique).second) absl::StrAppend(&unique, "#", storage);
+  while (!names_->Take(unique)) absl::StrAppend(&unique, "#", storage);
   program_.workload.storages.push_back({std::move(unique), kind, desc.ByteSpan().end});
   program_.homes.push_back(std::move(home));
   return {desc, storage};
@@ -162,13 +162,14 @@ absl::Status ProgramBuilder::Join(const Node& node, std::span<const BufferView> 
 
 Program ProgramBuilder::Finish() {
   if (std::exchange(finished_, true)) return std::move(program_);
-  names_ = {};
+  names_ = std::make_unique<TakenNames>();
+  positions_.resize(program_.steps.size());
+  std::iota(positions_.begin(), positions_.end(), 0);
+  if (std::ranges::is_sorted(program_.workload.tasks, {}, &Task::phase)) return std::move(program_);
   std::vector<Task> tasks = std::exchange(program_.workload.tasks, {});
   std::vector<Program::Step> steps = std::exchange(program_.steps, {});
-  std::vector<size_t> order(tasks.size());
-  std::iota(order.begin(), order.end(), 0);
+  std::vector<size_t> order = positions_;
   std::ranges::sort(order, {}, [&](size_t i) { return std::pair(tasks[i].phase, i); });
-  positions_.resize(tasks.size());
   program_.workload.tasks.reserve(tasks.size());
   program_.steps.reserve(tasks.size());
   for (size_t i : order) {

@@ -2,6 +2,7 @@
 #define BRAID_ENGINE_LOWER_PROGRAM_BUILDER_H_
 
 #include <cstdint>
+#include <memory_resource>
 #include <optional>
 #include <span>
 #include <string>
@@ -83,6 +84,16 @@ class ProgramBuilder {
   bool is_reopened() const { return finished_; }
 
  private:
+  // Hashes are enough, since a collision only adds a suffix. Kept together, they stay in the cache.
+  struct TakenNames {
+    bool Take(std::string_view name) {
+      return hashes.insert(std::hash<std::string_view>()(name)).second;
+    }
+
+    std::pmr::monotonic_buffer_resource memory;
+    std::pmr::unordered_set<size_t> hashes{&memory};
+  };
+
   Phase PhaseOfMove(std::string_view op, const BufferView& from, const BufferView& to);
   KernelOr PrepareMove(std::string_view op, const std::string& name, const TensorDesc& from,
                        const TensorDesc& to);
@@ -90,7 +101,7 @@ class ProgramBuilder {
   Device& device_;
   ConstantStore& constants_;
   Program program_;
-  std::unordered_set<std::string> names_;
+  std::unique_ptr<TakenNames> names_ = std::make_unique<TakenNames>();
   Cursor cursor_;
   bool finished_ = false;
   bool diverged_ = false;

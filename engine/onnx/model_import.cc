@@ -81,12 +81,15 @@ Node NameNode(const NodeProto& proto) {
 }
 
 // kMaxNesting bounds the recursion.
-void NameAllNodes(const GraphProto& graph, std::vector<Node>& nodes) {
+void NameUnknownNodes(const GraphProto& graph, const CustomOperators& operators,
+                      std::vector<Node>& nodes) {
   for (const NodeProto& proto : graph.node()) {
-    if (Node node = NameNode(proto); node.op != kConstant) nodes.push_back(std::move(node));
+    Node node = NameNode(proto);
+    node.custom = operators.Find(node.op);
+    if (node.op != kConstant && !CheckSupported({&node, 1}).ok()) nodes.push_back(std::move(node));
     for (const AttributeProto& attribute : proto.attribute()) {
-      if (attribute.has_g()) NameAllNodes(attribute.g(), nodes);
-      for (const GraphProto& subgraph : attribute.graphs()) NameAllNodes(subgraph, nodes);
+      if (attribute.has_g()) NameUnknownNodes(attribute.g(), operators, nodes);
+      for (const GraphProto& body : attribute.graphs()) NameUnknownNodes(body, operators, nodes);
     }
   }
 }
@@ -148,6 +151,10 @@ class GraphImporter {
     GraphProto& proto = parsed.graph;
     BRAID_RETURN_IF_ERROR(CheckIsDense(proto));
     if (proto.output().empty()) return Invalid("the graph has no outputs");
+    const size_t values = parsed.initializers.size() + proto.input_size() + proto.node_size();
+    graph_.nodes.reserve(proto.node_size());
+    graph_.values.reserve(values);
+    ids_.reserve(values);
     for (std::string_view serialized : parsed.initializers) {
       BRAID_ASSIGN_OR_RETURN(const NamedTensor named, ImportInitializer(serialized, source_));
       BRAID_RETURN_IF_ERROR(Annotate(absl::StrCat("initializer \"", named.name, "\""),
@@ -362,10 +369,9 @@ absl::StatusOr<ImportedModel> ImportModel(Source& source, const CustomOperators&
   BRAID_RETURN_IF_ERROR(InlineFunctions(parsed.model, std::ssize(source.bytes), parsed.graph));
 
   // Before the rest, so that no lesser fault hides the list of what is missing.
-  std::vector<Node> named;
-  NameAllNodes(parsed.graph, named);
-  for (Node& node : named) node.custom = operators.Find(node.op);
-  BRAID_RETURN_IF_ERROR(CheckSupported(named));
+  std::vector<Node> unknown;
+  NameUnknownNodes(parsed.graph, operators, unknown);
+  BRAID_RETURN_IF_ERROR(CheckSupported(unknown));
 
   BRAID_ASSIGN_OR_RETURN(const int opset, DefaultOpset(parsed.model));
   BRAID_ASSIGN_OR_RETURN(Graph graph, GraphImporter(source, operators).Import(parsed));

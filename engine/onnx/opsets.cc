@@ -103,10 +103,13 @@ absl::Status ListScales(Node& node) {
 class Upgrader {
  public:
   Upgrader(int opset, Graph& graph, bool is_body)
-      : opset_(opset), graph_(graph), is_body_(is_body) {
-    for (const Value& value : graph.values) names_.insert(value.name);
-    for (const Node& node : graph.nodes) read_.insert(node.inputs.begin(), node.inputs.end());
-    for (const Graph::Output& output : graph.outputs) read_.insert(output.value);
+      : opset_(opset), graph_(graph), is_body_(is_body), read_(graph.values.size()) {
+    for (const Node& node : graph.nodes) {
+      for (ValueId id : node.inputs) {
+        if (id != kNoValue) read_[id] = true;
+      }
+    }
+    for (const Graph::Output& output : graph.outputs) read_[output.value] = true;
   }
 
   absl::Status Run() {
@@ -160,7 +163,7 @@ class Upgrader {
       if (spatial == 0 && opset_ >= 7) NormalizeEachActivation(node);
     }
     if (opset_ < 10 && node.op == "Dropout" && node.HasInput(0) && node.HasOutput(1) &&
-        read_.contains(node.outputs[1])) {
+        node.outputs[1] < std::ssize(read_) && read_[node.outputs[1]]) {
       PassOutputThrough(node, 1, "CastLike", node.inputs[0]);  // The mask was not yet bool.
     }
     if (opset_ < 11 && node.op == "Clip" && given_inputs == 1 && node.inputs.size() > 1) {
@@ -316,6 +319,9 @@ class Upgrader {
   }
 
   std::string NewName(const Node& reader, std::string_view role) {
+    if (names_.empty()) {
+      for (const Value& value : graph_.values) names_.insert(value.name);
+    }
     std::string name = absl::StrCat(reader.name, "/", role);
     while (!names_.insert(name).second) {
       name = absl::StrCat(reader.name, "/", role, "_", ++clashes_);
@@ -325,10 +331,10 @@ class Upgrader {
 
   const int opset_;
   Graph& graph_;
-  const bool is_body_;  // If so, the types of its inputs are not known yet.
-  std::unordered_set<std::string> names_;
+  const bool is_body_;                     // If so, the types of its inputs are not known yet.
+  std::unordered_set<std::string> names_;  // Filled when the first new one is needed.
   int64_t clashes_ = 0;
-  std::unordered_set<ValueId> read_;
+  std::vector<bool> read_;  // By value, for those that the model has.
 
   // The nodes that wait for inference, by index.
   std::vector<std::pair<size_t, std::vector<ValueId>>> clips_;  // With their bounds.

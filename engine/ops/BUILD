@@ -49,6 +49,7 @@ cc_library(
         "//engine/core:nearest",
         "//engine/graph:bodies",
         "//engine/graph:name_hints",
+        "//engine/graph:prefetch_operands",
         "//engine/graph:value_info",
     ],
     visibility = [

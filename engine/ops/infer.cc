@@ -10,6 +10,7 @@
 #include "engine/core/host_tensor.h"
 #include "engine/core/nearest.h"
 #include "engine/graph/name_hints.h"
+#include "engine/graph/prefetch_operands.h"
 #include "engine/graph/print.h"
 #include "engine/ops/infer_context.h"
 #include "engine/ops/random.h"
@@ -157,6 +158,7 @@ absl::Status CheckStates(const Graph& graph) {
 absl::Status InferNodes(Graph& graph, Constraints& constraints,
                         const std::function<absl::Status(const Node&)>& after_node) {
   for (Node& node : graph.nodes) {
+    PrefetchOperands(graph, node);
     BRAID_RETURN_IF_ERROR(InferNode(graph, node, constraints));
     if (after_node) BRAID_RETURN_IF_ERROR(after_node(node));
   }

@@ -15,17 +15,21 @@ double FlopsPerNanosecond(const Task& task, const DeviceRates& rates) {
 
 }  // namespace
 
-double TaskNanoseconds(const Task& task, const DeviceRates& rates, double lanes) {
-  if (task.collective) return rates.link_latency_ns + task.bytes_moved / rates.link_bytes_per_ns;
-  const double work = 1 + std::max(task.flops / FlopsPerNanosecond(task, rates),
-                                   task.bytes_moved / rates.bytes_per_ns);
-  if (lanes <= 1) return (rates.launch_ns + work) / lanes;
-  const double useful = std::clamp(work / rates.grain_ns, 1.0, lanes);
-  return rates.launch_ns + std::min(work, work / useful + rates.fork_ns);
+TaskCost::TaskCost(const Task& task, const DeviceRates& rates)
+    : work_ns_(task.collective ? task.bytes_moved / rates.link_bytes_per_ns
+                               : 1 + std::max(task.flops / FlopsPerNanosecond(task, rates),
+                                              task.bytes_moved / rates.bytes_per_ns)),
+      is_collective_(task.collective.has_value()) {}
+
+double TaskCost::Nanoseconds(const DeviceRates& rates, double lanes) const {
+  if (is_collective_) return rates.link_latency_ns + work_ns_;
+  if (lanes <= 1) return (rates.launch_ns + work_ns_) / lanes;
+  const double useful = std::clamp(work_ns_ / rates.grain_ns, 1.0, lanes);
+  return rates.launch_ns + std::min(work_ns_, work_ns_ / useful + rates.fork_ns);
 }
 
-double RunNanoseconds(const Workload& workload, const Schedule& schedule, const Edges& waits,
-                      const DeviceRates& rates) {
+double RunNanoseconds(std::span<const TaskCost> costs, const Schedule& schedule,
+                      const FlatLists& waits, const DeviceRates& rates) {
   struct Queue {
     std::vector<int> tasks;
     size_t next = 0;
@@ -34,7 +38,7 @@ double RunNanoseconds(const Workload& workload, const Schedule& schedule, const 
   };
   std::vector<Queue> queues(schedule.streams.size());
   for (int task : schedule.order) queues[schedule.stream_of[task]].tasks.push_back(task);
-  std::vector<bool> done(workload.tasks.size());
+  std::vector<bool> done(costs.size());
   std::vector<Queue*> running;
   for (double now = 0;;) {
     running.clear();
@@ -46,13 +50,13 @@ double RunNanoseconds(const Workload& workload, const Schedule& schedule, const 
     }
     if (running.empty()) return now;
     const auto computing = std::ranges::count_if(running, [&](const Queue* queue) {
-      return !workload.tasks[queue->tasks[queue->next]].collective;
+      return !costs[queue->tasks[queue->next]].is_collective();
     });
     const double share = rates.lanes / std::max(static_cast<double>(computing), 1.0);
     Queue* first = running[0];
     for (Queue* queue : running) {
       const int task = queue->tasks[queue->next];
-      queue->duration = TaskNanoseconds(workload.tasks[task], rates, share) +
+      queue->duration = costs[task].Nanoseconds(rates, share) +
                         rates.wait_ns * static_cast<double>(waits[task].size());
       if (queue->left * queue->duration < first->left * first->duration) first = queue;
     }

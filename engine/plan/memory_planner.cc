@@ -1,17 +1,19 @@
 #include "engine/plan/memory_planner.h"
 
 #include <algorithm>
-#include <functional>
 #include <iterator>
 #include <limits>
 #include <map>
+#include <memory_resource>
 #include <numeric>
+#include <ranges>
 #include <span>
 #include <utility>
 
 #include "absl/container/inlined_vector.h"
 #include "engine/device/kernel.h"
 #include "engine/plan/ordering.h"
+#include "engine/plan/sorted_by.h"
 #include "engine/plan/sweep.h"
 
 namespace braid::engine {
@@ -35,23 +37,27 @@ struct Block {
 
 class MemoryPlanner {
  public:
-  MemoryPlanner(const Workload& workload, const Edges& edges, const Schedule& schedule, int window,
-                bool on_host)
-      : workload_(workload),
-        edges_(edges),
+  MemoryPlanner(const TaskGraph& graph, const Schedule& schedule, const Ordering& ordering,
+                int window, TaskGraph::Arena arena)
+      : graph_(graph),
         schedule_(schedule),
-        ordering_(schedule, edges),
+        ordering_(ordering),
         window_(window),
-        on_host_(on_host),
-        users_(workload.storages.size()),
-        block_of_(workload.storages.size(), -1) {}
+        arena_(arena),
+        users_(graph.arenas.size()),
+        block_of_(graph.arenas.size(), -1) {}
 
-  // The placement, and the edges with those that it needs.
-  std::pair<Placement, Edges> Run() {
+  // Sets the offsets of the arena's storages, adds the edges that they need, and returns its size.
+  int64_t Run(std::vector<int64_t>& offsets, std::vector<FlatLists::Entry>& edges) && {
     FindLastUsers();
     FormBlocks();
-    const Placement placement = BestPlacement();
-    return {placement, WithReuseEdges(placement)};
+    const Placement best = IsTooCrowdedToSearch() ? Sweep() : Search();
+    for (size_t storage = 0; storage < block_of_.size(); ++storage) {
+      if (block_of_[storage] >= 0) offsets[storage] = best.offsets[block_of_[storage]];
+    }
+    // One stream's order implies them all.
+    if (schedule_.streams.size() > 1) AddReuseEdges(offsets, edges);
+    return best.arena_bytes;
   }
 
  private:
@@ -62,16 +68,14 @@ class MemoryPlanner {
   static constexpr double kFreePairs = 1 << 24;
   static constexpr double kPairsPerTask = 4096;
 
-  bool IsTemporary(int storage) const {
-    const Storage& own = workload_.storages[storage];
-    return own.kind == BufferKind::kTemporary && own.on_host == on_host_;
-  }
+  bool IsTemporary(int storage) const { return graph_.arenas[storage] == arena_; }
 
   void FindLastUsers() {
     for (int task : schedule_.order) {
-      for (const auto* uses : {&workload_.tasks[task].reads, &workload_.tasks[task].writes}) {
-        for (const Use& use : *uses) {
-          LastUsers& users = users_[use.storage];
+      for (std::span<const int> storages : {graph_.reads[task], graph_.writes[task]}) {
+        for (int storage : storages) {
+          if (!IsTemporary(storage)) continue;
+          LastUsers& users = users_[storage];
           const auto earlier = std::ranges::find_if(users, [&](int user) {
             return schedule_.stream_of[user] == schedule_.stream_of[task];
           });
@@ -92,37 +96,38 @@ class MemoryPlanner {
 
   void FormBlocks() {
     for (int task : schedule_.order) {
-      const Task& current = workload_.tasks[task];
-      for (const Use& write : current.writes) {
-        if (!IsTemporary(write.storage)) continue;
-        if (block_of_[write.storage] >= 0) {
-          blocks_[block_of_[write.storage]].writers.push_back(task);
+      const std::span<const int> writes = graph_.writes[task];
+      const std::span<const int> in_place = graph_.in_place[task];
+      for (const int& written : writes) {
+        if (!IsTemporary(written)) continue;
+        if (block_of_[written] >= 0) {
+          blocks_[block_of_[written]].writers.push_back(task);
           continue;
         }
-        const auto donor = std::ranges::find_if(current.in_place, [&](int storage) {
+        const auto donor = std::ranges::find_if(in_place, [&](int storage) {
           return IsTemporary(storage) && users_[storage].back() == task &&
                  IsReleased(storage, task);
         });
-        if (&write == &current.writes.front() && donor != current.in_place.end()) {
-          block_of_[write.storage] = block_of_[*donor];
+        if (&written == &writes.front() && donor != in_place.end()) {
+          block_of_[written] = block_of_[*donor];
         } else {
-          block_of_[write.storage] = static_cast<int>(blocks_.size());
+          block_of_[written] = static_cast<int>(blocks_.size());
           blocks_.push_back({.writers = {task}, .first = ordering_.position(task)});
         }
-        Block& block = blocks_[block_of_[write.storage]];
-        block.bytes = std::max(block.bytes, Aligned(workload_.storages[write.storage].bytes));
-        block.tenant = write.storage;
-        block.last = ordering_.position(users_[write.storage].back());
+        Block& block = blocks_[block_of_[written]];
+        block.bytes = std::max(block.bytes, Aligned(graph_.bytes[written]));
+        block.tenant = written;
+        block.last = ordering_.position(users_[written].back());
       }
     }
   }
 
+  // For blocks of which one's last user comes before the other's first writer in the order.
   bool MayShare(const Block& a, const Block& b) const {
     const Block& early = a.first < b.first ? a : b;
     const Block& late = a.first < b.first ? b : a;
-    return early.last < late.first &&
-           std::ranges::all_of(
-               late.writers, [&](int writer) { return IsReleased(early.tenant, writer); });
+    return std::ranges::all_of(late.writers,
+                               [&](int writer) { return IsReleased(early.tenant, writer); });
   }
 
   int Stretches() const { return static_cast<int>(schedule_.order.size()) / kStretch + 1; }
@@ -157,21 +162,29 @@ class MemoryPlanner {
 
   // Puts each block in turn in the tightest gap among those that it may not share bytes with.
   Placement PlaceInOrder(const std::vector<int>& order) const {
-    std::vector<std::vector<int>> placed(Stretches());
-    std::vector<int> met_by(blocks_.size(), -1);
+    struct Placed {
+      int index;
+      int first;
+      int last;
+    };
+    std::vector<std::vector<Placed>> placed(Stretches());
     std::vector<std::pair<int64_t, int64_t>> taken;
     Placement result{std::vector<int64_t>(blocks_.size())};
     for (int index : order) {
       const Block& block = blocks_[index];
       taken.clear();
+      // Those that begin before this were met in an earlier stretch.
+      int unmet = 0;
       for (int stretch = block.first / kStretch; stretch <= LastStretch(block); ++stretch) {
-        for (int other : placed[stretch]) {
-          if (std::exchange(met_by[other], index) == index) continue;
-          if (MayShare(block, blocks_[other])) continue;
-          taken.emplace_back(result.offsets[other], result.offsets[other] + blocks_[other].bytes);
+        for (const Placed& other : placed[stretch]) {
+          const int apart = std::max(other.first - block.last, block.first - other.last);
+          if (apart > window_ || other.first < unmet) continue;
+          if (apart > 0 && MayShare(block, blocks_[other.index])) continue;
+          const int64_t offset = result.offsets[other.index];
+          taken.emplace_back(offset, offset + blocks_[other.index].bytes);
         }
-        placed[stretch].push_back(index);
-        met_by[index] = index;
+        placed[stretch].push_back({index, block.first, block.last});
+        unmet = (stretch + 1) * kStretch;
       }
       result.offsets[index] = TightestGap(taken, block.bytes);
       result.arena_bytes = std::max(result.arena_bytes, result.offsets[index] + block.bytes);
@@ -218,67 +231,57 @@ class MemoryPlanner {
     };
     Placement best{.offsets = {}, .arena_bytes = std::numeric_limits<int64_t>::max()};
     for (Priority priority : kPriorities) {
-      std::vector<int> order(blocks_.size());
-      std::iota(order.begin(), order.end(), 0);
-      std::ranges::stable_sort(
-          order, [&](int a, int b) { return priority(blocks_[a]) > priority(blocks_[b]); });
-      Placement candidate = PlaceInOrder(order);
+      Placement candidate =
+          PlaceInOrder(SortedBy(std::views::iota(0, static_cast<int>(blocks_.size())),
+                                [&](int index) { return -priority(blocks_[index]); }));
       if (candidate.arena_bytes < best.arena_bytes) best = std::move(candidate);
       if (best.arena_bytes == floor) break;
     }
     return best;
   }
 
-  Placement BestPlacement() const {
-    const Placement best = IsTooCrowdedToSearch() ? Sweep() : Search();
-    Placement by_storage{std::vector<int64_t>(block_of_.size()), best.arena_bytes};
-    for (size_t storage = 0; storage < block_of_.size(); ++storage) {
-      if (block_of_[storage] >= 0) by_storage.offsets[storage] = best.offsets[block_of_[storage]];
-    }
-    return by_storage;
-  }
-
   // Each write follows the users of the storages whose bytes it takes. Those followed their own
   // forerunners, so only the latest tenant of a byte matters.
-  Edges WithReuseEdges(const Placement& placement) const {
-    Edges edges = edges_;
-    std::map<int64_t, int> tenants = {{0, -1}};  // From each offset up to the next.
-    std::vector<bool> written(workload_.storages.size());
+  void AddReuseEdges(const std::vector<int64_t>& offsets,
+                     std::vector<FlatLists::Entry>& edges) const {
+    std::pmr::monotonic_buffer_resource memory;  // Keeps the tree's nodes close together.
+    std::pmr::map<int64_t, int> tenants({{0, -1}}, &memory);  // From each offset up to the next.
+    std::vector<bool> written(block_of_.size());
     for (int task : schedule_.order) {
-      for (const Use& write : workload_.tasks[task].writes) {
-        if (!IsTemporary(write.storage) || written[write.storage]) continue;
-        written[write.storage] = true;
+      for (int storage : graph_.writes[task]) {
+        if (!IsTemporary(storage) || written[storage] || graph_.bytes[storage] == 0) continue;
+        written[storage] = true;
         // A storage that works in place has one writer, which is not its block's.
-        const Block& block = blocks_[block_of_[write.storage]];
+        const Block& block = blocks_[block_of_[storage]];
         const std::span<const int> writers = block.writers[0] == task
                                                  ? std::span<const int>(block.writers)
                                                  : std::span<const int>(&task, 1);
-        const auto cut = [&](int64_t offset) {
-          return tenants.try_emplace(offset, std::prev(tenants.upper_bound(offset))->second).first;
-        };
-        const int64_t offset = placement.offsets[write.storage];
-        const auto begin = cut(offset);
-        const auto end = cut(offset + workload_.storages[write.storage].bytes);
-        for (auto part = begin; part != end; ++part) {
-          if (part->second < 0) continue;
-          const LastUsers& users = users_[part->second];
+        const auto follow_users_of = [&](int tenant) {
+          if (tenant < 0) return;
           for (int writer : writers) {
-            edges[writer].insert(edges[writer].end(), users.begin(), users.end());
+            for (int user : users_[tenant]) edges.emplace_back(writer, user);
           }
+        };
+        const int64_t begin = offsets[storage];
+        const int64_t end = begin + graph_.bytes[storage];
+        auto next = tenants.upper_bound(begin);
+        int evicted = std::prev(next)->second;
+        follow_users_of(evicted);
+        tenants.insert_or_assign(std::prev(next), begin, storage);
+        for (; next != tenants.end() && next->first < end; next = tenants.erase(next)) {
+          evicted = next->second;
+          follow_users_of(evicted);
         }
-        tenants.erase(begin, end);
-        tenants.emplace(offset, write.storage);
+        tenants.try_emplace(next, end, evicted);
       }
     }
-    return edges;
   }
 
-  const Workload& workload_;
-  const Edges& edges_;
+  const TaskGraph& graph_;
   const Schedule& schedule_;
-  const Ordering ordering_;
+  const Ordering& ordering_;
   const int window_;
-  const bool on_host_;            // Which of the two arenas this plans.
+  const TaskGraph::Arena arena_;
   std::vector<LastUsers> users_;  // By storage.
   std::vector<int> block_of_;
   std::vector<Block> blocks_;
@@ -286,18 +289,24 @@ class MemoryPlanner {
 
 }  // namespace
 
-Arrangement PlaceTemporaries(const Workload& workload, const Edges& edges, const Schedule& schedule,
-                             int window) {
+Arrangement PlaceTemporaries(const TaskGraph& graph, const Schedule& schedule, int window) {
   // On one stream every earlier task precedes, so a window would only widen the search.
   if (schedule.streams.size() == 1) window = 0;
-  auto [placement, all_edges] = MemoryPlanner(workload, edges, schedule, window, false).Run();
-  if (std::ranges::any_of(workload.storages, &Storage::on_host)) {
-    auto [host, more_edges] = MemoryPlanner(workload, all_edges, schedule, window, true).Run();
-    std::ranges::transform(placement.offsets, host.offsets, placement.offsets.begin(), std::plus());
-    placement.host_arena_bytes = host.arena_bytes;
-    all_edges = std::move(more_edges);
+  Arrangement result{schedule, {std::vector<int64_t>(graph.arenas.size())}, Edges(graph.size())};
+  std::vector<FlatLists::Entry> reuse;
+  const auto place = [&](TaskGraph::Arena arena) -> int64_t {
+    if (std::ranges::count(graph.arenas, arena) == 0) return 0;
+    const Ordering ordering(schedule, graph.edges, reuse);
+    return MemoryPlanner(graph, schedule, ordering, window, arena)
+        .Run(result.placement.offsets, reuse);
+  };
+  result.placement.arena_bytes = place(TaskGraph::Arena::kDevice);
+  result.placement.host_arena_bytes = place(TaskGraph::Arena::kHost);
+  if (schedule.streams.size() > 1) {
+    const Ordering ordering(schedule, graph.edges, reuse);
+    for (const auto& [task, awaited] : ordering.waits()) result.waits[task].push_back(awaited);
   }
-  return {schedule, std::move(placement), Ordering(schedule, all_edges).waits()};
+  return result;
 }
 
 }  // namespace braid::engine

@@ -1,37 +1,42 @@
 #include "engine/plan/ordering.h"
 
 #include <algorithm>
+#include <functional>
 
 namespace braid::engine {
 
-Ordering::Ordering(const Schedule& schedule, const Edges& edges)
-    : schedule_(schedule),
-      streams_(schedule.streams.size()),
-      position_(edges.size()),
-      seen_(edges.size() * streams_, -1),
-      waits_(edges.size()) {
-  const auto inherit = [&](int task, int from) {
+Ordering::Ordering(const Schedule& schedule, const FlatLists& edges,
+                   std::span<const FlatLists::Entry> more_edges)
+    : streams_(schedule.streams.size()), slots_(edges.size()), seen_(edges.size() * streams_, -1) {
+  for (int position = 0; position < edges.size(); ++position) {
+    const int task = schedule.order[position];
+    slots_[task] = {position, schedule.stream_of[task]};
+  }
+  const auto inherit = [&](int position, int from) {
     for (size_t stream = 0; stream < streams_; ++stream) {
-      int& seen = seen_[task * streams_ + stream];
+      int& seen = seen_[position * streams_ + stream];
       seen = std::max(seen, seen_[from * streams_ + stream]);
     }
   };
+  const FlatLists more(edges.size(), more_edges);
   std::vector<int> last(streams_, -1);
-  std::vector<int> needed;
-  int position = 0;
+  std::vector<int> needed;  // Positions.
   for (int task : schedule.order) {
-    const int stream = schedule.stream_of[task];
-    position_[task] = position++;
-    if (last[stream] >= 0) inherit(task, last[stream]);
-    last[stream] = task;
-    seen_[task * streams_ + stream] = position_[task];
+    const auto [position, stream] = slots_[task];
+    if (last[stream] >= 0) inherit(position, last[stream]);
+    last[stream] = seen_[position * streams_ + stream] = position;
+    needed.clear();
+    for (const FlatLists* lists : {&edges, &more}) {
+      for (int before : (*lists)[task]) {
+        if (!Precedes(before, task)) needed.push_back(slots_[before].position);
+      }
+    }
     // Latest first, since only a later wait can imply an earlier one.
-    needed = edges[task];
-    std::ranges::sort(needed, [&](int a, int b) { return position_[a] > position_[b]; });
-    for (int before : needed) {
-      if (Precedes(before, task)) continue;
-      waits_[task].push_back(before);
-      inherit(task, before);
+    std::ranges::sort(needed, std::greater());
+    for (int from : needed) {
+      if (Precedes(schedule.order[from], task)) continue;
+      waits_.emplace_back(task, schedule.order[from]);
+      inherit(position, from);
     }
   }
 }

@@ -5,40 +5,46 @@
 #include <tuple>
 #include <utility>
 
-#include "engine/plan/cost_model.h"
+#include "engine/plan/sorted_by.h"
+#include "engine/plan/task_graph.h"
 
 namespace braid::engine {
 namespace {
 
 constexpr int kNone = -1;
 
+std::vector<int> WorkloadOrder(const TaskGraph& graph) {
+  std::vector<int> order(graph.size());
+  std::iota(order.begin(), order.end(), 0);
+  return order;
+}
+
 class ListScheduler {
  public:
-  ListScheduler(const Workload& workload, const Edges& edges, int compute_streams,
-                const DeviceRates& rates, Heuristic heuristic)
-      : tasks_(workload.tasks),
-        edges_(edges),
+  ListScheduler(const TaskGraph& graph, int compute_streams, const DeviceRates& rates,
+                Heuristic heuristic)
+      : graph_(graph),
+        edges_(graph.edges),
         compute_streams_(compute_streams),
         keeps_chains_(heuristic != Heuristic::kSteps),
         wait_ns_(heuristic == Heuristic::kEager       ? 0
                  : heuristic == Heuristic::kReluctant ? 10 * rates.wait_ns
                                                       : rates.wait_ns) {
     const double lanes = rates.lanes / (heuristic == Heuristic::kShared ? compute_streams : 1.0);
-    for (const Task& task : tasks_) duration_.push_back(TaskNanoseconds(task, rates, lanes));
-    start_.resize(tasks_.size());
-    schedule_.stream_of.assign(tasks_.size(), kNone);
-    schedule_.order.resize(tasks_.size());
-    std::iota(schedule_.order.begin(), schedule_.order.end(), 0);
+    duration_.reserve(graph.size());
+    for (const TaskCost& cost : graph.costs) duration_.push_back(cost.Nanoseconds(rates, lanes));
+    start_.resize(graph.size());
+    schedule_.stream_of.assign(graph.size(), kNone);
+    schedule_.order = WorkloadOrder(graph);
   }
 
   Schedule Run() && {
     const std::vector<double> rank = PathsToTheEnd();
-    const std::vector<int> next = keeps_chains_ ? Chains() : std::vector(tasks_.size(), kNone);
+    const std::vector<int> next = keeps_chains_ ? Chains() : std::vector(graph_.size(), kNone);
     // A task outranks its readers, and stable sorts settle ties, so both orders are topological.
-    std::vector<int> by_rank = schedule_.order;
     const std::vector<int> due = DueFor();
-    std::ranges::stable_sort(by_rank, {},
-                             [&](int task) { return std::pair(due[task], -rank[task]); });
+    const std::vector<int> by_rank =
+        SortedBy(schedule_.order, [&](int task) { return std::pair(due[task], -rank[task]); });
     std::vector<int> assigned;
     for (int head : by_rank) {
       if (schedule_.stream_of[head] != kNone) continue;
@@ -52,8 +58,7 @@ class ListScheduler {
     }
     if (std::ranges::count(schedule_.streams, Role::kCompute) > 1 ||
         std::ranges::count(schedule_.streams, Role::kCommunication) > 0) {
-      std::ranges::stable_sort(assigned, [&](int a, int b) { return start_[a] < start_[b]; });
-      schedule_.order = std::move(assigned);
+      schedule_.order = SortedBy(assigned, [&](int task) { return start_[task]; });
     }
     return std::move(schedule_);
   }
@@ -61,8 +66,8 @@ class ListScheduler {
  private:
   // The longest path from each task's start to the end of the run.
   std::vector<double> PathsToTheEnd() const {
-    std::vector<double> rank(tasks_.size());
-    for (size_t task = tasks_.size(); task-- > 0;) {
+    std::vector<double> rank(graph_.size());
+    for (int task = graph_.size(); task-- > 0;) {
       rank[task] += duration_[task];
       for (int before : edges_[task]) rank[before] = std::max(rank[before], rank[task]);
     }
@@ -73,19 +78,20 @@ class ListScheduler {
   // that is left. The link may be far slower than the rates say, so among several of those, each
   // task takes its turn by the first that waits for it.
   std::vector<int> DueFor() const {
-    const int count = static_cast<int>(tasks_.size());
+    const int count = graph_.size();
     std::vector<int> due(count, count);
     std::vector<bool> feeds_one(count);
     int trailing = 0;
     for (int task = count; task-- > 0;) {
-      const bool collects = tasks_[task].collective.has_value();
+      const bool collects = graph_.costs[task].is_collective();
       if (collects && !feeds_one[task]) {
         due[task] = task;
         ++trailing;
       }
       for (int before : edges_[task]) {
         due[before] = std::min(due[before], due[task]);
-        if (collects ? !tasks_[before].collective : feeds_one[task]) feeds_one[before] = true;
+        if (collects ? !graph_.costs[before].is_collective() : feeds_one[task])
+          feeds_one[before] = true;
       }
     }
     if (trailing < 2) std::ranges::fill(due, 0);
@@ -95,15 +101,15 @@ class ListScheduler {
   // Each task's only reader, where that needs nothing else. Such a chain gains nothing from a
   // second stream, and run back to back it finds its data in the cache.
   std::vector<int> Chains() const {
-    std::vector<int> readers(tasks_.size());
-    for (const std::vector<int>& before : edges_) {
-      for (int task : before) ++readers[task];
+    std::vector<int> readers(graph_.size());
+    for (int task = 0; task < graph_.size(); ++task) {
+      for (int before : edges_[task]) ++readers[before];
     }
-    std::vector<int> next(tasks_.size(), kNone);
-    for (int task = 0; task < std::ssize(tasks_); ++task) {
+    std::vector<int> next(graph_.size(), kNone);
+    for (int task = 0; task < graph_.size(); ++task) {
       if (edges_[task].size() != 1) continue;
       const int before = edges_[task][0];
-      if (readers[before] == 1 && tasks_[before].role == tasks_[task].role) next[before] = task;
+      if (readers[before] == 1 && graph_.roles[before] == graph_.roles[task]) next[before] = task;
     }
     return next;
   }
@@ -119,28 +125,32 @@ class ListScheduler {
   }
 
   int ChooseStream(int task) {
-    const Role role = tasks_[task].role;
+    const Role role = graph_.roles[task];
     const auto badness = [&](int stream) {
       const auto elsewhere = [&](int before) { return schedule_.stream_of[before] != stream; };
       return std::tuple(StartOn(task, stream), std::ranges::count_if(edges_[task], elsewhere));
     };
     const int fresh = static_cast<int>(schedule_.streams.size());
     int best = kNone;
+    std::tuple<double, std::ptrdiff_t> least;
     int in_use = 0;
     for (int stream = 0; stream < fresh; ++stream) {
       if (schedule_.streams[stream] != role) continue;
       ++in_use;
-      if (best == kNone || badness(stream) < badness(best)) best = stream;
+      if (const auto own = badness(stream); best == kNone || own < least) {
+        best = stream;
+        least = own;
+      }
     }
     const bool may_add = role == Role::kCompute && in_use < compute_streams_;
-    if (best != kNone && !(may_add && badness(fresh) < badness(best))) return best;
+    if (best != kNone && !(may_add && badness(fresh) < least)) return best;
     schedule_.streams.push_back(role);
     free_at_.push_back(0);
     return fresh;
   }
 
-  const std::vector<Task>& tasks_;
-  const Edges& edges_;
+  const TaskGraph& graph_;
+  const FlatLists& edges_;
   const int compute_streams_;
   const bool keeps_chains_;
   const double wait_ns_;
@@ -152,9 +162,13 @@ class ListScheduler {
 
 }  // namespace
 
-Schedule ScheduleTasks(const Workload& workload, const Edges& edges, int compute_streams,
-                       const DeviceRates& rates, Heuristic heuristic) {
-  return ListScheduler(workload, edges, compute_streams, rates, heuristic).Run();
+Schedule ScheduleTasks(const TaskGraph& graph, int compute_streams, const DeviceRates& rates,
+                       Heuristic heuristic) {
+  const auto computes = [](Role role) { return role == Role::kCompute; };
+  if (compute_streams == 1 && graph.size() > 0 && std::ranges::all_of(graph.roles, computes)) {
+    return {{Role::kCompute}, std::vector<int>(graph.size()), WorkloadOrder(graph)};
+  }
+  return ListScheduler(graph, compute_streams, rates, heuristic).Run();
 }
 
 }  // namespace braid::engine

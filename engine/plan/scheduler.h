@@ -9,6 +9,8 @@
 
 namespace braid::engine {
 
+struct TaskGraph;
+
 // Variants of the scheduler, among which tuning chooses.
 enum class Heuristic {
   kChains,     // As described below.
@@ -25,8 +27,8 @@ inline constexpr std::array<std::string_view, 5> kHeuristicNames = {"chains", "e
 // Critical-path list scheduling on at most `compute_streams` streams, and one for each other role
 // in use. A task leaves its producer's stream only to start more than `rates.wait_ns` sooner. With
 // one compute stream, the tasks keep the workload's order.
-Schedule ScheduleTasks(const Workload& workload, const Edges& edges, int compute_streams,
-                       const DeviceRates& rates, Heuristic heuristic = Heuristic::kChains);
+Schedule ScheduleTasks(const TaskGraph& graph, int compute_streams, const DeviceRates& rates,
+                       Heuristic heuristic = Heuristic::kChains);
 
 }  // namespace braid::engine
 

@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <iterator>
 #include <map>
-#include <numeric>
+#include <memory_resource>
+#include <ranges>
 #include <set>
 #include <utility>
 #include <vector>
+
+#include "engine/plan/sorted_by.h"
 
 namespace braid::engine {
 namespace {
@@ -48,24 +51,24 @@ class FreeList {
     by_size_.emplace(bytes, offset);
   }
 
-  int64_t Remove(std::map<int64_t, int64_t>::iterator range) {
+  int64_t Remove(std::pmr::map<int64_t, int64_t>::iterator range) {
     const auto [offset, bytes] = *range;
     by_size_.erase({bytes, offset});
     by_offset_.erase(range);
     return bytes;
   }
 
-  std::map<int64_t, int64_t> by_offset_;
-  std::set<std::pair<int64_t, int64_t>> by_size_;
+  std::pmr::unsynchronized_pool_resource memory_;  // Keeps the trees' nodes close together.
+  std::pmr::map<int64_t, int64_t> by_offset_{&memory_};
+  std::pmr::set<std::pair<int64_t, int64_t>> by_size_{&memory_};
   int64_t top_ = 0;
 };
 
 }  // namespace
 
 Placement PlaceBySweep(std::span<const Tenancy> tenancies) {
-  std::vector<size_t> by_end(tenancies.size());
-  std::iota(by_end.begin(), by_end.end(), 0);
-  std::ranges::sort(by_end, {}, [&](size_t i) { return std::pair(tenancies[i].last, i); });
+  const std::vector<int> by_end = SortedBy(std::views::iota(0, static_cast<int>(tenancies.size())),
+                                           [&](int index) { return tenancies[index].last; });
   Placement placement{std::vector<int64_t>(tenancies.size())};
   FreeList free;
   auto ending = by_end.begin();

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <iterator>
 #include <map>
+#include <memory_resource>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -37,38 +39,43 @@ struct History {
 };
 
 // From each offset up to the next.
-using Histories = std::map<int64_t, History>;
+using Histories = std::pmr::map<int64_t, History>;
 
 class Verifier {
  public:
   explicit Verifier(const Plan& plan)
-      : plan_(plan),
-        clocks_(plan.steps.size()),
-        last_on_stream_(plan.streams.size(), kNobody),
-        histories_(plan.buffers.size()) {
+      : plan_(plan), last_on_stream_(plan.streams.size(), kNobody), histories_(&memory_) {
+    histories_.resize(plan.buffers.size());
     for (Histories& histories : histories_) histories.try_emplace(0);
-    for (const Plan::Stream& stream : plan.streams) lane_of_.push_back(ranks_[stream.rank].lanes++);
   }
 
   absl::Status Run() {
+    std::vector<int> lane_of;  // By stream.
+    lane_of.reserve(plan_.streams.size());
+    for (const Plan::Stream& stream : plan_.streams) lane_of.push_back(ranks_[stream.rank].lanes++);
     int64_t entries = 0;
-    for (int step = 0; step < std::ssize(plan_.steps); ++step)
-      entries += ranks_[RankOf(step)].lanes;
+    seats_.reserve(plan_.steps.size());
+    for (const Plan::Step& step : plan_.steps) {
+      const int rank = plan_.streams[step.stream].rank;
+      seats_.push_back({rank, lane_of[step.stream], entries});
+      entries += ranks_[rank].lanes;
+    }
     if (entries > kMaxClockEntries) {
       return absl::ResourceExhaustedError(absl::StrCat("a plan of ", plan_.steps.size(),
                                                        " steps on ", plan_.streams.size(),
                                                        " streams is too large to verify"));
     }
+    clocks_.assign(entries, kNobody);
     for (int step = 0; step < std::ssize(plan_.steps); ++step) {
       BRAID_RETURN_IF_ERROR(AdvanceClock(step));
       if (plan_.steps[step].collective) BRAID_RETURN_IF_ERROR(FollowLastCollective(step));
       for (const Plan::Range& range : plan_.steps[step].reads) {
-        BRAID_ASSIGN_OR_RETURN(const std::vector<Piece> pieces, Pieces(step, range));
-        for (Piece piece : pieces) BRAID_RETURN_IF_ERROR(Read(step, range, piece));
+        BRAID_RETURN_IF_ERROR(FindPieces(step, range));
+        for (Piece piece : pieces_) BRAID_RETURN_IF_ERROR(Read(step, range, piece));
       }
       for (const Plan::Range& range : plan_.steps[step].writes) {
-        BRAID_ASSIGN_OR_RETURN(const std::vector<Piece> pieces, Pieces(step, range));
-        for (Piece piece : pieces) BRAID_RETURN_IF_ERROR(Write(step, range, piece));
+        BRAID_RETURN_IF_ERROR(FindPieces(step, range));
+        for (Piece piece : pieces_) BRAID_RETURN_IF_ERROR(Write(step, range, piece));
       }
     }
     return absl::OkStatus();
@@ -80,7 +87,14 @@ class Verifier {
     int last_collective = kNobody;
   };
 
-  int RankOf(int step) const { return plan_.streams[plan_.steps[step].stream].rank; }
+  // What Ordered needs of a step, apart from the plan's large ones so that it stays in the cache.
+  struct Seat {
+    int rank = 0;
+    int lane = 0;       // Its stream's entry in a clock.
+    int64_t clock = 0;  // Where its own begins in `clocks_`.
+  };
+
+  int RankOf(int step) const { return seats_[step].rank; }
 
   std::string Name(int step) const {
     return absl::StrCat("step ", plan_.steps[step].id, " (", plan_.steps[step].op, ")");
@@ -94,11 +108,14 @@ class Verifier {
   // A clock holds, for each stream of its rank, the last step there that has completed when this
   // one has.
   absl::Status AdvanceClock(int step) {
-    const int stream = plan_.steps[step].stream;
-    const int previous = std::exchange(last_on_stream_[stream], step);
-    std::vector<int>& clock = clocks_[step];
-    clock =
-        previous != kNobody ? clocks_[previous] : std::vector(ranks_[RankOf(step)].lanes, kNobody);
+    const std::span clock(&clocks_[seats_[step].clock], ranks_[RankOf(step)].lanes);
+    const auto follow = [&](int earlier) {
+      for (size_t lane = 0; lane < clock.size(); ++lane) {
+        clock[lane] = std::max(clock[lane], clocks_[seats_[earlier].clock + lane]);
+      }
+    };
+    const int previous = std::exchange(last_on_stream_[plan_.steps[step].stream], step);
+    if (previous != kNobody) follow(previous);
     for (int awaited : plan_.steps[step].waits) {
       if (awaited >= step) {
         return Unsafe("possible deadlock: ", Name(step), " waits for ", Name(awaited),
@@ -107,16 +124,15 @@ class Verifier {
       if (RankOf(awaited) != RankOf(step)) {
         return Unsafe(Name(step), " waits for ", Name(awaited), ", which is on another rank");
       }
-      std::ranges::transform(clock, clocks_[awaited], clock.begin(),
-                             [](int a, int b) { return std::max(a, b); });
+      follow(awaited);
     }
-    clock[lane_of_[stream]] = step;
+    clock[seats_[step].lane] = step;
     return absl::OkStatus();
   }
 
   bool Ordered(int earlier, int later) const {
     return RankOf(earlier) == RankOf(later) &&
-           clocks_[later][lane_of_[plan_.steps[earlier].stream]] >= earlier;
+           clocks_[seats_[later].clock + seats_[earlier].lane] >= earlier;
   }
 
   absl::Status FollowLastCollective(int step) {
@@ -126,8 +142,8 @@ class Verifier {
                   ", so ranks may reach them in different orders");
   }
 
-  // The runs of bytes that a range covers.
-  absl::StatusOr<std::vector<Piece>> Pieces(int step, const Plan::Range& range) {
+  // Sets `pieces_` to the runs of bytes that a range covers.
+  absl::Status FindPieces(int step, const Plan::Range& range) {
     const Plan::Buffer& buffer = plan_.buffers[range.buffer];
     if (buffer.rank != RankOf(step)) {
       return Unsafe(Name(step), " accesses \"", range.value, "\" in buffer ", buffer.id,
@@ -141,10 +157,10 @@ class Verifier {
       return outside();
     }
     const auto is_empty = [](const Plan::Repeat& repeat) { return repeat.count <= 0; };
-    if (range.bytes == 0 || std::ranges::any_of(range.repeat, is_empty))
-      return std::vector<Piece>();
+    pieces_.clear();
+    if (range.bytes == 0 || std::ranges::any_of(range.repeat, is_empty)) return absl::OkStatus();
     Piece hull{range.offset, range.offset + range.bytes};
-    std::vector<Piece> pieces = {hull};
+    pieces_.push_back(hull);
     for (const auto& [count, stride] : range.repeat) {
       int64_t reach = 0;
       if (__builtin_mul_overflow(count - 1, stride, &reach) || reach < -hull.begin ||
@@ -153,30 +169,34 @@ class Verifier {
       }
       if (reach == 0) continue;
       (reach < 0 ? hull.begin : hull.end) += reach;
-      if (pieces.size() == 1 && std::abs(stride) <= pieces[0].end - pieces[0].begin) {
-        pieces[0] = hull;
+      if (pieces_.size() == 1 && std::abs(stride) <= pieces_[0].end - pieces_[0].begin) {
+        pieces_[0] = hull;
         continue;
       }
-      const int64_t before = std::ssize(pieces);
+      const int64_t before = std::ssize(pieces_);
       if (count - 1 > pieces_left_ / before) {
         return absl::ResourceExhaustedError(absl::StrCat(
             Name(step), ": the plan's repeats make more than ", kMaxRepeatedPieces, " ranges"));
       }
       pieces_left_ -= before * (count - 1);
       for (int64_t i = before; i < before * count; ++i) {
-        pieces.push_back({pieces[i - before].begin + stride, pieces[i - before].end + stride});
+        pieces_.push_back({pieces_[i - before].begin + stride, pieces_[i - before].end + stride});
       }
     }
-    return pieces;
+    return absl::OkStatus();
   }
 
   std::pair<Histories::iterator, Histories::iterator> Isolate(int buffer, Piece piece) {
     Histories& histories = histories_[buffer];
-    const auto split = [&](int64_t at) {
-      const auto after = histories.upper_bound(at);
-      return histories.try_emplace(after, at, std::prev(after)->second);
+    // `next` is the first history that does not begin before `at`.
+    const auto split = [&](Histories::iterator next, int64_t at) {
+      if (next != histories.end() && next->first == at) return next;
+      return histories.emplace_hint(next, at, std::prev(next)->second);
     };
-    return {split(piece.begin), split(piece.end)};
+    const auto first = split(histories.lower_bound(piece.begin), piece.begin);
+    auto next = first;
+    while (next != histories.end() && next->first < piece.end) ++next;
+    return {first, split(next, piece.end)};
   }
 
   absl::Status Race(int earlier, std::string_view did, const Plan::Range& theirs, int step,
@@ -253,11 +273,13 @@ class Verifier {
   }
 
   const Plan& plan_;
-  std::vector<std::vector<int>> clocks_;  // By step.
-  std::vector<int> last_on_stream_;
-  std::vector<int> lane_of_;  // By stream: its entry in a clock.
   std::map<int, Rank> ranks_;
-  std::vector<Histories> histories_;  // By buffer.
+  std::vector<Seat> seats_;  // By step.
+  std::vector<int> clocks_;
+  std::vector<int> last_on_stream_;
+  std::pmr::unsynchronized_pool_resource memory_;  // Keeps the histories close together.
+  std::pmr::vector<Histories> histories_;          // By buffer.
+  std::vector<Piece> pieces_;
   int64_t pieces_left_ = kMaxRepeatedPieces;
 };
 

@@ -63,9 +63,6 @@ struct Workload {
 // For each task, the tasks that must complete before it starts.
 using Edges = std::vector<std::vector<int>>;
 
-// The edges that follow from reads, writes, phases and the order of collectives.
-Edges DataEdges(const Workload& workload);
-
 // Whether what was decided for `bound` serves `actual` too: the same tasks, on storages no larger.
 bool Covers(const Workload& bound, const Workload& actual);
 

@@ -100,3 +100,14 @@ cc_binary(
         "@deps//:json",
     ],
 )
+
+# See docs/internals/contributing.md.
+cc_binary(
+    name = "planning",
+    srcs = ["planning.cc"],
+    deps = [
+        ":measure",
+        "//:braid",
+        "@deps//:absl",
+    ],
+)

@@ -25,6 +25,11 @@ auto Must(Result result) {
   return *std::move(result);
 }
 
+inline double Median(std::vector<double> samples) {
+  std::ranges::sort(samples);
+  return samples[samples.size() / 2];
+}
+
 // The median milliseconds of each contender. They take turns, so that a drift of the machine
 // favours none, and `line_up` brings the ranks together before each.
 inline std::vector<double> Race(const std::vector<std::function<void()>>& contenders, int rounds,
@@ -41,11 +46,8 @@ inline std::vector<double> Race(const std::vector<std::function<void()>>& conten
       if (round >= 0) times[i].push_back(time.count());
     }
   }
-  std::vector<double> medians;
-  for (std::vector<double>& samples : times) {
-    std::ranges::sort(samples);
-    medians.push_back(samples[samples.size() / 2]);
-  }
+  std::vector<double> medians(times.size());
+  std::ranges::transform(times, medians.begin(), Median);
   return medians;
 }
 

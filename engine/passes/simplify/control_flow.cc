@@ -14,6 +14,10 @@
 namespace braid::engine {
 namespace {
 
+bool HasBodies(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes, [](const Node& node) { return !node.bodies.empty(); });
+}
+
 // Appends nodes that bear a Scan's name.
 class Writer {
  public:
@@ -158,6 +162,7 @@ void DropUnneededCaptures(Node& node, std::vector<Graph>& bodies) {
 }  // namespace
 
 absl::StatusOr<bool> LowerScans(Graph& graph) {
+  if (!HasBodies(graph)) return false;
   std::vector<Node> nodes;
   bool lowered = false;
   for (Node& node : graph.nodes) {
@@ -179,6 +184,7 @@ absl::StatusOr<bool> LowerScans(Graph& graph) {
 }
 
 bool InlineBranches(Graph& graph) {
+  if (!HasBodies(graph)) return false;
   std::vector<Node> nodes;
   bool inlined = false;
   for (Node& node : graph.nodes) {

@@ -15,7 +15,7 @@ std::vector<bool> SweepNodes(Graph& graph) {
   const auto needs_computing = [&](ValueId id) {
     return id != kNoValue && live[id] && !graph.IsConstant(id);
   };
-  std::vector<Node> kept;
+  auto kept = graph.nodes.rbegin();
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
     if (std::ranges::none_of(node->outputs, needs_computing) && !Communicates(*node)) continue;
     for (const auto* ids : {&node->inputs, &node->outputs}) {
@@ -23,10 +23,10 @@ std::vector<bool> SweepNodes(Graph& graph) {
         if (id != kNoValue) live[id] = true;
       }
     }
-    kept.push_back(std::move(*node));
+    if (kept != node) *kept = std::move(*node);
+    ++kept;
   }
-  std::ranges::reverse(kept);
-  graph.nodes = std::move(kept);
+  graph.nodes.erase(graph.nodes.begin(), kept.base());
   return live;
 }
 
@@ -38,13 +38,14 @@ void RemoveDead(Graph& graph) {
   for (ValueId id : graph.defaulted_inputs) {
     if (!live[id]) graph.values[id].facts = {};
   }
-  std::vector<Value> values;
+  // Values are numbered in the order of their first mention.
+  std::vector<ValueId> old_id;
   std::vector<ValueId> new_id(graph.values.size(), kNoValue);
   const auto renumber = [&](ValueId& id) {
     if (id == kNoValue) return;
     if (new_id[id] == kNoValue) {
-      new_id[id] = static_cast<ValueId>(values.size());
-      values.push_back(std::move(graph.values[id]));
+      new_id[id] = static_cast<ValueId>(old_id.size());
+      old_id.push_back(id);
     }
     id = new_id[id];
   };
@@ -59,6 +60,16 @@ void RemoveDead(Graph& graph) {
     renumber(state.next);
   }
   for (Graph::Output& output : graph.outputs) renumber(output.value);
+  if (std::ranges::is_sorted(old_id)) {
+    for (ValueId id = 0; id < std::ssize(old_id); ++id) {
+      if (old_id[id] != id) graph.values[id] = std::move(graph.values[old_id[id]]);
+    }
+    graph.values.resize(old_id.size());
+    return;
+  }
+  std::vector<Value> values;
+  values.reserve(old_id.size());
+  for (ValueId id : old_id) values.push_back(std::move(graph.values[id]));
   graph.values = std::move(values);
 }
 

@@ -20,7 +20,8 @@ engine::DeviceRates CardRates(int major, int multiprocessors, bool tf32 = false)
 // What the cost model takes a long step to reach, as a share of `teraflops`.
 double ShareOfPeak(const engine::DeviceRates& rates, int matmul_bits, double teraflops) {
   const engine::Task task = {.flops = 1e15, .matmul_bits = matmul_bits};
-  return task.flops / engine::TaskNanoseconds(task, rates, rates.lanes) / (1000 * teraflops);
+  return task.flops / engine::TaskCost(task, rates).Nanoseconds(rates, rates.lanes) /
+         (1000 * teraflops);
 }
 
 TEST(RatesTest, FollowTheTypeAndTheCard) {
