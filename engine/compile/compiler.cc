@@ -86,7 +86,7 @@ std::shared_ptr<Compiler::Entry> Compiler::Find(std::span<const Input> inputs,
   std::shared_ptr<Entry> entry = context_.cache.Find<Entry>(CacheKey(inputs), [&](const Entry& e) {
     return std::ranges::equal(e.key, inputs, is_same) && e.layouts == layouts;
   });
-  if (entry != nullptr) entry->came_again = true;
+  if (entry != nullptr && !entry->is_latest) entry->came_again = true;
   return entry;
 }
 
@@ -173,7 +173,7 @@ Compiler::Result Compiler::Compile(Key key, const Layouts& layouts, bool keeps_b
   shapes_vary_ = true;
   const auto entry = std::make_shared<Entry>(std::move(key), layouts, std::move(verified));
   if (const std::shared_ptr<Entry> earlier = Find<InputShape>(entry->key, layouts)) {
-    entry->came_again = true;
+    entry->came_again = earlier->came_again.load();
     context_.cache.Remove(CacheKey<InputShape>(entry->key), earlier.get());
   }
   latest_ = entry;
@@ -186,6 +186,7 @@ Compiler::Result Compiler::Compile(Key key, const Layouts& layouts, bool keeps_b
 void Compiler::Keep(const std::shared_ptr<Entry>& entry, int64_t constant_bytes) {
   auto bytes = static_cast<int64_t>(sizeof(Entry) + entry->key.size() * sizeof(InputShape));
   for (const InputShape& input : entry->key) bytes += input.elements.bytes();
+  bytes += static_cast<int64_t>(entry->layouts.size() * sizeof(Layout));
   if (entry->executable) bytes += HeldBytes(*entry->executable);
   context_.cache.Put(CacheKey<InputShape>(entry->key), entry, {bytes, constant_bytes});
 }
@@ -221,6 +222,7 @@ absl::StatusOr<std::shared_ptr<Specialization>> Compiler::Specialized(const Key&
 absl::StatusOr<Program> Compiler::Revised(const Key& key, const Layouts& layouts) {
   BRAID_ASSIGN_OR_RETURN(const std::shared_ptr<Specialization> specialization, Specialized(key));
   std::unique_ptr<ProgramReviser> reviser = std::move(reviser_);
+  if (latest_ != nullptr) latest_->is_latest = false;
   std::vector<char> changed = specialization->TakeChanges();
   // If it is spoiled, it still keeps the packed weights until the next has them.
   Program program;
@@ -245,7 +247,9 @@ Program Compiler::TakeProgram(std::shared_ptr<Entry> entry) {
     // Another thread may have found it meanwhile.
     if (entry.use_count() == 1 && !entry->came_again) {
       Program program = std::move(entry->executable.value().program);
-      Keep(std::make_shared<Entry>(std::move(entry->key), std::move(entry->layouts)), 0);
+      Keep(std::make_shared<Entry>(std::move(entry->key), std::move(entry->layouts), std::nullopt,
+                                   false),
+           0);
       return program;
     }
   }

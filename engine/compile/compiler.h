@@ -50,7 +50,8 @@ class Compiler {
     Key key;
     Layouts layouts;
     std::optional<Executable> executable = {};  // None if the next has been made of it.
-    std::atomic<bool> came_again = false;
+    std::atomic<bool> is_latest = true;
+    std::atomic<bool> came_again = false;  // After other shapes.
   };
 
   template <class Input>

@@ -62,7 +62,7 @@ int64_t HeldBytes(const Executable& executable) {
                                  executable.event_of, executable.shortcut_of, executable.captures);
   for (const Program::Step& step : program.steps) {
     bytes += SumOfHeapBytes(step.inputs, step.outputs, step.label);
-    if (step.kernel.use_count() == 1) bytes += step.kernel->held_bytes();
+    bytes += step.kernel->held_bytes() / step.kernel.use_count();
   }
   for (const auto* ports : {&program.inputs, &program.outputs}) {
     for (const Program::Port& port : *ports) bytes += HeapBytes(port.name);

@@ -15,7 +15,7 @@ namespace braid::engine {
 int64_t HeldBytes(const Graph& graph);
 int64_t HeldBytes(const Workload& workload);
 int64_t HeldBytes(const Arrangement& arrangement);
-// Without the kernels and the arrangement that it shares with others.
+// With its share of its kernels, and without an arrangement that is a bucket's.
 int64_t HeldBytes(const Executable& executable);
 
 }  // namespace braid::engine

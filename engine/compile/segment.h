@@ -24,8 +24,8 @@ class Segment {
  public:
   using Allocator = absl::FunctionRef<absl::StatusOr<TensorMap>(const Program&)>;
 
-  // `model` has been through RewriteModel, `source` is for ShapeProgram::Create, and `states` holds the memory of its states. The compile context
-  // and the executor must outlive this.
+  // `model` has been through RewriteModel, `source` is for ShapeProgram::Create, and `states` holds
+  // the memory of its states. The compile context and the executor must outlive this.
   Segment(Graph model, Graph source, std::vector<Memory> states, CompileContext& context,
           Executor& executor, std::span<const Place> neighbors = {});
 

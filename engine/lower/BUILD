@@ -16,6 +16,8 @@ cc_library(
         "lower.cc",
         "program_builder.cc",
         "program_builder.h",
+        "recent_kernels.cc",
+        "recent_kernels.h",
         "state_updates.cc",
         "state_updates.h",
         "value_table.cc",

@@ -19,6 +19,7 @@ class ConcatWindows {
   // The Concats that make the values in `apart` neither give nor take a window.
   ConcatWindows(const Graph& graph, ProgramBuilder& builder, std::span<const ValueId> apart);
 
+  bool IsPart(ValueId id) const { return positions_.contains(id); }
   // The strides of the value's window, if it can have one with its axes in `order`.
   std::optional<Shape> StridesFor(ValueId id, const Shape& order) const;
   // That window. The first one of a whole makes its storage, and settles its order.

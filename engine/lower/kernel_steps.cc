@@ -80,9 +80,20 @@ absl::Status KernelSteps::Add(const Node& node, const Schema& schema) {
     if (request.input(i).IsRowMajor() || !request.input(i).DenseOrder()) continue;
     BRAID_RETURN_IF_ERROR(request.RequireRowMajor(i));
   }
-  request.OfferWindow(
-      [&](const Shape& order) { return windows_.StridesFor(node.outputs[0], order); });
-  KernelOr kernel = PrepareOn(device_, request);
+  const bool may_share = builder_.is_reopened() && node.custom == nullptr &&
+                         !updates_.contains(node.outputs[0]) && !windows_.IsPart(node.outputs[0]);
+  std::vector<KernelRequest::Input> asked;
+  if (may_share) {
+    if (const RecentKernels::Prepared* alike = recent_.Find(request)) {
+      return AddKernel(node, schema, alike->request, alike->kernel, false);
+    }
+    asked = request.inputs();
+  } else {
+    request.OfferWindow(
+        [&](const Shape& order) { return windows_.StridesFor(node.outputs[0], order); });
+  }
+  absl::StatusOr<std::shared_ptr<const Kernel>> kernel = PrepareOn(device_, request);
+  if (may_share && kernel.ok()) recent_.Add(std::move(asked), {request, *kernel});
   if (fallback_ == nullptr || !absl::IsUnimplemented(kernel.status())) {
     return AddKernel(node, schema, request, std::move(kernel), false);
   }
@@ -131,8 +142,9 @@ BufferView KernelSteps::PlaceResult(const Node& node, const KernelRequest& reque
 }
 
 absl::Status KernelSteps::AddKernel(const Node& node, const Schema& schema,
-                                    const KernelRequest& request, KernelOr kernel, bool on_host,
-                                    std::optional<Collective> collective) {
+                                    const KernelRequest& request,
+                                    absl::StatusOr<std::shared_ptr<const Kernel>> kernel,
+                                    bool on_host, std::optional<Collective> collective) {
   if (!kernel.ok()) return Annotate(Label(node), kernel.status());
   const auto add_buffer = [&](std::string_view name, const TensorDesc& desc) {
     return on_host ? builder_.AddHostBuffer(name, desc) : builder_.AddBuffer(name, desc);

@@ -6,6 +6,7 @@
 
 #include "engine/lower/concat_windows.h"
 #include "engine/lower/link.h"
+#include "engine/lower/recent_kernels.h"
 #include "engine/lower/state_updates.h"
 #include "engine/lower/value_table.h"
 #include "engine/ops/schema.h"
@@ -32,6 +33,9 @@ class KernelSteps {
   absl::Status Add(const Node& node, const Schema& schema);
   absl::Status AddCollective(const Node& node, const Schema& schema);
 
+  // Before the graph changes.
+  void ForgetKernels() { recent_.Clear(); }
+
   // Whether the step that computes a state's next value has written it in place.
   bool HasUpdated(const Graph::State& state);
 
@@ -41,7 +45,8 @@ class KernelSteps {
   BufferView PlaceResult(const Node& node, const KernelRequest& request,
                          const std::vector<BufferView>& inputs, Task& task);
   absl::Status AddKernel(const Node& node, const Schema& schema, const KernelRequest& request,
-                         KernelOr kernel, bool on_host, std::optional<Collective> collective = {});
+                         absl::StatusOr<std::shared_ptr<const Kernel>> kernel, bool on_host,
+                         std::optional<Collective> collective = {});
 
   const Graph& graph_;
   Device& device_;
@@ -53,6 +58,7 @@ class KernelSteps {
   ValueTable& values_;
   ConcatWindows& windows_;
   const std::unordered_map<ValueId, ValueId> updates_;
+  RecentKernels recent_;
 };
 
 }  // namespace braid::engine

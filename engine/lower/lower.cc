@@ -82,6 +82,7 @@ class Lowering final : public ProgramReviser {
     }
     suits = suits && Repeat(stages_.size() - 1);
     program = builder_.Finish();
+    kernels_.ForgetKernels();
     return suits;
   }
 

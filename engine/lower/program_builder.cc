@@ -1,11 +1,13 @@
 #include "engine/lower/program_builder.h"
 
 #include <algorithm>
+#include <iterator>
 #include <numeric>
 #include <utility>
 #include <vector>
 
 #include "engine/lower/kernel_request.h"
+#include "engine/lower/recent_kernels.h"
 
 namespace braid::engine {
 namespace {
@@ -28,6 +30,12 @@ class JoinKernel final : public Kernel {
           context, {args.inputs.subspan(i, 1), {&target, 1}, {}, args.faults}));
     }
     return absl::OkStatus();
+  }
+
+  int64_t held_bytes() const override {
+    int64_t bytes = 0;
+    for (const Part& part : parts_) bytes += part.copy->held_bytes();
+    return bytes;
   }
 
  private:
@@ -138,25 +146,41 @@ absl::Status ProgramBuilder::Move(std::string_view op, const std::string& name,
   return absl::OkStatus();
 }
 
-absl::Status ProgramBuilder::Join(const Node& node, std::span<const BufferView> parts, int64_t axis,
-                                  const BufferView& whole) {
+absl::StatusOr<std::shared_ptr<const Kernel>> ProgramBuilder::PrepareJoin(
+    const Node& node, std::span<const BufferView> parts, int64_t axis, const TensorDesc& whole) {
+  for (const JoinedAs& known : joins_) {
+    if (known.kernel != nullptr && known.axis == axis && AreIdentical(known.whole, whole) &&
+        std::ranges::equal(known.parts, parts, AreIdentical, {}, &BufferView::desc)) {
+      return known.kernel;
+    }
+  }
+  JoinedAs joined{{}, whole, axis, nullptr};
   std::vector<JoinKernel::Part> copies;
-  std::vector<BufferView> inputs;
   int64_t offset = 0;
   for (const BufferView& part : parts) {
-    if (part.desc.size() == 0) continue;
-    const TensorDesc target{whole.desc.dtype, part.desc.shape, whole.desc.strides};
+    const TensorDesc target{whole.dtype, part.desc.shape, whole.strides};
     BRAID_ASSIGN_OR_RETURN(std::unique_ptr<Kernel> copy,
                            PrepareMove(kCopyOp, node.name, part.desc, target));
     copies.push_back({std::move(copy), offset});
-    inputs.push_back(part);
+    joined.parts.push_back(part.desc);
     offset += target.shape[axis] * target.strides[axis] * DTypeSize(target.dtype);
   }
+  joined.kernel = std::make_shared<JoinKernel>(std::move(copies));
+  joins_[1] = std::exchange(joins_[0], std::move(joined));
+  return joins_[0].kernel;
+}
+
+absl::Status ProgramBuilder::Join(const Node& node, std::span<const BufferView> parts, int64_t axis,
+                                  const BufferView& whole) {
+  std::vector<BufferView> inputs;
+  std::ranges::copy_if(parts, std::back_inserter(inputs),
+                       [](const BufferView& part) { return part.desc.size() > 0; });
+  BRAID_ASSIGN_OR_RETURN(std::shared_ptr<const Kernel> kernel,
+                         PrepareJoin(node, inputs, axis, whole.desc));
   AddStep({.name = node.name,
            .op = node.op,
            .bytes_moved = 2 * static_cast<double>(whole.desc.bytes())},
-          {.kernel = std::make_unique<JoinKernel>(std::move(copies)), .label = node.Label()},
-          inputs, {&whole, 1});
+          {.kernel = std::move(kernel), .label = node.Label()}, inputs, {&whole, 1});
   return absl::OkStatus();
 }
 

@@ -1,7 +1,9 @@
 #ifndef BRAID_ENGINE_LOWER_PROGRAM_BUILDER_H_
 #define BRAID_ENGINE_LOWER_PROGRAM_BUILDER_H_
 
+#include <array>
 #include <cstdint>
+#include <memory>
 #include <memory_resource>
 #include <optional>
 #include <span>
@@ -94,6 +96,16 @@ class ProgramBuilder {
     std::pmr::unordered_set<size_t> hashes{&memory};
   };
 
+  struct JoinedAs {
+    std::vector<TensorDesc> parts;
+    TensorDesc whole;
+    int64_t axis = 0;
+    std::shared_ptr<const Kernel> kernel;
+  };
+
+  absl::StatusOr<std::shared_ptr<const Kernel>> PrepareJoin(const Node& node,
+                                                            std::span<const BufferView> parts,
+                                                            int64_t axis, const TensorDesc& whole);
   Phase PhaseOfMove(std::string_view op, const BufferView& from, const BufferView& to);
   KernelOr PrepareMove(std::string_view op, const std::string& name, const TensorDesc& from,
                        const TensorDesc& to);
@@ -103,6 +115,7 @@ class ProgramBuilder {
   Program program_;
   std::unique_ptr<TakenNames> names_ = std::make_unique<TakenNames>();
   Cursor cursor_;
+  std::array<JoinedAs, 2> joins_;  // The last two: every layer joins its keys and its values alike.
   bool finished_ = false;
   bool diverged_ = false;
   std::vector<size_t> positions_;  // Of the steps as they were added, in the finished program.

@@ -67,6 +67,7 @@ bool ShapeProgram::Run(std::span<const InputShape> inputs) {
   if (guards_.AreBroken()) return false;
   FoldingBudget budget = budget_;
   for (Instruction& instruction : instructions_) {
+    if (instruction.is_proved) continue;
     bool is_stale = instruction.executed == 0;
     for (FactClasses::Id input : instruction.inputs) {
       if (!classes_.Evaluate(input)) return false;

@@ -97,6 +97,7 @@ class ShapeProgram {
     std::vector<FactClasses::Id> inputs = {};
     std::vector<Result> outputs = {};
     bool folds = false;
+    bool is_proved = false;  // Whether symbols give its results for all shapes, so Run skips it.
     bool settled_on_symbols = false;  // Whether that changed the attributes.
     bool settles_on_numbers = false;
     int64_t executed = 0;  // The epoch in which it last succeeded, unless it has failed since.

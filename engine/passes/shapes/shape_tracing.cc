@@ -25,6 +25,8 @@ bool IsOpen(const Facts& facts) {
   return !facts.shape || has_unknown(facts.shape) || has_unknown(facts.elements);
 }
 
+bool HasElements(const Facts& facts) { return facts.elements.has_value(); }
+
 bool AllAre(const Graph& graph, std::span<const ValueId> ids, bool (*test)(const Facts&)) {
   return std::ranges::all_of(ids,
                              [&](ValueId id) { return id == kNoValue || test(graph.facts(id)); });
@@ -304,6 +306,14 @@ absl::StatusOr<ShapeProgram::Instruction*> ShapeProgram::Add(const Graph& graph,
   for (size_t i = 0; i < outputs.size(); ++i) {
     made.outputs.push_back(Reconcile(std::move(symbolic[i]), outputs[i].facts, made.folds));
   }
+  // Following elements assumes nothing, except that no divisor is 0.
+  made.is_proved =
+      node.op != "Div" && node.op != "Mod" && node.bodies.empty() &&
+      (SchemaOf(node).kind == Schema::kShapeOnly || AllAre(graph, node.inputs, HasElements)) &&
+      std::ranges::all_of(made.outputs, [](const Result& r) { return HasElements(r.facts); }) &&
+      std::ranges::all_of(SchemaOf(node).shape_inputs, [&](int index) {
+        return !node.HasInput(index) || graph.IsConstant(node.inputs[index]);
+      });
   return &instructions_.emplace_back(std::move(made));
 }
 
