@@ -20,6 +20,7 @@ cc_library(
         "generic.cc",
         "generic.h",
         "gradient.cc",
+        "kv_cache.cc",
         "launch.cc",
         "launch.h",
         "layer_norm.cc",
@@ -35,6 +36,7 @@ cc_library(
         "panels.h",
         "pool.cc",
         "reduce.cc",
+        "rotary.cc",
         "scatter.cc",
         "softmax.cc",
         "tiled_matmul.cc",
@@ -58,6 +60,7 @@ cc_library(
         "//kernels/cpu/simd",
         "//kernels/generic",
         "//kernels/portable",
+        "//kernels/portable:attention",
         "@deps//:absl",
     ],
 )

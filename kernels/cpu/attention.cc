@@ -1,8 +1,14 @@
 // FusedAttention. A task takes a band of queries through both products, so its scores exist only in
 // one thread's cache. A thread packs a head's keys and values once for all of its bands.
+// A band computes only the range of keys that some of its queries see.
+
+#include "kernels/portable/attention.h"
 
 #include <algorithm>
 #include <array>
+#include <cmath>
+#include <cstring>
+#include <optional>
 
 #include "kernels/cpu/families.h"
 #include "kernels/cpu/launch.h"
@@ -16,10 +22,11 @@ namespace {
 
 using engine::TensorDesc;
 using portable::CeilDiv;
+using portable::KeyRange;
 using portable::RoundUp;
 
 // The inputs, and then the result.
-enum Operand { kQ, kK, kV, kMask, kKeep, kY, kOperands };
+enum Operand { kQ, kK, kV, kMask, kKeep, kOffsets, kLengths, kY, kOperands };
 using Loop = portable::Loop<kOperands>;
 using Offsets = portable::Offsets<kOperands>;
 
@@ -31,10 +38,13 @@ constexpr int64_t kMostQueryRows = 16 * simd::kTileRows;
 constexpr int64_t kMostRowsInPlace = 4;
 // The keys whose values stay in the cache for a band.
 constexpr int64_t kPassKeys = 512;
+// Proving that a mask's hidden keys may be skipped costs a head about as much as this many queries.
+constexpr int64_t kProofRows = 4;
 
 struct Geometry {
   Loop batch;
   int64_t queries = 0;
+  bool rows_are_heads = false;  // Each is the one query of a head.
   int64_t keys = 0;
   int64_t depth = 0;  // Of a query.
   int64_t width = 0;  // Of a value.
@@ -63,8 +73,10 @@ Geometry Measure(const engine::PrepareContext& context) {
     Loop::Axis outer{y.shape[axis]};
     for (int i = 0; i < kOperands; ++i) outer.strides[i] = strides[i][axis];
     // Heads that share their keys, with one query each, are the queries of one head.
-    if (shape.queries == 1 && outer.strides[kK] == 0 && outer.strides[kV] == 0) {
+    const auto shares = [&](int operand) { return outer.strides[operand] == 0; };
+    if (shape.queries == 1 && std::ranges::all_of(std::array{kK, kV, kOffsets, kLengths}, shares)) {
       shape.queries = outer.extent;
+      shape.rows_are_heads = true;
       for (int i : {kQ, kMask, kKeep, kY}) shape.row_strides.of[i] = outer.strides[i];
     } else {
       shape.batch.AddOuter(outer);
@@ -77,6 +89,10 @@ class Attention final : public engine::Kernel {
  public:
   Attention(engine::PrepareContext& context, int threads)
       : shape_(Measure(context)),
+        limits_(portable::KeyLimits::Of(context.node(), context.output(0).shape.end()[-2],
+                                        shape_.keys)),
+        zero_empty_rows_(context.node().Has("zero_empty_rows") &&
+                         context.node().Int("zero_empty_rows") != 0),
         scores_{.row_stride = (CeilDiv(shape_.keys, kLineFloats) | 1) * kLineFloats,
                 .columns = shape_.keys,
                 .scale = context.node().Float("scale"),
@@ -88,6 +104,9 @@ class Attention final : public engine::Kernel {
                     ColumnStride(kQ) != 1),
         packs_values_(shape_.queries > kMostRowsInPlace || ColumnStride(kV) != 1 ||
                       shape_.width % tiles_.lanes != 0),
+        scans_masks_(!limits_.any && (ColumnStride(kMask) != 0 || ColumnStride(kKeep) != 0) &&
+                     shape_.queries > kMostRowsInPlace && shape_.keys > 2 * kLineFloats &&
+                     ColumnStride(kQ) == 1),
         band_rows_(BandRows(context, threads)),
         bands_(CeilDiv(shape_.queries, band_rows_)),
         keys_size_(packs_keys_ ? shape_.depth * RoundUp(shape_.keys, kLineFloats) : 0),
@@ -100,38 +119,122 @@ class Attention final : public engine::Kernel {
   int64_t ScratchBytes() const { return partition_.ScratchBytes<float>(slot_size_); }
 
   absl::Status Launch(engine::Context& context, const engine::LaunchArgs& args) const override {
+    portable::KeyLimits limits = limits_;
+    limits.offsets = args.input<int64_t>(kOffsets);
+    limits.lengths = args.input<int64_t>(kLengths);
     partition_.Run(context, [&](const Chunk& chunk) {
-      float* const keys = Partition::Scratch<float>(args, chunk.slot, slot_size_);
-      float* const values = keys + keys_size_;
-      const float* k = nullptr;
-      const float* v = nullptr;
+      float* const scratch = Partition::Scratch<float>(args, chunk.slot, slot_size_);
+      Head head{.k = {.packed = scratch}, .v = {.packed = scratch + keys_size_}};
       for (int64_t task = chunk.begin; task < chunk.end; ++task) {
         Offsets first = shape_.batch.At(task / bands_);
-        const int64_t row = task % bands_ * band_rows_;
+        // Early and late bands alternate, so that causal chunks cost about the same.
+        const int64_t turn = task % bands_;
+        const int64_t row = (turn % 2 == 0 ? turn / 2 : bands_ - 1 - turn / 2) * band_rows_;
         for (int i : {kQ, kMask, kKeep, kY}) first.of[i] += row * RowStride(i);
-        if (const float* own = args.input<float>(kK) + first.of[kK]; own != k) {
-          k = own;
-          if (packs_keys_) Pack(k, kK, shape_.depth, shape_.keys, keys);
-        }
-        if (const float* own = args.input<float>(kV) + first.of[kV]; own != v) {
-          v = own;
-          if (packs_values_) Pack(v, kV, shape_.keys, shape_.width, values);
-        }
-        simd::Scores scores = scores_;
-        scores.data = values + values_size_;
-        scores.rows = std::min(band_rows_, shape_.queries - row);
-        if (const auto* mask = args.input<float>(kMask)) scores.mask.data = mask + first.of[kMask];
-        if (const auto* keep = args.input<uint8_t>(kKeep))
-          scores.keep.data = keep + first.of[kKeep];
-        Score(args.input<float>(kQ) + first.of[kQ], packs_keys_ ? keys : k, scores);
-        weigh_(scores);
-        Mix(scores, packs_values_ ? values : v, args.output<float>(0) + first.of[kY]);
+        head.k.Select(args.input<float>(kK) + first.of[kK]);
+        head.v.Select(args.input<float>(kV) + first.of[kV]);
+        Attend(args, limits, first, row, head);
       }
     });
     return absl::OkStatus();
   }
 
  private:
+  // A head's keys or values, and what a thread has made of them so far.
+  struct Matrix {
+    void Select(const float* own) {
+      if (own != data) *this = {own, packed};
+    }
+
+    const float* data = nullptr;
+    float* packed = nullptr;
+    int64_t packed_keys = 0;
+    std::optional<float> magnitude = {};
+  };
+  struct Head {
+    Matrix k;
+    Matrix v;
+    std::array<KeyRange, kMostQueryRows> ranges = {};  // Of the band at hand.
+  };
+
+  // The band that starts at `row`, whose operands start at `first`.
+  void Attend(const engine::LaunchArgs& args, const portable::KeyLimits& limits,
+              const Offsets& first, int64_t row, Head& head) const {
+    const float* const q = args.input<float>(kQ) + first.of[kQ];
+    float* const y = args.output<float>(0) + first.of[kY];
+    simd::Scores scores = scores_;
+    scores.data = head.v.packed + values_size_;
+    scores.rows = std::min(band_rows_, shape_.queries - row);
+    if (const auto* mask = args.input<float>(kMask)) scores.mask.data = mask + first.of[kMask];
+    if (const auto* keep = args.input<uint8_t>(kKeep)) scores.keep.data = keep + first.of[kKeep];
+    const auto range_of = [&](int64_t i) {
+      return limits.For(shape_.rows_are_heads ? 0 : row + i, first.of[kOffsets],
+                        first.of[kLengths]);
+    };
+
+    KeyRange band = scans_masks_ ? UnmaskedKeys(q, scores, head)
+                                 : KeyRange{range_of(0).begin, range_of(scores.rows - 1).end};
+    // Where no query sees any key, one hidden key gives them their NaNs or zeros.
+    if (band.empty()) band = {0, 1};
+    if (packs_keys_) band.begin -= band.begin % tiles_.panel_width;
+    scores.columns = band.end - band.begin;
+    if (scores.mask.data != nullptr) scores.mask.data += band.begin * ColumnStride(kMask);
+    if (scores.keep.data != nullptr) scores.keep.data += band.begin * ColumnStride(kKeep);
+    if (limits.any) {
+      scores.ranges = head.ranges.data();
+      for (int64_t i = 0; i < scores.rows; ++i) {
+        const KeyRange own = range_of(i);
+        head.ranges[i] = {own.begin - band.begin, own.end - band.begin};
+      }
+    }
+
+    PackUpTo(band.end, head);
+    Score(q, head.k, band.begin, scores);
+    rows_.weigh(scores);
+    Mix(scores, head.v, band.begin, y);
+    for (int64_t i = 0; zero_empty_rows_ && i < scores.rows; ++i) {
+      float* const result = y + i * RowStride(kY);
+      if (std::isnan(*result) && SeesNoKey(scores, i)) std::fill_n(result, shape_.width, 0.0F);
+    }
+  }
+
+  // All the keys, unless the masks hide some from the whole band and skipping those changes
+  // nothing.
+  KeyRange UnmaskedKeys(const float* q, const simd::Scores& scores, Head& head) const {
+    const KeyRange all = {0, shape_.keys};
+    const auto [range, gap] = rows_.find_unmasked(scores);
+    const int64_t hidden = shape_.keys - std::max<int64_t>(range.end - range.begin, 0);
+    if (hidden * shape_.queries <= kProofRows * shape_.keys) return all;
+    PackUpTo(shape_.keys, head);
+    const auto measure = [&](Matrix& matrix, int64_t size) {
+      if (!matrix.magnitude) matrix.magnitude = rows_.magnitude(matrix.packed, size);
+      return *matrix.magnitude;
+    };
+    float largest = 0;
+    for (int64_t row = 0; row < scores.rows; ++row) {
+      const float own = rows_.magnitude(q + row * RowStride(kQ), shape_.depth);
+      if (std::isnan(own)) return all;
+      largest = std::max(largest, own);
+    }
+    const float k = measure(head.k, shape_.depth * RoundUp(shape_.keys, tiles_.lanes));
+    const float v = measure(head.v, shape_.keys * RoundUp(shape_.width, tiles_.lanes));
+    return portable::MaySkipHidden(gap, scores.scale, shape_.depth, largest, k, v) ? range : all;
+  }
+
+  static bool SeesNoKey(const simd::Scores& scores, int64_t row) {
+    const auto at = [&](const auto& operand, int64_t key) {
+      return operand.data[row * operand.row_stride + key * operand.column_stride];
+    };
+    const auto [begin, end] =
+        scores.ranges != nullptr ? scores.ranges[row] : KeyRange{0, scores.columns};
+    for (int64_t key = begin; key < end; ++key) {
+      float level = scores.keep.data == nullptr || at(scores.keep, key) != 0 ? 0 : scores.fill;
+      if (scores.mask.data != nullptr) level += at(scores.mask, key);
+      if (level != -INFINITY) return false;
+    }
+    return true;
+  }
+
   int64_t RowStride(int operand) const { return shape_.row_strides.of[operand]; }
   int64_t ColumnStride(int operand) const { return shape_.column_strides.of[operand]; }
 
@@ -155,53 +258,67 @@ class Attention final : public engine::Kernel {
     return 100 + rows * shape_.keys * (0.4 + (shape_.depth + shape_.width) / kMultiplyAddsPerNs);
   }
 
-  // Into panels, one after another.
-  void Pack(const float* matrix, int operand, int64_t rows, int64_t columns, float* packed) const {
-    for (int64_t column = 0; column < columns; column += tiles_.panel_width) {
-      tiles_.pack(matrix + column * ColumnStride(operand), rows,
-                  std::min(tiles_.panel_width, columns - column), RowStride(operand),
-                  ColumnStride(operand), packed + column * rows);
+  // Both are panels, one after another: of keys in k, and of columns in v.
+  void PackUpTo(int64_t end, Head& head) const {
+    Matrix& k = head.k;
+    Matrix& v = head.v;
+    for (; packs_keys_ && k.packed_keys < end; k.packed_keys += tiles_.panel_width) {
+      tiles_.pack(k.data + k.packed_keys * ColumnStride(kK), shape_.depth,
+                  std::min(tiles_.panel_width, shape_.keys - k.packed_keys), RowStride(kK),
+                  ColumnStride(kK), k.packed + k.packed_keys * shape_.depth);
     }
+    if (!packs_values_ || v.packed_keys >= end) return;
+    for (int64_t column = 0; column < shape_.width; column += tiles_.panel_width) {
+      const int64_t count = std::min(tiles_.panel_width, shape_.width - column);
+      tiles_.pack(v.data + v.packed_keys * RowStride(kV) + column * ColumnStride(kV),
+                  end - v.packed_keys, count, RowStride(kV), ColumnStride(kV),
+                  v.packed + column * shape_.keys + v.packed_keys * RoundUp(count, tiles_.lanes));
+    }
+    v.packed_keys = end;
   }
 
-  void Score(const float* q, const float* k, const simd::Scores& scores) const {
+  // Column 0 of the scores is key `first`.
+  void Score(const float* q, const Matrix& k, int64_t first, const simd::Scores& scores) const {
     if (!packs_keys_) {
-      for (int64_t key = 0; key < shape_.keys; ++key) {
+      const float* const keys = k.data + first * ColumnStride(kK);
+      for (int64_t key = 0; key < scores.columns; ++key) {
         for (int64_t row = 0; row < scores.rows; ++row) {
           scores.data[row * scores.row_stride + key] =
-              tiles_.dot(q + row * RowStride(kQ), k + key * ColumnStride(kK), shape_.depth);
+              tiles_.dot(q + row * RowStride(kQ), keys + key * ColumnStride(kK), shape_.depth);
         }
       }
       return;
     }
-    for (int64_t key = 0; key < shape_.keys; key += tiles_.panel_width) {
-      const int64_t width = RoundUp(std::min(tiles_.panel_width, shape_.keys - key), tiles_.lanes);
+    const auto width = [&](int64_t left) {
+      return RoundUp(std::min(tiles_.panel_width, left), tiles_.lanes);
+    };
+    for (int64_t key = 0; key < scores.columns; key += tiles_.panel_width) {
       tiles_.multiply({.rows = scores.rows,
-                       .columns = width,
+                       .columns = width(scores.columns - key),
                        .depth = shape_.depth,
                        .a = q,
                        .a_row_stride = RowStride(kQ),
                        .a_column_stride = ColumnStride(kQ),
-                       .b = k + key * shape_.depth,
-                       .b_row_stride = width,
+                       .b = k.packed + (first + key) * shape_.depth,
+                       .b_row_stride = width(shape_.keys - first - key),
                        .c = scores.data + key,
                        .c_row_stride = scores.row_stride});
     }
   }
 
-  void Mix(const simd::Scores& weights, const float* v, float* y) const {
+  void Mix(const simd::Scores& weights, const Matrix& v, int64_t first, float* y) const {
     for (int64_t column = 0; column < shape_.width; column += tiles_.panel_width) {
       const int64_t count = std::min(tiles_.panel_width, shape_.width - column);
-      const float* const panel = v + column * (packs_values_ ? shape_.keys : 1);
+      const float* const panel = packs_values_ ? v.packed + column * shape_.keys : v.data + column;
       const int64_t stride = packs_values_ ? RoundUp(count, tiles_.lanes) : RowStride(kV);
-      for (int64_t key = 0; key < shape_.keys; key += kPassKeys) {
+      for (int64_t key = 0; key < weights.columns; key += kPassKeys) {
         tiles_.multiply({.rows = weights.rows,
                          .columns = count,
-                         .depth = std::min(kPassKeys, shape_.keys - key),
+                         .depth = std::min(kPassKeys, weights.columns - key),
                          .a = weights.data + key,
                          .a_row_stride = weights.row_stride,
                          .a_column_stride = 1,
-                         .b = panel + key * stride,
+                         .b = panel + (first + key) * stride,
                          .b_row_stride = stride,
                          .c = y + column,
                          .c_row_stride = RowStride(kY),
@@ -211,11 +328,14 @@ class Attention final : public engine::Kernel {
   }
 
   const simd::TileFunctions& tiles_ = simd::Tiles();
-  void (*const weigh_)(const simd::Scores&) = simd::Rows().weigh;
+  const simd::RowFunctions& rows_ = simd::Rows();
   const Geometry shape_;
+  const portable::KeyLimits limits_;  // Without pointers.
+  const bool zero_empty_rows_;
   const simd::Scores scores_;  // Without pointers or rows.
   const bool packs_keys_;
   const bool packs_values_;
+  const bool scans_masks_;
   const int64_t band_rows_;
   const int64_t bands_;
   // A slot's scratch: the keys, the values, and a band's scores.
@@ -230,6 +350,12 @@ class Attention final : public engine::Kernel {
 engine::KernelOr PrepareAttention(engine::PrepareContext& context, int threads) {
   if (context.output(0).dtype != kFloat32) {
     return engine::Unsupported("FusedAttention is defined only on float32");
+  }
+  if (context.input(kK).shape.back() == 0) {
+    return MakeKernel([bytes = context.output(0).bytes()](engine::Context& /*device*/,
+                                                          const engine::LaunchArgs& args) {
+      std::memset(args.output(0), 0, bytes);
+    });
   }
   for (int input : {kMask, kKeep}) {
     if (!context.node().HasInput(input)) continue;

@@ -49,6 +49,8 @@ KernelEntry FindKernel(std::string_view op) {
       {"FusedRmsNorm", PrepareRmsNorm, IsFloat32},
       {"FusedGradient", PrepareGradient},
       {"FusedAttention", PrepareAttention, IsFloat32},
+      {"FusedRotaryEmbedding", PrepareRotaryEmbedding},
+      {"AppendToCache", PrepareAppendToCache},
       {"MaxPool", PreparePool},
       {"AveragePool", PreparePool},
       {"LRN", PrepareLrn},

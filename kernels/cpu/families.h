@@ -26,6 +26,8 @@ engine::KernelOr PrepareMatMul(engine::PrepareContext& context, int threads, DTy
 engine::KernelOr PrepareConv(engine::PrepareContext& context, int threads, DType operand_type);
 
 engine::KernelOr PrepareAttention(engine::PrepareContext& context, int threads);
+engine::KernelOr PrepareRotaryEmbedding(engine::PrepareContext& context, int threads);
+engine::KernelOr PrepareAppendToCache(engine::PrepareContext& context, int threads);
 engine::KernelOr PreparePool(engine::PrepareContext& context, int threads);
 engine::KernelOr PrepareLrn(engine::PrepareContext& context, int threads);
 

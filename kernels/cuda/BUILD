@@ -28,6 +28,7 @@ cc_library(
     target_compatible_with = CUDA_ONLY,
     visibility = ["//tests:__subpackages__"],
     deps = [
+        "//kernels/portable:attention",
         "//kernels/portable:device_code",
         "@cuda//:headers",
     ],

@@ -4,6 +4,7 @@ load("//tools/build:cc.bzl", "cc_library")
 cc_library(
     name = "generic",
     srcs = [
+        "decoding.cc",
         "families.h",
         "images.cc",
         "indexing.cc",
@@ -11,7 +12,10 @@ cc_library(
         "rows.cc",
         "searching.cc",
     ],
-    hdrs = ["recipe.h"],
+    hdrs = [
+        "decoding.h",
+        "recipe.h",
+    ],
     visibility = ["//kernels:__subpackages__"],
     deps = [
         ":bodies",

@@ -32,6 +32,9 @@ Passes TensorScatter(PrepareContext& context);
 Passes ReverseSequence(PrepareContext& context);
 Passes EmbeddingBag(PrepareContext& context);
 
+Passes RotaryEmbedding(PrepareContext& context);
+Passes AppendToCache(PrepareContext& context);
+
 Passes Cumulative(PrepareContext& context);
 Passes TopK(PrepareContext& context);
 Passes Det(PrepareContext& context);

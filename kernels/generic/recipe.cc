@@ -13,6 +13,7 @@ using Writer = Passes (*)(PrepareContext&);
 
 Writer FindWriter(std::string_view op) {
   static constexpr std::pair<std::string_view, Writer> kWriters[] = {
+      {"AppendToCache", AppendToCache},
       {"Bernoulli", RandomElements},
       {"Col2Im", Col2Im},
       {"CountGrams", CountGrams},
@@ -21,6 +22,7 @@ Writer FindWriter(std::string_view op) {
       {"DeformedColumns", DeformedColumns},
       {"Det", Det},
       {"EmbeddingBag", EmbeddingBag},
+      {"FusedRotaryEmbedding", RotaryEmbedding},
       {"GatherElements", GatherElements},
       {"GatherND", GatherNd},
       {"GridSample", GridSample},

@@ -46,3 +46,10 @@ cc_library(
     visibility = ["//kernels:__subpackages__"],
     deps = ["//engine/core:half"],
 )
+
+cc_library(
+    name = "attention",
+    hdrs = ["attention.h"],
+    visibility = ["//kernels:__subpackages__"],
+    deps = [":device_code"],
+)

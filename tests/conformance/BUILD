@@ -33,6 +33,7 @@ cc_library(
         "attention_test.cc",
         "chain_test.cc",
         "conv_test.cc",
+        "decoding_test.cc",
         "elementwise_test.cc",
         "generic_test.cc",
         "gradient_test.cc",

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -11,10 +12,28 @@ namespace {
 
 constexpr int kMask = 3;
 constexpr int kKeep = 4;
+constexpr int kOffsets = 5;
+constexpr int kLengths = 6;
 
 Shape With(Shape batch, int64_t row, int64_t column) {
   batch.insert(batch.end(), {row, column});
   return batch;
+}
+
+int64_t IntOr0(const Call& call, const std::string& name) {
+  return call.attributes.contains(name) ? std::get<int64_t>(call.attributes.at(name)) : 0;
+}
+
+// Whether the lengths, causality and the window let the query at `at` see that key.
+bool IsWithinLimits(const Call& call, const Shape& at) {
+  const auto given = [&](int input, Real otherwise) {
+    return call.inputs[input] ? call.inputs[input]->array[at] : otherwise;
+  };
+  const Real length = given(kLengths, call.inputs[1]->array.shape.back());
+  const Real own = at.end()[-2] + given(kOffsets, length - call.inputs[0]->array.shape.end()[-2]);
+  const int64_t window = IntOr0(call, "window");
+  return at.back() < length && (IntOr0(call, "is_causal") == 0 ||
+                                (at.back() <= own && (window == 0 || own - at.back() < window)));
 }
 
 // The softmax of one query's scores.
@@ -23,6 +42,7 @@ std::vector<Real> Weights(const Call& call, const Shape& batch, int64_t query) {
   const Array& k = call.inputs[1]->array;
   std::vector<Real> weights(k.shape.back());
   Shape in_q = With(batch, query, 0);
+  bool sees_a_key = false;
   for (int64_t key = 0; key < std::ssize(weights); ++key) {
     Shape in_k = With(batch, 0, key);
     Real score = 0;
@@ -32,16 +52,22 @@ std::vector<Real> Weights(const Call& call, const Shape& batch, int64_t query) {
     }
     score *= std::get<float>(call.attributes.at("scale"));
     const Shape at = With(batch, query, key);
-    if (call.inputs[kKeep] && call.inputs[kKeep]->array[at] == 0) {
-      score = std::get<float>(call.attributes.at("fill"));
-    }
+    const bool dropped = call.inputs[kKeep] && call.inputs[kKeep]->array[at] == 0;
+    if (dropped) score = std::get<float>(call.attributes.at("fill"));
     // Rounded, since a huge mask swallows the score.
     weights[key] =
         call.inputs[kMask] ? Round(kFloat32, score + call.inputs[kMask]->array[at]) : score;
+    if (!IsWithinLimits(call, at)) {
+      weights[key] = -kInfinity;
+    } else if ((!dropped || score != -kInfinity) &&
+               (!call.inputs[kMask] || call.inputs[kMask]->array[at] != -kInfinity)) {
+      sees_a_key = true;
+    }
   }
+  if (weights.empty() || (!sees_a_key && IntOr0(call, "zero_empty_rows") != 0)) return {};
   const Real peak = std::ranges::max(weights);
   Real sum = 0;
-  for (Real& weight : weights) sum += weight = std::exp(weight - peak);
+  for (Real& weight : weights) sum += weight = std::exp(static_cast<double>(weight - peak));
   const bool zeros = std::isnan(sum) && std::get<int64_t>(call.attributes.at("zero_nans")) != 0;
   for (Real& weight : weights) weight = zeros ? 0 : weight / sum;
   return weights;
@@ -68,7 +94,7 @@ Array Attended(const Call& call, const Shape& batch) {
 Call AttentionCall(Input q, Input k, Input v) {
   const auto scale = static_cast<float>(1 / std::sqrt(q.array.shape.back()));
   return {"FusedAttention",
-          {std::move(q), std::move(k), std::move(v), {}, {}},
+          {std::move(q), std::move(k), std::move(v), {}, {}, {}, {}},
           {{"scale", scale}, {"fill", -3.0F}, {"zero_nans", 0}}};
 }
 
@@ -147,6 +173,73 @@ TEST_P(Conformance, AttentionOfRowsThatAreMaskedWholeOrNotFinite) {
         EXPECT_TRUE(Computes(call, {Attended(call, {})}, kTolerance));
       }
     }
+  }
+}
+
+TEST_P(Conformance, AttentionWithinCausalLimitsWindowsAndLengths) {
+  for (int round = 0; round < 60; ++round) {
+    const Shape batch = {2, random_.Int(1, 3)};
+    const int64_t queries = random_.OneIn(3) ? 1 : random_.Int(2, random_.OneIn(2) ? 5 : 50);
+    const int64_t keys = random_.Int(0, random_.OneIn(2) ? 20 : 200);
+    // The widest takes another route on a GPU.
+    const int64_t depth = random_.Pick(std::vector<int64_t>{0, 5, 5, 16, 16, 16, 72});
+    const Shape shared = {random_.OneIn(4) ? 1 : 2, random_.OneIn(2) ? 1 : batch[1]};
+    const auto values = [&](const Shape& shape, const Shape& order) {
+      return Input::Ordered(random_.Independent(kFloat32, shape, -1, 1), order);
+    };
+    Input q = values(With(batch, queries, depth), {0, 2, 1, 3});
+    Input k = values(With(shared, depth, keys), {0, 1, 3, 2});
+    Input v = values(With(shared, keys, random_.OneIn(2) ? 16 : 3), {0, 1, 2, 3});
+    Call call = AttentionCall(std::move(q), std::move(k), std::move(v));
+    call.attributes["scale"] = 0.25F;
+    call.attributes["fill"] = -INFINITY;
+    call.attributes["zero_empty_rows"] = int64_t{!random_.OneIn(4)};
+    if (!random_.OneIn(4)) {
+      call.attributes["is_causal"] = 1;
+      if (random_.OneIn(2)) call.attributes["window"] = random_.Int(1, 70);
+    }
+    for (int input : {kOffsets, kLengths}) {
+      if (random_.OneIn(2)) continue;
+      call.inputs[input] = Anyhow(random_.Independent(kInt64, {2, 1, 1, 1}, -4, keys + 4));
+    }
+    if (random_.OneIn(3)) {
+      call.inputs[kKeep] = Anyhow(random_.Values(kBool, {2, 1, 1, keys}, 0, 1));
+    }
+    if (random_.OneIn(3)) call.inputs[kMask] = values({queries, keys}, {0, 1});
+    EXPECT_TRUE(Computes(call, {Attended(call, batch)}, kTolerance));
+  }
+}
+
+TEST_P(Conformance, AttentionGivesTheSameWhetherOrNotItSkipsWhatAMaskHides) {
+  enum Hazard { kNone, kNanKey, kInfiniteValue, kHugeKey, kNanQuery, kBlindRows, kHazards };
+  constexpr int64_t kQueries = 40;
+  constexpr int64_t kKeys = 200;
+  for (int round = 0; round < 6 * kHazards; ++round) {
+    const int hazard = round % kHazards;
+    const bool selects = round / kHazards % 2 == 0;
+    const Real hidden = std::vector<Real>{-kInfinity, -3.4e38L, -1e4}[round / kHazards / 2];
+    const auto values = [&](const Shape& shape) {
+      return Input::RowMajor(random_.Independent(kFloat32, shape, -1, 1));
+    };
+    Call call = AttentionCall(values({2, kQueries, 4}), values({4, kKeys}), values({kKeys, 3}));
+    // A band of keys, which leaves the first and the last to no query.
+    const auto is_seen = [&](const Shape& at) {
+      return at[1] >= 70 + at[0] && at[1] < 85 + at[0] && (hazard != kBlindRows || at[0] >= 26);
+    };
+    call.inputs[selects ? kKeep : kMask] = Input::RowMajor(Array::Generate(
+        selects ? kBool : kFloat32, {kQueries, kKeys},
+        [&](const Shape& at) { return selects ? Real(is_seen(at)) : (is_seen(at) ? 0 : hidden); }));
+    call.attributes["fill"] = static_cast<float>(hidden);
+    call.attributes["zero_nans"] = int64_t{random_.OneIn(2)};
+    const int64_t far = random_.OneIn(2) ? 0 : kKeys - 1;
+    if (hazard == kNanKey) call.inputs[1]->array.values[far] = kNaN;
+    if (hazard == kInfiniteValue) call.inputs[2]->array.values[3 * far] = kInfinity;
+    if (hazard == kHugeKey) call.inputs[1]->array.values[far] = 0x1p40;
+    if (hazard == kNanQuery) call.inputs[0]->array.values[5] = kNaN;
+    // A row of -10000s keeps only a few digits of its scores.
+    const bool is_coarse = hazard == kBlindRows && hidden == -1e4 && !selects;
+    EXPECT_TRUE(Computes(call, {Attended(call, {2})}, is_coarse ? Tolerance{8, 1e3} : kTolerance))
+        << "round " << round;
   }
 }
 

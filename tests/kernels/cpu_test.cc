@@ -1,11 +1,13 @@
 // What the CPU kernels promise beyond their results, which the conformance suite checks.
 
+#include <algorithm>
 #include <memory>
 #include <thread>
 #include <vector>
 
 #include "gtest/gtest.h"
 #include "kernels/cpu/backend.h"
+#include "kernels/cpu/simd/rows.h"
 #include "kernels/cpu/simd/tile.h"
 #include "tests/kernels/samples.h"
 
@@ -82,6 +84,20 @@ TEST_F(CpuKernels, AttentionHeadsComeOutInterleavedAsTheyWentIn) {
     if (batch == 1) call.inputs[1]->strides[0] = 0;
     EXPECT_TRUE(Prepared(call).outputs[0].IsDense(interleaved)) << call.Describe();
   }
+}
+
+TEST_F(CpuKernels, AttentionFindsTheKeysThatAMaskLeavesToABand) {
+  constexpr int64_t kKeys = 200;
+  std::vector<float> mask(2 * kKeys, -10000);
+  std::fill(mask.begin() + 32, mask.begin() + 50, 0.0F);
+  std::fill(mask.begin() + kKeys + 40, mask.begin() + kKeys + 96, -1.0F);
+  const auto [range, gap] = cpu::simd::Rows().find_unmasked(
+      {.rows = 2, .columns = kKeys, .mask = {mask.data(), kKeys, 1}});
+  EXPECT_EQ(range.begin, 32);
+  EXPECT_EQ(range.end, 96);
+  EXPECT_EQ(gap, 9999);
+  EXPECT_TRUE(portable::MaySkipHidden(gap, 0.125F, 64, 10, 10, 1e30F));
+  EXPECT_FALSE(portable::MaySkipHidden(gap, 0.125F, 64, 25, 25, 1));
 }
 
 TEST_F(CpuKernels, AttentionKeepsOnlyBandsOfItsScores) {

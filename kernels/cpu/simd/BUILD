@@ -38,5 +38,8 @@ cc_library(
         "//kernels/cpu:__pkg__",
         "//tests/kernels:__pkg__",
     ],
-    deps = ["@deps//:hwy"],
+    deps = [
+        "//kernels/portable:attention",
+        "@deps//:hwy",
+    ],
 )

@@ -50,29 +50,72 @@ void LogSoftmax(const float* x, float* y, int64_t count) {
   }
 }
 
+// Applies `keep` and `mask` to a row's scores from column i, where `left` columns remain.
+HWY_INLINE Vec Masked(const Scores& scores, int64_t row, int64_t i, int64_t left, Vec v) {
+  constexpr hn::Rebind<uint8_t, Floats> kBytes;
+  if (scores.keep.data != nullptr) {
+    const uint8_t* keep = scores.keep.data + row * scores.keep.row_stride;
+    const auto kept =
+        scores.keep.column_stride == 0 ? hn::Set(kBytes, *keep) : hn::LoadN(kBytes, keep + i, left);
+    const auto dropped = hn::Eq(hn::PromoteTo(kInts, kept), hn::Zero(kInts));
+    v = hn::IfThenElse(hn::RebindMask(kFloats, dropped), Splat(scores.fill), v);
+  }
+  if (scores.mask.data != nullptr) {
+    const float* mask = scores.mask.data + row * scores.mask.row_stride;
+    v = hn::Add(v, scores.mask.column_stride == 0 ? Splat(*mask) : LoadUpTo(mask + i, left));
+  }
+  return left < kLanes ? hn::IfThenElse(hn::FirstN(kFloats, left), v, Splat(-kInfinity)) : v;
+}
+
 // Scales and masks a row, pads it with minus infinity, and returns its peak.
 HWY_INLINE float MaskRow(const Scores& scores, int64_t row) {
-  constexpr hn::Rebind<uint8_t, Floats> kBytes;
   float* const x = scores.data + row * scores.row_stride;
+  const auto [begin, end] =
+      scores.ranges != nullptr ? scores.ranges[row] : portable::KeyRange{0, scores.columns};
   Vec peak = Splat(-kInfinity);
-  for (int64_t i = 0, left = scores.columns; left > 0; i += kLanes, left -= kLanes) {
-    Vec v = hn::Mul(LoadUpTo(x + i, left), Splat(scores.scale));
-    if (scores.keep.data != nullptr) {
-      const uint8_t* keep = scores.keep.data + row * scores.keep.row_stride;
-      const auto kept = scores.keep.column_stride == 0 ? hn::Set(kBytes, *keep)
-                                                       : hn::LoadN(kBytes, keep + i, left);
-      const auto dropped = hn::Eq(hn::PromoteTo(kInts, kept), hn::Zero(kInts));
-      v = hn::IfThenElse(hn::RebindMask(kFloats, dropped), Splat(scores.fill), v);
-    }
-    if (scores.mask.data != nullptr) {
-      const float* mask = scores.mask.data + row * scores.mask.row_stride;
-      v = hn::Add(v, scores.mask.column_stride == 0 ? Splat(*mask) : LoadUpTo(mask + i, left));
-    }
-    if (left < kLanes) v = hn::IfThenElse(hn::FirstN(kFloats, left), v, Splat(-kInfinity));
+  const auto put = [&](int64_t i, int64_t hidden) HWY_ATTR {
+    Vec v = Masked(scores, row, i, end - i, hn::Mul(LoadUpTo(x + i, end - i), Splat(scores.scale)));
+    if (hidden > 0) v = hn::IfThenElse(hn::FirstN(kFloats, hidden), Splat(-kInfinity), v);
     hn::StoreU(v, kFloats, x + i);
     peak = hn::Max(peak, v);
-  }
+  };
+  int64_t i = 0;
+  for (; i < begin && i < end; i += kLanes) put(i, std::min(begin - i, kLanes));
+  for (; i < end; i += kLanes) put(i, 0);
+  for (; i < scores.columns; i += kLanes) hn::StoreU(Splat(-kInfinity), kFloats, x + i);
   return hn::ReduceMax(kFloats, peak);
+}
+
+// Goes inward from both ends of each row. The last row is first, since it is a causal band's
+// widest.
+Unmasked FindUnmasked(const Scores& given) {
+  const Scores scores = given;
+  const bool rows_differ = scores.keep.row_stride != 0 || scores.mask.row_stride != 0;
+  Unmasked found{{scores.columns, 0}, kInfinity};
+  for (int64_t row = rows_differ ? scores.rows : 1; row-- > 0;) {
+    Vec hidden = Splat(-kInfinity);
+    Vec levels = hidden;
+    const auto hides = [&](int64_t i) HWY_ATTR {
+      levels = Masked(scores, row, i, scores.columns - i, hn::Zero(kFloats));
+      if (!hn::AllTrue(kFloats, hn::Le(levels, Splat(portable::kHiddenLevel)))) return false;
+      hidden = hn::Max(hidden, levels);
+      return true;
+    };
+    int64_t last = (scores.columns - 1) / kLanes * kLanes;
+    while (last >= 0 && hides(last)) last -= kLanes;
+    float seen = -kInfinity;
+    if (last >= 0) {
+      int64_t first = 0;
+      while (hides(first)) first += kLanes;
+      seen = hn::ReduceMax(kFloats, levels);
+      found.range = {std::min(found.range.begin, first),
+                     std::max(found.range.end, std::min(last + kLanes, scores.columns))};
+      if (found.range.end - found.range.begin == scores.columns) break;
+    }
+    // A NaN level may spoil the gap, but its row is NaN whatever is skipped.
+    found.gap = std::min(found.gap, portable::LevelGap(seen, hn::ReduceMax(kFloats, hidden)));
+  }
+  return found;
 }
 
 // Each pass goes over a few rows, so that one row's reduction overlaps the next one's loop.
@@ -106,6 +149,37 @@ void Weigh(const Scores& given) {
       for (int64_t i = 0; i < padded; i += kLanes) {
         hn::StoreU(hn::Mul(hn::LoadU(kFloats, x + i), inverse), kFloats, x + i);
       }
+    }
+  }
+}
+
+void Rotate(const Rotation& rotation, const float* x, const float* cos, const float* sin,
+            float* y) {
+  const auto [pairs, interleaved, second] = rotation;
+  for (int64_t i = 0, left = pairs; left > 0; i += kLanes, left -= kLanes) {
+    // Interleaved pairs take two vectors, of which the second may be empty.
+    const int64_t more = 2 * left - kLanes;
+    Vec a = interleaved ? LoadUpTo(x + 2 * i, 2 * left) : LoadUpTo(x + i, left);
+    Vec b = hn::Zero(kFloats);
+    if (interleaved) {
+      if (more > 0) b = LoadUpTo(x + 2 * i + kLanes, more);
+      const Vec even = hn::ConcatEven(kFloats, b, a);
+      b = hn::ConcatOdd(kFloats, b, a);
+      a = even;
+    } else {
+      b = LoadUpTo(x + pairs + i, left);
+    }
+    const Vec first =
+        hn::NegMulAdd(b, LoadUpTo(sin + i, left), hn::Mul(a, LoadUpTo(cos + i, left)));
+    const Vec last = hn::MulAdd(a, LoadUpTo(sin + second + i, left),
+                                hn::Mul(b, LoadUpTo(cos + second + i, left)));
+    if (interleaved) {
+      StoreUpTo(hn::InterleaveWholeLower(kFloats, first, last), y + 2 * i, 2 * left);
+      if (more > 0)
+        StoreUpTo(hn::InterleaveWholeUpper(kFloats, first, last), y + 2 * i + kLanes, more);
+    } else {
+      StoreUpTo(first, y + i, left);
+      StoreUpTo(last, y + pairs + i, left);
     }
   }
 }
@@ -242,11 +316,22 @@ float Extreme(const float* x, int64_t count) {
   return kMax ? hn::ReduceMax(kFloats, best) : hn::ReduceMin(kFloats, best);
 }
 
+// Without their signs, floats sort as integers do, and NaNs are the highest.
+float Magnitude(const float* x, int64_t count) {
+  auto best = hn::Zero(kInts);
+  for (int64_t i = 0; i < count; i += kLanes) {
+    best = hn::Max(best, hn::BitCast(kInts, hn::Abs(LoadUpTo(x + i, count - i))));
+  }
+  return hn::GetLane(hn::BitCast(kFloats, hn::MaxOfLanes(kInts, best)));
+}
+
 const RowFunctions* Table() {
   static constexpr RowFunctions kTable = {
       .softmax = Softmax,
       .log_softmax = LogSoftmax,
       .weigh = Weigh,
+      .find_unmasked = FindUnmasked,
+      .rotate = Rotate,
       .rms_norm = RmsNorm,
       .layer_norm = LayerNorm,
       .normalize_response = NormalizeResponse,
@@ -255,6 +340,7 @@ const RowFunctions* Table() {
       .sum = Sum,
       .max = Extreme<true>,
       .min = Extreme<false>,
+      .magnitude = Magnitude,
       .accumulate = Accumulate,
   };
   return &kTable;

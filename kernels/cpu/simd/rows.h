@@ -6,6 +6,8 @@
 
 #include <cstdint>
 
+#include "kernels/portable/attention.h"
+
 namespace braid::cpu::simd {
 
 struct Moments {
@@ -47,10 +49,27 @@ struct Scores {
   int64_t rows = 0;
   int64_t columns = 0;
   float scale = 1;
-  Matrix<uint8_t> keep;
+  Matrix<uint8_t> keep = {};
   float fill = 0;
-  Matrix<float> mask;
+  Matrix<float> mask = {};
   bool zero_nans = false;
+  // The columns that each row sees, which may reach beyond the rest. If null, all of them.
+  const portable::KeyRange* ranges = nullptr;
+};
+
+// The masks hide every key outside `range` from some rows, by a portable::LevelGap of `gap` or
+// more.
+struct Unmasked {
+  portable::KeyRange range;
+  float gap = 0;
+};
+
+// A rotary embedding of `pairs` pairs, which are neighbours or else one from each half of the row.
+// A pair's second element finds its cosine and sine `second` entries after the first's.
+struct Rotation {
+  int64_t pairs = 0;
+  bool interleaved = false;
+  int64_t second = 0;  // Must be 0 if the pairs are interleaved.
 };
 
 // Maxima and minima are NaN if any element is.
@@ -60,6 +79,10 @@ struct RowFunctions {
   Softmax log_softmax;
   // Turns scores into the weights of the values.
   void (*weigh)(const Scores& scores);
+  // Reads only the masks, and stops as soon as the range must be all the columns.
+  Unmasked (*find_unmasked)(const Scores& scores);
+  void (*rotate)(const Rotation& rotation, const float* x, const float* cos, const float* sin,
+                 float* y);
   void (*rms_norm)(const float* x, const float* scale, float epsilon, float* y, int64_t count);
   // `bias` may be null.
   Moments (*layer_norm)(const float* x, const float* scale, const float* bias, float epsilon,
@@ -78,6 +101,8 @@ struct RowFunctions {
   double (*sum)(const float* x, int64_t count);
   float (*max)(const float* x, int64_t count);
   float (*min)(const float* x, int64_t count);
+  // The largest absolute value.
+  float (*magnitude)(const float* x, int64_t count);
   // sums[i] += x[i]
   void (*accumulate)(const float* x, double* sums, int64_t count);
 };

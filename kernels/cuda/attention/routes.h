@@ -13,6 +13,8 @@ inline constexpr int kKeyInput = 1;
 inline constexpr int kValueInput = 2;
 inline constexpr int kMaskInput = 3;
 inline constexpr int kKeepInput = 4;
+inline constexpr int kOffsetsInput = portable::KeyLimits::kOffsetsInput;
+inline constexpr int kLengthsInput = portable::KeyLimits::kLengthsInput;
 
 // A node's attributes and masks, seen as scores of some shape.
 struct Masks {
@@ -23,6 +25,8 @@ struct Masks {
   // An omitted one has strides of 0.
   engine::TensorDesc mask;
   engine::TensorDesc keep;
+  engine::TensorDesc offsets;
+  engine::TensorDesc lengths;
 };
 
 // Null if the heads are too wide, the GPU too old, or cuBLAS is likely to be faster.

@@ -27,7 +27,8 @@ Shape ScoresShape(const PrepareContext& context) {
   shape.back() = context.input(kKeyInput).shape.back();
   for (int from_end = 3; from_end <= std::ssize(shape); ++from_end) {
     int64_t extent = 1;
-    for (int input : {kQueryInput, kKeyInput, kMaskInput, kKeepInput}) {
+    for (int input :
+         {kQueryInput, kKeyInput, kMaskInput, kKeepInput, kOffsetsInput, kLengthsInput}) {
       if (!node.HasInput(input) || context.input(input).rank() < from_end) continue;
       extent = std::max(extent, *(context.input(input).shape.end() - from_end));
     }
@@ -53,10 +54,14 @@ class StagedKernel final : public engine::Kernel {
                                     x.strides[row + 1]};
       if (!matrix.Blas() && !IsBroadcast(x)) BRAID_RETURN_IF_ERROR(context.RequireRowMajor(input));
     }
-    BRAID_ASSIGN_OR_RETURN(score_,
-                           PrepareProduct(device, y.dtype, kFloat32,
-                                          portable::LowerMatMul(context.input(kQueryInput),
-                                                                context.input(kKeyInput), scores)));
+    if (context.input(kQueryInput).shape.back() == 0) {
+      score_ = {MakeZeroKernel(scores.bytes())};
+    } else {
+      BRAID_ASSIGN_OR_RETURN(
+          score_, PrepareProduct(device, y.dtype, kFloat32,
+                                 portable::LowerMatMul(context.input(kQueryInput),
+                                                       context.input(kKeyInput), scores)));
+    }
     BRAID_ASSIGN_OR_RETURN(
         mix_, PrepareProduct(device, y.dtype, y.dtype,
                              portable::LowerMatMul(weights, context.input(kValueInput), y)));
@@ -70,13 +75,15 @@ class StagedKernel final : public engine::Kernel {
 
     const Masks masks = Masks::Of(context, shape);
     const Shape order = engine::RowMajorOrder(scores.rank());
-    const auto rows = portable::MakeLoop<3>({scores, masks.mask, masks.keep},
-                                            std::span(order).first(order.size() - 1));
+    const TensorDesc queries = TensorDesc::RowMajor(kInt64, {shape.end()[-2], 1});
+    const auto rows = portable::MakeLoop<6>(
+        {scores, masks.mask, masks.keep, queries, masks.offsets, masks.lengths},
+        std::span(order).first(order.size() - 1));
     args_ = {.weights = {.element = ElementOf(y.dtype)},
              .rules = masks.rules,
              .keys = shape.back(),
              .team = ChooseTeam({rows.size, shape.back()}),
-             .rows = Walk<3>::Of(rows)};
+             .rows = Walk<6>::Of(rows)};
     Choice<MaskedSoftmaxArgs> choice;
     choice.Set(MaskedSoftmaxRows{});
     return softmax_.Load(device, choice);

@@ -46,6 +46,8 @@ void ForEachBody(Visitor& visit) {
   });
   ForEachReducedClass([&]<class Class>(Class /*elements*/) { visit(ReduceRows<Class>{}); });
   ForEachAttentionTiles([&]<class Tiles>(Tiles /*tiles*/) { visit(TiledAttention<Tiles>{}); });
+  visit(SurveyMasks{});
+  visit(MeasureMagnitudes{});
   visit(JoinAttentionParts{});
   visit(MaskedSoftmaxRows{});
   visit(PackedNormRows{});

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "kernels/cuda/bodies/attention_args.h"
+#include "kernels/cuda/bodies/attention_ranges.h"
 #include "kernels/cuda/bodies/attention_tiles.h"
 #include "kernels/cuda/bodies/team.h"
 #include "kernels/portable/functors.h"
@@ -82,7 +83,8 @@ struct TiledAttention {
     BRAID_NO_UNROLL
     for (int64_t task = thread.block; task < tasks; task += thread.blocks) {
       int64_t item = task;
-      const int64_t band = args.bands.Split(item);
+      // The last bands of a causal head are the longest, so they start first.
+      const int64_t band = args.bands.value - 1 - args.bands.Split(item);
       const int64_t part = args.parts.Split(item);
       Attend(thread, args, item, band, part);
     }
@@ -93,13 +95,16 @@ struct TiledAttention {
                                        int64_t band, int64_t part) {
     Bits* keys = static_cast<Bits*>(thread.Shared());
     Bits* values = keys + kTileKeys * Tiles::kKeyPitch;
-    const portable::Offsets<6> start = args.batch.At(item);
-    const int64_t end = portable::Min{}(args.keys, (part + 1) * args.part_keys);
+    const Args::Start start = args.batch.At(item);
+    const portable::KeyRange seen = KeysOfBand(thread, args, start, band);
+    const int64_t begin =
+        portable::Max{}(seen.begin / kTileKeys * kTileKeys, part * args.part_keys);
+    const int64_t end = portable::Min{}(seen.end, (part + 1) * args.part_keys);
     const auto load_keys = [&](int64_t first) {
       Load<Tiles::kKeyPitch>(thread, args.k, start.of[Args::kK] + first * args.k_stride,
                              args.k_stride, end - first, keys);
     };
-    load_keys(part * args.part_keys);
+    if (begin < end) load_keys(begin);
 
     // Warps without rows only load. Neighbouring blocks leave the work to different schedulers.
     const int lane = thread.index % kLanes;
@@ -109,12 +114,17 @@ struct TiledAttention {
     Run<Bits> q[2][kQueryRuns] = {};
     int64_t masks[2] = {};
     int64_t keeps[2] = {};
+    int begins[2] = {};
+    int ends[2] = {};
     if (computes) {
       BRAID_UNROLL
       for (int half = 0; half < 2; ++half) {
         // Rows past the end repeat the last, and are not stored.
         const int64_t row = portable::Min{}(top + 8 * half + lane / kQuad, args.rows.value - 1);
-        const portable::Offsets<4> at = args.RowAt(start, row);
+        const portable::KeyRange own = args.RangeOf(start, row);
+        begins[half] = static_cast<int>(own.begin);
+        ends[half] = static_cast<int>(own.end);
+        const Args::Row at = args.RowAt(start, row);
         masks[half] = at.of[Args::kMask];
         keeps[half] = at.of[Args::kKeep];
         BRAID_UNROLL
@@ -126,7 +136,7 @@ struct TiledAttention {
 
     RunningRows<kWidth> running;
     BRAID_NO_UNROLL
-    for (int64_t first = part * args.part_keys; first < end; first += kTileKeys) {
+    for (int64_t first = begin; first < end; first += kTileKeys) {
       thread.AwaitCopies();
       thread.Barrier();  // The keys are in, and the last values are done with.
       Load<Tiles::kValuePitch>(thread, args.v, start.of[Args::kV] + first * args.v_stride,
@@ -135,6 +145,9 @@ struct TiledAttention {
       if (computes) {
         Tiles::Score(thread, q, keys, args.k.length, scores);
         ApplyRules(args.rules, masks, keeps, first + 2 * (lane % kQuad), end, scores);
+        if (args.rules.limits.any) {
+          ApplyLimits(begins, ends, static_cast<int>(first) + 2 * (lane % kQuad), scores);
+        }
       }
       thread.AwaitCopies();
       thread.Barrier();  // The values are in, and the keys are done with.
@@ -203,6 +216,22 @@ struct TiledAttention {
     add_mask(static_cast<const float*>(rules.mask.data));
   }
 
+  // Hides the keys outside each row's range, which few tiles have.
+  BRAID_HOST_DEVICE static void ApplyLimits(const int (&begins)[2], const int (&ends)[2], int first,
+                                            float (&scores)[kKeyTiles][4]) {
+    BRAID_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      const int begin = begins[half] - first;
+      const int end = ends[half] - first;
+      if (begin <= 0 && end >= kTileKeys) continue;
+      BRAID_UNROLL
+      for (int i = 0; i < 2 * kKeyTiles; ++i) {
+        const int key = i / 2 * 8 + i % 2;
+        if (key < begin || key >= end) scores[i / 2][2 * half + i % 2] = -INFINITY;
+      }
+    }
+  }
+
   template <class Thread>
   BRAID_HOST_DEVICE static void Store(const Thread& thread, const Args& args,
                                       const RunningRows<kWidth>& running, int64_t item, int64_t top,
@@ -230,15 +259,16 @@ struct TiledAttention {
         continue;
       }
       const float normalizer = args.rules.Normalizer(total);
-      Stored* y =
-          static_cast<Stored*>(args.y.data) + args.RowAt(args.batch.At(item), row).of[Args::kY];
+      const Args::Start start = args.batch.At(item);
+      const bool cleared = args.IsCleared(total, start, row);
+      Stored* y = static_cast<Stored*>(args.y.data) + args.RowAt(start, row).of[Args::kY];
       BRAID_UNROLL
       for (int tile = 0; tile < kWidth / 8; ++tile) {
         const int column = Tiles::Column(tile, lane);
         if (column >= width) continue;
         const Run<Stored, 2> pair = {
-            {ConvertElement<Stored>(running.sums[tile][2 * half] * normalizer),
-             ConvertElement<Stored>(running.sums[tile][2 * half + 1] * normalizer)}};
+            {ConvertElement<Stored>(cleared ? 0 : running.sums[tile][2 * half] * normalizer),
+             ConvertElement<Stored>(cleared ? 0 : running.sums[tile][2 * half + 1] * normalizer)}};
         if (args.y.packed) {
           pair.StoreAt(y + column);
         } else {
@@ -275,22 +305,22 @@ struct JoinAttentionParts {
         total += shrink * record[width + 1];
         sum += ZeroIfNan(shrink) * record[column];
       }
-      Floats::Store({args.y.data, args.element},
-                    args.RowAt(args.batch.At(item), row).of[Args::kY] + column,
-                    sum * args.rules.Normalizer(total));
+      const Args::Start start = args.batch.At(item);
+      Floats::Store({args.y.data, args.element}, args.RowAt(start, row).of[Args::kY] + column,
+                    args.IsCleared(total, start, row) ? 0 : sum * args.rules.Normalizer(total));
     });
   }
 };
 
-// `rows` walks the products, the mask and `keep`. The products are overwritten. The weights lie as
-// they do, and may be the same memory.
+// `rows` walks the products, the mask, `keep`, the query's number, the offsets and the lengths. The
+// products are overwritten. The weights lie as they do, and may be the same memory.
 struct MaskedSoftmaxArgs {
   float* products = nullptr;
   Operand weights;
   ScoreRules rules;
   int64_t keys = 0;
   TeamShape team;
-  Walk<3> rows;
+  Walk<6> rows;
 };
 
 // The step between the two products, when cuBLAS computes them.
@@ -302,21 +332,19 @@ struct MaskedSoftmaxRows {
   BRAID_HOST_DEVICE void operator()(const Thread& thread, const Args& args) const {
     const ScoreRules& rules = args.rules;
     ForEachRow(thread, args.team, args.rows.size, [&](const Team<Thread>& team, int64_t row) {
-      const portable::Offsets<3> at = args.rows.At(row);
+      const portable::Offsets<6> at = args.rows.At(row);
+      const portable::KeyRange range = rules.limits.For(at.of[3], at.of[4], at.of[5]);
       float* scores = args.products + at.of[0];
       const auto settle = [&](int64_t key) {
-        const bool kept =
-            rules.keep == nullptr || rules.keep[at.of[2] + key * rules.keep_stride] != 0;
-        float score = kept ? scores[key] * rules.scale : rules.fill;
-        if (rules.mask.data != nullptr) {
-          score += Floats::Load(rules.mask, at.of[1] + key * rules.mask_stride);
-        }
-        return scores[key] = score;
+        const bool seen = key >= range.begin && key < range.end;
+        return scores[key] = seen ? rules.Masked(scores[key] * rules.scale, at.of[1], at.of[2], key)
+                                  : -INFINITY;
       };
       const float shift = ShiftFor(team.Reduce(args.keys, -INFINITY, portable::Max{}, settle));
       const auto term = [&](int64_t key) { return ExpOfShifted(scores[key] - shift); };
+      const float sum = team.Reduce(args.keys, 0.0F, portable::Add{}, term);
       const float normalizer =
-          rules.Normalizer(team.Reduce(args.keys, 0.0F, portable::Add{}, term));
+          rules.IsCleared(sum, at.of[1], at.of[2], range) ? 0 : rules.Normalizer(sum);
       team.ForEachColumn(args.keys, [&](int64_t key) {
         Floats::Store(args.weights, at.of[0] + key, ZeroIfNan(term(key)) * normalizer);
       });

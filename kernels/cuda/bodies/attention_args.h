@@ -7,6 +7,7 @@
 
 #include "kernels/cuda/bodies/element.h"
 #include "kernels/cuda/bodies/walk.h"
+#include "kernels/portable/attention.h"
 
 namespace braid::cuda {
 
@@ -23,6 +24,26 @@ struct ScoreRules {
   float scale = 1;
   float fill = 0;
   bool zero_nans = false;
+  bool zero_empty_rows = false;
+  portable::KeyLimits limits;
+
+  // The score of a key, in the row whose masks start at `mask_at` and `keep_at`.
+  BRAID_HOST_DEVICE float Masked(float scaled, int64_t mask_at, int64_t keep_at,
+                                 int64_t key) const {
+    const float score = keep == nullptr || keep[keep_at + key * keep_stride] != 0 ? scaled : fill;
+    return mask.data != nullptr ? score + Floats::Load(mask, mask_at + key * mask_stride) : score;
+  }
+
+  // Whether a row whose terms add up to `sum` gives zeros for seeing no key.
+  BRAID_HOST_DEVICE bool IsCleared(float sum, int64_t mask_at, int64_t keep_at,
+                                   const portable::KeyRange& range) const {
+    if (sum > 0 || !zero_empty_rows) return false;
+    BRAID_NO_UNROLL
+    for (int64_t key = range.begin; key < range.end; ++key) {
+      if (Masked(0, mask_at, keep_at, key) != -INFINITY) return false;
+    }
+    return true;
+  }
 
   // What turns a row's terms into weights. Their sum is NaN if a score is NaN or infinite, and 0
   // if every score is minus infinity.
@@ -46,21 +67,40 @@ struct HeadVectors {
   bool packed = false;  // Every vector is whole, aligned runs of 16 bytes.
 };
 
+// A row's masks hide every key outside `range`, by this portable::LevelGap.
+struct UnmaskedKeys {
+  portable::KeyRange range;
+  float gap = 0;
+};
+
+// The largest magnitude in each of q, k and v is found in this many parts.
+inline constexpr int kMagnitudeParts = 128;
+
 struct AttentionArgs {
-  // The operands' places in `batch`. Rows have only the first four.
-  enum : uint8_t { kY, kQ, kMask, kKeep, kK, kV };
+  // The operands' places in `batch`. Rows have only those before kK.
+  enum : uint8_t { kY, kQ, kMask, kKeep, kUnmasked, kK, kV, kOffsets, kLengths, kOperands };
+  using Start = portable::Offsets<kOperands>;
+  using Row = portable::Offsets<kK>;
   // A part's record for a row is its sums for each column, then its peak, then its sum of terms.
   static constexpr int kPartTail = 2;
 
   // Rows run over the queries, and then over heads that share their keys and values.
-  BRAID_HOST_DEVICE portable::Offsets<4> RowAt(const portable::Offsets<6>& start,
-                                               int64_t row) const {
+  BRAID_HOST_DEVICE Row RowAt(const Start& start, int64_t row) const {
     const int64_t query = queries.Split(row);
-    portable::Offsets<4> at;
-    for (int i = 0; i < 4; ++i) {
+    Row at;
+    for (int i = 0; i < kK; ++i) {
       at.of[i] = start.of[i] + query * query_strides[i] + row * head_strides[i];
     }
     return at;
+  }
+
+  BRAID_HOST_DEVICE portable::KeyRange RangeOf(const Start& start, int64_t row) const {
+    return rules.limits.For(queries.Split(row), start.of[kOffsets], start.of[kLengths]);
+  }
+
+  BRAID_HOST_DEVICE bool IsCleared(float sum, const Start& start, int64_t row) const {
+    const Row at = RowAt(start, row);
+    return rules.IsCleared(sum, at.of[kMask], at.of[kKeep], RangeOf(start, row));
   }
 
   HeadVectors y;
@@ -75,8 +115,8 @@ struct AttentionArgs {
   int64_t v_stride = 0;
   Divisor rows;
   Divisor queries;
-  int64_t query_strides[4] = {};
-  int64_t head_strides[4] = {};
+  int64_t query_strides[kK] = {};
+  int64_t head_strides[kK] = {};
 
   // A block takes one part of the keys for `warps` times kWarpRows rows.
   int warps = 1;
@@ -85,7 +125,11 @@ struct AttentionArgs {
   int64_t part_keys = 0;     // A multiple of kTileKeys.
   float* records = nullptr;  // By batch, row and part. Null if there is one part.
 
-  Walk<6> batch;
+  // What SurveyMasks and MeasureMagnitudes have found. Both are null if they have not run.
+  const UnmaskedKeys* unmasked = nullptr;
+  const float* magnitudes = nullptr;
+
+  Walk<kOperands> batch;
 };
 
 }  // namespace braid::cuda

@@ -266,6 +266,10 @@ bool IsBroadcast(const TensorDesc& desc) {
   return false;
 }
 
+std::unique_ptr<engine::Kernel> MakeZeroKernel(int64_t bytes) {
+  return std::make_unique<ZeroKernel>(bytes);
+}
+
 absl::StatusOr<Product> PrepareProduct(CudaDevice& device, DType factors, DType result,
                                        const MatMulLowering& product) {
   const Types types = {factors, result};

@@ -27,6 +27,9 @@ struct Product {
 absl::StatusOr<Product> PrepareProduct(CudaDevice& device, DType factors, DType result,
                                        const portable::MatMulLowering& product);
 
+// Clears so many bytes of its output.
+std::unique_ptr<engine::Kernel> MakeZeroKernel(int64_t bytes);
+
 // Whether a dense copy would hold some element more than once.
 bool IsBroadcast(const engine::TensorDesc& desc);
 

@@ -4,6 +4,7 @@
 #include <variant>
 
 #include "kernels/generic/bodies/bags.h"
+#include "kernels/generic/bodies/decoding.h"
 #include "kernels/generic/bodies/indexing.h"
 #include "kernels/generic/bodies/random.h"
 #include "kernels/generic/bodies/rows.h"
@@ -14,10 +15,11 @@
 namespace braid::generic {
 
 // The bodies that each back end compiles.
-using AnyBody = std::variant<Duplicate, Pick, Overwrite, Accumulate, WriteSequence, Reverse,
-                             Cumulate, Select, Determinant, ArgMaxPool, NormPool, Fold, Resample,
-                             SampleGrid, SampleShifted, AlignRegion, PoolRegion, DrawElement,
-                             DrawClass, Compact, SortSlices, Suppress, TallyGrams, ReduceBag>;
+using AnyBody =
+    std::variant<Duplicate, Rotate, Append, Pick, Overwrite, Accumulate, WriteSequence, Reverse,
+                 Cumulate, Select, Determinant, ArgMaxPool, NormPool, Fold, Resample, SampleGrid,
+                 SampleShifted, AlignRegion, PoolRegion, DrawElement, DrawClass, Compact,
+                 SortSlices, Suppress, TallyGrams, ReduceBag>;
 
 }  // namespace braid::generic
 

@@ -34,12 +34,30 @@ Pointers PointersOf(const LayerNormArgs& args) {
 }
 
 Pointers PointersOf(const AttentionArgs& args) {
-  return {args.y.data,          args.q.data,     args.k.data, args.v.data,
-          args.rules.mask.data, args.rules.keep, args.records};
+  return {args.y.data,
+          args.q.data,
+          args.k.data,
+          args.v.data,
+          args.rules.mask.data,
+          args.rules.keep,
+          args.records,
+          args.rules.limits.offsets,
+          args.rules.limits.lengths,
+          args.unmasked,
+          args.magnitudes};
+}
+
+Pointers PointersOf(const MaskSurveyArgs& args) {
+  return {args.rules.mask.data, args.rules.keep, args.unmasked};
+}
+
+Pointers PointersOf(const MagnitudeArgs& args) {
+  return {args.operands[0].data, args.operands[1].data, args.operands[2].data, args.parts};
 }
 
 Pointers PointersOf(const MaskedSoftmaxArgs& args) {
-  return {args.products, args.weights.data, args.rules.mask.data, args.rules.keep};
+  return {args.products,   args.weights.data,         args.rules.mask.data,
+          args.rules.keep, args.rules.limits.offsets, args.rules.limits.lengths};
 }
 
 Pointers PointersOf(const ReduceArgs& args) {

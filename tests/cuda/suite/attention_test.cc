@@ -107,6 +107,62 @@ TEST_F(AttentionTest, EveryRouteTakesAFloat32MaskAndSettlesRowsOfNaNs) {
   }
 }
 
+TEST_F(AttentionTest, SkippingTilesThatAMaskHidesChangesNoBit) {
+  constexpr int64_t kTokens = 150;
+  for (DType dtype : {kFloat32, kFloat16}) {
+    for (const Real hidden : {-kInfinity, -3.4e38L, -1e4L}) {
+      const auto values = [&](const Shape& shape) {
+        return Input::RowMajor(random_.Independent(dtype, shape, -1, 1));
+      };
+      // Causal, and the second sequence is padded on the left.
+      const Array mask = Array::Generate(kFloat32, {2, 1, kTokens, kTokens}, [&](const Shape& at) {
+        return at[3] <= at[2] && at[3] >= 70 * at[0] ? 0 : hidden;
+      });
+      Call call = {"FusedAttention",
+                   {values({2, 2, kTokens, 8}), values({2, 1, 8, kTokens}),
+                    values({2, 1, kTokens, 8}), Input::RowMajor(mask)},
+                   {{"scale", 0.5F}, {"fill", 0.0F}, {"zero_nans", 1}},
+                   {engine::TensorDesc::RowMajor(dtype, {2, 2, kTokens, 8})}};
+      // A NaN in the last key clears all its rows, though nearly all hide it.
+      if (hidden == -kInfinity && dtype == kFloat32) call.inputs[1]->array.values.back() = kNaN;
+      for (const int64_t parts : {1, 2}) {
+        const auto run = [&](int64_t survey) {
+          return With({{"attention_warps", 3},
+                       {"attention_parts", parts},
+                       {"attention_survey", survey}},
+                      call)
+              .values;
+        };
+        EXPECT_EQ(run(1), run(0)) << call.Describe();
+      }
+    }
+  }
+}
+
+TEST_F(AttentionTest, TheTiledKernelReadsNoTileBeyondItsLimits) {
+  constexpr int64_t kKeys = 256;
+  for (DType dtype : {kFloat32, kFloat16, kBFloat16}) {
+    // The queries are tokens 128 and 129, and each sees itself and the one before.
+    const Array v = Array::Generate(dtype, {kKeys, 1}, [](const Shape& at) {
+      return at[0] >= 64 && at[0] < 130 ? Real(at[0] - 64) : kNaN;
+    });
+    const Call call = {
+        "FusedAttention",
+        {Filled(dtype, {2, 8}, 1),
+         Filled(dtype, {8, kKeys}, 1),
+         Input::RowMajor(v),
+         {},
+         {},
+         {},
+         Filled(kInt64, {1, 1}, 130)},
+        {{"scale", 1.0F}, {"fill", 0.0F}, {"zero_nans", 0}, {"is_causal", 1}, {"window", 2}},
+        {engine::TensorDesc::RowMajor(dtype, {2, 1})}};
+    for (const int64_t parts : {1, 4}) {
+      EXPECT_EQ(With({{"attention_parts", parts}}, call).values, (std::vector<Real>{63.5, 64.5}));
+    }
+  }
+}
+
 TEST_F(AttentionTest, ScoresGoThroughScratchOnlyForWideHeads) {
   const auto prepare = [&](const Sizes& sizes) {
     return Must(Prepare(device(), Lookup(kFloat32, sizes, random_).call));
