@@ -8,7 +8,8 @@
 
 namespace braid::engine {
 
-// An output that is an input with more appended to it, as a decoder's keys and values are.
+// An output that is an input with more appended to it, as a decoder's keys and values are. It is
+// the result of a Concat or an AppendToCache.
 struct Cache {
   int input = 0;  // Positions among the graph's inputs and outputs.
   int output = 0;

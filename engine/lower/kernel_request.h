@@ -87,6 +87,7 @@ class KernelRequest final : public PrepareContext {
     if (strides) outputs_[0].strides = *strides;
   }
 
+  void FixOutput(const TensorDesc& desc) { outputs_[0] = desc; }
   // The output gets no memory.
   void DropOutput(int index) { outputs_[index] = TensorDesc::RowMajor(outputs_[index].dtype, {0}); }
   void IgnoreInput(int index) override { inputs_[index].ignored = true; }

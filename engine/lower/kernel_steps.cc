@@ -103,6 +103,14 @@ absl::Status KernelSteps::Add(const Node& node, const Schema& schema) {
   return AddKernel(node, schema, on_host, std::move(kernel), true);
 }
 
+absl::Status KernelSteps::AddInPlace(Node node, const Schema& schema, const BufferView& cache) {
+  node.attributes["in_place"] = 1;
+  KernelRequest request = MakeRequest(node, false);
+  request.FixOutput(cache.desc);
+  KernelOr kernel = PrepareOn(device_, request);
+  return AddKernel(node, schema, request, std::move(kernel), false, std::nullopt, &cache);
+}
+
 absl::Status KernelSteps::AddCollective(const Node& node, const Schema& schema) {
   const bool staged = link_->IsStaged(device_);
   KernelRequest request = MakeRequest(node, staged);
@@ -144,7 +152,8 @@ BufferView KernelSteps::PlaceResult(const Node& node, const KernelRequest& reque
 absl::Status KernelSteps::AddKernel(const Node& node, const Schema& schema,
                                     const KernelRequest& request,
                                     absl::StatusOr<std::shared_ptr<const Kernel>> kernel,
-                                    bool on_host, std::optional<Collective> collective) {
+                                    bool on_host, std::optional<Collective> collective,
+                                    const BufferView* cache) {
   if (!kernel.ok()) return Annotate(Label(node), kernel.status());
   const auto add_buffer = [&](std::string_view name, const TensorDesc& desc) {
     return on_host ? builder_.AddHostBuffer(name, desc) : builder_.AddBuffer(name, desc);
@@ -177,13 +186,18 @@ absl::Status KernelSteps::AddKernel(const Node& node, const Schema& schema,
     const ValueId id = node.outputs[i];
     std::optional<BufferView> buffer;
     if (i == 0) {
-      buffer = PlaceResult(node, request, inputs, task);
+      buffer = cache != nullptr ? *cache : PlaceResult(node, request, inputs, task);
     } else if (!on_host) {
       buffer = windows_.PlaceFlat(id, request.output(i));
     }
     outputs[i] = buffer ? *buffer : add_buffer(values_.Name(id), request.output(i));
     values_[id] = outputs[i];
     task.bytes_moved += static_cast<double>(outputs[i].desc.bytes());
+  }
+  if (cache != nullptr) {
+    // Only the new tokens move.
+    task.flops = static_cast<double>(request.input(1).size());
+    task.bytes_moved = 2 * static_cast<double>(request.input(1).bytes());
   }
   const BufferView scratch =
       add_buffer(absl::StrCat(node.name, ":scratch"), RawBytes(request.scratch_bytes()));

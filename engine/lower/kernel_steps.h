@@ -31,6 +31,8 @@ class KernelSteps {
         updates_(FindStateUpdates(graph)) {}
 
   absl::Status Add(const Node& node, const Schema& schema);
+  // For a node whose result is a KV cache that holds its past already.
+  absl::Status AddInPlace(Node node, const Schema& schema, const BufferView& cache);
   absl::Status AddCollective(const Node& node, const Schema& schema);
 
   // Before the graph changes.
@@ -46,7 +48,8 @@ class KernelSteps {
                          const std::vector<BufferView>& inputs, Task& task);
   absl::Status AddKernel(const Node& node, const Schema& schema, const KernelRequest& request,
                          absl::StatusOr<std::shared_ptr<const Kernel>> kernel, bool on_host,
-                         std::optional<Collective> collective = {});
+                         std::optional<Collective> collective = {},
+                         const BufferView* cache = nullptr);
 
   const Graph& graph_;
   Device& device_;

@@ -193,6 +193,9 @@ class Lowering final : public ProgramReviser {
     if (schema.kind == Schema::kView) return LowerView(node, schema);
     if (schema.kind == Schema::kConcat) return LowerConcat(node);
     if (schema.kind == Schema::kCommunication) return kernels_.AddCollective(node, schema);
+    if (const auto cache = caches_.find(node.outputs[0]); cache != caches_.end()) {
+      return kernels_.AddInPlace(node, schema, cache->second);
+    }
     return kernels_.Add(node, schema);
   }
 

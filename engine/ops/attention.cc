@@ -107,6 +107,46 @@ absl::Status InferRotaryEmbedding(Context& context) {
   return context.RequireBroadcast(3, {x[0], x[2]});
 }
 
+absl::Status InferFusedRotaryEmbedding(Context& context) {
+  BRAID_RETURN_IF_ERROR(context.RequireSameType(0, 2, Context::kFloats));
+  BRAID_RETURN_IF_ERROR(context.RequireType(3, Context::kIndices));
+  context.SetOutput(0, context.dtype(0), std::nullopt);
+  for (int index = 0; index < context.input_count(); ++index) {
+    if (!context.has_input(index)) continue;
+    if (!context.shape(index)) return absl::OkStatus();
+    if (context.shape(index)->empty()) return Invalid("input ", index, " is a scalar");
+  }
+  Dims shape = context.shape(0).value();
+  const Dims cos = context.shape(1).value();
+  const Dims sin = context.shape(2).value();
+  const Dim rest = shape.back() - cos.back() * (context.node().Int("per_element") != 0 ? 1 : 2);
+  if ((rest.is_number() && rest.number() < 0) || !context.Unify(cos.back(), sin.back()) ||
+      (context.has_input(3) && (cos.size() != 2 || !context.UnifyShapes(cos, sin)))) {
+    return Invalid("cos ", context.ShapeText(1), " and sin ", context.ShapeText(2),
+                   " do not fit heads of ", shape.back().ToString());
+  }
+  for (Dims rows :
+       context.has_input(3) ? std::vector<Dims>{context.shape(3).value()} : std::vector{cos, sin}) {
+    rows.back() = 1;
+    BRAID_ASSIGN_OR_RETURN(shape, BroadcastShapes(shape, rows));
+  }
+  context.SetOutput(0, context.dtype(0), shape);
+  return absl::OkStatus();
+}
+
+absl::Status InferAppendToCache(Context& context) {
+  BRAID_RETURN_IF_ERROR(context.RequireSameType(0, 1, Context::kFloats));
+  if (context.dtype(2) != kInt64) return Invalid("the starts must be int64");
+  BRAID_ASSIGN_OR_RETURN(const Dims past, context.Ranked(0, 4));
+  BRAID_ASSIGN_OR_RETURN(Dims shape, context.Ranked(1, 4));
+  BRAID_RETURN_IF_ERROR(context.RequireShape(0, {shape[0], shape[1], past[2], shape[3]}));
+  BRAID_RETURN_IF_ERROR(context.RequireShape(2, {shape[0]}));
+  BRAID_ASSIGN_OR_RETURN(const Dim total, context.ReadCount(3, 0));
+  shape[2] = Dim::Max(past[2], total);
+  context.SetOutput(0, context.dtype(0), shape);
+  return absl::OkStatus();
+}
+
 // The gate is given just if the rule uses it, and is [batch, tokens, one of two widths].
 absl::Status CheckGate(Context& context, int index, bool used, const Dims& q, const Dims& widths) {
   if (context.has_input(index) != used) {
@@ -163,8 +203,6 @@ std::vector<Schema> AttentionSchemas() {
        .max_inputs = 7,
        .max_outputs = 4,
        .attributes = {AttributeSpec::Switch("is_causal", false),
-                      // A rewrite's promise that every query sees some key.
-                      AttributeSpec::Switch("no_empty_rows", false),
                       {"q_num_heads", 0, kOptional},
                       {"kv_num_heads", 0, kOptional},
                       {"qk_matmul_output_mode", 0},
@@ -180,6 +218,21 @@ std::vector<Schema> AttentionSchemas() {
                       {"num_heads", 0, kOptional},
                       {"rotary_embedding_dim", 0}},
        .infer = InferRotaryEmbedding},
+      {.op = "FusedRotaryEmbedding",
+       .kind = Schema::kComposite,
+       .min_inputs = 3,
+       .max_inputs = 4,
+       .attributes = {AttributeSpec::Switch("interleaved", false),
+                      AttributeSpec::Switch("per_element", false)},
+       .infer = InferFusedRotaryEmbedding,
+       .traits = Schema::kInternal},
+      {.op = "AppendToCache",
+       .kind = Schema::kComposite,
+       .min_inputs = 4,
+       .max_inputs = 4,
+       .shape_inputs = {3},
+       .infer = InferAppendToCache,
+       .traits = Schema::kInternal},
       {.op = "LinearAttention",
        .kind = Schema::kComposite,
        .min_inputs = 3,

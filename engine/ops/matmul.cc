@@ -66,6 +66,11 @@ absl::Status InferFusedAttention(Context& context) {
   const bool wide_mask = context.has_input(3) && context.dtype(3) == kFloat32;
   BRAID_RETURN_IF_ERROR(context.RequireSameType(0, wide_mask ? 2 : 3, Context::kFloats));
   BRAID_RETURN_IF_ERROR(context.RequireType(4, Context::kBools));
+  for (int index : {5, 6}) {
+    if (context.has_input(index) && context.dtype(index) != kInt64) {
+      return Invalid("offsets and lengths must be int64");
+    }
+  }
   BRAID_ASSIGN_OR_RETURN(const MaybeDims scores,
                          context.ShapeAs("MatMul", {context.shape(0), context.shape(1)}));
   BRAID_ASSIGN_OR_RETURN(const MaybeDims shape,
@@ -110,12 +115,19 @@ std::vector<Schema> MatMulSchemas() {
        .infer = InferMatMul,
        .flops_per_element = MatMulFlops},
       {.op = "FusedAttention",
-       .kind = Schema::kFused,
+       .kind = Schema::kComposite,
        .min_inputs = 3,
-       .max_inputs = 5,
-       .attributes = {{"scale", 1.0F}, {"fill", 0.0F}, AttributeSpec::Switch("zero_nans", false)},
+       .max_inputs = 7,
+       // Tuning files hold a node's attributes, so those that it need not have stay out.
+       .attributes = {{"scale", 1.0F},
+                      {"fill", 0.0F},
+                      AttributeSpec::Switch("zero_nans", false),
+                      {"zero_empty_rows", 0, AttributeSpec::kOptional},
+                      {"is_causal", 0, AttributeSpec::kOptional},
+                      {"window", 0, AttributeSpec::kOptional}},
        .infer = InferFusedAttention,
-       .flops_per_element = AttentionFlops},
+       .flops_per_element = AttentionFlops,
+       .traits = Schema::kAttention | Schema::kInternal},
       {.op = "Gemm",
        .kind = Schema::kComposite,
        .min_inputs = 2,

@@ -81,6 +81,7 @@ absl::Status Raise(Graph& graph, const Target& target) {
   const NodePredicate supports = std::bind_front(&Target::Supports, &target);
   FuseLayerNorm(graph, supports);
   FuseGelu(graph, supports);
+  RaiseRotaryEmbedding(graph, supports);
   RemoveDead(graph);
   BRAID_RETURN_IF_ERROR(FoldConvAffine(graph));
   RemoveDead(graph);

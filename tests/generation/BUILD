@@ -6,6 +6,8 @@ cc_library(
     testonly = True,
     srcs = [
         "decoder.cc",
+        "group_query_test.cc",
+        "porter.h",
         "suite.cc",
     ],
     hdrs = [

@@ -8,6 +8,7 @@
 #include "engine/api/access.h"
 #include "engine/session/rank_session.h"
 #include "tests/generation/decoder.h"
+#include "tests/generation/porter.h"
 #include "tests/support/helpers.h"
 
 namespace braid::test {
@@ -47,27 +48,6 @@ Session Open(const Graph& graph, int streams = 3) {
 std::vector<int64_t> ShapeOf(const Tensor& x) { return {x.shape().begin(), x.shape().end()}; }
 
 Tensor First(const Tensor& x, int64_t tokens) { return Must(x.Slice(2, 0, tokens)); }
-
-// Moves tensors of rank 4 to and from the device.
-class Porter {
- public:
-  Tensor Put(const Tensor& x) const {
-    Tensor copy = Must(session_.Allocate(x.dtype(), ShapeOf(x)));
-    EXPECT_TRUE(Succeeds(session_.RunInto({{"x", x}}, {{"y", copy}})));
-    return copy;
-  }
-
-  Tensor Get(const Tensor& x) const { return Must(session_.Run({{"x", x}}))["y"]; }
-
- private:
-  static Graph Identity() {
-    GraphBuilder g;
-    g.Output("y", g.Input("x", kFloat32, {"a", "b", "c", "d"}));
-    return Must(g.Build());
-  }
-
-  Session session_ = Open(Identity());
-};
 
 struct Call {
   TensorMap inputs;

@@ -148,6 +148,53 @@ TEST_F(AttentionMaskTest, ALeftPaddedPromptPassesTwoFusedLayers) {
   EXPECT_EQ(plan.ToJson().find("\"Softmax\""), std::string::npos);
 }
 
+TEST_F(AttentionMaskTest, CausalQueriesFollowThePastOrElseStartAtTheFirstKey) {
+  // Queries, new keys, past keys and heads of keys.
+  for (const Shape& sizes :
+       {Shape{3, 3, 0, 2}, {3, 5, 0, 4}, {5, 2, 0, 1}, {7, 7, 40, 2}, {2, 4, 3, 2}}) {
+    const int64_t past = sizes[2];
+    const int64_t total = past + sizes[1];
+    for (const DType dtype : {kFloat32, kFloat64, kFloat16}) {
+      const Array q = Tokens({2, 4, sizes[0], 8}, dtype);
+      const Array k = Tokens({2, sizes[3], total, 8}, dtype);
+      const Array v = Tokens({2, sizes[3], total, 3}, dtype);
+      const Array bias = Tokens({4, 1, total}, dtype);
+      const Attended expected = NaiveAttention(
+          q, k, v, [&](const Shape& i) { return i[3] <= past + i[2] ? bias[i] : kHidden; });
+      NodeCall call{"Attention",
+                    {q, TokensOf(k, past, total), TokensOf(v, past, total), bias},
+                    {{"is_causal", 1}}};
+      if (past > 0)
+        call.inputs.insert(call.inputs.end(), {TokensOf(k, 0, past), TokensOf(v, 0, past)});
+      EXPECT_TRUE(Gives(call, {expected.y, k, v},
+                        dtype == kFloat16 ? 2e-3 : (dtype == kFloat32 ? 1e-5 : 1e-13)));
+    }
+  }
+}
+
+TEST_F(AttentionMaskTest, RotaryEmbeddingAndCausalAttentionAreOneStepEach) {
+  GraphBuilder g;
+  const Value positions = g.Input("positions", kInt64, {1, "tokens"});
+  const Value table = g.Constant(RandomFloats({200, 4}, 1));
+  const Value q =
+      g.Op("RotaryEmbedding", {g.Input("q", kFloat32, {1, "tokens", 32}), table, table, positions},
+           {{"num_heads", 4}});
+  const Value k = g.Input("k", kFloat32, {1, "tokens", 16});
+  g.Output("y", g.Op("Attention", {q, k, k},
+                     {{"is_causal", 1}, {"q_num_heads", 4}, {"kv_num_heads", 2}}));
+  const Session session = Must(OpenSession(Must(g.Build())));
+  const Plan plan = Must(
+      session.PlanForShapes({{"positions", {1, 100}}, {"q", {1, 100, 32}}, {"k", {1, 100, 16}}}));
+  const std::string json = plan.ToJson();
+  std::vector<std::string> steps;
+  for (size_t at = json.find("\"op\""); at != std::string::npos; at = json.find("\"op\"", at)) {
+    at = json.find('"', at + 4) + 1;
+    const std::string op = json.substr(at, json.find('"', at) - at);
+    if (!op.ends_with("load")) steps.push_back(op);
+  }
+  EXPECT_EQ(steps, (std::vector<std::string>{"FusedRotaryEmbedding", "FusedAttention"}));
+}
+
 TEST_F(AttentionMaskTest, CausalMultiHeadAttentionAlignsAsOnnxRuntime) {
   for (const Shape& lengths :
        {Shape{3, 5, 0}, {4, 2, 0}, {1, 4, 0}, {3, 3, 2}, {2, 4, 2}, {3, 1, 2}}) {

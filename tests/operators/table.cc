@@ -60,7 +60,9 @@ absl::StatusOr<std::string> Page() {
       kCommand, "\n```\n", kLegend);
   for (std::string_view op : ListOperators()) {
     const Schema& schema = *FindSchema(op);
-    if (schema.kind == Schema::kFused || schema.kind == Schema::kCommunication) continue;
+    if (schema.kind == Schema::kFused || schema.Is(Schema::kInternal) ||
+        schema.kind == Schema::kCommunication)
+      continue;
     absl::StrAppend(&page, "| ", op, " | ", Entry(schema, *host), " | ", Entry(schema, *gpu),
                     " |\n");
   }

@@ -11,6 +11,7 @@ cc_test(
         "pointwise_test.cc",
         "rewritten.cc",
         "rewritten.h",
+        "rotary_test.cc",
     ],
     deps = [
         "//comm:transports",

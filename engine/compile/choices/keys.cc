@@ -76,6 +76,8 @@ std::string KernelKey(const PrepareContext& kernel) {
   }
   absl::StrAppend(&key, " -> ", TypeText(kernel.output(0).dtype, kernel.output(0).shape));
   for (const auto& [name, value] : node.attributes) {
+    // It costs nothing, and older files have the same kernel without it.
+    if (name == "zero_empty_rows") continue;
     const std::string text = std::visit(AttributeText(), value);
     absl::StrAppend(&key, " ", absl::CHexEscape(name), "=",
                     text.size() <= kLongestAttribute ? text : Hex(Hash(text)));

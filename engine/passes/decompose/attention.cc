@@ -1,9 +1,11 @@
-// Attention and its neighbours. 16-bit floats are computed in float32.
+// Attention and its neighbours. Formulas compute 16-bit floats in float32.
 
 #include <cmath>
 #include <optional>
+#include <utility>
 #include <vector>
 
+#include "engine/passes/decompose/attention_core.h"
 #include "engine/passes/decompose/families.h"
 #include "engine/passes/decompose/term.h"
 
@@ -18,69 +20,16 @@ Term GroupedProduct(const Term& a, const Term& b) {
   return stacked.Op("MatMul", {b}).Reshape({a.Extents(0, 3), b.Extent(3)});
 }
 
-// What hides keys from queries. Both parts broadcast to the scores, and are usually far smaller.
-struct KeyMasks {
-  void Allow(const Term& more) { allowed = allowed ? allowed->Op("And", {more}) : more; }
-
-  Term Apply(Term scores) const {
-    if (allowed) scores = Where(*allowed, scores, -kInfinity);
-    return bias ? scores + *bias : scores;
-  }
-
-  // True for each query that sees no key. The masks decide, so a NaN among the scores still shows.
-  Term FindEmptyRows() const {
-    if (!bias) return allowed->Reduce("ReduceMax", {-1}, true).Op("Not");
-    const Term visible = allowed ? Where(*allowed, *bias, -kInfinity) : *bias;
-    return visible.Reduce("ReduceMax", {-1}, true).Test("Equal", {-kInfinity});
-  }
-
-  KeyMasks WithRowsUnmasked(const Term& rows) const {
-    KeyMasks masks;
-    if (allowed) masks.allowed = allowed->Op("Or", {rows});
-    if (bias) masks.bias = Where(rows, 0, *bias);
-    return masks;
-  }
-
-  std::optional<Term> allowed;
-  std::optional<Term> bias;
-};
-
 // The keys that a short mask does not reach are masked.
-Term MaskOfAllKeys(Decomposer& out, const Term& scores) {
+Term MaskOfAllKeys(Decomposer& out, const Term& k, const Dim& keys) {
   const bool selects = out.dtype(3) == kBool;
-  const Term mask = Term(out, 3).As(selects ? kBool : scores.dtype());
-  const auto extent = [&](int index, int back) {
-    return out.facts(index).shape.value_or(Dims(2)).end()[-back];
-  };
-  if (extent(3, 1) == extent(1, 2) + (out.node().HasInput(4) ? extent(4, 2) : 0)) return mask;
+  const Term given(out, 3);
+  const Term mask = selects || IsFloat(given.dtype())
+                        ? given
+                        : given.As(k.dtype() == kFloat64 ? kFloat64 : kFloat32);
+  if (out.facts(3).shape.value().back() == keys) return mask;
   const Term filler = mask.Like(selects ? 0 : -kInfinity);
-  return Concat({mask, filler.Expand({mask.Extents(0, -1), scores.Extent(3) - mask.Extent(-1)})},
-                -1);
-}
-
-KeyMasks ReadKeyMasks(Decomposer& out, const Term& scores) {
-  const Node& node = out.node();
-  KeyMasks masks;
-  if (node.HasInput(3)) {
-    (out.dtype(3) == kBool ? masks.allowed : masks.bias) = MaskOfAllKeys(out, scores);
-  }
-  const Term keys = Iota(scores.Extent(3));
-  std::optional<Term> lengths;
-  if (node.HasInput(6)) {
-    lengths = Term(out, 6).As(kInt64).Trailed(3);
-    masks.Allow(keys.Test("Less", {*lengths}));
-  }
-  if (node.Int("is_causal") != 0) {
-    // The queries follow the past, or else are the last tokens of a padded KV cache.
-    Term last = Iota(scores.Extent(2)).Trailed(1);
-    if (node.HasInput(4)) {
-      last = last + Term(out, 4).Extent(2);
-    } else if (lengths) {
-      last = last + (*lengths - scores.Extent(2));
-    }
-    masks.Allow(keys.Test("LessOrEqual", {last}));
-  }
-  return masks;
+  return Concat({mask, filler.Expand({mask.Extents(0, -1), k.Extent(2) - mask.Extent(-1)})}, -1);
 }
 
 absl::Status DecomposeAttention(Decomposer& out) {
@@ -94,56 +43,111 @@ absl::Status DecomposeAttention(Decomposer& out) {
     Return(x, index);
     return x;
   };
-  const Term q = heads(0).Wide();
-  const Term scaled =
-      node.Has("scale") ? q * node.Float("scale") : q / q.Extent(3).As(q.dtype()).Op("Sqrt");
-  const Term product = GroupedProduct(scaled, heads(1).Wide().Transpose({0, 1, 3, 2}));
-  const float cap = node.Float("softcap");
-  const Term capped = cap > 0 ? (product / cap).Op("Tanh") * cap : product;
-  const KeyMasks masks = ReadKeyMasks(out, capped);
-  // A query that sees no key gives zeros. Its softmax runs unmasked, since a NaN there would reach
-  // the gradients, and is cleared after the second matmul, so that the two still fuse.
-  std::optional<Term> empty_rows;
-  if ((node.HasInput(3) || node.HasInput(6)) && node.Int("no_empty_rows") == 0) {
-    empty_rows = masks.FindEmptyRows();
+  const Dims q = out.facts(0).shape.value();
+  const Dims k = out.facts(1).shape.value();
+  const Dim count = packed ? node.Int("q_num_heads") : q[1];
+  const Dim groups = packed ? node.Int("kv_num_heads") : k[1];
+  AttentionCore core{.q = heads(0),
+                     .k = heads(1),
+                     .v = heads(2),
+                     .head_size = packed ? Dim::FloorDiv(q[2], count) : q[3],
+                     .softcap = node.Float("softcap"),
+                     .softmax_in_double = node.Has("softmax_precision") &&
+                                          node.Int("softmax_precision") == kFloat64};
+  if (node.Has("scale")) core.scale = node.Float("scale");
+  if (node.HasOutput(3)) core.scores_stage = node.Int("qk_matmul_output_mode");
+  if (groups != count && groups != 1) {
+    core.grouped_mask = node.HasInput(3) ? out.facts(3).shape.value() : Dims();
   }
-  const auto cleared = [&](const Term& x) { return empty_rows ? Where(*empty_rows, 0, x) : x; };
-  const Term masked = (empty_rows ? masks.WithRowsUnmasked(*empty_rows) : masks).Apply(capped);
-  const bool in_double = node.Has("softmax_precision") && node.Int("softmax_precision") == kFloat64;
-  const Term weights = masked.As(in_double ? kFloat64 : q.dtype()).Op("Softmax").As(q.dtype());
-  if (node.HasOutput(3)) {
-    const Term stages[] = {product, capped, masks.Apply(capped), cleared(weights)};
-    Return(stages[node.Int("qk_matmul_output_mode")], 3);
+
+  KeyMasks& masks = core.masks;
+  const bool has_past = node.HasInput(4);
+  const Dim& new_keys = k.end()[-2];
+  if (node.HasInput(3)) {
+    const Dim keys = has_past ? new_keys + out.facts(4).shape.value()[2] : new_keys;
+    (out.dtype(3) == kBool ? masks.keep : masks.bias) = MaskOfAllKeys(out, core.k, keys);
   }
-  const Term y = cleared(GroupedProduct(weights, heads(2).As(q.dtype())));
+  if (node.HasInput(6)) masks.lengths = Term(out, 6).As(kInt64);
+  masks.zero_empty_rows = node.HasInput(3) || node.HasInput(6);
+  masks.is_causal = node.Int("is_causal") != 0;
+  // The queries follow the past, or else are the last tokens of a padded KV cache, or else the
+  // first.
+  const bool are_last = masks.lengths ? !has_past : new_keys == q.end()[-2];
+  if (masks.is_causal && !are_last) {
+    masks.offsets = has_past ? Term(out, 4).Extent(2) : Term(out, out.Ints({0}), kInt64);
+  }
+  const Term y = Attend(core);
   return Return(packed ? y.JoinHeads() : y);
 }
 
 absl::Status DecomposeRotaryEmbedding(Decomposer& out) {
   const Node& node = out.node();
-  const Term input = Term(out, 0).Wide();
+  const Term input(out, 0);
   // A packed input stays in its order, [batch, tokens, heads, size].
   const bool packed = out.rank(0) == 3;
   const Term x = packed ? input.Reshape({input.Extents(0, 2), node.Int("num_heads"),
                                          input.Extent(2) / node.Int("num_heads")})
                         : input;
-  const auto table = [&](int index) {
-    const Term cache(out, index);
-    return (node.HasInput(3) ? cache.Gather({out, 3}) : cache).Wide().Unsqueeze({packed ? 2 : 1});
-  };
-  const Term cos = table(1);
-  const Term sin = table(2);
-  const Term half = cos.Extent(3);
-  const Term end = half * 2;
+  const int64_t heads = packed ? 2 : 1;
+  const Term cos(out, 1);
+  const Term sin(out, 2);
+  const Operands tables = node.HasInput(3)
+                              ? Operands{cos, sin, Term(out, 3).Unsqueeze({heads, 3})}
+                              : Operands{cos.Unsqueeze({heads}), sin.Unsqueeze({heads})};
+  return Return(x.Op("FusedRotaryEmbedding", tables, {{"interleaved", node.Int("interleaved")}})
+                    .Reshape({input.Extents()}));
+}
+
+absl::Status DecomposeFusedRotaryEmbedding(Decomposer& out) {
+  const Node& node = out.node();
   const bool interleaved = node.Int("interleaved") != 0;
-  const Term a = interleaved ? x.Slice(3, 0, end, 2) : x.Slice(3, 0, half);
-  const Term b = interleaved ? x.Slice(3, 1, end, 2) : x.Slice(3, half, end);
-  std::vector<Term> parts = {a * cos - b * sin, a * sin + b * cos};
+  const bool per_element = node.Int("per_element") != 0;
+  const Term entries = Term(out, 1).Extent(-1);
+  const Term half = per_element ? entries / 2 : entries;
+  const Term end = half * 2;
+  // The first and the second element of each pair.
+  const auto pairs = [&](const Term& x) {
+    return interleaved ? std::pair(x.Slice(-1, 0, end, 2), x.Slice(-1, 1, end, 2))
+                       : std::pair(x.Slice(-1, 0, half), x.Slice(-1, half, end));
+  };
+  const auto table = [&](int index) {
+    const Term all(out, index);
+    const Term own = (node.HasInput(3) ? all.Gather(Term(out, 3).Squeeze({-1})) : all).Wide();
+    return per_element ? pairs(own) : std::pair(own, own);
+  };
+  const Term x = Term(out, 0).Wide();
+  const auto [a, b] = pairs(x);
+  const auto [cos_a, cos_b] = table(1);
+  const auto [sin_a, sin_b] = table(2);
+  std::vector<Term> parts = {a * cos_a - b * sin_a, a * sin_b + b * cos_b};
+  const Term rows = parts[0].Extents(0, -1);
   if (interleaved) {
-    parts = {Concat({parts[0].Trailed(1), parts[1].Trailed(1)}, 4).Reshape({x.Extents(0, 3), end})};
+    parts = {Concat({parts[0].Trailed(1), parts[1].Trailed(1)}, -1).Reshape({rows, end})};
   }
-  if (node.Int("rotary_embedding_dim") != 0) parts.push_back(x.Slice(3, end, kToTheEnd));
-  return Return(Concat(parts, 3).Reshape({input.Extents()}));
+  if (out.facts(1).shape.value().back() * (per_element ? 1 : 2) !=
+      out.facts(0).shape.value().back()) {
+    parts.push_back(x.Slice(-1, end, kToTheEnd).Expand({rows, 1}));
+  }
+  return Return(Concat(parts, -1));
+}
+
+// Gathers each row of the result from the past, the new tokens or a row of zeros.
+absl::Status DecomposeAppendToCache(Decomposer& out) {
+  const Term past(out, 0);
+  const Term added(out, 1);
+  const Term total = Term(out, 3).As(kInt64).Reshape({1});
+  const Term most = past.Extent(2).Op("Min", {total - added.Extent(2)});
+  const Term kept = InRange({out, 2}, most + 1).Trailed(1);
+  const Term zeros = added.Like(0).Expand({added.Extents(0, 2), 1, added.Extent(3)});
+  const Term all = Concat({past, added, zeros}, 2);
+  const Term length = all.Extent(2);
+  const Term slots = Iota(past.Extent(2).Op("Max", {total}));
+  const Term picks = Where(slots.Test("Less", {kept}), slots,
+                           (slots - kept + past.Extent(2)).Op("Min", {length - 1}));
+  const Term sequences = all.Extent(0) * all.Extent(1);
+  const Term starts = (Iota(sequences) * length).Reshape({all.Extents(0, 2), 1});
+  return Return(
+      all.Reshape({sequences * length, all.Extent(3)}).Gather(starts + picks.Unsqueeze({1})));
 }
 
 // For each token, state = exp(decay) state + k (beta (v - k state)), with the terms that the rule
@@ -204,7 +208,10 @@ absl::Status DecomposeCausalConv(Decomposer& out) {
 std::vector<Decomposition> AttentionDecompositions() {
   return {
       {"Attention", Decomposition::kRanks, DecomposeAttention},
+      {"FusedAttention", Decomposition::kTypes, DecomposeFusedAttention},
       {"RotaryEmbedding", Decomposition::kRanks, DecomposeRotaryEmbedding},
+      {"FusedRotaryEmbedding", Decomposition::kRanks, DecomposeFusedRotaryEmbedding},
+      {"AppendToCache", Decomposition::kTypes, DecomposeAppendToCache},
       {"LinearAttention", Decomposition::kNumbers, DecomposeLinearAttention},
       {"CausalConvWithState", Decomposition::kRanks, DecomposeCausalConv},
   };

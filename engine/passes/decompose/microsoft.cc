@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "engine/passes/decompose/attention_core.h"
 #include "engine/passes/decompose/families.h"
 #include "engine/passes/decompose/term.h"
 
@@ -75,29 +76,23 @@ absl::Status DecomposeEmbedLayerNorm(Decomposer& out) {
   return Return(Normalized(sum, 5));
 }
 
-// All are [batch, heads, tokens, size], and `bias` is added to the scores.
-Term Attend(const Term& q, const Term& k, const Term& v, const std::optional<Term>& bias,
-            bool may_hide_all_keys) {
+// With the node's scale. All are [batch, heads, tokens, size].
+AttentionCore CoreOf(const Term& q, const Term& k, const Term& v, const Dim& head_size) {
   const Node& node = q.decomposer().node();
-  Attributes attributes = {{"no_empty_rows", int64_t{!may_hide_all_keys}}};
-  if (node.Float("scale") != 0) attributes["scale"] = node.Float("scale");
-  if (node.Has("softcap")) attributes["softcap"] = node.Float("softcap");
-  Operands more = {k, v};
-  // Attention would take a last axis of 1 for a short mask.
-  if (bias) more.emplace_back(bias->Expand({k.Extent(2)}));
-  return q.Op("Attention", more, attributes).JoinHeads();
+  AttentionCore core{.q = q, .k = k, .v = v, .head_size = head_size};
+  if (node.Float("scale") != 0) core.scale = node.Float("scale");
+  return core;
 }
 
-// Attention under the node's padding mask, its causal mask and its bias, if it has any. `past` of
-// the keys are from earlier runs.
-Term AttendMasked(const Term& q, const Term& k, const Term& v, const std::optional<Term>& past,
-                  int mask) {
+// Attention under the node's padding mask, its causal mask and its bias, if it has any. `past` is
+// how many keys are from earlier runs, unless there is known to be one new key for each query.
+Term AttendMasked(AttentionCore core, const std::optional<Term>& past, int mask) {
   constexpr int kBias = 5;
-  Decomposer& out = q.decomposer();
+  Decomposer& out = core.q.decomposer();
   const Node& node = out.node();
-  const Term zero = q.Like(0).Wide();
-  const Term keys = Iota(k.Extent(2));
-  std::optional<Term> sum;
+  const Term zero = core.q.Like(0).Wide();
+  const Term keys = Iota(core.k.Extent(2));
+  std::optional<Term>& sum = core.masks.bias;
   const auto add = [&](const Term& term) { sum = sum ? *sum + term : term; };
   if (node.HasInput(mask)) {
     const Term given = Term(out, mask).As(kInt64);
@@ -107,15 +102,17 @@ Term AttendMasked(const Term& q, const Term& k, const Term& v, const std::option
             : given.Test("Greater", {0}).Unsqueeze(out.rank(mask) == 2 ? Shape{1, 2} : Shape{1});
     add(Where(kept, zero, node.Float("mask_filter_value")));
   }
-  if (node.Int("unidirectional") != 0) {
+  core.masks.is_causal = node.Int("unidirectional") != 0 && !past;
+  if (node.Int("unidirectional") != 0 && past) {
     // Queries line up with the first new keys, but the last query sees every key.
-    const Term queries = Iota(q.Extent(2));
-    const Term last =
-        Where(queries.Test("Less", {q.Extent(2) - 1}), past ? queries + *past : queries, kToTheEnd);
+    const Term count = core.q.Extent(2);
+    const Term queries = Iota(count);
+    const Term last = Where(queries.Test("Less", {count - 1}), queries + *past, kToTheEnd);
     add(Where(keys.Test("LessOrEqual", {last.Trailed(1)}), zero, -kInfinity));
   }
   if (node.HasInput(kBias)) add(Term(out, kBias).As(zero.dtype()));
-  return Attend(q, k, v, sum, node.HasInput(kBias) || std::isinf(node.Float("mask_filter_value")));
+  core.masks.zero_empty_rows = node.HasInput(kBias) || std::isinf(node.Float("mask_filter_value"));
+  return Attend(core).JoinHeads();
 }
 
 absl::Status DecomposePackedAttention(Decomposer& out) {
@@ -136,7 +133,9 @@ absl::Status DecomposePackedAttention(Decomposer& out) {
   const Term k = part(1);
   const Term v = part(2);
   if (node.HasOutput(1)) Return(Concat({k.Unsqueeze({0}), v.Unsqueeze({0})}, 0), 1);
-  return Return(AttendMasked(q, k, v, k.Extent(2) - q.Extent(2), 3));
+  const Dim hidden = sizes.empty() ? Dim::FloorDiv(out.facts(1).shape.value()[1], 3) : sizes[0];
+  const Dim size = Dim::FloorDiv(hidden, node.Int("num_heads"));
+  return Return(AttendMasked(CoreOf(q, k, v, size), std::nullopt, 3));
 }
 
 absl::Status DecomposeMultiHeadAttention(Decomposer& out) {
@@ -157,22 +156,13 @@ absl::Status DecomposeMultiHeadAttention(Decomposer& out) {
   };
   const Term q = part(0);
   const Term k = part(1);
+  const Dims query = out.facts(0).shape.value();
   std::optional<Term> past;
-  if (node.HasInput(6)) past = Term(out, 6).Extent(2);
-  return Return(AttendMasked(q, k, part(2), past, 4));
-}
-
-// Each sequence's first `kept` past tokens, its new ones, and zeros up to `room`.
-Term Appended(const Term& past, const Term& added, const Term& kept, const Term& room) {
-  const Term zeros = added.Like(0).Expand({added.Extents(0, 2), 1, added.Extent(3)});
-  const Term all = Concat({past, added, zeros}, 2);
-  const Term length = all.Extent(2);
-  const Term slots = Iota(room);
-  const Term picks = Where(slots.Test("Less", {kept}), slots,
-                           (slots - kept + past.Extent(2)).Op("Min", {length - 1}));
-  const Term sequences = all.Extent(0) * all.Extent(1);
-  const Term starts = (Iota(sequences) * length).Reshape({all.Extents(0, 2), 1});
-  return all.Reshape({sequences * length, all.Extent(3)}).Gather(starts + picks.Unsqueeze({1}));
+  if (out.facts(1).shape.value().end()[-2] != query[1]) {
+    past = node.HasInput(6) ? Term(out, 6).Extent(2) : width.Like(0);
+  }
+  const Dim size = Dim::FloorDiv(query[2], node.Int("num_heads"));
+  return Return(AttendMasked(CoreOf(q, k, part(2), size), past, 4));
 }
 
 // A prompt of any batch counts up from the first of `ids`. Later tokens have an id each.
@@ -183,51 +173,56 @@ Term GivenPositions(const Term& ids, const Term& query, const Term& is_prompt) {
 }
 
 absl::Status DecomposeGroupQueryAttention(Decomposer& out) {
+  constexpr int kBias = 10;
   const Node& node = out.node();
-  const bool rotates = node.Int("do_rotary") != 0;
-  const std::optional<int64_t> half = rotates ? KnownExtent(out, 7, 1) : 0;
-  if (!half) return absl::OkStatus();
   const int64_t heads = node.Int("num_heads");
   const int64_t groups = node.Int("kv_num_heads");
   const Term query(out, 0);
   const Term tokens = query.Extent(1);
   const Term total = Term(out, 6).As(kInt64).Reshape({1});
-  const Term past_room = node.HasInput(3) ? Term(out, 3).Extent(2) : total * 0;
-  // Each is [batch, 1]. A prompt is padded at its end, and has no past.
-  const Term last = InRange({out, 5}, total).Reshape({query.Extent(0), 1});
+  // Each is [batch]. A prompt is padded at its end, and has no past. AppendToCache checks `kept`
+  // itself, so that a bad length never moves what it writes.
+  const Term last = Term(out, 5).As(kInt64).Reshape({query.Extent(0)});
   const Term is_prompt = tokens.Test("Equal", {total});
-  const Term kept = InRange(Where(is_prompt, 0, last + 1 - tokens), past_room + 1);
-  const Term positions = kept + Iota(tokens);
+  const Term kept = Where(is_prompt, 0, last + 1 - tokens);
+  const Term positions = node.HasInput(9) ? GivenPositions({out, 9}, query, is_prompt)
+                                          : kept.Trailed(1) + Iota(tokens);
 
   const auto part = [&](int index) {
     const int64_t count = index == 0 ? heads : groups;
     const int64_t first = index == 0 ? 0 : heads + (index - 1) * groups;
     Term x = node.HasInput(1) ? Term(out, index).SplitHeads(count)
                               : query.SplitHeads(heads + 2 * groups).Slice(1, first, first + count);
-    if (rotates && index < 2) {
+    if (node.Int("do_rotary") != 0 && index < 2) {
       x = x.Op(
-          "RotaryEmbedding",
-          {Term(out, 7).As(x.dtype()), Term(out, 8).As(x.dtype()),
-           node.HasInput(9) ? GivenPositions({out, 9}, query, is_prompt) : positions},
-          {{"interleaved", node.Int("rotary_interleaved")}, {"rotary_embedding_dim", 2 * *half}});
+          "FusedRotaryEmbedding",
+          {Term(out, 7).As(x.dtype()), Term(out, 8).As(x.dtype()), positions.Unsqueeze({1, 3})},
+          {{"interleaved", node.Int("rotary_interleaved")}});
     }
     if (index == 0) return x;
     const Term past = node.HasInput(3) ? Term(out, 2 + index) : x.Slice(2, 0, 0);
-    const Term present = Appended(past, x, kept, past_room.Op("Max", {total}));
+    const Term present = past.Op("AppendToCache", {x, kept, total});
     Return(present, index);
     return present.Slice(2, 0, total);
   };
-  const Term keys = Iota(total);
-  Term seen = keys.Test("LessOrEqual", {positions.Op("Min", {last}).Unsqueeze({1, 3})});
-  const int64_t window = node.Int("local_window_size");
-  // The window moves on over a prompt's padding, until it holds no key.
-  if (window > 0) {
-    seen = seen.Op("And", {keys.Test("Greater", {positions.Unsqueeze({1, 3}) - window})});
-  }
-  const Term bias = Where(seen, Biased(query.Like(0).Wide(), 10), -kInfinity);
   const Term q = part(0);
   const Term k = part(1);
-  return Return(Attend(q, k, part(2), bias, window > 0 || node.HasInput(10)));
+  const int64_t packed_heads = node.HasInput(1) ? heads : heads + 2 * groups;
+  AttentionCore core =
+      CoreOf(q, k, part(2), Dim::FloorDiv(out.facts(0).shape.value()[2], packed_heads));
+  core.softcap = node.Float("softcap");
+  if (groups != heads && groups != 1) {
+    core.grouped_mask = node.HasInput(kBias) ? out.facts(kBias).shape.value() : Dims();
+  }
+  const int64_t window = std::clamp<int64_t>(node.Int("local_window_size"), 0, kToTheEnd);
+  // The window moves on over a prompt's padding, until it holds no key.
+  core.masks = {.offsets = kept,
+                .lengths = InRange(last, total) + 1,
+                .is_causal = true,
+                .window = window,
+                .zero_empty_rows = window > 0 || node.HasInput(kBias)};
+  if (node.HasInput(kBias)) core.masks.bias = Term(out, kBias);
+  return Return(Attend(core).JoinHeads());
 }
 
 }  // namespace

@@ -7,44 +7,22 @@
 #include <vector>
 
 #include "engine/core/host_tensor.h"
+#include "engine/passes/rewrite/fixed_slice.h"
 
 namespace braid::engine {
 namespace {
 
-struct Tile {
-  int64_t axis = 0;
-  int64_t start = 0;
-  int64_t count = 0;
+struct Tile : FixedSlice {
   size_t node = 0;
 };
-
-// What a node takes, if it is a Slice of one fixed range of one axis.
-std::optional<Tile> AsTile(const Graph& graph, size_t index) {
-  const Node& node = graph.nodes[index];
-  if (node.op != "Slice") return std::nullopt;
-  const auto only = [&](int input, int64_t fallback) -> std::optional<int64_t> {
-    if (!node.HasInput(input)) return fallback;
-    const Tensor& list = graph.facts(node.inputs[input]).constant;
-    return list.has_value() && list.size() == 1 ? std::optional(ReadInts(list)[0]) : std::nullopt;
-  };
-  const std::optional<int64_t> start = only(1, 0);
-  const std::optional<int64_t> named = only(3, 0);
-  const std::optional<Dims>& from = graph.facts(node.inputs[0]).shape;
-  const std::optional<Dims>& to = graph.facts(node.outputs[0]).shape;
-  if (!start || !named || only(4, 1) != 1 || !from || !to) return std::nullopt;
-  const int64_t axis = *named < 0 ? *named + std::ssize(*from) : *named;
-  if (!(*from)[axis].is_number() || !(*to)[axis].is_number()) return std::nullopt;
-  const int64_t first = *start < 0 ? std::max<int64_t>(*start + (*from)[axis].number(), 0) : *start;
-  return Tile{axis, first, (*to)[axis].number(), index};
-}
 
 }  // namespace
 
 void JoinSlices(Graph& graph) {
   std::map<std::pair<ValueId, int64_t>, std::vector<Tile>> groups;
   for (size_t index = 0; index < graph.nodes.size(); ++index) {
-    if (const std::optional<Tile> tile = AsTile(graph, index)) {
-      groups[{graph.nodes[index].inputs[0], tile->axis}].push_back(*tile);
+    if (const std::optional<FixedSlice> slice = AsFixedSlice(graph, graph.nodes[index])) {
+      groups[{graph.nodes[index].inputs[0], slice->axis}].push_back({*slice, index});
     }
   }
   for (auto& [key, tiles] : groups) {

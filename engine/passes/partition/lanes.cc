@@ -217,9 +217,27 @@ void Conv(Survey& lanes) {
   }
 }
 
+void Attention(Survey& lanes) { Broadcasting(lanes, lanes.out_rank() - 2); }
+
+// Tables that positions index are read whole.
+void RotaryEmbedding(Survey& lanes) {
+  for (int axis = 0; axis < lanes.out_rank() - 1; ++axis) {
+    lanes.Add(axis);
+    for (int index : lanes.node.HasInput(3) ? std::vector{0, 3} : std::vector{0, 1, 2}) {
+      lanes.Broadcast(index);
+    }
+  }
+}
+
+void AppendToCache(Survey& lanes) {
+  lanes.Add(0, {0, 0, 0});
+  lanes.Add(1, {1, 1});
+}
+
 using Rule = void (*)(Survey&);
 
 constexpr std::pair<std::string_view, Rule> kRules[] = {
+    {"AppendToCache", AppendToCache},
     {"AveragePool", Leading<2>},
     {"BitCast", Elementwise},
     {"Col2Im", Leading<1>},
@@ -228,6 +246,8 @@ constexpr std::pair<std::string_view, Rule> kRules[] = {
     {"CumProd", BesideAxis},
     {"CumSum", BesideAxis},
     {"Expand", Expand},
+    {"FusedAttention", Attention},
+    {"FusedRotaryEmbedding", RotaryEmbedding},
     {"FusedConv", Conv},
     {"FusedMatMul", MatMul},
     {"Gather", Gather},

@@ -95,7 +95,7 @@ class Widener {
     const auto is_half = [&](int input) {
       return node.HasInput(input) && IsHalf(node.inputs[input]);
     };
-    const bool extends_a_cache = IsAny(node, {"Concat", "TensorScatter"}) &&
+    const bool extends_a_cache = IsAny(node, {"Concat", "TensorScatter", "AppendToCache"}) &&
                                  notes_[node.outputs[0]].is_result &&
                                  !notes_[node.inputs[0]].is_computed;
     return extends_a_cache || schema.kind == Schema::kControl ||

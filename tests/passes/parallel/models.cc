@@ -121,6 +121,17 @@ Graph Attention::Build() const {
   const Value batch = g.Extent(x, 0);
   const Value seq = g.Extent(x, 1);
   std::vector<Value> qkv = Project(*this, g, x);
+  const auto finish = [&](Value y) {
+    y = g.Linear(g.ReshapeTo(g.Transpose(y, {0, 2, 1, 3}), {batch, seq, g.Ints({-1})}), width(),
+                 width());
+    return g.Finish(g.LayerNorm(g.Add(x, y), g.Weight({width()}), g.Weight({width()})));
+  };
+  if (is_operator) {
+    const Value table = g.Weight({2, kHeadWidth / 2});
+    for (int i : {0, 1}) qkv[i] = g.Op("RotaryEmbedding", {qkv[i], table, table, mask});
+    qkv.push_back(g.Cast(g.Op("Unsqueeze", {mask, g.Ints({1, 2})}), kBool));
+    return finish(g.Op("Attention", qkv, {{"is_causal", 1}}));
+  }
   for (int i = 0; rotary && i < 2; ++i) qkv[i] = Rotate(g, qkv[i]);
   for (int i = 1; key_heads != heads && i < 3; ++i) {
     const Value groups = g.Concat(
@@ -142,9 +153,7 @@ Graph Attention::Build() const {
   const Value scores = g.Mul(g.Mul(g.MatMul(qkv[0], keys), g.Scalar(0.05F)), bias);
   Value y = g.MatMul(g.Softmax(scores), qkv[2]);
   if (merges_batch) y = g.ReshapeTo(y, {batch, g.Ints({heads}), seq, g.Ints({kHeadWidth})});
-  y = g.Linear(g.ReshapeTo(g.Transpose(y, {0, 2, 1, 3}), {batch, seq, g.Ints({-1})}), width(),
-               width());
-  return g.Finish(g.LayerNorm(g.Add(x, y), g.Weight({width()}), g.Weight({width()})));
+  return finish(y);
 }
 
 Graph Cnn() {

@@ -43,6 +43,7 @@ struct Attention {
   int64_t key_heads = 12;
   bool rotary = false;
   bool merges_batch = false;  // Its scores are [batch * heads, seq, seq].
+  bool is_operator = false;   // ONNX's causal Attention and RotaryEmbedding.
 };
 
 // Takes [batch, 3, 4, 4].

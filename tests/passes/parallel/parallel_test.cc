@@ -65,6 +65,8 @@ constexpr Attention kAttentions[] = {
     {.key_heads = 6, .rotary = true},
     {.projection = Attention::kSplit, .key_heads = 4},
     {.merges_batch = true},
+    {.is_operator = true},
+    {.key_heads = 6, .is_operator = true},
 };
 
 TEST(SplitWeights, CutsAnMlpByColumnsAndThenByRows) {
