@@ -280,8 +280,10 @@ absl::StatusOr<Executable> Compiler::Arranged(const Key& key, const Layouts& lay
       return std::make_shared<const Envelope>(workload, std::move(arrangement), device_);
     };
     enveloped_ = key;
+    // Data gives a segment's extents in any order, and a model may have a hundred segments.
+    const bool is_whole_model = !source_.values.empty();
     envelope_ =
-        buckets_.AreByExtents()
+        buckets_.AreByExtents() && (is_whole_model || buckets_.has_caches())
             ? buckets_.For(NameShapes(model_, key), layouts, program, lower, arrange, keeps_bucket)
             : buckets_.ForSteps(program.workload, arrange, keeps_bucket);
   }
