@@ -35,6 +35,7 @@ cc_library(
         "simplify/draw_counter.cc",
         "simplify/expand_composites.cc",
         "simplify/fold_constants.cc",
+        "simplify/merge_duplicates.cc",
         "simplify/remove_dead.cc",
         "simplify/remove_identities.cc",
         "target.cc",

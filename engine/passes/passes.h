@@ -29,6 +29,10 @@ void RemoveDead(Graph& graph);
 // Bypasses the nodes that return their input as it is.
 void RemoveIdentities(Graph& graph);
 
+// Lets the readers of masks and indices that are computed twice share the first. It takes a
+// legalized graph.
+void MergeDuplicates(Graph& graph);
+
 // Decomposes the composite operators that `stays_whole` does not pick, and says whether it found
 // any. One that needs a rank that is not known yet stays. The new values have no facts until the
 // graph is inferred again.

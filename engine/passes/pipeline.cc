@@ -178,6 +178,7 @@ absl::StatusOr<Graph> Specialize(const Graph& segment, ShapeProgram& shapes,
   }
 
   // Fuse.
+  MergeDuplicates(graph);
   ReadCachesInPlace(graph, guards);
   if (target.Supports(graph, {.op = "FusedGradient"}) && FuseGradients(graph)) RemoveDead(graph);
   FuseAttention(graph, target, guards);

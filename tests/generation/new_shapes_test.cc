@@ -1,5 +1,5 @@
-// A session's first shapes go through the inference and the lowering of the whole graph, and later
-// ones only through what has changed. The two must agree.
+// A session's first shapes go through the passes and the lowering of the whole graph, and later ones
+// only through what has changed. The two must agree.
 
 #include <algorithm>
 #include <functional>

@@ -1,4 +1,17 @@
-load("//tools/build:cc.bzl", "cc_test")
+load("//tools/build:cc.bzl", "cc_library", "cc_test")
+
+cc_library(
+    name = "models",
+    testonly = True,
+    srcs = ["models.cc"],
+    hdrs = ["models.h"],
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        "//engine/api:graph",
+        "//tests/support:helpers",
+        "@deps//:absl",
+    ],
+)
 
 cc_test(
     name = "parallel_test",
@@ -6,11 +19,10 @@ cc_test(
     srcs = [
         "lockstep.cc",
         "lockstep.h",
-        "models.cc",
-        "models.h",
         "parallel_test.cc",
     ],
     deps = [
+        ":models",
         "//engine/api:graph",
         "//engine/compile",
         "//engine/ops",
