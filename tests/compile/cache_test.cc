@@ -55,7 +55,7 @@ TEST(ShapeCacheTest, ThreadsShareASessionThatKeepsNothing) {
   for (int64_t thread = 0; thread < 3; ++thread) {
     threads.emplace_back([&, thread] {
       for (int64_t turn = 0; turn < 40; ++turn) {
-        const TensorMap inputs = Sequence((turn * 7 + thread) % 23);
+        const TensorMap inputs = Sequence(1 + (turn * 7 + thread) % 23);
         EXPECT_TRUE(SameBits(Must(bare.Run(inputs)), Must(usual.Run(inputs))));
       }
     });

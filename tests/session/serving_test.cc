@@ -137,7 +137,7 @@ TEST(MemoryTest, CountsEachWeightOnceWithStateAndTheArena) {
   const Value weights = g.Constant(RandomFloats({256, 256}, 2));
   g.Output("y", g.Softmax(g.MatMul(g.Softmax(g.Add(x, total)), weights)));
   const Session session = CpuSession(Must(g.Build()));
-  EXPECT_THAT(session.memory(), FieldsAre(0, 1024, 0));
+  EXPECT_THAT(session.memory(), FieldsAre(0, 1024, 0, 0));
   for (int64_t rows : {50, 60, 64}) Must(session.Run({{"x", RandomFloats({rows, 256}, 3)}}));
   const MemoryUsage usage = session.memory();
   // Packing may pad.
