@@ -292,7 +292,10 @@ class MemoryPlanner {
 Arrangement PlaceTemporaries(const TaskGraph& graph, const Schedule& schedule, int window) {
   // On one stream every earlier task precedes, so a window would only widen the search.
   if (schedule.streams.size() == 1) window = 0;
-  Arrangement result{schedule, {std::vector<int64_t>(graph.arenas.size())}, Edges(graph.size())};
+  Arrangement result;
+  result.schedule = schedule;
+  result.placement.offsets.resize(graph.arenas.size());
+  result.waits.resize(graph.size());
   std::vector<FlatLists::Entry> reuse;
   const auto place = [&](TaskGraph::Arena arena) -> int64_t {
     if (std::ranges::count(graph.arenas, arena) == 0) return 0;

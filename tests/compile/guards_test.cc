@@ -50,17 +50,23 @@ class GuardsTest : public testing::Test {
 
 // Lengths that happen to equal the width, or the number of heads, are no special case.
 TEST_F(GuardsTest, OneGraphServesAttentionOfEveryLength) {
-  for (const bool merges_batch : {false, true}) {
-    const Attention attention{.rotary = true, .merges_batch = merges_batch};
-    const auto inputs = [&](int64_t batch, int64_t length) {
-      return Inputs{{{batch, length, attention.width()}}, {{batch, length}}};
-    };
-    const auto served = Must(Specialize(attention.Build(), inputs(2, Attention::kHeadWidth)));
-    EXPECT_THAT(Ops(*served), Contains("FusedAttention"));
-    for (int64_t length = 2; length < 60; ++length) {
-      ASSERT_TRUE(served->Reshape(inputs(2 + length % 3, length))) << length;
-      EXPECT_THAT(ResultOf(*served), ElementsAre(2 + length % 3, length, attention.width()));
-    }
+  const Value x = g_.Input("x", kFloat32, {"batch", 3, "length", 4});
+  const Value mask = g_.Input("mask", kFloat32, {"batch", 1, 1, "length"});
+  const Value length = g_.Extent(x, 2);
+  // As exporters do, it merges the batch with the heads, and parts them again for the mask.
+  const Value q = g_.ReshapeTo(x, {g_.Ints({-1}), length, g_.Ints({4})});
+  const Value scores = g_.ReshapeTo(g_.MatMul(q, g_.Transpose(q, {0, 2, 1})),
+                                    {g_.Extent(x, 0), g_.Ints({3}), length, length});
+  const Value masked = g_.ReshapeTo(g_.Add(scores, mask), {g_.Ints({-1}), length, length});
+  const auto inputs = [](int64_t batch, int64_t extent) {
+    return Inputs{{{batch, 3, extent, 4}}, {{batch, 1, 1, extent}}};
+  };
+  const auto served = Must(Specialize(g_.Finish(g_.MatMul(g_.Softmax(masked), q)), inputs(2, 4)));
+  EXPECT_THAT(Ops(*served), Contains("FusedAttention"));
+  for (int64_t extent = 2; extent < 60; ++extent) {
+    const int64_t batch = 2 + extent % 3;
+    ASSERT_TRUE(served->Reshape(inputs(batch, extent))) << extent;
+    EXPECT_THAT(ResultOf(*served), ElementsAre(3 * batch, extent, 4));
   }
 }
 

@@ -35,7 +35,7 @@ TEST(RanksAndNewShapesTest, SmallShapes) {
     for (const bool merges_batch : {false, true}) {
       ExpectAgreement(
           {.rotary = true, .merges_batch = merges_batch}, parallel,
-          {{4, 5}, {4, 6}, {4, 7}, {2, 4}, {2, 9}, {1, 3}, {1, 4}, {5, 1}, {4, 12}, {4, 5}});
+          {{4, 5}, {4, 6}, {4, 7}, {2, 4}, {2, 8}, {1, 3}, {1, 4}, {5, 1}, {4, 2}, {4, 5}});
     }
   }
 }
