@@ -83,18 +83,24 @@ Graph Isolate(const Graph& graph, Node node) {
   return alone;
 }
 
-void DropWeights(Graph& graph) {
-  for (Value& value : graph.values) {
-    if (value.facts.constant.size() > kMaxFollowedElements) value.facts.constant = {};
-  }
-  for (Graph::State& state : graph.states) state.initial = {};
+void EditWithBodies(Graph& graph, void (*edit)(Graph&)) {
+  edit(graph);
   for (Node& node : graph.nodes) {
     for (std::shared_ptr<const Graph>& body : node.bodies) {
-      Graph light = *body;
-      DropWeights(light);
-      body = std::make_shared<Graph>(std::move(light));
+      Graph copy = *body;
+      EditWithBodies(copy, edit);
+      body = std::make_shared<Graph>(std::move(copy));
     }
   }
+}
+
+void DropWeights(Graph& graph) {
+  EditWithBodies(graph, [](Graph& each) {
+    for (Value& value : each.values) {
+      if (value.facts.constant.size() > kMaxFollowedElements) value.facts.constant = {};
+    }
+    for (Graph::State& state : each.states) state.initial = {};
+  });
 }
 
 void DetachInputs(Graph& graph) {

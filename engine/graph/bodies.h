@@ -35,6 +35,9 @@ absl::Status AttachBodies(const Graph& outer, std::vector<Draft> drafts, Node& n
 // equal stay so.
 void DetachInputs(Graph& graph);
 
+// Edits a graph, and then a copy of each of its bodies and of theirs, since bodies are shared.
+void EditWithBodies(Graph& graph, void (*edit)(Graph&));
+
 // Forgets the constants that inference does not read, in bodies too.
 void DropWeights(Graph& graph);
 

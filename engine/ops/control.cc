@@ -63,18 +63,6 @@ MaybeDims Join(Context& context, MaybeDims a, const MaybeDims& b) {
   return a;
 }
 
-// Keeps only the types of a body's constants.
-void HideShapes(Graph& body) {
-  for (Value& value : body.values) value.facts = {value.facts.dtype};
-  for (Node& node : body.nodes) {
-    for (std::shared_ptr<const Graph>& inner : node.bodies) {
-      Graph copy = *inner;
-      HideShapes(copy);
-      inner = std::make_shared<Graph>(std::move(copy));
-    }
-  }
-}
-
 // Replaces a body that has failed its inference by one that repeats the fault in any run that
 // reaches it, so that no rewrite meets the rest. It fails if more than shapes are at fault.
 absl::Status MakeUnreachable(Context& context, int index, std::span<const Facts> formals,
@@ -83,7 +71,9 @@ absl::Status MakeUnreachable(Context& context, int index, std::span<const Facts>
   const Node& node = context.node();
   Graph typed = *node.bodies[index];
   if (typed.nodes.size() == 1 && typed.nodes[0].op == kUnreachableOp) return absl::OkStatus();
-  HideShapes(typed);
+  EditWithBodies(typed, [](Graph& body) {
+    for (Value& value : body.values) value.facts = {value.facts.dtype};
+  });
   for (int i = 0, own = static_cast<int>(formals.size()); i < std::ssize(typed.inputs); ++i) {
     typed.values[typed.inputs[i]].facts.dtype =
         i < own ? formals[i].dtype : context.dtype(OwnInputs(node) + i - own);
