@@ -8,6 +8,7 @@
 #include "engine/core/dtype.h"
 #include "engine/lower/custom_kernel.h"
 #include "engine/ops/registry.h"
+#include "engine/ops/schema.h"
 
 namespace braid::engine {
 namespace {
@@ -28,9 +29,7 @@ std::vector<int> InPlaceDonors(const KernelRequest& request, const std::vector<B
 
 // See Task::matmul_bits.
 int MatmulBits(const Node& node, const KernelRequest& request) {
-  constexpr std::string_view kMatmuls[] = {"MatMul", "FusedMatMul", "FusedAttention", "Conv",
-                                           "FusedConv"};
-  if (std::ranges::count(kMatmuls, node.op) == 0) return 0;
+  if (!HasTrait(node, Schema::kMatMul | Schema::kConv | Schema::kAttention)) return 0;
   const DType dtype = request.input(0).dtype;
   return IsFloat(dtype) ? static_cast<int>(8 * DTypeSize(dtype)) : 0;
 }

@@ -31,6 +31,7 @@ cc_library(
         "//engine/core:deferred",
         "//engine/core:float_mode",
         "//engine/core:whole_file",
+        "//engine/passes",
     ],
     visibility = [
         "//:__pkg__",

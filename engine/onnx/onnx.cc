@@ -14,6 +14,7 @@
 #include "engine/onnx/outline.h"
 #include "engine/onnx/source.h"
 #include "engine/onnx/tensor_import.h"
+#include "engine/passes/passes.h"
 
 namespace braid {
 namespace {
@@ -77,9 +78,10 @@ StatusOr<Graph> ParseOnnx(std::string_view bytes, const std::string& data_folder
 
 Status SaveOnnx(const Graph& graph, const std::string& path) {
   return engine::ToPublic(engine::CatchOutOfMemory([&]() -> absl::Status {
-    BRAID_ASSIGN_OR_RETURN(
-        const std::string bytes,
-        engine::ExportModel(engine::Access::Source(graph), engine::Access::WeightsOf(graph).ids));
+    engine::Graph source = engine::Access::Source(graph);
+    BRAID_RETURN_IF_ERROR(engine::ExpandInternalOperators(source));
+    BRAID_ASSIGN_OR_RETURN(const std::string bytes,
+                           engine::ExportModel(source, engine::Access::WeightsOf(graph).ids));
     const std::string_view whole = bytes;
     return engine::WriteWholeFile(path, {&whole, 1});
   }));

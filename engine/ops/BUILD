@@ -13,6 +13,7 @@ cc_library(
         "embedding_bag.cc",
         "families.h",
         "fused_pointwise.cc",
+        "gradients.cc",
         "indexing.cc",
         "infer.cc",
         "infer_context.cc",
@@ -29,6 +30,7 @@ cc_library(
         "sampling.cc",
         "searching.cc",
         "selection.cc",
+        "sharding.cc",
         "signal.cc",
         "unfolding.cc",
         "window.cc",
@@ -45,6 +47,7 @@ cc_library(
         ":details",
         ":pointwise_chain",
         ":resize_scale",
+        ":sharding",
         "//engine/core:first_real",
         "//engine/core:nearest",
         "//engine/graph:bodies",
@@ -95,4 +98,12 @@ cc_library(
     name = "resize_scale",
     hdrs = ["resize_scale.h"],
     visibility = ["//engine/passes/decompose:__pkg__"],
+)
+
+# Only the rewrites that shard need this header of :ops.
+cc_library(
+    name = "sharding",
+    hdrs = ["sharding.h"],
+    visibility = ["//engine:__subpackages__"],
+    deps = ["//engine/graph"],
 )

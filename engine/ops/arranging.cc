@@ -2,6 +2,7 @@
 
 #include "engine/ops/families.h"
 #include "engine/ops/requirements.h"
+#include "engine/ops/sharding.h"
 
 namespace braid::engine {
 namespace {
@@ -194,7 +195,9 @@ std::vector<Schema> ArrangingSchemas() {
        .kind = Schema::kView,
        .attributes = {{"to", 0, kRequired}},
        .infer = InferBitCast,
-       .view = BitCastView},
+       .view = BitCastView,
+       .traits = Schema::kKeepsTypes,
+       .sharding = shard::Elementwise},
   };
 }
 

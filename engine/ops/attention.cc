@@ -4,6 +4,7 @@
 
 #include "engine/ops/families.h"
 #include "engine/ops/infer_context.h"
+#include "engine/ops/sharding.h"
 
 namespace braid::engine {
 namespace {
@@ -134,6 +135,21 @@ absl::Status InferFusedRotaryEmbedding(Context& context) {
   return absl::OkStatus();
 }
 
+// Tables that positions index are read whole.
+void ShardRotaryEmbedding(ShardingAxes& axes) {
+  for (int axis = 0; axis < axes.out_rank() - 1; ++axis) {
+    axes.Add(axis);
+    for (int index : axes.node.HasInput(3) ? std::vector{0, 3} : std::vector{0, 1, 2}) {
+      axes.Broadcast(index);
+    }
+  }
+}
+
+void ShardAppendToCache(ShardingAxes& axes) {
+  axes.Add(0, {0, 0, 0});
+  axes.Add(1, {1, 1});
+}
+
 absl::Status InferAppendToCache(Context& context) {
   BRAID_RETURN_IF_ERROR(context.RequireSameType(0, 1, Context::kFloats));
   if (context.dtype(2) != kInt64) return Invalid("the starts must be int64");
@@ -225,14 +241,16 @@ std::vector<Schema> AttentionSchemas() {
        .attributes = {AttributeSpec::Switch("interleaved", false),
                       AttributeSpec::Switch("per_element", false)},
        .infer = InferFusedRotaryEmbedding,
-       .traits = Schema::kInternal},
+       .traits = Schema::kInternal,
+       .sharding = ShardRotaryEmbedding},
       {.op = "AppendToCache",
        .kind = Schema::kComposite,
        .min_inputs = 4,
        .max_inputs = 4,
        .shape_inputs = {3},
        .infer = InferAppendToCache,
-       .traits = Schema::kInternal},
+       .traits = Schema::kInternal,
+       .sharding = ShardAppendToCache},
       {.op = "LinearAttention",
        .kind = Schema::kComposite,
        .min_inputs = 3,

@@ -9,6 +9,7 @@
 #include "engine/ops/families.h"
 #include "engine/ops/infer_context.h"
 #include "engine/ops/random.h"
+#include "engine/ops/sharding.h"
 
 namespace braid::engine {
 namespace {
@@ -303,6 +304,25 @@ std::vector<Schema> ElementwiseSchemas() {
   composite("Sign", 1, kOnNumbers);
   composite("Swish", 1, kOnFloats, {{"alpha", 1.0F}});
   composite("ThresholdedRelu", 1, kOnFloats, {{"alpha", 1.0F}});
+
+  for (Schema& schema : schemas) {
+    if (schema.kind != Schema::kKernel) continue;
+    schema.traits = Schema::kElementwise;
+    schema.sharding = shard::Elementwise;
+  }
+  AddTraits(schemas, Schema::kCommutative,
+            {"Add", "Mul", "Min", "Max", "And", "Or", "Xor", "Equal"});
+  AddTraits(schemas, Schema::kEpilogue, {"Relu", "Gelu", "Tanh", "Sigmoid"});
+  AddTraits(schemas, Schema::kSelects, {"Relu", "Neg", "Abs", "Max", "Min", "Where"});
+  AddTraits(schemas, Schema::kJumps,
+            {"Cast", "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Floor", "Ceil",
+             "Round", "Mod"});
+  AddTraits(schemas, Schema::kSafeIn16Bits,
+            {"Add", "Sub", "Max", "Min", "Neg", "Abs", "Relu", "LeakyRelu", "Elu", "Gelu",
+             "Sigmoid", "Tanh"});
+  AddTraits(schemas, Schema::kNormalizes, {"Sigmoid", "Tanh", "Sin", "Cos"});
+  AddTraits(schemas, Schema::kMagnifies, {"Exp"});
+  AddTraits(schemas, Schema::kKeepsTypes, {"CastLike"});
   return schemas;
 }
 

@@ -1,6 +1,9 @@
 #ifndef BRAID_ENGINE_OPS_FAMILIES_H_
 #define BRAID_ENGINE_OPS_FAMILIES_H_
 
+#include <cstdint>
+#include <initializer_list>
+#include <string_view>
 #include <vector>
 
 #include "engine/ops/schema.h"
@@ -15,6 +18,7 @@ std::vector<Schema> EinsumSchemas();
 std::vector<Schema> ElementwiseSchemas();
 std::vector<Schema> EmbeddingBagSchemas();
 std::vector<Schema> FusedPointwiseSchemas();
+std::vector<Schema> GradientSchemas();
 std::vector<Schema> IndexingSchemas();
 std::vector<Schema> LossSchemas();
 std::vector<Schema> MatMulSchemas();
@@ -30,6 +34,10 @@ std::vector<Schema> SelectionSchemas();
 std::vector<Schema> SignalSchemas();
 std::vector<Schema> UnfoldingSchemas();
 std::vector<Schema> WindowSchemas();
+
+// Gives the traits to those of a family's schemas that have these names.
+void AddTraits(std::vector<Schema>& family, uint32_t traits,
+               std::initializer_list<std::string_view> ops);
 
 }  // namespace braid::engine
 

@@ -2,6 +2,7 @@
 
 #include "engine/ops/families.h"
 #include "engine/ops/requirements.h"
+#include "engine/ops/sharding.h"
 
 namespace braid::engine {
 namespace {
@@ -143,7 +144,9 @@ absl::Status InferDet(Context& context) {
 
 std::vector<Schema> IndexingSchemas() {
   const auto of = [](std::string_view op, int inputs, absl::Status (*infer)(Context&),
-                     std::vector<AttributeSpec> attributes, std::vector<int> shape_inputs = {}) {
+                     std::vector<AttributeSpec> attributes,
+                     decltype(Schema::sharding) sharding = nullptr,
+                     std::vector<int> shape_inputs = {}) {
     return Schema{.op = op,
                   .kind = op == "Scatter" ? Schema::kComposite : Schema::kKernel,
                   .min_inputs = op == "TensorScatter" ? 2 : inputs,
@@ -152,26 +155,33 @@ std::vector<Schema> IndexingSchemas() {
                   .attributes = std::move(attributes),
                   .shape_inputs = std::move(shape_inputs),
                   .picks_elements = op.starts_with("Gather"),
-                  .infer = infer};
+                  .infer = infer,
+                  .sharding = sharding};
   };
   const auto on = AttributeSpec::Switch;
   const AttributeSpec reduction = {"reduction", "none"};
   const std::vector<AttributeSpec> cumulative = {
       on("exclusive", false), on("reverse", false), {"axis", 0, AttributeSpec::kOptional}};
-  return {
-      of("GatherElements", 2, InferGatherElements, {{"axis", 0}}),
-      of("GatherND", 2, InferGatherNd, {{"batch_dims", 0}}),
+  std::vector<Schema> schemas = {
+      of("GatherElements", 2, InferGatherElements, {{"axis", 0}}, shard::ByElementIndices),
+      of("GatherND", 2, InferGatherNd, {{"batch_dims", 0}}, shard::GatherNd),
       of("Scatter", 3, InferScatter, {{"axis", 0}, reduction}),
-      of("ScatterElements", 3, InferScatter, {{"axis", 0}, reduction}),
+      of("ScatterElements", 3, InferScatter, {{"axis", 0}, reduction}, shard::ByElementIndices),
       of("ScatterND", 3, InferScatter, {reduction}),
-      of("TensorScatter", 3, InferTensorScatter, {{"axis", -2}, {"mode", "linear"}}),
+      of("TensorScatter", 3, InferTensorScatter, {{"axis", -2}, {"mode", "linear"}},
+         shard::AllBatched),
       of("ReverseSequence", 2, InferReverseSequence,
          {on("batch_axis", true), on("time_axis", false)}),
-      of("CumSum", 2, InferCumulative, cumulative, {1}),
-      of("CumProd", 2, InferCumulative, cumulative, {1}),
-      of("TopK", 2, InferTopK, {{"axis", -1}, on("largest", true), on("sorted", true)}, {1}),
+      of("CumSum", 2, InferCumulative, cumulative, shard::BesideAxis, {1}),
+      of("CumProd", 2, InferCumulative, cumulative, shard::BesideAxis, {1}),
+      of("TopK", 2, InferTopK, {{"axis", -1}, on("largest", true), on("sorted", true)},
+         shard::BesideAxis, {1}),
       of("Det", 1, InferDet, {}),
   };
+  AddTraits(schemas, Schema::kMoves, {"GatherElements", "GatherND"});
+  AddTraits(schemas, Schema::kCounts, {"CumSum"});
+  AddTraits(schemas, Schema::kMagnifies, {"CumProd"});
+  return schemas;
 }
 
 }  // namespace braid::engine

@@ -2,6 +2,7 @@
 
 #include "engine/ops/families.h"
 #include "engine/ops/infer_context.h"
+#include "engine/ops/sharding.h"
 
 namespace braid::engine {
 namespace {
@@ -99,21 +100,29 @@ std::vector<Schema> MatMulSchemas() {
        .min_inputs = 2,
        .max_inputs = 2,
        .infer = InferMatMul,
-       .flops_per_element = MatMulFlops},
+       .flops_per_element = MatMulFlops,
+       .traits = Schema::kMatMul,
+       .operands = {"a", "b"},
+       .sharding = shard::MatMul},
       {.op = "FusedMatMul",
        .kind = Schema::kFused,
        .min_inputs = 2,
        .max_inputs = 4,
        .attributes = {{"activation", "none"}},
        .infer = InferMatMul,
-       .flops_per_element = MatMulFlops},
+       .flops_per_element = MatMulFlops,
+       .traits = Schema::kMatMul,
+       .operands = {"a", "b", "bias", "residual"},
+       .sharding = shard::MatMul},
       // 16-bit factors, and a float32 result.
       {.op = "WideMatMul",
        .kind = Schema::kFused,
        .min_inputs = 2,
        .max_inputs = 2,
        .infer = InferMatMul,
-       .flops_per_element = MatMulFlops},
+       .flops_per_element = MatMulFlops,
+       .traits = Schema::kMatMul | Schema::kKeepsTypes,
+       .operands = {"a", "b"}},
       {.op = "FusedAttention",
        .kind = Schema::kComposite,
        .min_inputs = 3,
@@ -127,7 +136,9 @@ std::vector<Schema> MatMulSchemas() {
                       {"window", 0, AttributeSpec::kOptional}},
        .infer = InferFusedAttention,
        .flops_per_element = AttentionFlops,
-       .traits = Schema::kAttention | Schema::kInternal},
+       .traits = Schema::kAttention | Schema::kInternal,
+       .operands = {"q", "k", "v", "mask", "keep", "offsets", "lengths"},
+       .sharding = shard::BeforeMatrices},
       {.op = "Gemm",
        .kind = Schema::kComposite,
        .min_inputs = 2,

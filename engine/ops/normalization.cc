@@ -4,6 +4,7 @@
 
 #include "engine/ops/families.h"
 #include "engine/ops/infer_context.h"
+#include "engine/ops/sharding.h"
 
 namespace braid::engine {
 namespace {
@@ -76,16 +77,6 @@ absl::Status InferRmsNormalization(Context& context) {
   const MaybeDims& shape = context.shape(0);
   if (shape) BRAID_RETURN_IF_ERROR(context.RequireBroadcast(1, *shape));
   context.SetOutput(0, context.dtype(1), shape);
-  return absl::OkStatus();
-}
-
-absl::Status InferFusedGradient(Context& context) {
-  const MaybeDims& shape = context.shape(0);
-  if (!shape || shape->empty()) return Invalid("the gradient needs an axis");
-  BRAID_RETURN_IF_ERROR(context.RequireShape(1, *shape));
-  BRAID_RETURN_IF_ERROR(context.RequireShape(2, {shape->back()}));
-  context.SetOutput(0, context.dtype(0), shape);
-  for (int sum : {1, 2, 3}) context.SetOutput(sum, context.dtype(0), Dims{shape->back()});
   return absl::OkStatus();
 }
 
@@ -197,24 +188,10 @@ std::vector<Schema> NormalizationSchemas() {
        .max_outputs = 3,
        .attributes = {{"axis", -1}, {"epsilon", 1e-5F}, {"stash_type", int64_t{kFloat32}}},
        .infer = InferLayerNormalization,
-       .flops_per_element = NormalizationFlops},
-      // RMSNormalization over the last axis, with a vector for its scale.
-      {.op = "FusedRmsNorm",
-       .kind = Schema::kFused,
-       .min_inputs = 2,
-       .max_inputs = 2,
-       .attributes = {{"axis", -1}, {"epsilon", 1e-5F}},
-       .infer = InferRmsNormalization,
-       .flops_per_element = NormalizationFlops},
-      // docs/internals/kernels.md has its operands.
-      {.op = "FusedGradient",
-       .kind = Schema::kFused,
-       .min_inputs = 2,
-       .max_inputs = 3,
-       .max_outputs = 4,
-       .attributes = {{"of", "", AttributeSpec::kRequired}, {"epsilon", 1e-5F}},
-       .infer = InferFusedGradient,
-       .flops_per_element = NormalizationFlops},
+       .flops_per_element = NormalizationFlops,
+       .traits = Schema::kSafeIn16Bits | Schema::kNormalizes | Schema::kAverages,
+       .operands = {"x", "scale", "bias"},
+       .sharding = shard::BeforeAxis},
       {.op = "BatchNormalization",
        .kind = Schema::kComposite,
        .min_inputs = 5,
@@ -227,7 +204,11 @@ std::vector<Schema> NormalizationSchemas() {
        .min_inputs = 2,
        .max_inputs = 2,
        .attributes = {{"axis", -1}, {"epsilon", 1e-5F}, {"stash_type", int64_t{kFloat32}}},
-       .infer = InferRmsNormalization},
+       .infer = InferRmsNormalization,
+       .flops_per_element = NormalizationFlops,
+       .traits = Schema::kSafeIn16Bits | Schema::kNormalizes | Schema::kAverages,
+       .operands = {"x", "scale"},
+       .sharding = shard::BeforeAxis},
       {.op = "InstanceNormalization",
        .kind = Schema::kComposite,
        .min_inputs = 3,
@@ -258,7 +239,8 @@ std::vector<Schema> NormalizationSchemas() {
                       {"beta", 0.75F},
                       {"bias", 1.0F}},
        .infer = InferLrn,
-       .flops_per_element = NormalizationFlops},
+       .flops_per_element = NormalizationFlops,
+       .sharding = shard::Batch},
       {.op = "GlobalAveragePool", .kind = Schema::kComposite, .infer = InferGlobalPool},
       {.op = "GlobalMaxPool", .kind = Schema::kComposite, .infer = InferGlobalPool},
   };
@@ -268,7 +250,8 @@ std::vector<Schema> NormalizationSchemas() {
                        .kind = op == "Hardmax" ? Schema::kComposite : Schema::kKernel,
                        .attributes = {{"axis", -1}, {"flatten", 0, AttributeSpec::kOptional}},
                        .infer = InferSoftmax,
-                       .flops_per_element = NormalizationFlops});
+                       .flops_per_element = NormalizationFlops,
+                       .sharding = op == "Hardmax" ? nullptr : shard::BesideAxis});
   }
   for (std::string_view op : {"ArgMax", "ArgMin"}) {
     schemas.push_back({.op = op,
@@ -288,7 +271,8 @@ std::vector<Schema> NormalizationSchemas() {
                         AttributeSpec::Switch("keepdims", true),
                         AttributeSpec::Switch("noop_with_empty_axes", false)},
          .shape_inputs = {1},
-         .infer = adds ? InferReduce<Context::kNumbers> : InferReduce<Context::kAnyType>});
+         .infer = adds ? InferReduce<Context::kNumbers> : InferReduce<Context::kAnyType>,
+         .sharding = kind == Schema::kKernel ? shard::Reduce : nullptr});
   };
   for (std::string_view op : {"ReduceMean", "ReduceSum", "ReduceProd", "ReduceMax", "ReduceMin"}) {
     reduction(op, Schema::kKernel);
@@ -297,6 +281,11 @@ std::vector<Schema> NormalizationSchemas() {
        {"ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum", "ReduceLogSumExp"}) {
     reduction(op, Schema::kComposite);
   }
+  AddTraits(schemas, Schema::kSafeIn16Bits, {"Softmax", "ReduceMean", "ReduceMax", "ReduceMin"});
+  AddTraits(schemas, Schema::kNormalizes, {"Softmax"});
+  AddTraits(schemas, Schema::kAverages, {"ReduceMean"});
+  AddTraits(schemas, Schema::kSelects, {"ReduceMax", "ReduceMin"});
+  AddTraits(schemas, Schema::kMagnifies, {"ReduceSum", "ReduceProd"});
   return schemas;
 }
 

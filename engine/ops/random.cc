@@ -62,7 +62,8 @@ Schema Drawing(std::string_view op, int inputs, std::vector<AttributeSpec> attri
           .min_inputs = inputs,
           .max_inputs = 2,
           .attributes = std::move(attributes),
-          .infer = op == "Multinomial" ? InferMultinomial : InferDraws};
+          .infer = op == "Multinomial" ? InferMultinomial : InferDraws,
+          .traits = op.ends_with("Like") ? uint32_t{Schema::kKeepsTypes} : 0};
 }
 
 }  // namespace

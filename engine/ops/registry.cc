@@ -22,12 +22,12 @@ const std::unordered_map<std::string_view, Schema>& AllSchemas() {
   static const absl::NoDestructor<std::unordered_map<std::string_view, Schema>> schemas([] {
     std::unordered_map<std::string_view, Schema> all;
     for (auto family :
-         {ArrangingSchemas,    AttentionSchemas,   CommunicationSchemas,  ControlSchemas,
-          EinsumSchemas,       ElementwiseSchemas, FusedPointwiseSchemas, IndexingSchemas,
-          LossSchemas,         MatMulSchemas,      MicrosoftSchemas,      NormalizationSchemas,
-          QuantizationSchemas, RandomSchemas,      RecurrentSchemas,      ReshapingSchemas,
-          SamplingSchemas,     SearchingSchemas,   SelectionSchemas,      SignalSchemas,
-          UnfoldingSchemas,    WindowSchemas,      EmbeddingBagSchemas}) {
+         {ArrangingSchemas,     AttentionSchemas,    CommunicationSchemas,  ControlSchemas,
+          EinsumSchemas,        ElementwiseSchemas,  FusedPointwiseSchemas, GradientSchemas,
+          IndexingSchemas,      LossSchemas,         MatMulSchemas,         MicrosoftSchemas,
+          NormalizationSchemas, QuantizationSchemas, RandomSchemas,         RecurrentSchemas,
+          ReshapingSchemas,     SamplingSchemas,     SearchingSchemas,      SelectionSchemas,
+          SignalSchemas,        UnfoldingSchemas,    WindowSchemas,         EmbeddingBagSchemas}) {
       for (const Schema& schema : family()) all[schema.op] = schema;
     }
     return all;
@@ -94,10 +94,15 @@ std::vector<std::string_view> ListOperators() {
 }
 
 bool IsElementwise(std::string_view op) {
-  static const absl::NoDestructor<std::vector<Schema>> family(ElementwiseSchemas());
-  return std::ranges::any_of(*family, [&](const Schema& schema) {
-    return schema.op == op && schema.kind == Schema::kKernel;
-  });
+  const Schema* schema = FindSchema(op);
+  return schema != nullptr && schema->Is(Schema::kElementwise);
+}
+
+void AddTraits(std::vector<Schema>& family, uint32_t traits,
+               std::initializer_list<std::string_view> ops) {
+  for (Schema& schema : family) {
+    if (std::ranges::count(ops, schema.op) > 0) schema.traits |= traits;
+  }
 }
 
 absl::Status CheckSupported(std::span<const Node> nodes) {

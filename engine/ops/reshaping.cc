@@ -4,6 +4,7 @@
 
 #include "engine/ops/families.h"
 #include "engine/ops/infer_context.h"
+#include "engine/ops/sharding.h"
 
 namespace braid::engine {
 namespace {
@@ -273,14 +274,16 @@ std::vector<Schema> ReshapingSchemas() {
        .kind = Schema::kView,
        .attributes = {{"perm", std::vector<int64_t>(), kOptional}},
        .infer = InferTranspose,
-       .view = TransposeView},
+       .view = TransposeView,
+       .sharding = shard::Transpose},
       {.op = "Expand",
        .kind = Schema::kView,
        .min_inputs = 2,
        .max_inputs = 2,
        .shape_inputs = {1},
        .infer = InferExpand,
-       .view = ExpandView},
+       .view = ExpandView,
+       .sharding = shard::Expand},
       {.op = "ConstantOfShape",
        .kind = Schema::kComposite,
        .attributes = {{"value", Tensor(), kOptional}},

@@ -6,6 +6,7 @@
 #include "engine/ops/families.h"
 #include "engine/ops/requirements.h"
 #include "engine/ops/resize_scale.h"
+#include "engine/ops/sharding.h"
 
 namespace braid::engine {
 namespace {
@@ -238,12 +239,14 @@ std::vector<Schema> SamplingSchemas() {
        .min_inputs = 2,
        .max_inputs = 3,
        .attributes = {{"axis", 0}, {"to", 0}},
-       .infer = InferResampleAxis},
+       .infer = InferResampleAxis,
+       .sharding = shard::BesideAxis},
       {.op = "GridSample",
        .min_inputs = 2,
        .max_inputs = 2,
        .attributes = {align_corners, {"mode", "linear"}, {"padding_mode", "zeros"}},
-       .infer = InferGridSample},
+       .infer = InferGridSample,
+       .sharding = shard::AllBatched},
       {.op = "AffineGrid",
        .kind = Schema::kComposite,
        .min_inputs = 2,

@@ -8,6 +8,7 @@
 #include "engine/ops/families.h"
 #include "engine/ops/infer_context.h"
 #include "engine/ops/requirements.h"
+#include "engine/ops/sharding.h"
 
 namespace braid::engine {
 namespace {
@@ -343,7 +344,8 @@ std::vector<Schema> SelectionSchemas() {
        .max_inputs = 5,
        .shape_inputs = {1, 2, 3, 4},
        .infer = InferSlice,
-       .view = SliceView},
+       .view = SliceView,
+       .sharding = shard::Slice},
       {.op = "Split",
        .kind = Schema::kView,
        .max_inputs = 2,
@@ -351,24 +353,30 @@ std::vector<Schema> SelectionSchemas() {
        .attributes = {{"axis", 0}, {"num_outputs", 0, AttributeSpec::kOptional}},
        .shape_inputs = {1},
        .infer = InferSplit,
-       .view = SplitView},
+       .view = SplitView,
+       .sharding = shard::BesideAxis},
       {.op = "Concat",
        .kind = Schema::kConcat,
        .max_inputs = Schema::kAnyNumber,
        .attributes = {{"axis", 0, AttributeSpec::kRequired}},
-       .infer = InferConcat},
+       .infer = InferConcat,
+       .traits = Schema::kMoves,
+       .sharding = shard::AllBesideAxis},
       {.op = "Gather",
        .min_inputs = 2,
        .max_inputs = 2,
        .attributes = {{"axis", 0}},
        .picks_elements = true,
-       .infer = InferGather},
+       .infer = InferGather,
+       .traits = Schema::kMoves,
+       .sharding = shard::Gather},
       {.op = "Range",
        .min_inputs = 3,
        .max_inputs = 3,
        .attributes = {{"stash_type", 0, AttributeSpec::kOptional}},
        .shape_inputs = {0, 1, 2},
-       .infer = InferRange},
+       .infer = InferRange,
+       .traits = Schema::kCounts},
   };
 }
 

@@ -5,6 +5,7 @@
 
 #include "engine/ops/families.h"
 #include "engine/ops/requirements.h"
+#include "engine/ops/sharding.h"
 #include "engine/ops/window.h"
 
 namespace braid::engine {
@@ -192,7 +193,8 @@ std::vector<Schema> UnfoldingSchemas() {
        .max_inputs = 3,
        .attributes = WindowAttributes(kOptional, {list("places")}),
        .shape_inputs = {1, 2},
-       .infer = InferCol2Im},
+       .infer = InferCol2Im,
+       .sharding = shard::Batch},
       {.op = "DeformConv",
        .kind = Schema::kComposite,
        .min_inputs = 3,

@@ -5,6 +5,7 @@
 
 #include "engine/ops/families.h"
 #include "engine/ops/requirements.h"
+#include "engine/ops/sharding.h"
 
 namespace braid::engine {
 namespace {
@@ -208,20 +209,28 @@ std::vector<Schema> WindowSchemas() {
        .max_inputs = 3,
        .attributes = WindowAttributes(kOptional, {{"group", 1}, tf32}),
        .infer = InferConv,
-       .flops_per_element = ConvFlops},
+       .flops_per_element = ConvFlops,
+       .traits = Schema::kConv,
+       .operands = {"x", "w", "bias"},
+       .sharding = shard::Conv},
       {.op = "FusedConv",
        .kind = Schema::kFused,
        .min_inputs = 2,
        .max_inputs = 4,
        .attributes = WindowAttributes(kOptional, {{"group", 1}, {"activation", "none"}, tf32}),
        .infer = InferConv,
-       .flops_per_element = ConvFlops},
+       .flops_per_element = ConvFlops,
+       .traits = Schema::kConv,
+       .operands = {"x", "w", "bias", "residual"},
+       .sharding = shard::Conv},
       // A rewrite leaves the second output to MaxPoolIndices.
       {.op = "MaxPool",
        .max_outputs = 2,
        .attributes = max_pool,
        .infer = InferPool<Context::kNumbers>,
-       .flops_per_element = PoolFlops},
+       .flops_per_element = PoolFlops,
+       .traits = Schema::kSelects | Schema::kSafeIn16Bits,
+       .sharding = shard::BatchAndChannels},
       {.op = "MaxPoolIndices",
        .kind = Schema::kFused,
        .attributes = max_pool,
@@ -231,7 +240,8 @@ std::vector<Schema> WindowSchemas() {
        .attributes =
            WindowAttributes(kRequired, {AttributeSpec::Switch("ceil_mode", false), {"p", 2}}),
        .infer = InferLpPool,
-       .flops_per_element = PoolFlops},
+       .flops_per_element = PoolFlops,
+       .sharding = shard::BatchAndChannels},
       {.op = "GlobalLpPool",
        .kind = Schema::kComposite,
        .attributes = {{"p", 2}},
@@ -241,7 +251,9 @@ std::vector<Schema> WindowSchemas() {
            WindowAttributes(kRequired, {AttributeSpec::Switch("ceil_mode", false),
                                         AttributeSpec::Switch("count_include_pad", false)}),
        .infer = InferPool<Context::kFloats>,
-       .flops_per_element = PoolFlops},
+       .flops_per_element = PoolFlops,
+       .traits = Schema::kSafeIn16Bits,
+       .sharding = shard::BatchAndChannels},
   };
 }
 

@@ -5,9 +5,9 @@ cc_library(
     srcs = [
         "check_implemented.cc",
         "fuse/attention.cc",
+        "fuse/column_sums.cc",
         "fuse/epilogues.cc",
         "fuse/fold_conv_affine.cc",
-        "fuse/gradients.cc",
         "fuse/merge_siblings.cc",
         "fuse/pointwise.cc",
         "fuse/read_caches_in_place.cc",
@@ -63,6 +63,7 @@ cc_library(
         "//engine/core:floats",
         "//engine/graph:bodies",
         "//engine/graph:caches",
+        "//engine/graph:name_hints",
         "//engine/ops:pointwise_chain",
         "//engine/passes/decompose",
     ],

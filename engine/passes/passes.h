@@ -39,6 +39,9 @@ void MergeDuplicates(Graph& graph);
 absl::StatusOr<bool> ExpandComposites(Graph& graph, FoldingBudget& budget,
                                       const NodePredicate& stays_whole);
 
+// Decomposes the operators that ONNX lacks, and no others. The graph need not be inferred.
+absl::Status ExpandInternalOperators(Graph& graph);
+
 // Infers the graph, and on the way computes the nodes on constants that `wanted` picks.
 absl::Status FoldConstants(Graph& graph, const Evaluator& evaluate,
                            absl::FunctionRef<bool(const Node&)> wanted);
@@ -76,9 +79,9 @@ void ReadCachesInPlace(Graph& graph, Guards& guards);
 // Makes a FusedAttention of two matmuls and the softmax between them.
 void FuseAttention(Graph& graph, const Target& target, Guards& guards);
 
-// Makes a FusedGradient of each gradient of Softmax, Gelu and LayerNormalization, with the sums
-// that give biases and scales theirs. Every shape must be made of numbers. False if it found none.
-bool FuseGradients(Graph& graph);
+// Leaves a sum over all axes but the last, such as a bias's gradient, to the node that computes
+// what is summed, if its schema has kSumsColumns.
+void FuseColumnSums(Graph& graph, const Target& target);
 
 // Makes one product of those that multiply one value by constant matrices, as long as these have
 // `most_bytes` together. It comes before FuseEpilogues, and leaves the graph inferred.

@@ -180,7 +180,7 @@ absl::StatusOr<Graph> Specialize(const Graph& segment, ShapeProgram& shapes,
   // Fuse.
   MergeDuplicates(graph);
   ReadCachesInPlace(graph, guards);
-  if (target.Supports(graph, {.op = "FusedGradient"}) && FuseGradients(graph)) RemoveDead(graph);
+  FuseColumnSums(graph, target);
   FuseAttention(graph, target, guards);
   BRAID_RETURN_IF_ERROR(FuseEpilogues(graph, target, guards));
   RemoveDead(graph);

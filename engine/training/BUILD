@@ -21,6 +21,7 @@ cc_library(
         "//engine/graph:name_hints",
         "//engine/include:headers",
         "//engine/ops",
+        "//engine/ops:sharding",
         "//engine/passes",
         "//engine/passes/decompose",
         "//engine/passes/partition",

@@ -11,7 +11,7 @@
 #include "engine/ops/infer.h"
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
-#include "engine/passes/partition/lanes.h"
+#include "engine/ops/sharding.h"
 #include "engine/passes/passes.h"
 #include "engine/training/dataflow.h"
 
@@ -218,7 +218,7 @@ class SymbolicBatch {
     const std::vector<int64_t> axes = BatchAxes(id);
     if (!has_rows_[id] || axes.empty()) return false;
     const int axis = static_cast<int>(axes[0]);
-    const std::optional<Lanes> lanes = FindLanes(graph_, node);
+    const std::optional<ShardingRule> lanes = FindShardingRule(graph_, node);
     const auto keeps = [&](const Lane& lane) {
       return lane.inputs[input] == axis && lane.output != kNoAxis;
     };

@@ -10,7 +10,7 @@
 #include "engine/core/host_tensor.h"
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
-#include "engine/passes/partition/lanes.h"
+#include "engine/ops/sharding.h"
 #include "engine/training/crossings.h"
 #include "engine/training/dataflow.h"
 

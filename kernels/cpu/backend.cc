@@ -1,5 +1,6 @@
 #include "kernels/cpu/backend.h"
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -27,6 +28,25 @@ bool IsFloat32(const engine::Graph& graph, const engine::Node& node) {
   return graph.facts(node.inputs[0]).dtype == kFloat32;
 }
 
+// Whether the node works along the last axis of its result, or has no axis to work along.
+bool HasFloat32Rows(const engine::Graph& graph, const engine::Node& node) {
+  const std::optional<engine::Dims>& shape = graph.facts(node.outputs[0]).shape;
+  return IsFloat32(graph, node) && shape && !shape->empty() &&
+         (!node.Has("axis") || node.Int("axis") == -1 ||
+          node.Int("axis") + 1 == std::ssize(*shape));
+}
+
+// The same, with a scale for each element of a row as its last input.
+bool HasScaledRows(const engine::Graph& graph, const engine::Node& node) {
+  const engine::Facts& scale = graph.facts(node.inputs.back());
+  return HasFloat32Rows(graph, node) && scale.dtype == kFloat32 &&
+         scale.shape == engine::Dims{graph.facts(node.outputs[0]).shape.value().back()};
+}
+
+bool SupportsRmsNorm(const engine::Graph& graph, const engine::Node& node) {
+  return HasScaledRows(graph, node) && node.Int("stash_type") != kFloat64;
+}
+
 // Has no preparer if there is no kernel.
 KernelEntry FindKernel(std::string_view op) {
   static constexpr KernelEntry kKernels[] = {
@@ -46,8 +66,10 @@ KernelEntry FindKernel(std::string_view op) {
       {"Softmax", PrepareSoftmax},
       {"LogSoftmax", PrepareSoftmax},
       {"LayerNormalization", PrepareLayerNorm},
-      {"FusedRmsNorm", PrepareRmsNorm, IsFloat32},
-      {"FusedGradient", PrepareGradient},
+      {"RMSNormalization", PrepareRmsNorm, SupportsRmsNorm},
+      {"GeluGrad", PrepareGradient, HasFloat32Rows},
+      {"SoftmaxGrad", PrepareGradient, HasFloat32Rows},
+      {"LayerNormalizationGrad", PrepareGradient, HasScaledRows},
       {"FusedAttention", PrepareAttention, IsFloat32},
       {"FusedRotaryEmbedding", PrepareRotaryEmbedding},
       {"AppendToCache", PrepareAppendToCache},

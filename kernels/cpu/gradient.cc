@@ -1,10 +1,9 @@
-// FusedGradient. Each group of rows has sums of its own, in float32, which are then added up in
-// double. The groups do not depend on the threads, so neither does the result.
+// The gradient operators. Each group of rows has sums of its own, in float32, which are then added
+// up in double. The groups do not depend on the threads, so neither does the result.
 
 #include <algorithm>
 #include <array>
 #include <span>
-#include <string>
 
 #include "kernels/cpu/families.h"
 #include "kernels/cpu/launch.h"
@@ -89,16 +88,13 @@ class GradientKernel final : public engine::Kernel {
 
 engine::KernelOr PrepareGradient(engine::PrepareContext& context, int threads) {
   const engine::Node& node = context.node();
-  const std::string& of = node.String("of");
-  const simd::GradientFunction function = simd::FindGradient(of);
-  if (function == nullptr || context.input(0).dtype != kFloat32) {
-    return engine::Unsupported("FusedGradient is not defined for ", of, " on this type");
-  }
+  const bool is_tanh = node.Has("approximate") && node.String("approximate") == "tanh";
+  const simd::GradientFunction function = simd::FindGradient(is_tanh ? "GeluTanhGrad" : node.op);
   const int sums = node.HasInput(2) ? 3 : node.HasOutput(1) ? 1 : 0;
   const engine::Shape shape = context.output(0).shape;
   // An activation alone can take any axis for its rows.
   const engine::Shape order =
-      sums == 0 && of != "Softmax"
+      sums == 0 && !node.Has("axis")
           ? portable::ElementwiseOrder(shape, std::array{context.input(0), context.input(1)})
           : engine::RowMajorOrder(std::ssize(shape));
   context.SetOutputOrder(0, order);

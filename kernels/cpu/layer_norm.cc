@@ -111,8 +111,11 @@ engine::KernelOr PrepareLayerNorm(engine::PrepareContext& context, int threads) 
 }
 
 engine::KernelOr PrepareRmsNorm(engine::PrepareContext& context, int threads) {
-  if (context.input(0).dtype != kFloat32) {
-    return engine::Unsupported("FusedRmsNorm is defined only on float32");
+  const engine::TensorDesc x = context.input(0);
+  // A GPU takes more nodes than the CPU does, and may fall back on this.
+  if (x.dtype != kFloat32 || context.input(1).shape != engine::Shape{x.shape.back()} ||
+      context.node().Int("axis") != x.rank() - 1) {
+    return engine::Unsupported("the CPU's kernel needs float32, and a scale along the last axis");
   }
   if (context.input(0).strides.back() != 1) BRAID_RETURN_IF_ERROR(context.RequireRowMajor(0));
   BRAID_RETURN_IF_ERROR(context.RequireRowMajor(1));

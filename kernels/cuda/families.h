@@ -38,7 +38,7 @@ engine::KernelOr PrepareStridedCopy(CudaDevice& device, engine::PrepareContext& 
 
 // Softmax and LogSoftmax.
 engine::KernelOr PrepareSoftmax(CudaDevice& device, engine::PrepareContext& context);
-// LayerNormalization and FusedRmsNorm.
+// LayerNormalization and RMSNormalization.
 engine::KernelOr PrepareLayerNorm(CudaDevice& device, engine::PrepareContext& context);
 engine::KernelOr PrepareAttention(CudaDevice& device, engine::PrepareContext& context);
 // ReduceSum, ReduceMean, ReduceMax and ReduceMin.

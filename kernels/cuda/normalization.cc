@@ -64,7 +64,7 @@ class SoftmaxKernel final : public engine::Kernel {
   SoftmaxArgs args_;
 };
 
-// Also FusedRmsNorm, which has no mean, no bias and only the last axis.
+// Also RMSNormalization, which has no mean and no bias.
 class LayerNormKernel final : public engine::Kernel {
  public:
   absl::Status Prepare(const CudaDevice& device, PrepareContext& context) {
@@ -78,7 +78,7 @@ class LayerNormKernel final : public engine::Kernel {
     const Shape order = engine::RowMajorOrder(x.rank());
     const std::span<const int64_t> axes(order);
     args_.centres = node.op == "LayerNormalization";
-    const int64_t axis = args_.centres ? node.Int("axis") : x.rank() - 1;
+    const int64_t axis = node.Int("axis");
     const auto rows = portable::MakeLoop<4>(operands, axes.first(axis));
     const auto columns = portable::MakeLoop<4>(operands, axes.subspan(axis));
     args_.rows = Walk<4>::Of(rows);

@@ -25,6 +25,13 @@ bool SupportsPointwise(const CudaDevice& device, const engine::Graph&, const eng
   return CanFusePointwise(device);
 }
 
+// The kernel has one element type, and keeps its sums in float32 unless that is float64.
+bool SupportsRmsNorm(const CudaDevice&, const engine::Graph& graph, const engine::Node& node) {
+  const DType type = graph.facts(node.inputs[0]).dtype;
+  return graph.facts(node.inputs[1]).dtype == type &&
+         (node.Int("stash_type") != kFloat64 || type == kFloat64);
+}
+
 constexpr KernelEntry kKernels[] = {
     {engine::kUploadOp, PrepareTransfer},
     {engine::kDownloadOp, PrepareTransfer},
@@ -36,7 +43,6 @@ constexpr KernelEntry kKernels[] = {
     {"FusedConv", PrepareConv, SupportsFusedConv},
     {"FusedMatMul", PrepareFusedMatMul, SupportsFusedMatMul},
     {"FusedPointwise", PrepareFusedPointwise, SupportsPointwise},
-    {"FusedRmsNorm", PrepareLayerNorm},
     {"Gather", PrepareGather},
     {"LayerNormalization", PrepareLayerNorm},
     {"LogSoftmax", PrepareSoftmax},
@@ -50,6 +56,7 @@ constexpr KernelEntry kKernels[] = {
     {"ReduceMin", PrepareReduce},
     {"ReduceProd", PrepareReduce},
     {"ReduceSum", PrepareReduce},
+    {"RMSNormalization", PrepareLayerNorm, SupportsRmsNorm},
     {"Softmax", PrepareSoftmax},
     {"Where", PrepareWhere},
     {"WideMatMul", PrepareMatMul, SupportsWideMatMul},

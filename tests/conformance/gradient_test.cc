@@ -1,4 +1,4 @@
-// FusedGradient, against central differences of the operators' own formulas.
+// The gradient operators, against central differences of the operators' own formulas.
 
 #include <cmath>
 #include <numbers>
@@ -51,9 +51,10 @@ Real SlopeAt(const std::string& op, RealRow row, const RealRow& weights, size_t 
   return (above - loss(-2 * kStep)) / (2 * kStep);
 }
 
-TEST_P(Conformance, FusedGradientsAndTheirSums) {
-  if (!braid::test::HasKernel(*device_, "FusedGradient"))
-    GTEST_SKIP() << "the device does not fuse";
+TEST_P(Conformance, GradientOperatorsAndTheirSums) {
+  if (!braid::test::HasKernel(*device_, "SoftmaxGrad", kFloat32, 1)) {
+    GTEST_SKIP() << "the device has them decomposed";
+  }
   const std::string ops[] = {"Softmax", "Gelu", "GeluTanh", "LayerNormalization"};
   for (int round = 0; round < 96; ++round) {
     const std::string& op = ops[round % 4];
@@ -81,7 +82,14 @@ TEST_P(Conformance, FusedGradientsAndTheirSums) {
         if (op == "Softmax") x.values[first + i] = static_cast<float>(y[i]);
       }
     }
-    Call call{"FusedGradient", {Anyhow(g), Anyhow(x)}, {{"of", op}, {"epsilon", kRowEpsilon}}};
+    const bool is_gelu = op.starts_with("Gelu");
+    Call call{is_gelu ? "GeluGrad" : op + "Grad", {Anyhow(g), Anyhow(x)}};
+    if (is_gelu) {
+      call.attributes["approximate"] = std::string(op == "Gelu" ? "none" : "tanh");
+    } else {
+      call.attributes["axis"] = std::ssize(shape) - 1;
+    }
+    if (scales) call.attributes["epsilon"] = kRowEpsilon;
     if (scales) call.inputs.emplace_back(Anyhow(scale));
     std::vector<Array> expected = {Array::Of(kFloat32, shape, result)};
     for (int64_t left = round < 16 ? 3 : random_.Int(0, 3); const RealRow& sum : sums) {

@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "tests/conformance/suite.h"
-#include "tests/support/has_kernel.h"
 
 namespace braid::conformance {
 namespace {
@@ -177,7 +176,6 @@ TEST_P(Conformance, SoftmaxOfLongMaskedAndHugeRows) {
 }
 
 TEST_P(Conformance, RmsNormAlongTheLastAxis) {
-  if (!braid::test::HasKernel(*device_, "FusedRmsNorm")) GTEST_SKIP() << "the device does not fuse";
   for (int round = 0; round < 60; ++round) {
     const int rank = static_cast<int>(random_.Int(1, 4));
     const Array x = random_.Values(kFloat32, random_.SmallShape(rank), -2, 3);
@@ -187,9 +185,10 @@ TEST_P(Conformance, RmsNormAlongTheLastAxis) {
     const Array y = Array::Generate(kFloat32, x.shape, [&](const Shape& i) {
       return x[i] / std::sqrt(squares[i] / x.shape.back() + kEpsilon) * scale[i];
     });
-    EXPECT_TRUE(Computes(
-        {"FusedRmsNorm", {Anyhow(x), Anyhow(scale)}, {{"axis", rank - 1}, {"epsilon", kEpsilon}}},
-        {y}, {4}));
+    EXPECT_TRUE(Computes({"RMSNormalization",
+                          {Anyhow(x), Anyhow(scale)},
+                          {{"axis", rank - 1}, {"epsilon", kEpsilon}}},
+                         {y}, {4}));
   }
 }
 

@@ -22,7 +22,7 @@ constexpr std::string_view kCommand = "tools/bazel run //tests/operators:table -
 constexpr std::string_view kLegend = R"(
 | Entry | Means |
 |---|---|
-| kernel | The back end computes it. Conv on CUDA needs cuDNN. |
+| kernel | The back end computes it. Conv on CUDA needs cuDNN. A [composite](composites.md) is rewritten in the forms that its kernel lacks. |
 | rewritten | It becomes other operators of this table, or [internal ones](../internals/kernels.md), before it runs. |
 | view | It changes how its input is seen, and moves nothing until a reader needs a dense copy. |
 | copies | Each input is copied into its place. |

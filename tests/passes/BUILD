@@ -21,8 +21,24 @@ cc_test(
         "//engine/passes",
         "//engine/session",
         "//kernels:backends",
+        "//tests/support:forwarding_device",
         "//tests/support:helpers",
         "//tests/support:random_graph",
+        "@deps//:absl",
+        "@deps//:gtest_main",
+    ],
+)
+
+cc_test(
+    name = "legalize_test",
+    size = "small",
+    srcs = ["legalize_test.cc"],
+    deps = [
+        "//:braid",
+        "//engine/api:graph",
+        "//engine/session",
+        "//tests/support:forwarding_device",
+        "//tests/support:helpers",
         "@deps//:absl",
         "@deps//:gtest_main",
     ],

@@ -80,7 +80,7 @@ TEST_F(FusionTest, RmsNormOfOneValueOnly) {
   const Both fused = scaled(x);
   const Both alike = scaled(other);
   EXPECT_EQ(StepsFor(g_.Add(fused.value, alike.value), Plus(fused.array, alike.array)),
-            "FusedRmsNorm Mul ReduceMean FusedPointwise FusedPointwise");
+            "RMSNormalization Mul ReduceMean FusedPointwise FusedPointwise");
 }
 
 TEST_F(FusionTest, GeluByTanhWithItsOwnConstantsOnly) {

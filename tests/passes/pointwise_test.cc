@@ -9,12 +9,24 @@
 #include "engine/api/access.h"
 #include "engine/ops/infer.h"
 #include "engine/passes/passes.h"
+#include "engine/passes/shapes/guards.h"
+#include "tests/support/forwarding_device.h"
 #include "tests/support/helpers.h"
 
 namespace braid::test {
 namespace {
 
 using testing::ElementsAre;
+
+class ChainDevice final : public ForwardingDevice {
+ public:
+  ChainDevice(Device& cpu, bool interprets) : ForwardingDevice(cpu), interprets_(interprets) {}
+
+  engine::DeviceTraits traits() const override { return {.interprets_chains = interprets_}; }
+
+ private:
+  const bool interprets_;
+};
 
 class PointwiseTest : public testing::Test {
  protected:
@@ -28,7 +40,10 @@ class PointwiseTest : public testing::Test {
     graph_ = engine::Access::Source(Must(g_.Build()));
     EXPECT_EQ(engine::InferGraph(graph_), absl::OkStatus());
     const engine::Facts before = graph_.facts(graph_.outputs.back().value);
-    engine::FusePointwise(graph_, interpreted);
+    const auto cpu = Must(engine::LinkedBackends().front().open(0, {.threads = 1}));
+    engine::Symbols symbols;
+    engine::Guards guards(symbols);
+    engine::FusePointwise(graph_, engine::Target(ChainDevice(*cpu, interpreted)), guards);
     engine::RemoveDead(graph_);
     EXPECT_EQ(engine::InferGraph(graph_), absl::OkStatus());
     EXPECT_EQ(graph_.facts(graph_.outputs.back().value).dtype, before.dtype);
@@ -85,7 +100,7 @@ TEST_F(PointwiseTest, AChainHasOneIntegerDivisionAndItsName) {
 TEST_F(PointwiseTest, AnEmptyResultHidesNoDivision) {
   const Value x = Input({1}, kInt32);
   const Value quotient = g_.Cast(g_.Div(x, x), kFloat32);
-  EXPECT_THAT(Fused(g_.Add(quotient, Input({0}))), ElementsAre("[Div Cast]", "Add"));
+  EXPECT_THAT(Fused(g_.Add(quotient, Input({0}))), ElementsAre("Div", "[Cast Add]"));
 }
 
 TEST_F(PointwiseTest, SplitsAChainWithTooManyInputs) {

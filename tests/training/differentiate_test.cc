@@ -84,7 +84,7 @@ TEST(DifferentiateTest, GradientsAlongTheLastAxisAreOneStepAndAsRight) {
       const TensorMap inputs = {{"x", RandomFloats({batch, rows, 20}, rows)}};
       if (batch == 2) {
         const std::string plan = Must(narrow.PlanFor(inputs)).ToText();
-        EXPECT_EQ(plan.find("FusedGradient") != std::string::npos, fuses) << plan;
+        EXPECT_EQ(plan.find(op + "Grad") != std::string::npos, fuses) << plan;
       }
       const TensorMap actual = Must(narrow.Run(inputs));
       for (const auto& [name, tensor] : Compute(wide, inputs)) {

@@ -51,6 +51,11 @@ std::string_view PrecisionName(Precision precision) {
   }
 }
 
+// Tuning files know this kernel by another name.
+std::string_view NameInKeys(std::string_view op) {
+  return op == "RMSNormalization" ? "FusedRmsNorm" : op;
+}
+
 }  // namespace
 
 std::string ModelKey(const Graph& source) {
@@ -88,7 +93,8 @@ std::string KernelKey(const PrepareContext& kernel) {
 std::string WorkloadKey(const Workload& workload) {
   uint64_t hash = Hash("");
   for (const Task& task : workload.tasks) {
-    if (task.flops > 0) hash = Hash(absl::StrCat(task.op, absl::SixDigits(task.flops)), hash);
+    if (task.flops > 0)
+      hash = Hash(absl::StrCat(NameInKeys(task.op), absl::SixDigits(task.flops)), hash);
   }
   return Hex(hash);
 }

@@ -22,6 +22,13 @@ ValueId Decomposer::Op(std::string op, std::vector<ValueId> inputs, Attributes a
   return output;
 }
 
+ValueId Decomposer::AddOutput(ValueId first, int output) {
+  Node& node = *std::ranges::find(nodes_, first, [](const Node& n) { return n.outputs[0]; });
+  if (output >= std::ssize(node.outputs)) node.outputs.resize(output + 1, kNoValue);
+  return node.outputs[output] =
+             graph_.AddValue(absl::StrCat(node_.name, "/", node.op, "/", output));
+}
+
 ValueId Decomposer::Constant(const Tensor& tensor) {
   return graph_.AddConstant(absl::StrCat(node_.name, "/constant"), tensor);
 }

@@ -33,6 +33,8 @@ class Decomposer {
   Shape shape(int index) const;
 
   ValueId Op(std::string op, std::vector<ValueId> inputs, Attributes attributes = {});
+  // Gives a further output to the node that Op wrote for `first`.
+  ValueId AddOutput(ValueId first, int output);
   ValueId Constant(const Tensor& tensor);
   ValueId Ints(const Shape& values);
   ValueId Scalar(double value, DType dtype);

@@ -12,6 +12,7 @@ std::vector<Decomposition> AttentionDecompositions();
 std::vector<Decomposition> ConvTransposeDecompositions();
 std::vector<Decomposition> EinsumDecompositions();
 std::vector<Decomposition> ElementwiseDecompositions();
+std::vector<Decomposition> GradientDecompositions();
 std::vector<Decomposition> MicrosoftDecompositions();
 std::vector<Decomposition> NormalizationDecompositions();
 std::vector<Decomposition> ProductDecompositions();

@@ -6,6 +6,7 @@
 
 #include "engine/core/deferred.h"
 #include "engine/core/host_tensor.h"
+#include "engine/ops/schema.h"
 #include "engine/passes/passes.h"
 #include "engine/passes/rewrite/match.h"
 #include "engine/passes/shapes/guards.h"
@@ -21,7 +22,7 @@ class EpilogueFuser {
   absl::Status Visit(Node& node) {
     if (node.op == "Add") return VisitSum(node);
     if (node.op == "Reshape") Unflatten(node);
-    if (!IsEpilogueActivation(node.op)) return absl::OkStatus();
+    if (!HasTrait(node, Schema::kEpilogue)) return absl::OkStatus();
     std::optional<Node> fused = OpenProduct(node.inputs[0]);
     if (!fused || (node.op != "Relu" && fused->op != "FusedMatMul")) return absl::OkStatus();
     const bool tanh_gelu = node.op == "Gelu" && node.String("approximate") != "none";

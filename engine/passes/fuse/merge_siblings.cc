@@ -15,6 +15,7 @@
 #include "engine/core/deferred.h"
 #include "engine/core/host_tensor.h"
 #include "engine/ops/infer.h"
+#include "engine/ops/schema.h"
 #include "engine/passes/passes.h"
 #include "engine/passes/rewrite/match.h"
 
@@ -111,7 +112,8 @@ class SiblingMerger {
     }
     // A residual gains more from the epilogue.
     if (next != nullptr && next->op == "Add") return std::nullopt;
-    if (next != nullptr && IsEpilogueActivation(next->op)) sibling.last = sibling.activation = next;
+    if (next != nullptr && HasTrait(*next, Schema::kEpilogue))
+      sibling.last = sibling.activation = next;
     return sibling;
   }
 

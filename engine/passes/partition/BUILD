@@ -6,7 +6,6 @@ cc_library(
         "chunk_collectives.cc",
         "join_slices.cc",
         "join_slices.h",
-        "lanes.cc",
         "localize.cc",
         "region.cc",
         "region.h",
@@ -19,7 +18,6 @@ cc_library(
         "split_weights.cc",
     ],
     hdrs = [
-        "lanes.h",
         "localize.h",
         "parallel.h",
         "segments.h",
@@ -33,6 +31,7 @@ cc_library(
         "//engine/core",
         "//engine/graph",
         "//engine/ops",
+        "//engine/ops:sharding",
         "//engine/passes",
         "//engine/plan",
         "@deps//:absl",

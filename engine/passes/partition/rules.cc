@@ -80,7 +80,7 @@ std::optional<Passage> Rejoined(const Graph& graph, const Node& node, const Shar
 }  // namespace
 
 bool NeedsDecompositionToShard(const Graph& graph, const Node& node) {
-  return SchemaOf(node).kind == Schema::kComposite && !FindLanes(graph, node);
+  return SchemaOf(node).kind == Schema::kComposite && !FindShardingRule(graph, node);
 }
 
 absl::StatusOr<Passage> Forward(const Graph& graph, const Node& node, int input,
@@ -99,7 +99,7 @@ absl::StatusOr<Passage> Forward(const Graph& graph, const Node& node, int input,
     if (!passage.outputs[0]) return unknown();
     return passage;
   }
-  const std::optional<Lanes> lanes = FindLanes(graph, node);
+  const std::optional<ShardingRule> lanes = FindShardingRule(graph, node);
   if (!lanes) return Unsupported("no rule shows that it keeps them apart");
   for (const Lane& lane : lanes->found) {
     if (lane.inputs[input] != cut.axis || lane.output == kNoAxis) continue;
@@ -128,7 +128,7 @@ std::optional<Passage> Backward(const Graph& graph, const Node& node, const Shar
   if (std::ranges::any_of(wanted, [&](const auto& other) { return other && other != cut; })) {
     return std::nullopt;
   }
-  const Lanes lanes = FindLanes(graph, node).value_or(Lanes());
+  const ShardingRule lanes = FindShardingRule(graph, node).value_or(ShardingRule());
   for (const Lane& lane : lanes.found) {
     if (lane.output == cut.axis && lane.proven) return Along(node, lane, cut.parts);
   }
@@ -136,7 +136,7 @@ std::optional<Passage> Backward(const Graph& graph, const Node& node, const Shar
 }
 
 std::optional<Passage> Contraction(const Graph& graph, const Node& node) {
-  const Lanes lanes = FindLanes(graph, node).value_or(Lanes());
+  const ShardingRule lanes = FindShardingRule(graph, node).value_or(ShardingRule());
   for (const Lane& lane : lanes.found) {
     if (lane.output != kNoAxis) continue;
     const Dim& extent = DimsOf(graph, node.inputs[0])[lane.inputs[0]];

@@ -9,7 +9,7 @@
 
 #include "engine/core/status.h"
 #include "engine/graph/graph.h"
-#include "engine/passes/partition/lanes.h"
+#include "engine/ops/sharding.h"
 #include "engine/passes/rewrite/match.h"
 
 namespace braid::engine {

@@ -10,6 +10,7 @@
 
 #include "engine/core/deferred.h"
 #include "engine/graph/caches.h"
+#include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
 #include "engine/passes/rewrite/match.h"
 #include "engine/passes/rewrite/ranges.h"
@@ -24,6 +25,12 @@ constexpr float kHighestHalf = 65504;
 constexpr float kHighestBFloat = 0x1.fep127F;
 // A larger addend, such as a mask's -10000, would leave a 16-bit sum nothing of its other term.
 constexpr float kHighestAddend = 1024;
+
+// Whether the node is there only because the device took it, in the types that it had then.
+bool WasOffered(const Node& node) {
+  const Schema::Kind kind = SchemaOf(node).kind;
+  return kind == Schema::kFused || kind == Schema::kComposite;
+}
 
 class Narrower {
  public:
@@ -99,7 +106,7 @@ class Narrower {
 
   // A sum of one term gains nothing, and is how positions meet their frequencies.
   bool IsOuterProduct(const Node& node) const {
-    return IsAny(node, {"MatMul", "FusedMatMul"}) &&
+    return HasTrait(node, Schema::kMatMul) &&
            narrowing_.guards.IsOne(graph_.facts(node.inputs[0]).shape.value().back());
   }
 
@@ -120,7 +127,7 @@ class Narrower {
     }
     // A device has the fused form wherever it has the library for the plain one.
     Node fused = node;
-    if (!node.op.starts_with("Fused")) {
+    if (!WasOffered(node)) {
       fused.op = "Fused" + node.op;
       fused.attributes["activation"] = std::string("none");
     }
@@ -137,7 +144,7 @@ class Narrower {
       const DType from = graph_.facts(node.inputs[0]).dtype;
       return IsInteger(from) && DTypeSize(from) > 1;
     }
-    if (IsAny(node, {"Range", "CumSum"}) || IsOuterProduct(node)) return true;
+    if (HasTrait(node, Schema::kCounts) || IsOuterProduct(node)) return true;
     return narrowing_.type == kFloat16 && Magnifies(graph_, node);
   }
 
@@ -171,7 +178,7 @@ class Narrower {
       if (!node.HasInput(i)) continue;
       Notes& notes = notes_[node.inputs[i]];
       const bool is_factor = is_product && i < FactorCount(node);
-      notes.is_wanted |= is_factor || node.op != "FusedAttention";
+      notes.is_wanted |= is_factor || !HasTrait(node, Schema::kAttention);
       // It is rounded in any case.
       notes.is_moderate |= is_factor;
     }
@@ -199,7 +206,7 @@ class Narrower {
     // A normalization's statistics are float32 in every type.
     const bool has_statistics = !OnlyMoves(node) && node.outputs.size() > 1;
     if (stays_moderate && IsWanted(node) && std::ranges::any_of(node.inputs, is_narrow) &&
-        !has_statistics && (!node.op.starts_with("Fused") || SupportsNarrow(node))) {
+        !has_statistics && (!WasOffered(node) || SupportsNarrow(node))) {
       const size_t inputs = node.inputs.size();
       return EmitNarrow(std::move(node), inputs);
     }
@@ -210,7 +217,7 @@ class Narrower {
 
   absl::Status EmitProduct(Node node) {
     // Attention adds its mask to float32 scores.
-    if (node.op == "FusedAttention") return EmitNarrow(std::move(node), FactorCount(node));
+    if (HasTrait(node, Schema::kAttention)) return EmitNarrow(std::move(node), FactorCount(node));
     // What goes on in float32, as to be scaled or added to other ranks' terms, is not rounded.
     const Notes& notes = notes_[node.outputs[0]];
     if (node.op == "MatMul" && (!notes.is_wanted || notes.is_partial) &&

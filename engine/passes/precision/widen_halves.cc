@@ -30,6 +30,7 @@ struct Widening {
   bool only_constants = false;
   bool keeps_factors = false;  // Products read 16 bits.
   bool is_for_a_plan = false;
+  bool is_for_the_device = false;  // Which computes only in float32.
 };
 
 ValueId AddWideValue(Graph& graph, ValueId id, std::string_view suffix = "/float32") {
@@ -100,25 +101,20 @@ class Widener {
                                  !notes_[node.inputs[0]].is_computed;
     return extends_a_cache || schema.kind == Schema::kControl ||
            schema.kind == Schema::kCommunication || node.custom != nullptr ||
-           IsAny(node, {"BitCast", "CastLike", "RandomNormalLike", "RandomUniformLike"}) ||
-           node.Has("dtype") || node.Has("output_dtype") || node.Has("output_datatype") ||
-           std::ranges::any_of(schema.shape_inputs, is_half);
+           schema.Is(Schema::kKeepsTypes) || node.Has("dtype") || node.Has("output_dtype") ||
+           node.Has("output_datatype") || std::ranges::any_of(schema.shape_inputs, is_half);
   }
 
   Kind KindOf(const Node& node) const {
     if (IsOpaque(node)) return kOpaque;
     if (SchemaOf(node).kind == Schema::kShapeOnly) return kObserves;
     if (node.op == "Cast" && IsFloat(graph_.facts(node.outputs[0]).dtype)) return kConverts;
-    if (IsAny(node, {"Cast", "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Floor",
-                     "Ceil", "Round", "Mod"})) {
+    if (HasTrait(node, Schema::kJumps)) {
       // bfloat16 has no range to gain.
       return widening_.type == kFloat16 ? kJumps : kOpaque;
     }
-    if (OnlyMoves(node) || IsAny(node, {"GatherElements", "GatherND"})) return kMoves;
-    if (IsAny(node,
-              {"Relu", "Neg", "Abs", "Max", "Min", "Where", "MaxPool", "ReduceMax", "ReduceMin"})) {
-      return kSelects;
-    }
+    if (OnlyMoves(node)) return kMoves;
+    if (HasTrait(node, Schema::kSelects)) return kSelects;
     const auto factors = std::span(node.inputs).first(FactorCount(node));
     return widening_.keeps_factors && !factors.empty() && !Any(factors, &Notes::is_magnified)
                ? kMultiplies
@@ -149,15 +145,14 @@ class Widener {
     const bool passes_on = kind == kMoves || kind == kSelects;
     if (kind == kOpaque || kind == kObserves) return;
     if (passes_on && !Any(node.outputs, &Notes::is_wanted)) return;
-    if (kind == kMultiplies && node.op != "FusedMatMul") return;
+    if (kind == kMultiplies && !HasTrait(node, Schema::kMatMul)) return;
     for (ValueId id : std::span(node.inputs).subspan(kind == kMultiplies ? kBias : 0)) {
       if (!IsHalf(id)) continue;
       notes_[id].is_wanted = true;
       notes_[id].is_operand |= !passes_on;
-      notes_[id].is_averaged |=
-          kind == kMoves ? Any(node.outputs, &Notes::is_averaged)
-                         : IsAny(node, {"ReduceMean", "LayerNormalization", "FusedRmsNorm"}) ||
-                               Magnifies(graph_, node);
+      notes_[id].is_averaged |= kind == kMoves
+                                    ? Any(node.outputs, &Notes::is_averaged)
+                                    : HasTrait(node, Schema::kAverages) || Magnifies(graph_, node);
     }
   }
 
@@ -187,7 +182,12 @@ class Widener {
     }
     bool widens = reads_wide;
     if (kind == kMoves) widens &= is_wanted;
-    if (kind == kComputes) widens |= is_wanted || FactorCount(node) > 0;
+    if (kind == kComputes) {
+      // A composite that is still whole was offered to the device in float32.
+      const bool was_offered =
+          widening_.is_for_the_device && SchemaOf(node).kind == Schema::kComposite;
+      widens |= is_wanted || was_offered || FactorCount(node) > 0;
+    }
     if (kind == kJumps) {
       for (ValueId& id : node.inputs) {
         if (IsHalf(id) && notes_[id].is_unrounded) id = RoundedIfItFits(node, id);
@@ -197,14 +197,15 @@ class Widener {
   }
 
   void EmitProduct(Node node, bool is_wanted) {
-    if (node.op == "FusedAttention") {
+    if (HasTrait(node, Schema::kAttention)) {
       // Its scores are float32, and its result is a mean of its values.
-      if (node.HasInput(3) && notes_[node.inputs[3]].is_unrounded) {
-        node.inputs[3] = notes_[node.inputs[3]].wide;
+      const ValueId mask = OperandOf(node, "mask");
+      if (mask != kNoValue && notes_[mask].is_unrounded) {
+        node.inputs[OperandIndex(node, "mask")] = notes_[mask].wide;
       }
       return Keep(std::move(node));
     }
-    if (node.op.ends_with("Conv")) {
+    if (HasTrait(node, Schema::kConv)) {
       // cuDNN gives 16-bit factors no wider result, so float32 costs speed. It is for a result that
       // only one operator goes on with, as to add a bias or the other ranks' terms, or that is
       // normalized.
@@ -247,7 +248,7 @@ class Widener {
       if (IsHalf(id)) id = Wide(node, id);
     }
     // TF32 has float16's digits, and keeps the tensor cores.
-    if (widening_.keeps_factors && node.op.ends_with("Conv")) node.attributes["tf32"] = 1;
+    if (widening_.keeps_factors && HasTrait(node, Schema::kConv)) node.attributes["tf32"] = 1;
     const std::vector<ValueId> outputs = node.outputs;
     for (ValueId& id : node.outputs) {
       if (IsHalf(id)) id = AddWideValue(graph_, id);
@@ -351,7 +352,8 @@ void WidenConstantHalves(Graph& graph) { Widen(graph, {.only_constants = true});
 
 absl::Status WidenHalves(Graph& graph) {
   BRAID_RETURN_IF_ERROR(RewriteBodies(graph, WidenHalves));
-  for (const DType type : {kFloat16, kBFloat16}) Widen(graph, {.type = type});
+  for (const DType type : {kFloat16, kBFloat16})
+    Widen(graph, {.type = type, .is_for_the_device = true});
   return absl::OkStatus();
 }
 

@@ -2,11 +2,10 @@
 // FusedRotaryEmbedding.
 
 #include <optional>
-#include <utility>
 
 #include "engine/passes/passes.h"
 #include "engine/passes/rewrite/fixed_slice.h"
-#include "engine/passes/rewrite/match.h"
+#include "engine/passes/rewrite/formula.h"
 
 namespace braid::engine {
 namespace {
@@ -49,42 +48,31 @@ bool IsTableFor(const Graph& graph, ValueId table, ValueId x) {
   return shape && !shape->empty() && shape->back() == graph.facts(x).shape.value().back();
 }
 
-// The node that `plain + rotated` is, without its name and outputs.
-std::optional<Node> MatchRotary(const GraphIndex& index, ValueId plain, ValueId rotated) {
-  const Node* by_cos = index.PrivateProducer(plain, "Mul");
-  const Node* by_sin = index.PrivateProducer(rotated, "Mul");
-  if (by_cos == nullptr || by_sin == nullptr) return std::nullopt;
-  for (const auto& [halves, sin] : EitherOrder(*by_sin)) {
-    const std::optional<ValueId> rotated_x = MatchRotatedHalves(index, halves);
-    for (const auto& [x, cos] : EitherOrder(*by_cos)) {
-      if (rotated_x == x && IsTableFor(index.graph(), cos, x) &&
-          IsTableFor(index.graph(), sin, x)) {
-        return Node{{},
-                    "FusedRotaryEmbedding",
-                    {x, cos, sin},
-                    {},
-                    {{"interleaved", 0}, {"per_element", 1}}};
-      }
-    }
-  }
-  return std::nullopt;
+bool HasOneReader(const GraphIndex& index, const Node& node) {
+  return index.Uses(node.outputs[0]) == 1;
 }
 
 }  // namespace
 
 void RaiseRotaryEmbedding(Graph& graph, const NodePredicate& wanted) {
-  const GraphIndex index(graph);
-  for (Node& node : graph.nodes) {
-    if (node.op != "Add" || !IsFloat(graph.facts(node.outputs[0]).dtype)) continue;
-    for (const auto& [a, b] : EitherOrder(node)) {
-      std::optional<Node> raised = MatchRotary(index, a, b);
-      if (!raised) continue;
-      raised->name = node.name;
-      raised->outputs = node.outputs;
-      if (wanted(graph, *raised)) node = *std::move(raised);
-      break;
+  enum RotaryVariable { kHead, kCos, kRotated, kSin };
+  const auto product = [](RotaryVariable a, RotaryVariable b) {
+    return (Formula::Variable(a) * Formula::Variable(b)).If(HasOneReader);
+  };
+  const auto make = [&](const GraphIndex& index,
+                        const Formula::Values& values) -> std::optional<Node> {
+    const ValueId x = values[kHead];
+    if (!IsFloat(graph.facts(x).dtype) || MatchRotatedHalves(index, values[kRotated]) != x ||
+        !IsTableFor(graph, values[kCos], x) || !IsTableFor(graph, values[kSin], x)) {
+      return std::nullopt;
     }
-  }
+    return Node{{},
+                "FusedRotaryEmbedding",
+                {x, values[kCos], values[kSin]},
+                {},
+                {{"interleaved", 0}, {"per_element", 1}}};
+  };
+  ReplaceMatches(graph, product(kHead, kCos) + product(kRotated, kSin), wanted, make);
 }
 
 }  // namespace braid::engine

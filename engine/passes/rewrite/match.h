@@ -39,11 +39,6 @@ class GraphIndex {
   std::vector<int> uses_;
 };
 
-// Whether a FusedMatMul can end with the operator.
-inline bool IsEpilogueActivation(std::string_view op) {
-  return op == "Relu" || op == "Gelu" || op == "Tanh" || op == "Sigmoid";
-}
-
 // The activation of a fused product, as a node of its own.
 Node ActivationOf(const Node& product, ValueId input, ValueId output);
 

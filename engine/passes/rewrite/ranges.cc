@@ -14,32 +14,21 @@ bool IsAny(const Node& node, std::initializer_list<std::string_view> ops) {
 }
 
 bool OnlyMoves(const Node& node) {
-  return (SchemaOf(node).kind == Schema::kView && node.op != "BitCast") ||
-         IsAny(node, {"Concat", "Gather"});
+  const Schema& schema = SchemaOf(node);
+  return (schema.kind == Schema::kView && !schema.Is(Schema::kKeepsTypes)) ||
+         schema.Is(Schema::kMoves);
 }
 
 size_t FactorCount(const Node& node) {
-  if (node.op == "FusedAttention") return 3;
-  return IsAny(node, {"MatMul", "FusedMatMul", "Conv", "FusedConv"}) ? 2 : 0;
+  const Schema& schema = SchemaOf(node);
+  if (schema.Is(Schema::kKeepsTypes)) return 0;
+  if (schema.Is(Schema::kAttention)) return 3;
+  return schema.Is(Schema::kMatMul | Schema::kConv) ? 2 : 0;
 }
 
-bool Normalizes(const Node& node) {
-  return IsAny(node,
-               {"LayerNormalization", "FusedRmsNorm", "Softmax", "Sigmoid", "Tanh", "Sin", "Cos"});
-}
+bool Normalizes(const Node& node) { return HasTrait(node, Schema::kNormalizes); }
 
-bool IsSafe(const Node& node) {
-  return OnlyMoves(node) || IsAny(node, {"Add",          "Sub",
-                                         "Max",          "Min",
-                                         "Neg",          "Abs",
-                                         "Relu",         "LeakyRelu",
-                                         "Elu",          "Gelu",
-                                         "Sigmoid",      "Tanh",
-                                         "Softmax",      "LayerNormalization",
-                                         "FusedRmsNorm", "MaxPool",
-                                         "AveragePool",  "ReduceMean",
-                                         "ReduceMax",    "ReduceMin"});
-}
+bool IsSafe(const Node& node) { return OnlyMoves(node) || HasTrait(node, Schema::kSafeIn16Bits); }
 
 bool Magnifies(const Graph& graph, const Node& node) {
   if (node.op == "Pow") {
@@ -48,7 +37,7 @@ bool Magnifies(const Graph& graph, const Node& node) {
     return !exponent.has_value() || exponent.size() != 1 || !IsFloat(exponent.dtype()) ||
            std::abs(FirstReal(exponent)) >= 1;
   }
-  return IsAny(node, {"Exp", "ReduceSum", "ReduceProd", "CumProd"}) ||
+  return HasTrait(node, Schema::kMagnifies) ||
          (node.op == "Mul" && node.inputs[0] == node.inputs[1]);
 }
 

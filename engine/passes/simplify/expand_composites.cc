@@ -6,6 +6,8 @@
 #include <vector>
 
 #include "absl/base/no_destructor.h"
+#include "engine/graph/name_hints.h"
+#include "engine/ops/infer.h"
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
 #include "engine/passes/decompose/families.h"
@@ -24,6 +26,7 @@ const Decomposition* FindDecomposition(std::string_view op) {
                  ConvTransposeDecompositions,
                  EinsumDecompositions,
                  ElementwiseDecompositions,
+                 GradientDecompositions,
                  MicrosoftDecompositions,
                  NormalizationDecompositions,
                  ProductDecompositions,
@@ -100,6 +103,30 @@ absl::StatusOr<bool> ExpandComposites(Graph& graph, FoldingBudget& budget,
   }
   graph.nodes = std::move(nodes);
   return expanded;
+}
+
+absl::Status ExpandInternalOperators(Graph& graph) {
+  const auto is_internal = [](const Node& node) { return HasTrait(node, Schema::kInternal); };
+  if (std::ranges::none_of(graph.nodes, is_internal)) return absl::OkStatus();
+  // The parts must also be right where extents that share a name differ.
+  Graph inferred = graph;
+  DropNameHints(inferred);
+  BRAID_RETURN_IF_ERROR(InferGraph(inferred));
+  std::vector<Node> given = std::exchange(graph.nodes, {});
+  for (size_t i = 0; i < given.size(); ++i) {
+    const Decomposition* decomposition =
+        is_internal(given[i]) ? FindDecomposition(given[i].op) : nullptr;
+    if (decomposition == nullptr || !IsReady(inferred, inferred.nodes[i], decomposition->needs)) {
+      graph.nodes.push_back(std::move(given[i]));
+      continue;
+    }
+    Decomposer decomposer(inferred, inferred.nodes[i]);
+    BRAID_RETURN_IF_ERROR(decomposition->decompose(decomposer));
+    std::ranges::move(std::move(decomposer).Finish(), std::back_inserter(graph.nodes));
+  }
+  graph.values.insert(graph.values.end(), inferred.values.begin() + std::ssize(graph.values),
+                      inferred.values.end());
+  return absl::OkStatus();
 }
 
 }  // namespace braid::engine

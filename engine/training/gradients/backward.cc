@@ -1,7 +1,6 @@
 #include "engine/training/gradients/backward.h"
 
 #include <algorithm>
-#include <numeric>
 
 namespace braid::engine {
 
@@ -35,35 +34,7 @@ const Node* Backward::TransposeOf(ValueId id) const {
   return found != tape_.transposes.end() ? &found->second : nullptr;
 }
 
-Term SumTo(Term gradient, const Dims& from, const Term& operand, const Dims& to) {
-  const int64_t extra = std::ssize(from) - std::ssize(to);
-  std::vector<int64_t> summed = AxesBetween(0, extra);
-  Shape restored;
-  for (int64_t axis = 0; axis < std::ssize(to); ++axis) {
-    if (to[axis] != 1 || from[extra + axis] == 1) continue;
-    summed.push_back(extra + axis);
-    restored.push_back(axis);
-  }
-  gradient = gradient.Reduce("ReduceSum", summed, false).Unsqueeze(restored);
-  for (int64_t axis = 0; axis < std::ssize(to); ++axis) {
-    if (to[axis].is_number() || to[axis] == from[extra + axis]) continue;
-    // Only a run's shapes tell whether this extent is 1. The axis becomes its copies by itself.
-    const Term extent = operand.Extent(axis);
-    const Term copies = gradient.Extent(axis) / extent.Op("Max", {1});
-    gradient =
-        gradient.Reshape({gradient.Extents(0, axis), copies, extent, gradient.Extents(axis + 1)})
-            .Reduce("ReduceSum", {axis}, false);
-  }
-  return gradient;
-}
-
 Term ZerosLike(const Term& term) { return term.Wide().Like(0).Expand({term.Extents()}); }
-
-std::vector<int64_t> AxesBetween(int64_t begin, int64_t end) {
-  std::vector<int64_t> axes(end - begin);
-  std::iota(axes.begin(), axes.end(), begin);
-  return axes;
-}
 
 Term PadFrom(const Term& term, int64_t first, const std::vector<int64_t>& pads) {
   if (std::ranges::count(pads, 0) == std::ssize(pads)) return term;

@@ -7,6 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "engine/passes/decompose/gradients.h"
 #include "engine/passes/decompose/term.h"
 
 namespace braid::engine {
@@ -48,6 +49,11 @@ class Backward {
   // The same for a term of the result's shape, to which the input was broadcast.
   void GiveBroadcast(int input, const Term& gradient);
 
+  // Another output of the node that this rule wrote for `first`, of the same type.
+  Term FurtherOutput(const Term& first, int output) const {
+    return {out_, out_.AddOutput(first.id(), output), first.dtype()};
+  }
+
   // The node that made a value, if it is a Transpose.
   const Node* TransposeOf(ValueId id) const;
 
@@ -57,13 +63,8 @@ class Backward {
   Decomposer& out_;
 };
 
-// Sums `gradient`, of shape `from`, to the shape of `operand`, which is `to` and broadcasts to
-// that.
-Term SumTo(Term gradient, const Dims& from, const Term& operand, const Dims& to);
 // Zeros of the term's shape and wide type.
 Term ZerosLike(const Term& term);
-// The axes from `begin` up to `end`.
-std::vector<int64_t> AxesBetween(int64_t begin, int64_t end);
 // Pads axis `first` and those after it with zeros. `pads` is in the order of ONNX's Pad.
 Term PadFrom(const Term& term, int64_t first, const std::vector<int64_t>& pads);
 // Adds each element of `gradient` to the element of a list of `size` that `positions` names, or to

@@ -1,7 +1,6 @@
 // Where a function has a corner, the rules take the side that PyTorch takes.
 
 #include <algorithm>
-#include <cmath>
 #include <numbers>
 
 #include "engine/core/first_real.h"
@@ -11,18 +10,6 @@ namespace braid::engine {
 namespace {
 
 Term IsPositive(const Term& x) { return x.Test("Greater", {0}); }
-
-Term GeluSlope(const Term& x, bool approximate) {
-  const double density = 1 / std::sqrt(2 * std::numbers::pi);
-  if (!approximate) {
-    return (x * (1 / std::numbers::sqrt2)).Op("Erf") * 0.5 + 0.5 +
-           x * density * (x * x * -0.5).Op("Exp");
-  }
-  constexpr double kCubic = 0.044715;
-  const Term square = x * x;
-  const Term curve = (x * (2 * density) * (square * kCubic + 1)).Op("Tanh");
-  return curve * 0.5 + 0.5 + x * density * (1 - curve * curve) * (square * (3 * kCubic) + 1);
-}
 
 struct Unary {
   std::string_view op;
@@ -40,8 +27,7 @@ constexpr Unary kUnaries[] = {
      [](In g, In x, In, const Node& n) { return Where(IsPositive(x), g, g * n.Float("alpha")); }},
     {"Elu", [](In g, In x, In y,
                const Node& n) { return Where(IsPositive(x), g, g * (y + n.Float("alpha"))); }},
-    {"Gelu", [](In g, In x, In,
-                const Node& n) { return g * GeluSlope(x, n.String("approximate") == "tanh"); }},
+    {"Gelu", [](In g, In x, In, const Node& n) { return g.Op("GeluGrad", {x}, n.attributes); }},
     {"Sigmoid", [](In g, In, In y, const Node&) { return g * y * (1 - y); }},
     {"Tanh", [](In g, In, In y, const Node&) { return g * (1 - y * y); }},
     {"Softplus", [](In g, In x, In, const Node&) { return g * x.Op("Sigmoid"); }},

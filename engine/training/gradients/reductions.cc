@@ -8,7 +8,6 @@ namespace {
 using Ints = std::vector<int64_t>;
 
 Term Sum(const Term& term, const Ints& axes) { return term.Reduce("ReduceSum", axes, true); }
-Term Mean(const Term& term, const Ints& axes) { return term.Reduce("ReduceMean", axes, true); }
 
 // The product of all the other elements, which a quotient alone would not give beside a zero.
 Term OtherFactors(const Term& x, const Ints& axes) {
@@ -54,11 +53,11 @@ absl::Status OfCumSum(Backward& back) {
 }
 
 absl::Status OfSoftmax(Backward& back) {
-  const Ints axis = {back.node().Int("axis")};
+  const int64_t axis = back.node().Int("axis");
   const Term g = back.g();
   const Term y = back.y();
-  back.Give(
-      0, back.node().op == "Softmax" ? y * (g - Sum(g * y, axis)) : g - y.Op("Exp") * Sum(g, axis));
+  back.Give(0, back.node().op == "Softmax" ? g.Op("SoftmaxGrad", {y}, {{"axis", axis}})
+                                           : g - y.Op("Exp") * Sum(g, {axis}));
   return absl::OkStatus();
 }
 
@@ -66,18 +65,17 @@ absl::Status OfLayerNormalization(Backward& back) {
   if (back.HasGradient(1) || back.HasGradient(2)) {
     return Unsupported("the mean and the inverse deviation have no gradient");
   }
-  const Ints axes = AxesBetween(back.node().Int("axis"), back.rank());
+  const Node& node = back.node();
   const Term g = back.g();
-  const Term centered = back.x() - Mean(back.x(), axes);
-  const Term inverse =
-      (Mean(centered * centered, axes) + back.node().Float("epsilon")).Op("Sqrt").Op("Reciprocal");
-  const Term normalized = centered * inverse;
-  if (back.Wants(2)) back.GiveBroadcast(2, g);
-  if (back.Wants(1)) back.GiveBroadcast(1, g * normalized);
-  if (back.Wants(0)) {
-    const Term h = g * back.x(1);
-    back.Give(0, (h - Mean(h, axes) - normalized * Mean(h * normalized, axes)) * inverse);
+  const Term of_x = g.Op("LayerNormalizationGrad", {back.x(), back.x(1)},
+                         {{"axis", node.Int("axis")}, {"epsilon", node.Float("epsilon")}});
+  if (back.Wants(2) && back.dims(2) == back.dims(1)) {
+    back.Give(2, back.FurtherOutput(of_x, 3));
+  } else if (back.Wants(2)) {
+    back.GiveBroadcast(2, g);
   }
+  if (back.Wants(1)) back.Give(1, back.FurtherOutput(of_x, 2));
+  if (back.Wants(0)) back.Give(0, of_x);
   return absl::OkStatus();
 }
 

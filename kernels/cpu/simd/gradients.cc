@@ -86,10 +86,10 @@ void OfLayerNorm(const GradientRow& given) {
 }
 
 GradientFunction ChooseGradient(std::string_view op) {
-  if (op == "Softmax") return OfSoftmax;
-  if (op == "Gelu") return OfActivation<GeluSlope>;
-  if (op == "GeluTanh") return OfActivation<GeluTanhSlope>;
-  return op == "LayerNormalization" ? OfLayerNorm : nullptr;
+  if (op == "SoftmaxGrad") return OfSoftmax;
+  if (op == "GeluGrad") return OfActivation<GeluSlope>;
+  if (op == "GeluTanhGrad") return OfActivation<GeluTanhSlope>;
+  return op == "LayerNormalizationGrad" ? OfLayerNorm : nullptr;
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// The float32 loops of FusedGradient, over one contiguous row.
+// The float32 loops of the gradient operators, over one contiguous row.
 
 #ifndef BRAID_KERNELS_CPU_SIMD_GRADIENTS_H_
 #define BRAID_KERNELS_CPU_SIMD_GRADIENTS_H_

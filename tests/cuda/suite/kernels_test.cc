@@ -180,7 +180,7 @@ TEST_P(KernelTest, RowsInRegistersAreNormalizedByTeamsOfEverySize) {
                                   }
                                   return row;
                                 }));
-      Call call = {centres ? "LayerNormalization" : "FusedRmsNorm",
+      Call call = {centres ? "LayerNormalization" : "RMSNormalization",
                    {Input::RowMajor(x), Input::RowMajor(scale)},
                    {{"axis", 1}, {"epsilon", kEpsilon}}};
       if (centres) call.inputs.emplace_back(Input::RowMajor(bias));
