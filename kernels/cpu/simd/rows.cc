@@ -73,15 +73,18 @@ HWY_INLINE float MaskRow(const Scores& scores, int64_t row) {
   const auto [begin, end] =
       scores.ranges != nullptr ? scores.ranges[row] : portable::KeyRange{0, scores.columns};
   Vec peak = Splat(-kInfinity);
-  const auto put = [&](int64_t i, int64_t hidden) HWY_ATTR {
-    Vec v = Masked(scores, row, i, end - i, hn::Mul(LoadUpTo(x + i, end - i), Splat(scores.scale)));
-    if (hidden > 0) v = hn::IfThenElse(hn::FirstN(kFloats, hidden), Splat(-kInfinity), v);
-    hn::StoreU(v, kFloats, x + i);
-    peak = hn::Max(peak, v);
-  };
+  // The first `hidden` lanes are before the row's range.
+  const auto put = [&](int64_t i, int64_t left, int64_t hidden) HWY_ATTR
+      __attribute__((always_inline)) {
+        Vec v = Masked(scores, row, i, left, hn::Mul(LoadUpTo(x + i, left), Splat(scores.scale)));
+        if (hidden > 0) v = hn::IfThenElse(hn::FirstN(kFloats, hidden), Splat(-kInfinity), v);
+        hn::StoreU(v, kFloats, x + i);
+        peak = hn::Max(peak, v);
+      };
   int64_t i = 0;
-  for (; i < begin && i < end; i += kLanes) put(i, std::min(begin - i, kLanes));
-  for (; i < end; i += kLanes) put(i, 0);
+  for (; i < begin && i < end; i += kLanes) put(i, end - i, std::min(begin - i, kLanes));
+  for (; i + kLanes <= end; i += kLanes) put(i, kLanes, 0);
+  for (; i < end; i += kLanes) put(i, end - i, 0);
   for (; i < scores.columns; i += kLanes) hn::StoreU(Splat(-kInfinity), kFloats, x + i);
   return hn::ReduceMax(kFloats, peak);
 }
@@ -95,7 +98,7 @@ Unmasked FindUnmasked(const Scores& given) {
   for (int64_t row = rows_differ ? scores.rows : 1; row-- > 0;) {
     Vec hidden = Splat(-kInfinity);
     Vec levels = hidden;
-    const auto hides = [&](int64_t i) HWY_ATTR {
+    const auto hides = [&](int64_t i) HWY_ATTR __attribute__((always_inline)) {
       levels = Masked(scores, row, i, scores.columns - i, hn::Zero(kFloats));
       if (!hn::AllTrue(kFloats, hn::Le(levels, Splat(portable::kHiddenLevel)))) return false;
       hidden = hn::Max(hidden, levels);
