@@ -34,6 +34,7 @@ cc_library(
     implementation_deps = [
         "//engine/core:deferred",
         "//engine/core:float_mode",
+        "//engine/graph:prefetch_operands",
         "//engine/graph:value_info",
         "//engine/ops",
         "//engine/ops:pointwise_chain",

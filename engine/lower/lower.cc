@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "engine/graph/prefetch_operands.h"
 #include "engine/lower/concat_windows.h"
 #include "engine/lower/kernel_steps.h"
 #include "engine/lower/program_builder.h"
@@ -183,6 +184,7 @@ class Lowering final : public ProgramReviser {
   }
 
   absl::Status LowerNode(const Node& node) {
+    PrefetchOperands(graph_, node);
     bool has_elements = false;
     for (ValueId id : node.outputs) {
       if (id == kNoValue) continue;

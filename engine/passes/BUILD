@@ -64,6 +64,7 @@ cc_library(
         "//engine/graph:bodies",
         "//engine/graph:caches",
         "//engine/graph:name_hints",
+        "//engine/graph:prefetch_operands",
         "//engine/ops:pointwise_chain",
         "//engine/passes/decompose",
     ],

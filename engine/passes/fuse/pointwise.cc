@@ -89,11 +89,11 @@ class PointwiseFuser {
     return chain;
   }
 
-  // The latest node before `limit` that the chain reads and could hold.
+  // The latest node before `limit` that only the chain reads, and that it could hold.
   int LatestProducer(const Chain& chain, int limit) const {
     int latest = kNoNode;
     for (const auto& [id, count] : chain.reads) {
-      if (producers_[id] < limit) latest = std::max(latest, producers_[id]);
+      if (count == uses_[id] && producers_[id] < limit) latest = std::max(latest, producers_[id]);
     }
     return latest;
   }
@@ -106,7 +106,6 @@ class PointwiseFuser {
          index != kNoNode && chain.members.size() < kMaxSteps;
          index = LatestProducer(chain, index)) {
       const Node& node = graph_.nodes[index];
-      if (chain.reads.at(node.outputs[0]) != uses_[node.outputs[0]]) continue;
       if (target_.traits().interprets_chains && !guards_.SameShape(ShapeOf(node), shape)) continue;
       // An empty result launches nothing, which would hide a division by zero in an earlier step.
       if (CanDivideByZero(node) &&

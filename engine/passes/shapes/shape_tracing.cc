@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "engine/graph/bodies.h"
+#include "engine/graph/prefetch_operands.h"
 #include "engine/ops/communication.h"
 #include "engine/ops/infer.h"
 #include "engine/ops/infer_context.h"
@@ -185,6 +186,7 @@ absl::Status ShapeProgram::Trace(Graph& graph, Pass& pass) {
   }
   size_t kept = 0;
   for (Node& node : graph.nodes) {
+    PrefetchOperands(graph, node);
     pass.instructions.resize(kept + 1);
     pass.instructions[kept] = nullptr;
     const Facts before = pass.checks_constants ? graph.facts(node.outputs[0]) : Facts();
