@@ -292,6 +292,7 @@ class MemoryPlanner {
 Arrangement PlaceTemporaries(const TaskGraph& graph, const Schedule& schedule, int window) {
   // On one stream every earlier task precedes, so a window would only widen the search.
   if (schedule.streams.size() == 1) window = 0;
+  // Member by member: g++ 14 frees a nested aggregate twice if a later initializer throws.
   Arrangement result;
   result.schedule = schedule;
   result.placement.offsets.resize(graph.arenas.size());

@@ -58,7 +58,7 @@ class FreeList {
     return bytes;
   }
 
-  std::pmr::unsynchronized_pool_resource memory_;  // Keeps the trees' nodes close together.
+  std::pmr::monotonic_buffer_resource memory_;  // Keeps the trees' nodes close together.
   std::pmr::map<int64_t, int64_t> by_offset_{&memory_};
   std::pmr::set<std::pair<int64_t, int64_t>> by_size_{&memory_};
   int64_t top_ = 0;

@@ -277,8 +277,8 @@ class Verifier {
   std::vector<Seat> seats_;  // By step.
   std::vector<int> clocks_;
   std::vector<int> last_on_stream_;
-  std::pmr::unsynchronized_pool_resource memory_;  // Keeps the histories close together.
-  std::pmr::vector<Histories> histories_;          // By buffer.
+  std::pmr::monotonic_buffer_resource memory_;  // Keeps the histories close together.
+  std::pmr::vector<Histories> histories_;       // By buffer.
   std::vector<Piece> pieces_;
   int64_t pieces_left_ = kMaxRepeatedPieces;
 };
