@@ -144,8 +144,9 @@ engine::KernelOr PrepareChain(engine::PrepareContext& context, int threads) {
   const Partition partition(chain.loop.size, chain.element_ns + row_ns / chain.loop.axes[0].extent,
                             threads, kMapAlignment);
   context.SetScratchBytes(partition.ScratchBytes<std::byte>(chain.block_bytes * chain.blocks));
-  return MakeKernel([partition, chain = std::move(chain)](engine::Context& device,
-                                                          const engine::LaunchArgs& args) {
+  const int64_t heap_bytes = chain.steps.capacity() * sizeof(ChainLink);
+  auto launch = [partition, chain = std::move(chain)](engine::Context& device,
+                                                      const engine::LaunchArgs& args) {
     partition.Run(device, [&](const Chunk& chunk) {
       std::byte* const scratch =
           Partition::Scratch<std::byte>(args, chunk.slot, chain.block_bytes * chain.blocks);
@@ -155,7 +156,8 @@ engine::KernelOr PrepareChain(engine::PrepareContext& context, int threads) {
         }
       });
     });
-  });
+  };
+  return MakeKernel(std::move(launch), heap_bytes);
 }
 
 }  // namespace braid::cpu

@@ -19,8 +19,24 @@ using engine::Shape;
 using engine::TensorDesc;
 using onednn::Primitive;
 
+// oneDNN does not tell a primitive's size. This fits what one adds to resident memory: a depthwise
+// one lists its taps for each way in which the window can meet the border.
+int64_t PrimitiveBytes(const Convolution& conv) {
+  constexpr int64_t kMostTaps = 256;
+  if (conv.groups == 1 || conv.channels > 1) return 64 << 10;
+  int64_t taps = 1;
+  for (const WindowAxis& axis : conv.window) taps = std::min(taps * axis.kernel, kMostTaps);
+  return (80 << 10) + 32 * taps * taps;
+}
+constexpr int64_t kReorderBytes = 18 << 10;
+
 struct LibraryConv final : engine::Kernel {
-  explicit LibraryConv(Primitive primitive) : convolve(std::move(primitive)) {}
+  LibraryConv(Primitive primitive, int64_t bytes)
+      : convolve(std::move(primitive)), primitive_bytes(bytes) {}
+
+  int64_t held_bytes() const override {
+    return sizeof(*this) + primitive_bytes + (pack ? kReorderBytes : 0);
+  }
 
   absl::Status Launch(engine::Context& context, const engine::LaunchArgs& args) const override {
     const std::byte* weights = args.input(1);
@@ -53,6 +69,7 @@ struct LibraryConv final : engine::Kernel {
   }
 
   Primitive convolve;
+  int64_t primitive_bytes;
   std::optional<Primitive> pack;  // Puts weights that are not constant at the start of scratch.
   std::optional<Copier> copy_residual;
   std::optional<Partition> rectified;  // The elements of the result, if there is a Relu.
@@ -109,15 +126,16 @@ engine::KernelOr PrepareLibraryConv(engine::PrepareContext& context, int threads
   BRAID_ASSIGN_OR_RETURN(const Primitive convolve, CreateConv(context, threads, conv));
   BRAID_ASSIGN_OR_RETURN(const onednn::Layout row_major,
                          onednn::StridedLayout(TensorDesc::RowMajor(kFloat32, WeightsShape(conv))));
-  BRAID_ASSIGN_OR_RETURN(
-      const Primitive pack,
-      Primitive::Reorder(threads, row_major.get(), convolve.layout(DNNL_ARG_WEIGHTS)));
+  const auto create_packer = [=] {
+    return Primitive::Reorder(threads, row_major.get(), convolve.layout(DNNL_ARG_WEIGHTS));
+  };
   const int64_t packed_bytes = convolve.bytes(DNNL_ARG_WEIGHTS);
 
-  auto kernel = std::make_unique<LibraryConv>(convolve);
+  auto kernel = std::make_unique<LibraryConv>(convolve, PrimitiveBytes(conv));
   int64_t scratchpad_bytes = convolve.bytes(DNNL_ARG_SCRATCHPAD);
   if (const Tensor weights = context.constant(1); weights.has_value()) {
     const auto packer = [=](std::byte* packed) -> absl::Status {
+      BRAID_ASSIGN_OR_RETURN(const Primitive pack, create_packer());
       BRAID_ASSIGN_OR_RETURN(const engine::HostMemory scratchpad,
                              engine::AllocateHost(pack.bytes(DNNL_ARG_SCRATCHPAD)));
       return pack.Execute(nullptr, {{DNNL_ARG_FROM, weights.data()},
@@ -128,9 +146,9 @@ engine::KernelOr PrepareLibraryConv(engine::PrepareContext& context, int threads
     BRAID_RETURN_IF_ERROR(context.PackConstant(1, layout, packed_bytes, packer));
   } else {
     BRAID_RETURN_IF_ERROR(context.RequireRowMajor(1));
-    kernel->pack = pack;
+    BRAID_ASSIGN_OR_RETURN(kernel->pack, create_packer());
     kernel->scratchpad_offset = portable::RoundUp(packed_bytes, engine::kScratchAlignment);
-    scratchpad_bytes = std::max(scratchpad_bytes, pack.bytes(DNNL_ARG_SCRATCHPAD));
+    scratchpad_bytes = std::max(scratchpad_bytes, kernel->pack->bytes(DNNL_ARG_SCRATCHPAD));
   }
   if (context.node().HasInput(kResidualInput)) {
     kernel->copy_residual.emplace(context.output(0), context.output(0), threads);

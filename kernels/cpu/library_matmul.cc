@@ -16,6 +16,8 @@ using portable::MatMulLowering;
 constexpr int64_t kLeastExtent = 512;
 // oneDNN's generated code holds strides in 32 bits.
 constexpr int64_t kMostElements = int64_t{1} << 28;
+// oneDNN does not tell a primitive's size. This is what one adds to resident memory.
+constexpr int64_t kMatMulPrimitiveBytes = 352 << 10;
 
 class LibraryMatMul final : public engine::Kernel {
  public:
@@ -33,6 +35,8 @@ class LibraryMatMul final : public engine::Kernel {
     }
     return absl::OkStatus();
   }
+
+  int64_t held_bytes() const override { return sizeof(*this) + kMatMulPrimitiveBytes; }
 
  private:
   const Primitive multiply_;

@@ -187,6 +187,8 @@ class TiledMatMul final : public engine::Kernel {
     return absl::OkStatus();
   }
 
+  int64_t held_bytes() const override { return sizeof(*this); }
+
  private:
   // A b that is read in place gets a panel even if none ends within a vector, so that shapes nearby
   // can share its plan.

@@ -105,6 +105,8 @@ class WinogradConv final : public engine::Kernel {
     return absl::OkStatus();
   }
 
+  int64_t held_bytes() const override { return sizeof(*this); }
+
  private:
   int64_t BlockCount(engine::PrepareContext& context, int threads) const {
     int64_t blocks = CeilDiv(tiles_, PackedSize() <= kCachedWeights ? kSmallBlock : kLargeBlock);

@@ -36,6 +36,8 @@ class MapKernel final : public engine::Kernel {
         {launch.faults.gpu_word, launch.faults.Code(engine::Fault::kDivisionByZero)});
   }
 
+  int64_t held_bytes() const override { return sizeof(*this); }
+
  private:
   MapLauncher<N> map_;
 };

@@ -47,6 +47,8 @@ class GatherKernel final : public engine::Kernel {
     return function_.Launch(context, WarpsFor(args.walk.size), args);
   }
 
+  int64_t held_bytes() const override { return sizeof(*this); }
+
  private:
   Function<GatherArgs> function_;
   GatherArgs args_;

@@ -70,6 +70,8 @@ class PoolKernel final : public engine::Kernel {
     return function_.Launch(context, WarpsFor(args.size), args);
   }
 
+  int64_t held_bytes() const override { return sizeof(*this); }
+
  private:
   Function<PoolArgs> function_;
   PoolArgs args_;

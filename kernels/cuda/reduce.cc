@@ -107,6 +107,8 @@ class ReduceKernel final : public engine::Kernel {
     return LaunchPass(context, last_, x, launch.output(0));
   }
 
+  int64_t held_bytes() const override { return sizeof(*this); }
+
  private:
   absl::Status LaunchPass(engine::Context& context, ReduceArgs args, std::byte* x,
                           std::byte* y) const {

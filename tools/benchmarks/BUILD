@@ -53,6 +53,16 @@ cc_binary(
 )
 
 cc_binary(
+    name = "footprint",
+    srcs = ["footprint.cc"],
+    deps = [
+        ":measure",
+        "//:braid",
+        "@deps//:absl",
+    ],
+)
+
+cc_binary(
     name = "fma_peak",
     srcs = ["fma_peak.cc"],
 )

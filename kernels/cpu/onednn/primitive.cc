@@ -93,6 +93,17 @@ absl::Status SkipAlignedCode(dnnl_primitive_desc_t descriptor) {
   }
 }
 
+// oneDNN keeps the primitives that were made last, for the whole process and beyond any session's
+// count. A few still let a model's equal layers share their code. An application's choice stands.
+absl::Status LimitPrimitiveCache() {
+  constexpr int kDefaultCapacity = 1024;
+  constexpr int kCapacity = 32;
+  int capacity = 0;
+  BRAID_RETURN_IF_ERROR(Check(dnnl_get_primitive_cache_capacity(&capacity), "start"));
+  if (capacity != kDefaultCapacity) return absl::OkStatus();
+  return Check(dnnl_set_primitive_cache_capacity(kCapacity), "start");
+}
+
 }  // namespace
 
 bool HasTunedCode() {
@@ -118,6 +129,7 @@ absl::StatusOr<Primitive> Primitive::Create(int threads, Describer describe, boo
   // fork() must not find taken.
   static constinit engine::ForkSafeMutex one_at_a_time;
   const std::scoped_lock lock(one_at_a_time);
+  BRAID_RETURN_IF_ERROR(LimitPrimitiveCache());
 
   // oneDNN plans for a thread-local count, which the application may have set for its own use.
   int before = 0;
@@ -134,13 +146,17 @@ absl::StatusOr<Primitive> Primitive::Create(int threads, Describer describe, boo
   const auto choose = [&](dnnl_primitive_desc_t* descriptor) {
     return describe(descriptor, made.engine_.get(), attributes.get());
   };
-  BRAID_ASSIGN_OR_RETURN(made.descriptor_,
+  BRAID_ASSIGN_OR_RETURN(const auto descriptor,
                          Own(dnnl_primitive_desc_destroy, "choose an algorithm", choose));
-  BRAID_RETURN_IF_ERROR(SkipAlignedCode(made.descriptor_.get()));
+  BRAID_RETURN_IF_ERROR(SkipAlignedCode(descriptor.get()));
   const auto generate = [&](dnnl_primitive_t* primitive) {
-    return dnnl_primitive_create(primitive, made.descriptor_.get());
+    return dnnl_primitive_create(primitive, descriptor.get());
   };
   BRAID_ASSIGN_OR_RETURN(made.primitive_, Own(dnnl_primitive_destroy, "generate code", generate));
+  // The primitive has a copy of the descriptor, which is half of its memory.
+  BRAID_RETURN_IF_ERROR(
+      Check(dnnl_primitive_get_primitive_desc(made.primitive_.get(), &made.descriptor_),
+            "generate code"));
   return made;
 }
 
@@ -152,7 +168,7 @@ absl::StatusOr<Primitive> Primitive::Reorder(int threads, const_dnnl_memory_desc
 }
 
 const_dnnl_memory_desc_t Primitive::layout(int name) const {
-  return dnnl_primitive_desc_query_md(descriptor_.get(), dnnl_query_exec_arg_md, name);
+  return dnnl_primitive_desc_query_md(descriptor_, dnnl_query_exec_arg_md, name);
 }
 
 int64_t Primitive::bytes(int name) const {

@@ -70,8 +70,8 @@ class Primitive {
 
   int threads_ = 1;
   Owned<dnnl_engine_t> engine_;
-  Owned<dnnl_primitive_desc_t> descriptor_;
   Owned<dnnl_primitive_t> primitive_;
+  const_dnnl_primitive_desc_t descriptor_ = nullptr;  // The primitive's.
 };
 
 }  // namespace braid::cpu::onednn

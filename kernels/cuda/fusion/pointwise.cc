@@ -38,6 +38,8 @@ class FusedKernel final : public engine::Kernel {
     return Check(cudaLaunchKernelExC(&config, kernel_, parameters), "cudaLaunchKernelExC");
   }
 
+  int64_t held_bytes() const override { return sizeof(*this); }
+
  private:
   cudaKernel_t kernel_;  // The device's cache owns it.
   const fusion::Args args_;

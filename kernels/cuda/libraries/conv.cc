@@ -150,6 +150,9 @@ class ConvKernel final : public engine::Kernel {
     return epilogue_.Launch(context, y, args.input(kBiasInput), args.input(kResidualInput));
   }
 
+  // cuDNN does not tell the host memory of a plan, of which this may have three. It is a guess.
+  int64_t held_bytes() const override { return sizeof(*this) + (64 << 10); }
+
  private:
   // The input, copied between zeros at the start of the scratch.
   struct Padding {

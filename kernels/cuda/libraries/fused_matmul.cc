@@ -30,6 +30,8 @@ class TwoStepKernel final : public engine::Kernel {
                             args.input(kResidualInput));
   }
 
+  int64_t held_bytes() const override { return sizeof(*this) + product_->held_bytes(); }
+
  private:
   std::unique_ptr<engine::Kernel> product_;
   Epilogue epilogue_;
@@ -48,6 +50,8 @@ class SeededKernel final : public engine::Kernel {
     BRAID_RETURN_IF_ERROR(gemm_.Single(*blas, {args.inputs[0].data, args.inputs[1].data, result}));
     return epilogue_.Launch(context, result, nullptr, args.input(kResidualInput));
   }
+
+  int64_t held_bytes() const override { return sizeof(*this); }
 
  private:
   int addend_;
@@ -81,6 +85,8 @@ class LtKernel final : public engine::Kernel {
         library->Multiply(product_, algorithm_, at, own.cublas()->workspace(), own.stream()));
     return rest_.Launch(context, at.d, nullptr, nullptr);
   }
+
+  int64_t held_bytes() const override { return sizeof(*this); }
 
  private:
   LtProduct product_;
