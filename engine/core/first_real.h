@@ -8,12 +8,14 @@
 
 namespace braid::engine {
 
-// The first element of a row-major host tensor of any float type.
-inline double FirstReal(const Tensor& tensor) {
+// An element of a row-major host tensor of any float type.
+inline double RealAt(const Tensor& tensor, size_t index) {
   return VisitFloatType(tensor.dtype(), [&]<class T>(std::type_identity<T> /*type*/) -> double {
-    return Widened(*static_cast<const T*>(tensor.data()));
+    return Widened(static_cast<const T*>(tensor.data())[index]);
   });
 }
+
+inline double FirstReal(const Tensor& tensor) { return RealAt(tensor, 0); }
 
 }  // namespace braid::engine
 

@@ -46,7 +46,7 @@ cc_library(
     implementation_deps = [
         ":details",
         ":pointwise_chain",
-        ":resize_scale",
+        ":settings",
         ":sharding",
         "//engine/core:first_real",
         "//engine/core:nearest",
@@ -94,10 +94,21 @@ cc_library(
     ],
 )
 
+# Readings of attributes that kernels share with inference or with a decomposition.
 cc_library(
-    name = "resize_scale",
-    hdrs = ["resize_scale.h"],
-    visibility = ["//engine/passes/decompose:__pkg__"],
+    name = "settings",
+    hdrs = [
+        "recurrent_activations.h",
+        "resize_scale.h",
+    ],
+    visibility = [
+        "//engine/passes/decompose:__pkg__",
+        "//kernels/generic:__pkg__",
+    ],
+    deps = [
+        "//engine/graph",
+        "@deps//:absl",
+    ],
 )
 
 # Only the rewrites that shard need this header of :ops.

@@ -46,6 +46,21 @@ absl::Status InferPad(Context& context) {
   return SetResult(context, shape);
 }
 
+void ShardPad(ShardingAxes& axes) {
+  const auto list = [&](int index) { return axes.graph.facts(axes.node.inputs[index]).elements; };
+  const MaybeDims pads = list(1);
+  const MaybeDims listed = axes.node.HasInput(3) ? list(3) : ToDims(RowMajorOrder(axes.out_rank()));
+  axes.has_rule = pads && listed && ToNumbers(*listed);
+  for (int axis = 0; axes.has_rule && axis < axes.out_rank(); ++axis) {
+    bool is_padded = false;
+    for (size_t i = 0; i < listed->size(); ++i) {
+      if ((*listed)[i] != axis && (*listed)[i] != axis - axes.out_rank()) continue;
+      is_padded = (*pads)[i] != 0 || (*pads)[i + listed->size()] != 0;
+    }
+    if (!is_padded) axes.Add(axis, {axis});
+  }
+}
+
 absl::Status InferCenterCropPad(Context& context) {
   MaybeDims shape = context.shape(0);
   if (!shape) return SetResult(context, shape);
@@ -154,12 +169,13 @@ std::vector<Schema> ArrangingSchemas() {
   return {
       // `value` serves where input 2 is omitted, as it did before opset 11.
       {.op = "Pad",
-       .kind = kComposite,
        .min_inputs = 2,
        .max_inputs = 4,
        .attributes = {{"mode", "constant"}, {"value", 0.0F, kOptional}},
        .shape_inputs = {1, 3},
-       .infer = InferPad},
+       .infer = InferPad,
+       .traits = Schema::kMoves,
+       .sharding = ShardPad},
       {.op = "CenterCropPad",
        .kind = kComposite,
        .min_inputs = 2,

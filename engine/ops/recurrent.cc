@@ -10,6 +10,7 @@
 #include "absl/strings/str_split.h"
 #include "engine/ops/families.h"
 #include "engine/ops/infer_context.h"
+#include "engine/ops/sharding.h"
 
 namespace braid::engine {
 namespace {
@@ -85,6 +86,19 @@ absl::Status InferRecurrent(Context& context) {
   return absl::OkStatus();
 }
 
+// The rows of the batch never meet.
+void ShardLayer(ShardingAxes& axes) {
+  const int batch = axes.node.Int("layout") != 0 ? 0 : 1;
+  axes.Add(2 * batch, {batch, kNoAxis, kNoAxis, kNoAxis, 0, batch, batch});
+  axes.found.back().later_output = batch;
+}
+
+double LayerFlops(const Graph& graph, const Node& node) {
+  const Shape w = ConcreteShape(graph, node.inputs[1]);
+  const int64_t hidden = ConcreteShape(graph, node.inputs[2])[2];
+  return 2.0 * static_cast<double>(w[1] * (w[2] + hidden)) / static_cast<double>(hidden);
+}
+
 template <int kGates>
 Schema Layer(std::string_view op, std::vector<AttributeSpec> attributes) {
   constexpr auto kOptional = AttributeSpec::kOptional;
@@ -101,7 +115,9 @@ Schema Layer(std::string_view op, std::vector<AttributeSpec> attributes) {
           .max_inputs = kGates == 4 ? 8 : 6,
           .max_outputs = kGates == 4 ? 3 : 2,
           .attributes = std::move(attributes),
-          .infer = InferRecurrent<kGates>};
+          .infer = InferRecurrent<kGates>,
+          .flops_per_element = LayerFlops,
+          .sharding = ShardLayer};
 }
 
 }  // namespace

@@ -74,6 +74,20 @@ inline absl::StatusOr<std::vector<int64_t>> SettleAxesOrAll(InferContext& contex
   return axes;
 }
 
+// The followed elements of a tensor, as a view of its row-major layout shows them.
+inline Dims ViewedElements(const Dims& elements, const TensorDesc& view, int64_t offset = 0) {
+  Dims viewed;
+  for (int64_t i = 0; i < view.size(); ++i) {
+    int64_t position = offset;
+    int64_t rest = i;
+    for (int axis = view.rank(); axis-- > 0; rest /= view.shape[axis]) {
+      position += rest % view.shape[axis] * view.strides[axis];
+    }
+    viewed.push_back(elements[position]);
+  }
+  return viewed;
+}
+
 // Sets output 0, with the type of input 0.
 inline absl::Status SetResult(InferContext& context, MaybeDims shape) {
   context.SetOutput(0, context.dtype(0), std::move(shape));

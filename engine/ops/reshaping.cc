@@ -4,6 +4,7 @@
 
 #include "engine/ops/families.h"
 #include "engine/ops/infer_context.h"
+#include "engine/ops/requirements.h"
 #include "engine/ops/sharding.h"
 
 namespace braid::engine {
@@ -140,6 +141,15 @@ absl::Status InferUnsqueeze(Context& context) {
   return SetReshaped(context, shape);
 }
 
+TensorDesc Transposed(const TensorDesc& input, const std::vector<int64_t>& perm) {
+  TensorDesc desc{.dtype = input.dtype};
+  for (int64_t axis : perm) {
+    desc.shape.push_back(input.shape[axis]);
+    desc.strides.push_back(input.strides[axis]);
+  }
+  return desc;
+}
+
 absl::Status InferTranspose(Context& context) {
   const MaybeDims& input = context.shape(0);
   std::vector<int64_t> perm;
@@ -160,7 +170,14 @@ absl::Status InferTranspose(Context& context) {
     shape.push_back(input ? (*input)[axis] : context.Fresh());
   }
   context.Settle("perm", perm);
-  context.SetOutput(0, context.dtype(0), shape);
+  // PyTorch's exporter reorders the amounts of a Pad this way.
+  const MaybeDims& source = context.input(0).elements;
+  MaybeDims elements;
+  if (const std::optional<Shape> numbers = source && input ? ToNumbers(*input) : std::nullopt) {
+    elements =
+        ViewedElements(*source, Transposed(TensorDesc::RowMajor(context.dtype(0), *numbers), perm));
+  }
+  context.SetOutput(0, context.dtype(0), shape, elements);
   return absl::OkStatus();
 }
 
@@ -220,12 +237,7 @@ std::optional<View> ReshapeView(const Graph& graph, const Node& node, int /*outp
 
 std::optional<View> TransposeView(const Graph& /*graph*/, const Node& node, int /*output*/,
                                   const TensorDesc& input) {
-  View view{{.dtype = input.dtype}};
-  for (int64_t axis : node.Ints("perm")) {
-    view.desc.shape.push_back(input.shape[axis]);
-    view.desc.strides.push_back(input.strides[axis]);
-  }
-  return view;
+  return View{Transposed(input, node.Ints("perm"))};
 }
 
 std::optional<View> ExpandView(const Graph& graph, const Node& node, int /*output*/,

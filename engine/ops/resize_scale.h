@@ -1,9 +1,12 @@
-// What Resize's inference shares with its decomposition.
+// What Resize's inference shares with its kernel.
 
 #ifndef BRAID_ENGINE_OPS_RESIZE_SCALE_H_
 #define BRAID_ENGINE_OPS_RESIZE_SCALE_H_
 
 #include <cmath>
+#include <cstdint>
+#include <span>
+#include <string_view>
 #include <utility>
 
 namespace braid::engine {
@@ -24,6 +27,19 @@ inline double ScaleAsWritten(float scale) {
     if (rest == whole) return scale;
     rest = 1 / (rest - whole);
   }
+}
+
+// Where the aspect ratio is kept, the position in the lists of the axis whose scale all take.
+inline size_t LeadingAxis(std::string_view policy, std::span<const int64_t> extents,
+                          std::span<const int64_t> sizes) {
+  const auto ratio = [&](size_t i) {
+    return static_cast<double>(sizes[i]) / static_cast<double>(extents[i]);
+  };
+  size_t chosen = 0;
+  for (size_t i = 1; i < sizes.size(); ++i) {
+    if ((ratio(i) < ratio(chosen)) == (policy == "not_larger")) chosen = i;
+  }
+  return chosen;
 }
 
 }  // namespace braid::engine

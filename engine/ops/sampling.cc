@@ -55,7 +55,6 @@ absl::StatusOr<Dims> ScaledExtents(Context& context, int index, Dims extents) {
   return extents;
 }
 
-// Where the aspect ratio is kept, settles "ratio": the one scale, as a fraction.
 absl::StatusOr<Dims> SizedExtents(Context& context, const Dims& extents) {
   BRAID_ASSIGN_OR_RETURN(Dims sizes, ListedExtents(context, 3, extents.size()));
   const std::string policy = context.node().String("keep_aspect_ratio_policy");
@@ -64,16 +63,10 @@ absl::StatusOr<Dims> SizedExtents(Context& context, const Dims& extents) {
   const std::optional<Shape> to = ToNumbers(sizes);
   if (!from || !to) return context.FreshDims(sizes.size());
   if (std::ranges::count(*from, 0) > 0) return Invalid("an empty image has no aspect ratio");
-  const auto ratio = [&](size_t i) {
-    return static_cast<double>((*to)[i]) / static_cast<double>((*from)[i]);
-  };
-  size_t chosen = 0;
-  for (size_t i = 1; i < sizes.size(); ++i) {
-    if ((ratio(i) < ratio(chosen)) == (policy == "not_larger")) chosen = i;
-  }
-  context.Settle("ratio", Ints{(*to)[chosen], (*from)[chosen]});
+  const size_t leading = LeadingAxis(policy, *from, *to);
+  const double ratio = static_cast<double>((*to)[leading]) / static_cast<double>((*from)[leading]);
   for (size_t i = 0; i < sizes.size(); ++i) {
-    const double size = std::floor(ratio(chosen) * static_cast<double>((*from)[i]) + 0.5);
+    const double size = std::floor(ratio * static_cast<double>((*from)[i]) + 0.5);
     sizes[i] = static_cast<int64_t>(std::min<double>(size, 2 * kMaxTensorBytes));
   }
   return sizes;
@@ -127,21 +120,24 @@ absl::Status InferResize(Context& context) {
   return SetResult(context, shape);
 }
 
+// A rewrite takes the axes that surely stay off the list. Of a first axis that is still there,
+// nothing shows that it changes.
+void ShardResize(ShardingAxes& axes) {
+  const auto is_listed = [&](int axis) {
+    return std::ranges::count(axes.node.Ints("axes"), axis) > 0;
+  };
+  axes.has_rule = !is_listed(0);
+  for (int axis = 0; axis < axes.out_rank(); ++axis) {
+    if (!is_listed(axis)) axes.Add(axis, {axis});
+  }
+}
+
 absl::Status InferUpsample(Context& context) {
   BRAID_RETURN_IF_ERROR(context.RequireChoice("mode", {"nearest", "linear"}));
   const MaybeDims& x = context.shape(0);
   if (!x) return SetResult(context, x);
   BRAID_ASSIGN_OR_RETURN(const Dims shape, ScaledExtents(context, 1, *x));
   return SetResult(context, shape);
-}
-
-// The rewrite of Resize makes these, from tables that it has computed.
-absl::Status InferResampleAxis(Context& context) {
-  MaybeDims shape = context.shape(0);
-  BRAID_ASSIGN_OR_RETURN(const Dims table, context.Ranked(1, 2));
-  if (shape) (*shape)[context.node().Int("axis")] = table[0];
-  context.SetOutput(0, static_cast<DType>(context.node().Int("to")), shape);
-  return absl::OkStatus();
 }
 
 absl::Status InferGridSample(Context& context) {
@@ -213,7 +209,6 @@ std::vector<Schema> SamplingSchemas() {
   const AttributeSpec align_corners = AttributeSpec::Switch("align_corners", false);
   return {
       {.op = "Resize",
-       .kind = Schema::kComposite,
        .max_inputs = 4,
        .attributes = {AttributeSpec::Switch("antialias", false),
                       AttributeSpec::Switch("exclude_outside", false),
@@ -223,10 +218,10 @@ std::vector<Schema> SamplingSchemas() {
                       {"extrapolation_value", 0.0F},
                       {"keep_aspect_ratio_policy", "stretch"},
                       {"mode", "nearest"},
-                      {"nearest_mode", "round_prefer_floor"},
-                      {"ratio", Ints(), kOptional}},
+                      {"nearest_mode", "round_prefer_floor"}},
        .shape_inputs = {1, 2, 3},
-       .infer = InferResize},
+       .infer = InferResize,
+       .sharding = ShardResize},
       {.op = "Upsample",
        .kind = Schema::kComposite,
        .min_inputs = 2,
@@ -234,13 +229,6 @@ std::vector<Schema> SamplingSchemas() {
        .attributes = {{"mode", "nearest"}},
        .shape_inputs = {1},
        .infer = InferUpsample},
-      {.op = "ResampleAxis",
-       .kind = Schema::kFused,
-       .min_inputs = 2,
-       .max_inputs = 3,
-       .attributes = {{"axis", 0}, {"to", 0}},
-       .infer = InferResampleAxis,
-       .sharding = shard::BesideAxis},
       {.op = "GridSample",
        .min_inputs = 2,
        .max_inputs = 2,

@@ -41,6 +41,13 @@ std::optional<Run> SliceAxis(const Dim& extent, const Dim& start, const Dim& end
   return Run{*first, Dim::FloorDiv(distance + (std::abs(step) - 1), std::abs(step)), step};
 }
 
+// For a run of numbers.
+void Narrow(View& view, int64_t axis, const Run& run) {
+  view.offset += run.first.number() * view.desc.strides[axis];
+  view.desc.shape[axis] = run.count.number();
+  if (run.count.number() > 1) view.desc.strides[axis] *= run.step;
+}
+
 absl::Status InferSlice(Context& context) {
   BRAID_ASSIGN_OR_RETURN(const std::optional<Context::List> starts, context.ReadList(1));
   BRAID_ASSIGN_OR_RETURN(const std::optional<Context::List> ends, context.ReadList(2));
@@ -63,24 +70,24 @@ absl::Status InferSlice(Context& context) {
     return Invalid("starts, ends, axes and steps differ in length");
   }
   BRAID_RETURN_IF_ERROR(AxisMask(*axes, shape->size()).status());
-  std::optional<Run> run;
+  const MaybeDims& source = context.input(0).elements;
+  std::optional<View> view;
+  if (const std::optional<Shape> numbers = source ? ToNumbers(*shape) : std::nullopt) {
+    view = View{TensorDesc::RowMajor(context.dtype(0), *numbers)};
+  }
   for (size_t i = 0; i < count; ++i) {
     BRAID_ASSIGN_OR_RETURN(const int axis, NormalizeAxis((*axes)[i], shape->size()));
     if (steps && (*steps)[i] == 0) return Invalid("a step is 0");
     const std::optional<Dim>& start = (*starts)[i];
     const std::optional<Dim>& end = (*ends)[i];
-    run =
+    const std::optional<Run> run =
         start && end && steps ? SliceAxis((*shape)[axis], *start, *end, (*steps)[i]) : std::nullopt;
     (*shape)[axis] = run ? run->count : context.Fresh();
+    if (!run || !run->first.is_number() || !run->count.is_number()) view.reset();
+    if (view) Narrow(*view, axis, *run);
   }
   MaybeDims elements;
-  const MaybeDims& source = context.input(0).elements;
-  if (source && shape->size() == 1 && run && run->first.is_number() && run->count.is_number()) {
-    elements.emplace();
-    for (int64_t i = 0; i < run->count.number(); ++i) {
-      elements->push_back((*source)[run->first.number() + i * run->step]);
-    }
-  }
+  if (view) elements = ViewedElements(*source, view->desc, view->offset);
   context.SetOutput(0, context.dtype(0), shape, elements);
   return absl::OkStatus();
 }
@@ -95,10 +102,7 @@ std::optional<View> SliceView(const Graph& graph, const Node& node, int /*output
   View view{input};
   for (size_t i = 0; i < starts.size(); ++i) {
     const int64_t axis = axes[i] < 0 ? axes[i] + input.rank() : axes[i];
-    const Run run = SliceAxis(input.shape[axis], starts[i], ends[i], steps[i]).value();
-    view.offset += run.first.number() * input.strides[axis];
-    view.desc.shape[axis] = run.count.number();
-    if (run.count.number() > 1) view.desc.strides[axis] *= run.step;
+    Narrow(view, axis, SliceAxis(input.shape[axis], starts[i], ends[i], steps[i]).value());
   }
   return view;
 }

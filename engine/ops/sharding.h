@@ -16,8 +16,13 @@ inline constexpr int kNoAxis = -1;
 // Axes that run side by side through a node, as a letter does through an einsum.
 struct Lane {
   std::vector<int> inputs;
-  int output = kNoAxis;  // Of every output. None where the node sums along the lane.
-  bool proven = true;    // False if an input might turn out to be broadcast along it.
+  int output = kNoAxis;        // Of every output. None where the node sums along the lane.
+  bool proven = true;          // False if an input might turn out to be broadcast along it.
+  int later_output = kNoAxis;  // Of the outputs after the first, if theirs is another.
+
+  int OutputAxis(size_t index) const {
+    return index > 0 && later_output != kNoAxis ? later_output : output;
+  }
 };
 
 // A node mixes along every axis that is not listed here.

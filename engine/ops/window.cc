@@ -243,9 +243,9 @@ std::vector<Schema> WindowSchemas() {
        .flops_per_element = PoolFlops,
        .sharding = shard::BatchAndChannels},
       {.op = "GlobalLpPool",
-       .kind = Schema::kComposite,
        .attributes = {{"p", 2}},
-       .infer = InferLpPool},
+       .infer = InferLpPool,
+       .sharding = shard::BatchAndChannels},
       {.op = "AveragePool",
        .attributes =
            WindowAttributes(kRequired, {AttributeSpec::Switch("ceil_mode", false),

@@ -39,6 +39,10 @@ absl::Status HasNoGradient(const Graph& graph, const Node& node) {
   const auto is_fixed = [&](ValueId id) {
     return id == kNoValue || (graph.facts(id).shape && ToNumbers(*graph.facts(id).shape));
   };
+  if (node.Has("activations") && is_fixed(node.inputs[0])) {
+    return Unsupported(node.Label(), ": a recurrent layer has no gradient over more than ",
+                       kMaxUnrolledSteps, " positions");
+  }
   const bool waits = SchemaOf(node).kind == Schema::kComposite;
   return Unsupported(node.Label(), ": the operator has no gradient",
                      !waits ? ""

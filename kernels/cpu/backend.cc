@@ -76,6 +76,11 @@ KernelEntry FindKernel(std::string_view op) {
       {"MaxPool", PreparePool},
       {"AveragePool", PreparePool},
       {"LRN", PrepareLrn},
+      {"Pad", PreparePad},
+      {"Resize", PrepareResize},
+      {"RNN", PrepareRecurrent, SupportsRecurrent},
+      {"GRU", PrepareRecurrent, SupportsRecurrent},
+      {"LSTM", PrepareRecurrent, SupportsRecurrent},
   };
   for (const KernelEntry& entry : kKernels) {
     if (entry.op == op) return entry;

@@ -31,6 +31,13 @@ engine::KernelOr PrepareAppendToCache(engine::PrepareContext& context, int threa
 engine::KernelOr PreparePool(engine::PrepareContext& context, int threads);
 engine::KernelOr PrepareLrn(engine::PrepareContext& context, int threads);
 
+engine::KernelOr PreparePad(engine::PrepareContext& context, int threads);
+engine::KernelOr PrepareResize(engine::PrepareContext& context, int threads);
+
+// RNN, GRU and LSTM. Those with 16-bit or mixed floats are declined, and so come back widened.
+bool SupportsRecurrent(const engine::Graph& graph, const engine::Node& node);
+engine::KernelOr PrepareRecurrent(engine::PrepareContext& context, int threads);
+
 }  // namespace braid::cpu
 
 #endif  // BRAID_KERNELS_CPU_FAMILIES_H_

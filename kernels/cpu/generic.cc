@@ -28,19 +28,24 @@ engine::KernelOr PrepareGeneric(engine::PrepareContext& context, int threads) {
   for (const generic::Pass& pass : prepared.passes()) {
     cuts.emplace_back(pass.loop.size, pass.item_ns, threads);
   }
-  return MakeKernel([recipe = std::move(prepared), partitions = std::move(cuts)](
-                        engine::Context& device, const engine::LaunchArgs& args) {
-    const generic::Operands operands = recipe.Bind(args);
-    for (size_t i = 0; i < partitions.size(); ++i) {
-      const generic::Pass& pass = recipe.passes()[i];
-      if (!generic::Recipe::HasWork(pass, operands)) continue;
-      partitions[i].Run(device, [&](const Chunk& chunk) {
-        std::visit(
-            [&](const auto& body) { RunChunk(body, pass.loop, operands, chunk, args.faults); },
-            pass.body);
-      });
-    }
-  });
+  const int64_t heap_bytes = prepared.heap_bytes() + cuts.capacity() * sizeof(Partition);
+  return MakeKernel(
+      [recipe = std::move(prepared), partitions = std::move(cuts)](engine::Context& device,
+                                                                   const engine::LaunchArgs& args) {
+        const auto run = [&](size_t index, const generic::Operands& operands) {
+          // A run that has failed need not finish a long sequence.
+          if (operands.round > 0 && args.faults.Any()) return absl::CancelledError();
+          const generic::Pass& pass = recipe.passes()[index];
+          partitions[index].Run(device, [&](const Chunk& chunk) {
+            std::visit(
+                [&](const auto& body) { RunChunk(body, pass.loop, operands, chunk, args.faults); },
+                pass.body);
+          });
+          return absl::OkStatus();
+        };
+        recipe.ForEachPass(args, run).IgnoreError();
+      },
+      heap_bytes);
 }
 
 }  // namespace braid::cpu

@@ -33,20 +33,25 @@ void PackMatrix(const simd::TileFunctions& tiles, const PanelLayout& layout, con
 
 }  // namespace
 
+void PackMatrices(const simd::TileFunctions& tiles, const PanelLayout& layout,
+                  const float* matrices, float* packed) {
+  for (int64_t i = 0; i < layout.matrices; ++i) {
+    PackMatrix(tiles, layout, matrices + i * layout.rows * layout.columns,
+               packed + i * layout.MatrixSize(tiles));
+  }
+}
+
 absl::Status PackPanels(engine::PrepareContext& context, const simd::TileFunctions& tiles,
-                        const PanelLayout& layout) {
+                        const PanelLayout& layout, int input) {
   const std::string name =
       absl::StrCat(layout.pairs ? "paired " : "", "panels ", layout.rows, "x", layout.columns,
                    " of ", layout.taps, " taps by ", tiles.panel_width);
-  const int64_t size = layout.MatrixSize(tiles);
-  const auto pack = [=, &tiles, weights = context.constant(1)](std::byte* packed) {
-    for (int64_t i = 0; i < layout.matrices; ++i) {
-      PackMatrix(tiles, layout, weights.values<float>().data() + i * layout.rows * layout.columns,
-                 reinterpret_cast<float*>(packed) + i * size);
-    }
+  const auto pack = [=, &tiles, weights = context.constant(input)](std::byte* packed) {
+    PackMatrices(tiles, layout, weights.values<float>().data(), reinterpret_cast<float*>(packed));
     return absl::OkStatus();
   };
-  return context.PackConstant(1, name, layout.matrices * size * int64_t{sizeof(float)}, pack);
+  const int64_t bytes = layout.matrices * layout.MatrixSize(tiles) * int64_t{sizeof(float)};
+  return context.PackConstant(input, name, bytes, pack);
 }
 
 }  // namespace braid::cpu

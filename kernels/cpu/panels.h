@@ -26,9 +26,13 @@ struct PanelLayout {
   bool pairs = false;  // Of bfloat16.
 };
 
-// Replaces input 1.
+// With at most one tap and no pairs, it allocates nothing.
+void PackMatrices(const simd::TileFunctions& tiles, const PanelLayout& layout,
+                  const float* matrices, float* packed);
+
+// Replaces a constant input.
 absl::Status PackPanels(engine::PrepareContext& context, const simd::TileFunctions& tiles,
-                        const PanelLayout& layout);
+                        const PanelLayout& layout, int input = 1);
 
 }  // namespace braid::cpu
 

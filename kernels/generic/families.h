@@ -23,6 +23,10 @@ Loop LoopOver(const Shape& shape, std::initializer_list<Shape> strides, const Sh
 Shape With(Shape list, int64_t axis, int64_t value);
 // The strides of a row-major tensor.
 Shape DenseStrides(const Shape& shape);
+// Lays the result out as input 0 is, and returns that order.
+Shape FollowInput(PrepareContext& context);
+// The number for SetReal to store, so that the element is what Cast makes of `value`.
+double AsElement(double value, DType dtype);
 
 Passes GatherElements(PrepareContext& context);
 Passes GatherNd(PrepareContext& context);
@@ -48,10 +52,13 @@ Passes CountGrams(PrepareContext& context);
 
 Passes Pool(PrepareContext& context);
 Passes Col2Im(PrepareContext& context);
-Passes ResampleAxis(PrepareContext& context);
 Passes GridSample(PrepareContext& context);
 Passes DeformedColumns(PrepareContext& context);
 Passes RegionsOfInterest(PrepareContext& context);
+
+Passes Pad(PrepareContext& context);
+Passes Resize(PrepareContext& context);
+Passes Recurrent(PrepareContext& context);
 
 }  // namespace braid::generic
 

@@ -27,13 +27,6 @@ absl::StatusOr<Window> ReadWindow(const engine::Node& node, const TensorDesc& im
   return window;
 }
 
-// Lays the result out as input 0 is, and returns that order.
-Shape FollowInput(PrepareContext& context) {
-  Shape order = portable::ElementwiseOrder(context.input(0).shape, {&context.input(0), 1});
-  context.SetOutputOrder(0, order);
-  return order;
-}
-
 }  // namespace
 
 Passes Pool(PrepareContext& context) {
@@ -47,6 +40,7 @@ Passes Pool(PrepareContext& context) {
   double taps = 1;
   for (int i = 0; i < window.rank; ++i) {
     Window::Axis& axis = window.axes[column_major ? window.rank - 1 - i : i];
+    if (node.op == "GlobalLpPool") axis.kernel = axis.input;
     axis.number_stride = area;
     area *= axis.input;
     taps *= static_cast<double>(std::min(axis.kernel, axis.input));
@@ -56,7 +50,7 @@ Passes Pool(PrepareContext& context) {
       {y.strides, {x.strides[0], x.strides[1]}, PixelNumbers(y.shape), {x.shape[1] * area, area}},
       order);
   AnyBody body = ArgMaxPool{window};
-  if (node.op == "LpPool") body = NormPool{window, static_cast<double>(node.Int("p"))};
+  if (node.Has("p")) body = NormPool{window, static_cast<double>(node.Int("p"))};
   return std::vector<Pass>{{loop, body, 30 + 5 * taps}};
 }
 
@@ -71,19 +65,6 @@ Passes Col2Im(PrepareContext& context) {
   return std::vector<Pass>{
       {LoopOver(y.shape, {y.strides, {x.strides[0], taps * x.strides[1]}, PixelNumbers(y.shape)}),
        Fold{window, taps, x.strides[1], x.strides[2]}, 15 * static_cast<double>(taps)}};
-}
-
-Passes ResampleAxis(PrepareContext& context) {
-  BRAID_RETURN_IF_ERROR(context.RequireRowMajor(1));
-  if (context.node().HasInput(2)) BRAID_RETURN_IF_ERROR(context.RequireRowMajor(2));
-  const Shape order = FollowInput(context);
-  const TensorDesc& x = context.input(0);
-  const TensorDesc& y = context.output(0);
-  const int64_t axis = context.node().Int("axis");
-  const int64_t taps = context.input(1).shape[1];
-  return std::vector<Pass>{
-      {LoopOver(y.shape, {y.strides, With(x.strides, axis, 0), With({}, axis, taps)}, order),
-       Resample{taps, x.strides[axis]}, 1.5 * static_cast<double>(taps)}};
 }
 
 Passes GridSample(PrepareContext& context) {

@@ -1,10 +1,12 @@
 #include "kernels/generic/recipe.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "kernels/generic/families.h"
 #include "kernels/portable/dispatch.h"
+#include "kernels/portable/layout.h"
 
 namespace braid::generic {
 namespace {
@@ -23,20 +25,25 @@ Writer FindWriter(std::string_view op) {
       {"Det", Det},
       {"EmbeddingBag", EmbeddingBag},
       {"FusedRotaryEmbedding", RotaryEmbedding},
+      {"GRU", Recurrent},
       {"GatherElements", GatherElements},
       {"GatherND", GatherNd},
+      {"GlobalLpPool", Pool},
       {"GridSample", GridSample},
       {"GroupSlices", GroupSlices},
       {"KeptBoxes", KeptBoxes},
+      {"LSTM", Recurrent},
       {"LpPool", Pool},
       {"MaxPoolIndices", Pool},
       {"MaxRoiPool", RegionsOfInterest},
       {"Multinomial", Multinomial},
+      {"Pad", Pad},
+      {"RNN", Recurrent},
       {"RandomNormal", RandomElements},
       {"RandomNormalLike", RandomElements},
       {"RandomUniform", RandomElements},
       {"RandomUniformLike", RandomElements},
-      {"ResampleAxis", ResampleAxis},
+      {"Resize", Resize},
       {"ReverseSequence", ReverseSequence},
       {"RoiAlign", RegionsOfInterest},
       {"ScatterElements", ScatterElements},
@@ -53,6 +60,12 @@ Writer FindWriter(std::string_view op) {
 
 void* DataOf(const engine::Region& region) {
   return region.begin != region.end ? region.data : nullptr;
+}
+
+// False for an empty pass, and for a copy onto itself.
+bool HasWork(const Pass& pass, const Operands& operands) {
+  return pass.loop.size > 0 && !(std::holds_alternative<Duplicate>(pass.body) &&
+                                 operands.of[0].data == operands.of[kResult].data);
 }
 
 }  // namespace
@@ -79,6 +92,17 @@ Shape With(Shape list, int64_t axis, int64_t value) {
 
 Shape DenseStrides(const Shape& shape) { return TensorDesc::RowMajor(kUInt8, shape).strides; }
 
+Shape FollowInput(PrepareContext& context) {
+  Shape order = portable::ElementwiseOrder(context.input(0).shape, {&context.input(0), 1});
+  context.SetOutputOrder(0, order);
+  return order;
+}
+
+double AsElement(double value, DType dtype) {
+  if (dtype == kBool) return value != 0 ? 1 : 0;
+  return engine::IsFloat(dtype) ? value : std::trunc(value);
+}
+
 bool Recipe::Exists(std::string_view op) { return FindWriter(op) != nullptr; }
 
 absl::StatusOr<Recipe> Recipe::Prepare(PrepareContext& context) {
@@ -90,7 +114,7 @@ absl::StatusOr<Recipe> Recipe::Prepare(PrepareContext& context) {
   for (int i = 0; i < kInputs; ++i) {
     if (node.HasInput(i)) recipe.types_.of[i].element = portable::ElementOf(context.input(i).dtype);
   }
-  for (int i : {0, 1}) {
+  for (int i = 0; i < kOutputs; ++i) {
     if (node.HasOutput(i))
       recipe.types_.of[kResult + i].element = portable::ElementOf(context.output(i).dtype);
   }
@@ -102,16 +126,35 @@ Operands Recipe::Bind(const engine::LaunchArgs& args) const {
   for (size_t i = 0; i < std::min<size_t>(args.inputs.size(), kInputs); ++i) {
     operands.of[i].data = DataOf(args.inputs[i]);
   }
-  for (size_t i = 0; i < std::min<size_t>(args.outputs.size(), 2); ++i) {
+  for (size_t i = 0; i < std::min<size_t>(args.outputs.size(), kOutputs); ++i) {
     operands.of[kResult + i].data = DataOf(args.outputs[i]);
   }
   operands.scratch = DataOf(args.scratch);
   return operands;
 }
 
-bool Recipe::HasWork(const Pass& pass, const Operands& operands) {
-  return pass.loop.size > 0 && !(std::holds_alternative<Duplicate>(pass.body) &&
-                                 operands.of[0].data == operands.of[kResult].data);
+absl::Status Recipe::ForEachPass(
+    const engine::LaunchArgs& args,
+    absl::FunctionRef<absl::Status(size_t, const Operands&)> run) const {
+  Operands operands = Bind(args);
+  for (size_t first = 0, end = 0; first < passes_.size(); first = end) {
+    const int64_t rounds = passes_[first].rounds;
+    while (end < passes_.size() && passes_[end].rounds == rounds) ++end;
+    for (operands.round = 0; operands.round < rounds; ++operands.round) {
+      for (size_t index = first; index < end; ++index) {
+        const Pass& pass = passes_[index];
+        if (!HasWork(pass, operands)) continue;
+        for (int i : {0, 1}) {
+          if (const std::optional<Temporary>& temporary = pass.temporaries[i]) {
+            operands.of[kTemporary + i].element = portable::ElementOf(temporary->dtype);
+            operands.of[kTemporary + i].data = args.scratch.data + temporary->offset;
+          }
+        }
+        BRAID_RETURN_IF_ERROR(run(index, operands));
+      }
+    }
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace braid::generic

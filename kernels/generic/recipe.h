@@ -3,9 +3,12 @@
 #ifndef BRAID_KERNELS_GENERIC_RECIPE_H_
 #define BRAID_KERNELS_GENERIC_RECIPE_H_
 
+#include <array>
+#include <optional>
 #include <string_view>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "engine/device/kernel.h"
 #include "kernels/generic/bodies/all.h"
 
@@ -13,11 +16,21 @@ namespace braid::generic {
 
 using Loop = portable::Loop<kCounters>;
 
+// An array in scratch.
+struct Temporary {
+  DType dtype = kFloat32;
+  int64_t offset = 0;  // In bytes.
+};
+
 // One call of a body for each iteration of a loop.
 struct Pass {
   Loop loop;
   AnyBody body;
   double item_ns = 2;  // A rough time for one call on a CPU.
+  // Neighbouring passes with the same count repeat together, as the body of a loop.
+  int64_t rounds = 1;
+  // The operands kTemporary and kSecondTemporary.
+  std::array<std::optional<Temporary>, 2> temporaries = {};
 };
 
 // What a back end runs for a node: passes, each of which ends before the next begins.
@@ -28,11 +41,15 @@ class Recipe {
   static absl::StatusOr<Recipe> Prepare(engine::PrepareContext& context);
 
   const std::vector<Pass>& passes() const { return passes_; }
-  Operands Bind(const engine::LaunchArgs& args) const;
-  // False for an empty pass, and for a copy onto itself.
-  static bool HasWork(const Pass& pass, const Operands& operands);
+  int64_t heap_bytes() const { return passes_.capacity() * sizeof(Pass); }
+
+  // Calls `run(index, operands)` for each round of each pass that has work, until one fails.
+  absl::Status ForEachPass(const engine::LaunchArgs& args,
+                           absl::FunctionRef<absl::Status(size_t, const Operands&)> run) const;
 
  private:
+  Operands Bind(const engine::LaunchArgs& args) const;
+
   std::vector<Pass> passes_;
   Operands types_;
 };

@@ -227,20 +227,10 @@ TEST_F(LimitsTest, FoldingThatWouldTakeHoursIsLeftToRuns) {
   }
 }
 
-TEST_F(LimitsTest, Tables) {
-  const auto resizes = [](int count, int64_t extent) {
-    std::string outputs;
-    std::string nodes;
-    for (int i = 0; i < count; ++i) {
-      absl::StrAppend(&outputs, i > 0 ? ", y" : "y", i);
-      absl::StrAppend(&nodes, " y", i, " = Resize<mode = \"linear\">(x, , , s)");
-    }
-    return absl::StrCat("(float[2] x) => (", outputs, ") <int64[1] s = {", extent, "}> {", nodes,
-                        "}");
-  };
-  EXPECT_EQ(Planned(resizes(1, 1 << 20)).status, 0);
-  EXPECT_THAT(Planned(resizes(1, 1 << 29)).err, HasSubstr("above the limit of 16777216"));
-  EXPECT_THAT(Planned(resizes(500, 1 << 20)).err, HasSubstr("tables of the model's operators"));
+TEST_F(LimitsTest, ResizeNeedsNoTableInThePlan) {
+  const Outcome outcome = Planned(absl::StrCat("(float[2] x) => (y) <int64[1] s = {", 1 << 29,
+                                               "}> { y = Resize<mode = \"linear\">(x, , , s) }"));
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
 }
 
 TEST_F(LimitsTest, ExternalDataThatIsAGitLfsPointer) {

@@ -41,6 +41,8 @@ cc_library(
         "movement_test.cc",
         "normalization_test.cc",
         "pool_test.cc",
+        "recurrent_test.cc",
+        "resampling_test.cc",
         "sliding.cc",
         "sliding.h",
         "suite.cc",

@@ -28,6 +28,7 @@ cc_library(
         "attention_test.cc",
         "bad_data_test.cc",
         "exported_forms_test.cc",
+        "open_extents_test.cc",
         "resize_test.cc",
         "runner.cc",
         "runner.h",

@@ -59,6 +59,12 @@ struct Case {
 TEST(ArrangingTest, ShapesStaySymbolic) {
   const Case cases[] = {
       {"float[n, s] x", "int64[4] p = {0, 1, 0, 2}", "y = Pad(x, p)", "[n, s + 3]"},
+      // As PyTorch exports pad(x, (0, s)).
+      {"float[n, s] x",
+       "int64[1] z = {0}, int64[1] m = {-1}, int64[1] e = {-9}, int64[2] r = {2, 2}",
+       "k = Shape<start = 1>(x) c = Concat<axis = 0>(z, k, z, z) a = Reshape(c, r) "
+       "b = Slice(a, m, e, z, m) t = Transpose(b) p = Reshape(t, m) y = Pad(x, p)",
+       "[n, 2*s]"},
       {"float[n, s] x", "int64[2] r = {1, 3}", "y = Tile(x, r)", "[n, 3*s]"},
       {"float[n, s] x", "int64[1] k = {4}", "v, y = TopK(x, k)", "[n, 4]"},
       {"float[n, s, 7] x, int64[n, m, 1] i", "", "y = GatherND<batch_dims = 1>(x, i)", "[n, m, 7]"},

@@ -65,6 +65,16 @@ TEST_P(CompositeTest, ChainsOfAnyLength) {
   Expect(g_.Op("Max", {x}), {3}, {1, 5, 9});
 }
 
+TEST_P(CompositeTest, LayersPadsAndResizesAreOneStepEach) {
+  const Value x = Input({3, 1, 2}, {1, 2, 3, 4, 5, 6});
+  const Value layer = g_.Op("LSTM", {x, g_.Constant(RandomFloats({1, 8, 2}, 1)),
+                                     g_.Constant(RandomFloats({1, 8, 2}, 2))});
+  const Value padded = g_.Op("Pad", {layer, g_.Ints({1, 0, 0, 1, 1, 0, 0, 1})});
+  const Value same = g_.Op("Pad", {padded, g_.Ints({0, 0, 0, 0, 0, 0, 0, 0})});
+  g_.Output("y", g_.Op("Resize", {same, Value(), Constant({4}, {2, 1, 1, 2})}));
+  EXPECT_EQ(Rewrite(g_, inputs_).ops, "LSTM Pad Resize");
+}
+
 TEST_P(CompositeTest, Clip) {
   const Value x = Input({3}, {1, 5, 9});
   Expect(g_.Op("Clip", {x}), {3}, {1, 5, 9});

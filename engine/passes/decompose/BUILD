@@ -14,7 +14,7 @@ cc_library(
         "//engine/core:floats",
         "//engine/graph",
         "//engine/ops",
-        "//engine/ops:resize_scale",
+        "//engine/ops:settings",
         "@deps//:absl",
     ],
 )

@@ -1,106 +1,74 @@
-// Padding, repeating and masking, as views, copies and Where.
+// Cropping, repeating and masking, as views, copies and Where.
 
 #include <algorithm>
-#include <string>
+#include <optional>
+#include <vector>
 
 #include "engine/passes/decompose/families.h"
 #include "engine/passes/decompose/moves.h"
+#include "engine/passes/decompose/term.h"
 
 namespace braid::engine {
 namespace {
 
-// The element that stands at `position`, which is outside an axis of `extent`.
-int64_t PaddingSource(std::string_view mode, int64_t position, int64_t extent) {
-  if (mode == "edge" || extent == 1) return position < 0 ? 0 : extent - 1;
-  const int64_t period = mode == "wrap" ? extent : 2 * (extent - 1);
-  const int64_t phase = (position % period + period) % period;
-  return phase < extent ? phase : period - phase;
-}
-
-// A negative pad crops, before the other end is padded. Updates `shape`.
-absl::StatusOr<ValueId> PadAxis(Decomposer& out, ValueId x, Shape& shape, int64_t axis,
-                                int64_t before, int64_t after) {
-  const Node& node = out.node();
-  const std::string& mode = node.String("mode");
-  const int64_t total = shape[axis] + before + after;
-  const int64_t first = std::max<int64_t>(-before, 0);
-  const int64_t kept = std::max<int64_t>(shape[axis] + std::min<int64_t>(after, 0) - first, 0);
-  if (kept != shape[axis]) x = Sliced(out, x, axis, first, first + kept);
-  const auto padding = [&](int64_t start, int64_t count) -> absl::StatusOr<ValueId> {
-    shape[axis] = count;
-    if (mode == "constant") {
-      const ValueId value =
-          node.HasInput(2) ? out.Reshape(out.input(2), {})
-                           : out.Scalar(node.Has("value") ? node.Float("value") : 0, out.dtype(0));
-      return out.Op("Expand", {value, out.Ints(shape)});
-    }
-    if (kept == 0) return Invalid("axis ", axis, " has no element to pad with in mode ", mode);
-    BRAID_ASSIGN_OR_RETURN(const ValueId sources, IndexTable(out, {count}, [&](int64_t i) {
-                             return PaddingSource(mode, start + i, kept);
-                           }));
-    return out.Op("Gather", {x, sources}, {{"axis", axis}});
-  };
-  std::vector<ValueId> parts;
-  const int64_t lead = std::clamp<int64_t>(before, 0, total);
-  if (lead > 0) {
-    BRAID_ASSIGN_OR_RETURN(parts.emplace_back(), padding(-lead, lead));
-  }
-  parts.push_back(x);
-  if (lead + kept < total) {
-    BRAID_ASSIGN_OR_RETURN(parts.emplace_back(), padding(kept, total - lead - kept));
-  }
-  shape[axis] = total;
-  return parts.size() == 1 ? x : out.Op("Concat", parts, {{"axis", axis}});
-}
-
+// Pads of zero alone need no kernel.
 absl::Status DecomposePad(Decomposer& out) {
-  if (ReturnIfEmpty(out)) return absl::OkStatus();
-  Shape shape = out.shape(0);
-  const std::vector<int64_t> pads = ReadInts(out.facts(1).constant);
-  const Shape axes = out.node().HasInput(3) ? ToShape(ReadInts(out.facts(3).constant))
-                                            : RowMajorOrder(static_cast<int>(shape.size()));
-  ValueId result = out.input(0);
-  for (size_t i = 0; i < axes.size(); ++i) {
-    const int64_t axis = axes[i] < 0 ? axes[i] + std::ssize(shape) : axes[i];
-    BRAID_ASSIGN_OR_RETURN(result,
-                           PadAxis(out, result, shape, axis, pads[i], pads[i + axes.size()]));
-  }
-  out.Return(result);
+  const std::optional<Dims> pads = out.facts(1).elements;
+  if (pads && std::ranges::count(*pads, Dim(0)) == std::ssize(*pads)) out.Return(out.input(0));
   return absl::OkStatus();
+}
+
+// One of the `count` numbers that an input lists.
+Term Listed(Decomposer& out, int index, int64_t count, int64_t position) {
+  return Term(out, index).As(kInt64).Reshape({count}).Slice(0, position, position + 1);
 }
 
 absl::Status DecomposeCenterCropPad(Decomposer& out) {
-  const Shape from = out.shape(0);
-  const Shape to = ResultShape(out);
-  Shape pads(2 * from.size());
-  for (size_t axis = 0; axis < from.size(); ++axis) {
-    pads[axis] = (to[axis] - from[axis]) / 2;
-    pads[axis + from.size()] = to[axis] - from[axis] - pads[axis];
+  const Term x(out, 0);
+  const std::vector<int64_t>& axes = out.node().Ints("axes");
+  if (axes.empty()) return Return(x);
+  Operands shape;
+  for (int64_t axis = 0; axis < out.rank(0).value(); ++axis) shape.emplace_back(x.Extent(axis));
+  std::vector<Term> growths;
+  for (int64_t i = 0; i < std::ssize(axes); ++i) {
+    const Term size = Listed(out, 1, std::ssize(axes), i);
+    shape[axes[i]] = size;
+    growths.push_back(size - x.Extent(axes[i]));
   }
-  out.Return(out.Op("Pad", {out.input(0), out.Ints(pads)}));
-  return absl::OkStatus();
+  const Term growth = Concat(growths, 0);
+  const Term before = growth / 2;
+  const Term pads = Concat({before, growth - before}, 0);
+  const ValueId padded = out.Op("Pad", {x.id(), pads.id(), kNoValue, out.Ints(ToShape(axes))});
+  // Inference cannot follow that division, so this tells it the extents again.
+  return Return(Term(out, padded, x.dtype()).Reshape(shape));
 }
 
 // Each repeat is an axis of stride 0, so one copy makes the result.
 absl::Status DecomposeTile(Decomposer& out) {
-  if (ReturnIfEmpty(out)) return absl::OkStatus();
-  const Shape from = out.shape(0);
-  const Shape to = ResultShape(out);
-  Shape narrow;
-  Shape wide;
-  for (size_t axis = 0; axis < from.size(); ++axis) {
-    if (to[axis] != from[axis]) {
-      narrow.push_back(1);
-      wide.push_back(to[axis] / from[axis]);
+  const Term x(out, 0);
+  const int64_t rank = out.rank(0).value();
+  const std::optional<Dims> known = out.facts(1).elements;
+  Operands narrow;
+  Operands wide;
+  Operands shape;
+  std::vector<Term> growths;
+  for (int64_t axis = 0; axis < rank; ++axis) {
+    const Term repeats = Listed(out, 1, rank, axis);
+    const Term extent = x.Extent(axis);
+    shape.emplace_back(extent * repeats);
+    growths.push_back(extent * (repeats - 1));
+    if (!known || (*known)[axis] != 1) {
+      narrow.emplace_back(1);
+      wide.emplace_back(repeats);
     }
-    if (from[axis] != 1) {
-      narrow.push_back(from[axis]);
-      wide.push_back(from[axis]);
+    if (KnownExtent(out, 0, axis) != 1) {
+      narrow.emplace_back(extent);
+      wide.emplace_back(extent);
     }
   }
-  const ValueId copies = out.Op("Expand", {Reshaped(out, out.input(0), narrow), out.Ints(wide)});
-  out.Return(Reshaped(out, copies, to));
-  return absl::OkStatus();
+  if (std::ssize(wide) <= kMaxRank) return Return(x.Reshape(narrow).Expand(wide).Reshape(shape));
+  growths.insert(growths.begin(), {out, out.Ints(Shape(rank, 0)), kInt64});
+  return Return(x.Op("Pad", {Concat(growths, 0)}, {{"mode", "wrap"}}));
 }
 
 ValueId CountTo(Decomposer& out, ValueId limit) {
@@ -148,19 +116,24 @@ absl::Status DecomposeOneHot(Decomposer& out) {
 
 // DepthToSpace and SpaceToDepth.
 absl::Status DecomposeBlocks(Decomposer& out) {
-  const Shape x = out.shape(0);
-  const Shape y = ResultShape(out);
+  const Term x(out, 0);
+  const Term images = x.Extent(0);
   const int64_t b = out.node().Int("blocksize");
   const bool channels_first = out.node().String("mode") == "CRD";
-  Shape parts = {x[0], x[1], y[2], b, y[3], b};
-  Shape order = channels_first ? Shape{0, 1, 3, 5, 2, 4} : Shape{0, 3, 5, 1, 2, 4};
-  if (out.node().op == "DepthToSpace") {
-    parts =
-        channels_first ? Shape{x[0], y[1], b, b, x[2], x[3]} : Shape{x[0], b, b, y[1], x[2], x[3]};
-    order = channels_first ? Shape{0, 1, 4, 2, 5, 3} : Shape{0, 3, 4, 1, 5, 2};
+  if (out.node().op == "SpaceToDepth") {
+    const Term rows = x.Extent(2) / b;
+    const Term columns = x.Extent(3) / b;
+    const Term parts = x.Reshape({images, x.Extent(1), rows, b, columns, b});
+    const Term moved =
+        channels_first ? parts.Transpose({0, 1, 3, 5, 2, 4}) : parts.Transpose({0, 3, 5, 1, 2, 4});
+    return Return(moved.Reshape({images, x.Extent(1) * (b * b), rows, columns}));
   }
-  out.Return(Reshaped(out, Permuted(out, Reshaped(out, out.input(0), parts), order), y));
-  return absl::OkStatus();
+  const Term channels = x.Extent(1) / (b * b);
+  const Term moved =
+      channels_first
+          ? x.Reshape({images, channels, b, b, x.Extents(2)}).Transpose({0, 1, 4, 2, 5, 3})
+          : x.Reshape({images, b, b, channels, x.Extents(2)}).Transpose({0, 3, 4, 1, 5, 2});
+  return Return(moved.Reshape({images, channels, x.Extents(2) * b}));
 }
 
 absl::Status DecomposeScatter(Decomposer& out) {
@@ -185,15 +158,15 @@ absl::Status DecomposeConcat(Decomposer& out) {
 
 std::vector<Decomposition> ArrangingDecompositions() {
   return {
-      {"CenterCropPad", Decomposition::kNumbers, DecomposeCenterCropPad},
+      {"CenterCropPad", Decomposition::kRanks, DecomposeCenterCropPad},
       {"Concat", Decomposition::kRanks, DecomposeConcat},
-      {"DepthToSpace", Decomposition::kNumbers, DecomposeBlocks},
+      {"DepthToSpace", Decomposition::kRanks, DecomposeBlocks},
       {"EyeLike", Decomposition::kRanks, DecomposeEyeLike},
       {"OneHot", Decomposition::kRanks, DecomposeOneHot},
-      {"Pad", Decomposition::kNumbers, DecomposePad},
+      {"Pad", Decomposition::kTypes, DecomposePad},
       {"Scatter", Decomposition::kTypes, DecomposeScatter},
-      {"SpaceToDepth", Decomposition::kNumbers, DecomposeBlocks},
-      {"Tile", Decomposition::kNumbers, DecomposeTile},
+      {"SpaceToDepth", Decomposition::kRanks, DecomposeBlocks},
+      {"Tile", Decomposition::kRanks, DecomposeTile},
       {"Trilu", Decomposition::kRanks, DecomposeTrilu},
   };
 }

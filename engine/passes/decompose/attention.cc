@@ -155,7 +155,10 @@ absl::Status DecomposeAppendToCache(Decomposer& out) {
 absl::Status DecomposeLinearAttention(Decomposer& out) {
   const Node& node = out.node();
   const int64_t tokens = out.shape(0)[1];
-  BRAID_RETURN_IF_ERROR(CheckUnrollable(tokens));
+  if (tokens > kMaxUnrolledSteps) {
+    return Unsupported(tokens, " steps are more than the ", kMaxUnrolledSteps,
+                       " that one run may take: pass the sequence in parts, with the state");
+  }
   const DType work = out.dtype(0) == kFloat64 ? kFloat64 : kFloat32;
   const int64_t heads = node.Int("q_num_heads");
   const int64_t groups = node.Int("kv_num_heads");

@@ -24,37 +24,18 @@ inline ValueId Sliced(Decomposer& out, ValueId id, int64_t axis, int64_t begin, 
   return out.Op("Slice", {id, out.Ints({begin}), out.Ints({end}), out.Ints({axis})});
 }
 
-inline ValueId Zeros(Decomposer& out, DType dtype, const Shape& shape) {
-  return out.Op("Expand", {out.Scalar(0, dtype), out.Ints(shape)});
-}
-
-// For a node that needs numbers.
-inline Shape ResultShape(const Decomposer& out) {
-  return ToNumbers(out.output_facts().shape.value()).value();
-}
-
-// Returns a result with no elements, whose other extents may be too large for a table.
-inline bool ReturnIfEmpty(Decomposer& out) {
-  const Shape shape = ResultShape(out);
-  if (ElementCount(shape) > 0) return false;
-  out.Return(Zeros(out, out.output_facts().dtype, shape));
-  return true;
-}
-
-// For a constant whose size depends on the extents, and so may be far above the model's.
-inline absl::StatusOr<Tensor> AllocateTable(DType dtype, const Shape& shape) {
+// A constant of int64 whose element i, in row-major order, is `element(i)`. Its size may be far
+// above the model's.
+template <class Element>
+absl::StatusOr<ValueId> IndexTable(Decomposer& out, const Shape& shape, Element element) {
   constexpr int64_t kMostEntries = int64_t{1} << 24;
   double entries = 1;
   for (int64_t extent : shape) entries *= static_cast<double>(extent);
-  if (entries <= kMostEntries) return AllocateTensor(dtype, shape);
-  return Unsupported("it needs a table of ", entries, " entries, which is above the limit of ",
-                     kMostEntries);
-}
-
-// A constant of int64 whose element i, in row-major order, is `element(i)`.
-template <class Element>
-absl::StatusOr<ValueId> IndexTable(Decomposer& out, const Shape& shape, Element element) {
-  BRAID_ASSIGN_OR_RETURN(const Tensor table, AllocateTable(kInt64, shape));
+  if (entries > kMostEntries) {
+    return Unsupported("it needs a table of ", entries, " entries, which is above the limit of ",
+                       kMostEntries);
+  }
+  BRAID_ASSIGN_OR_RETURN(const Tensor table, AllocateTensor(kInt64, shape));
   int64_t i = 0;
   for (int64_t& index : table.values<int64_t>()) index = element(i++);
   return out.Constant(table);

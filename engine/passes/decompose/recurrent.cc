@@ -1,56 +1,27 @@
-// RNN, GRU and LSTM, written out step by step. One product serves the inputs of all the steps.
+// RNN, GRU and LSTM, which every back end takes whole, for what a kernel cannot do. They are
+// widened for a device that declines their types, and written out step by step to be
+// differentiated.
 
 #include <algorithm>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
-#include "absl/strings/str_split.h"
+#include "engine/ops/recurrent_activations.h"
 #include "engine/passes/decompose/families.h"
 #include "engine/passes/decompose/term.h"
 
 namespace braid::engine {
 namespace {
 
-struct Activation {
-  Term operator()(Term x) const {
-    if (clip) x = x.Op("Clip", {-*clip, *clip});
-    if (op == "Affine") return x * Parameter("alpha", 1) + Parameter("beta", 0);
-    if (op == "ScaledTanh") return (x * Parameter("beta", 1)).Op("Tanh") * Parameter("alpha", 1);
-    return x.Op(op, {}, parameters);
-  }
-
-  float Parameter(std::string_view name, float fallback) const {
-    const auto found = parameters.find(name);
-    return found != parameters.end() ? std::get<float>(found->second) : fallback;
-  }
-
-  std::string op;
-  Attributes parameters = {};
-  std::optional<float> clip = {};
-};
-
-// Those that take an alpha or a beta use up the node's lists in order.
-std::vector<Activation> ReadActivations(const Node& node) {
-  std::vector<Activation> all;
-  for (std::string_view op : absl::StrSplit(node.String("activations"), ',')) {
-    all.push_back({std::string(op)});
-    if (node.Has("clip")) all.back().clip = node.Float("clip");
-  }
-  for (const std::string name : {"alpha", "beta"}) {
-    const auto& values = std::get<std::vector<float>>(node.attributes.at("activation_" + name));
-    auto next = values.begin();
-    for (Activation& activation : all) {
-      const std::string& op = activation.op;
-      const bool both = op == "Affine" || op == "ScaledTanh" || op == "HardSigmoid";
-      const bool alpha = op == "LeakyRelu" || op == "ThresholdedRelu" || op == "Elu";
-      if (next != values.end() && (both || (alpha && name == "alpha"))) {
-        activation.parameters[name] = *next++;
-      }
-    }
-  }
-  return all;
+Term Activate(const RecurrentActivation& activation, Term x) {
+  const auto& [op, alpha, beta, clip] = activation;
+  if (clip) x = x.Op("Clip", {-*clip, *clip});
+  if (op == "Affine") return x * alpha + beta;
+  if (op == "ScaledTanh") return (x * beta).Op("Tanh") * alpha;
+  if (op == "HardSigmoid") return x.Op(op, {}, {{"alpha", alpha}, {"beta", beta}});
+  const bool has_alpha = op == "LeakyRelu" || op == "ThresholdedRelu" || op == "Elu";
+  return has_alpha ? x.Op(op, {}, {{"alpha", alpha}}) : x.Op(op);
 }
 
 // Each is [batch, hidden]. Only LSTM changes `c`.
@@ -62,27 +33,23 @@ struct State {
 // One direction of a layer.
 class Cell {
  public:
-  Cell(Decomposer& out, int64_t direction, const Activation* activations)
+  Cell(Decomposer& out, int64_t direction, const RecurrentActivation* activations)
       : out_(out),
         direction_(direction),
-        hidden_(out.shape(2)[2]),
+        hidden_(KnownExtent(out, 2, 2).value()),
         activations_(activations),
         recurrence_(Own(2).Transpose({1, 0})),
         gating_(node().op == "GRU" ? Gates(recurrence_, 0, 2) : recurrence_),
         candidate_(node().op == "GRU" ? Gates(recurrence_, 2) : recurrence_) {}
 
-  // This direction's part of an input, in the type that the layer computes in.
-  Term Own(int index, int64_t axis = 0) const {
-    return Term(out_, index)
-        .At(axis, direction_)
-        .As(out_.dtype(0) == kFloat64 ? kFloat64 : kFloat32);
-  }
+  // This direction's part of an input.
+  Term Own(int index, int64_t axis = 0) const { return Term(out_, index).At(axis, direction_); }
 
   // What the inputs and the biases add to the gates.
   Term Project(const Term& x) const {
     const Term product = x.Op("MatMul", {Own(1).Transpose({1, 0})});
     if (!node().HasInput(3)) return product;
-    const int64_t gates = out_.shape(3)[1] / 2;
+    const int64_t gates = hidden_ * (node().op == "LSTM" ? 4 : node().op == "GRU" ? 3 : 1);
     const Term bias = Own(3);
     Term recurrent = bias.Slice(0, gates, kToTheEnd);
     if (resets_late())
@@ -93,7 +60,8 @@ class Cell {
   State Step(const Term& projected, const State& state) const {
     if (node().op == "GRU") return {GruStep(projected, state.h), state.c};
     const Term gates = state.h.Op("MatMul", {recurrence_}) + projected;
-    return node().op == "RNN" ? State{activations_[0](gates), state.c} : LstmStep(gates, state.c);
+    return node().op == "RNN" ? State{Activate(activations_[0], gates), state.c}
+                              : LstmStep(gates, state.c);
   }
 
  private:
@@ -106,51 +74,69 @@ class Cell {
 
   // The gates are update, reset and candidate.
   Term GruStep(const Term& projected, const Term& h) const {
-    const Term gates = activations_[0](h.Op("MatMul", {gating_}) + Gates(projected, 0, 2));
+    const Term gates =
+        Activate(activations_[0], h.Op("MatMul", {gating_}) + Gates(projected, 0, 2));
     const Term update = Gates(gates, 0);
     const Term reset = Gates(gates, 1);
     Term recalled = (resets_late() ? h : h * reset).Op("MatMul", {candidate_});
     if (resets_late()) {
       recalled = (node().HasInput(3) ? recalled + Gates(Own(3), 5) : recalled) * reset;
     }
-    return (1 - update) * activations_[1](recalled + Gates(projected, 2)) + update * h;
+    return (1 - update) * Activate(activations_[1], recalled + Gates(projected, 2)) + update * h;
   }
 
   // The gates are input, output, forget and candidate.
   State LstmStep(const Term& gates, const Term& c) const {
     const auto gate = [&](int64_t index, const Term& seen) {
       const Term sum = Gates(gates, index);
-      return activations_[0](node().HasInput(7) ? sum + Gates(Own(7), index) * seen : sum);
+      return Activate(activations_[0],
+                      node().HasInput(7) ? sum + Gates(Own(7), index) * seen : sum);
     };
     const Term input = gate(0, c);
     const Term forget = node().Int("input_forget") != 0 ? 1 - input : gate(2, c);
-    const Term next = forget * c + input * activations_[1](Gates(gates, 3));
-    Activation last = activations_[2];
-    last.clip.reset();  // As in ONNX Runtime, only gates are clipped.
-    return {gate(1, next) * last(next), next};
+    const Term next = forget * c + input * Activate(activations_[1], Gates(gates, 3));
+    return {gate(1, next) * Activate(activations_[2], next), next};
   }
 
   Decomposer& out_;
   const int64_t direction_;
   const int64_t hidden_;
-  const Activation* const activations_;
+  const RecurrentActivation* const activations_;
   const Term recurrence_;
   // GRU's two parts of it. Slicing at each step would fold into a copy for each.
   const Term gating_;
   const Term candidate_;
 };
 
+// The same layer with all its floats in one type of at least 32 bits. False if it has that form.
+bool WidenLayer(Decomposer& out) {
+  const Node& node = out.node();
+  const DType work = out.dtype(0) == kFloat64 ? kFloat64 : kFloat32;
+  std::vector<ValueId> inputs = node.inputs;
+  for (int i = 0; i < std::ssize(inputs); ++i) {
+    if (node.HasInput(i) && IsFloat(out.dtype(i))) inputs[i] = Term(out, i).As(work).id();
+  }
+  if (inputs == node.inputs) return false;
+  const ValueId y = out.Op(node.op, inputs, node.attributes);
+  for (int i = 0; i < std::ssize(node.outputs); ++i) {
+    if (node.HasOutput(i)) Return({out, i == 0 ? y : out.AddOutput(y, i), work}, i);
+  }
+  return true;
+}
+
 absl::Status DecomposeRecurrent(Decomposer& out) {
+  if (WidenLayer(out)) return absl::OkStatus();
   const Node& node = out.node();
   const int64_t batch_first = node.Int("layout");
-  const int64_t steps = out.shape(0)[batch_first];
-  const int64_t batch = out.shape(0)[1 - batch_first];
-  const int64_t directions = out.shape(2)[0];
-  const int64_t hidden = out.shape(2)[2];
-  BRAID_RETURN_IF_ERROR(CheckUnrollable(steps));
-  const std::vector<Activation> activations = ReadActivations(node);
-  const Term x = Term(out, 0).Wide();
-  const Term zeros = x.Like(0).Expand({batch, hidden});
+  const std::optional<int64_t> length = KnownExtent(out, 0, batch_first);
+  const std::optional<int64_t> units = KnownExtent(out, 2, 2);
+  if (!length || !units || *length > kMaxUnrolledSteps) return absl::OkStatus();
+  const int64_t steps = *length;
+  const int64_t hidden = *units;
+  const int64_t directions = node.String("direction") == "bidirectional" ? 2 : 1;
+  const std::vector<RecurrentActivation> activations = ReadActivations(node);
+  const Term x(out, 0);
+  const Term zeros = x.Like(0).Expand({x.Extent(1 - batch_first), hidden});
   std::optional<Term> lengths;
   if (node.HasInput(4)) lengths = InRange({out, 4}, x.Extent(batch_first) + 1).Trailed(1);
 
@@ -195,9 +181,9 @@ absl::Status DecomposeRecurrent(Decomposer& out) {
 
 std::vector<Decomposition> RecurrentDecompositions() {
   return {
-      {"RNN", Decomposition::kNumbers, DecomposeRecurrent},
-      {"GRU", Decomposition::kNumbers, DecomposeRecurrent},
-      {"LSTM", Decomposition::kNumbers, DecomposeRecurrent},
+      {"RNN", Decomposition::kTypes, DecomposeRecurrent},
+      {"GRU", Decomposition::kTypes, DecomposeRecurrent},
+      {"LSTM", Decomposition::kTypes, DecomposeRecurrent},
   };
 }
 

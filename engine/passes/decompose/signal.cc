@@ -4,9 +4,11 @@
 #include <cmath>
 #include <numbers>
 #include <numeric>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "engine/core/host_tensor.h"
 #include "engine/passes/decompose/families.h"
 #include "engine/passes/decompose/term.h"
 
@@ -18,10 +20,6 @@ constexpr double kTurn = 2 * std::numbers::pi;
 constexpr int64_t kMaxDftElements = int64_t{1} << 24;
 
 Term Real(Decomposer& out, int index) { return Term(out, index).As(kFloat64); }
-
-Shape OutputShape(const Decomposer& out) {
-  return ToNumbers(out.output_facts().shape.value_or(Dims())).value_or(Shape());
-}
 
 absl::Status DecomposeWindow(Decomposer& out) {
   const std::string& op = out.node().op;
@@ -56,26 +54,32 @@ absl::Status DecomposeMelWeights(Decomposer& out) {
 
 absl::Status DecomposeDft(Decomposer& out) {
   const Node& node = out.node();
-  const int64_t axis = node.Int("axis");
   const bool inverse = node.Int("inverse") != 0;
   const bool to_real = inverse && node.Int("onesided") != 0;
-  const Shape shape = out.shape(0);
-  const int64_t results = OutputShape(out)[axis];
-  int64_t length = to_real ? results : shape[axis];
+  const int64_t rank = out.rank(0).value();
+  // The matrix needs numbers for the transformed axis alone.
+  if (node.HasInput(2) && !out.facts(2).constant.has_value()) return absl::OkStatus();
+  int64_t axis = node.HasInput(2) ? ReadInts(out.facts(2).constant)[0] : node.Int("axis");
+  if (axis < 0) axis += rank;
+  const std::optional<int64_t> samples = KnownExtent(out, 0, axis);
+  const std::optional<int64_t> components = KnownExtent(out, 0, -1);
+  if (!samples || !components || (node.HasInput(1) && !out.facts(1).constant.has_value())) {
+    return absl::OkStatus();
+  }
+  const int64_t results = out.output_facts().shape.value()[axis].number();
+  int64_t length = to_real ? results : *samples;
   if (node.HasInput(1)) length = out.facts(1).elements.value_or(Dims(1))[0].number();
   // The signal is cut to the length, and padding would add only zeros.
-  const int64_t terms = std::min(shape[axis], to_real ? length / 2 + 1 : length);
+  const int64_t terms = std::min(*samples, to_real ? length / 2 + 1 : length);
   if (terms > kMaxDftElements / results) {
     return Unsupported("a transform of length ", length, " is not supported: the limit is 4096");
   }
 
-  std::vector<int64_t> swap(shape.size() - 1);
+  std::vector<int64_t> swap(rank - 1);
   std::iota(swap.begin(), swap.end(), 0);
   std::swap(swap[axis], swap.back());
   const Term signal = Real(out, 0).Slice(axis, 0, terms);
-  const auto part = [&](int64_t index) {
-    return signal.At(std::ssize(shape) - 1, index).Transpose(swap);
-  };
+  const auto part = [&](int64_t index) { return signal.At(rank - 1, index).Transpose(swap); };
   const Term rows = Iota(out, terms).Trailed(1);
   const Term phases = (rows * Iota(out, results)).Op("Mod", {length});
   const Term angles = Iota(out, length).As(kFloat64) * ((inverse ? kTurn : -kTurn) / length);
@@ -88,7 +92,7 @@ absl::Status DecomposeDft(Decomposer& out) {
   const Term cos = matrix("Cos");
   const Term sin = matrix("Sin");
   std::vector<Term> parts = {part(0).Op("MatMul", {cos}), part(0).Op("MatMul", {sin})};
-  if (shape.back() == 2) {
+  if (components == 2) {
     parts = {parts[0] - part(1).Op("MatMul", {sin}), parts[1] + part(1).Op("MatMul", {cos})};
   }
   if (to_real) parts.pop_back();
@@ -99,10 +103,11 @@ absl::Status DecomposeDft(Decomposer& out) {
 absl::Status DecomposeStft(Decomposer& out) {
   const Node& node = out.node();
   const Term signal = Real(out, 0).Trailed(out.rank(0) == 2 ? 1 : 0);
-  const Term length = node.HasInput(3)   ? Term(out, 3)
+  const Term length = node.HasInput(3)   ? Term(out, 3).As(kInt64).Reshape({1})
                       : node.HasInput(2) ? Term(out, 2).Extent(0)
                                          : signal.Extent(1);
-  const Term starts = Iota(out, OutputShape(out)[1]) * Term(out, 1).As(kInt64).Reshape({});
+  const Term starts =
+      length.Like(0).Op("Range", {signal.Extent(1) - length + 1, Term(out, 1).As(kInt64)});
   Term frames = signal.Gather(starts.Trailed(1) + Iota(length), 1);
   if (node.HasInput(2)) frames = frames * Real(out, 2).Trailed(1);
   return Return(frames.Op("DFT", {}, {{"onesided", node.Int("onesided")}}));
@@ -116,8 +121,8 @@ std::vector<Decomposition> SignalDecompositions() {
       {"HammingWindow", Decomposition::kTypes, DecomposeWindow},
       {"BlackmanWindow", Decomposition::kTypes, DecomposeWindow},
       {"MelWeightMatrix", Decomposition::kTypes, DecomposeMelWeights},
-      {"DFT", Decomposition::kNumbers, DecomposeDft},
-      {"STFT", Decomposition::kNumbers, DecomposeStft},
+      {"DFT", Decomposition::kRanks, DecomposeDft},
+      {"STFT", Decomposition::kRanks, DecomposeStft},
   };
 }
 

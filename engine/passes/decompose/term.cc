@@ -6,9 +6,6 @@
 namespace braid::engine {
 namespace {
 
-// Each step costs some twenty nodes in every plan.
-constexpr int64_t kMaxUnrolledSteps = 2048;
-
 Term First(const Operand& a, const Operand& b) {
   return a.term() != nullptr ? *a.term() : b.term()->Like(a);
 }
@@ -44,6 +41,8 @@ Term Term::Extent(int64_t axis) const { return Extents(axis, axis == -1 ? kMaxRa
 Term Term::Extents(int64_t begin, int64_t end) const {
   return {*out_, out_->Op("Shape", {id_}, {{"start", begin}, {"end", end}}), kInt64};
 }
+
+Term Term::Size() const { return Term(*out_, Op("Size").id_, kInt64).Unsqueeze({0}); }
 
 Term Term::List(const Operands& parts) const {
   const auto numbers = [&](const Shape& values) { return Term(*out_, out_->Ints(values), kInt64); };
@@ -139,12 +138,6 @@ std::optional<int64_t> KnownExtent(const Decomposer& out, int index, int64_t axi
   if (!shape) return std::nullopt;
   const Dim& extent = (*shape)[axis < 0 ? axis + std::ssize(*shape) : axis];
   return extent.is_number() ? std::optional(extent.number()) : std::nullopt;
-}
-
-absl::Status CheckUnrollable(int64_t steps) {
-  if (steps <= kMaxUnrolledSteps) return absl::OkStatus();
-  return Unsupported(steps, " steps are more than the ", kMaxUnrolledSteps,
-                     " that one run may take: pass the sequence in parts, with the state");
 }
 
 absl::Status Return(const Term& term) {

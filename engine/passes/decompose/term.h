@@ -43,6 +43,7 @@ class Term {
 
   Term Extent(int64_t axis) const;
   Term Extents(int64_t begin = 0, int64_t end = kMaxRank) const;
+  Term Size() const;
   // These join numbers and int64 lists into a shape, in which a 0 means 0.
   Term Reshape(const Operands& shape) const;
   Term Expand(const Operands& shape) const;
@@ -105,8 +106,8 @@ Term InRange(const Term& indices, const Term& count);
 
 // An input's extent, if it is a number. A negative axis counts from the back.
 std::optional<int64_t> KnownExtent(const Decomposer& out, int index, int64_t axis);
-// Fails if a recurrence is too long to write out step by step.
-absl::Status CheckUnrollable(int64_t steps);
+// The longest recurrence that is written out. Each step costs some twenty nodes.
+inline constexpr int64_t kMaxUnrolledSteps = 2048;
 
 // Makes the term an output of the node, in that output's type. Always succeeds.
 absl::Status Return(const Term& term);

@@ -22,7 +22,7 @@ Passage Along(const Node& node, const Lane& lane, const Dims& parts) {
   }
   for (size_t i = 0; i < node.outputs.size(); ++i) {
     if (lane.output != kNoAxis && node.HasOutput(i))
-      passage.outputs[i] = Sharding{lane.output, parts};
+      passage.outputs[i] = Sharding{lane.OutputAxis(i), parts};
   }
   return passage;
 }
@@ -130,7 +130,8 @@ std::optional<Passage> Backward(const Graph& graph, const Node& node, const Shar
   }
   const ShardingRule lanes = FindShardingRule(graph, node).value_or(ShardingRule());
   for (const Lane& lane : lanes.found) {
-    if (lane.output == cut.axis && lane.proven) return Along(node, lane, cut.parts);
+    if (lane.OutputAxis(first - wanted.begin()) == cut.axis && lane.proven)
+      return Along(node, lane, cut.parts);
   }
   return std::nullopt;
 }

@@ -44,12 +44,8 @@ Term PadFrom(const Term& term, int64_t first, const std::vector<int64_t>& pads) 
           term.dtype()};
 }
 
-Term SizeOf(const Term& term) {
-  return Term(term.decomposer(), term.Op("Size").id(), kInt64).Unsqueeze({0});
-}
-
 Term AddAtPositions(const Term& gradient, const Term& positions, const Term& size) {
-  const Term count = SizeOf(gradient);
+  const Term count = gradient.Size();
   // One more element takes what is for none.
   return gradient.Like(0)
       .Expand({size + 1})

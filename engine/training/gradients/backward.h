@@ -70,8 +70,6 @@ Term PadFrom(const Term& term, int64_t first, const std::vector<int64_t>& pads);
 // Adds each element of `gradient` to the element of a list of `size` that `positions` names, or to
 // none where that is -1.
 Term AddAtPositions(const Term& gradient, const Term& positions, const Term& size);
-// The number of a term's elements, as a list of one.
-Term SizeOf(const Term& term);
 
 struct GradientRule {
   std::string_view op;

@@ -24,8 +24,8 @@ absl::Status ByPositions(Backward& back, const std::vector<int>& moved) {
   for (int input : moved) {
     const Term x(out, input);
     // Numbers count from 1, since padding is 0.
-    node.inputs[input] = (Iota(SizeOf(x)) + (starts.back() + 1)).Reshape({x.Extents()}).id();
-    starts.push_back(starts.back() + SizeOf(x));
+    node.inputs[input] = (Iota(x.Size()) + (starts.back() + 1)).Reshape({x.Extents()}).id();
+    starts.push_back(starts.back() + x.Size());
   }
   if (node.op == "Pad" && node.HasInput(2)) node.inputs[2] = kNoValue;
   const Term positions(out, out.Op(node.op, node.inputs, node.attributes), kInt64);
@@ -114,14 +114,52 @@ absl::Status OfSlice(Backward& back) {
   return absl::OkStatus();
 }
 
+// The middle of the gradient, plus its edges where they were copied from.
+Term FoldEdges(const Term& g, const std::string& mode, int64_t rank, int64_t axis, int64_t before,
+               int64_t after) {
+  if (before + after == 0) return g;
+  const Term extent = g.Extent(axis) - (before + after);
+  const auto edges = [&](const Term& term, int64_t along) {
+    return Concat({term.Slice(along, 0, before), term.Slice(along, extent + before, kToTheEnd)},
+                  along);
+  };
+  const Term pads(g.decomposer(), g.decomposer().Ints({before, after}), kInt64);
+  const Term sources = edges(Iota(extent).Op("Pad", {pads}, {{"mode", mode}}), 0);
+  const Term updates = edges(g, axis);
+  return g.Slice(axis, before, extent + before)
+      .Op("ScatterElements",
+          {sources.Trailed(rank - 1 - axis).Expand({updates.Extents()}), updates},
+          {{"axis", axis}, {"reduction", "add"}});
+}
+
 absl::Status OfPad(Backward& back) {
   const Node& node = back.node();
-  if (back.Wants(2)) return Unsupported("the padding's value has no gradient");
-  if (node.String("mode") != "constant") return OfAnyMove(back);
   Decomposer& out = back.decomposer();
   const ValueId axes = node.HasInput(3) ? out.input(3) : kNoValue;
-  back.Give(0, {out, out.Op("Pad", {back.g().id(), back.x(1).Op("Neg").id(), kNoValue, axes}),
-                back.g().dtype()});
+  const auto pad = [&](const Term& term, const Term& pads) {
+    return Term(out, out.Op("Pad", {term.id(), pads.id(), kNoValue, axes}), term.dtype());
+  };
+  const std::string& mode = node.String("mode");
+  if (mode == "constant") {
+    if (back.Wants(0)) back.Give(0, pad(back.g(), back.x(1).Op("Neg")));
+    if (!back.Wants(2)) return absl::OkStatus();
+    const Term is_data = Term(out, out.Scalar(1, kBool), kBool).Expand({back.x().Extents()});
+    const Term sum = Where(pad(is_data, back.x(1)), 0, back.g()).ReduceAll("ReduceSum");
+    back.Give(2, sum.Reshape({back.x(2).Extents()}));
+    return absl::OkStatus();
+  }
+  if (!back.Wants(0)) return absl::OkStatus();
+  const std::optional<Shape> pads = ListAt(back, 1, {});
+  const std::optional<Shape> listed = ListAt(back, 3, ToShape(AxesBetween(0, back.rank())));
+  if (!pads || !listed || std::ranges::any_of(*pads, [](int64_t count) { return count < 0; })) {
+    return OfAnyMove(back);
+  }
+  Term g = back.g();
+  for (size_t i = 0; i < listed->size(); ++i) {
+    const int64_t axis = (*listed)[i] + ((*listed)[i] < 0 ? back.rank() : 0);
+    g = FoldEdges(g, mode, back.rank(), axis, (*pads)[i], (*pads)[i + listed->size()]);
+  }
+  back.Give(0, g.Reshape({back.x().Extents()}));
   return absl::OkStatus();
 }
 
@@ -188,10 +226,6 @@ std::vector<GradientRule> MovementRules() {
           {"ScatterElements", OfScatter},
           {"ScatterND", OfScatter},
           {"GatherND", OfAnyMove},
-          {"Tile", OfAnyMove},
-          {"CenterCropPad", OfAnyMove},
-          {"DepthToSpace", OfAnyMove},
-          {"SpaceToDepth", OfAnyMove},
           {"ReverseSequence", OfAnyMove}};
 }
 

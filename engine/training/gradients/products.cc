@@ -145,7 +145,7 @@ absl::Status OfMaxPool(Backward& back) {
   attributes["storage_order"] = 0;
   const Term x(back.decomposer(), 0);
   const Term positions(back.decomposer(), x.Op("MaxPoolIndices", {}, attributes).id(), kInt64);
-  back.Give(0, AddAtPositions(back.g(), positions, SizeOf(x)).Reshape({x.Extents()}));
+  back.Give(0, AddAtPositions(back.g(), positions, x.Size()).Reshape({x.Extents()}));
   return absl::OkStatus();
 }
 

@@ -31,25 +31,26 @@ class GenericKernel final : public engine::Kernel {
 
   absl::Status Launch(engine::Context& context, const engine::LaunchArgs& launch) const override {
     GenericArgs args;
-    args.operands = recipe_.Bind(launch);
     args.out_of_range = {launch.faults.gpu_word,
                          launch.faults.Code(engine::Fault::kIndexOutOfRange)};
-    for (size_t i = 0; i < walks_.size(); ++i) {
-      const generic::Pass& pass = recipe_.passes()[i];
-      if (!generic::Recipe::HasWork(pass, args.operands)) continue;
-      args.walk = walks_[i];
+    return recipe_.ForEachPass(launch, [&](size_t index, const generic::Operands& operands) {
+      const generic::Pass& pass = recipe_.passes()[index];
+      args.operands = operands;
+      args.walk = walks_[index];
       const void* body =
           std::visit([](const auto& held) -> const void* { return &held; }, pass.body);
       // The runtime only reads these, and has copied them when it returns.
       void* parameters[] = {&args, const_cast<void*>(body)};
       const int64_t blocks =
           std::min(portable::CeilDiv(pass.loop.size, kBlockThreads), max_blocks_);
-      BRAID_RETURN_IF_ERROR(
-          Check(cudaLaunchKernel(FindGenericEntry(pass.body), dim3(blocks), dim3(kBlockThreads),
-                                 parameters, 0, CudaContext::Of(context).stream()),
-                "cudaLaunchKernel"));
-    }
-    return absl::OkStatus();
+      return Check(cudaLaunchKernel(FindGenericEntry(pass.body), dim3(blocks), dim3(kBlockThreads),
+                                    parameters, 0, CudaContext::Of(context).stream()),
+                   "cudaLaunchKernel");
+    });
+  }
+
+  int64_t held_bytes() const override {
+    return sizeof(*this) + recipe_.heap_bytes() + walks_.capacity() * sizeof(walks_[0]);
   }
 
  private:

@@ -7,6 +7,8 @@
 #include "kernels/generic/bodies/decoding.h"
 #include "kernels/generic/bodies/indexing.h"
 #include "kernels/generic/bodies/random.h"
+#include "kernels/generic/bodies/recurrent.h"
+#include "kernels/generic/bodies/resize.h"
 #include "kernels/generic/bodies/rows.h"
 #include "kernels/generic/bodies/sampling.h"
 #include "kernels/generic/bodies/searching.h"
@@ -17,9 +19,9 @@ namespace braid::generic {
 // The bodies that each back end compiles.
 using AnyBody =
     std::variant<Duplicate, Rotate, Append, Pick, Overwrite, Accumulate, WriteSequence, Reverse,
-                 Cumulate, Select, Determinant, ArgMaxPool, NormPool, Fold, Resample, SampleGrid,
-                 SampleShifted, AlignRegion, PoolRegion, DrawElement, DrawClass, Compact,
-                 SortSlices, Suppress, TallyGrams, ReduceBag>;
+                 Cumulate, Select, Determinant, ArgMaxPool, NormPool, Fold, FindTaps, Resample,
+                 Extrapolate, CopyBox, Recur, SampleGrid, SampleShifted, AlignRegion, PoolRegion,
+                 DrawElement, DrawClass, Compact, SortSlices, Suppress, TallyGrams, ReduceBag>;
 
 }  // namespace braid::generic
 

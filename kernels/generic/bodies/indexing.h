@@ -51,6 +51,23 @@ struct Duplicate {
   }
 };
 
+// Copies part of an operand to part of the result, or fills that with `value`. The counters are
+// those of Duplicate.
+struct CopyBox {
+  static constexpr int kValue = -1;
+
+  template <class Io>
+  BRAID_HOST_DEVICE void operator()(Io& io, const Position& at) const {
+    if (source == kValue) return io.SetReal(kResult, to + at.of[0], value);
+    io.SetBits(kResult, to + at.of[0], io.Bits(source, from + at.of[1]));
+  }
+
+  int source = kValue;
+  int64_t from = 0;
+  int64_t to = 0;
+  double value = 0;
+};
+
 // A scatter in which the last update of a slice wins, in three passes. The updates clear a word of
 // scratch for their slice, raise it to their own number, and write if it has stayed so. A maximum
 // of integers does not depend on the order of the threads.

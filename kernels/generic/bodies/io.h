@@ -25,18 +25,24 @@ using Position = portable::Offsets<kCounters>;
 // The most spatial axes of an image.
 inline constexpr int kMaxImageAxes = 6;
 
-// Operands are numbered: a node's inputs from 0, and then its outputs.
-inline constexpr int kInputs = 4;
+// Operands are numbered: a node's inputs from 0, then its outputs, and then two arrays in scratch
+// whose types the pass chooses.
+inline constexpr int kInputs = 8;
+inline constexpr int kOutputs = 3;
 inline constexpr int kResult = kInputs;
-inline constexpr int kSecondResult = kInputs + 1;
+inline constexpr int kSecondResult = kResult + 1;
+inline constexpr int kThirdResult = kResult + 2;
+inline constexpr int kTemporary = kResult + kOutputs;
+inline constexpr int kSecondTemporary = kTemporary + 1;
 
 using portable::ElementKind;
 using portable::Operand;
 
 // The data of an empty operand is null too.
 struct Operands {
-  Operand of[kInputs + 2];
+  Operand of[kSecondTemporary + 1];
   void* scratch = nullptr;
+  int64_t round = 0;  // Of a pass that repeats.
 };
 
 // One thread's access to the operands.
@@ -118,6 +124,7 @@ class ThreadIo {
   BRAID_HOST_DEVICE const int64_t* Int64s(int operand) const { return &At<int64_t>(operand, 0); }
   BRAID_HOST_DEVICE const double* Doubles(int operand) const { return &At<double>(operand, 0); }
   BRAID_HOST_DEVICE void* scratch() const { return operands_.scratch; }
+  BRAID_HOST_DEVICE int64_t round() const { return operands_.round; }
 
   // Fails the run, once this thread has finished.
   BRAID_HOST_DEVICE void ReportOutOfRange() { out_of_range_ = true; }

@@ -8,26 +8,6 @@
 
 namespace braid::generic {
 
-// One axis of a Resize. Inputs 1 and 2 hold `taps` indices and weights for each place; without
-// weights, the one element is copied. The counters are the result, input 0 at index 0, and the
-// taps.
-struct Resample {
-  template <class Io>
-  BRAID_HOST_DEVICE void operator()(Io& io, const Position& at) const {
-    const int64_t* const indices = io.Int64s(1) + at.of[2];
-    if (!io.Has(2)) return io.SetBits(kResult, at.of[0], io.Bits(0, at.of[1] + *indices * stride));
-    const double* const weights = io.Doubles(2) + at.of[2];
-    double sum = 0;
-    for (int64_t i = 0; i < taps; ++i) {
-      if (weights[i] != 0) sum += weights[i] * io.Real(0, at.of[1] + indices[i] * stride);
-    }
-    io.SetReal(kResult, at.of[0], sum);
-  }
-
-  int64_t taps = 1;
-  int64_t stride = 0;
-};
-
 // The pixels that a sample takes from one axis.
 struct Taps {
   // Passes over a pixel that is outside the image or has no weight.

@@ -250,6 +250,10 @@ TEST(SplitBatch, PassesThroughOperatorsThatKeepRowsApart) {
   const Value places = g.Op("Min", {g.Reshape(top[1], {0, 16, 1}), g.Ints({1})});
   const Value grid = g.Transpose(x, {0, 2, 3, 1});
   const Attributes window = {{"kernel_shape", Ints{2, 2}}};
+  const std::vector<Value> layer = g.MultiOutputOp(
+      "LSTM",
+      {g.Transpose(g.Reshape(x, {0, 8, 4}), {1, 0, 2}), g.Weight({2, 12, 4}), g.Weight({2, 12, 3})},
+      3, {{"direction", "bidirectional"}});
   const std::vector<Value> results = {
       top[0],
       g.Op("GatherElements", {x, top[1]}, {{"axis", 3}}),
@@ -267,6 +271,12 @@ TEST(SplitBatch, PassesThroughOperatorsThatKeepRowsApart) {
       g.Op("Pad", {x, g.Ints({0, 0, 1, 1, 0, 0, 1, 1})}),
       g.Op("Resize", {x, Value(), g.Constant(Floats({4}, {1, 1, 2, 2}))}, {{"mode", "linear"}}),
       g.Op("ConvTranspose", {x, g.Weight({2, 3, 2, 2})}, {{"strides", Ints{2, 2}}}),
+      g.Op("Resize",
+           {x, Value(), Value(), g.Concat({g.Op("Shape", {x}, {{"end", 2}}), g.Ints({3, 5})}, 0)}),
+      g.Op("GlobalLpPool", {x}),
+      layer[0],
+      layer[1],
+      layer[2],
       g.Op("Tile", {x, g.Ints({1, 2, 1, 1})}),
   };
   for (size_t i = 0; i < results.size(); ++i) g.Output("y" + std::to_string(i), results[i]);
