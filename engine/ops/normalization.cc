@@ -1,6 +1,7 @@
 // Operators that combine the elements along some axes: reductions and normalizations.
 
 #include <algorithm>
+#include <numeric>
 
 #include "engine/ops/families.h"
 #include "engine/ops/infer_context.h"
@@ -145,6 +146,19 @@ absl::Status InferGlobalPool(Context& context) {
   return absl::OkStatus();
 }
 
+// Exporters count a tensor's elements, and clamp a count, by reducing a list of extents.
+MaybeDims FollowReduction(const Context& context, const Dims& shape) {
+  const MaybeDims& elements = context.input(0).elements;
+  if (context.dtype(0) != kInt64 || !elements || elements->empty() || Product(shape) != 1) {
+    return std::nullopt;
+  }
+  const std::string& op = context.node().op;
+  if (op == "ReduceProd") return Dims{Product(*elements)};
+  if (op != "ReduceMin" && op != "ReduceMax") return std::nullopt;
+  return Dims{std::accumulate(elements->begin() + 1, elements->end(), elements->front(),
+                              op == "ReduceMin" ? Dim::Min : Dim::Max)};
+}
+
 template <Context::TypeClass kTypes>
 absl::Status InferReduce(Context& context) {
   BRAID_RETURN_IF_ERROR(context.RequireType(0, kTypes));
@@ -172,7 +186,7 @@ absl::Status InferReduce(Context& context) {
     if (keep || !reduced) shape.push_back(reduced ? 1 : (*input)[axis]);
   }
   context.Settle("axes", settled);
-  context.SetOutput(0, context.dtype(0), shape);
+  context.SetOutput(0, context.dtype(0), shape, FollowReduction(context, shape));
   return absl::OkStatus();
 }
 
