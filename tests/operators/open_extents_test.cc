@@ -7,7 +7,9 @@
 #include <string>
 #include <vector>
 
+#include "braid/graph_builder.h"
 #include "tests/operators/runner.h"
+#include "tests/support/helpers.h"
 
 namespace braid::test {
 namespace {
@@ -147,6 +149,18 @@ TEST_F(OpenExtentsTest, Stft) {
   });
   EXPECT_TRUE(Gives({"STFT", {x, step, window}}, {y}, 1e-6));
   EXPECT_TRUE(IsRefused({"STFT", {Noise({2, 3, 1}), step, window}}, "do not fit"));
+}
+
+// The model is folded on the extent that data leaves alone, though a plan sees no shape there.
+TEST_F(OpenExtentsTest, AFixedExtentBesideOneThatDataDetermines) {
+  GraphBuilder g;
+  const Value x = g.Input("x", kFloat32, {"rows", 3});
+  const Value found = g.Op("NonZero", {x});
+  const Value axes = g.Gather(g.Op("Shape", {found}), g.Ints({0}));
+  g.Output("y", g.Mul(found, g.Sub(axes, g.Ints({3}))));
+  const Session session = Must(OpenSession(Must(g.Build())));
+  const Tensor y = Must(session.Run({{"x", Floats({2, 3}, {0, 0, 0, 0, 0, 1})}}))["y"];
+  EXPECT_TRUE(SameBits({{"y", y}}, {{"y", Int64s({2, 1}, {-1, -2})}}));
 }
 
 // With these weights and Relu, each step adds its input to the state.

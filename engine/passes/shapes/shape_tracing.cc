@@ -210,7 +210,9 @@ absl::Status ShapeProgram::Trace(Graph& graph, Pass& pass) {
 // 0, and the model has been folded on both.
 absl::Status ShapeProgram::CheckStillConstant(const Node& node, const Facts& before,
                                               const Facts& now) {
-  if (now.elements == before.elements || SameContents(guards_.PinConstant(now), before.constant)) {
+  // Behind an extent that only a run finds, the value is not known here.
+  if (!IsKnownFromShapes(now) || now.elements == before.elements ||
+      SameContents(guards_.PinConstant(now), before.constant)) {
     return absl::OkStatus();
   }
   return Unsupported(node.Label(), ": its value was worked out for extents that are not 0");
