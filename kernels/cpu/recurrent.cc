@@ -207,12 +207,19 @@ class Sweep {
   }
 
   // One panel of one gate. `strip` has the rows, the depth and a, and its other pointers are at
-  // unit 0 of the gate.
-  void Multiply(simd::Strip strip, const float* weights, int64_t gate, int64_t panel) const {
+  // unit 0 of the gate. Meanwhile it fetches the next panel, or with `turns` the one before.
+  void Multiply(simd::Strip strip, const float* weights, int64_t gate, int64_t panel,
+                bool turns = false) const {
     const int64_t unit = panel * plan_.tiles.panel_width;
     strip.columns = strip.b_row_stride = std::min(plan_.tiles.panel_width, width_ - unit);
     strip.a_column_stride = 1;
     strip.b = weights + (gate * width_ + unit) * strip.depth;
+    const int64_t size = strip.columns * strip.depth;
+    const int64_t next = strip.b - weights + (turns ? -size : size);
+    if (next >= 0 && next + size <= sums_stride_ * strip.depth) {
+      strip.upcoming = weights + next;
+      strip.upcoming_size = size;
+    }
     strip.c += unit;
     if (strip.bias != nullptr) strip.bias += unit;
     if (strip.addend != nullptr) strip.addend += unit;
@@ -283,7 +290,7 @@ class Sweep {
         strip.addend = nullptr;
       }
       for (int64_t panel = chunk.begin; panel < chunk.end; ++panel) {
-        Multiply(strip, r_, gate, turns ? chunk.begin + chunk.end - 1 - panel : panel);
+        Multiply(strip, r_, gate, turns ? chunk.begin + chunk.end - 1 - panel : panel, turns);
       }
     }
   }
