@@ -10,6 +10,7 @@
 #include "engine/compile/held_bytes.h"
 #include "engine/compile/warnings.h"
 #include "engine/core/host_tensor.h"
+#include "engine/graph/bodies.h"
 #include "engine/graph/print.h"
 #include "engine/ops/infer.h"
 
@@ -132,12 +133,12 @@ Compiler::Result Compiler::ForBucketOf(const ShapeMap& shapes) {
 }
 
 absl::StatusOr<Compiler::Key> Compiler::KeyOf(const ShapeMap& shapes) const {
-  Graph bound = model_;
+  Graph bound = InputsOf(model_);
   BRAID_RETURN_IF_ERROR(BindInputShapes(bound, shapes));
   Key key;
-  for (ValueId id : bound.inputs) {
-    const auto& [name, facts] = bound.values[id];
-    if (settles_a_shape_[id]) {
+  for (size_t i = 0; i < bound.inputs.size(); ++i) {
+    const auto& [name, facts] = bound.values[bound.inputs[i]];
+    if (settles_a_shape_[model_.inputs[i]]) {
       return Invalid("the elements of input \"", name,
                      "\" settle a shape in the graph, so shapes alone give no plan");
     }

@@ -69,6 +69,18 @@ absl::Status AttachBodies(const Graph& outer, std::vector<Draft> drafts, Node& n
   return absl::OkStatus();
 }
 
+Graph InputsOf(const Graph& graph) {
+  Graph result;
+  for (const auto list : {&Graph::inputs, &Graph::defaulted_inputs}) {
+    for (ValueId id : graph.*list) {
+      (result.*list).push_back(result.AddValue(graph.values[id].name, graph.facts(id)));
+    }
+  }
+  result.ignored_inputs = graph.ignored_inputs;
+  result.names_are_hints = graph.names_are_hints;
+  return result;
+}
+
 Graph Isolate(const Graph& graph, Node node) {
   Graph alone;
   for (auto* ids : {&node.inputs, &node.outputs}) {

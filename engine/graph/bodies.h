@@ -23,6 +23,9 @@ std::vector<ValueId> FreeValues(const Draft& draft);
 // constants.
 Graph Extract(const Graph& whole, Draft draft);
 
+// A graph with the same inputs and nothing else, to bind shapes to.
+Graph InputsOf(const Graph& graph);
+
 // A graph of the node alone. Its values are the node's inputs and then its outputs, with their
 // facts.
 Graph Isolate(const Graph& graph, Node node);

@@ -70,6 +70,20 @@ class Lowering final : public ProgramReviser {
   }
 
   bool Revise(Program& program, std::vector<char> stale) override {
+    // An empty tensor has no storage, so the others would be numbered differently.
+    const auto is_as_empty = [&](const Program::Port& port, ValueId id) {
+      const Dims& shape = graph_.facts(id).shape.value();
+      return (port.desc.size() == 0) == (std::ranges::count(shape, 0) > 0);
+    };
+    if (!std::ranges::equal(program.inputs, graph_.inputs, is_as_empty) ||
+        !std::ranges::equal(program.outputs, graph_.outputs, is_as_empty, {},
+                            &Graph::Output::value)) {
+      return false;
+    }
+    for (int storage : std::exchange(given_away_, {})) {
+      program.workload.storages[storage].kind = BufferKind::kTemporary;
+      program.homes[storage] = {};
+    }
     windows_.Revise(stale);
     const auto is_stale = [&](ValueId id) { return id != kNoValue && stale[id] != 0; };
     builder_.Reopen(std::move(program));
@@ -298,12 +312,12 @@ class Lowering final : public ProgramReviser {
                            shared ? values_.Resident(id) : values_.DenseRowMajor(id));
     Storage& storage = builder_.storage(buffer);
     Program::Home& home = builder_.program().homes[buffer.storage];
-    const bool is_free = storage.kind == BufferKind::kTemporary ||
-                         (storage.kind == BufferKind::kOutput && home.index == index);
-    if (shared && is_free && storage.bytes == desc.bytes() && buffer.desc.IsRowMajor()) {
+    if (shared && storage.kind == BufferKind::kTemporary && storage.bytes == desc.bytes() &&
+        buffer.desc.IsRowMajor()) {
       // The kernel writes straight into the caller's buffer.
       storage.kind = BufferKind::kOutput;
       home.index = index;
+      given_away_.push_back(buffer.storage);
       return absl::OkStatus();
     }
     const BufferView target = builder_.AddBuffer(name, desc, BufferKind::kOutput, {.index = index});
@@ -343,6 +357,7 @@ class Lowering final : public ProgramReviser {
   std::vector<ValueId> operands_;      // Each node's inputs and outputs.
   std::map<int, BufferView> targets_;  // By output, for those with a layout.
   std::map<ValueId, BufferView> caches_;
+  std::vector<int> given_away_;  // Temporaries that have become outputs.
 };
 
 }  // namespace

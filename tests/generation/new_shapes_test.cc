@@ -1,5 +1,5 @@
-// A session's first shapes go through the passes and the lowering of the whole graph, and later ones
-// only through what has changed. The two must agree.
+// A session's first shapes go through the passes and the lowering of the whole graph, and later
+// ones only through what has changed. The two must agree.
 
 #include <algorithm>
 #include <functional>
@@ -152,6 +152,30 @@ TEST(NewShapesTest, AttributesThatFollowExtentsAgree) {
   ExpectAgreement(Must(g.Build()), {5, 7, 1}, [](const auto& extents) {
     return TensorMap{{"x", RandomFloats({extents[2], 3, extents[0], extents[1]}, 3)}};
   });
+}
+
+// Each change here leaves as many steps and storages as there were, in other roles.
+TEST(NewShapesTest, StoragesThatTradeRolesAgree) {
+  GraphBuilder g;
+  const Value x = g.Input("x", kFloat32, {"n"});
+  const Value a = g.Input("a", kFloat32, {"first"});
+  const Value fixed = g.Input("fixed", kFloat32, {3});
+  const Value b = g.Input("b", kFloat32, {"second"});
+  g.Output("y", g.Op("Slice", {g.Op("Neg", {x}), g.Ints({0}), g.Op("Shape", {a})}));
+  g.Output("z", g.Op("Slice", {g.Op("Abs", {x}), g.Ints({0}), g.Op("Shape", {b})}));
+  g.Output("w", g.Op("Neg", {fixed}));
+  const Value huge = g.Mul(g.Op("Shape", {a}), g.Ints({int64_t{1} << 28}));
+  g.Output("wrapped", g.Cast(g.Cast(huge, kInt32), kInt64));
+  const Graph graph = Must(g.Build());
+  const std::unique_ptr<engine::RankSession> warm = Open(graph);
+  for (const auto& [first, second] :
+       {std::pair(2, 500), {500, 2}, {2, 500}, {0, 3}, {3, 0}, {0, 3}}) {
+    const TensorMap inputs = {{"x", RandomFloats({500}, 0)},
+                              {"a", RandomFloats({first}, 1)},
+                              {"fixed", RandomFloats({3}, 2)},
+                              {"b", RandomFloats({second}, 3)}};
+    EXPECT_TRUE(SameBits(Must(warm->Run(inputs)), Must(Open(graph)->Run(inputs)))) << first;
+  }
 }
 
 TEST(NewShapesTest, StepsThatDoNotChangeKeepTheirKernels) {

@@ -50,15 +50,6 @@ std::string KeyOfAttributes(const Node& node) {
   return key;
 }
 
-// Fails as BindInputShapes does, and copies no node for that.
-absl::Status CheckInputShapes(const Graph& graph, const ShapeMap& shapes) {
-  Graph inputs;
-  for (ValueId id : graph.inputs) {
-    inputs.inputs.push_back(inputs.AddValue(graph.values[id].name, graph.facts(id)));
-  }
-  return BindInputShapes(inputs, shapes);
-}
-
 }  // namespace
 
 ShapeMap NameShapes(const Graph& graph, std::span<const InputShape> inputs) {
@@ -83,7 +74,8 @@ struct ShapeProgram::Pass {
 absl::StatusOr<std::unique_ptr<ShapeProgram>> ShapeProgram::Create(
     const Graph& model, const Graph& source, std::span<const InputShape> inputs,
     const Evaluator& evaluate) {
-  BRAID_RETURN_IF_ERROR(CheckInputShapes(model, NameShapes(model, inputs)));
+  Graph declared = InputsOf(model);
+  BRAID_RETURN_IF_ERROR(BindInputShapes(declared, NameShapes(model, inputs)));
   std::unique_ptr<ShapeProgram> program(new ShapeProgram(model, inputs, evaluate));
   if (!AllAre(source, source.inputs, AreFixed) || !program->symbols_.empty()) {
     Graph checked = source;
@@ -310,11 +302,14 @@ absl::StatusOr<ShapeProgram::Instruction*> ShapeProgram::Add(const Graph& graph,
   for (size_t i = 0; i < outputs.size(); ++i) {
     made.outputs.push_back(Reconcile(std::move(symbolic[i]), outputs[i].facts, made.folds));
   }
-  // Following elements assumes nothing, except that no divisor is 0.
+  // Following elements assumes nothing, except that no divisor is 0 and that no narrower type
+  // wraps.
   made.is_proved =
       node.op != "Div" && node.op != "Mod" && node.bodies.empty() &&
       (SchemaOf(node).kind == Schema::kShapeOnly || AllAre(graph, node.inputs, HasElements)) &&
-      std::ranges::all_of(made.outputs, [](const Result& r) { return HasElements(r.facts); }) &&
+      std::ranges::all_of(
+          made.outputs,
+          [](const Result& r) { return r.facts.dtype == kInt64 && HasElements(r.facts); }) &&
       std::ranges::all_of(SchemaOf(node).shape_inputs, [&](int index) {
         return !node.HasInput(index) || graph.IsConstant(node.inputs[index]);
       });
