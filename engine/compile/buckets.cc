@@ -76,10 +76,10 @@ int64_t BucketBound(int64_t extent) {
   return (extent + step - 1) / step * step;
 }
 
-Buckets::Buckets(const Graph& model, ShapeCache& cache)
+Buckets::Buckets(const Graph& model, bool is_whole_model, ShapeCache& cache)
     : model_(model),
       caches_(FindCaches(model)),
-      are_by_extents_(HasFewExtents(model, !caches_.empty())),
+      are_by_extents_(is_whole_model && HasFewExtents(model, !caches_.empty())),
       cache_(cache) {}
 
 std::vector<ShapeMap> Buckets::BoundsOf(const ShapeMap& shapes, const Program& program) const {

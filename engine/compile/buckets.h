@@ -26,8 +26,9 @@ class Buckets {
   using Lowerer = absl::FunctionRef<absl::StatusOr<Program>(const ShapeMap&)>;
   using Arranger = absl::FunctionRef<absl::StatusOr<Shared>(const Workload&)>;
 
-  // Both must outlive this.
-  Buckets(const Graph& model, ShapeCache& cache);
+  // The model and the cache must outlive this. A part of a model gets its extents from data, in any
+  // order, so its buckets are never by extents.
+  Buckets(const Graph& model, bool is_whole_model, ShapeCache& cache);
   Buckets(const Buckets&) = delete;
   ~Buckets() { cache_.RemoveAllOf(this); }
 

@@ -55,7 +55,7 @@ Compiler::Compiler(const Graph& model, Graph source, std::vector<Memory> states,
                                ? context.options.max_concurrent_runs
                                : 0),
       settles_a_shape_(FindShapeSources(model)),
-      buckets_(model, context.cache) {}
+      buckets_(model, /*is_whole_model=*/!source_.values.empty(), context.cache) {}
 
 Compiler::~Compiler() {
   context_.cache.RemoveAllOf(this);
@@ -281,10 +281,8 @@ absl::StatusOr<Executable> Compiler::Arranged(const Key& key, const Layouts& lay
       return std::make_shared<const Envelope>(workload, std::move(arrangement), device_);
     };
     enveloped_ = key;
-    // Data gives a segment's extents in any order, and a model may have a hundred segments.
-    const bool is_whole_model = !source_.values.empty();
     envelope_ =
-        buckets_.AreByExtents() && (is_whole_model || buckets_.has_caches())
+        buckets_.AreByExtents()
             ? buckets_.For(NameShapes(model_, key), layouts, program, lower, arrange, keeps_bucket)
             : buckets_.ForSteps(program.workload, arrange, keeps_bucket);
   }

@@ -187,7 +187,10 @@ absl::Status ShapeProgram::Trace(Graph& graph, Pass& pass) {
     BRAID_RETURN_IF_ERROR(has_open_input || AllAre(graph, node.inputs, AreFixed)
                               ? VisitInPlace(graph, node, pass)
                               : Visit(graph, node, pass));
-    if (before.constant.has_value() && !has_open_input) {
+    // Behind an extent that only a run finds, the value is not known here.
+    if (before.constant.has_value() && !has_open_input &&
+        (IsKnownFromShapes(graph.facts(node.outputs[0])) ||
+         AllAre(graph, node.inputs, HasElements))) {
       BRAID_RETURN_IF_ERROR(CheckStillConstant(node, before, graph.facts(node.outputs[0])));
     }
     if (AllAre(graph, node.outputs, IsKnownFromShapes) && !Communicates(node)) continue;
@@ -202,9 +205,7 @@ absl::Status ShapeProgram::Trace(Graph& graph, Pass& pass) {
 // 0, and the model has been folded on both.
 absl::Status ShapeProgram::CheckStillConstant(const Node& node, const Facts& before,
                                               const Facts& now) {
-  // Behind an extent that only a run finds, the value is not known here.
-  if (!IsKnownFromShapes(now) || now.elements == before.elements ||
-      SameContents(guards_.PinConstant(now), before.constant)) {
+  if (now.elements == before.elements || SameContents(guards_.PinConstant(now), before.constant)) {
     return absl::OkStatus();
   }
   return Unsupported(node.Label(), ": its value was worked out for extents that are not 0");
