@@ -63,7 +63,7 @@ void PinConditions(Graph& graph, Guards& guards);
 
 // Gives numbers to the operands of each composite that `stays_whole` does not pick, for the
 // decompositions that need them. False if there is none.
-bool PinComposites(Graph& graph, const NodePredicate& stays_whole, Guards& guards);
+absl::StatusOr<bool> PinComposites(Graph& graph, const NodePredicate& stays_whole, Guards& guards);
 
 // Moves a constant scale or shift for each channel into the convolution before it.
 absl::Status FoldConvAffine(Graph& graph);

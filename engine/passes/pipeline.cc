@@ -111,7 +111,10 @@ absl::Status Legalize(Graph& graph, ShapeProgram& shapes, const Target& target) 
     RemoveDead(graph);
     PinConditions(graph, shapes.guards());
     BRAID_ASSIGN_OR_RETURN(expanded, Expand(graph, budget, stays_whole));
-    if (!expanded && PinComposites(graph, stays_whole, shapes.guards())) {
+    if (expanded) continue;
+    BRAID_ASSIGN_OR_RETURN(const bool has_pinned,
+                           PinComposites(graph, stays_whole, shapes.guards()));
+    if (has_pinned) {
       BRAID_ASSIGN_OR_RETURN(expanded, Expand(graph, budget, stays_whole));
     }
   }

@@ -178,6 +178,19 @@ TEST(NewShapesTest, StoragesThatTradeRolesAgree) {
   }
 }
 
+TEST(NewShapesTest, ADecompositionThatNeedsNumbersSeesSettledAttributes) {
+  GraphBuilder g;
+  g.Output("y", g.Op("ConvTranspose",
+                     {g.Input("x", kFloat32, {1, 1, "n"}), g.Input("w", kFloat32, {1, 1, "k"})}));
+  const std::unique_ptr<engine::RankSession> session = Open(Must(g.Build()));
+  const auto run = [&](const std::vector<float>& w) {
+    return ToVector(Must(session->Run(
+        {{"x", Floats({1, 1, 2}, {1, 10})}, {"w", Floats({1, 1, std::ssize(w)}, w)}}))[0]);
+  };
+  EXPECT_EQ(run({1, 2}), std::vector<float>({1, 12, 20}));
+  EXPECT_EQ(run({1, 2, 3}), std::vector<float>({1, 12, 23, 30}));
+}
+
 TEST(NewShapesTest, StepsThatDoNotChangeKeepTheirKernels) {
   GraphBuilder g;
   g.Output("a", g.Softmax(g.Input("fixed", kFloat32, {4, 8})));

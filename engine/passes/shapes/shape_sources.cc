@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
+#include "engine/ops/infer.h"
+#include "engine/ops/infer_context.h"
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
 #include "engine/passes/passes.h"
@@ -64,25 +66,25 @@ void PinConditions(Graph& graph, Guards& guards) {
   }
 }
 
-bool PinComposites(Graph& graph, const NodePredicate& stays_whole, Guards& guards) {
+absl::StatusOr<bool> PinComposites(Graph& graph, const NodePredicate& stays_whole, Guards& guards) {
   bool found = false;
-  for (const Node& node : graph.nodes) {
+  Constraints constraints;
+  for (Node& node : graph.nodes) {
     const Schema& schema = SchemaOf(node);
     if (schema.kind != Schema::kComposite || stays_whole(graph, node) ||
         !std::ranges::all_of(node.inputs, [&](ValueId id) { return HasSettledShape(graph, id); })) {
       continue;
     }
     found = true;
-    for (const auto* ids : {&node.inputs, &node.outputs}) {
-      for (ValueId id : *ids) {
-        if (id == kNoValue || !HasSettledShape(graph, id)) continue;
-        std::optional<Dims>& shape = graph.values[id].facts.shape;
-        shape = ToDims(guards.Pin(shape.value()));
-      }
+    for (ValueId id : node.inputs) {
+      if (id == kNoValue) continue;
+      std::optional<Dims>& shape = graph.values[id].facts.shape;
+      shape = ToDims(guards.Pin(shape.value()));
     }
     for (int index : schema.shape_inputs) {
       if (node.HasInput(index)) PinElements(graph.values[node.inputs[index]].facts, guards);
     }
+    BRAID_RETURN_IF_ERROR(InferNode(graph, node, constraints));
   }
   return found;
 }
