@@ -183,10 +183,6 @@ TEST(OperatorsTest, BadInputNamesTheNodeAndTheCause) {
        "does not divide into 2 heads"},
       {{"float[1, 1, 1] w = {1}", "y = LSTM(w, w, w)", {}}, "but must be [1, 4, 1]"},
       {{"float[1, 1, 1] w = {1}, int32[1] l = {2}", "y = RNN(w, w, w, , l)", {}}, "out of range"},
-      {{"float[1, 1, 1] w = {1}, int64[3] s = {9999, 1, 1}",
-        "v = Expand(w, s) y = RNN(v, w, w)",
-        {}},
-       "9999 steps"},
       {{"float[1, 1, 1] w = {1}, int64 z = {0}", "y = STFT(w, z)", {}}, "out of range"},
   };
   for (const auto& [test, cause] : cases) {

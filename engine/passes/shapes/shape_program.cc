@@ -48,7 +48,10 @@ bool ShapeProgram::Bind(const Result& result, std::span<const int64_t> shape,
 }
 
 bool ShapeProgram::Agrees(const Result& result, const Facts& numbers) {
-  if (result.of_class == kNoClass) return true;
+  if (result.of_class == kNoClass) {
+    return !result.facts.shape ||
+           (numbers.shape && numbers.shape->size() == result.facts.shape->size());
+  }
   const std::optional<Shape> shape = numbers.shape ? ToNumbers(*numbers.shape) : std::nullopt;
   return shape && Bind(result, *shape, numbers.constant) &&
          (!result.facts.elements || classes_.numbers(result.of_class).elements == numbers.elements);

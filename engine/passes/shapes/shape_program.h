@@ -79,8 +79,8 @@ class ShapeProgram {
 
   // An input of the model, or an output of an instruction.
   struct Result {
-    Facts facts;  // Without a shape if only a run can find it.
-    FactClasses::Id of_class = kNoClass;
+    Facts facts;
+    FactClasses::Id of_class = kNoClass;             // None if only a run can find the shape.
     std::vector<std::pair<size_t, int>> binds = {};  // Axes, each with the index of its symbol.
   };
 

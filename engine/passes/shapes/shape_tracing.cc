@@ -269,7 +269,12 @@ absl::Status ShapeProgram::Visit(Graph& graph, Node& node, Pass& pass) {
   auto result = instruction->outputs.begin();
   for (ValueId id : node.outputs) {
     if (id == kNoValue) continue;
-    graph.values[id].facts = result->facts;
+    Facts& facts = graph.values[id].facts = result->facts;
+    if (result->of_class == kNoClass && facts.shape) {
+      for (Dim& extent : *facts.shape) {
+        if (extent.HasUnknown()) extent = pass.constraints.Fresh();
+      }
+    }
     pass.classes[id] = result++->of_class;
   }
   return absl::OkStatus();
@@ -319,14 +324,16 @@ absl::StatusOr<ShapeProgram::Instruction*> ShapeProgram::Add(const Graph& graph,
 
 // Keeps what is right of the symbolic facts, and makes symbols of the rest.
 ShapeProgram::Result ShapeProgram::Reconcile(Facts symbolic, const Facts& numbers, bool is_folded) {
-  if (IsOpen(numbers)) return {{numbers.dtype}};
+  if (!numbers.shape) return {{numbers.dtype}};
   const auto gives = [&](const Dim& dim, const Dim& number) {
+    if (!number.is_number()) return false;
     return dim.is_number() ? dim == number
                            : dim.ToString().size() <= kLongestExpression &&
                                  symbols_.ValueOf(dim) == number.number();
   };
   const Dims& shape = numbers.shape.value();
   Result result{{numbers.dtype, shape}};
+  const bool is_open = !ToNumbers(shape);
   const bool has_rank = symbolic.shape && symbolic.shape->size() == shape.size();
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     Dim& dim = result.facts.shape.value()[axis];
@@ -334,10 +341,15 @@ ShapeProgram::Result ShapeProgram::Reconcile(Facts symbolic, const Facts& number
       dim = (*symbolic.shape)[axis];
       continue;
     }
+    if (is_open) {
+      dim = Dim::Unknown(0);
+      continue;
+    }
     const Symbols::Extent extent = symbols_.AddExtent(dim.number());
     result.binds.emplace_back(axis, extent.index);
     dim = extent.symbol;
   }
+  if (is_open) return result;
   if (symbolic.elements && numbers.elements && result.facts.shape == numbers.shape &&
       std::ranges::equal(*symbolic.elements, *numbers.elements, gives)) {
     result.facts = std::move(symbolic);
