@@ -18,6 +18,7 @@ namespace {
 constexpr size_t kMaxPlans = 8;
 // With more open extents, their buckets would combine in too many ways.
 constexpr size_t kMaxOpenExtents = 4;
+constexpr int64_t kAmpleBytes = int64_t{1} << 20;
 constexpr int64_t kCoarseUpTo = 256;
 
 int64_t PowerOfTwoAbove(int64_t extent) {
@@ -54,9 +55,20 @@ bool HasFewExtents(const Graph& model, bool has_caches) {
   return has_caches || open.size() <= kMaxOpenExtents;
 }
 
-// Equal for workloads of which one may cover the other.
+// Small temporaries get much room to grow, and large ones little.
+int64_t RoomFor(int64_t bytes) {
+  return bytes <= kAmpleBytes ? PowerOfTwoAbove(bytes) : BucketBound(bytes);
+}
+
+// Equal for workloads of which one may cover the other. They are also of a similar size, so that
+// one large request does not make all later ones need its memory.
 size_t HashOfSteps(const Workload& workload) {
-  size_t hash = workload.storages.size();
+  int64_t bytes = 0;
+  for (const Storage& storage : workload.storages) {
+    if (storage.kind == BufferKind::kTemporary) bytes += storage.bytes;
+  }
+  size_t hash =
+      absl::HashOf(workload.storages.size(), PowerOfTwoAbove(std::max(bytes, 4 * kAmpleBytes)));
   for (const Task& task : workload.tasks) {
     for (const auto* uses : {&task.reads, &task.writes}) {
       for (const Use& use : *uses) hash = absl::HashOf(hash, use.storage);
@@ -184,7 +196,7 @@ Buckets::Shared Buckets::ForSteps(const Workload& actual, Arranger arrange, bool
     for (size_t i = 0; i < roomy.storages.size(); ++i) {
       Storage& storage = roomy.storages[i];
       if (storage.kind != BufferKind::kTemporary) continue;
-      storage.bytes = std::max(PowerOfTwoAbove(storage.bytes),
+      storage.bytes = std::max(RoomFor(storage.bytes),
                                bucket != nullptr ? bucket->plans[0].workload.storages[i].bytes : 0);
     }
     Shared envelope = arrange(roomy).value_or(nullptr);

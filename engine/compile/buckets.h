@@ -40,8 +40,8 @@ class Buckets {
   // theirs. With `keep`, the bucket is never dropped.
   Shared For(const ShapeMap& shapes, const Layouts& layouts, const Program& program, Lowerer lower,
              Arranger arrange, bool keep);
-  // For any other model. Workloads with the same steps share a plan, whose temporaries grow with
-  // room to spare whenever one does not fit.
+  // For any other model. Workloads with the same steps and a similar size share a plan, whose
+  // temporaries grow with room to spare whenever one does not fit.
   Shared ForSteps(const Workload& actual, Arranger arrange, bool keep);
 
   bool has_caches() const { return !caches_.empty(); }

@@ -263,8 +263,8 @@ absl::StatusOr<Executable> Compiler::Arranged(const Key& key, const Layouts& lay
     return std::ranges::equal(now.shape, before.shape, std::greater_equal<>());
   };
   // Shapes that have grown within a bucket are still in it.
-  if (envelope_ != nullptr && std::ranges::equal(key, enveloped_, has_grown) &&
-      envelope_->Holds(program.workload)) {
+  if (envelope_ != nullptr && buckets_.AreByExtents() &&
+      std::ranges::equal(key, enveloped_, has_grown) && envelope_->Holds(program.workload)) {
     return Executable(std::move(program), envelope_->arrangement());
   }
   envelope_ = nullptr;

@@ -76,5 +76,20 @@ TEST(ShapeCacheTest, SizesThatAnInputSettlesShareAFewPlans) {
   EXPECT_LE(session.plans_built(), 12);
 }
 
+TEST(ShapeCacheTest, OneLargeRequestLeavesSmallOnesTheirSmallPlan) {
+  Layers g;
+  const Value wide = g.Op("Expand", {g.Input("x", kFloat32, {1}), g.Input("count", kInt64, {1})});
+  const Session session =
+      Must(Session::Create(g.Finish(g.Op("ReduceSum", {g.Softmax(wide)})), {.devices = "cpu"}));
+  const auto arena_for = [&](int64_t count) {
+    return Must(session.PlanFor({{"x", Floats({1}, {1})}, {"count", Int64s({1}, {count})}}))
+        .arena_bytes();
+  };
+  arena_for(10);
+  constexpr int64_t kLarge = (int64_t{1} << 27) + 1;
+  EXPECT_LT(arena_for(kLarge), 1.3 * 4 * kLarge);
+  EXPECT_LT(arena_for(20), 1 << 20);
+}
+
 }  // namespace
 }  // namespace braid::test

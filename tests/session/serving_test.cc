@@ -144,7 +144,8 @@ TEST(MemoryTest, CountsEachWeightOnceWithStateAndTheArena) {
   EXPECT_GE(usage.constants, 256 * 1024);
   EXPECT_LT(usage.constants, 320 * 1024);
   EXPECT_EQ(usage.temporaries, Must(session.PlanForShapes({{"x", {64, 256}}})).arena_bytes());
-  EXPECT_EQ(usage.total(), usage.constants + 1024 + usage.temporaries);
+  EXPECT_GT(usage.caches, 0);
+  EXPECT_EQ(usage.total(), usage.constants + 1024 + usage.temporaries + usage.caches);
 }
 
 TEST(LogTest, TheSinkGetsEverythingAndStandardErrorNothing) {

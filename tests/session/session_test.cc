@@ -42,7 +42,7 @@ TEST(SessionTest, ShapeArithmeticAndViewsLeaveNoStep) {
       StepsOf(Must(CpuSession(Heads()).PlanFor(HeadsInput(2, 5))));
   EXPECT_EQ(
       std::set(ops.begin(), ops.end()),
-      (std::set<std::string>{"Concat", "FusedMatMul", "LayerNormalization", "MatMul", "Softmax"}));
+      (std::set<std::string>{"Concat", "FusedAttention", "Gelu", "LayerNormalization", "MatMul"}));
   EXPECT_EQ(ops.count("Concat"), 1U);
 }
 
@@ -69,8 +69,9 @@ TEST(SessionTest, ShapesOfOneBucketShareTheirScheduleAndPlacement) {
 }
 
 TEST(SessionTest, ForgetsOldShapesAndMakesThemAgain) {
-  const auto session = Must(engine::RankSession::Create(
-      engine::Access::Source(Doubler()), {.devices = "cpu"}, engine::LinkedBackends()));
+  const auto session = Must(engine::RankSession::Create(engine::Access::Source(Doubler()),
+                                                        {.devices = "cpu", .cache_limit = 100'000},
+                                                        engine::LinkedBackends()));
   const TensorMap first = {{"x", Floats({1, 1}, {4})}};
   const std::weak_ptr<const engine::Executable> kept = Must(session->Compile(first));
   EXPECT_FALSE(kept.expired());
