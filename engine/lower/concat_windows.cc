@@ -149,10 +149,15 @@ BufferView ConcatWindows::Place(ValueId id, const Shape& order) {
     whole.runs = RunsToVerify(whole_id, order);
     runs_left_ -= whole.runs;
     whole.order = order;
+    whole.first = id;
     const TensorDesc desc = TensorDesc::Dense(facts.dtype, ConcreteShape(graph_, whole_id), order);
     BufferView& buffer = whole.buffer.emplace(builder_.AddBuffer(name, desc));
     const int64_t runs = RunCount(desc.shape, order, whole.axis);
     buffer.footprint = Use{buffer.storage, 0, desc.bytes() / runs, runs, desc.bytes() / runs};
+  } else if (id == whole.first) {
+    // Its stage is being repeated, and must add the same storage again.
+    const BufferView again = builder_.AddBuffer(graph_.values[whole_id].name, whole.buffer->desc);
+    if (again.storage != whole.buffer->storage) builder_.Diverge();
   }
   return Find(id).value();
 }

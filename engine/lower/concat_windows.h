@@ -41,7 +41,8 @@ class ConcatWindows {
     int64_t accesses = 0;  // The most that its windows can have.
     Shape order = {};
     std::optional<BufferView> buffer = {};
-    int64_t runs = 0;  // That it has taken from the limit.
+    ValueId first = kNoValue;  // The part whose stage has added the storage.
+    int64_t runs = 0;          // That it has taken from the limit.
     std::vector<ValueId> members = {};
   };
 

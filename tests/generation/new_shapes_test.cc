@@ -191,6 +191,20 @@ TEST(NewShapesTest, ADecompositionThatNeedsNumbersSeesSettledAttributes) {
   EXPECT_EQ(run({1, 2, 3}), std::vector<float>({1, 12, 23, 30}));
 }
 
+// The part is computed anew for each length, with or without scratch, though its window stays.
+TEST(NewShapesTest, AWindowOfAFixedConcatAgrees) {
+  GraphBuilder g;
+  const Value a = g.Input("a", kFloat32, {"n", 32});
+  const Value gram = g.MatMul(g.Transpose(a, {1, 0}), a);
+  g.Output("y", g.Softmax(g.Concat({gram, g.Tanh(g.Input("c", kFloat32, {32, 32}))}, 1)));
+  const Graph graph = Must(g.Build());
+  const std::unique_ptr<engine::RankSession> warm = Open(graph);
+  for (int64_t rows : {2, 3, 700, 5, 1, 64, 3000, 2}) {
+    const TensorMap inputs = {{"a", RandomFloats({rows, 32}, 0)}, {"c", RandomFloats({32, 32}, 1)}};
+    EXPECT_TRUE(SameBits(Must(warm->Run(inputs)), Must(Open(graph)->Run(inputs)))) << rows;
+  }
+}
+
 TEST(NewShapesTest, StepsThatDoNotChangeKeepTheirKernels) {
   GraphBuilder g;
   g.Output("a", g.Softmax(g.Input("fixed", kFloat32, {4, 8})));
