@@ -50,7 +50,7 @@ Passes Pool(PrepareContext& context) {
       {y.strides, {x.strides[0], x.strides[1]}, PixelNumbers(y.shape), {x.shape[1] * area, area}},
       order);
   AnyBody body = ArgMaxPool{window};
-  if (node.Has("p")) body = NormPool{window, static_cast<double>(node.Int("p"))};
+  if (node.op != "MaxPoolIndices") body = NormPool{window, static_cast<double>(node.Int("p"))};
   return std::vector<Pass>{{loop, body, 30 + 5 * taps}};
 }
 
