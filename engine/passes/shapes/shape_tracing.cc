@@ -28,6 +28,8 @@ bool IsOpen(const Facts& facts) {
 
 bool HasElements(const Facts& facts) { return facts.elements.has_value(); }
 
+bool HasWideElements(const Facts& facts) { return facts.dtype == kInt64 && HasElements(facts); }
+
 bool AllAre(const Graph& graph, std::span<const ValueId> ids, bool (*test)(const Facts&)) {
   return std::ranges::all_of(ids,
                              [&](ValueId id) { return id == kNoValue || test(graph.facts(id)); });
@@ -312,10 +314,8 @@ absl::StatusOr<ShapeProgram::Instruction*> ShapeProgram::Add(const Graph& graph,
   // wraps.
   made.is_proved =
       node.op != "Div" && node.op != "Mod" && node.bodies.empty() &&
-      (SchemaOf(node).kind == Schema::kShapeOnly || AllAre(graph, node.inputs, HasElements)) &&
-      std::ranges::all_of(
-          made.outputs,
-          [](const Result& r) { return r.facts.dtype == kInt64 && HasElements(r.facts); }) &&
+      (SchemaOf(node).kind == Schema::kShapeOnly || AllAre(graph, node.inputs, HasWideElements)) &&
+      std::ranges::all_of(made.outputs, [](const Result& r) { return HasWideElements(r.facts); }) &&
       std::ranges::all_of(SchemaOf(node).shape_inputs, [&](int index) {
         return !node.HasInput(index) || graph.IsConstant(node.inputs[index]);
       });
