@@ -48,6 +48,7 @@ cc_library(
         "//engine/core",
         "//engine/device",
         "//engine/graph",
+        "//engine/graph:caches",
         "//engine/plan:planner",
     ],
 )

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "engine/graph/caches.h"
 #include "engine/graph/prefetch_operands.h"
 #include "engine/lower/concat_windows.h"
 #include "engine/lower/kernel_steps.h"
@@ -18,13 +19,11 @@
 namespace braid::engine {
 namespace {
 
-std::vector<ValueId> GrownCaches(const Graph& graph, const Layouts& layouts) {
-  std::vector<ValueId> grown;
-  for (const auto& [input, output, strides] : layouts) {
-    if (input != Layout::kNone && output != Layout::kNone)
-      grown.push_back(graph.outputs[output].value);
-  }
-  return grown;
+// Those of a KV cache would move with every token, and the verifier would have to see each move.
+std::vector<ValueId> ConcatsWithoutWindows(const Graph& graph) {
+  std::vector<ValueId> joined;
+  for (const Cache& cache : FindCaches(graph)) joined.push_back(graph.outputs[cache.output].value);
+  return joined;
 }
 
 bool SameFootprint(const std::optional<Use>& a, const std::optional<Use>& b) {
@@ -51,7 +50,7 @@ class Lowering final : public ProgramReviser {
         layouts_(std::move(layouts)),
         builder_(device, constants),
         values_(graph, builder_, constants, device.shares_host_memory()),
-        windows_(graph, builder_, GrownCaches(graph, layouts_)),
+        windows_(graph, builder_, ConcatsWithoutWindows(graph)),
         kernels_(graph, device, constants, fallback, link, chooser, builder_, values_, windows_) {}
 
   absl::StatusOr<Program> Run() {

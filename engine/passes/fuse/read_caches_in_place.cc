@@ -208,7 +208,13 @@ class Rewriter {
       return false;
     }
 
-    ValueId b = splicer_.Reshape(source, groups);
+    // Most often this is the cache itself, before an Unsqueeze.
+    ValueId b = source;
+    while (const Node* view = ViewThatMakes(b)) {
+      if (!OnlyReshapes(*view)) break;
+      b = view->inputs[0];
+    }
+    b = splicer_.Reshape(b, groups);
     if (transposed) {
       std::vector<int64_t> perm(groups.size());
       std::iota(perm.begin(), perm.end(), 0);

@@ -57,6 +57,30 @@ bool ShapeProgram::Agrees(const Result& result, const Facts& numbers) {
          (!result.facts.elements || classes_.numbers(result.of_class).elements == numbers.elements);
 }
 
+bool ShapeProgram::Check(Instruction& instruction, FoldingBudget& budget) {
+  bool is_stale = instruction.executed == 0;
+  for (FactClasses::Id input : instruction.inputs) {
+    if (!classes_.Evaluate(input)) return false;
+    is_stale |= classes_.ChangedSince(input, instruction.executed);
+  }
+  if (is_stale && !Execute(instruction, budget).ok()) return false;
+  auto id = static_cast<ValueId>(instruction.inputs.size());
+  return std::ranges::all_of(instruction.outputs, [&](const Result& output) {
+    return Agrees(output, instruction.alone.facts(id++));
+  });
+}
+
+void ShapeProgram::AddWatch(Instruction& instruction) {
+  Watch watch{.instruction = &instruction, .agreed = classes_.epoch()};
+  watched_.insert(watched_.end(), instruction.inputs.begin(), instruction.inputs.end());
+  for (const Result& output : instruction.outputs) {
+    watch.binds |= !output.binds.empty() || output.facts.slot;
+    if (output.of_class != kNoClass) watched_.push_back(output.of_class);
+  }
+  watch.end = watched_.size();
+  watches_.push_back(watch);
+}
+
 bool ShapeProgram::Run(std::span<const InputShape> inputs) {
   symbols_.Reset();
   classes_.Reset();
@@ -69,18 +93,16 @@ bool ShapeProgram::Run(std::span<const InputShape> inputs) {
   }
   if (guards_.AreBroken()) return false;
   FoldingBudget budget = budget_;
-  for (Instruction& instruction : instructions_) {
-    if (instruction.is_proved) continue;
-    bool is_stale = instruction.executed == 0;
-    for (FactClasses::Id input : instruction.inputs) {
-      if (!classes_.Evaluate(input)) return false;
-      is_stale |= classes_.ChangedSince(input, instruction.executed);
-    }
-    if (is_stale && !Execute(instruction, budget).ok()) return false;
-    ValueId id = static_cast<ValueId>(instruction.inputs.size());
-    for (const Result& output : instruction.outputs) {
-      if (!Agrees(output, instruction.alone.facts(id++))) return false;
-    }
+  size_t begin = 0;
+  for (Watch& watch : watches_) {
+    const std::span classes(watched_.data() + begin, watch.end - begin);
+    begin = watch.end;
+    const auto is_as_it_was = [&](FactClasses::Id id) {
+      return classes_.Evaluate(id) && !classes_.ChangedSince(id, watch.agreed);
+    };
+    if (!watch.binds && std::ranges::all_of(classes, is_as_it_was)) continue;
+    if (!Check(*watch.instruction, budget)) return false;
+    watch.agreed = classes_.epoch();
   }
   if (!guards_.Hold()) return false;
   for (FactClasses::Id id = 0; id < std::ssize(members_); ++id) {
@@ -92,6 +114,9 @@ bool ShapeProgram::Run(std::span<const InputShape> inputs) {
 void ShapeProgram::Update(Graph& graph, std::vector<char>& changed) {
   for (FactClasses::Id id = 0; id < std::ssize(members_); ++id) {
     if (!classes_.ChangedSince(id, updated_)) continue;
+    // Cache misses overlap in this loop, and would follow one another in the next.
+    for (ValueId member : members_[id])
+      __builtin_prefetch(graph.facts(member).shape.value().data(), 1);
     for (ValueId member : members_[id]) {
       graph.values[member].facts = classes_.numbers(id);
       changed[member] = 1;

@@ -97,10 +97,18 @@ class ShapeProgram {
     std::vector<FactClasses::Id> inputs = {};
     std::vector<Result> outputs = {};
     bool folds = false;
-    bool is_proved = false;  // Whether symbols give its results for all shapes, so Run skips it.
     bool settled_on_symbols = false;  // Whether that changed the attributes.
     bool settles_on_numbers = false;
     int64_t executed = 0;  // The epoch in which it last succeeded, unless it has failed since.
+  };
+
+  // What Run reads of an instruction to pass over it. These lie together, because a run of a large
+  // model leaves none of this in the processor's caches.
+  struct Watch {
+    Instruction* instruction = nullptr;
+    size_t end = 0;      // Of its classes, in `watched_`.
+    bool binds = false;  // Whether it gives a symbol its value.
+    int64_t agreed = 0;  // The epoch in which its results last did.
   };
 
   struct Pass;
@@ -119,6 +127,8 @@ class ShapeProgram {
   Result Reconcile(Facts symbolic, const Facts& numbers, bool is_folded);
   absl::Status Execute(Instruction& instruction, FoldingBudget& budget);
   bool Bind(const Result& result, std::span<const int64_t> shape, const Tensor& constant);
+  bool Check(Instruction& instruction, FoldingBudget& budget);
+  void AddWatch(Instruction& instruction);
   bool Agrees(const Result& result, const Facts& numbers);
 
   const Evaluator& evaluate_;
@@ -129,6 +139,8 @@ class ShapeProgram {
   std::vector<Input> inputs_;
   std::deque<Instruction> instructions_;
   std::unordered_map<std::string, Instruction*> by_key_;
+  std::vector<Watch> watches_;
+  std::vector<FactClasses::Id> watched_;
 
   // Of the attached graph.
   std::vector<std::vector<ValueId>> members_;                   // By class.

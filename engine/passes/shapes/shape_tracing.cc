@@ -312,14 +312,16 @@ absl::StatusOr<ShapeProgram::Instruction*> ShapeProgram::Add(const Graph& graph,
   }
   // Following elements assumes nothing, except that no divisor is 0 and that no narrower type
   // wraps.
-  made.is_proved =
+  const bool is_proved =
       node.op != "Div" && node.op != "Mod" && node.bodies.empty() &&
       (SchemaOf(node).kind == Schema::kShapeOnly || AllAre(graph, node.inputs, HasWideElements)) &&
       std::ranges::all_of(made.outputs, [](const Result& r) { return HasWideElements(r.facts); }) &&
       std::ranges::all_of(SchemaOf(node).shape_inputs, [&](int index) {
         return !node.HasInput(index) || graph.IsConstant(node.inputs[index]);
       });
-  return &instructions_.emplace_back(std::move(made));
+  Instruction& added = instructions_.emplace_back(std::move(made));
+  if (!is_proved) AddWatch(added);
+  return &added;
 }
 
 // Keeps what is right of the symbolic facts, and makes symbols of the rest.
@@ -357,6 +359,7 @@ ShapeProgram::Result ShapeProgram::Reconcile(Facts symbolic, const Facts& number
     result.facts.slot = symbols_.AddConstant(numbers.constant);
   }
   result.of_class = classes_.Of(result.facts);
+  classes_.Evaluate(result.of_class);
   return result;
 }
 
