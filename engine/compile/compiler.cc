@@ -24,8 +24,8 @@ constexpr int64_t kMaxKeyBytes = int64_t{64} << 10;
 
 std::span<const int64_t> ExtentsOf(const Tensor& input) { return input.shape(); }
 std::span<const int64_t> ExtentsOf(const InputShape& input) { return input.shape; }
-const Tensor& ElementsOf(const Tensor& input) { return input; }
-const Tensor& ElementsOf(const InputShape& input) { return input.elements; }
+const Tensor* ElementsOf(const Tensor& input) { return &input; }
+const Tensor* ElementsOf(const InputShape& input) { return &input.elements; }
 
 bool CanBeKey(const Tensor& elements) {
   return elements.is_on_host() && elements.is_row_major() && elements.bytes() <= kMaxKeyBytes;
@@ -68,7 +68,7 @@ ShapeCache::Key Compiler::CacheKey(std::span<const Input> inputs) const {
   for (size_t i = 0; i < inputs.size(); ++i) {
     const std::span<const int64_t> shape = ExtentsOf(inputs[i]);
     hash = absl::HashOf(hash, absl::MakeConstSpan(shape.data(), shape.size()));
-    const Tensor& elements = ElementsOf(inputs[i]);
+    const Tensor& elements = *ElementsOf(inputs[i]);
     if (!settles_a_shape_[model_.inputs[i]] || !CanBeKey(elements)) continue;
     hash = absl::HashOf(hash, std::string_view(static_cast<const char*>(elements.data()),
                                                static_cast<size_t>(elements.bytes())));
@@ -82,7 +82,7 @@ std::shared_ptr<Compiler::Entry> Compiler::Find(std::span<const Input> inputs,
   const auto is_same = [](const InputShape& known, const Input& input) {
     return std::ranges::equal(known.shape, ExtentsOf(input)) &&
            (!known.elements.has_value() ||
-            (CanBeKey(ElementsOf(input)) && SameContents(known.elements, ElementsOf(input))));
+            (CanBeKey(*ElementsOf(input)) && SameContents(known.elements, *ElementsOf(input))));
   };
   std::shared_ptr<Entry> entry = context_.cache.Find<Entry>(CacheKey(inputs), [&](const Entry& e) {
     return std::ranges::equal(e.key, inputs, is_same) && e.layouts == layouts;
@@ -228,7 +228,7 @@ absl::StatusOr<Program> Compiler::Revised(const Key& key, const Layouts& layouts
   // If it is spoiled, it still keeps the packed weights until the next has them.
   Program program;
   if (reviser != nullptr && specialization == current_ && latest_->layouts == layouts) {
-    program = TakeProgram(std::move(latest_));
+    program = TakeLatest();
     if (reviser->Revise(program, std::move(changed))) {
       reviser_ = std::move(reviser);
       return program;
@@ -241,7 +241,8 @@ absl::StatusOr<Program> Compiler::Revised(const Key& key, const Layouts& layouts
 
 // A KV cache passes through each length once, so its program is not copied unless it is in use or
 // its shapes have come again.
-Program Compiler::TakeProgram(std::shared_ptr<Entry> entry) {
+Program Compiler::TakeLatest() {
+  const std::shared_ptr<Entry> entry = std::move(latest_);
   // The cache holds it too.
   if (buckets_.has_caches() && !entry->came_again && entry.use_count() == 2) {
     context_.cache.Remove(CacheKey<InputShape>(entry->key), entry.get());

@@ -67,7 +67,7 @@ class Compiler {
   void Keep(const std::shared_ptr<Entry>& entry, int64_t constant_bytes);
   absl::StatusOr<std::shared_ptr<Specialization>> Specialized(const Key& key);
   absl::StatusOr<Program> Revised(const Key& key, const Layouts& layouts);
-  Program TakeProgram(std::shared_ptr<Entry> entry);
+  Program TakeLatest();
   absl::StatusOr<Program> LowerGraph(const Graph& graph, const Layouts& layouts,
                                      std::unique_ptr<ProgramReviser>* reviser);
   absl::StatusOr<Executable> Arranged(const Key& key, const Layouts& layouts, Program program,

@@ -56,8 +56,8 @@ std::shared_ptr<std::byte> AllocateReusable(int64_t bytes) {
   size_t room = bytes + kHostAlignment;
   void* data = std::malloc(room);
   if (data == nullptr) return nullptr;
-  const std::shared_ptr<std::byte> block = engine::HostMemory(static_cast<std::byte*>(data));
-  return {block, static_cast<std::byte*>(std::align(kHostAlignment, bytes, data, room))};
+  std::shared_ptr<std::byte> block = engine::HostMemory(static_cast<std::byte*>(data));
+  return {std::move(block), static_cast<std::byte*>(std::align(kHostAlignment, bytes, data, room))};
 }
 
 }  // namespace

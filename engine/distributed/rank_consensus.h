@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "engine/distributed/recently_used.h"
 #include "engine/device/communicator.h"
+#include "engine/distributed/recently_used.h"
 #include "engine/distributed/rendezvous.h"
 #include "engine/distributed/run_order.h"
 #include "engine/session/rank_session.h"

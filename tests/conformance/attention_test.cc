@@ -226,9 +226,10 @@ TEST_P(Conformance, AttentionGivesTheSameWhetherOrNotItSkipsWhatAMaskHides) {
     const auto is_seen = [&](const Shape& at) {
       return at[1] >= 70 + at[0] && at[1] < 85 + at[0] && (hazard != kBlindRows || at[0] >= 26);
     };
-    call.inputs[selects ? kKeep : kMask] = Input::RowMajor(Array::Generate(
-        selects ? kBool : kFloat32, {kQueries, kKeys},
-        [&](const Shape& at) { return selects ? Real(is_seen(at)) : (is_seen(at) ? 0 : hidden); }));
+    call.inputs[selects ? kKeep : kMask] = Input::RowMajor(
+        Array::Generate(selects ? kBool : kFloat32, {kQueries, kKeys}, [&](const Shape& at) {
+          return selects ? static_cast<Real>(is_seen(at)) : (is_seen(at) ? 0 : hidden);
+        }));
     call.attributes["fill"] = static_cast<float>(hidden);
     call.attributes["zero_nans"] = int64_t{random_.OneIn(2)};
     const int64_t far = random_.OneIn(2) ? 0 : kKeys - 1;

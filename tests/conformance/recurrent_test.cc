@@ -146,6 +146,7 @@ class NaiveSequence {
 
 std::vector<Array> NaiveLayer(const Layer& layer) {
   std::vector<NaiveSequence> sequences;
+  sequences.reserve(layer.directions() * layer.batch);
   for (int64_t i = 0; i < layer.directions() * layer.batch; ++i) {
     sequences.emplace_back(layer, i / layer.batch, i % layer.batch);
   }

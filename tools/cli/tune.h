@@ -17,7 +17,7 @@ struct ModelTuning {
 };
 
 // Shows its progress on standard error.
-StatusOr<ModelTuning> TuneModel(const Options& options);
+StatusOr<ModelTuning> TuneModel(const Options& given);
 
 }  // namespace braid::cli
 

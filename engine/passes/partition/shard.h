@@ -82,7 +82,10 @@ class Shard {
 
   // `suffix` goes on the names of the nodes and values.
   Shard(NodeWriter& writer, Units units, Constants constants, std::string suffix)
-      : writer_(writer), units_(units), constants_(constants), suffix_(std::move(suffix)) {}
+      : writer_(writer),
+        units_(std::move(units)),
+        constants_(constants),
+        suffix_(std::move(suffix)) {}
 
   // Writes the node's counterpart, and returns its first output. An input of which no earlier
   // node has written the shard is sliced from the whole.

@@ -144,7 +144,7 @@ TEST_F(AttentionTest, TheTiledKernelReadsNoTileBeyondItsLimits) {
   for (DType dtype : {kFloat32, kFloat16, kBFloat16}) {
     // The queries are tokens 128 and 129, and each sees itself and the one before.
     const Array v = Array::Generate(dtype, {kKeys, 1}, [](const Shape& at) {
-      return at[0] >= 64 && at[0] < 130 ? Real(at[0] - 64) : kNaN;
+      return at[0] >= 64 && at[0] < 130 ? static_cast<Real>(at[0] - 64) : kNaN;
     });
     const Call call = {
         "FusedAttention",

@@ -5,13 +5,13 @@
 
 #include "engine/api/access.h"
 #include "engine/compile/host_evaluator.h"
+#include "engine/compile/specialization.h"
 #include "engine/core/host_tensor.h"
 #include "engine/ops/communication.h"
 #include "engine/ops/infer.h"
 #include "engine/ops/pointwise_chain.h"
 #include "engine/ops/schema.h"
 #include "engine/passes/partition/parallel.h"
-#include "engine/compile/specialization.h"
 #include "engine/session/devices.h"
 #include "tests/support/helpers.h"
 
@@ -91,12 +91,16 @@ absl::StatusOr<Ranks> Ranks::Split(const Graph& model, const TensorMap& inputs, 
   const engine::Evaluator evaluate = host.AsFunction();
   Ranks result;
   for (int rank = 0; rank < ranks; ++rank) {
-    const engine::PassOptions options{.target = target, .evaluate = evaluate, .share = {rank, ranks},
+    const engine::PassOptions options{
+        .target = target,
+        .evaluate = evaluate,
+        .share = {rank, ranks},
         .parallel = mode == Mode::kData ? Parallel::kData : Parallel::kTensor};
     BRAID_ASSIGN_OR_RETURN(const engine::RewrittenModel own,
                            engine::RewriteModel(engine::Access::Source(model), options));
     result.splits = own.splits;
     std::vector<engine::InputShape> shapes;
+    shapes.reserve(own.graph.inputs.size());
     for (engine::ValueId id : own.graph.inputs) {
       shapes.push_back({engine::ToShape(inputs[own.graph.values[id].name].shape())});
     }
