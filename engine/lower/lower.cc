@@ -19,10 +19,19 @@
 namespace braid::engine {
 namespace {
 
-// Those of a KV cache would move with every token, and the verifier would have to see each move.
-std::vector<ValueId> ConcatsWithoutWindows(const Graph& graph) {
+// The windows of a KV cache would move with every token, and the verifier would have to see each
+// move. One that does not grow in place is known by its two parts.
+std::vector<ValueId> ConcatsWithoutWindows(const Graph& graph, const Layouts& layouts) {
   std::vector<ValueId> joined;
-  for (const Cache& cache : FindCaches(graph)) joined.push_back(graph.outputs[cache.output].value);
+  for (const auto& [input, output, strides] : layouts) {
+    if (input != Layout::kNone && output != Layout::kNone)
+      joined.push_back(graph.outputs[output].value);
+  }
+  std::vector<bool> is_cache(graph.values.size());
+  for (const Cache& cache : FindCaches(graph)) is_cache[graph.outputs[cache.output].value] = true;
+  for (const Node& node : graph.nodes) {
+    if (is_cache[node.outputs[0]] && node.inputs.size() == 2) joined.push_back(node.outputs[0]);
+  }
   return joined;
 }
 
@@ -50,7 +59,7 @@ class Lowering final : public ProgramReviser {
         layouts_(std::move(layouts)),
         builder_(device, constants),
         values_(graph, builder_, constants, device.shares_host_memory()),
-        windows_(graph, builder_, ConcatsWithoutWindows(graph)),
+        windows_(graph, builder_, ConcatsWithoutWindows(graph, layouts_)),
         kernels_(graph, device, constants, fallback, link, chooser, builder_, values_, windows_) {}
 
   absl::StatusOr<Program> Run() {
