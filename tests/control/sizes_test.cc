@@ -228,18 +228,6 @@ TEST_P(FlowTest, ManyIndependentCountsAreKeptApart) {
   EXPECT_LE(plans_after([](int64_t i) { return i % 2 == 0 ? 2 : 5; }), plans + 1);
 }
 
-TEST(CountTest, InferenceFollowsOneThatIsClampedOrMultiplied) {
-  GraphBuilder g;
-  const Value x = g.Input("x", kFloat32, {"n", 3});
-  for (const std::string op : {"ReduceMin", "ReduceMax", "ReduceProd"}) {
-    g.Output(op, g.Op("ConstantOfShape", {g.Op(op, {g.Op("Shape", {x})})}));
-  }
-  const std::vector<ValueInfo> outputs = Must(g.Build()).outputs();
-  EXPECT_EQ(outputs[0].ShapeText(), "[min(n, 3)]");
-  EXPECT_EQ(outputs[1].ShapeText(), "[max(n, 3)]");
-  EXPECT_EQ(outputs[2].ShapeText(), "[3*n]");
-}
-
 TEST_P(FlowTest, IdleValuesStayWithinTheCacheLimit) {
   constexpr int64_t kLimit = 1 << 12;
   GraphBuilder g;

@@ -300,5 +300,17 @@ TEST(InferTest, AnImpossibleSizeIsRefused) {
                     "node \"y\" (Expand)"));
 }
 
+TEST(CountTest, InferenceFollowsOneThatIsClampedOrMultiplied) {
+  GraphBuilder g;
+  const Value x = g.Input("x", kFloat32, {"n", 3});
+  for (const std::string op : {"ReduceMin", "ReduceMax", "ReduceProd"}) {
+    g.Output(op, g.Op("ConstantOfShape", {g.Op(op, {g.Op("Shape", {x})})}));
+  }
+  const std::vector<ValueInfo> outputs = g.Build().value().outputs();
+  EXPECT_EQ(outputs[0].ShapeText(), "[min(n, 3)]");
+  EXPECT_EQ(outputs[1].ShapeText(), "[max(n, 3)]");
+  EXPECT_EQ(outputs[2].ShapeText(), "[3*n]");
+}
+
 }  // namespace
 }  // namespace braid::fixtures
