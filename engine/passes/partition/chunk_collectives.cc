@@ -82,8 +82,9 @@ absl::Status WriteChunks(NodeWriter& writer, const RegionFinder& finder, int las
   std::vector<ValueId> results(chunks);
   for (int64_t chunk = 0; chunk < chunks; ++chunk) {
     const Units dealt = Units::Deal(guards.Abbreviate(units), chunk, chunks);
-    Shard shard(writer, {guards.Abbreviate(dealt.first), guards.Abbreviate(dealt.count), units},
-                Shard::kView, absl::StrCat("/chunk", chunk));
+    ShardWriter shard(writer,
+                      {guards.Abbreviate(dealt.first), guards.Abbreviate(dealt.count), units},
+                      ShardWriter::kView, absl::StrCat("/chunk", chunk));
     for (const auto& [index, passage] : region.passages) {
       BRAID_ASSIGN_OR_RETURN(results[chunk], shard.Write(graph.nodes[index], passage));
     }

@@ -102,7 +102,7 @@ absl::Status NodeWriter::Finish() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<ValueId> Shard::Write(const Node& node, const Passage& passage) {
+absl::StatusOr<ValueId> ShardWriter::Write(const Node& node, const Passage& passage) {
   Graph& graph = writer_.graph();
   Node part = node;
   part.name += suffix_;
@@ -125,7 +125,7 @@ absl::StatusOr<ValueId> Shard::Write(const Node& node, const Passage& passage) {
 }
 
 // Rewrites what states an extent of the cut axis. The node still has the whole's outputs.
-void Shard::Retarget(Node& node, const Sharding& cut) {
+void ShardWriter::Retarget(Node& node, const Sharding& cut) {
   const Graph& graph = writer_.graph();
   const Dims shape = DimsOf(graph, node.outputs[0]);
   const Dim& extent = shape[cut.axis];
@@ -172,7 +172,8 @@ void Shard::Retarget(Node& node, const Sharding& cut) {
   }
 }
 
-ValueId Shard::Scaled(const std::string& stem, ValueId list, const std::vector<Scale>& scales) {
+ValueId ShardWriter::Scaled(const std::string& stem, ValueId list,
+                            const std::vector<Scale>& scales) {
   const auto apply = [&](const char* op, Dim Scale::* member) {
     Dims operand;
     for (const Scale& scale : scales) operand.push_back(scale.*member);
@@ -185,7 +186,7 @@ ValueId Shard::Scaled(const std::string& stem, ValueId list, const std::vector<S
   return list;
 }
 
-absl::StatusOr<ValueId> Shard::Of(ValueId id, const Sharding& cut) {
+absl::StatusOr<ValueId> ShardWriter::Of(ValueId id, const Sharding& cut) {
   for (auto [known, end] = shards_.equal_range(id); known != end; ++known) {
     if (known->second.first == cut) return known->second.second;
   }
@@ -194,7 +195,7 @@ absl::StatusOr<ValueId> Shard::Of(ValueId id, const Sharding& cut) {
   return shards_.emplace(id, std::pair(cut, Sliced(id, cut)))->second.second;
 }
 
-ValueId Shard::Sliced(ValueId id, const Sharding& cut) {
+ValueId ShardWriter::Sliced(ValueId id, const Sharding& cut) {
   const std::string stem = writer_.graph().values[id].name + suffix_;
   const Dim extent = DimsOf(writer_.graph(), id)[cut.axis];
   const Dim period = cut.period();
@@ -226,7 +227,7 @@ ValueId Shard::Sliced(ValueId id, const Sharding& cut) {
   return reshaped(joined, {Scaled(stem, repeats, {{units_.Of(period)}})});
 }
 
-void Shard::WriteWholeShape(const Node& node) {
+void ShardWriter::WriteWholeShape(const Node& node) {
   const auto& [cut, shard] = shards_.find(node.inputs[0])->second;
   const ValueId own = writer_.Op(node.name, node.op, {shard}, node.attributes);
   const Scale grow{units_.total, units_.count};

@@ -76,12 +76,12 @@ class NodeWriter {
 };
 
 // One range of units, which is not empty, of the values that some nodes compute.
-class Shard {
+class ShardWriter {
  public:
   enum Constants { kView, kCopy };
 
   // `suffix` goes on the names of the nodes and values.
-  Shard(NodeWriter& writer, Units units, Constants constants, std::string suffix)
+  ShardWriter(NodeWriter& writer, Units units, Constants constants, std::string suffix)
       : writer_(writer),
         units_(std::move(units)),
         constants_(constants),

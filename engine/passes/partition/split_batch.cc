@@ -218,7 +218,7 @@ absl::Status FoldEmptyValues(Graph& graph, Guards& guards) {
 }
 
 // The whole of a value, from the ranks' shards.
-absl::StatusOr<ValueId> WriteGather(NodeWriter& writer, Shard& shard, ValueId id,
+absl::StatusOr<ValueId> WriteGather(NodeWriter& writer, ShardWriter& shard, ValueId id,
                                     const Sharding& cut, const Units& units, int ranks) {
   const std::string stem = writer.graph().values[id].name;
   const Dims whole = DimsOf(writer.graph(), id);
@@ -284,7 +284,7 @@ absl::StatusOr<bool> SplitBatch(Graph& graph, const Graph& model, Share share,
   BRAID_RETURN_IF_ERROR(followed);
   const Units units = Units::Deal(rows.batch(), share.rank, share.ranks);
   NodeWriter writer(graph, &shapes);
-  Shard shard(writer, units, Shard::kView, "/rows");
+  ShardWriter shard(writer, units, ShardWriter::kView, "/rows");
   const auto gather = [&](ValueId& id) -> absl::Status {
     if (id == kNoValue || std::ranges::count(graph.inputs, id) > 0) return absl::OkStatus();
     if (const std::optional<Sharding>& cut = rows.cut(id)) {

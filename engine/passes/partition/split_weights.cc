@@ -199,7 +199,8 @@ class Chooser {
 };
 
 // Writes a region's last node, and the collective that makes its result whole.
-absl::Status WriteLast(NodeWriter& writer, Shard& shard, const ShardedRegion& region, Share share) {
+absl::Status WriteLast(NodeWriter& writer, ShardWriter& shard, const ShardedRegion& region,
+                       Share share) {
   const Graph& graph = writer.graph();
   const auto& [index, passage] = *region.passages.rbegin();
   Node node = graph.nodes[index];
@@ -235,12 +236,12 @@ absl::StatusOr<std::vector<Plan::Split>> SplitWeights(Graph& graph, Share share)
   const Chooser chooser(graph, share.ranks);
   std::vector<Plan::Split> splits = chooser.Describe();
   NodeWriter writer(graph);
-  std::vector<Shard> shards;
+  std::vector<ShardWriter> shards;
   shards.reserve(chooser.regions().size());
   for (const ShardedRegion& region : chooser.regions()) {
     // A rank with no share borrows one for the shapes' sake. Once they are numbers, it is dead.
     const Units units = Units::Deal(region.units, share.rank % region.units, share.ranks);
-    shards.emplace_back(writer, units, Shard::kCopy, "/share");
+    shards.emplace_back(writer, units, ShardWriter::kCopy, "/share");
   }
   for (int index = 0; index < std::ssize(graph.nodes); ++index) {
     const Node& node = graph.nodes[index];
