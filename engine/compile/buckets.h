@@ -9,8 +9,8 @@
 #include "absl/functional/function_ref.h"
 #include "engine/compile/envelope.h"
 #include "engine/compile/shape_cache.h"
-#include "engine/graph/caches.h"
 #include "engine/lower/program.h"
+#include "engine/ops/caches.h"
 #include "engine/plan/workload.h"
 
 namespace braid::engine {

@@ -1,7 +1,6 @@
 #include "engine/compile/envelope.h"
 
 #include <algorithm>
-#include <tuple>
 #include <utility>
 
 #include "engine/compile/held_bytes.h"
@@ -23,11 +22,6 @@ std::vector<bool> FindWindowed(const Workload& workload) {
     }
   }
   return windowed;
-}
-
-bool SameBytes(const Use& a, const Use& b) {
-  return std::tie(a.offset, a.bytes, a.count, a.stride) ==
-         std::tie(b.offset, b.bytes, b.count, b.stride);
 }
 
 int64_t FirstRun(const std::vector<Use>& uses) {
@@ -100,7 +94,7 @@ bool Envelope::Holds(const Workload& actual) const {
         return false;
       }
       const int64_t bytes = actual.storages[storage].bytes;
-      if (rule == Rule::kExact) return bytes == rooms_[storage].bytes && SameBytes(use, *exact++);
+      if (rule == Rule::kExact) return bytes == rooms_[storage].bytes && use == *exact++;
       return use.count == 1 && use.offset >= 0 && use.bytes <= bytes - use.offset &&
              (rule != Rule::kFills || use.bytes == bytes);
     };

@@ -92,6 +92,11 @@ absl::Status CheckElements(const Tensor& tensor) {
   return state != nullptr ? state->Check() : absl::OkStatus();
 }
 
+DType StoredType(const Tensor& tensor) {
+  const DeferredElements* state = StateOf(tensor);
+  return state != nullptr ? state->stored() : tensor.dtype();
+}
+
 const void* IdentityOf(const Tensor& tensor) {
   const void* state = StateOf(tensor);
   return state != nullptr ? state : tensor.data();

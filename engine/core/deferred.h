@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 
 #include "absl/functional/function_ref.h"
@@ -21,10 +22,14 @@ namespace braid::engine {
 using Fill = std::function<absl::Status(std::byte* target)>;
 
 // A row-major host tensor, for a shape that CheckedBytes accepts. Its `data()` makes the elements
-// and keeps them for good, except within WithElements.
-Tensor DeferTensor(DType dtype, std::span<const int64_t> shape, Fill fill);
+// and keeps them for good, except within WithElements. `stored` is for StoredType.
+Tensor DeferTensor(DType dtype, std::span<const int64_t> shape, Fill fill,
+                   std::optional<DType> stored = std::nullopt);
 
 // The rest take any host tensor, and any thread may call them.
+
+// The type that the elements were widened from, which holds each exactly, or else the tensor's own.
+DType StoredType(const Tensor& tensor);
 
 // The elements, which stay for as long as the result does.
 absl::StatusOr<std::shared_ptr<std::byte>> HoldElements(const Tensor& tensor);

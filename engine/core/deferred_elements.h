@@ -15,7 +15,10 @@ namespace braid::engine {
 // The state of a deferred tensor. See deferred.h for the calls.
 class DeferredElements {
  public:
-  DeferredElements(int64_t bytes, Fill fill) : bytes_(bytes), fill_(std::move(fill)) {}
+  DeferredElements(int64_t bytes, DType stored, Fill fill)
+      : bytes_(bytes), stored_(stored), fill_(std::move(fill)) {}
+
+  DType stored() const { return stored_; }
 
   absl::StatusOr<std::shared_ptr<std::byte>> Hold();
   absl::Status Lend(absl::FunctionRef<absl::Status()> use);
@@ -28,6 +31,7 @@ class DeferredElements {
   absl::StatusOr<std::shared_ptr<std::byte>> HoldLocked();
 
   const int64_t bytes_;
+  const DType stored_;
   ForkSafeMutex mutex_;  // A child of fork() may use its parent's graphs.
   Fill fill_;            // Until they are kept.
   std::weak_ptr<std::byte> held_;

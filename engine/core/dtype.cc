@@ -8,15 +8,33 @@ namespace {
 struct Traits {
   DType dtype;
   std::string_view name;
-  int size;
+  int bits;
 };
 
 constexpr Traits kTraits[] = {
-    {kFloat32, "float32", 4},   {kInt64, "int64", 8},     {kInt32, "int32", 4},
-    {kBool, "bool", 1},         {kFloat64, "float64", 8}, {kFloat16, "float16", 2},
-    {kBFloat16, "bfloat16", 2}, {kInt8, "int8", 1},       {kUInt8, "uint8", 1},
-    {kInt16, "int16", 2},       {kUInt16, "uint16", 2},   {kUInt32, "uint32", 4},
-    {kUInt64, "uint64", 8},
+    {kFloat32, "float32", 32},
+    {kInt64, "int64", 64},
+    {kInt32, "int32", 32},
+    {kBool, "bool", 8},
+    {kFloat64, "float64", 64},
+    {kFloat16, "float16", 16},
+    {kBFloat16, "bfloat16", 16},
+    {kInt8, "int8", 8},
+    {kUInt8, "uint8", 8},
+    {kInt16, "int16", 16},
+    {kUInt16, "uint16", 16},
+    {kUInt32, "uint32", 32},
+    {kUInt64, "uint64", 64},
+    {kInt4, "int4", 4},
+    {kUInt4, "uint4", 4},
+    {kInt2, "int2", 2},
+    {kUInt2, "uint2", 2},
+    {kFloat4E2M1, "float4_e2m1fn", 4},
+    {kFloat8E4M3FN, "float8_e4m3fn", 8},
+    {kFloat8E4M3FNUZ, "float8_e4m3fnuz", 8},
+    {kFloat8E5M2, "float8_e5m2", 8},
+    {kFloat8E5M2FNUZ, "float8_e5m2fnuz", 8},
+    {kFloat8E8M0, "float8_e8m0fnu", 8},
 };
 
 const Traits* Find(int64_t number) {
@@ -33,9 +51,21 @@ std::string_view DTypeName(DType dtype) {
   return traits != nullptr ? traits->name : "invalid";
 }
 
-int DTypeSize(DType dtype) {
+int DTypeSize(DType dtype) { return (engine::DTypeBits(dtype) + 7) / 8; }
+
+int engine::DTypeBits(DType dtype) {
   const Traits* traits = Find(dtype);
-  return traits != nullptr ? traits->size : 0;
+  return traits != nullptr ? traits->bits : 0;
+}
+
+std::optional<engine::IntegerRange> engine::RangeOfInteger(DType dtype) {
+  const bool is_signed = dtype == kInt2 || dtype == kInt4 || dtype == kInt8 || dtype == kInt16;
+  if (!is_signed && dtype != kUInt2 && dtype != kUInt4 && dtype != kUInt8 && dtype != kUInt16) {
+    return std::nullopt;
+  }
+  const int count = 1 << DTypeBits(dtype);
+  const int lowest = is_signed ? -count / 2 : 0;
+  return IntegerRange{lowest, lowest + count - 1};
 }
 
 std::optional<DType> engine::DTypeFromNumber(int64_t number) {

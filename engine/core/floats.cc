@@ -48,15 +48,18 @@ absl::StatusOr<bool> AllFinite(const Tensor& tensor) {
 }
 
 Tensor ToFloat32(const Tensor& tensor) {
-  return DeferTensor(kFloat32, tensor.shape(), [tensor](std::byte* target) -> absl::Status {
-    BRAID_ASSIGN_OR_RETURN(const auto elements, HoldElements(tensor));
-    VisitFloatType(tensor.dtype(), [&]<class T>(std::type_identity<T> /*type*/) {
-      std::ranges::transform(std::span(reinterpret_cast<const T*>(elements.get()), tensor.size()),
-                             reinterpret_cast<float*>(target),
-                             [](T x) { return static_cast<float>(Widened(x)); });
-    });
-    return absl::OkStatus();
-  });
+  return DeferTensor(
+      kFloat32, tensor.shape(),
+      [tensor](std::byte* target) -> absl::Status {
+        BRAID_ASSIGN_OR_RETURN(const auto elements, HoldElements(tensor));
+        VisitFloatType(tensor.dtype(), [&]<class T>(std::type_identity<T> /*type*/) {
+          std::ranges::transform(
+              std::span(reinterpret_cast<const T*>(elements.get()), tensor.size()),
+              reinterpret_cast<float*>(target), [](T x) { return static_cast<float>(Widened(x)); });
+        });
+        return absl::OkStatus();
+      },
+      tensor.dtype());
 }
 
 }  // namespace braid::engine

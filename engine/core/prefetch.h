@@ -18,6 +18,12 @@ template <class T>
   __builtin_prefetch(first + sizeof(T) - 1);
 }
 
+// The same for the first elements of vectors and strings.
+template <class... Lists>
+[[gnu::always_inline]] inline void PrefetchHeap(const Lists&... lists) {
+  (__builtin_prefetch(lists.data()), ...);
+}
+
 }  // namespace braid::engine
 
 #endif  // BRAID_ENGINE_CORE_PREFETCH_H_

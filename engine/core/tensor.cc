@@ -34,9 +34,10 @@ struct Deferral {
 
 }  // namespace
 
-Tensor engine::DeferTensor(DType dtype, std::span<const int64_t> shape, Fill fill) {
-  auto elements =
-      std::make_shared<DeferredElements>(ElementCount(shape) * DTypeSize(dtype), std::move(fill));
+Tensor engine::DeferTensor(DType dtype, std::span<const int64_t> shape, Fill fill,
+                           std::optional<DType> stored) {
+  auto elements = std::make_shared<DeferredElements>(ElementCount(shape) * DTypeSize(dtype),
+                                                     stored.value_or(dtype), std::move(fill));
   return TensorAccess::Adopt(dtype, shape, {nullptr, Deferral{std::move(elements)}});
 }
 

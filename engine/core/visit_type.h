@@ -20,12 +20,22 @@ auto VisitFloatType(DType dtype, Visitor visit) {
   return visit(std::type_identity<float>{});
 }
 
-// The same for any type.
+// The same for any type. A float for storage is visited as its bits.
 template <class Visitor>
 auto VisitType(DType dtype, Visitor visit) {
   switch (dtype) {
+    case kFloat8E4M3FN:
+    case kFloat8E4M3FNUZ:
+    case kFloat8E5M2:
+    case kFloat8E5M2FNUZ:
+    case kFloat8E8M0:
+    case kFloat4E2M1:
+    case kUInt2:
+    case kUInt4:
     case kUInt8:
       return visit(std::type_identity<uint8_t>{});
+    case kInt2:
+    case kInt4:
     case kInt8:
       return visit(std::type_identity<int8_t>{});
     case kUInt16:

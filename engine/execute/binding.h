@@ -8,9 +8,9 @@
 #include <unordered_map>
 #include <vector>
 
-#include "engine/graph/caches.h"
 #include "engine/graph/graph.h"
 #include "engine/lower/program.h"
+#include "engine/ops/caches.h"
 
 namespace braid::engine {
 

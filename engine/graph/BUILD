@@ -45,14 +45,6 @@ cc_library(
 )
 
 cc_library(
-    name = "caches",
-    srcs = ["caches.cc"],
-    hdrs = ["caches.h"],
-    visibility = ["//engine:__subpackages__"],
-    deps = [":graph"],
-)
-
-cc_library(
     name = "name_hints",
     srcs = ["name_hints.cc"],
     hdrs = ["name_hints.h"],

@@ -46,9 +46,9 @@ cc_library(
     ],
     deps = [
         "//engine/core",
+        "//engine/core:prefetch",
         "//engine/device",
         "//engine/graph",
-        "//engine/graph:caches",
         "//engine/plan:planner",
     ],
 )

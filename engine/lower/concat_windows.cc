@@ -31,11 +31,6 @@ std::vector<int64_t> CountReaders(const Graph& graph) {
   return readers;
 }
 
-bool IsReshape(const Node& node) {
-  return node.op == "Reshape" || node.op == "Flatten" || node.op == "Squeeze" ||
-         node.op == "Unsqueeze";
-}
-
 // The runs of bytes that make up a window along `axis`.
 int64_t RunCount(const Shape& shape, const Shape& order, int64_t axis) {
   int64_t count = 1;
@@ -69,7 +64,7 @@ ConcatWindows::ConcatWindows(const Graph& graph, ProgramBuilder& builder,
   }
   for (const Node& node : std::views::reverse(graph.nodes)) {
     const auto flat = flat_parts_.find(node.outputs[0]);
-    if (flat == flat_parts_.end() || !IsReshape(node)) continue;
+    if (flat == flat_parts_.end() || !OnlyReshapes(node)) continue;
     flat_parts_.try_emplace(node.inputs[0], ValueId{flat->second});
   }
   for (const auto& [source, part] : flat_parts_) {

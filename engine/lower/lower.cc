@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "engine/graph/caches.h"
+#include "engine/core/prefetch.h"
 #include "engine/graph/prefetch_operands.h"
 #include "engine/lower/concat_windows.h"
 #include "engine/lower/kernel_steps.h"
@@ -20,30 +20,22 @@ namespace braid::engine {
 namespace {
 
 // The windows of a KV cache would move with every token, and the verifier would have to see each
-// move. One that does not grow in place is known by its two parts.
+// move.
 std::vector<ValueId> ConcatsWithoutWindows(const Graph& graph, const Layouts& layouts) {
   std::vector<ValueId> joined;
   for (const auto& [input, output, strides] : layouts) {
     if (input != Layout::kNone && output != Layout::kNone)
       joined.push_back(graph.outputs[output].value);
   }
-  std::vector<bool> is_cache(graph.values.size());
-  for (const Cache& cache : FindCaches(graph)) is_cache[graph.outputs[cache.output].value] = true;
   for (const Node& node : graph.nodes) {
-    if (is_cache[node.outputs[0]] && node.inputs.size() == 2) joined.push_back(node.outputs[0]);
+    if (node.Has("grows")) joined.push_back(node.outputs[0]);
   }
   return joined;
 }
 
-bool SameFootprint(const std::optional<Use>& a, const std::optional<Use>& b) {
-  if (!a || !b) return a.has_value() == b.has_value();
-  return a->offset == b->offset && a->bytes == b->bytes && a->count == b->count &&
-         a->stride == b->stride;
-}
-
 bool LieAlike(const BufferView& a, const BufferView& b) {
-  return a.storage == b.storage && a.offset == b.offset && a.desc.shape == b.desc.shape &&
-         a.desc.strides == b.desc.strides && SameFootprint(a.footprint, b.footprint);
+  return a.storage == b.storage && a.offset == b.offset && AreIdentical(a.desc, b.desc) &&
+         a.footprint == b.footprint;
 }
 
 // It goes by stages: the inputs, each node, and the results.
@@ -93,15 +85,11 @@ class Lowering final : public ProgramReviser {
       program.homes[storage] = {};
     }
     windows_.Revise(stale);
-    const auto is_stale = [&](ValueId id) { return id != kNoValue && stale[id] != 0; };
     builder_.Reopen(std::move(program));
+    PrefetchStale(stale);
     bool suits = Repeat(0);
     for (size_t stage = 1; suits && stage + 1 < stages_.size(); ++stage) {
-      const ValueId* operands = operands_.data();
-      if (std::any_of(operands + stages_[stage - 1].operands, operands + stages_[stage].operands,
-                      is_stale)) {
-        suits = RepeatNode(stage, stale);
-      }
+      if (IsStale(stage, stale)) suits = RepeatNode(stage, stale);
     }
     suits = suits && Repeat(stages_.size() - 1);
     program = builder_.Finish();
@@ -118,6 +106,42 @@ class Lowering final : public ProgramReviser {
 
   const Node* NodeOf(size_t stage) const {
     return stage > 0 && stage <= graph_.nodes.size() ? &graph_.nodes[stage - 1] : nullptr;
+  }
+
+  std::span<const ValueId> OperandsOf(size_t stage) const {
+    return {operands_.data() + stages_[stage - 1].operands,
+            operands_.data() + stages_[stage].operands};
+  }
+
+  bool IsStale(size_t stage, const std::vector<char>& stale) const {
+    return std::ranges::any_of(OperandsOf(stage),
+                               [&](ValueId id) { return id != kNoValue && stale[id] != 0; });
+  }
+
+  // A run of a large model leaves nothing of the graph or the program in the processor's caches.
+  // The misses overlap here, and would follow one another while the nodes are lowered.
+  void PrefetchStale(const std::vector<char>& stale) {
+    due_.clear();
+    for (size_t stage = 1; stage + 1 < stages_.size(); ++stage) {
+      if (!IsStale(stage, stale)) continue;
+      due_.push_back(stage);
+      Prefetch(*NodeOf(stage));
+      for (ValueId id : OperandsOf(stage)) {
+        if (id == kNoValue) continue;
+        Prefetch(graph_.values[id]);
+        Prefetch(values_[id]);
+      }
+      builder_.PrefetchSteps(stages_[stage - 1].cursor, stages_[stage].cursor);
+    }
+    for (const size_t stage : due_) {
+      const Node& node = *NodeOf(stage);
+      PrefetchHeap(node.name, node.inputs, node.outputs);
+      if (!node.attributes.empty()) Prefetch(*node.attributes.begin());
+      for (ValueId id : OperandsOf(stage)) {
+        if (id != kNoValue) PrefetchHeap(graph_.facts(id).shape.value());
+      }
+      builder_.PrefetchListsOfSteps(stages_[stage - 1].cursor, stages_[stage].cursor);
+    }
   }
 
   absl::Status LowerStage(size_t stage) {
@@ -156,7 +180,7 @@ class Lowering final : public ProgramReviser {
     for (int index = 0; index < std::ssize(graph_.inputs); ++index) {
       const ValueId id = graph_.inputs[index];
       Program::Port& port = builder_.program().inputs[index];
-      port.name = Name(id);
+      if (!builder_.is_reopened()) port.name = Name(id);
       port.desc = RowMajor(id);
       if (graph_.IsConstant(id) || values_[id]) continue;
       values_[id] = builder_.AddBuffer(Name(id), port.desc, BufferKind::kInput, {.index = index});
@@ -206,7 +230,7 @@ class Lowering final : public ProgramReviser {
   }
 
   absl::Status LowerNode(const Node& node) {
-    PrefetchOperands(graph_, node);
+    if (!builder_.is_reopened()) PrefetchOperands(graph_, node);
     bool has_elements = false;
     for (ValueId id : node.outputs) {
       if (id == kNoValue) continue;
@@ -304,7 +328,7 @@ class Lowering final : public ProgramReviser {
     const auto& [name, id] = graph_.outputs[index];
     const TensorDesc desc = RowMajor(id);
     Program::Port& port = builder_.program().outputs[index];
-    port.name = name;
+    if (!builder_.is_reopened()) port.name = name;
     port.desc = desc;
     if (desc.size() == 0) return absl::OkStatus();
     if (const auto target = targets_.find(index); target != targets_.end()) {
@@ -365,6 +389,7 @@ class Lowering final : public ProgramReviser {
   std::vector<ValueId> operands_;      // Each node's inputs and outputs.
   std::map<int, BufferView> targets_;  // By output, for those with a layout.
   std::map<ValueId, BufferView> caches_;
+  std::vector<size_t> due_;      // The stages that PrefetchStale found.
   std::vector<int> given_away_;  // Temporaries that have become outputs.
 };
 

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "engine/core/prefetch.h"
 #include "engine/lower/kernel_request.h"
 #include "engine/lower/recent_kernels.h"
 
@@ -182,6 +183,25 @@ absl::Status ProgramBuilder::Join(const Node& node, std::span<const BufferView> 
            .bytes_moved = 2 * static_cast<double>(whole.desc.bytes())},
           {.kernel = std::move(kernel), .label = node.Label()}, inputs, {&whole, 1});
   return absl::OkStatus();
+}
+
+void ProgramBuilder::PrefetchSteps(Cursor begin, Cursor end) const {
+  for (size_t i = begin.steps; i < end.steps; ++i) {
+    Prefetch(program_.workload.tasks[positions_[i]]);
+    Prefetch(program_.steps[positions_[i]]);
+  }
+  for (size_t i = begin.storages; i < end.storages; ++i) {
+    Prefetch(program_.workload.storages[i]);
+    Prefetch(program_.homes[i]);
+  }
+}
+
+void ProgramBuilder::PrefetchListsOfSteps(Cursor begin, Cursor end) const {
+  for (size_t i = begin.steps; i < end.steps; ++i) {
+    const Task& task = program_.workload.tasks[positions_[i]];
+    const Program::Step& step = program_.steps[positions_[i]];
+    PrefetchHeap(task.name, task.reads, task.writes, step.inputs, step.outputs, step.label);
+  }
 }
 
 Program ProgramBuilder::Finish() {

@@ -80,6 +80,9 @@ class ProgramBuilder {
   // Takes back the finished program. What is added then replaces what was added at the cursor.
   void Reopen(Program program) { program_ = std::move(program); }
   void Seek(Cursor cursor) { cursor_ = cursor; }
+  // Start to fetch the steps that were added between two cursors, and then what those point to.
+  void PrefetchSteps(Cursor begin, Cursor end) const;
+  void PrefetchListsOfSteps(Cursor begin, Cursor end) const;
   // Whether something added since could not take the place of what was there.
   bool diverged() const { return diverged_; }
   void Diverge() { diverged_ = true; }

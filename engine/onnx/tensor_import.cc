@@ -85,8 +85,9 @@ absl::StatusOr<Tensor> FromTypedField(const Header& header, const TensorProto& p
       return FromField<uint8_t>(header, proto.int32_data());
     case kBool:
       return FromField<bool>(header, proto.int32_data());
+    default:
+      return absl::InternalError("an element type has no typed field");
   }
-  return absl::InternalError("an element type has no typed field");
 }
 
 // `read` fills a tensor from `available` bytes of raw data.
@@ -185,7 +186,8 @@ absl::StatusOr<Tensor> Import(const TensorProto& proto, std::span<const std::str
 }  // namespace
 
 absl::StatusOr<DType> ImportDType(int number) {
-  if (const std::optional<DType> dtype = DTypeFromNumber(number)) return *dtype;
+  if (const std::optional<DType> dtype = DTypeFromNumber(number); dtype && !IsForStorage(*dtype))
+    return *dtype;
   if (number == TensorProto::UNDEFINED) return Invalid("the element type is missing");
   if (!TensorProto::DataType_IsValid(number)) return Invalid(number, " is not an element type");
   return Unsupported("element type ", absl::AsciiStrToLower(TensorProto::DataType_Name(number)),

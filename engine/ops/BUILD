@@ -23,6 +23,7 @@ cc_library(
         "microsoft.cc",
         "normalization.cc",
         "quantization.cc",
+        "quantized_products.cc",
         "random.cc",
         "recurrent.cc",
         "registry.cc",
@@ -45,6 +46,7 @@ cc_library(
     ],
     implementation_deps = [
         ":details",
+        ":operands",
         ":pointwise_chain",
         ":settings",
         ":sharding",
@@ -63,6 +65,28 @@ cc_library(
         "//engine/core",
         "//engine/graph",
         "@deps//:absl",
+    ],
+)
+
+cc_library(
+    name = "caches",
+    srcs = ["caches.cc"],
+    hdrs = ["caches.h"],
+    visibility = ["//engine:__subpackages__"],
+    deps = [
+        ":ops",
+        "//engine/graph",
+    ],
+)
+
+# The operands of the fused operators, for the passes that make them and the kernels that run them.
+cc_library(
+    name = "operands",
+    hdrs = ["fused_operands.h"],
+    visibility = [
+        "//engine:__subpackages__",
+        "//kernels:__subpackages__",
+        "//tests:__subpackages__",
     ],
 )
 

@@ -321,6 +321,7 @@ std::vector<Schema> ElementwiseSchemas() {
             {"Add", "Sub", "Max", "Min", "Neg", "Abs", "Relu", "LeakyRelu", "Elu", "Gelu",
              "Sigmoid", "Tanh"});
   AddTraits(schemas, Schema::kNormalizes, {"Sigmoid", "Tanh", "Sin", "Cos"});
+  AddTraits(schemas, Schema::kKeepsRange, {"Mul", "Where"});
   AddTraits(schemas, Schema::kMagnifies, {"Exp"});
   AddTraits(schemas, Schema::kKeepsTypes, {"CastLike"});
   return schemas;

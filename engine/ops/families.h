@@ -25,6 +25,7 @@ std::vector<Schema> MatMulSchemas();
 std::vector<Schema> MicrosoftSchemas();
 std::vector<Schema> NormalizationSchemas();
 std::vector<Schema> QuantizationSchemas();
+std::vector<Schema> QuantizedProductSchemas();
 std::vector<Schema> RandomSchemas();
 std::vector<Schema> RecurrentSchemas();
 std::vector<Schema> ReshapingSchemas();

@@ -22,12 +22,13 @@ const std::unordered_map<std::string_view, Schema>& AllSchemas() {
   static const absl::NoDestructor<std::unordered_map<std::string_view, Schema>> schemas([] {
     std::unordered_map<std::string_view, Schema> all;
     for (auto family :
-         {ArrangingSchemas,     AttentionSchemas,    CommunicationSchemas,  ControlSchemas,
-          EinsumSchemas,        ElementwiseSchemas,  FusedPointwiseSchemas, GradientSchemas,
-          IndexingSchemas,      LossSchemas,         MatMulSchemas,         MicrosoftSchemas,
-          NormalizationSchemas, QuantizationSchemas, RandomSchemas,         RecurrentSchemas,
-          ReshapingSchemas,     SamplingSchemas,     SearchingSchemas,      SelectionSchemas,
-          SignalSchemas,        UnfoldingSchemas,    WindowSchemas,         EmbeddingBagSchemas}) {
+         {ArrangingSchemas,       AttentionSchemas,    CommunicationSchemas,  ControlSchemas,
+          EinsumSchemas,          ElementwiseSchemas,  FusedPointwiseSchemas, GradientSchemas,
+          IndexingSchemas,        LossSchemas,         MatMulSchemas,         MicrosoftSchemas,
+          NormalizationSchemas,   QuantizationSchemas, RandomSchemas,         RecurrentSchemas,
+          ReshapingSchemas,       SamplingSchemas,     SearchingSchemas,      SelectionSchemas,
+          SignalSchemas,          UnfoldingSchemas,    WindowSchemas,         EmbeddingBagSchemas,
+          QuantizedProductSchemas}) {
       for (const Schema& schema : family()) all[schema.op] = schema;
     }
     return all;
@@ -124,6 +125,8 @@ absl::Status CheckSupported(std::span<const Node> nodes) {
 }
 
 bool HasTrait(const Node& node, uint32_t any) { return SchemaOf(node).Is(any); }
+
+bool OnlyReshapes(const Node& node) { return SchemaOf(node).view == FindSchema("Reshape")->view; }
 
 int OperandIndex(const Node& node, std::string_view name) {
   const std::vector<std::string_view>& names = SchemaOf(node).operands;

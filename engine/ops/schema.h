@@ -72,6 +72,10 @@ struct Schema {
     kMagnifies = 1U << 14,     // Its result may leave float16's range for moderate inputs.
     kKeepsTypes = 1U << 15,    // Its element types are part of its meaning.
     kCounts = 1U << 16,        // Its result holds counts, which need all their digits.
+    kKeepsRange = 1U << 17,    // Its result is as wide as its inputs, though it is not safe.
+
+    kExtends = 1U << 18,    // Its result is input 0 with more along `axis`, as a KV cache's is.
+    kQuantized = 1U << 19,  // A matmul or a convolution whose weights are integers.
   };
   static constexpr int kAnyNumber = std::numeric_limits<int>::max();
 
@@ -100,6 +104,9 @@ struct Schema {
   std::vector<std::string_view> operands = {};
   // Lists the axes along which the operator keeps elements apart. It sees known ranks.
   void (*sharding)(ShardingAxes&) = nullptr;
+  // The operator, perhaps this one, that does the same and then adds the operands "bias" and
+  // "residual" and applies the attribute "activation".
+  std::string_view with_epilogue = {};
 
   // Whether it has any of these traits.
   bool Is(uint32_t any) const { return (traits & any) != 0; }
@@ -107,6 +114,8 @@ struct Schema {
 
 // Whether the node's schema has any of these traits.
 bool HasTrait(const Node& node, uint32_t any);
+// Whether the operator gives the same elements, in the same order, another shape.
+bool OnlyReshapes(const Node& node);
 // The index of the input that the schema gives this name, or -1.
 int OperandIndex(const Node& node, std::string_view name);
 // That input, or kNoValue if the operator has none such or the node omits it.

@@ -362,9 +362,11 @@ std::vector<Schema> SelectionSchemas() {
       {.op = "Concat",
        .kind = Schema::kConcat,
        .max_inputs = Schema::kAnyNumber,
-       .attributes = {{"axis", 0, AttributeSpec::kRequired}},
+       // A rewrite sets "grows" where the first part is an input that has no fixed length.
+       .attributes = {{"axis", 0, AttributeSpec::kRequired},
+                      {"grows", 0, AttributeSpec::kOptional}},
        .infer = InferConcat,
-       .traits = Schema::kMoves,
+       .traits = Schema::kMoves | Schema::kExtends,
        .sharding = shard::AllBesideAxis},
       {.op = "Gather",
        .min_inputs = 2,

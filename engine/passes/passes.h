@@ -49,6 +49,9 @@ absl::Status FoldConstants(Graph& graph, const Evaluator& evaluate,
 absl::Status FoldNode(Graph& graph, const Node& node, const Evaluator& evaluate,
                       absl::FunctionRef<bool(const Node&)> wanted);
 
+// Whether the value has no more elements than inference follows.
+bool IsSmall(const Facts& facts);
+
 // By value, whether its elements settle some shape, and so must be known to make a plan.
 std::vector<bool> FindShapeSources(const Graph& graph);
 
@@ -76,6 +79,10 @@ void RaiseRotaryEmbedding(Graph& graph, const NodePredicate& wanted);
 // Moves the scale and the repeated heads between a KV cache and a matmul to its other operand.
 void ReadCachesInPlace(Graph& graph, Guards& guards);
 
+// Marks each Concat that appends to an input of open length, as to a KV cache or a rank's shard of
+// one. Its parts are copied, and not computed where they belong.
+void MarkGrowingConcats(Graph& graph);
+
 // Makes a FusedAttention of two matmuls and the softmax between them.
 void FuseAttention(Graph& graph, const Target& target, Guards& guards);
 
@@ -87,7 +94,7 @@ void FuseColumnSums(Graph& graph, const Target& target);
 // `most_bytes` together. It comes before FuseEpilogues, and leaves the graph inferred.
 absl::Status MergeSiblings(Graph& graph, int64_t most_bytes);
 
-// Makes FusedMatMul and FusedConv of a product and the bias, residual and activation after it.
+// Lets matmuls and convolutions take in the bias, residual, activation and quantization after them.
 absl::Status FuseEpilogues(Graph& graph, const Target& target, Guards& guards);
 
 // Makes a FusedPointwise of each chain of element-wise operators whose inner values nothing else

@@ -27,6 +27,8 @@ struct Use {
   int64_t bytes = 0;
   int64_t count = 1;  // Of such runs of bytes, which start `stride` apart.
   int64_t stride = 0;
+
+  bool operator==(const Use&) const = default;
 };
 
 // Every task follows all those of earlier phases. Only the body's tasks run side by side.

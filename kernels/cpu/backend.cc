@@ -100,8 +100,12 @@ class Kernels final : public engine::CpuKernels {
   Kernels(int threads, DType operand_type) : threads_(threads), operand_type_(operand_type) {}
 
   bool Supports(const engine::Graph& graph, const engine::Node& node) const override {
-    if (IsMatMul(node.op) || IsConv(node.op))
-      return !node.Has("activation") || IsFloat32(graph, node);
+    if (IsMatMul(node.op) || IsConv(node.op)) {
+      if (!node.Has("activation")) return true;
+      const std::string& activation = node.String("activation");
+      return IsFloat32(graph, node) &&
+             (IsMatMul(node.op) || activation == "none" || activation == "Relu");
+    }
     const KernelEntry entry = FindKernel(node.op);
     return entry.prepare != nullptr && (entry.supports == nullptr || entry.supports(graph, node));
   }

@@ -3,6 +3,7 @@
 //
 //   footprint lstm|resize|conv [CACHE_LIMIT_MIB]
 
+#include <malloc.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -75,7 +76,9 @@ Traffic Conv() {
           }};
 }
 
+// Without what glibc keeps of freed blocks, such as the requests' own inputs and outputs.
 double ResidentMebibytes() {
+  malloc_trim(0);
   int64_t size = 0;
   int64_t resident = 0;
   std::ifstream("/proc/self/statm") >> size >> resident;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstring>
 #include <ctime>
 #include <filesystem>
 #include <functional>
@@ -96,13 +97,11 @@ class Decoder {
     TensorMap inputs;
     for (const ValueInfo& input : session_.inputs()) inputs.Set(input.name, tokens[input.name]);
     const ValueInfo& logits = session_.outputs().front();
-    TensorMap outputs = {
-        {logits.name, Must(Tensor::Allocate(logits.dtype, {1, count, Extent(logits, 2)}))}};
+    TensorMap outputs = {{logits.name, Touched(logits.dtype, {1, count, Extent(logits, 2)})}};
     for (const auto& [name, cache] : TensorMap(caches_)) {
       Tensor next = cache;
       if (session_.ranks() > 1) {
-        next =
-            Must(Tensor::Allocate(cache.dtype(), {1, cache.shape()[1], total_, cache.shape()[3]}));
+        next = Touched(cache.dtype(), {1, cache.shape()[1], total_, cache.shape()[3]});
         caches_.Set(name, next);
       }
       inputs.Set(name, Must(cache.Slice(2, 0, past)));
@@ -119,6 +118,13 @@ class Decoder {
     const int64_t extent = has_axis ? (*value.shape)[axis].extent().value_or(0) : 0;
     if (extent == 0) Check(cli::Invalid(value.name, " has no fixed extent on axis ", axis));
     return extent;
+  }
+
+  // The first of two runs would otherwise pay for the pages of the caller's buffers.
+  static Tensor Touched(DType dtype, std::vector<int64_t> shape) {
+    const Tensor tensor = Must(Tensor::Allocate(dtype, std::move(shape)));
+    std::memset(tensor.data(), 0, tensor.bytes());
+    return tensor;
   }
 
   static Tensor Row(const std::vector<int64_t>& values) {

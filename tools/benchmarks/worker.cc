@@ -44,6 +44,8 @@ StatusOr<Precision> ParsePrecision(const std::string& name) {
   if (name == "tf32") return Precision::kTf32;
   if (name == "fp16") return Precision::kFloat16;
   if (name == "bf16") return Precision::kBFloat16;
+  if (name == "int8") return Precision::kInt8;
+  if (name == "int4") return Precision::kInt4;
   return Invalid("unknown precision " + name);
 }
 

@@ -17,8 +17,10 @@ Precision ParsePrecision(const std::string& text) {
   if (text == "tf32") return Precision::kTf32;
   if (text == "fp16") return Precision::kFloat16;
   if (text == "bf16") return Precision::kBFloat16;
+  if (text == "int8") return Precision::kInt8;
+  if (text == "int4") return Precision::kInt4;
   throw CLI::ValidationError("--precision",
-                             "expected fp32, tf32, fp16 or bf16, not \"" + text + "\"");
+                             "expected fp32, tf32, fp16, bf16, int8 or int4, not \"" + text + "\"");
 }
 
 std::pair<std::string, std::string> SplitInput(const InputSources& inputs, const std::string& flag,
@@ -128,7 +130,8 @@ void AddSessionFlags(CLI::App& app, SessionOptions& session) {
         session.cache_limit = OrThrow("--cache-limit", ParseBytes(text));
       });
   Add(app, "--precision", "TYPE",
-      "What a float32 model's products may round their operands to: fp32, tf32, fp16 or bf16",
+      "What a float model's matmuls may round their operands to: fp32, tf32, fp16, bf16, int8 or "
+      "int4",
       [&session](const std::string& text) { session.precision = ParsePrecision(text); });
   Add(app, "--seed", "N", "Seeds the random operators. Default: each process draws anew",
       [&session](const std::string& text) {

@@ -46,6 +46,10 @@ std::string_view PrecisionName(Precision precision) {
       return "fp16";
     case Precision::kBFloat16:
       return "bf16";
+    case Precision::kInt8:
+      return "int8";
+    case Precision::kInt4:
+      return "int4";
     default:
       return "fp32";
   }

@@ -30,8 +30,9 @@ struct DeviceInfo {
 std::vector<DeviceInfo> ListDevices();
 
 // What the products and convolutions of a float32 model may round their operands to. Inputs,
-// outputs and sums stay float32. A device that would gain nothing by a type keeps float32.
-enum class Precision { kFloat32, kTf32, kFloat16, kBFloat16 };
+// outputs and sums stay float32. A device that would gain nothing by a type keeps float32. The
+// integer types quantize the weights of matmuls while the session is created.
+enum class Precision { kFloat32, kTf32, kFloat16, kBFloat16, kInt8, kInt4 };
 
 // How a model that was written for one device is spread over several ranks. Every rank must be
 // given the same inputs, and gets the whole outputs.

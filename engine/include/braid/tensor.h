@@ -35,6 +35,19 @@ enum DType : int {
   kUInt32 = 12,
   kUInt64 = 13,
   kBFloat16 = 16,
+
+  // These are for storage: a graph may move, Cast, quantize and dequantize them. An element takes a
+  // byte in a Tensor. A narrower integer is extended to it, and a 4-bit float is its low bits.
+  kFloat8E4M3FN = 17,
+  kFloat8E4M3FNUZ = 18,
+  kFloat8E5M2 = 19,
+  kFloat8E5M2FNUZ = 20,
+  kUInt4 = 21,
+  kInt4 = 22,
+  kFloat4E2M1 = 23,
+  kFloat8E8M0 = 24,
+  kUInt2 = 25,
+  kInt2 = 26,
 };
 
 // NumPy's spelling, such as "float32".

@@ -14,6 +14,7 @@ cc_library(
         "//engine/core:floats",
         "//engine/graph",
         "//engine/ops",
+        "//engine/ops:operands",
         "//engine/ops:settings",
         "@deps//:absl",
     ],

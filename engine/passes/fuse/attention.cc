@@ -1,5 +1,5 @@
 // MatMul(Softmax(Where(keep, scale * MatMul(q, k), fill) + mask), v) becomes FusedAttention. All
-// between the products is optional but the softmax, and nothing else may read any of it.
+// between the matmuls is optional but the softmax, and nothing else may read any of it.
 
 #include <algorithm>
 #include <cmath>
@@ -8,7 +8,7 @@
 
 #include "engine/ops/schema.h"
 #include "engine/passes/passes.h"
-#include "engine/passes/rewrite/match.h"
+#include "engine/passes/rewrite/formula.h"
 #include "engine/passes/rewrite/splicer.h"
 #include "engine/passes/shapes/guards.h"
 
@@ -68,19 +68,70 @@ class AttentionFuser {
       : graph_(graph), index_(graph), splicer_(graph), target_(target), guards_(guards) {}
 
   void Run() {
+    const Formula pattern = Pattern();
     splicer_.Run([&](const Node& node) {
-      if (node.op != "MatMul" || !IsVariableMatrix(node.inputs[1])) return;
-      const std::optional<Attention> found = MatchWeights(node.inputs[0]);
-      if (found && target_.Supports(graph_, Fused(node, *found)) &&
-          guards_.SameShape(found->scores, ShapeOf(node.inputs[0])) &&
-          !guards_.IsEmpty(found->scores) && !guards_.IsEmpty(ShapeOf(found->k)) &&
-          !guards_.IsEmpty(ShapeOf(node.inputs[1]))) {
+      pattern.Match(index_, node.outputs[0], [&](const Formula::Values& values) {
+        const std::optional<Attention> found = Read(values);
+        if (!found || !target_.Supports(graph_, Fused(node, *found)) ||
+            !guards_.SameShape(found->scores, ShapeOf(node.inputs[0])) ||
+            guards_.IsEmpty(found->scores) || guards_.IsEmpty(ShapeOf(found->k)) ||
+            guards_.IsEmpty(ShapeOf(node.inputs[1]))) {
+          return false;
+        }
         Replace(node, *found);
-      }
+        return true;
+      });
     });
   }
 
  private:
+  enum Variable {
+    kScores,  // Of the first matmul,
+    kScaled,  // and once they are scaled.
+    kKeep,
+    kFill,
+    kChosen,  // What the Where reads of the scores,
+    kKept,    // and its result.
+    kMask,
+    kUnmasked,  // The same for the Add.
+    kMasked,
+    kWeights,
+    kZero,
+    kZeroed,  // The weights, with 0 for NaN.
+  };
+
+  Formula Pattern() const {
+    const auto reshaped = [this](const Formula& formula) {
+      return formula.Behind([this](ValueId id) { return BeforeReshapes(id); });
+    };
+    const auto any = Formula::Variable;
+    const auto has_variable_b = [this](const GraphIndex&, const Node& matmul) {
+      return ShapeOf(matmul.inputs[0]).size() >= 2 && IsVariableMatrix(matmul.inputs[1]);
+    };
+    const auto is_along_rows = [this](const GraphIndex&, const Node& softmax) {
+      return softmax.Int("axis") + 1 == std::ssize(ShapeOf(softmax.inputs[0]));
+    };
+    const Formula scores = Formula("MatMul", {}).If(has_variable_b).Private().As(kScores);
+    const Formula scaled = reshaped(scores)
+                               .Behind([this](ValueId id) {
+                                 double scale = 1;
+                                 return BeforeScales(id, scale);
+                               })
+                               .As(kScaled);
+    const Formula chosen = reshaped(scaled).As(kChosen);
+    const Formula kept = Formula::AnyOf(
+        {Formula("Where", {any(kKeep), chosen, any(kFill)}).Private().As(kKept),
+         Formula("Where", {any(kKeep), any(kFill), chosen}).Private().As(kKept), scaled});
+    const Formula masked =
+        Formula::AnyOf({(reshaped(kept).As(kUnmasked) + any(kMask)).Private().As(kMasked), kept});
+    const Formula softmax = Apply("Softmax", reshaped(masked)).If(is_along_rows).As(kWeights);
+    const Formula zeroed =
+        Formula("Where", {Apply("IsNaN", any(kWeights)).Private(), any(kZero), softmax});
+    return Apply("MatMul",
+                 reshaped(Formula::AnyOf({zeroed.Private().As(kZeroed), softmax.Private()})))
+        .If(has_variable_b);
+  }
+
   static Node Fused(const Node& product, const Attention& found) {
     return {product.name,
             "FusedAttention",
@@ -100,9 +151,7 @@ class AttentionFuser {
 
   std::optional<double> Scalar(ValueId id) const { return PinScalar(graph_.facts(id), guards_); }
 
-  bool KeepsShape(const Node& node, ValueId input) const {
-    return guards_.SameShape(ShapeOf(input), ShapeOf(node.outputs[0]));
-  }
+  bool SameShape(ValueId a, ValueId b) const { return guards_.SameShape(ShapeOf(a), ShapeOf(b)); }
 
   // Goes back through Reshapes that keep the rows whole.
   ValueId BeforeReshapes(ValueId id) const {
@@ -123,7 +172,7 @@ class AttentionFuser {
     for (const auto& [x, constant] : EitherOrder(*node)) {
       const std::optional<double> factor = Scalar(constant);
       const bool divides = node->op == "Div";
-      if (!factor || !KeepsShape(*node, x) || (divides && x != node->inputs[0])) continue;
+      if (!factor || !SameShape(x, id) || (divides && x != node->inputs[0])) continue;
       const double joined = divides ? scale / *factor : scale * *factor;
       // Far from 1, the scale may be what keeps the product within range.
       if (!(std::abs(joined) >= 0x1p-16 && std::abs(joined) <= 0x1p16)) continue;
@@ -133,62 +182,34 @@ class AttentionFuser {
     return id;
   }
 
-  std::optional<Attention> MatchWeights(ValueId id) const {
-    id = BeforeReshapes(id);
-    Attention found;
-    const Node* softmax = index_.PrivateProducer(id, "Softmax");
-    if (const Node* choice = index_.PrivateProducer(id, "Where")) {
-      const ValueId weights = choice->inputs[2];
-      const Node* test = index_.PrivateProducer(choice->inputs[0], "IsNaN");
-      if (test == nullptr || test->inputs[0] != weights || index_.Uses(weights) != 2 ||
-          Scalar(choice->inputs[1]) != 0.0 || !KeepsShape(*choice, weights)) {
+  // Nothing if a constant is not a number, or if a mask widens the scores.
+  std::optional<Attention> Read(const Formula::Values& values) const {
+    const auto has = [&](Variable variable) { return values[variable] != kNoValue; };
+    Attention found{.mask = values[kMask],
+                    .keep = values[kKeep],
+                    .zero_nans = has(kZeroed),
+                    .scores = ShapeOf(values[kScores]),
+                    .masked = ShapeOf(values[has(kKept)     ? kKept
+                                             : has(kMasked) ? kMasked
+                                                            : kScores])};
+    if (has(kZeroed) && (index_.Uses(values[kWeights]) != 2 || Scalar(values[kZero]) != 0.0 ||
+                         !SameShape(values[kWeights], values[kZeroed]))) {
+      return std::nullopt;
+    }
+    if (has(kMasked) && !SameShape(values[kUnmasked], values[kMasked])) return std::nullopt;
+    if (has(kKept)) {
+      const std::optional<double> fill = Scalar(values[kFill]);
+      if (!fill || !SameShape(values[kChosen], values[kKept]) ||
+          (has(kMasked) && !SameShape(values[kMasked], values[kKept]))) {
         return std::nullopt;
       }
-      softmax = index_.Producer(weights, "Softmax");
-      found.zero_nans = true;
+      found.fill = static_cast<float>(*fill);
+      found.keep_is_inverted = index_.Producer(values[kKept])->inputs[2] == values[kChosen];
     }
-    if (softmax == nullptr || softmax->Int("axis") + 1 != std::ssize(ShapeOf(softmax->inputs[0]))) {
-      return std::nullopt;
-    }
-    id = BeforeReshapes(softmax->inputs[0]);
-    const Node* sum = index_.PrivateProducer(id, "Add");
-    if (sum == nullptr) return MatchKept(id, found);
-    found.masked = ShapeOf(id);
-    for (const auto& [scores, mask] : EitherOrder(*sum)) {
-      found.mask = mask;
-      if (!KeepsShape(*sum, scores)) continue;
-      if (std::optional<Attention> whole = MatchKept(BeforeReshapes(scores), found)) return whole;
-    }
-    return std::nullopt;
-  }
-
-  std::optional<Attention> MatchKept(ValueId id, Attention found) const {
-    const Node* choice = index_.PrivateProducer(id, "Where");
-    if (choice == nullptr) return MatchProduct(id, std::move(found));
-    found.keep = choice->inputs[0];
-    found.keep_is_inverted = !Scalar(choice->inputs[2]);
-    const ValueId scores = choice->inputs[found.keep_is_inverted ? 2 : 1];
-    const std::optional<double> fill = Scalar(choice->inputs[found.keep_is_inverted ? 1 : 2]);
-    if (!fill || !KeepsShape(*choice, scores) ||
-        (found.mask != kNoValue && !guards_.SameShape(found.masked, ShapeOf(id)))) {
-      return std::nullopt;
-    }
-    found.fill = static_cast<float>(*fill);
-    found.masked = ShapeOf(id);
-    return MatchProduct(BeforeReshapes(scores), std::move(found));
-  }
-
-  std::optional<Attention> MatchProduct(ValueId scaled, Attention found) const {
-    const ValueId id = BeforeReshapes(BeforeScales(scaled, found.scale));
-    const Node* product = index_.PrivateProducer(id, "MatMul");
-    if (product == nullptr || ShapeOf(product->inputs[0]).size() < 2 ||
-        !IsVariableMatrix(product->inputs[1])) {
-      return std::nullopt;
-    }
-    found.q = BeforeScales(product->inputs[0], found.scale);
-    found.k = BeforeScales(product->inputs[1], found.scale);
-    found.scores = ShapeOf(id);
-    if (found.masked.empty()) found.masked = found.scores;
+    BeforeScales(values[kScaled], found.scale);
+    const Node& matmul = *index_.Producer(values[kScores]);
+    found.q = BeforeScales(matmul.inputs[0], found.scale);
+    found.k = BeforeScales(matmul.inputs[1], found.scale);
     return found;
   }
 
@@ -209,7 +230,7 @@ class AttentionFuser {
     if (found.keep_is_inverted) {
       fused.inputs[4] = splicer_.Add({product.name, "Not", {found.keep}, {}}, ShapeOf(found.keep));
     }
-    while (fused.inputs.back() == kNoValue) fused.inputs.pop_back();
+    DropOmittedInputs(fused);
     if (parts) {
       Regroup(std::move(fused), found, *parts);
     } else {

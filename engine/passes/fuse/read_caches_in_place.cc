@@ -12,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-#include "engine/graph/caches.h"
+#include "engine/ops/caches.h"
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
 #include "engine/passes/passes.h"

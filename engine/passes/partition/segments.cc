@@ -24,11 +24,6 @@ enum class Source {
   kData,  // Nothing: only the run computes them.
 };
 
-bool IsSmall(const Facts& facts) {
-  const std::optional<Shape> shape = facts.shape ? ToNumbers(*facts.shape) : std::nullopt;
-  return shape && ElementCount(*shape) <= kMaxFollowedElements;
-}
-
 // Puts each node in the earliest segment that can plan it.
 class Levels {
  public:

@@ -9,7 +9,7 @@
 #include <unordered_set>
 
 #include "engine/core/deferred.h"
-#include "engine/graph/caches.h"
+#include "engine/ops/caches.h"
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
 #include "engine/passes/rewrite/match.h"
@@ -120,15 +120,14 @@ class Narrower {
     for (ValueId id : std::span(node.inputs).first(factors)) {
       if (NeedsWidth(id) || IsTiny(id)) return false;
     }
-    if (factors == 2 && node.HasInput(kBias) &&
-        !(graph_.IsConstant(node.inputs[kBias]) ? IsModerate(node.inputs[kBias])
-                                                : !NeedsWidth(node.inputs[kBias]))) {
+    if (const ValueId bias = OperandOf(node, "bias");
+        bias != kNoValue && !(graph_.IsConstant(bias) ? IsModerate(bias) : !NeedsWidth(bias))) {
       return false;
     }
     // A device has the fused form wherever it has the library for the plain one.
     Node fused = node;
     if (!WasOffered(node)) {
-      fused.op = "Fused" + node.op;
+      fused.op = SchemaOf(node).with_epilogue;
       fused.attributes["activation"] = std::string("none");
     }
     return SupportsNarrow(fused);
@@ -230,9 +229,9 @@ class Narrower {
       graph_.nodes.push_back(std::move(node));
       return absl::OkStatus();
     }
-    if (!node.HasInput(kResidual) || IsModerate(node.inputs[kResidual])) {
-      return EmitNarrow(std::move(node), kResidual + 1);
-    }
+    const ValueId residual = OperandOf(node, "residual");
+    const size_t inputs = node.inputs.size();
+    if (IsModerate(residual)) return EmitNarrow(std::move(node), inputs);
     // The residual may be a mask, so it and the activation follow in float32.
     const ValueId result = node.outputs[0];
     const auto step = [&](std::string_view suffix) {
@@ -243,12 +242,13 @@ class Narrower {
     const std::string activation = node.String("activation");
     const ValueId product = step("/product");
     const ValueId sum = activation == "none" ? result : step("/sum");
-    Node add{node.name, "Add", {product, node.inputs[kResidual]}, {sum}};
+    Node add{node.name, "Add", {product, residual}, {sum}};
     Node activate = ActivationOf(node, sum, result);
-    node.inputs.resize(node.HasInput(kBias) ? kResidual : kBias);
+    node.inputs[OperandIndex(node, "residual")] = kNoValue;
+    DropOmittedInputs(node);
     node.attributes["activation"] = std::string("none");
     node.outputs = {product};
-    BRAID_RETURN_IF_ERROR(EmitNarrow(std::move(node), kResidual));
+    BRAID_RETURN_IF_ERROR(EmitNarrow(std::move(node), inputs));
     for (ValueId id : add.inputs) Widen(id);
     graph_.nodes.push_back(std::move(add));
     if (sum != result) graph_.nodes.push_back(std::move(activate));

@@ -96,7 +96,7 @@ class Widener {
     const auto is_half = [&](int input) {
       return node.HasInput(input) && IsHalf(node.inputs[input]);
     };
-    const bool extends_a_cache = IsAny(node, {"Concat", "TensorScatter", "AppendToCache"}) &&
+    const bool extends_a_cache = (schema.Is(Schema::kExtends) || node.op == "TensorScatter") &&
                                  notes_[node.outputs[0]].is_result &&
                                  !notes_[node.inputs[0]].is_computed;
     return extends_a_cache || schema.kind == Schema::kControl ||
@@ -146,7 +146,7 @@ class Widener {
     if (kind == kOpaque || kind == kObserves) return;
     if (passes_on && !Any(node.outputs, &Notes::is_wanted)) return;
     if (kind == kMultiplies && !HasTrait(node, Schema::kMatMul)) return;
-    for (ValueId id : std::span(node.inputs).subspan(kind == kMultiplies ? kBias : 0)) {
+    for (ValueId id : std::span(node.inputs).subspan(kind == kMultiplies ? FactorCount(node) : 0)) {
       if (!IsHalf(id)) continue;
       notes_[id].is_wanted = true;
       notes_[id].is_operand |= !passes_on;
@@ -216,7 +216,7 @@ class Widener {
       return widens ? EmitWide(std::move(node)) : Keep(std::move(node));
     }
     // Only a single GEMM is sure to add before it rounds, and only one addend.
-    const auto addends = std::span(node.inputs).subspan(kBias);
+    const auto addends = std::span(node.inputs).subspan(FactorCount(node));
     const auto count = std::ranges::count_if(addends, [](ValueId id) { return id != kNoValue; });
     const bool adds_first = count == 1 && graph_.facts(node.inputs[1]).shape.value().size() == 2;
     if (!is_wanted && (count == 0 || adds_first) && !Any(addends, &Notes::is_unrounded)) {
@@ -230,10 +230,11 @@ class Widener {
     const ValueId result = node.outputs[0];
     ValueId last = AddWideValue(graph_, result);
     Keep({node.name, "WideMatMul", {node.inputs[0], node.inputs[1]}, {last}});
-    for (const int addend : {kBias, kResidual}) {
-      if (!node.HasInput(addend)) continue;
-      const ValueId sum = AddWideValue(graph_, result, addend == kBias ? "/biased" : "/sum");
-      Keep({node.name, "Add", {last, Wide(node, node.inputs[addend])}, {sum}});
+    for (const auto& [operand, suffix] : {std::pair{"bias", "/biased"}, {"residual", "/sum"}}) {
+      const ValueId addend = OperandOf(node, operand);
+      if (addend == kNoValue) continue;
+      const ValueId sum = AddWideValue(graph_, result, suffix);
+      Keep({node.name, "Add", {last, Wide(node, addend)}, {sum}});
       last = sum;
     }
     if (node.Has("activation") && node.String("activation") != "none") {

@@ -17,6 +17,8 @@
 #include "engine/core/dtype.h"
 #include "engine/core/host_tensor.h"
 #include "engine/graph/bodies.h"
+#include "engine/ops/schema.h"
+#include "engine/passes/rewrite/formula.h"
 
 namespace braid::engine {
 namespace {
@@ -24,30 +26,28 @@ namespace {
 class BagLoop {
  public:
   BagLoop(Graph& graph, const Node& loop)
-      : graph_(graph), loop_(loop), body_(*loop.bodies[0]), producers_(body_.values.size()) {
-    for (const Node& node : body_.nodes) {
-      if (node.HasOutput(0)) producers_[node.outputs[0]] = &node;
-    }
+      : graph_(graph), loop_(loop), body_(*loop.bodies[0]), index_(body_) {
     for (size_t i = 2; i < body_.inputs.size(); ++i) outer_[body_.inputs[i]] = loop.inputs[i];
   }
 
   // The nodes that take the loop's place, or none.
   std::vector<Node> Raise() && {
-    if (!IsCounted()) return {};
-    ValueId rows = kNoValue;
-    std::string mode;
-    for (const auto& [op, name] : kModes) {
-      if (const Node* reduce = Producer(body_.outputs[1].value, op);
-          reduce && TakesAxis0(*reduce)) {
-        rows = reduce->inputs[0];
-        mode = name;
-      }
+    const ValueId bag = body_.outputs[1].value;
+    Formula::Values found;
+    const auto take = [&](const Formula::Values& values) {
+      found = values;
+      return true;
+    };
+    if (!IsCounted() || !IsFloat(body_.facts(bag).dtype) || !Pattern().Match(index_, bag, take)) {
+      return {};
     }
-    if (rows == kNoValue || !IsFloat(body_.facts(rows).dtype)) return {};
-    const Node* weights = TakeWeights(rows);
-    const Node* gather = Producer(rows, "Gather");
-    const Node* slice = Producer(gather != nullptr ? gather->inputs[1] : rows, "Slice");
-    if (slice == nullptr || !IsRange(*slice)) return {};
+    const auto node_of = [&](Variable variable) {
+      return found[variable] != kNoValue ? index_.Producer(found[variable]) : nullptr;
+    };
+    const Node* const gather = node_of(kGathered);
+    const Node* const slice = index_.Producer(found[kSliced]);
+    const Node* const weights = node_of(kWeights);
+    const std::string mode(ModeOf(*index_.Producer(bag)));
     const ValueId table = (gather != nullptr ? gather : slice)->inputs[0];
     if (!IsInvariant(table) ||
         (gather != nullptr && (gather->Int("axis") != 0 || RankOf(slice->inputs[0]) != 1))) {
@@ -73,11 +73,38 @@ class BagLoop {
   }
 
  private:
-  static constexpr std::pair<std::string_view, std::string_view> kModes[] = {
-      {"ReduceSum", "sum"}, {"ReduceMean", "mean"}, {"ReduceMax", "max"}};
+  enum Variable { kSliced, kGathered, kWeights };
 
-  const Node* Producer(ValueId id, std::string_view op) const {
-    return producers_[id] != nullptr && producers_[id]->op == op ? producers_[id] : nullptr;
+  // Empty unless the node reduces the first axis.
+  static std::string_view ModeOf(const Node& reduce) {
+    constexpr std::pair<std::string_view, std::string_view> kModes[] = {
+        {"ReduceSum", "sum"}, {"ReduceMean", "mean"}, {"ReduceMax", "max"}};
+    for (const auto& [op, mode] : kModes) {
+      if (reduce.op == op && reduce.Has("axes") && reduce.Ints("axes") == std::vector<int64_t>{0} &&
+          reduce.Int("keepdims") == 0) {
+        return mode;
+      }
+    }
+    return {};
+  }
+
+  Formula Pattern() const {
+    const Formula range = Formula("Slice", {}).If([this](const GraphIndex&, const Node& slice) {
+      return IsRange(slice);
+    });
+    const Formula rows =
+        Formula::AnyOf({Formula("Gather", {Formula::AnyOf({}), range.As(kSliced)}).As(kGathered),
+                        range.As(kSliced)});
+    const Formula column =
+        Apply("Unsqueeze", range.As(kWeights)).If([this](const GraphIndex&, const Node& node) {
+          return RankOf(node.inputs[0]) == 1 && Holds(body_.facts(node.inputs[1]), 1);
+        });
+    const Formula weighted = (rows * column).If([this](const GraphIndex&, const Node& mul) {
+      return RankOf(mul.inputs[0]) == 2 && RankOf(mul.inputs[1]) == 2;
+    });
+    return Formula::AnyNode(
+        [](const GraphIndex&, const Node& node) { return !ModeOf(node).empty(); },
+        {Formula::AnyOf({weighted, rows})});
   }
 
   int RankOf(ValueId id) const {
@@ -98,31 +125,11 @@ class BagLoop {
            Holds(body_.facts(body_.outputs[0].value), 1);
   }
 
-  static bool TakesAxis0(const Node& reduce) {
-    return reduce.Has("axes") && reduce.Ints("axes") == std::vector<int64_t>{0} &&
-           reduce.Int("keepdims") == 0;
-  }
-
   bool IsRange(const Node& slice) const {
     const auto is = [&](int input, int64_t number) {
       return !slice.HasInput(input) || Holds(body_.facts(slice.inputs[input]), number);
     };
     return IsInvariant(slice.inputs[0]) && is(3, 0) && is(4, 1);
-  }
-
-  // If `rows` are scaled by a Slice of a list, returns that and leaves them as they were before.
-  const Node* TakeWeights(ValueId& rows) const {
-    const Node* product = Producer(rows, "Mul");
-    for (int side = 0; product != nullptr && side < 2; ++side) {
-      const Node* column = Producer(product->inputs[side], "Unsqueeze");
-      const Node* slice = column != nullptr ? Producer(column->inputs[0], "Slice") : nullptr;
-      if (slice != nullptr && IsRange(*slice) && RankOf(slice->inputs[0]) == 1 &&
-          Holds(body_.facts(column->inputs[1]), 1) && RankOf(product->inputs[1 - side]) == 2) {
-        rows = product->inputs[1 - side];
-        return slice;
-      }
-    }
-    return nullptr;
   }
 
   // The list of what one integer is in each iteration, or kNoValue.
@@ -137,10 +144,10 @@ class BagLoop {
       const auto scalar = [&](ValueId one) { return Op("Reshape", {one, List({})}); };
       return lists_[id] = Op("Range", {scalar(List({0})), scalar(trips), scalar(List({1}))});
     }
-    const Node* node = producers_[id];
+    const Node* node = index_.Producer(id);
     if (node == nullptr) return kNoValue;
     const std::string& op = node->op;
-    if (op == "Unsqueeze" || op == "Squeeze" || op == "Reshape") {
+    if (OnlyReshapes(*node)) {
       return ForAllBags(node->inputs[0], depth + 1);
     }
     if (op != "Gather" && op != "Cast" && op != "Add" && op != "Sub" && op != "Mul")
@@ -183,7 +190,7 @@ class BagLoop {
   Graph& graph_;
   const Node& loop_;
   const Graph& body_;
-  std::vector<const Node*> producers_;          // By value of the body.
+  const GraphIndex index_;                      // Of the body.
   std::unordered_map<ValueId, ValueId> outer_;  // From the body's values to the graph's,
   std::unordered_map<ValueId, ValueId> lists_;  // and to their lists over all iterations.
   std::vector<Node> nodes_;

@@ -8,6 +8,8 @@
 namespace braid::engine {
 namespace {
 
+constexpr std::string_view kAnyOperator = "*";
+
 bool StandsFor(float constant, double number) {
   // Exporters print constants to seven digits or more.
   constexpr double kTolerance = 1e-6;
@@ -28,6 +30,10 @@ Formula Formula::Scalar(int index) {
 Formula::Formula(std::string_view op, std::vector<Formula> operands)
     : op_(op), operands_(std::move(operands)) {}
 
+Formula Formula::AnyNode(Condition condition, std::vector<Formula> operands) {
+  return Formula(kAnyOperator, std::move(operands)).If(std::move(condition));
+}
+
 Formula Formula::AnyOf(std::vector<Formula> forms) {
   return {std::string_view(), std::move(forms)};
 }
@@ -42,6 +48,18 @@ Formula Formula::If(Condition condition) const {
   Formula narrower = *this;
   narrower.condition_ = std::move(condition);
   return narrower;
+}
+
+Formula Formula::Private() const {
+  Formula narrower = *this;
+  narrower.is_private_ = true;
+  return narrower;
+}
+
+Formula Formula::Behind(std::function<ValueId(ValueId)> skip) const {
+  Formula wider = AnyOf({*this});
+  wider.skip_ = std::move(skip);
+  return wider;
 }
 
 bool Formula::Match(const GraphIndex& index, ValueId id, Rest accept) const {
@@ -63,14 +81,16 @@ bool Formula::Match(const GraphIndex& index, ValueId id, ValueId beside, Values 
     return constant && (!number_ || StandsFor(*constant, *number_)) && rest(values);
   }
   if (op_.empty()) {
+    if (skip_) id = skip_(id);
     for (const Formula& form : operands_) {
       if (form.Match(index, id, beside, values, rest)) return true;
     }
     return operands_.empty() && rest(values);
   }
-  const Node* node = index.Producer(id, op_);
-  if (node == nullptr || node->custom != nullptr || node->inputs.size() < operands_.size() ||
-      (condition_ && !condition_(index, *node))) {
+  const Node* node = index.Producer(id);
+  if (node == nullptr || (node->op != op_ && op_ != kAnyOperator) ||
+      (is_private_ && !index.IsPrivate(*node)) || node->custom != nullptr ||
+      node->inputs.size() < operands_.size() || (condition_ && !condition_(index, *node))) {
     return false;
   }
   if (!HasTrait(*node, Schema::kCommutative))

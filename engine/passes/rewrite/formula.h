@@ -30,6 +30,8 @@ class Formula {
   Formula(double number) : is_scalar_(true), number_(number) {}  // NOLINT(google-explicit-*)
   // Output 0 of an `op` whose first inputs match. Those of a commutative one match in either order.
   Formula(std::string_view op, std::vector<Formula> operands);
+  // The same for any operator whose node meets the condition.
+  static Formula AnyNode(Condition condition, std::vector<Formula> operands = {});
   // Whichever of these matches, the earlier first.
   static Formula AnyOf(std::vector<Formula> forms);
 
@@ -37,6 +39,10 @@ class Formula {
   Formula As(int variable) const;
   // The same operator, if its node also meets the condition.
   Formula If(Condition condition) const;
+  // The same operator, if the match is all that needs its node.
+  Formula Private() const;
+  // Any value from which `skip` leads back to one that matches this.
+  Formula Behind(std::function<ValueId(ValueId)> skip) const;
 
   // Tries each way in which `id` matches, until `accept` takes one, and says whether it did.
   bool Match(const GraphIndex& index, ValueId id,
@@ -54,6 +60,8 @@ class Formula {
   std::string_view op_;
   std::vector<Formula> operands_;  // Without an operator, the forms of AnyOf.
   Condition condition_;
+  std::function<ValueId(ValueId)> skip_;
+  bool is_private_ = false;
   int variable_ = -1;
   bool is_scalar_ = false;
   std::optional<double> number_;

@@ -1,14 +1,11 @@
 #include "engine/passes/rewrite/match.h"
 
-#include "engine/ops/registry.h"
-#include "engine/ops/schema.h"
-
 namespace braid::engine {
 
 GraphIndex::GraphIndex(const Graph& graph)
     : graph_(graph), producers_(graph.values.size()), uses_(graph.values.size()) {
   for (const Node& node : graph.nodes) {
-    producers_[node.outputs[0]] = &node;
+    if (node.HasOutput(0)) producers_[node.outputs[0]] = &node;
     for (ValueId id : node.inputs) {
       if (id != kNoValue) ++uses_[id];
     }
@@ -17,19 +14,20 @@ GraphIndex::GraphIndex(const Graph& graph)
 }
 
 const Node* GraphIndex::Producer(ValueId id, std::string_view op) const {
-  const Node* node = id < std::ssize(producers_) ? producers_[id] : nullptr;
+  const Node* node = Producer(id);
   return node != nullptr && node->op == op ? node : nullptr;
 }
 
 const Node* GraphIndex::PrivateProducer(ValueId id, std::string_view op) const {
   const Node* node = Producer(id, op);
-  if (node == nullptr) return nullptr;
-  int uses = 0;
-  for (ValueId output : node->outputs) uses += output != kNoValue ? uses_[output] : 0;
-  return uses == 1 ? node : nullptr;
+  return node != nullptr && IsPrivate(*node) ? node : nullptr;
 }
 
-bool OnlyReshapes(const Node& node) { return SchemaOf(node).view == FindSchema("Reshape")->view; }
+bool GraphIndex::IsPrivate(const Node& node) const {
+  int uses = 0;
+  for (ValueId output : node.outputs) uses += output != kNoValue ? uses_[output] : 0;
+  return uses == 1;
+}
 
 Node ActivationOf(const Node& product, ValueId input, ValueId output) {
   const std::string& activation = product.String("activation");

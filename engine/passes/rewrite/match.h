@@ -14,10 +14,6 @@
 
 namespace braid::engine {
 
-// Inputs of FusedMatMul and FusedConv.
-inline constexpr int kBias = 2;
-inline constexpr int kResidual = 3;
-
 // Producers and use counts. It stays right while nodes are replaced in place by others with the
 // same outputs that take over the inputs of the nodes that they make dead.
 class GraphIndex {
@@ -26,10 +22,16 @@ class GraphIndex {
 
   const Graph& graph() const { return graph_; }
 
-  // The node whose first output is `id`, if it is an `op`.
+  // The node whose first output is `id`, if there is one,
+  const Node* Producer(ValueId id) const {
+    return id < std::ssize(producers_) ? producers_[id] : nullptr;
+  }
+  // and if it is an `op`.
   const Node* Producer(ValueId id, std::string_view op) const;
-  // The same, if nothing but one input of one node needs any of that node's outputs.
+  // The same, if it is private.
   const Node* PrivateProducer(ValueId id, std::string_view op) const;
+  // Whether nothing but one input of one node needs any of the node's outputs.
+  bool IsPrivate(const Node& node) const;
   // The inputs of nodes, and the results, that are `id`.
   int Uses(ValueId id) const { return uses_[id]; }
 
@@ -42,8 +44,10 @@ class GraphIndex {
 // The activation of a fused product, as a node of its own.
 Node ActivationOf(const Node& product, ValueId input, ValueId output);
 
-// Whether the operator gives the same elements, in the same order, another shape.
-bool OnlyReshapes(const Node& node);
+// Those at the end.
+inline void DropOmittedInputs(Node& node) {
+  while (node.inputs.back() == kNoValue) node.inputs.pop_back();
+}
 
 // The two operands of a commutative node, in both orders.
 inline std::array<std::pair<ValueId, ValueId>, 2> EitherOrder(const Node& node) {

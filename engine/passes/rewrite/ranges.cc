@@ -44,9 +44,7 @@ bool Magnifies(const Graph& graph, const Node& node) {
 std::span<const ValueId> RangeSources(const Node& node) {
   // A divisor's size is not the quotient's.
   if (node.op == "Div") return std::span(node.inputs).first(1);
-  const bool keeps = IsSafe(node) ||
-                     IsAny(node, {"Mul", "Where", "FusedRotaryEmbedding", "AppendToCache"}) ||
-                     node.Has("implicit");
+  const bool keeps = IsSafe(node) || HasTrait(node, Schema::kKeepsRange) || node.Has("implicit");
   return keeps && !Normalizes(node) ? node.inputs : std::span<const ValueId>();
 }
 

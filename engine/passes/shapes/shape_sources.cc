@@ -27,6 +27,11 @@ void PinElements(Facts& facts, Guards& guards) {
 
 }  // namespace
 
+bool IsSmall(const Facts& facts) {
+  const std::optional<Shape> shape = facts.shape ? ToNumbers(*facts.shape) : std::nullopt;
+  return shape && ElementCount(*shape) <= kMaxFollowedElements;
+}
+
 std::vector<bool> FindShapeSources(const Graph& graph) {
   std::vector<bool> sources(graph.values.size());
   const auto is_source = [&](ValueId id) { return id != kNoValue && sources[id]; };

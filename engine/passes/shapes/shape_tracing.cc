@@ -36,11 +36,6 @@ bool AllAre(const Graph& graph, std::span<const ValueId> ids, bool (*test)(const
 }
 
 // Larger values are left to runs, since each set of shapes would keep its own.
-bool IsSmall(const Facts& facts) {
-  const std::optional<Shape> shape = facts.shape ? ToNumbers(*facts.shape) : std::nullopt;
-  return shape && ElementCount(*shape) <= kMaxFollowedElements;
-}
-
 bool HasSmallOutput(const Graph& graph, const Node& node) {
   return std::ranges::any_of(
       node.outputs, [&](ValueId id) { return id != kNoValue && IsSmall(graph.facts(id)); });

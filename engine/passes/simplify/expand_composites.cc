@@ -31,6 +31,7 @@ const Decomposition* FindDecomposition(std::string_view op) {
                  NormalizationDecompositions,
                  ProductDecompositions,
                  QuantizationDecompositions,
+                 QuantizedProductDecompositions,
                  RecurrentDecompositions,
                  ReductionDecompositions,
                  SamplingDecompositions,

@@ -65,7 +65,7 @@ std::string_view TypeName(DType dtype) {
       return "BFloat16";
     case kFloat64:
       return "double";
-    case kFloat32:
+    default:
       break;
   }
   return "float";

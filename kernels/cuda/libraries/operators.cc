@@ -18,7 +18,9 @@ bool SupportsAttention(const CudaDevice& device, const engine::Graph& graph,
 bool SupportsFusedConv(const CudaDevice& device, const engine::Graph& graph,
                        const engine::Node& node) {
   const DType type = graph.facts(node.inputs[0]).dtype;
-  return type == kFloat32 || (engine::IsFloat(type) && device.HasCudnn());
+  const std::string& activation = node.String("activation");
+  return (activation == "none" || activation == "Relu") &&
+         (type == kFloat32 || (engine::IsFloat(type) && device.HasCudnn()));
 }
 
 bool SupportsFusedMatMul(const CudaDevice& device, const engine::Graph& graph,

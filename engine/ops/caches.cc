@@ -1,6 +1,9 @@
-#include "engine/graph/caches.h"
+#include "engine/ops/caches.h"
 
 #include <algorithm>
+
+#include "engine/ops/registry.h"
+#include "engine/ops/schema.h"
 
 namespace braid::engine {
 
@@ -9,9 +12,10 @@ std::vector<Cache> FindCaches(const Graph& graph) {
   std::vector<int> readers(graph.values.size());
   for (ValueId id : graph.Results()) ++readers[id];
   for (const Node& node : graph.nodes) {
-    if (node.op == "Concat" || node.op == "AppendToCache") joins[node.outputs[0]] = &node;
+    const Schema& schema = SchemaOf(node);
+    if (schema.Is(Schema::kExtends)) joins[node.outputs[0]] = &node;
     for (ValueId id : node.inputs) {
-      if (id != kNoValue && node.op != "Shape" && node.op != "Size") ++readers[id];
+      if (id != kNoValue && schema.kind != Schema::kShapeOnly) ++readers[id];
     }
   }
   std::vector<Cache> caches;
@@ -20,15 +24,13 @@ std::vector<Cache> FindCaches(const Graph& graph) {
     if (join == nullptr) continue;
     const auto past = std::ranges::find(graph.inputs, join->inputs[0]);
     if (past == graph.inputs.end()) continue;
-    // AppendToCache may write within the past, where another reader would see it.
-    const bool is_concat = join->op == "Concat";
-    if (!is_concat && readers[*past] > 1) continue;
+    // A kernel may write within the past, where another reader would see it.
+    if (SchemaOf(*join).kind != Schema::kConcat && readers[*past] > 1) continue;
     // The axis is settled only once the rank is known, and an empty list may lack it.
     const std::optional<Dims>& before = graph.facts(*past).shape;
     const std::optional<Dims>& after = graph.facts(join->outputs[0]).shape;
     if (!before || !after || before->size() != after->size()) continue;
-    caches.push_back(
-        {static_cast<int>(past - graph.inputs.begin()), output, is_concat ? join->Int("axis") : 2});
+    caches.push_back({static_cast<int>(past - graph.inputs.begin()), output, join->Int("axis")});
   }
   return caches;
 }

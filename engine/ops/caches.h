@@ -1,5 +1,5 @@
-#ifndef BRAID_ENGINE_GRAPH_CACHES_H_
-#define BRAID_ENGINE_GRAPH_CACHES_H_
+#ifndef BRAID_ENGINE_OPS_CACHES_H_
+#define BRAID_ENGINE_OPS_CACHES_H_
 
 #include <cstdint>
 #include <vector>
@@ -9,7 +9,7 @@
 namespace braid::engine {
 
 // An output that is an input with more appended to it, as a decoder's keys and values are. It is
-// the result of a Concat or an AppendToCache.
+// the result of an operator with Schema::kExtends.
 struct Cache {
   int input = 0;  // Positions among the graph's inputs and outputs.
   int output = 0;
@@ -21,4 +21,4 @@ std::vector<Cache> FindCaches(const Graph& graph);
 
 }  // namespace braid::engine
 
-#endif  // BRAID_ENGINE_GRAPH_CACHES_H_
+#endif  // BRAID_ENGINE_OPS_CACHES_H_

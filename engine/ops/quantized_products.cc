@@ -1,0 +1,125 @@
+// The matmuls and convolutions that all quantized operators and QDQ regions come to. Only the
+// engine makes them, from operands that it has checked.
+
+#include <vector>
+
+#include "engine/ops/families.h"
+#include "engine/ops/fused_operands.h"
+#include "engine/ops/infer_context.h"
+#include "engine/ops/sharding.h"
+#include "engine/ops/window.h"
+
+namespace braid::engine {
+namespace {
+
+DType QuantizedResultType(const InferContext& context) {
+  if (context.has_input(QuantizedOperand::kYZero)) return context.dtype(QuantizedOperand::kYZero);
+  return context.has_input(QuantizedOperand::kBScale) ? kFloat32 : kInt32;
+}
+
+absl::Status InferIntegerMatMul(InferContext& context) {
+  BRAID_ASSIGN_OR_RETURN(const MaybeDims shape,
+                         context.ShapeAs("MatMul", {context.shape(0), context.shape(1)}));
+  context.SetOutput(0, QuantizedResultType(context), shape);
+  return absl::OkStatus();
+}
+
+absl::Status InferIntegerConv(InferContext& context) {
+  BRAID_ASSIGN_OR_RETURN(const MaybeDims shape, ConvolvedShape(context, QuantizedOperand::kBias));
+  context.SetOutput(0, QuantizedResultType(context), shape);
+  return absl::OkStatus();
+}
+
+absl::Status InferFusedNBits(InferContext& context) {
+  BRAID_ASSIGN_OR_RETURN(const Dims blocks, context.Ranked(NBitsOperand::kB, 3));
+  const Dims weights = {context.node().Int("K"), blocks[0]};
+  BRAID_ASSIGN_OR_RETURN(const MaybeDims shape,
+                         context.ShapeAs("MatMul", {context.shape(0), weights}));
+  context.SetOutput(0, context.dtype(0), shape);
+  return absl::OkStatus();
+}
+
+// The scheduler's rates are those of float32, and an integer takes about half as long.
+double IntegerMatMulFlops(const Graph& graph, const Node& node) {
+  return static_cast<double>(ConcreteShape(graph, node.inputs[0]).back());
+}
+
+double IntegerConvFlops(const Graph& graph, const Node& node) {
+  const Shape weights = ConcreteShape(graph, node.inputs[1]);
+  return static_cast<double>(ElementCount(std::span(weights).subspan(1)));
+}
+
+double NBitsFlops(const Graph& /*graph*/, const Node& node) {
+  return 2 * static_cast<double>(node.Int("K"));
+}
+
+void ShardRowsOfA(ShardingAxes& axes) {
+  for (int axis = 0; axis + 1 < axes.out_rank(); ++axis) axes.Add(axis, {axis});
+}
+
+void ShardIntegerMatMul(ShardingAxes& axes) {
+  axes.has_rule = axes.rank(QuantizedOperand::kB) == 2;
+  for (const int index : {QuantizedOperand::kAScale, QuantizedOperand::kAZero}) {
+    axes.has_rule &= !axes.node.HasInput(index) || Product(axes.in(index)) == 1;
+  }
+  if (axes.has_rule) ShardRowsOfA(axes);
+}
+
+}  // namespace
+
+std::vector<Schema> QuantizedProductSchemas() {
+  constexpr auto kOptional = AttributeSpec::kOptional;
+  constexpr auto kRequired = AttributeSpec::kRequired;
+  constexpr uint32_t kTraits = Schema::kInternal | Schema::kQuantized;
+  // The bounds follow the activation.
+  const std::vector<AttributeSpec> epilogue = {
+      {"activation", "none"}, {"min", 0.0F, kOptional}, {"max", 0.0F, kOptional}};
+  std::vector<AttributeSpec> window = WindowAttributes(kOptional, epilogue);
+  window.push_back({"group", 1});
+  const std::vector<std::string_view> operands = {
+      "a",      "b",       "bias",   "residual",       "a_scale",       "a_zero",    "b_scale",
+      "b_zero", "y_scale", "y_zero", "residual_scale", "residual_zero", "sum_scale", "sum_zero"};
+  return {
+      {.op = "QuantizedMatMul",
+       .kind = Schema::kComposite,
+       .min_inputs = 2,
+       .max_inputs = QuantizedOperand::kCount,
+       .attributes = epilogue,
+       .infer = InferIntegerMatMul,
+       .flops_per_element = IntegerMatMulFlops,
+       .traits = kTraits | Schema::kKeepsTypes,
+       .operands = operands,
+       .sharding = ShardIntegerMatMul,
+       .with_epilogue = "QuantizedMatMul"},
+      {.op = "QuantizedConv",
+       .kind = Schema::kComposite,
+       .min_inputs = 2,
+       .max_inputs = QuantizedOperand::kCount,
+       .attributes = window,
+       .infer = InferIntegerConv,
+       .flops_per_element = IntegerConvFlops,
+       .traits = kTraits | Schema::kKeepsTypes | Schema::kConv,
+       .operands = operands,
+       .sharding = shard::Batch,
+       .with_epilogue = "QuantizedConv"},
+      // It has 2, 4 or 8 bits, and blocks of a multiple of 16. With "rounds_a", a kernel may round
+      // each block of a to 8 bits.
+      {.op = "FusedMatMulNBits",
+       .kind = Schema::kComposite,
+       .min_inputs = 2,
+       .max_inputs = NBitsOperand::kCount,
+       .attributes = {{"K", 0, kRequired},
+                      {"bits", 4},
+                      {"block_size", 0, kRequired},
+                      AttributeSpec::Switch("rounds_a", false),
+                      {"activation", "none"}},
+       .infer = InferFusedNBits,
+       .flops_per_element = NBitsFlops,
+       .traits = kTraits,
+       .operands = {"a", "b", "bias", "residual", "scales", "zeros"},
+       .sharding = ShardRowsOfA,
+       .with_epilogue = "FusedMatMulNBits"},
+  };
+}
+
+}  // namespace braid::engine
