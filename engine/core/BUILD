@@ -118,6 +118,7 @@ cc_library(
     hdrs = ["deferred.h"],
     visibility = [
         "//engine:__subpackages__",
+        "//kernels/cpu:__pkg__",
         "//tests:__subpackages__",
     ],
     deps = [

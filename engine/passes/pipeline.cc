@@ -12,6 +12,7 @@
 #include "engine/passes/partition/parallel.h"
 #include "engine/passes/precision/widen_halves.h"
 #include "engine/passes/raise/embedding_bag.h"
+#include "engine/passes/raise/quantized.h"
 #include "engine/passes/simplify/control_flow.h"
 #include "engine/passes/simplify/draw_counter.h"
 
@@ -46,15 +47,13 @@ absl::Status TakeOwnPart(Graph& graph, const PassOptions& options) {
   return Localize(graph, options.share.rank, options.places);
 }
 
+// `is_held` picks the composites that stay for a later pass.
 absl::Status Simplify(FoldingBudget& budget, Graph& graph, const Evaluator& evaluate,
-                      const Target& target) {
-  // A 16-bit node may yet be widened. If it is not, Specialize asks again.
-  const NodePredicate stays_whole = StaysWhole([&](const Graph& g, const Node& node) {
-    const DType type = g.facts(node.inputs.empty() ? node.outputs[0] : node.inputs[0]).dtype;
-    return target.traits().computes_halves_in_float32 && (type == kFloat16 || type == kBFloat16)
-               ? target.SupportsAs(g, node, kFloat32, kFloat32)
-               : target.Supports(g, node);
-  });
+                      const Target& target, const NodePredicate& is_held) {
+  const NodePredicate is_taken = StaysWhole(std::bind_front(&Target::SupportsOnceWidened, &target));
+  const NodePredicate stays_whole = [&](const Graph& g, const Node& node) {
+    return (is_held && is_held(g, node)) || is_taken(g, node);
+  };
   const auto affordable = [&](const Node& node) { return budget.TakeIfCheap(graph, node); };
   BRAID_ASSIGN_OR_RETURN(const bool had_scans, LowerScans(graph));
   if (had_scans) BRAID_RETURN_IF_ERROR(InferGraph(graph));
@@ -69,8 +68,8 @@ absl::Status Simplify(FoldingBudget& budget, Graph& graph, const Evaluator& eval
   if (std::ranges::all_of(graph.nodes, [](const Node& node) { return node.bodies.empty(); })) {
     return absl::OkStatus();
   }
-  BRAID_RETURN_IF_ERROR(
-      RewriteBodies(graph, [&](Graph& body) { return Simplify(budget, body, evaluate, target); }));
+  BRAID_RETURN_IF_ERROR(RewriteBodies(
+      graph, [&](Graph& body) { return Simplify(budget, body, evaluate, target, is_held); }));
   if (RaiseEmbeddingBags(graph)) BRAID_RETURN_IF_ERROR(InferGraph(graph));
   RemoveDead(graph);
   return InferGraph(graph);
@@ -124,7 +123,11 @@ absl::Status Legalize(Graph& graph, ShapeProgram& shapes, const Target& target) 
 }  // namespace
 
 absl::StatusOr<RewrittenModel> RewriteModel(Graph graph, const PassOptions& options) {
-  const Target& target = options.target;
+  // Only weights that are floats can be split.
+  const Target target = options.target.Declining([&](const Graph&, const Node& node) {
+    return options.parallel == Parallel::kTensor && options.share.ranks > 1 &&
+           HasTrait(node, Schema::kQuantized);
+  });
   const Share share = options.share;
   RewrittenModel model;
 
@@ -139,7 +142,17 @@ absl::StatusOr<RewrittenModel> RewriteModel(Graph graph, const PassOptions& opti
 
   // Simplify.
   FoldingBudget budget(graph);
-  BRAID_RETURN_IF_ERROR(Simplify(budget, graph, options.evaluate, target));
+  bool is_quantized = false;
+  BRAID_RETURN_IF_ERROR(
+      Simplify(budget, graph, options.evaluate, target, [&](const Graph& g, const Node& node) {
+        const bool awaits = AwaitsRaising(g, node);
+        is_quantized |= awaits || HasTrait(node, Schema::kQuantized);
+        return awaits;
+      }));
+  if (is_quantized) {
+    BRAID_RETURN_IF_ERROR(RaiseQuantized(graph, target));
+    BRAID_RETURN_IF_ERROR(Simplify(budget, graph, options.evaluate, target, nullptr));
+  }
   if (target.traits().computes_halves_in_float32) BRAID_RETURN_IF_ERROR(WidenHalves(graph));
 
   // Raise.
@@ -152,6 +165,10 @@ absl::StatusOr<RewrittenModel> RewriteModel(Graph graph, const PassOptions& opti
   }
   BRAID_RETURN_IF_ERROR(MergeSiblings(graph, target.traits().merged_weight_bytes));
   RemoveDead(graph);
+  if (options.precision == Precision::kInt8 || options.precision == Precision::kInt4) {
+    BRAID_RETURN_IF_ERROR(QuantizeWeights(graph, options.target,
+                                          options.precision == Precision::kInt8 ? kInt8 : kInt4));
+  }
   if (options.parallel == Parallel::kData && share.ranks > 1) {
     BRAID_RETURN_IF_ERROR(CheckBatch(graph));
   }

@@ -21,6 +21,8 @@ class Target {
   bool Supports(const Graph& graph, const Node& node) const { return supports_(graph, node); }
   // The same, as if the node's floating-point inputs and outputs had these types.
   bool SupportsAs(const Graph& graph, const Node& node, DType inputs, DType outputs) const;
+  // The same, for a 16-bit node that may yet be widened. If it is not, Specialize asks again.
+  bool SupportsOnceWidened(const Graph& graph, const Node& node) const;
 
   // The same device, which also declines the nodes that `declines` picks.
   Target Declining(NodePredicate declines) const;

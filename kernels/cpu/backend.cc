@@ -9,6 +9,7 @@
 #include "engine/ops/pointwise_chain.h"
 #include "kernels/cpu/families.h"
 #include "kernels/cpu/generic.h"
+#include "kernels/cpu/quantized/families.h"
 #include "kernels/portable/dispatch.h"
 
 namespace braid::cpu {
@@ -73,6 +74,12 @@ KernelEntry FindKernel(std::string_view op) {
       {"FusedAttention", PrepareAttention, IsFloat32},
       {"FusedRotaryEmbedding", PrepareRotaryEmbedding},
       {"AppendToCache", PrepareAppendToCache},
+      {"QuantizeLinear", PrepareQuantize, SupportsQuantize},
+      {"DequantizeLinear", PrepareQuantize, SupportsQuantize},
+      {"DynamicQuantizeLinear", PrepareDynamicQuantize},
+      {"QuantizedMatMul", PrepareQuantizedMatMul, SupportsQuantizedProduct},
+      {"QuantizedConv", PrepareQuantizedConv, SupportsQuantizedProduct},
+      {"FusedMatMulNBits", PrepareNBits, SupportsNBits},
       {"MaxPool", PreparePool},
       {"AveragePool", PreparePool},
       {"LRN", PrepareLrn},

@@ -89,6 +89,15 @@ engine::Knob AlgorithmKnob(const Convolution& conv) {
 
 }  // namespace
 
+Convolution ReadConvolution(const engine::PrepareContext& context) {
+  const int64_t groups = context.node().Int("group");
+  return {.window = ReadWindow(context),
+          .images = context.input(0).shape[kBatchAxis],
+          .groups = groups,
+          .channels = context.input(1).shape[kChannelAxis],
+          .filters = context.input(1).shape[0] / groups};
+}
+
 absl::Status SettleLayouts(engine::PrepareContext& context) {
   BRAID_RETURN_IF_ERROR(UseContiguousChannels(context));
   if (!context.node().HasInput(kResidualInput)) context.AllowGapsInOutput();
@@ -102,13 +111,9 @@ engine::KernelOr PrepareConv(engine::PrepareContext& context, int threads, DType
     return engine::Unsupported("a convolution cannot be fused with ", activation);
   }
   const TensorDesc w = context.input(1);
-  const Convolution conv{.window = ReadWindow(context),
-                         .images = context.input(0).shape[kBatchAxis],
-                         .groups = node.Int("group"),
-                         .channels = w.shape[kChannelAxis],
-                         .filters = w.shape[0] / node.Int("group"),
-                         .relu = activation == "Relu",
-                         .operand_type = operand_type};
+  Convolution conv = ReadConvolution(context);
+  conv.relu = activation == "Relu";
+  conv.operand_type = operand_type;
   const engine::Shape order = engine::ChannelsLastOrder(w.rank());
   context.SetOutputOrder(0, order);
   if (node.HasInput(kBiasInput)) BRAID_RETURN_IF_ERROR(context.RequireRowMajor(kBiasInput));

@@ -21,6 +21,9 @@ struct Convolution {
   DType operand_type = kFloat32;  // What float32 operands may be rounded to.
 };
 
+// The geometry alone.
+Convolution ReadConvolution(const engine::PrepareContext& context);
+
 // Makes the input's channels contiguous, and lets a result with no residual have gaps.
 absl::Status SettleLayouts(engine::PrepareContext& context);
 

@@ -107,13 +107,18 @@ engine::Shape ResultOrder(const TensorDesc& like, const TensorDesc& result) {
   return engine::RowMajorOrder(rank);
 }
 
+absl::Status SettleAddends(engine::PrepareContext& context) {
+  for (const int input : {kBiasInput, kResidualInput}) {
+    if (context.node().HasInput(input)) BRAID_RETURN_IF_ERROR(context.RequireRowMajor(input));
+  }
+  if (context.node().HasInput(kResidualInput)) context.AllowInPlace(kResidualInput);
+  return absl::OkStatus();
+}
+
 engine::KernelOr PrepareMatMul(engine::PrepareContext& context, int threads, DType operand_type) {
   const engine::Node& node = context.node();
-  if (node.HasInput(kBiasInput)) BRAID_RETURN_IF_ERROR(context.RequireRowMajor(kBiasInput));
-  if (node.HasInput(kResidualInput)) {
-    BRAID_RETURN_IF_ERROR(context.RequireRowMajor(kResidualInput));
-    context.AllowInPlace(kResidualInput);
-  } else if (context.input(0).rank() >= 2) {
+  BRAID_RETURN_IF_ERROR(SettleAddends(context));
+  if (!node.HasInput(kResidualInput) && context.input(0).rank() >= 2) {
     context.SetOutputOrder(0, ResultOrder(context.input(1), context.output(0)));
     if (context.constant(1).has_value()) context.AllowGapsInOutput();
   }

@@ -5,8 +5,10 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 
 #include "engine/device/kernel.h"
+#include "kernels/cpu/simd/tile.h"
 #include "kernels/portable/matmul.h"
 
 namespace braid::cpu {
@@ -18,6 +20,9 @@ inline constexpr int kResidualInput = 3;
 // A rough rate of one thread, by which to share out work.
 inline constexpr double kMultiplyAddsPerNs = 40;
 
+// Makes the bias and the residual row-major, and lets the result take the latter's bytes.
+absl::Status SettleAddends(engine::PrepareContext& context);
+
 // Float32, by oneDNN. Not for FusedMatMul.
 bool SuitsLibrary(const portable::MatMulLowering& product);
 engine::KernelOr PrepareLibraryMatMul(engine::PrepareContext& context, int threads,
@@ -27,6 +32,34 @@ engine::KernelOr PrepareLibraryMatMul(engine::PrepareContext& context, int threa
 // interleaved with its rows, as attention's heads are. A result laid out the same way has its heads
 // merged again without a copy.
 engine::Shape ResultOrder(const engine::TensorDesc& like, const engine::TensorDesc& result);
+
+// A constant b whose packed panels are narrower than float32. Any thread may call it.
+class NarrowPanels {
+ public:
+  // Up to this many rows, it pays to unpack the weights again for each.
+  static constexpr int64_t kFewRows = 3;
+
+  // The panel at `column` of one of the matrices.
+  struct Panel {
+    const engine::LaunchArgs& args;
+    int64_t matrix = 0;
+    int64_t column = 0;
+    int64_t width = 0;  // A multiple of the lanes.
+  };
+
+  virtual ~NarrowPanels() = default;
+
+  // If so, Multiply does the work. If not, the float32 loops do, on what Unpack gives.
+  virtual bool multiplies() const = 0;
+  // If this is not 0, Multiply takes the rows of a as Stage writes them, in so many floats each.
+  virtual int64_t staged_size() const { return 0; }
+  virtual void Stage(const float* /*row*/, float* /*to*/) const {}
+  // Over the whole depth.
+  virtual void Multiply(const Panel& panel, simd::Strip strip) const = 0;
+  // Writes the strip's depth of rows, from a multiple of 16 and up to the next, and tells the strip
+  // what to fetch meanwhile.
+  virtual void Unpack(const Panel& panel, int64_t first, simd::Strip& strip, float* to) const = 0;
+};
 
 // The result's rows and the bias are contiguous, and the residual is laid out like the result.
 struct TiledProduct {
@@ -39,12 +72,13 @@ struct TiledProduct {
   // If not 0, input 1 holds constant filters of this many taps. Each group of them is a matrix b
   // with a bias of its own, whose rows go through the channels of each tap in turn.
   int64_t taps = 0;
-  Gather gather = nullptr;  // Without it, a is input 0.
+  Gather gather = nullptr;                               // Without it, a is input 0.
+  std::shared_ptr<const NarrowPanels> narrow = nullptr;  // If b has been packed already.
 };
 
 // Float32, by Highway.
 engine::KernelOr PrepareTiledMatMul(engine::PrepareContext& context, int threads,
-                                    const TiledProduct& tiled);
+                                    TiledProduct tiled);
 
 }  // namespace braid::cpu
 

@@ -4,22 +4,64 @@
 #include <string>
 #include <vector>
 
+#include "kernels/cpu/simd/narrow.h"
 #include "kernels/portable/index.h"
 
 namespace braid::cpu {
 namespace {
 
+const simd::HalfFunctions& HalvesOf(DType type) {
+  return type == kFloat16 ? simd::Narrow().float16 : simd::Narrow().bfloat16;
+}
+
+class HalfPanels final : public NarrowPanels {
+ public:
+  HalfPanels(const PanelLayout& layout, int64_t rows)
+      : halves_(HalvesOf(layout.type)),
+        depth_(layout.rows),
+        matrix_size_(layout.MatrixSize(simd::Tiles())),
+        multiplies_(rows <= kFewRows) {}
+
+  bool multiplies() const override { return multiplies_; }
+
+  void Multiply(const Panel& panel, simd::Strip strip) const override {
+    strip.depth = depth_;
+    strip.b_row_stride = panel.width;
+    halves_.multiply(strip, Start(panel));
+  }
+
+  void Unpack(const Panel& panel, int64_t first, simd::Strip& strip, float* to) const override {
+    const uint16_t* const from = Start(panel) + first * panel.width;
+    const int64_t count = strip.depth * panel.width;
+    halves_.widen(from, count, to);
+    strip.upcoming = reinterpret_cast<const float*>(from + count);
+    strip.upcoming_size = count / 2;
+  }
+
+ private:
+  const uint16_t* Start(const Panel& panel) const {
+    return panel.args.input<uint16_t>(1) + panel.matrix * matrix_size_ + panel.column * depth_;
+  }
+
+  const simd::HalfFunctions& halves_;
+  const int64_t depth_;
+  const int64_t matrix_size_;
+  const bool multiplies_;
+};
+
+// The matrix begins `first` elements into `packed`.
 void PackMatrix(const simd::TileFunctions& tiles, const PanelLayout& layout, const float* matrix,
-                float* packed) {
+                float* packed, int64_t first) {
+  const bool is_narrow = layout.pairs || layout.type != kFloat32;
   const int64_t rows = layout.rows;
   const bool filters = layout.taps > 0;
   std::vector<float> by_channel(layout.taps > 1 ? rows * tiles.panel_width : 0);
-  std::vector<float> unrounded(layout.pairs ? rows * tiles.panel_width : 0);
+  std::vector<float> unrounded(is_narrow ? rows * tiles.panel_width : 0);
   for (int64_t column = 0; column < layout.columns; column += tiles.panel_width) {
     const int64_t count = std::min(tiles.panel_width, layout.columns - column);
     const int64_t width = portable::RoundUp(count, tiles.lanes);
-    float* const target = packed + column * layout.PackedDepth();
-    float* const panel = layout.pairs ? unrounded.data() : target;
+    const int64_t start = first + column * layout.PackedDepth();
+    float* const panel = is_narrow ? unrounded.data() : packed + start;
     tiles.pack(matrix + column * (filters ? rows : 1), rows, count, filters ? 1 : layout.columns,
                filters ? rows : 1, layout.taps > 1 ? by_channel.data() : panel);
     for (int64_t tap = 0; layout.taps > 1 && tap < layout.taps; ++tap) {
@@ -27,7 +69,12 @@ void PackMatrix(const simd::TileFunctions& tiles, const PanelLayout& layout, con
       tiles.copy_rows(&by_channel[tap * width], layout.taps * width, channels, width,
                       panel + tap * channels * width, width);
     }
-    if (layout.pairs) tiles.pair_rows(panel, rows, width, target);
+    if (layout.pairs) {
+      tiles.pair_rows(panel, rows, width, packed + start);
+    } else if (is_narrow) {
+      HalvesOf(layout.type)
+          .narrow(panel, rows * width, reinterpret_cast<uint16_t*>(packed) + start);
+    }
   }
 }
 
@@ -36,9 +83,13 @@ void PackMatrix(const simd::TileFunctions& tiles, const PanelLayout& layout, con
 void PackMatrices(const simd::TileFunctions& tiles, const PanelLayout& layout,
                   const float* matrices, float* packed) {
   for (int64_t i = 0; i < layout.matrices; ++i) {
-    PackMatrix(tiles, layout, matrices + i * layout.rows * layout.columns,
-               packed + i * layout.MatrixSize(tiles));
+    PackMatrix(tiles, layout, matrices + i * layout.rows * layout.columns, packed,
+               i * layout.MatrixSize(tiles));
   }
+}
+
+std::shared_ptr<const NarrowPanels> MakeHalfPanels(const PanelLayout& layout, int64_t rows) {
+  return std::make_shared<HalfPanels>(layout, rows);
 }
 
 absl::Status PackPanels(engine::PrepareContext& context, const simd::TileFunctions& tiles,
@@ -47,10 +98,11 @@ absl::Status PackPanels(engine::PrepareContext& context, const simd::TileFunctio
       absl::StrCat(layout.pairs ? "paired " : "", "panels ", layout.rows, "x", layout.columns,
                    " of ", layout.taps, " taps by ", tiles.panel_width);
   const auto pack = [=, &tiles, weights = context.constant(input)](std::byte* packed) {
-    PackMatrices(tiles, layout, weights.values<float>().data(), reinterpret_cast<float*>(packed));
+    PackMatrices(tiles, layout, static_cast<const float*>(weights.data()),
+                 reinterpret_cast<float*>(packed));
     return absl::OkStatus();
   };
-  const int64_t bytes = layout.matrices * layout.MatrixSize(tiles) * int64_t{sizeof(float)};
+  const int64_t bytes = layout.matrices * layout.MatrixSize(tiles) * DTypeSize(layout.type);
   return context.PackConstant(input, name, bytes, pack);
 }
 

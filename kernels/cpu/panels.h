@@ -1,11 +1,13 @@
-// A product's constant right operand, packed once for the tiled product.
+// A matmul's constant right operand, packed once for the tiled kernel.
 
 #ifndef BRAID_KERNELS_CPU_PANELS_H_
 #define BRAID_KERNELS_CPU_PANELS_H_
 
 #include <cstdint>
+#include <memory>
 
 #include "engine/device/kernel.h"
+#include "kernels/cpu/matmul.h"
 #include "kernels/cpu/simd/tile.h"
 
 namespace braid::cpu {
@@ -22,15 +24,19 @@ struct PanelLayout {
   int64_t matrices = 1;
   int64_t rows = 0;
   int64_t columns = 0;
-  int64_t taps = 0;    // As in TiledProduct.
-  bool pairs = false;  // Of bfloat16.
+  int64_t taps = 0;       // As in TiledProduct.
+  bool pairs = false;     // Of bfloat16.
+  DType type = kFloat32;  // Without pairs, the elements may be 16-bit floats.
 };
 
-// With at most one tap and no pairs, it allocates nothing.
+// With at most one tap, and in float32, it allocates nothing.
 void PackMatrices(const simd::TileFunctions& tiles, const PanelLayout& layout,
                   const float* matrices, float* packed);
 
-// Replaces a constant input.
+// For `rows` of a, and input 1 packed in 16-bit floats.
+std::shared_ptr<const NarrowPanels> MakeHalfPanels(const PanelLayout& layout, int64_t rows);
+
+// Replaces a constant input. Any 32-bit words serve as its elements.
 absl::Status PackPanels(engine::PrepareContext& context, const simd::TileFunctions& tiles,
                         const PanelLayout& layout, int input = 1);
 

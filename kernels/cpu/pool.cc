@@ -8,6 +8,7 @@
 #include "kernels/cpu/families.h"
 #include "kernels/cpu/folds.h"
 #include "kernels/cpu/launch.h"
+#include "kernels/cpu/simd/bytes.h"
 #include "kernels/cpu/simd/rows.h"
 #include "kernels/cpu/window.h"
 
@@ -20,7 +21,8 @@ struct Pooling {
   engine::TensorDesc y;
   bool average = false;
   bool counts_padding = false;
-  const simd::RowFunctions* vectors = nullptr;
+  const simd::RowFunctions* vectors = &simd::Rows();
+  const simd::ByteFunctions* bytes = &simd::Bytes();
 };
 
 // The chunk counts output pixels.
@@ -46,7 +48,8 @@ void PoolPlainly(const Pooling& plan, const engine::LaunchArgs& args, const Chun
   }
 }
 
-// Float32, with one or two spatial axes.
+// Float32 or bytes, with one or two spatial axes.
+template <class T>
 void PoolVectors(const Pooling& plan, const engine::LaunchArgs& args, const Chunk& chunk) {
   const WindowAxis down = plan.window.size() == 2 ? plan.window.front() : WindowAxis();
   const WindowAxis across = plan.window.back();
@@ -57,7 +60,6 @@ void PoolVectors(const Pooling& plan, const engine::LaunchArgs& args, const Chun
       (across.pad_before + across.input - 1 - (across.kernel - 1) * across.dilation) /
           across.stride +
       1;
-  const auto pool = plan.average ? plan.vectors->average_pool : plan.vectors->max_pool;
   for (int64_t pixel = chunk.begin; pixel < chunk.end;) {
     const int64_t row = pixel / across.output % down.output;
     const int64_t image = pixel / across.output / down.output;
@@ -68,9 +70,9 @@ void PoolVectors(const Pooling& plan, const engine::LaunchArgs& args, const Chun
       const WindowAxis::Taps columns = across.Inside(column);
       // The windows that lie wholly inside the row differ only in where they start.
       const int64_t count = columns.count == across.kernel ? std::min(end, whole_end) - column : 1;
-      simd::Patch patch;
+      simd::PatchOf<T> patch;
       if (rows.count > 0 && columns.count > 0) {
-        patch = {.first = args.input<float>(0) + image * plan.x.strides[kBatchAxis] +
+        patch = {.first = args.input<T>(0) + image * plan.x.strides[kBatchAxis] +
                           rows.position * row_stride + columns.position * column_stride,
                  .rows = rows.count,
                  .columns = columns.count,
@@ -81,9 +83,15 @@ void PoolVectors(const Pooling& plan, const engine::LaunchArgs& args, const Chun
       const int64_t divisor = plan.counts_padding
                                   ? down.InsidePadding(row) * across.InsidePadding(column)
                                   : std::max<int64_t>(rows.count * columns.count, 1);
-      float* const y = args.output<float>(0) + image * plan.y.strides[kBatchAxis] +
-                       row * plan.y.strides[kFirstSpatialAxis] + column * plan.y.strides.back();
-      pool(patch, step, count, static_cast<float>(divisor), y, plan.y.strides.back(), channels);
+      T* const y = args.output<T>(0) + image * plan.y.strides[kBatchAxis] +
+                   row * plan.y.strides[kFirstSpatialAxis] + column * plan.y.strides.back();
+      if constexpr (std::is_same_v<T, float>) {
+        const auto pool = plan.average ? plan.vectors->average_pool : plan.vectors->max_pool;
+        pool(patch, step, count, static_cast<float>(divisor), y, plan.y.strides.back(), channels);
+      } else {
+        plan.bytes->max_pool(patch, step, count, plan.x.dtype == kInt8 ? 128 : 0, y,
+                             plan.y.strides.back(), channels);
+      }
       column += count;
       pixel += count;
     }
@@ -103,16 +111,18 @@ PoolFunction FindPlainPool(DType dtype, bool average) {
 engine::KernelOr PreparePool(engine::PrepareContext& context, int threads) {
   BRAID_RETURN_IF_ERROR(UseContiguousChannels(context));
   const bool average = context.node().op == "AveragePool";
-  const bool vectorized =
-      context.input(0).dtype == kFloat32 && context.input(0).rank() <= kFirstSpatialAxis + 2;
+  const DType type = context.input(0).dtype;
+  const bool vectorized = (type == kFloat32 || type == kInt8 || type == kUInt8) &&
+                          context.input(0).rank() <= kFirstSpatialAxis + 2;
   if (vectorized) context.AllowGapsInOutput();
   const Pooling plan{.window = ReadWindow(context),
                      .x = context.input(0),
                      .y = context.output(0),
                      .average = average,
-                     .counts_padding = average && context.node().Int("count_include_pad") != 0,
-                     .vectors = &simd::Rows()};
-  const PoolFunction pool = vectorized ? PoolVectors : FindPlainPool(plan.x.dtype, average);
+                     .counts_padding = average && context.node().Int("count_include_pad") != 0};
+  const PoolFunction pool = !vectorized        ? FindPlainPool(type, average)
+                            : type == kFloat32 ? PoolVectors<float>
+                                               : PoolVectors<uint8_t>;
   const int64_t channels = plan.x.shape[kChannelAxis];
   double taps = 1;
   for (const WindowAxis& axis : plan.window) taps *= std::min(axis.kernel, axis.input);

@@ -10,6 +10,7 @@
 #include <string>
 #include <utility>
 
+#include "engine/core/deferred.h"
 #include "kernels/cpu/launch.h"
 #include "kernels/cpu/matmul.h"
 #include "kernels/cpu/panels.h"
@@ -47,6 +48,7 @@ constexpr int64_t kLeastDepthToRound = 32;
 // Where a task finds its panel.
 enum class Panels {
   kPrepacked,  // In the packed constant.
+  kNarrow,     // The same, but as NarrowPanels.
   kInPlace,    // In b itself, except for a last panel that ends within a vector.
   kCopied,     // In scratch, where the task packs it.
   kKept,       // In scratch, where its thread has packed all of b for several bands.
@@ -137,20 +139,22 @@ class TiledMatMul final : public engine::Kernel {
               const std::optional<PanelLayout>& packed, Activation activation, int threads)
       : product_(tiled.product),
         gather_(tiled.gather),
+        narrow_(tiled.narrow),
         packed_(packed.value_or(PanelLayout{.rows = product_.k(), .columns = product_.n()})),
         activation_(activation),
-        depth_(PassDepth(context, packed_.PackedDepth())),
+        depth_(RoundUp(PassDepth(context, packed_.PackedDepth()), narrow_ ? 16 : 1)),
         panel_width_(std::min(tiles_.panel_width, RoundUp(product_.n(), tiles_.lanes))),
         panels_(CeilDiv(product_.n(), panel_width_)),
         band_rows_(BandRows(context, product_, packed.has_value(), panels_, threads)),
         bands_(CeilDiv(product_.m(), band_rows_)),
-        source_(packed ? Panels::kPrepacked : ChoosePanels(product_, tiles_, bands_, threads)),
+        source_(narrow_  ? Panels::kNarrow
+                : packed ? Panels::kPrepacked
+                         : ChoosePanels(product_, tiles_, bands_, threads)),
         turns_(product_.a.row_stride == 1 && std::abs(product_.a.column_stride) > kLineFloats &&
                !gather_ && product_.n() >= kFewestColumnsToTurn),
         // An odd number of lines keeps the rows out of one another's cache sets.
-        staged_stride_(gather_ || packed_.pairs || turns_
-                           ? (CeilDiv(product_.k(), kLineFloats) | 1) * kLineFloats
-                           : 0),
+        staged_stride_(StagedSize() > 0 ? (CeilDiv(StagedSize(), kLineFloats) | 1) * kLineFloats
+                                        : 0),
         fetches_next_(FetchesNext()),
         panels_size_(PanelsSize()),
         slot_size_(panels_size_ + band_rows_ * staged_stride_),
@@ -190,11 +194,16 @@ class TiledMatMul final : public engine::Kernel {
   int64_t held_bytes() const override { return sizeof(*this); }
 
  private:
+  int64_t StagedSize() const {
+    if (gather_ || packed_.pairs || turns_) return product_.k();
+    return narrow_ ? narrow_->staged_size() : 0;
+  }
+
   // A b that is read in place gets a panel even if none ends within a vector, so that shapes nearby
   // can share its plan.
   int64_t PanelsSize() const {
     if (source_ == Panels::kKept) return kLineFloats + RoundUp(matrix_size_, kLineFloats);
-    const bool copies = source_ == Panels::kCopied || source_ == Panels::kInPlace;
+    const bool copies = source_ != Panels::kPrepacked && source_ != Panels::kColumns;
     return copies ? RoundUp(depth_ * panel_width_, kLineFloats) : 0;
   }
 
@@ -262,10 +271,11 @@ class TiledMatMul final : public engine::Kernel {
       tiles_.transpose(band.a + k * band.a_column_stride, band.a_column_stride, rows,
                        std::min(kLineFloats, product_.k() - k), scratch + k, staged_stride_);
     }
-    if (!packed_.pairs) return turns_ ? staged : band;
+    if (!packed_.pairs && !(narrow_ && narrow_->staged_size() > 0)) return turns_ ? staged : band;
     for (int64_t i = 0; i < rows; ++i) {
-      tiles_.pair_columns(band.a + i * band.a_row_stride, product_.k(),
-                          scratch + i * staged_stride_);
+      const float* const from = band.a + i * band.a_row_stride;
+      float* const to = scratch + i * staged_stride_;
+      narrow_ ? narrow_->Stage(from, to) : tiles_.pair_columns(from, product_.k(), to);
     }
     return staged;
   }
@@ -307,6 +317,8 @@ class TiledMatMul final : public engine::Kernel {
     const float* b = args.input<float>(1);
     if (product_.k() == 0) {
       tiles_.multiply(strip);
+    } else if (source_ == Panels::kNarrow) {
+      MultiplyNarrow(strip, {args, matrix, column, RoundUp(strip.columns, tiles_.lanes)}, scratch);
     } else if (source_ == Panels::kPrepacked) {
       MultiplyPanel(strip, b + matrix * matrix_size_, column, scratch);
     } else if (source_ == Panels::kKept) {
@@ -323,33 +335,50 @@ class TiledMatMul final : public engine::Kernel {
     }
   }
 
-  void MultiplyPanel(simd::Strip strip, const float* b, int64_t column, float* scratch) const {
+  // Goes through the depth in passes. `find_b(part, k)` gives each its rows of the panel.
+  void MultiplyInPasses(simd::Strip strip, const auto& find_b) const {
     const float* const a = strip.a;
-    const int64_t width = RoundUp(strip.columns, tiles_.lanes);
     const int64_t depth = packed_.PackedDepth();
     for (int64_t k = 0; k < depth; k += depth_) {
       strip.depth = std::min(depth_, depth - k);
       strip.a = a + k * strip.a_column_stride;
-      strip.b_row_stride = width;
+      strip.b_row_stride = RoundUp(strip.columns, tiles_.lanes);
       strip.relu = activation_.relu && k + strip.depth == depth;
-      if (source_ == Panels::kPrepacked || source_ == Panels::kKept) {
-        const int64_t begin = column * depth + k * width;
-        const int64_t end = begin + strip.depth * width;
-        strip.b = b + begin;
-        strip.upcoming = b + end;
-        strip.upcoming_size = std::min(end - begin, matrix_size_ - end);
-      } else if (source_ == Panels::kInPlace && width == strip.columns) {
-        strip.b = b + k * product_.b.row_stride;
-        strip.b_row_stride = product_.b.row_stride;
-      } else {
-        tiles_.pack(b + k * product_.b.row_stride, strip.depth, strip.columns,
-                    product_.b.row_stride, product_.b.column_stride, scratch);
-        strip.b = scratch;
-      }
+      find_b(strip, k);
       (packed_.pairs ? tiles_.multiply_pairs : tiles_.multiply)(strip);
       strip.bias = nullptr;
       strip.addend = strip.c;
     }
+  }
+
+  void MultiplyPanel(const simd::Strip& strip, const float* b, int64_t column,
+                     float* scratch) const {
+    MultiplyInPasses(strip, [&](simd::Strip& part, int64_t k) {
+      const int64_t width = part.b_row_stride;
+      if (source_ == Panels::kPrepacked || source_ == Panels::kKept) {
+        const int64_t begin = column * packed_.PackedDepth() + k * width;
+        const int64_t end = begin + part.depth * width;
+        part.b = b + begin;
+        part.upcoming = b + end;
+        part.upcoming_size = std::min(end - begin, matrix_size_ - end);
+      } else if (source_ == Panels::kInPlace && width == part.columns) {
+        part.b = b + k * product_.b.row_stride;
+        part.b_row_stride = product_.b.row_stride;
+      } else {
+        tiles_.pack(b + k * product_.b.row_stride, part.depth, part.columns, product_.b.row_stride,
+                    product_.b.column_stride, scratch);
+        part.b = scratch;
+      }
+    });
+  }
+
+  void MultiplyNarrow(const simd::Strip& strip, const NarrowPanels::Panel& panel,
+                      float* scratch) const {
+    if (narrow_->multiplies()) return narrow_->Multiply(panel, strip);
+    MultiplyInPasses(strip, [&](simd::Strip& part, int64_t k) {
+      narrow_->Unpack(panel, k, part, scratch);
+      part.b = scratch;
+    });
   }
 
   void MultiplyColumns(const simd::Strip& strip, const float* b) const {
@@ -368,6 +397,7 @@ class TiledMatMul final : public engine::Kernel {
   const simd::TileFunctions& tiles_ = simd::Tiles();
   const MatMulLowering product_;
   const TiledProduct::Gather gather_;
+  const std::shared_ptr<const NarrowPanels> narrow_;
   const PanelLayout packed_;  // Of one float32 matrix, if b is not packed.
   const int64_t matrix_size_ = packed_.MatrixSize(tiles_);
   const Activation activation_;
@@ -391,26 +421,32 @@ std::optional<PanelLayout> ChooseLayout(const engine::PrepareContext& context,
                                         const TiledProduct& tiled) {
   const simd::TileFunctions& tiles = simd::Tiles();
   const MatMulLowering& product = tiled.product;
+  if (tiled.narrow) return PanelLayout{.rows = product.k(), .columns = product.n()};
   // Padding a few columns to a vector would multiply their size.
   const bool suits = product.k() > 0 && product.n() >= tiles.lanes / 2 &&
                      context.constant(1).has_value() && context.input(1).IsRowMajor();
   if (!suits && tiled.taps == 0) return std::nullopt;
-  return PanelLayout{.matrices = context.input(1).size() / (product.k() * product.n()),
+  PanelLayout layout{.matrices = context.input(1).size() / (product.k() * product.n()),
                      .rows = product.k(),
                      .columns = product.n(),
                      .taps = tiled.taps,
                      .pairs = tiled.operand_type == kBFloat16 && tiles.multiply_pairs != nullptr &&
                               product.a.column_stride == 1 && product.k() >= kLeastDepthToRound};
+  if (!layout.pairs) layout.type = engine::StoredType(context.constant(1));
+  return layout;
 }
 
 }  // namespace
 
 engine::KernelOr PrepareTiledMatMul(engine::PrepareContext& context, int threads,
-                                    const TiledProduct& tiled) {
+                                    TiledProduct tiled) {
   BRAID_ASSIGN_OR_RETURN(const Activation activation, ReadActivation(context.node()));
   const std::optional<PanelLayout> packed = ChooseLayout(context, tiled);
+  if (packed && !tiled.narrow) {
+    BRAID_RETURN_IF_ERROR(PackPanels(context, simd::Tiles(), *packed));
+    if (packed->type != kFloat32) tiled.narrow = MakeHalfPanels(*packed, tiled.product.m());
+  }
   auto kernel = std::make_unique<TiledMatMul>(context, tiled, packed, activation, threads);
-  if (packed) BRAID_RETURN_IF_ERROR(PackPanels(context, simd::Tiles(), *packed));
   context.SetScratchBytes(kernel->ScratchBytes());
   return kernel;
 }

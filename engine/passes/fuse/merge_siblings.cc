@@ -37,7 +37,12 @@ Tensor SideBySide(const std::vector<Tensor>& parts) {
   shape.back() = 0;
   for (const Tensor& part : parts) shape.back() += part.shape().back();
   const int64_t stride = shape.back() * DTypeSize(parts[0].dtype());
-  return DeferTensor(parts[0].dtype(), shape, [=](std::byte* to) -> absl::Status {
+  const auto is_stored_alike = [&](const Tensor& part) {
+    return StoredType(part) == StoredType(parts[0]);
+  };
+  const DType stored =
+      std::ranges::all_of(parts, is_stored_alike) ? StoredType(parts[0]) : parts[0].dtype();
+  const auto fill = [=](std::byte* to) -> absl::Status {
     for (const Tensor& part : parts) {
       BRAID_ASSIGN_OR_RETURN(const auto from, HoldElements(part));
       const int64_t width = part.bytes() / rows;
@@ -47,7 +52,8 @@ Tensor SideBySide(const std::vector<Tensor>& parts) {
       to += width;
     }
     return absl::OkStatus();
-  });
+  };
+  return DeferTensor(parts[0].dtype(), shape, fill, stored);
 }
 
 class SiblingMerger {

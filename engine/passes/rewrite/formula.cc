@@ -3,6 +3,7 @@
 #include <cmath>
 #include <utility>
 
+#include "engine/core/deferred.h"
 #include "engine/ops/schema.h"
 
 namespace braid::engine {
@@ -10,11 +11,11 @@ namespace {
 
 constexpr std::string_view kAnyOperator = "*";
 
-bool StandsFor(float constant, double number) {
-  // Exporters print constants to seven digits or more.
-  constexpr double kTolerance = 1e-6;
+bool StandsFor(float constant, DType stored, double number) {
+  // Exporters print constants to seven digits or more, and float16 models round them.
+  const double tolerance = stored == kFloat16 ? 0x1p-11 : 1e-6;
   const bool is_exact = static_cast<float>(number) == number;
-  return std::abs(constant - number) <= (is_exact ? 0 : kTolerance * std::abs(number));
+  return std::abs(constant - number) <= (is_exact ? 0 : tolerance * std::abs(number));
 }
 
 }  // namespace
@@ -78,7 +79,9 @@ bool Formula::Match(const GraphIndex& index, ValueId id, ValueId beside, Values 
   }
   if (is_scalar_) {
     const std::optional<float> constant = ScalarBeside(index.graph(), id, beside);
-    return constant && (!number_ || StandsFor(*constant, *number_)) && rest(values);
+    if (!constant) return false;
+    const DType stored = StoredType(index.graph().facts(id).constant);
+    return (!number_ || StandsFor(*constant, stored, *number_)) && rest(values);
   }
   if (op_.empty()) {
     if (skip_) id = skip_(id);
@@ -120,6 +123,7 @@ void ReplaceMatches(
       if (!whole) return false;
       whole->name = node.name;
       whole->outputs = node.outputs;
+      whole->place = node.place;
       return wanted(graph, *whole);
     };
     if (formula.Match(index, node.outputs[0], accept) && whole) node = *std::move(whole);

@@ -7,8 +7,19 @@
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
 #include "engine/passes/passes.h"
+#include "engine/passes/rewrite/weights.h"
 
 namespace braid::engine {
+namespace {
+
+// As for a Gemm. Computed now, the result would stay resident beside its packed copy.
+bool TurnsWeights(const Graph& graph, const Node& node) {
+  constexpr int64_t kLeastBytes = int64_t{64} << 10;
+  return node.op == "Transpose" && node.Ints("perm") == std::vector<int64_t>{1, 0} &&
+         graph.facts(node.inputs[0]).constant.bytes() >= kLeastBytes;
+}
+
+}  // namespace
 
 absl::Status FoldNode(Graph& graph, const Node& node, const Evaluator& evaluate,
                       absl::FunctionRef<bool(const Node&)> wanted) {
@@ -19,6 +30,11 @@ absl::Status FoldNode(Graph& graph, const Node& node, const Evaluator& evaluate,
   const bool composite = SchemaOf(node).kind == Schema::kComposite || node.Has("flatten");
   const bool opaque = !node.bodies.empty() || node.custom != nullptr;
   if (composite || opaque || Communicates(node) || !wanted(node)) return absl::OkStatus();
+  if (TurnsWeights(graph, node)) {
+    graph.values[node.outputs[0]].facts =
+        Facts::Of(TransposedMatrix(graph.facts(node.inputs[0]).constant));
+    return absl::OkStatus();
+  }
   BRAID_ASSIGN_OR_RETURN(const std::vector<Tensor> outputs, evaluate(graph, node));
   if (node.Has("implicit")) {
     // If this rounding overflows, its readers will take the value from before it.

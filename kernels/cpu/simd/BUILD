@@ -32,6 +32,7 @@ cc_library(
     textual_hdrs = [
         "gradients.cc",
         "sums-inl.h",
+        "tile-inl.h",
         "map.cc",
         "math-inl.h",
         "rows.cc",
@@ -70,6 +71,36 @@ cc_library(
     visibility = ["//kernels/cpu:__pkg__"],
     deps = [
         "//kernels/generic:bodies",
+        "@deps//:hwy",
+    ],
+)
+
+# The loops for weights and activations of fewer than 32 bits.
+cc_library(
+    name = "narrow",
+    srcs = [
+        "bytes.cc",
+        "integer.cc",
+        "narrow.cc",
+    ],
+    hdrs = [
+        "bytes.h",
+        "integer.h",
+        "narrow.h",
+    ],
+    batch = False,
+    copts = COPTS,
+    local_defines = DEFINES,
+    textual_hdrs = [
+        "bytes.cc",
+        "bytes-inl.h",
+        "integer.cc",
+        "narrow.cc",
+    ],
+    visibility = ["//kernels/cpu:__pkg__"],
+    deps = [
+        ":simd",
+        "//kernels/portable",
         "@deps//:hwy",
     ],
 )

@@ -16,13 +16,16 @@ struct Moments {
 };
 
 // The pixels under a pooling window, each a row of channels. With no pixel, `rows` is 0.
-struct Patch {
-  const float* first = nullptr;
+template <class T>
+struct PatchOf {
+  const T* first = nullptr;
   int64_t rows = 0;
   int64_t columns = 0;
   int64_t row_stride = 0;
   int64_t column_stride = 0;
 };
+
+using Patch = PatchOf<float>;
 
 // y[i] = x[i] / (bias + scale * sum of x[j]^2 for i - before <= j <= i + after) ^ beta, with bias
 // and beta above zero and scale not below it.

@@ -10,27 +10,11 @@
 #include "hwy/foreach_target.h"  // IWYU pragma: keep
 // These must follow foreach_target.h.
 #include "hwy/highway.h"
-#include "kernels/cpu/simd/math-inl.h"
+#include "kernels/cpu/simd/tile-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace braid::cpu::simd::HWY_NAMESPACE {
 namespace {
-
-// With one row of b and one element of a, a tile takes 29 of AVX-512's 32 registers, or 15 of the
-// 16 that the other instruction sets have.
-constexpr int64_t kTileVectors = kLanes == 16 ? 4 : 2;
-constexpr int64_t kPanelWidth = kTileVectors * kLanes;
-constexpr int64_t kLineFloats = 16;
-
-// Unrolled, so that the sums stay in registers.
-template <class V, int kRows, int kVectors, class Visitor>
-HWY_INLINE void ForEachSum(V (&sums)[kRows][kVectors], Visitor visit) {
-#pragma GCC unroll 8
-  for (int row = 0; row < kRows; ++row) {
-#pragma GCC unroll 8
-    for (int v = 0; v < kVectors; ++v) visit(sums[row][v], row, v * kLanes);
-  }
-}
 
 template <int kRows, int kVectors>
 HWY_INLINE void AddRows(const float* first, int64_t stride, Vec (&sums)[kRows][kVectors]) {
@@ -82,14 +66,6 @@ void PairRows(const float* from, int64_t rows, int64_t width, float* to) {
 }
 #endif
 
-// Keeps a number in a register of its own. The compiler would work it out again at each step, with
-// instructions that the products leave no room for.
-template <class T>
-HWY_INLINE T Pinned(T value) {
-  asm("" : "+r"(value));
-  return value;
-}
-
 // One step of the depth.
 template <auto kMulAdd, int kRows, int kVectors>
 HWY_INLINE void AddProducts(const float* const (&rows)[kRows], int64_t k, const float* b,
@@ -103,11 +79,6 @@ HWY_INLINE void AddProducts(const float* const (&rows)[kRows], int64_t k, const 
 #pragma GCC unroll 8
     for (int v = 0; v < kVectors; ++v) sums[row][v] = kMulAdd(left, right[v], sums[row][v]);
   }
-}
-
-template <int kRows, int kVectors>
-HWY_INLINE void Clear(Vec (&sums)[kRows][kVectors]) {
-  ForEachSum(sums, [](Vec& sum, int /*row*/, int /*column*/) HWY_ATTR { sum = hn::Zero(kFloats); });
 }
 
 // The products of one tile. For each step of the depth it fetches `upcoming_size` elements, which
@@ -237,10 +208,8 @@ void Multiply(const Strip& strip) {
   }
   const bool ragged = strip.columns % kLanes != 0;
   for (int64_t row = 0; row < strip.rows; row += tile.rows) {
-    // The last two tiles share their rows evenly, since a thin tile waits for its loads.
-    const int64_t left = strip.rows - row;
-    const int64_t height = left <= kTileRows ? left : std::min(kTileRows, (left + 1) / 2);
-    const int64_t count = ragged ? 1 : std::max<int64_t>((left - kTileRows + 1) / kTileRows, 1);
+    const auto [height, most] = NextTiles(strip.rows - row, kTileRows);
+    const int64_t count = ragged ? 1 : most;
     tile.rows = count * height;
     tile.a = strip.a + row * strip.a_row_stride;
     tile.c = strip.c + row * strip.c_row_stride;

@@ -10,6 +10,9 @@ namespace braid::cpu::simd {
 // The rows of the result that are held in registers together.
 inline constexpr int64_t kTileRows = 6;
 
+// Of any instruction set.
+inline constexpr int64_t kMostPanelWidth = 64;
+
 // c = a b + bias + addend, or its Relu, for a strip of c no wider than a panel. Strides count
 // elements.
 struct Strip {

@@ -1,0 +1,93 @@
+#include "engine/passes/raise/hoist_quantization.h"
+
+#include <algorithm>
+#include <optional>
+#include <span>
+#include <utility>
+
+#include "engine/ops/registry.h"
+#include "engine/ops/schema.h"
+#include "engine/passes/rewrite/match.h"
+#include "engine/passes/rewrite/quantization.h"
+#include "engine/passes/rewrite/ranges.h"
+#include "engine/passes/rewrite/splicer.h"
+
+namespace braid::engine {
+namespace {
+
+class QuantizationHoister {
+ public:
+  explicit QuantizationHoister(Graph& graph) : graph_(graph), index_(graph), splicer_(graph) {}
+
+  void Run() {
+    splicer_.Run([&](const Node& node) {
+      const std::optional<PerTensor> format =
+          node.op == "QuantizeLinear" ? PerTensor::Of(graph_, node) : std::nullopt;
+      // Only a positive scale keeps the order of the elements.
+      if (!format || !format->Undoes(graph_, *format)) return;
+      const ValueId x = node.inputs[0];
+      if (Undone(x, *format) == kNoValue && (MoveOf(x) == nullptr || !Dissolves(x, 0))) return;
+      splicer_.Keep({node.name, "Identity", {Quantized(x, node, *format)}, node.outputs});
+    });
+  }
+
+ private:
+  // The node that makes `id` for one reader, if quantizing before it and after it are the same.
+  const Node* MoveOf(ValueId id) const {
+    const Node* node = index_.Producer(id);
+    if (node == nullptr || node->outputs.size() > 1 || !index_.IsPrivate(*node)) return nullptr;
+    const Schema::Kind kind = SchemaOf(*node).kind;
+    const bool moves = OnlyMoves(*node) && (kind == Schema::kView || kind == Schema::kConcat);
+    return moves || IsAny(*node, {"MaxPool"}) ? node : nullptr;
+  }
+
+  static size_t MovedInputs(const Node& move) {
+    return SchemaOf(move).kind == Schema::kConcat ? move.inputs.size() : 1;
+  }
+
+  // The integers that `id` was dequantized from, if quantizing gives them again.
+  ValueId Undone(ValueId id, const PerTensor& format) const {
+    const Node* source = index_.Producer(id, "DequantizeLinear");
+    const std::optional<PerTensor> before =
+        source != nullptr ? PerTensor::Of(graph_, *source) : std::nullopt;
+    return before && format.Undoes(graph_, *before) ? source->inputs[0] : kNoValue;
+  }
+
+  // Whether `id` comes from integers by moves, or by steps that an epilogue can take.
+  bool Dissolves(ValueId id, int depth) const {
+    constexpr int kDeepest = 8;
+    const Node* node = index_.Producer(id);
+    if (node == nullptr || depth > kDeepest) return false;
+    const auto dissolves = [&](ValueId input) { return Dissolves(input, depth + 1); };
+    if (MoveOf(id) != nullptr)
+      return std::ranges::all_of(std::span(node->inputs).first(MovedInputs(*node)), dissolves);
+    if (IsAny(*node, {"DequantizeLinear"})) return true;
+    const bool is_step = HasTrait(*node, Schema::kEpilogue) || IsAny(*node, {"Add", "Max", "Min"});
+    return index_.IsPrivate(*node) && (OperandIndex(*node, "y_scale") >= 0 ||
+                                       (is_step && std::ranges::any_of(node->inputs, dissolves)));
+  }
+
+  ValueId Quantized(ValueId id, const Node& quantize, const PerTensor& format) {
+    if (const ValueId integers = Undone(id, format); integers != kNoValue) return integers;
+    const Node* const move = MoveOf(id);
+    Node node = move != nullptr ? *move : quantize;
+    if (move == nullptr) node.inputs[0] = id;
+    for (size_t i = 0; move != nullptr && i < MovedInputs(node); ++i) {
+      node.inputs[i] = Quantized(node.inputs[i], quantize, format);
+    }
+    const ValueId result = graph_.AddValue(graph_.values[id].name + "/quantized");
+    node.outputs = {result};
+    splicer_.Keep(std::move(node));
+    return result;
+  }
+
+  Graph& graph_;
+  const GraphIndex index_;
+  Splicer splicer_;
+};
+
+}  // namespace
+
+void HoistQuantization(Graph& graph) { QuantizationHoister(graph).Run(); }
+
+}  // namespace braid::engine

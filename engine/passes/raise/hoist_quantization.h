@@ -1,0 +1,14 @@
+#ifndef BRAID_ENGINE_PASSES_RAISE_HOIST_QUANTIZATION_H_
+#define BRAID_ENGINE_PASSES_RAISE_HOIST_QUANTIZATION_H_
+
+#include "engine/graph/graph.h"
+
+namespace braid::engine {
+
+// Moves each QuantizeLinear back through what only moves or picks its elements, if it then undoes a
+// DequantizeLinear or can join a quantized matmul or convolution. The graph must be inferred again.
+void HoistQuantization(Graph& graph);
+
+}  // namespace braid::engine
+
+#endif  // BRAID_ENGINE_PASSES_RAISE_HOIST_QUANTIZATION_H_

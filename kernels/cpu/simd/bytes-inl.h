@@ -1,0 +1,124 @@
+// What the loops on 8-bit integers share.
+
+// Highway's include guard, which lets the file in once for each target.
+#if defined(BRAID_KERNELS_CPU_SIMD_BYTES_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef BRAID_KERNELS_CPU_SIMD_BYTES_INL_H_
+#undef BRAID_KERNELS_CPU_SIMD_BYTES_INL_H_
+#else
+#define BRAID_KERNELS_CPU_SIMD_BYTES_INL_H_
+#endif
+
+#include <cstdint>
+#include <cstring>
+
+#include "hwy/highway.h"
+#include "kernels/cpu/simd/tile-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace braid::cpu::simd::HWY_NAMESPACE {
+
+using IntVec = hn::Vec<Ints>;
+
+inline constexpr hn::Repartition<uint8_t, Floats> kBytes;
+inline constexpr hn::Repartition<int8_t, Floats> kSignedBytes;
+inline constexpr hn::Repartition<int16_t, Floats> kShorts;
+using ShortVec = hn::Vec<decltype(kShorts)>;
+inline constexpr int64_t kVectorBytes = 4 * kLanes;
+
+// The first `count` bytes, or a lane's worth if that is fewer, each in a lane of its own.
+HWY_INLINE IntVec LoadBytes(const uint8_t* p, int64_t count) {
+  constexpr hn::Rebind<uint8_t, Floats> kTag;
+  return hn::PromoteTo(kInts, count >= kLanes ? hn::LoadU(kTag, p) : hn::LoadN(kTag, p, count));
+}
+
+// Four bytes, in every lane. As a float they take no arithmetic unit on AMD's processors.
+HWY_INLINE IntVec SplatWord(const void* p) {
+  float word = 0;
+  std::memcpy(&word, p, sizeof(word));
+  return hn::BitCast(kInts, Splat(word));
+}
+
+// Adds to each lane the four products of its unsigned and signed bytes, exactly. Highway has the
+// instruction only in a target of its own, which would compile all else again.
+HWY_INLINE IntVec AddQuads(IntVec sum, IntVec unsigned_bytes, IntVec signed_bytes) {
+#if HWY_TARGET == HWY_AVX3
+  asm("vpdpbusd %2, %1, %0" : "+v"(sum.raw) : "v"(unsigned_bytes.raw), "v"(signed_bytes.raw));
+  return sum;
+#elif HWY_TARGET == HWY_AVX2
+  asm("%{vex%} vpdpbusd %2, %1, %0"
+      : "+x"(sum.raw)
+      : "x"(unsigned_bytes.raw), "x"(signed_bytes.raw));
+  return sum;
+#else
+  return hn::SumOfMulQuadAccumulate(kInts, hn::BitCast(kBytes, unsigned_bytes),
+                                    hn::BitCast(kSignedBytes, signed_bytes), sum);
+#endif
+}
+
+// The sum of each two neighbouring products, saturated to 16 bits.
+HWY_INLINE ShortVec PairProducts(IntVec unsigned_bytes, IntVec signed_bytes) {
+  return hn::SatWidenMulPairwiseAdd(kShorts, hn::BitCast(kBytes, unsigned_bytes),
+                                    hn::BitCast(kSignedBytes, signed_bytes));
+}
+
+// In one instruction, which hn::SumsOf2 is not.
+HWY_INLINE IntVec SumPairs(ShortVec shorts) {
+  return hn::WidenMulPairwiseAdd(kInts, shorts, hn::Set(kShorts, 1));
+}
+
+// Whether AddQuads may be called. The baseline emulates it, so every machine can test its callers.
+inline bool HasQuads() {
+#if HWY_TARGET == HWY_AVX3
+  return __builtin_cpu_supports("avx512vnni") != 0;
+#elif HWY_TARGET == HWY_AVX2
+  return __builtin_cpu_supports("avxvnni") != 0;
+#else
+  return true;
+#endif
+}
+
+// Turns numbers of steps into bytes: rounded, clamped, and moved by the zero point.
+class ByteRounder {
+ public:
+  // `low` and `high` count steps, and only narrow what a byte can hold. See ByteFormat.
+  ByteRounder(int zero, uint8_t flip, float low = -kInfinity, float high = kInfinity)
+      : low_(Splat(Within(low, zero))),
+        high_(Splat(Within(high, zero))),
+        origin_(hn::Sub(hn::BitCast(kInts, Splat(kMagic)), hn::Set(kInts, zero))),
+        flip_(hn::Set(kPair, flip)) {}
+
+  // Stores the first `count` of two vectors. NaN gives the lowest.
+  HWY_INLINE void Store(Vec first, Vec second, uint8_t* to, int64_t count) const {
+    const auto shorts = hn::OrderedDemote2To(kShorts, Rounded(first), Rounded(second));
+    const auto bytes = hn::Xor(hn::DemoteTo(kPair, shorts), flip_);
+    if (count >= 2 * kLanes) {
+      hn::StoreU(bytes, kPair, to);
+    } else {
+      hn::StoreN(bytes, kPair, to, count);
+    }
+  }
+
+ private:
+  // Adding 1.5 * 2^23 rounds to an integer, and leaves it in the low bits.
+  static constexpr float kMagic = 12582912.0F;
+  static constexpr hn::Rebind<uint8_t, decltype(kShorts)> kPair{};
+
+  static float Within(float steps, int zero) {
+    return HWY_MIN(HWY_MAX(steps, static_cast<float>(-zero)), static_cast<float>(255 - zero));
+  }
+
+  HWY_INLINE IntVec Rounded(Vec steps) const {
+    const Vec clamped = hn::Min(hn::Max(steps, low_), high_);
+    return hn::Sub(hn::BitCast(kInts, hn::Add(clamped, Splat(kMagic))), origin_);
+  }
+
+  Vec low_;
+  Vec high_;
+  IntVec origin_;
+  hn::Vec<decltype(kPair)> flip_;
+};
+
+}  // namespace braid::cpu::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif  // BRAID_KERNELS_CPU_SIMD_BYTES_INL_H_
