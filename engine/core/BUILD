@@ -28,6 +28,7 @@ cc_library(
         ":fork",
         ":nearest",
         ":printable",
+        ":reshaped",
     ],
     visibility = [
         "//comm:__subpackages__",
@@ -98,6 +99,16 @@ cc_library(
         ":deferred",
         ":visit_type",
     ],
+)
+
+cc_library(
+    name = "reshaped",
+    hdrs = ["reshaped.h"],
+    visibility = [
+        "//engine:__subpackages__",
+        "//tests:__subpackages__",
+    ],
+    deps = ["//engine/include:headers"],
 )
 
 cc_library(

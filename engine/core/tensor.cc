@@ -7,6 +7,7 @@
 
 #include "engine/core/deferred_elements.h"
 #include "engine/core/host_tensor.h"
+#include "engine/core/reshaped.h"
 #include "engine/core/shape.h"
 #include "engine/core/status.h"
 
@@ -44,6 +45,15 @@ Tensor engine::DeferTensor(DType dtype, std::span<const int64_t> shape, Fill fil
 template <>
 std::span<engine::DeferredElements> Tensor::values() const {
   return {rep().deferred, rep().deferred != nullptr ? 1U : 0U};
+}
+
+Tensor engine::ReshapeTensor(const Tensor& tensor, std::span<const int64_t> shape) {
+  const auto owner = std::make_shared<Tensor>(tensor);
+  if (DeferredElements* deferred = tensor.values<DeferredElements>().data()) {
+    return TensorAccess::Adopt(tensor.dtype(), shape, {nullptr, Deferral{{owner, deferred}}});
+  }
+  return TensorAccess::Adopt(tensor.dtype(), shape,
+                             {owner, static_cast<std::byte*>(tensor.data())});
 }
 
 namespace {

@@ -7,6 +7,7 @@
 
 #include "engine/ops/families.h"
 #include "engine/ops/infer_context.h"
+#include "engine/ops/quantized_operands.h"
 
 namespace braid::engine {
 namespace {
@@ -75,26 +76,40 @@ absl::Status InferSkipLayerNorm(Context& context) {
   return absl::OkStatus();
 }
 
-absl::Status InferEmbedLayerNorm(Context& context) {
-  for (int index : {2, 3, 5, 6}) {
-    if (!context.has_input(index)) return Invalid("input ", index, " is required");
-  }
+// What EmbedLayerNormalization shares with its quantized form: the first eight inputs.
+absl::Status InferEmbeddings(Context& context, DType result) {
   if (context.has_input(1) != context.has_input(4)) {
     return Invalid("segment_ids and segment_embedding must come together");
   }
-  BRAID_RETURN_IF_ERROR(RequireTypes(context, {0, 1, 7, 8}, Context::kIndices));
-  BRAID_RETURN_IF_ERROR(context.RequireSameType(2, 6, Context::kFloats));
+  BRAID_RETURN_IF_ERROR(RequireTypes(context, {0, 1, 7}, Context::kIndices));
   BRAID_ASSIGN_OR_RETURN(const Dims ids, context.Ranked(0, 2));
   BRAID_ASSIGN_OR_RETURN(const Dims words, context.Ranked(2, 2));
   for (int index : {1, 7}) BRAID_RETURN_IF_ERROR(context.RequireShape(index, ids));
   for (int index : {3, 4})
     BRAID_RETURN_IF_ERROR(context.RequireShape(index, {context.Fresh(), words[1]}));
   for (int index : {5, 6}) BRAID_RETURN_IF_ERROR(context.RequireShape(index, {words[1]}));
-  BRAID_RETURN_IF_ERROR(context.RequireBroadcast(8, ids));
-  for (int index : {0, 2})
-    context.SetOutput(index, context.dtype(2), Dims{ids[0], ids[1], words[1]});
+  for (int index : {0, 2}) context.SetOutput(index, result, Dims{ids[0], ids[1], words[1]});
   context.SetOutput(1, kInt32, Dims{ids[0]});
   return absl::OkStatus();
+}
+
+absl::Status InferEmbedLayerNorm(Context& context) {
+  BRAID_RETURN_IF_ERROR(RequirePresent(context, {2, 3, 5, 6}));
+  BRAID_RETURN_IF_ERROR(context.RequireSameType(2, 6, Context::kFloats));
+  BRAID_RETURN_IF_ERROR(InferEmbeddings(context, context.dtype(2)));
+  BRAID_RETURN_IF_ERROR(context.RequireType(8, Context::kIndices));
+  const MaybeDims& ids = context.shape(0);
+  return ids ? context.RequireBroadcast(8, *ids) : absl::OkStatus();
+}
+
+// The scales of inputs 2 to 6 start at 8, and their zero points at 13.
+absl::Status InferQuantizedEmbedLayerNorm(Context& context) {
+  for (int index = 2; index <= 6; ++index) {
+    if (index == 4 && !context.has_input(index)) continue;
+    BRAID_RETURN_IF_ERROR(RequirePresent(context, {index, index + 6}));
+    BRAID_RETURN_IF_ERROR(RequirePerTensor(context, {index, index + 6, index + 11}));
+  }
+  return InferEmbeddings(context, kFloat32);
 }
 
 // A mask gives each sequence's length, marks its keys, or marks its keys for each query.
@@ -111,11 +126,12 @@ absl::Status CheckMaskAndBias(Context& context, int mask, int bias, const Dims& 
                      DimsToString(scores));
 }
 
-absl::Status InferPackedAttention(Context& context) {
+// What Attention shares with QAttention, given where each has its past, its mask and its scores'
+// bias. The first three inputs project the queries, keys and values at once.
+absl::Status InferProjectedAttention(Context& context, DType result, int cache, int mask,
+                                     int bias) {
   BRAID_RETURN_IF_ERROR(RefuseSwitches(context, {"do_rotary", "past_present_share_buffer"}));
-  BRAID_RETURN_IF_ERROR(RefuseInputs(context, {{6, "past_sequence_length"}}));
-  BRAID_RETURN_IF_ERROR(context.RequireSameType(0, 2, Context::kFloats));
-  BRAID_RETURN_IF_ERROR(context.RequireType(4, Context::kFloats));
+  BRAID_RETURN_IF_ERROR(context.RequireType(cache, Context::kFloats));
   BRAID_ASSIGN_OR_RETURN(const int64_t heads, context.Count("num_heads"));
   BRAID_ASSIGN_OR_RETURN(const Dims x, context.Ranked(0, 3));
   BRAID_ASSIGN_OR_RETURN(const Dims weights, context.Ranked(1, 2));
@@ -130,15 +146,28 @@ absl::Status InferPackedAttention(Context& context) {
   BRAID_RETURN_IF_ERROR(context.RequireShape(2, {width}));
   BRAID_ASSIGN_OR_RETURN(const Dim size, EqualPart(widths[0], heads, "heads"));
   BRAID_RETURN_IF_ERROR(EqualPart(widths[2], heads, "heads").status());
-  if ((context.has_input(4) || context.node().HasOutput(1)) && widths[0] != widths[2]) {
+  if ((context.has_input(cache) || context.node().HasOutput(1)) && widths[0] != widths[2]) {
     return Invalid("a past or a present needs keys and values of one size");
   }
-  BRAID_ASSIGN_OR_RETURN(const Dims past, context.Ranked(4, 5));
-  BRAID_RETURN_IF_ERROR(context.RequireShape(4, {2, x[0], heads, past[3], size}));
-  const Dim total = context.has_input(4) ? past[3] + x[1] : x[1];
-  context.SetOutput(0, context.dtype(0), Dims{x[0], x[1], widths[2]});
-  context.SetOutput(1, context.dtype(0), Dims{2, x[0], heads, total, size});
-  return CheckMaskAndBias(context, 3, 5, {x[0], heads, x[1], total});
+  BRAID_ASSIGN_OR_RETURN(const Dims past, context.Ranked(cache, 5));
+  BRAID_RETURN_IF_ERROR(context.RequireShape(cache, {2, x[0], heads, past[3], size}));
+  const Dim total = context.has_input(cache) ? past[3] + x[1] : x[1];
+  context.SetOutput(0, result, Dims{x[0], x[1], widths[2]});
+  context.SetOutput(1, result, Dims{2, x[0], heads, total, size});
+  return CheckMaskAndBias(context, mask, bias, {x[0], heads, x[1], total});
+}
+
+absl::Status InferPackedAttention(Context& context) {
+  BRAID_RETURN_IF_ERROR(RefuseInputs(context, {{6, "past_sequence_length"}}));
+  BRAID_RETURN_IF_ERROR(context.RequireSameType(0, 2, Context::kFloats));
+  return InferProjectedAttention(context, context.dtype(0), 4, 3, 5);
+}
+
+absl::Status InferQuantizedAttention(Context& context) {
+  BRAID_RETURN_IF_ERROR(context.RequireType(2, Context::kFloats));
+  BRAID_RETURN_IF_ERROR(RequirePerTensor(context, {0, 3, 6}));
+  BRAID_RETURN_IF_ERROR(RequireFactor(context, {1, 4, 7}, /*left=*/false));
+  return InferProjectedAttention(context, context.dtype(2), 8, 5, QuantizedInputs::kAbsent);
 }
 
 // Keys or values, as [batch, heads, tokens, size]. Those of cross-attention may be so already.
@@ -236,7 +265,19 @@ std::vector<Schema> MicrosoftSchemas() {
   const AttributeSpec heads = {"num_heads", 0, AttributeSpec::kRequired};
   const AttributeSpec filter = {"mask_filter_value", -10000.0F};
   const AttributeSpec scale = {"scale", 0.0F};  // 0 stands for 1 / sqrt(head size).
+  const std::vector<AttributeSpec> embedding = {{"epsilon", 1e-12F}, {"mask_index_type", 1}};
+  const std::vector<AttributeSpec> projected = {heads,
+                                                filter,
+                                                scale,
+                                                kSwitch("unidirectional", false),
+                                                kSwitch("do_rotary", false),
+                                                kSwitch("past_present_share_buffer", false),
+                                                {"rotary_embedding_dim", 0},
+                                                {"qkv_hidden_sizes", std::vector<int64_t>()}};
   std::vector<Schema> schemas = {
+      {.op = "com.microsoft.QuickGelu",
+       .attributes = {{"alpha", 1.702F}},
+       .infer = InferBiasedGelu},
       {.op = "com.microsoft.Gelu", .infer = InferBiasedGelu},
       {.op = "com.microsoft.BiasGelu", .min_inputs = 2, .max_inputs = 2, .infer = InferBiasedGelu},
       {.op = "com.microsoft.FastGelu", .max_inputs = 2, .infer = InferBiasedGelu},
@@ -252,24 +293,37 @@ std::vector<Schema> MicrosoftSchemas() {
        .max_outputs = 4,
        .attributes = {{"epsilon", 1e-12F}},
        .infer = InferSkipLayerNorm},
+      {.op = "com.microsoft.SkipSimplifiedLayerNormalization",
+       .min_inputs = 3,
+       .max_inputs = 4,
+       .max_outputs = 4,
+       .attributes = {{"epsilon", 1e-12F}},
+       .infer = InferSkipLayerNorm},
+      {.op = "com.microsoft.QEmbedLayerNormalization",
+       .max_inputs = 18,
+       .max_outputs = 3,
+       .attributes = embedding,
+       .infer = InferQuantizedEmbedLayerNorm,
+       .operands = {"ids", "segment_ids", "words", "positions", "segments", "gamma", "beta", "mask",
+                    "word_scale", "position_scale", "segment_scale", "gamma_scale", "beta_scale"}},
       {.op = "com.microsoft.EmbedLayerNormalization",
        .max_inputs = 9,
        .max_outputs = 3,
-       .attributes = {{"epsilon", 1e-12F}, {"mask_index_type", 1}},
+       .attributes = embedding,
        .infer = InferEmbedLayerNorm},
       {.op = "com.microsoft.Attention",
        .min_inputs = 2,
        .max_inputs = 7,
        .max_outputs = 2,
-       .attributes = {heads,
-                      filter,
-                      scale,
-                      kSwitch("unidirectional", false),
-                      kSwitch("do_rotary", false),
-                      kSwitch("past_present_share_buffer", false),
-                      {"rotary_embedding_dim", 0},
-                      {"qkv_hidden_sizes", std::vector<int64_t>()}},
+       .attributes = projected,
        .infer = InferPackedAttention},
+      {.op = "com.microsoft.QAttention",
+       .min_inputs = 5,
+       .max_inputs = 9,
+       .max_outputs = 2,
+       .attributes = projected,
+       .infer = InferQuantizedAttention,
+       .operands = {"a", "b", "bias", "a_scale", "b_scale"}},
       {.op = "com.microsoft.MultiHeadAttention",
        .max_inputs = 10,
        .max_outputs = 3,

@@ -21,14 +21,34 @@ namespace {
 const std::unordered_map<std::string_view, Schema>& AllSchemas() {
   static const absl::NoDestructor<std::unordered_map<std::string_view, Schema>> schemas([] {
     std::unordered_map<std::string_view, Schema> all;
-    for (auto family :
-         {ArrangingSchemas,       AttentionSchemas,    CommunicationSchemas,  ControlSchemas,
-          EinsumSchemas,          ElementwiseSchemas,  FusedPointwiseSchemas, GradientSchemas,
-          IndexingSchemas,        LossSchemas,         MatMulSchemas,         MicrosoftSchemas,
-          NormalizationSchemas,   QuantizationSchemas, RandomSchemas,         RecurrentSchemas,
-          ReshapingSchemas,       SamplingSchemas,     SearchingSchemas,      SelectionSchemas,
-          SignalSchemas,          UnfoldingSchemas,    WindowSchemas,         EmbeddingBagSchemas,
-          QuantizedProductSchemas}) {
+    for (auto family : {ArrangingSchemas,
+                        AttentionSchemas,
+                        CommunicationSchemas,
+                        ControlSchemas,
+                        MicrosoftDecoderSchemas,
+                        MicrosoftNBitsSchemas,
+                        MicrosoftQuantizedSchemas,
+                        EinsumSchemas,
+                        ElementwiseSchemas,
+                        FusedPointwiseSchemas,
+                        GradientSchemas,
+                        IndexingSchemas,
+                        LossSchemas,
+                        MatMulSchemas,
+                        MicrosoftSchemas,
+                        NormalizationSchemas,
+                        QuantizationSchemas,
+                        RandomSchemas,
+                        RecurrentSchemas,
+                        ReshapingSchemas,
+                        SamplingSchemas,
+                        SearchingSchemas,
+                        SelectionSchemas,
+                        SignalSchemas,
+                        UnfoldingSchemas,
+                        WindowSchemas,
+                        EmbeddingBagSchemas,
+                        QuantizedProductSchemas}) {
       for (const Schema& schema : family()) all[schema.op] = schema;
     }
     return all;

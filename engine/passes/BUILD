@@ -70,6 +70,7 @@ cc_library(
         "//engine/core:deferred",
         "//engine/core:first_real",
         "//engine/core:floats",
+        "//engine/core:reshaped",
         "//engine/core:visit_type",
         "//engine/graph:bodies",
         "//engine/graph:name_hints",

@@ -10,6 +10,7 @@ cc_library(
     ],
     deps = [
         "//engine/core",
+        "//engine/core:deferred",
         "//engine/core:first_real",
         "//engine/core:floats",
         "//engine/graph",

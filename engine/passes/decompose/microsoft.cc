@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "engine/passes/decompose/attention_core.h"
+#include "engine/passes/decompose/byte_operands.h"
 #include "engine/passes/decompose/families.h"
 #include "engine/passes/decompose/term.h"
 
@@ -23,6 +24,12 @@ absl::Status DecomposeGelu(Decomposer& out) {
   const bool fast = out.node().op.ends_with("FastGelu");
   return Return(
       Biased(Term(out, 0).Wide(), 1).Op("Gelu", {}, {{"approximate", fast ? "tanh" : "none"}}));
+}
+
+absl::Status DecomposeQuickGelu(Decomposer& out) {
+  const Term x = Term(out, 0).Wide();
+  const float alpha = out.node().Float("alpha");
+  return Return(x * (alpha == 1 ? x : x * alpha).Op("Sigmoid"));
 }
 
 absl::Status DecomposeFusedMatMul(Decomposer& out) {
@@ -40,40 +47,48 @@ absl::Status DecomposeFusedMatMul(Decomposer& out) {
   return Return(node.Float("alpha") == 1 ? product : product.Wide() * node.Float("alpha"));
 }
 
-// With the node's input `scale`, and the bias after it.
-Term Normalized(const Term& x, int scale) {
-  Decomposer& out = x.decomposer();
-  Operands more = {Term(out, scale).Wide()};
-  if (out.node().HasInput(scale + 1)) more.emplace_back(Term(out, scale + 1).Wide());
-  return x.Op("LayerNormalization", more, {{"epsilon", out.node().Float("epsilon")}});
-}
-
+// The simplified form takes the mean for 0, and has no shift.
 absl::Status DecomposeSkipLayerNorm(Decomposer& out) {
+  const Node& node = out.node();
+  const bool is_simplified = node.op.ends_with("SimplifiedLayerNormalization");
   // In this order, the bias and the skip can join the product before them.
-  const Term sum = Biased(Term(out, 0).Wide(), 4) + Term(out, 1).Wide();
-  const Term mean = sum.Reduce("ReduceMean", {-1}, true);
-  const Term centered = sum - mean;
-  const Term variance = (centered * centered).Reduce("ReduceMean", {-1}, true);
-  Return(mean, 1);
-  Return((variance + out.node().Float("epsilon")).Op("Sqrt").Op("Reciprocal"), 2);
+  const Term sum = Biased(Term(out, 0).Wide(), is_simplified ? 3 : 4) + Term(out, 1).Wide();
+  if (node.HasOutput(1) || node.HasOutput(2)) {
+    const Term mean = is_simplified ? sum.Like(0).Expand({sum.Extents(0, -1), 1})
+                                    : sum.Reduce("ReduceMean", {-1}, true);
+    const Term centered = sum - mean;
+    const Term variance = (centered * centered).Reduce("ReduceMean", {-1}, true);
+    Return(mean, 1);
+    Return((variance + node.Float("epsilon")).Op("Sqrt").Op("Reciprocal"), 2);
+  }
   Return(sum, 3);
-  return Return(Normalized(sum, 2));
+  Operands parameters = {Term(out, 2).Wide()};
+  if (!is_simplified && node.HasInput(3)) parameters.emplace_back(Term(out, 3).Wide());
+  return Return(sum.Op(is_simplified ? "RMSNormalization" : "LayerNormalization", parameters,
+                       node.attributes));
 }
 
 absl::Status DecomposeEmbedLayerNorm(Decomposer& out) {
   const Node& node = out.node();
   const Term ids(out, 0);
-  const auto rows = [&](int table, const Term& indices) {
-    return Term(out, table).Gather(indices).Wide();
+  const bool is_quantized = !IsFloat(out.dtype(2));
+  // Elements of an input, as floats.
+  const auto real = [&](const Term& part, int index) {
+    return is_quantized ? DequantizePerTensor(part, index + 6, index + 11) : part.Wide();
   };
-  Term sum = rows(2, ids) + rows(3, node.HasInput(8) ? Term(out, 8) : Iota(ids.Extent(1)));
+  const auto rows = [&](int table, const Term& indices) {
+    return real(Term(out, table).Gather(indices), table);
+  };
+  const bool has_positions = !is_quantized && node.HasInput(8);
+  Term sum = rows(2, ids) + rows(3, has_positions ? Term(out, 8) : Iota(ids.Extent(1)));
   if (node.HasInput(1)) sum = sum + rows(4, {out, 1});
   Return(node.HasInput(7)
              ? Term(out, 7).Test("Equal", {1}).As(kInt32).Reduce("ReduceSum", {1}, false)
              : ids.Like(0).Expand({ids.Extent(0)}),
          1);
   Return(sum, 2);
-  return Return(Normalized(sum, 5));
+  return Return(sum.Op("LayerNormalization", {real({out, 5}, 5), real({out, 6}, 6)},
+                       {{"epsilon", node.Float("epsilon")}}));
 }
 
 // With the node's scale. All are [batch, heads, tokens, size].
@@ -86,8 +101,7 @@ AttentionCore CoreOf(const Term& q, const Term& k, const Term& v, const Dim& hea
 
 // Attention under the node's padding mask, its causal mask and its bias, if it has any. `past` is
 // how many keys are from earlier runs, unless there is known to be one new key for each query.
-Term AttendMasked(AttentionCore core, const std::optional<Term>& past, int mask) {
-  constexpr int kBias = 5;
+Term AttendMasked(AttentionCore core, const std::optional<Term>& past, int mask, int bias) {
   Decomposer& out = core.q.decomposer();
   const Node& node = out.node();
   const Term zero = core.q.Like(0).Wide();
@@ -110,24 +124,25 @@ Term AttendMasked(AttentionCore core, const std::optional<Term>& past, int mask)
     const Term last = Where(queries.Test("Less", {count - 1}), queries + *past, kToTheEnd);
     add(Where(keys.Test("LessOrEqual", {last.Trailed(1)}), zero, -kInfinity));
   }
-  if (node.HasInput(kBias)) add(Term(out, kBias).As(zero.dtype()));
-  core.masks.zero_empty_rows = node.HasInput(kBias) || std::isinf(node.Float("mask_filter_value"));
+  if (node.HasInput(bias)) add(Term(out, bias).As(zero.dtype()));
+  core.masks.zero_empty_rows = node.HasInput(bias) || std::isinf(node.Float("mask_filter_value"));
   return Attend(core).JoinHeads();
 }
 
-absl::Status DecomposePackedAttention(Decomposer& out) {
+// `packed` has the queries, keys and values side by side. The rest are inputs of the node.
+absl::Status ReturnProjectedAttention(const Term& packed, int cache, int mask, int bias) {
+  Decomposer& out = packed.decomposer();
   const Node& node = out.node();
   const Term weights(out, 1);
   const std::vector<int64_t>& sizes = node.Ints("qkv_hidden_sizes");
   const Term width =
       sizes.empty() ? weights.Extent(1) / 3 : Term(out, out.Ints({sizes[0]}), kInt64);
-  const Term packed = Biased(Term(out, 0).Op("MatMul", {weights}), 2);
   const auto part = [&](int index) {
     const Term own =
         packed.Slice(2, width * index, index < 2 ? Operand(width * (index + 1)) : kToTheEnd)
             .SplitHeads(node.Int("num_heads"));
-    if (index == 0 || !node.HasInput(4)) return own;
-    return Concat({Term(out, 4).At(0, index - 1).As(own.dtype()), own}, 2);
+    if (index == 0 || !node.HasInput(cache)) return own;
+    return Concat({Term(out, cache).At(0, index - 1).As(own.dtype()), own}, 2);
   };
   const Term q = part(0);
   const Term k = part(1);
@@ -135,7 +150,20 @@ absl::Status DecomposePackedAttention(Decomposer& out) {
   if (node.HasOutput(1)) Return(Concat({k.Unsqueeze({0}), v.Unsqueeze({0})}, 0), 1);
   const Dim hidden = sizes.empty() ? Dim::FloorDiv(out.facts(1).shape.value()[1], 3) : sizes[0];
   const Dim size = Dim::FloorDiv(hidden, node.Int("num_heads"));
-  return Return(AttendMasked(CoreOf(q, k, v, size), std::nullopt, 3));
+  return Return(AttendMasked(CoreOf(q, k, v, size), std::nullopt, mask, bias));
+}
+
+absl::Status DecomposePackedAttention(Decomposer& out) {
+  return ReturnProjectedAttention(Biased(Term(out, 0).Op("MatMul", {Term(out, 1)}), 2), 4, 3, 5);
+}
+
+absl::Status DecomposeQuantizedAttention(Decomposer& out) {
+  using Of = QuantizedOperand;
+  constexpr int kNoBias = 9;
+  QuantizedMatMulCall call(out);
+  call.Take({{Of::kA, 0}, {Of::kB, 1}, {Of::kBias, 2}, {Of::kAScale, 3}, {Of::kBScale, 4}});
+  call.Take({{Of::kAZero, 6}, {Of::kBZero, 7}});
+  return ReturnProjectedAttention(call.Result(), 8, 5, kNoBias);
 }
 
 absl::Status DecomposeMultiHeadAttention(Decomposer& out) {
@@ -162,7 +190,7 @@ absl::Status DecomposeMultiHeadAttention(Decomposer& out) {
     past = node.HasInput(6) ? Term(out, 6).Extent(2) : width.Like(0);
   }
   const Dim size = Dim::FloorDiv(query[2], node.Int("num_heads"));
-  return Return(AttendMasked(CoreOf(q, k, part(2), size), past, 4));
+  return Return(AttendMasked(CoreOf(q, k, part(2), size), past, 4, 5));
 }
 
 // A prompt of any batch counts up from the first of `ids`. Later tokens have an id each.
@@ -232,10 +260,15 @@ std::vector<Decomposition> MicrosoftDecompositions() {
       {"com.microsoft.Gelu", Decomposition::kTypes, DecomposeGelu},
       {"com.microsoft.BiasGelu", Decomposition::kTypes, DecomposeGelu},
       {"com.microsoft.FastGelu", Decomposition::kTypes, DecomposeGelu},
+      {"com.microsoft.QuickGelu", Decomposition::kTypes, DecomposeQuickGelu},
       {"com.microsoft.FusedMatMul", Decomposition::kRanks, DecomposeFusedMatMul},
       {"com.microsoft.SkipLayerNormalization", Decomposition::kRanks, DecomposeSkipLayerNorm},
+      {"com.microsoft.SkipSimplifiedLayerNormalization", Decomposition::kRanks,
+       DecomposeSkipLayerNorm},
+      {"com.microsoft.QEmbedLayerNormalization", Decomposition::kRanks, DecomposeEmbedLayerNorm},
       {"com.microsoft.EmbedLayerNormalization", Decomposition::kRanks, DecomposeEmbedLayerNorm},
       {"com.microsoft.Attention", Decomposition::kRanks, DecomposePackedAttention},
+      {"com.microsoft.QAttention", Decomposition::kRanks, DecomposeQuantizedAttention},
       {"com.microsoft.MultiHeadAttention", Decomposition::kRanks, DecomposeMultiHeadAttention},
       {"com.microsoft.GroupQueryAttention", Decomposition::kRanks, DecomposeGroupQueryAttention},
   };

@@ -21,22 +21,16 @@ const Decomposition* FindDecomposition(std::string_view op) {
       decompositions([] {
         std::unordered_map<std::string_view, Decomposition> all;
         for (auto family : {
-                 ArrangingDecompositions,
-                 AttentionDecompositions,
-                 ConvTransposeDecompositions,
-                 EinsumDecompositions,
-                 ElementwiseDecompositions,
-                 GradientDecompositions,
-                 MicrosoftDecompositions,
-                 NormalizationDecompositions,
-                 ProductDecompositions,
-                 QuantizationDecompositions,
-                 QuantizedProductDecompositions,
-                 RecurrentDecompositions,
-                 ReductionDecompositions,
-                 SamplingDecompositions,
-                 SearchingDecompositions,
-                 SignalDecompositions,
+                 ArrangingDecompositions,        AttentionDecompositions,
+                 ConvTransposeDecompositions,    EinsumDecompositions,
+                 ElementwiseDecompositions,      GradientDecompositions,
+                 MicrosoftDecoderDecompositions, MicrosoftDecompositions,
+                 MicrosoftMatMulDecompositions,  MicrosoftNBitsDecompositions,
+                 MicrosoftQLinearDecompositions, NormalizationDecompositions,
+                 ProductDecompositions,          QuantizationDecompositions,
+                 QuantizedProductDecompositions, RecurrentDecompositions,
+                 ReductionDecompositions,        SamplingDecompositions,
+                 SearchingDecompositions,        SignalDecompositions,
                  WindowDecompositions,
              }) {
           for (const Decomposition& decomposition : family()) all[decomposition.op] = decomposition;

@@ -2,6 +2,7 @@
 #include <vector>
 
 #include "engine/core/floats.h"
+#include "engine/core/reshaped.h"
 #include "engine/ops/communication.h"
 #include "engine/ops/infer.h"
 #include "engine/ops/registry.h"
@@ -34,6 +35,15 @@ absl::Status FoldNode(Graph& graph, const Node& node, const Evaluator& evaluate,
     graph.values[node.outputs[0]].facts =
         Facts::Of(TransposedMatrix(graph.facts(node.inputs[0]).constant));
     return absl::OkStatus();
+  }
+  if (OnlyReshapes(node)) {
+    // Weights in two shapes, as a tied embedding table is, are still resident once at most.
+    const Tensor& weights = graph.facts(node.inputs[0]).constant;
+    if (weights.size() > kMaxFollowedElements && weights.is_row_major()) {
+      graph.values[node.outputs[0]].facts =
+          Facts::Of(ReshapeTensor(weights, ConcreteShape(graph, node.outputs[0])));
+      return absl::OkStatus();
+    }
   }
   BRAID_ASSIGN_OR_RETURN(const std::vector<Tensor> outputs, evaluate(graph, node));
   if (node.Has("implicit")) {
