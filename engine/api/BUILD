@@ -12,6 +12,7 @@ cc_library(
         "promotion.h",
     ],
     hdrs = ["access.h"],
+    implementation_deps = ["//engine/ops:scales"],
     visibility = [
         "//:__pkg__",
         "//engine:__subpackages__",

@@ -12,6 +12,7 @@
 #include "engine/graph/print.h"
 #include "engine/ops/infer.h"
 #include "engine/ops/registry.h"
+#include "engine/ops/scales.h"
 
 namespace braid {
 
@@ -84,7 +85,10 @@ Inference Report(const Graph& graph) {
 
 absl::StatusOr<braid::Graph> Access::MakeGraph(Graph graph, WeightList weights) {
   BRAID_RETURN_IF_ERROR(CheckSupported(graph.nodes));
-  return MakeRewritten(std::move(graph), std::move(weights));
+  BRAID_ASSIGN_OR_RETURN(braid::Graph made, MakeRewritten(std::move(graph), std::move(weights)));
+  const DefaultFloatMode mode;
+  BRAID_RETURN_IF_ERROR(CheckConstantScales(made.rep_->inferred));
+  return made;
 }
 
 absl::StatusOr<braid::Graph> Access::MakeRewritten(Graph graph, WeightList weights) {

@@ -14,6 +14,8 @@ bool IsSigned(DType dtype) { return dtype == kInt8 || dtype == kInt16 || IsIndex
 }  // namespace
 
 DType Promote(DType a, DType b) {
+  // The operator then refuses it, by its name.
+  if (IsForStorage(a) || IsForStorage(b)) return IsForStorage(a) ? a : b;
   if (a == kBool || b == kBool) return a == b ? kInt8 : a == kBool ? b : a;
   if (a == b) return a;
   if (IsFloat(a) != IsFloat(b)) return IsFloat(a) ? a : b;

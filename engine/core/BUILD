@@ -76,6 +76,37 @@ cc_library(
     ],
 )
 
+# GPU code and the packaged command include these, so they need nothing to link.
+cc_library(
+    name = "storage_format",
+    hdrs = ["storage_format.h"],
+    visibility = ["//kernels:__subpackages__"],
+    deps = [":half"],
+)
+
+cc_library(
+    name = "format_of",
+    hdrs = ["format_of.h"],
+    visibility = [
+        "//engine:__subpackages__",
+        "//kernels:__subpackages__",
+        "//tools/cli:__pkg__",
+    ],
+    deps = [
+        ":storage_format",
+        "//engine/include:headers",
+    ],
+)
+
+cc_library(
+    name = "packed_bits",
+    srcs = ["packed_bits.cc"],
+    hdrs = ["packed_bits.h"],
+    implementation_deps = [":format_of"],
+    visibility = ["//engine:__subpackages__"],
+    deps = [":core"],
+)
+
 cc_library(
     name = "first_real",
     hdrs = ["first_real.h"],

@@ -30,6 +30,7 @@ cc_library(
     implementation_deps = [
         "//engine/core:deferred",
         "//engine/core:float_mode",
+        "//engine/core:packed_bits",
         "//engine/core:whole_file",
         "//engine/passes",
     ],

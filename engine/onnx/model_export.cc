@@ -11,6 +11,7 @@
 #include "absl/strings/str_split.h"
 #include "engine/core/deferred.h"
 #include "engine/core/host_tensor.h"
+#include "engine/core/packed_bits.h"
 #include "engine/ops/communication.h"
 #include "engine/ops/infer.h"
 #include "onnx/defs/schema.h"
@@ -21,14 +22,30 @@ namespace braid::engine {
 namespace {
 
 // The oldest opset whose operators mean what Braid's do. A newer one is used only for what it adds.
-constexpr int kLeastOpset = 21;
-constexpr int kIrVersion = 10;
+struct Versions {
+  int opset = 21;
+  int ir = 10;
+};
+
+// The first that have the type.
+Versions VersionsFor(DType dtype) {
+  if (dtype == kInt2 || dtype == kUInt2) return {25, 13};
+  if (dtype == kFloat8E8M0) return {24, 12};
+  return dtype == kFloat4E2M1 ? Versions{23, 11} : Versions{};
+}
 
 absl::Status Write(const Tensor& tensor, onnx::TensorProto& proto) {
   proto.set_data_type(tensor.dtype());
   for (int64_t extent : tensor.shape()) proto.add_dims(extent);
   BRAID_ASSIGN_OR_RETURN(const auto elements, HoldElements(tensor));
-  proto.mutable_raw_data()->assign(reinterpret_cast<const char*>(elements.get()), tensor.bytes());
+  std::string& raw = *proto.mutable_raw_data();
+  if (IsSubByte(tensor.dtype())) {
+    raw.resize(PackedBytes(tensor.dtype(), tensor.size()));
+    PackSubBytes(tensor.dtype(), std::span(elements.get(), tensor.size()),
+                 reinterpret_cast<std::byte*>(raw.data()));
+  } else {
+    raw.assign(reinterpret_cast<const char*>(elements.get()), tensor.bytes());
+  }
   return absl::OkStatus();
 }
 
@@ -148,6 +165,10 @@ class Exporter {
   explicit Exporter(const Graph& graph) : graph_(graph), names_(graph.values.size()) {}
 
   absl::StatusOr<std::string> Run(const Graph& inferred, std::span<const ValueId> weights) {
+    for (const Value& value : inferred.values) {
+      const Versions needed = VersionsFor(value.facts.dtype);
+      if (needed.opset > versions_.opset) versions_ = needed;
+    }
     // These names are the model's interface. Others yield to them.
     for (ValueId id : graph_.inputs) Write(NameOf(id), inferred.facts(id), *out_.add_input());
     for (const auto& [name, id] : graph_.outputs) {
@@ -225,16 +246,16 @@ class Exporter {
     if (dot != std::string::npos) {
       proto.set_domain(*domains_.insert(node.op.substr(0, dot)).first);
     } else if (node.custom == nullptr) {
-      BRAID_ASSIGN_OR_RETURN(opset_, OpsetFor(proto, opset_));
+      BRAID_ASSIGN_OR_RETURN(versions_.opset, OpsetFor(proto, versions_.opset));
     }
     return absl::OkStatus();
   }
 
   absl::StatusOr<std::string> Serialize() {
     out_.set_name("graph");
-    model_.set_ir_version(kIrVersion);
+    model_.set_ir_version(versions_.ir);
     model_.set_producer_name("Braid");
-    model_.add_opset_import()->set_version(opset_);
+    model_.add_opset_import()->set_version(versions_.opset);
     for (const std::string& domain : domains_) {
       onnx::OperatorSetIdProto& entry = *model_.add_opset_import();
       entry.set_domain(domain);
@@ -255,7 +276,7 @@ class Exporter {
   std::unordered_set<std::string> taken_;
   std::unordered_set<std::string> node_names_;
   std::set<std::string> domains_;
-  int opset_ = kLeastOpset;
+  Versions versions_;
 };
 
 }  // namespace

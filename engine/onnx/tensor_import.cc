@@ -12,6 +12,7 @@
 #include "absl/strings/numbers.h"
 #include "engine/core/deferred.h"
 #include "engine/core/host_tensor.h"
+#include "engine/core/packed_bits.h"
 #include "engine/core/shape.h"
 #include "engine/onnx/wire.h"
 #include "onnx/onnx_pb.h"
@@ -82,6 +83,11 @@ absl::StatusOr<Tensor> FromTypedField(const Header& header, const TensorProto& p
       return FromField<uint16_t>(header, proto.int32_data());
     case kInt8:
     case kUInt8:
+    case kFloat8E4M3FN:
+    case kFloat8E4M3FNUZ:
+    case kFloat8E5M2:
+    case kFloat8E5M2FNUZ:
+    case kFloat8E8M0:
       return FromField<uint8_t>(header, proto.int32_data());
     case kBool:
       return FromField<bool>(header, proto.int32_data());
@@ -150,10 +156,9 @@ absl::StatusOr<Tensor> FromExternalFile(const Header& header, const TensorProto&
   return tensor;
 }
 
-// `skipped` holds the raw data, if that was left out of the proto.
-absl::StatusOr<Tensor> Import(const TensorProto& proto, std::span<const std::string_view> skipped,
-                              Source& source, bool may_defer = false) {
-  BRAID_ASSIGN_OR_RETURN(const Header header, ImportHeader(proto));
+absl::StatusOr<Tensor> ImportElements(const Header& header, const TensorProto& proto,
+                                      std::span<const std::string_view> skipped, Source& source,
+                                      bool may_defer) {
   if (proto.data_location() == TensorProto::EXTERNAL) {
     const std::string location = ExternalEntry(proto, "location").value_or("");
     absl::StatusOr<Tensor> tensor =
@@ -183,16 +188,40 @@ absl::StatusOr<Tensor> Import(const TensorProto& proto, std::span<const std::str
   return FromTypedField(header, proto);
 }
 
+// `skipped` holds the raw data, if that was left out of the proto.
+absl::StatusOr<Tensor> Import(const TensorProto& proto, std::span<const std::string_view> skipped,
+                              Source& source, bool may_defer = false) {
+  BRAID_ASSIGN_OR_RETURN(const Header header, ImportHeader(proto));
+  if (!IsSubByte(header.dtype)) return ImportElements(header, proto, skipped, source, may_defer);
+  // These are packed wherever they lie, so they are stored as a list of bytes is.
+  const int64_t bytes = PackedBytes(header.dtype, header.bytes);
+  const absl::StatusOr<Tensor> packed =
+      ImportElements({kUInt8, {bytes}, bytes}, proto, skipped, source, may_defer);
+  if (!packed.ok()) {
+    return Annotate(
+        absl::StrCat("packed ", DTypeName(header.dtype), " ", ShapeToString(header.shape)),
+        packed.status());
+  }
+  const auto unpack = [header, stored = *packed](std::byte* target) -> absl::Status {
+    BRAID_ASSIGN_OR_RETURN(const auto held, HoldElements(stored));
+    UnpackSubBytes(header.dtype, held.get(), std::span(target, header.bytes));
+    return absl::OkStatus();
+  };
+  if (may_defer && bytes >= kMinDeferredBytes)
+    return DeferTensor(header.dtype, header.shape, unpack);
+  BRAID_ASSIGN_OR_RETURN(Tensor tensor, header.Allocate());
+  BRAID_RETURN_IF_ERROR(unpack(static_cast<std::byte*>(tensor.data())));
+  return tensor;
+}
+
 }  // namespace
 
 absl::StatusOr<DType> ImportDType(int number) {
-  if (const std::optional<DType> dtype = DTypeFromNumber(number); dtype && !IsForStorage(*dtype))
-    return *dtype;
+  if (const std::optional<DType> dtype = DTypeFromNumber(number)) return *dtype;
   if (number == TensorProto::UNDEFINED) return Invalid("the element type is missing");
   if (!TensorProto::DataType_IsValid(number)) return Invalid(number, " is not an element type");
   return Unsupported("element type ", absl::AsciiStrToLower(TensorProto::DataType_Name(number)),
-                     " is not supported: Braid has bool, integers of 8 to 64 bits and floats of "
-                     "16 to 64");
+                     " is not supported: Braid has no strings, complex numbers or 6-bit floats");
 }
 
 absl::StatusOr<Tensor> ImportTensor(const TensorProto& proto, Source& source) {

@@ -29,6 +29,7 @@ cc_library(
         "quantized_operands.cc",
         "quantized_operands.h",
         "quantized_products.cc",
+        "quantized_tables.cc",
         "random.cc",
         "recurrent.cc",
         "registry.cc",
@@ -80,6 +81,23 @@ cc_library(
     visibility = ["//engine:__subpackages__"],
     deps = [
         ":ops",
+        "//engine/graph",
+    ],
+)
+
+cc_library(
+    name = "scales",
+    srcs = ["scales.cc"],
+    hdrs = ["scales.h"],
+    implementation_deps = [
+        ":ops",
+        "//engine/core:deferred",
+        "//engine/core:format_of",
+        "//engine/core:visit_type",
+    ],
+    visibility = ["//engine/api:__pkg__"],
+    deps = [
+        "//engine/core",
         "//engine/graph",
     ],
 )

@@ -147,9 +147,10 @@ absl::Status InferBlocks(Context& context) {
 absl::Status InferBitCast(Context& context) {
   const DType from = context.dtype(0);
   BRAID_ASSIGN_OR_RETURN(const DType to, TypeNamedBy(context, "to", from));
-  if (DTypeSize(from) != DTypeSize(to)) {
+  if (DTypeBits(from) != DTypeBits(to)) {
     return Invalid(DTypeName(from), " and ", DTypeName(to), " differ in size");
   }
+  if (DTypeBits(from) < 8 && from != to) return Unsupported("types under 8 bits are not supported");
   context.SetOutput(0, to, context.shape(0));
   return absl::OkStatus();
 }

@@ -159,6 +159,9 @@ absl::Status InferPRelu(Context& context) {
 }
 
 absl::Status SetCastOutput(Context& context, DType to) {
+  if (to == kFloat8E8M0) {
+    BRAID_RETURN_IF_ERROR(context.RequireChoice("round_mode", {"up", "down", "nearest"}));
+  }
   MaybeDims elements = context.input(0).elements;
   if (to == kBool && elements && !ToNumbers(*elements)) elements.reset();
   if (to == kInt32 && elements) {

@@ -29,6 +29,7 @@ std::vector<Schema> MicrosoftSchemas();
 std::vector<Schema> NormalizationSchemas();
 std::vector<Schema> QuantizationSchemas();
 std::vector<Schema> QuantizedProductSchemas();
+std::vector<Schema> QuantizedTableSchemas();
 std::vector<Schema> RandomSchemas();
 std::vector<Schema> RecurrentSchemas();
 std::vector<Schema> ReshapingSchemas();

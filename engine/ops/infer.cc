@@ -74,12 +74,49 @@ absl::Status CheckShape(const Facts& facts) {
   return CheckedBytes(facts.dtype, known).status();
 }
 
+// Kernels see a storage type as bytes, which is right only for those that copy elements.
+bool TakesStorageTypes(const Schema& schema, const Node& node) {
+  static constexpr std::string_view kOthers[] = {"Cast",
+                                                 "CastLike",
+                                                 "CenterCropPad",
+                                                 "ConstantOfShape",
+                                                 "DepthToSpace",
+                                                 "DequantizeLinear",
+                                                 "QuantizeLinear",
+                                                 "SpaceToDepth",
+                                                 "TensorScatter",
+                                                 "Tile",
+                                                 "com.microsoft.DequantizeLinear",
+                                                 "com.microsoft.GatherBlockQuantized",
+                                                 "com.microsoft.QuantizeLinear"};
+  if (node.op == "Pad" && node.Has("value")) return false;
+  if (node.op.starts_with("Scatter")) return node.String("reduction") == "none";
+  if (schema.kind == Schema::kCommunication) return !node.Has("reduction");
+  return schema.kind == Schema::kView || schema.kind == Schema::kShapeOnly ||
+         schema.kind == Schema::kControl || schema.Is(Schema::kMoves) || node.custom != nullptr ||
+         std::ranges::count(kOthers, node.op) > 0;
+}
+
+absl::Status CheckStorageTypes(const Graph& graph, const Schema& schema, const Node& node,
+                               const std::vector<ValueId>& ids) {
+  for (ValueId id : ids) {
+    if (id == kNoValue || !IsForStorage(graph.facts(id).dtype)) continue;
+    if (TakesStorageTypes(schema, node)) break;
+    return Unsupported("\"", graph.values[id].name, "\" is ", DTypeName(graph.facts(id).dtype),
+                       ", a storage type, which this operator does not take: use Cast, "
+                       "QuantizeLinear or DequantizeLinear");
+  }
+  return absl::OkStatus();
+}
+
 absl::Status InferOutputs(Graph& graph, Node& node, Constraints& constraints) {
   const Schema& schema = SchemaOf(node);
   BRAID_RETURN_IF_ERROR(CheckArity(schema, node));
   BRAID_RETURN_IF_ERROR(SettleDefaults(schema, node));
+  BRAID_RETURN_IF_ERROR(CheckStorageTypes(graph, schema, node, node.inputs));
   InferContext context(graph, node, constraints);
   BRAID_RETURN_IF_ERROR(schema.infer(context));
+  BRAID_RETURN_IF_ERROR(CheckStorageTypes(graph, schema, node, node.outputs));
   for (ValueId id : node.outputs) {
     if (id == kNoValue) continue;
     BRAID_RETURN_IF_ERROR(CheckShape(graph.facts(id)));

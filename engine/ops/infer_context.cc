@@ -109,6 +109,7 @@ absl::Status InferContext::RequireType(int index, TypeClass type_class) const {
   std::string_view wanted;
   if (type_class == kFloats && !IsFloat(type)) wanted = "a floating-point type";
   if (type_class == kNumbers && type == kBool) wanted = "a numeric type";
+  if (type_class == kNumbers && IsForStorage(type)) wanted = "a type that has arithmetic";
   if (type_class == kIntegers && !IsInteger(type)) wanted = "an integer type";
   if (type_class == kIndices && !IsIndex(type)) wanted = "int32 or int64";
   if (type_class == kBools && type != kBool) wanted = "bool";
@@ -182,8 +183,7 @@ absl::StatusOr<DType> InferContext::Type(std::string_view attribute) const {
   const int64_t number = node_.Int(attribute);
   if (const std::optional<DType> type = DTypeFromNumber(number)) return *type;
   return Unsupported("ONNX type ", number,
-                     " is not supported: Braid has no strings, complex numbers, float8 or types "
-                     "under 8 bits");
+                     " is not supported: Braid has no strings, complex numbers or 6-bit floats");
 }
 
 absl::StatusOr<Dim> InferContext::ReadCount(int index, int64_t least) {

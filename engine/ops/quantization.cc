@@ -1,11 +1,10 @@
 // Linear quantization, in which an integer q stands for (q - zero_point) * scale.
 
-#include <algorithm>
-#include <initializer_list>
+#include <limits>
 #include <vector>
 
 #include "engine/ops/families.h"
-#include "engine/ops/infer_context.h"
+#include "engine/ops/requirements.h"
 
 namespace braid::engine {
 namespace {
@@ -14,8 +13,18 @@ using Context = InferContext;
 
 constexpr int kAbsent = Schema::kAnyNumber;
 
-absl::Status RequireAmong(DType dtype, std::initializer_list<DType> allowed) {
-  if (std::ranges::count(allowed, dtype) > 0) return absl::OkStatus();
+using TypeTest = bool (*)(DType);
+
+bool IsByteInteger(DType dtype) { return dtype == kInt8 || dtype == kUInt8; }
+
+bool CanQuantizeTo(DType dtype) {
+  return RangeOfInteger(dtype) || (IsForStorage(dtype) && dtype != kFloat8E8M0);
+}
+
+bool CanDequantize(DType dtype) { return CanQuantizeTo(dtype) || dtype == kInt32; }
+
+absl::Status RequireQuantized(DType dtype, TypeTest is_allowed) {
+  if (is_allowed(dtype)) return absl::OkStatus();
   return Invalid(DTypeName(dtype), " is not a quantized type for this operator");
 }
 
@@ -26,14 +35,19 @@ struct Quantized {
   int zero_point;
 };
 
-absl::Status CheckTypes(const Context& context, const Quantized& operand,
-                        std::initializer_list<DType> allowed = {kInt8, kUInt8}) {
+absl::Status CheckValueTypes(const Context& context, const Quantized& operand,
+                             TypeTest is_allowed) {
   const DType dtype = context.dtype(operand.values);
-  BRAID_RETURN_IF_ERROR(RequireAmong(dtype, allowed));
+  BRAID_RETURN_IF_ERROR(RequireQuantized(dtype, is_allowed));
   if (context.has_input(operand.zero_point) && context.dtype(operand.zero_point) != dtype) {
     return Invalid("a zero point is ", DTypeName(context.dtype(operand.zero_point)),
                    ", but its values are ", DTypeName(dtype));
   }
+  return absl::OkStatus();
+}
+
+absl::Status CheckTypes(const Context& context, const Quantized& operand) {
+  BRAID_RETURN_IF_ERROR(CheckValueTypes(context, operand, IsByteInteger));
   return context.RequireType(operand.scale, Context::kFloats);
 }
 
@@ -46,19 +60,20 @@ bool MayBeSingle(const Context& context, int index) {
 // The scale and zero point serve the whole tensor, each position along `axis`, or each block of
 // positions.
 absl::Status CheckGranularity(Context& context) {
+  BRAID_ASSIGN_OR_RETURN(const int64_t block,
+                         IntBetween(context, "block_size", 0, std::numeric_limits<int32_t>::max()));
   const MaybeDims& x = context.shape(0);
-  for (int index : {1, 2}) {
-    if (!x || MayBeSingle(context, index)) continue;
-    BRAID_ASSIGN_OR_RETURN(const int axis, context.SettleAxis(x->size()));
-    Dims wanted = {(*x)[axis]};
-    if (context.node().Int("block_size") != 0) {
-      BRAID_ASSIGN_OR_RETURN(const int64_t block, context.Count("block_size"));
-      wanted = *x;
-      wanted[axis] = Dim::FloorDiv(wanted[axis] + (block - 1), block);
-    }
-    BRAID_RETURN_IF_ERROR(context.RequireShape(index, wanted));
+  if (!x || (block == 0 && MayBeSingle(context, 1) && MayBeSingle(context, 2))) {
+    return absl::OkStatus();
   }
-  return absl::OkStatus();
+  BRAID_ASSIGN_OR_RETURN(const int axis, context.SettleAxis(x->size()));
+  Dims wanted = {(*x)[axis]};
+  if (block > 0) {
+    wanted = *x;
+    wanted[axis] = Dim::FloorDiv(wanted[axis] + (block - 1), block);
+  }
+  BRAID_RETURN_IF_ERROR(context.RequireShape(1, wanted));
+  return context.RequireShape(2, wanted);
 }
 
 absl::StatusOr<DType> TypeOr(const Context& context, std::string_view attribute, DType fallback) {
@@ -67,16 +82,18 @@ absl::StatusOr<DType> TypeOr(const Context& context, std::string_view attribute,
 
 absl::Status InferQuantize(Context& context) {
   BRAID_RETURN_IF_ERROR(context.RequireType(0, Context::kNumbers));
-  BRAID_RETURN_IF_ERROR(context.RequireType(1, Context::kNumbers));
+  const DType scale = context.dtype(1);
+  if (scale != kInt32 && scale != kFloat8E8M0) {
+    BRAID_RETURN_IF_ERROR(context.RequireType(1, Context::kFloats));
+  }
   const DType implied = context.has_input(2) ? context.dtype(2) : kUInt8;
   BRAID_ASSIGN_OR_RETURN(const DType dtype, TypeOr(context, "output_dtype", implied));
   if (context.has_input(2) && dtype != implied) {
     return Invalid("output_dtype differs from the zero point's type");
   }
-  BRAID_RETURN_IF_ERROR(RequireAmong(dtype, {kInt8, kUInt8, kInt16, kUInt16}));
-  BRAID_ASSIGN_OR_RETURN(
-      const DType precision,
-      TypeOr(context, "precision", IsFloat(context.dtype(1)) ? context.dtype(1) : kFloat64));
+  BRAID_RETURN_IF_ERROR(RequireQuantized(dtype, CanQuantizeTo));
+  const DType usual = IsFloat(scale) ? scale : scale == kInt32 ? kFloat64 : kFloat32;
+  BRAID_ASSIGN_OR_RETURN(const DType precision, TypeOr(context, "precision", usual));
   if (!IsFloat(precision)) return Invalid("precision must be a floating-point type");
   context.Settle("precision", int64_t{precision});
   context.SetOutput(0, dtype, context.shape(0));
@@ -84,9 +101,13 @@ absl::Status InferQuantize(Context& context) {
 }
 
 absl::Status InferDequantize(Context& context) {
-  BRAID_RETURN_IF_ERROR(CheckTypes(context, {0, 1, 2}, {kInt8, kUInt8, kInt16, kUInt16, kInt32}));
+  BRAID_RETURN_IF_ERROR(CheckValueTypes(context, {0, 1, 2}, CanDequantize));
+  if (context.dtype(1) != kFloat8E8M0) {
+    BRAID_RETURN_IF_ERROR(context.RequireType(1, Context::kFloats));
+  }
   BRAID_ASSIGN_OR_RETURN(const DType dtype, TypeOr(context, "output_dtype", context.dtype(1)));
-  if (!IsFloat(dtype)) return Invalid("output_dtype must be a floating-point type");
+  if (!IsFloat(dtype))
+    return Invalid("output_dtype must be a float of 16 bits or more, not ", DTypeName(dtype));
   context.SetOutput(0, dtype, context.shape(0));
   return CheckGranularity(context);
 }
@@ -162,18 +183,22 @@ std::vector<Schema> QuantizationSchemas() {
   for (std::string_view name : {"kernel_shape", "strides", "dilations", "pads"}) {
     window.push_back({name, std::vector<int64_t>(), AttributeSpec::kOptional});
   }
+  const std::vector<std::string_view> qlinear = {
+      "a", "a_scale", "a_zero_point", "b", "b_scale", "b_zero_point", "y_scale", "y_zero_point"};
   std::vector<Schema> schemas = {
       {.op = "QuantizeLinear",
        .min_inputs = 2,
        .max_inputs = 3,
        .attributes =
            {{"axis", 1}, {"block_size", 0}, {"output_dtype", 0}, {"precision", 0}, {"saturate", 1}},
-       .infer = InferQuantize},
+       .infer = InferQuantize,
+       .operands = {"x", "y_scale", "y_zero_point"}},
       {.op = "DequantizeLinear",
        .min_inputs = 2,
        .max_inputs = 3,
        .attributes = {{"axis", 1}, {"block_size", 0}, {"output_dtype", 0}},
-       .infer = InferDequantize},
+       .infer = InferDequantize,
+       .operands = {"x", "x_scale", "x_zero_point"}},
       {.op = "DynamicQuantizeLinear", .max_outputs = 3, .infer = InferDynamicQuantize},
       {.op = "MatMulInteger",
        .min_inputs = 2,
@@ -182,7 +207,8 @@ std::vector<Schema> QuantizationSchemas() {
       {.op = "QLinearMatMul",
        .min_inputs = 8,
        .max_inputs = 8,
-       .infer = InferQuantizedMatMul<Quantized{0, 1, 2}, Quantized{3, 4, 5}>},
+       .infer = InferQuantizedMatMul<Quantized{0, 1, 2}, Quantized{3, 4, 5}>,
+       .operands = qlinear},
       {.op = "ConvInteger",
        .min_inputs = 2,
        .max_inputs = 4,
@@ -192,7 +218,8 @@ std::vector<Schema> QuantizationSchemas() {
        .min_inputs = 8,
        .max_inputs = 9,
        .attributes = window,
-       .infer = InferQuantizedConv<Quantized{0, 1, 2}, Quantized{3, 4, 5}>},
+       .infer = InferQuantizedConv<Quantized{0, 1, 2}, Quantized{3, 4, 5}>,
+       .operands = qlinear},
   };
   for (Schema& schema : schemas) schema.kind = Schema::kComposite;
   return schemas;

@@ -48,7 +48,8 @@ const std::unordered_map<std::string_view, Schema>& AllSchemas() {
                         UnfoldingSchemas,
                         WindowSchemas,
                         EmbeddingBagSchemas,
-                        QuantizedProductSchemas}) {
+                        QuantizedProductSchemas,
+                        QuantizedTableSchemas}) {
       for (const Schema& schema : family()) all[schema.op] = schema;
     }
     return all;

@@ -76,10 +76,13 @@ bool HidesAStep(const Node& node) {
 absl::Status CheckNotTruncated(const Graph& graph, ValueId loss, std::span<const ValueId> sources) {
   const Node* cast = FindOnTheWay(graph, loss, sources, [&](const Node& node) {
     return node.op == "Cast" && IsFloat(graph.facts(node.inputs[0]).dtype) &&
-           IsInteger(graph.facts(node.outputs[0]).dtype);
+           (IsInteger(graph.facts(node.outputs[0]).dtype) ||
+            IsForStorage(graph.facts(node.outputs[0]).dtype));
   });
   if (cast == nullptr) return absl::OkStatus();
-  return Unsupported(cast->Label(), ": a cast to integers has no gradient");
+  const DType to = graph.facts(cast->outputs[0]).dtype;
+  return Unsupported(cast->Label(), ": a cast to ", IsInteger(to) ? "integers" : DTypeName(to),
+                     " has no gradient");
 }
 
 // One rule does less work than those of all the steps that exporters spell these in.

@@ -52,7 +52,7 @@ bool SupportsRmsNorm(const engine::Graph& graph, const engine::Node& node) {
 KernelEntry FindKernel(std::string_view op) {
   static constexpr KernelEntry kKernels[] = {
       {engine::kCopyOp, PrepareCopy},
-      {"Cast", PrepareMap},
+      {"Cast", PrepareCast},
       {"Pow", PrepareMap},
       {"Where", PrepareMap},
       {engine::kFusedPointwiseOp, PrepareChain},

@@ -4,6 +4,7 @@
 #include <variant>
 #include <vector>
 
+#include "kernels/cpu/families.h"
 #include "kernels/cpu/launch.h"
 #include "kernels/generic/recipe.h"
 
@@ -46,6 +47,10 @@ engine::KernelOr PrepareGeneric(engine::PrepareContext& context, int threads) {
         recipe.ForEachPass(args, run).IgnoreError();
       },
       heap_bytes);
+}
+
+engine::KernelOr PrepareCast(engine::PrepareContext& context, int threads) {
+  return (generic::CastsStorageType(context) ? PrepareGeneric : PrepareMap)(context, threads);
 }
 
 }  // namespace braid::cpu

@@ -4,7 +4,9 @@
 
 #include "kernels/cuda/bodies/map.h"
 #include "kernels/cuda/families.h"
+#include "kernels/cuda/generic/launcher.h"
 #include "kernels/cuda/map_launcher.h"
+#include "kernels/generic/recipe.h"
 #include "kernels/portable/dispatch.h"
 #include "kernels/portable/layout.h"
 
@@ -108,6 +110,7 @@ KernelOr PreparePow(CudaDevice& device, PrepareContext& context) {
 }
 
 KernelOr PrepareCast(CudaDevice& device, PrepareContext& context) {
+  if (generic::CastsStorageType(context)) return PrepareGeneric(device, context);
   MapChoice<2> choice;
   VisitClass(context, 0, [&]<class Class>(Class /*elements*/) { choice.Set(CastMap<Class>{}); });
   return PrepareMap(device, context, choice);

@@ -14,6 +14,7 @@ cc_library(
         "resize.cc",
         "rows.cc",
         "searching.cc",
+        "storage.cc",
     ],
     hdrs = [
         "decoding.h",
@@ -27,6 +28,7 @@ cc_library(
         ":bodies",
         "//engine/core",
         "//engine/core:first_real",
+        "//engine/core:format_of",
         "//engine/device",
         "//engine/graph",
         "//engine/ops:settings",
@@ -40,5 +42,8 @@ cc_library(
     name = "bodies",
     hdrs = glob(["bodies/*.h"]),
     visibility = ["//kernels:__subpackages__"],
-    deps = ["//kernels/portable:device_code"],
+    deps = [
+        "//engine/core:storage_format",
+        "//kernels/portable:device_code",
+    ],
 )

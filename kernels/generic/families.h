@@ -56,6 +56,9 @@ Passes GridSample(PrepareContext& context);
 Passes DeformedColumns(PrepareContext& context);
 Passes RegionsOfInterest(PrepareContext& context);
 
+// Back ends have their own Casts between the other types.
+Passes StorageCast(PrepareContext& context);
+
 Passes Pad(PrepareContext& context);
 Passes Resize(PrepareContext& context);
 Passes Recurrent(PrepareContext& context);

@@ -17,6 +17,7 @@ Writer FindWriter(std::string_view op) {
   static constexpr std::pair<std::string_view, Writer> kWriters[] = {
       {"AppendToCache", AppendToCache},
       {"Bernoulli", RandomElements},
+      {"Cast", StorageCast},
       {"Col2Im", Col2Im},
       {"CountGrams", CountGrams},
       {"CumProd", Cumulative},
@@ -101,6 +102,11 @@ Shape FollowInput(PrepareContext& context) {
 double AsElement(double value, DType dtype) {
   if (dtype == kBool) return value != 0 ? 1 : 0;
   return engine::IsFloat(dtype) ? value : std::trunc(value);
+}
+
+bool CastsStorageType(const PrepareContext& context) {
+  return engine::IsForStorage(context.input(0).dtype) ||
+         engine::IsForStorage(context.output(0).dtype);
 }
 
 bool Recipe::Exists(std::string_view op) { return FindWriter(op) != nullptr; }

@@ -33,6 +33,9 @@ struct Pass {
   std::array<std::optional<Temporary>, 2> temporaries = {};
 };
 
+// Whether a Cast is one that only its Recipe computes.
+bool CastsStorageType(const engine::PrepareContext& context);
+
 // What a back end runs for a node: passes, each of which ends before the next begins.
 class Recipe {
  public:

@@ -130,10 +130,8 @@ TEST(OpsetsTest, WhatIsNotAPlainTensorIsNamed) {
       {"y = StringConcat(x, x)", "strings are not supported"},
       {R"(y = Constant<value_strings = ["a"]>())", "strings are not supported"},
       {"y = Cast<to = 8>(x)", "strings"},
-      {"y = Cast<to = 17>(x)", "float8"},
-      {"y = Cast<to = 22>(x)", "under 8 bits"},
-      {"y = RandomUniformLike<dtype = 17>(x)", "float8"},
-      {"y = QuantizeLinear<output_dtype = 21>(x, pair)", "under 8 bits"},
+      {"y = Cast<to = 14>(x)", "complex numbers"},
+      {"y = RandomUniformLike<dtype = 15>(x)", "complex numbers"},
   };
   for (const auto& [nodes, error] : cases) {
     EXPECT_TRUE(IsUnsupported(Parse(21, nodes), error)) << nodes;

@@ -47,6 +47,7 @@ cc_library(
         "tune.h",
     ],
     implementation_deps = [
+        "//engine/core:format_of",
         "//engine/core:printable",
         "//engine/core:visit_type",
         "@deps//:miniz",

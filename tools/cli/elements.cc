@@ -9,6 +9,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "engine/core/format_of.h"
 #include "engine/core/visit_type.h"
 #include "tools/cli/errors.h"
 
@@ -33,20 +34,49 @@ T FromDouble(double x) {
   }
 }
 
+bool IsForStorage(DType dtype) {
+  return engine::FormatOf(dtype).kind != engine::StorageFormat::kNone;
+}
+
 // Exact for every type.
 long double ExactElement(const Tensor& tensor, int64_t index) {
+  if (IsForStorage(tensor.dtype())) {
+    return engine::FormatOf(tensor.dtype()).Decode(static_cast<uint8_t*>(tensor.data())[index]);
+  }
   return Visit(tensor, [&](const auto* elements) -> long double {
     return engine::Widened(elements[index]);
+  });
+}
+
+// A number that is out of range may become any other.
+void SetElement(const Tensor& tensor, int64_t index, long double number) {
+  const DType dtype = tensor.dtype();
+  if (IsForStorage(dtype)) {
+    static_cast<uint8_t*>(tensor.data())[index] = engine::FormatOf(dtype).Encode(
+        static_cast<double>(number),
+        {.saturate = false, .mode = engine::StorageRounding::kNearest});
+    return;
+  }
+  Visit(tensor, [&]<class T>(T* elements) {
+    if constexpr (std::is_integral_v<T>) {
+      const long double most = dtype == kBool ? 1 : std::numeric_limits<T>::max();
+      const bool in_range = number >= std::numeric_limits<T>::min() && number <= most;
+      elements[index] = static_cast<T>(in_range ? number : 0);
+    } else {
+      elements[index] = FromDouble<T>(static_cast<double>(number));
+    }
   });
 }
 
 }  // namespace
 
 bool IsFloat(DType dtype) {
-  return dtype == kFloat32 || dtype == kFloat64 || dtype == kFloat16 || dtype == kBFloat16;
+  return dtype == kFloat32 || dtype == kFloat64 || dtype == kFloat16 || dtype == kBFloat16 ||
+         engine::FormatOf(dtype).IsFloat();
 }
 
 double ElementAt(const Tensor& tensor, int64_t index) {
+  if (IsForStorage(tensor.dtype())) return static_cast<double>(ExactElement(tensor, index));
   return Visit(tensor, [&](const auto* elements) {
     return static_cast<double>(engine::Widened(elements[index]));
   });
@@ -67,11 +97,17 @@ StatusOr<Tensor> RandomTensor(DType dtype, std::vector<int64_t> shape, std::stri
   std::seed_seq sequence(seed.begin(), seed.end());
   std::mt19937_64 engine(sequence);
   const bool real = IsFloat(dtype);
+  const auto draw = [&] {
+    const double unit = static_cast<double>(engine() >> 11) * 0x1p-53;
+    if (dtype == kFloat8E8M0) return (1 - unit) * scale;
+    return real ? (2 * unit - 1) * scale : std::floor(2 * unit);
+  };
+  if (IsForStorage(dtype)) {
+    for (int64_t i = 0; i < tensor.size(); ++i) SetElement(tensor, i, draw());
+    return tensor;
+  }
   Visit(tensor, [&]<class T>(T* elements) {
-    for (T& element : std::span(elements, tensor.size())) {
-      const double unit = static_cast<double>(engine() >> 11) * 0x1p-53;
-      element = FromDouble<T>(real ? (2 * unit - 1) * scale : std::floor(2 * unit));
-    }
+    for (T& element : std::span(elements, tensor.size())) element = FromDouble<T>(draw());
   });
   return tensor;
 }
@@ -82,17 +118,12 @@ StatusOr<Tensor> Convert(const Tensor& tensor, DType dtype) {
   const bool may_round = IsFloat(tensor.dtype()) && IsFloat(dtype);
   for (int64_t i = 0; i < tensor.size(); ++i) {
     const long double number = ExactElement(tensor, i);
-    Visit(result, [&]<class T>(T* elements) {
-      if constexpr (std::is_integral_v<T>) {
-        const long double most = dtype == kBool ? 1 : std::numeric_limits<T>::max();
-        const bool in_range = number >= std::numeric_limits<T>::min() && number <= most;
-        elements[i] = static_cast<T>(in_range ? number : 0);
-      } else {
-        elements[i] = FromDouble<T>(static_cast<double>(number));
-      }
-    });
+    SetElement(result, i, number);
     const long double stored = ExactElement(result, i);
-    if (may_round ? std::isinf(stored) != std::isinf(number) : stored != number) {
+    // The 4-bit float has nothing to overflow to, and would round these up to 8 if it had that.
+    const bool overflows = std::isfinite(stored) != std::isfinite(number) ||
+                           (dtype == kFloat4E2M1 && std::abs(number) >= 7);
+    if (may_round ? overflows : stored != number) {
       return Invalid("element ", i, " is ", ElementText(tensor, i), ", which does not fit");
     }
   }

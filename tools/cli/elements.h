@@ -12,6 +12,7 @@
 
 namespace braid::cli {
 
+// The floats for storage included.
 bool IsFloat(DType dtype);
 
 // Exact, except for integers beyond 2^53.

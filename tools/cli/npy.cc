@@ -155,16 +155,15 @@ StatusOr<Tensor> ParseNpy(std::string_view bytes) {
 
 Status SaveNpy(const std::string& path, const Tensor& tensor) {
   const std::span<const int64_t> shape = tensor.shape();
-  if (tensor.dtype() == kBFloat16) {
-    BRAID_ASSIGN_OR_RETURN(const Tensor wide,
-                           Tensor::Allocate(kFloat32, {shape.begin(), shape.end()}));
-    int64_t index = 0;
-    for (float& element : wide.values<float>()) element = ElementAt(tensor, index++);
+  const auto* type = std::ranges::find(kTypeCodes, tensor.dtype(), &TypeCode::dtype);
+  if (type == std::end(kTypeCodes)) {
+    const bool is_unsigned = tensor.dtype() == kUInt4 || tensor.dtype() == kUInt2;
+    const DType holder = IsFloat(tensor.dtype()) ? kFloat32 : is_unsigned ? kUInt8 : kInt8;
+    BRAID_ASSIGN_OR_RETURN(const Tensor wide, Convert(tensor, holder));
     return SaveNpy(path, wide);
   }
   std::string dictionary =
-      absl::StrCat("{'descr': '", DTypeSize(tensor.dtype()) == 1 ? "|" : "<",
-                   std::ranges::find(kTypeCodes, tensor.dtype(), &TypeCode::dtype)->code,
+      absl::StrCat("{'descr': '", DTypeSize(tensor.dtype()) == 1 ? "|" : "<", type->code,
                    "', 'fortran_order': False, 'shape': (", absl::StrJoin(shape, ", "),
                    shape.size() == 1 ? "," : "", "), }");
   // Spaces and a newline bring the elements to a multiple of 64 bytes.

@@ -13,7 +13,7 @@ namespace braid::cli {
 // Reads versions 1 to 3, in either byte order and either axis order, into a row-major tensor.
 StatusOr<Tensor> ParseNpy(std::string_view bytes);
 
-// Writes a row-major tensor. NumPy has no bfloat16, so that is widened to float32.
+// Writes a row-major tensor. A type that NumPy lacks is widened to float32, int8 or uint8.
 Status SaveNpy(const std::string& path, const Tensor& tensor);
 
 }  // namespace braid::cli

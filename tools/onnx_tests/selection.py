@@ -9,15 +9,14 @@ from onnx import TensorProto
 DATA = Path(onnx.__file__).parent / "backend" / "test" / "data"
 SETS = ("node", "pytorch-converted", "pytorch-operator", "simple")
 # What the rules below leave of the pinned release's node tests.
-NODE_TESTS = 1500
+NODE_TESTS = 1664
 
-_PLAIN_TYPES = frozenset(
-    TensorProto.DataType.Value(name)
-    for name in (
-        *("FLOAT16", "BFLOAT16", "FLOAT", "DOUBLE", "BOOL"),
-        *(f"{sign}INT{bits}" for sign in ("", "U") for bits in (8, 16, 32, 64)),
-    )
-)
+_PLAIN_TYPES = frozenset(TensorProto.DataType.values()) - {
+    TensorProto.UNDEFINED,
+    TensorProto.STRING,
+    TensorProto.COMPLEX64,
+    TensorProto.COMPLEX128,
+}
 _SEQUENCE_CONVERSIONS = ("SplitToSequence", "ConcatFromSequence")
 
 

@@ -6,6 +6,7 @@
 
 #include <dlpack/dlpack.h>
 
+#include <algorithm>
 #include <concepts>
 #include <cstdint>
 #include <memory>
@@ -24,11 +25,13 @@ template <class Managed>
 concept ManagedDlTensor =
     std::same_as<Managed, DLManagedTensorVersioned> || std::same_as<Managed, DLManagedTensor>;
 
-inline constexpr std::pair<DType, DLDataTypeCode> kDlTypeCodes[] = {
-    {kFloat16, kDLFloat}, {kFloat32, kDLFloat}, {kFloat64, kDLFloat}, {kBFloat16, kDLBfloat},
-    {kInt8, kDLInt},      {kInt16, kDLInt},     {kInt32, kDLInt},     {kInt64, kDLInt},
-    {kUInt8, kDLUInt},    {kUInt16, kDLUInt},   {kUInt32, kDLUInt},   {kUInt64, kDLUInt},
-    {kBool, kDLBool},
+// The codes of the 8-bit floats have no names in DLPack 1.0.
+inline constexpr std::pair<DType, uint8_t> kDlTypeCodes[] = {
+    {kFloat16, kDLFloat},  {kFloat32, kDLFloat}, {kFloat64, kDLFloat},  {kBFloat16, kDLBfloat},
+    {kInt8, kDLInt},       {kInt16, kDLInt},     {kInt32, kDLInt},      {kInt64, kDLInt},
+    {kUInt8, kDLUInt},     {kUInt16, kDLUInt},   {kUInt32, kDLUInt},    {kUInt64, kDLUInt},
+    {kBool, kDLBool},      {kFloat8E4M3FN, 10},  {kFloat8E4M3FNUZ, 11}, {kFloat8E5M2, 12},
+    {kFloat8E5M2FNUZ, 13}, {kFloat8E8M0, 14},
 };
 
 inline StatusOr<DType> FromDlType(DLDataType type) {
@@ -91,6 +94,13 @@ StatusOr<Tensor> FromDlPack(Managed* managed) {
 template <internal::ManagedDlTensor Managed = DLManagedTensorVersioned>
 StatusOr<Managed*> ToDlPack(const Tensor& tensor) {
   if (!tensor.has_value()) return Status(StatusCode::kInvalidArgument, "the tensor has no value");
+  const auto* type =
+      std::ranges::find(internal::kDlTypeCodes, tensor.dtype(), &std::pair<DType, uint8_t>::first);
+  if (type == std::end(internal::kDlTypeCodes)) {
+    return Status(StatusCode::kUnimplemented,
+                  "DLPack packs the elements of " + std::string(DTypeName(tensor.dtype())) +
+                      ", which take a byte each in a Tensor: cast it to a wider type");
+  }
   struct Holder {
     Tensor tensor;
     // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): the device is set below.
@@ -107,10 +117,7 @@ StatusOr<Managed*> ToDlPack(const Tensor& tensor) {
   view.ndim = static_cast<int32_t>(tensor.shape().size());
   view.shape = const_cast<int64_t*>(tensor.shape().data());
   view.strides = const_cast<int64_t*>(tensor.strides().data());
-  for (const auto& [dtype, code] : internal::kDlTypeCodes) {
-    if (dtype != tensor.dtype()) continue;
-    view.dtype = {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * DTypeSize(dtype)), 1};
-  }
+  view.dtype = {type->second, static_cast<uint8_t>(8 * DTypeSize(tensor.dtype())), 1};
   if constexpr (std::is_same_v<Managed, DLManagedTensorVersioned>) {
     holder->managed.version = {DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION};
     if (tensor.is_read_only()) holder->managed.flags = DLPACK_FLAG_BITMASK_READ_ONLY;

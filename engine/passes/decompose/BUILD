@@ -13,6 +13,7 @@ cc_library(
         "//engine/core:deferred",
         "//engine/core:first_real",
         "//engine/core:floats",
+        "//engine/core:format_of",
         "//engine/graph",
         "//engine/ops",
         "//engine/ops:operands",

@@ -67,7 +67,13 @@ absl::Status DecomposeMean(Decomposer& out) {
   return Return(sum / count);
 }
 
-absl::Status DecomposeCastLike(Decomposer& out) { return Return({out, 0}); }
+absl::Status DecomposeCastLike(Decomposer& out) {
+  if (out.dtype(0) == out.dtype(1)) return Return({out, 0});
+  Attributes attributes = out.node().attributes;
+  attributes["to"] = int64_t{out.dtype(1)};
+  out.Return(out.Op("Cast", {out.input(0)}, std::move(attributes)));
+  return absl::OkStatus();
+}
 
 absl::Status DecomposeBitwiseNot(Decomposer& out) {
   const Term ones = Term(out, out.Scalar(-1, kInt64), kInt64).As(out.dtype(0));

@@ -22,6 +22,7 @@ std::vector<Decomposition> NormalizationDecompositions();
 std::vector<Decomposition> ProductDecompositions();
 std::vector<Decomposition> QuantizationDecompositions();
 std::vector<Decomposition> QuantizedProductDecompositions();
+std::vector<Decomposition> QuantizedTableDecompositions();
 std::vector<Decomposition> RecurrentDecompositions();
 std::vector<Decomposition> ReductionDecompositions();
 std::vector<Decomposition> SamplingDecompositions();

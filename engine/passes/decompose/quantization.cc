@@ -5,34 +5,67 @@
 
 #include <vector>
 
+#include "engine/passes/decompose/blocks.h"
 #include "engine/passes/decompose/families.h"
 
 namespace braid::engine {
 namespace {
 
-// One of QuantizeLinear or DequantizeLinear.
-Term AlongAxis(Decomposer& out, int index) {
-  if (IsSingle(out, index) == true) return Parameter(out, index);
-  const int64_t axis = out.node().Int("axis");
-  const int64_t block = out.node().Int("block_size");
-  if (block == 0) return Parameter(out, index, out.rank(0).value_or(0) - axis - 1);
-  return Term(out, index).Gather(Iota(Term(out, 0).Extent(axis)) / block, axis);
-}
+// The operands of a QuantizeLinear or a DequantizeLinear, shaped to broadcast together.
+class LinearOperands {
+ public:
+  static bool AreReady(const Decomposer& out) {
+    return out.node().Int("block_size") != 0 || KnowsSizes(out, {1, 2});
+  }
+
+  explicit LinearOperands(Decomposer& out)
+      : out_(out),
+        rank_(out.rank(0).value()),
+        axis_(out.node().Int("axis")),
+        size_(out.node().Int("block_size")),
+        blocks_({out, 0}, rank_, axis_, size_ > 0 ? KnownExtent(out, 0, axis_) : std::nullopt,
+                size_) {}
+
+  const QuantizedBlocks& blocks() const { return blocks_; }
+
+  Term ParameterAs(int index, DType dtype) const {
+    if (size_ == 0) return Parameter(out_, index, rank_ - axis_ - 1).As(dtype);
+    return blocks_.Spread(Term(out_, index).As(dtype));
+  }
+
+ private:
+  Decomposer& out_;
+  const int64_t rank_;
+  const int64_t axis_;
+  const int64_t size_;
+  const QuantizedBlocks blocks_;
+};
 
 absl::Status DecomposeQuantize(Decomposer& out) {
-  if (!KnowsSizes(out, {1, 2})) return absl::OkStatus();
+  if (!LinearOperands::AreReady(out)) return absl::OkStatus();
+  const LinearOperands operands(out);
   const auto precision = static_cast<DType>(out.node().Int("precision"));
-  const Term quotient = Term(out, 0).As(precision).Wide() / AlongAxis(out, 1).As(precision).Wide();
-  const Term steps = quotient.As(precision).Wide().Op("Round");
-  return Return(out.node().HasInput(2) ? steps + AlongAxis(out, 2).As(steps.dtype()) : steps);
+  const DType to = out.output_facts().dtype;
+  const std::optional<IntegerRange> range = RangeOfInteger(to);
+  const Term x = operands.blocks().Values().As(precision).Wide();
+  Term steps = (x / operands.ParameterAs(1, precision).Wide()).As(precision).Wide();
+  if (range) steps = steps.Op("Round");
+  if (out.node().HasInput(2)) steps = steps + operands.ParameterAs(2, steps.dtype());
+  if (!IsForStorage(to)) return Return(operands.blocks().Join(steps.As(to)));
+  // A Cast to these integers wraps around.
+  if (range) steps = steps.Op("Max", {range->lowest}).Op("Min", {range->highest});
+  const ValueId y =
+      out.Op("Cast", {steps.id()}, {{"to", int64_t{to}}, {"saturate", out.node().Int("saturate")}});
+  return Return(operands.blocks().Join({out, y, to}));
 }
 
 absl::Status DecomposeDequantize(Decomposer& out) {
-  if (!KnowsSizes(out, {1, 2})) return absl::OkStatus();
-  const Term scale = AlongAxis(out, 1).Wide();
-  Term x = Term(out, 0).As(scale.dtype());
-  if (out.node().HasInput(2)) x = x - AlongAxis(out, 2).As(x.dtype());
-  return Return(x * scale);
+  if (!LinearOperands::AreReady(out)) return absl::OkStatus();
+  const LinearOperands operands(out);
+  const DType work = ScalingType(out.dtype(1));
+  Term x = operands.blocks().Values().As(work);
+  if (out.node().HasInput(2)) x = x - operands.ParameterAs(2, work);
+  return Return(operands.blocks().Join(x * operands.ParameterAs(1, work)));
 }
 
 absl::Status DecomposeDynamicQuantize(Decomposer& out) {

@@ -19,6 +19,9 @@ bool KnowsSizes(const Decomposer& out, std::initializer_list<int> parameters);
 // A scale or zero point, shaped to broadcast. A list of them is followed by `trailing` axes.
 Term Parameter(Decomposer& out, int index, int64_t trailing = 0);
 
+// The type in which values are multiplied by a scale of this type.
+inline DType ScalingType(DType scale) { return scale == kFloat64 ? kFloat64 : kFloat32; }
+
 // The numbers of `bits` that the bytes along the last axis hold, the low bits first.
 Term UnpackBits(const Term& bytes, int64_t bits, int64_t rank);
 

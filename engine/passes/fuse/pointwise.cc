@@ -19,7 +19,11 @@ namespace {
 constexpr size_t kMaxSteps = 32;
 constexpr int kNoNode = -1;
 
-bool IsChainable(const Node& node) {
+bool IsChainable(const Graph& graph, const Node& node) {
+  if (node.op == "Cast" && (IsForStorage(graph.facts(node.inputs[0]).dtype) ||
+                            IsForStorage(graph.facts(node.outputs[0]).dtype))) {
+    return false;
+  }
   // A ChainStep can say what the attributes of these four do, and those of no other.
   return IsElementwise(node.op) &&
          (node.attributes.empty() || node.op == "Cast" || node.op == "Gelu" ||
@@ -39,7 +43,7 @@ class PointwiseFuser {
         absorbed_(graph.nodes.size()) {
     for (int index = 0; index < std::ssize(graph.nodes); ++index) {
       const Node& node = graph.nodes[index];
-      if (IsChainable(node)) producers_[node.outputs[0]] = index;
+      if (IsChainable(graph, node)) producers_[node.outputs[0]] = index;
       for (ValueId id : node.inputs) {
         if (id != kNoValue) ++uses_[id];
       }
@@ -71,7 +75,7 @@ class PointwiseFuser {
   }
 
   bool CanEndChain(const Node& node) const {
-    return IsChainable(node) && ShapeOf(node).size() <= kMaxChainRank;
+    return IsChainable(graph_, node) && ShapeOf(node).size() <= kMaxChainRank;
   }
 
   bool CanDivideByZero(const Node& node) const {

@@ -11,6 +11,7 @@
 #include "engine/ops/infer.h"
 #include "engine/ops/schema.h"
 #include "engine/passes/raise/hoist_quantization.h"
+#include "engine/passes/raise/quantized_tables.h"
 #include "engine/passes/rewrite/formula.h"
 #include "engine/passes/rewrite/quantization.h"
 #include "engine/passes/rewrite/weights.h"
@@ -203,13 +204,14 @@ Node WithQuantizedWeights(Graph& graph, ValueId id, DType type) {
 }  // namespace
 
 bool AwaitsRaising(const Graph& graph, const Node& node) {
-  return DequantizesWeights(graph, node) ||
+  return DequantizesWeights(graph, node) || ReadsQuantizedTable(graph, node) ||
          (PerTensor::Of(graph, node) && !graph.IsConstant(node.inputs[0]));
 }
 
 absl::Status RaiseQuantized(Graph& graph, const Target& target) {
   BRAID_RETURN_IF_ERROR(
       RewriteBodies(graph, [&](Graph& body) { return RaiseQuantized(body, target); }));
+  if (GatherBeforeDequantizing(graph)) BRAID_RETURN_IF_ERROR(InferGraph(graph));
   QuantizedRaiser(graph, target).Run();
   RemoveDead(graph);
   HoistQuantization(graph);

@@ -28,10 +28,10 @@ const Decomposition* FindDecomposition(std::string_view op) {
                  MicrosoftMatMulDecompositions,  MicrosoftNBitsDecompositions,
                  MicrosoftQLinearDecompositions, NormalizationDecompositions,
                  ProductDecompositions,          QuantizationDecompositions,
-                 QuantizedProductDecompositions, RecurrentDecompositions,
-                 ReductionDecompositions,        SamplingDecompositions,
-                 SearchingDecompositions,        SignalDecompositions,
-                 WindowDecompositions,
+                 QuantizedProductDecompositions, QuantizedTableDecompositions,
+                 RecurrentDecompositions,        ReductionDecompositions,
+                 SamplingDecompositions,         SearchingDecompositions,
+                 SignalDecompositions,           WindowDecompositions,
              }) {
           for (const Decomposition& decomposition : family()) all[decomposition.op] = decomposition;
         }

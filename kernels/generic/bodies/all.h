@@ -12,16 +12,17 @@
 #include "kernels/generic/bodies/rows.h"
 #include "kernels/generic/bodies/sampling.h"
 #include "kernels/generic/bodies/searching.h"
+#include "kernels/generic/bodies/storage.h"
 #include "kernels/generic/bodies/windows.h"
 
 namespace braid::generic {
 
 // The bodies that each back end compiles.
-using AnyBody =
-    std::variant<Duplicate, Rotate, Append, Pick, Overwrite, Accumulate, WriteSequence, Reverse,
-                 Cumulate, Select, Determinant, ArgMaxPool, NormPool, Fold, FindTaps, Resample,
-                 Extrapolate, CopyBox, Recur, SampleGrid, SampleShifted, AlignRegion, PoolRegion,
-                 DrawElement, DrawClass, Compact, SortSlices, Suppress, TallyGrams, ReduceBag>;
+using AnyBody = std::variant<Duplicate, Rotate, Append, Pick, Overwrite, Accumulate, WriteSequence,
+                             Reverse, Cumulate, Select, Determinant, ArgMaxPool, NormPool, Fold,
+                             FindTaps, Resample, Extrapolate, CopyBox, Recur, SampleGrid,
+                             SampleShifted, AlignRegion, PoolRegion, DrawElement, DrawClass,
+                             Compact, SortSlices, Suppress, TallyGrams, ReduceBag, CastStored>;
 
 }  // namespace braid::generic
 
