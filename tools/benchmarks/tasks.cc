@@ -79,16 +79,22 @@ class RequestsTask final : public Task {
 class DecodeTask final : public Task {
  public:
   DecodeTask(const Session& session, std::span<const int64_t> ids, const Decoding& decoding)
-      : session_(session), tokens_per_turn_(decoding.tokens_per_turn) {
+      : session_(session),
+        tokens_per_turn_(decoding.tokens_per_turn),
+        has_positions_(decoding.has_positions),
+        vocabulary_(Extent(session.outputs().front(), 2)) {
     Require(decoding.prompt > 0 && decoding.prompt <= std::ssize(ids), "the prompt does not fit");
-    for (const ValueInfo& input : session.inputs()) {
-      if (!input.name.starts_with(kPast)) continue;
-      caches_.Set(input.name,
-                  Must(session.Allocate(
-                      input.dtype, {1, Extent(input, 1), decoding.capacity, Extent(input, 3)})));
+    for (const auto& [name, empty] : decoding.caches) {
+      caches_.Set(name, Must(session.Allocate(
+                            kFloat32, {empty.at(0), empty.at(1), decoding.capacity, empty.at(3)})));
     }
-    Step(ids.first(decoding.prompt));
-    for (const int64_t id : ids.subspan(decoding.prompt)) Step(std::vector{id});
+    const int64_t steps = std::ssize(ids) - decoding.prompt + 1;
+    checked_ = Must(Tensor::Allocate(kFloat32, {1, steps, vocabulary_}));
+    float* next_row =
+        std::ranges::copy(Step(ids.first(decoding.prompt)), checked_.values<float>().data()).out;
+    for (const int64_t id : ids.subspan(decoding.prompt)) {
+      next_row = std::ranges::copy(Step(std::vector{id}), next_row).out;
+    }
   }
 
   double Turn(double /*seconds*/) override {
@@ -98,7 +104,7 @@ class DecodeTask final : public Task {
     return MsSince(start) / static_cast<double>(tokens_per_turn_);
   }
 
-  TensorMap outputs() const override { return {{"logits", logits_}}; }
+  TensorMap outputs() const override { return {{"logits", checked_}}; }
 
  private:
   static constexpr std::string_view kPast = "past_key_values";
@@ -115,16 +121,18 @@ class DecodeTask final : public Task {
     return Must(Tensor::FromValues({1, std::ssize(values)}, values));
   }
 
-  void Step(std::span<const int64_t> ids) {
+  // Returns the last token's logits, which are valid until the next step.
+  std::span<const float> Step(std::span<const int64_t> ids) {
     const int64_t count = std::ssize(ids);
-    const int64_t vocabulary = Extent(session_.outputs().front(), 2);
-    std::vector<int64_t> positions(count);
-    std::iota(positions.begin(), positions.end(), past_);
     TensorMap inputs = {{"input_ids", Row({ids.begin(), ids.end()})},
-                        {"attention_mask", Row(std::vector<int64_t>(past_ + count, 1))},
-                        {"position_ids", Row(positions)}};
-    if (!logits_.has_value() || logits_.size() != count * vocabulary) {
-      logits_ = Must(Tensor::Allocate(kFloat32, {1, count, vocabulary}));
+                        {"attention_mask", Row(std::vector<int64_t>(past_ + count, 1))}};
+    if (has_positions_) {
+      std::vector<int64_t> positions(count);
+      std::iota(positions.begin(), positions.end(), past_);
+      inputs.Set("position_ids", Row(positions));
+    }
+    if (!logits_.has_value() || logits_.size() != count * vocabulary_) {
+      logits_ = Must(Tensor::Allocate(kFloat32, {1, count, vocabulary_}));
     }
     TensorMap outputs = {{"logits", logits_}};
     for (const auto& [name, cache] : caches_) {
@@ -133,14 +141,18 @@ class DecodeTask final : public Task {
                   Must(cache.Slice(kTokenAxis, 0, past_ + count)));
     }
     Check(session_.RunInto(inputs, outputs));
-    const std::span<float> last = logits_.values<float>().last(vocabulary);
+    const std::span<float> last = logits_.values<float>().last(vocabulary_);
     next_ = std::ranges::max_element(last) - last.begin();
     past_ += count;
+    return last;
   }
 
   const Session& session_;
   int64_t tokens_per_turn_;
+  bool has_positions_;
+  int64_t vocabulary_;
   TensorMap caches_;
+  Tensor checked_;
   Tensor logits_;
   int64_t past_ = 0;
   int64_t next_ = 0;

@@ -6,7 +6,9 @@
 
 #include <chrono>
 #include <cstdint>
+#include <map>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "braid/braid.h"
@@ -26,7 +28,7 @@ class Task {
 
   // Takes one turn, and returns its figure in milliseconds.
   virtual double Turn(double seconds) = 0;
-  // Of the latest run.
+  // Of the latest run. A decoder gives the logits that followed its prompt and each given token.
   virtual TensorMap outputs() const = 0;
 };
 
@@ -39,6 +41,8 @@ struct Decoding {
   int64_t prompt = 0;
   int64_t tokens_per_turn = 0;
   int64_t capacity = 0;
+  std::map<std::string, std::vector<int64_t>> caches;  // The shape of each, while empty.
+  bool has_positions = true;
 };
 
 std::unique_ptr<Task> Decode(const Session& session, const Tensor& ids, const Decoding& decoding);

@@ -49,6 +49,14 @@ StatusOr<Precision> ParsePrecision(const std::string& name) {
   return Invalid("unknown precision " + name);
 }
 
+TensorMap ReadInputs(const Json& files) {
+  TensorMap inputs;
+  for (const auto& [name, path] : files.items()) {
+    inputs.Set(name, Must(cli::ParseNpy(Must(cli::ReadFile(path)))));
+  }
+  return inputs;
+}
+
 StatusOr<std::unique_ptr<Task>> Start(const Json& job, const Session& session,
                                       const TensorMap& inputs) {
   const std::string kind = job.at("kind");
@@ -56,7 +64,11 @@ StatusOr<std::unique_ptr<Task>> Start(const Json& job, const Session& session,
   if (kind == "requests") return Requests(session, inputs, job.at("lengths"));
   if (kind == "decode") {
     return Decode(session, inputs["input_ids"],
-                  {job.at("prompt"), job.at("tokens_per_turn"), job.at("capacity")});
+                  {.prompt = job.at("prompt"),
+                   .tokens_per_turn = job.at("tokens_per_turn"),
+                   .capacity = job.at("capacity"),
+                   .caches = job.at("caches"),
+                   .has_positions = job.at("has_positions")});
   }
   return Invalid("unknown kind of job " + kind);
 }
@@ -69,15 +81,12 @@ Status Serve(const Json& job) {
                             .streams = job.at("streams"),
                             .tuning_file = job.at("tuning_file")};
   BRAID_ASSIGN_OR_RETURN(options.precision, ParsePrecision(job.at("precision")));
-  TensorMap inputs;
-  for (const auto& [name, path] : job.at("inputs").items()) {
-    inputs.Set(name, Must(cli::ParseNpy(Must(cli::ReadFile(path)))));
-  }
+  const TensorMap inputs = ReadInputs(job.at("inputs"));
 
   const int64_t idle_bytes = PeakBytes();
   const Clock::time_point start = Clock::now();
   const Session session = Must(Session::Create(Must(LoadOnnx(job.at("model"))), options));
-  const std::unique_ptr<Task> task = Must(Start(job, session, inputs));
+  std::unique_ptr<Task> task = Must(Start(job, session, inputs));
   Reply({{"start_ms", MsSince(start)}, {"idle_bytes", idle_bytes}});
 
   for (std::string line; std::getline(std::cin, line);) {
@@ -85,6 +94,10 @@ Status Serve(const Json& job) {
     const std::string command = request.at("command");
     if (command == "turn") {
       Reply({{"ms", task->Turn(request.at("seconds"))}});
+    } else if (command == "restart") {
+      const Json& next = request.at("job");
+      task = Must(Start(next, session, ReadInputs(next.at("inputs"))));
+      Reply(Json::object());
     } else if (command == "save") {
       const std::string folder = request.at("folder");
       int count = 0;

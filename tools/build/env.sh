@@ -22,10 +22,16 @@ MESSAGE
   return 1
 }
 
+# braid_install_wheels PREFIX SPEC... installs a file's `pip:` lines from the index that pip is set up
+# to use. No dependency comes with them, so that nothing unpinned or unwanted is installed.
+braid_install_wheels() {
+  (($# == 1)) || "$1/bin/python" -I -m pip install --no-deps --no-compile --only-binary=:all: "${@:2}"
+}
+
 # braid_install SPEC_FILE PREFIX. Conda prefixes cannot be moved into place, so a stamp written last
 # marks a complete one. The lock is shared by all environments, as is their package cache.
 braid_install() (
-  local file=$1 prefix=$2 installer specs
+  local file=$1 prefix=$2 installer specs wheels
   installer=$(braid_installer) || exit
   mkdir -p "$BRAID_CACHE/envs" || exit
   exec 9>"$BRAID_CACHE/envs/lock" || exit
@@ -36,12 +42,16 @@ braid_install() (
   [[ -e $prefix/.complete ]] && exit
 
   echo "Installing ${file#"$BRAID_ROOT/"} into $prefix (first use only)"
-  mapfile -t specs < <(grep -Ev '^(#|$)' "$file")
+  mapfile -t specs < <(grep -Ev '^(#|pip:|$)' "$file")
+  mapfile -t wheels < <(sed -n 's/^pip://p' "$file")
   rm -rf "$prefix"
-  if ! MAMBA_ROOT_PREFIX=$BRAID_CACHE/mamba "$installer" create --yes --quiet --prefix "$prefix" \
-    --override-channels --channel conda-forge "${specs[@]}" >"$prefix.log" 2>&1 </dev/null; then
+  if ! {
+    MAMBA_ROOT_PREFIX=$BRAID_CACHE/mamba "$installer" create --yes --quiet --prefix "$prefix" \
+      --override-channels --channel conda-forge "${specs[@]}" &&
+      braid_install_wheels "$prefix" "${wheels[@]}"
+  } >"$prefix.log" 2>&1 </dev/null; then
     cat "$prefix.log"
-    echo "$installer could not install $file. Run the command again to retry."
+    echo "Could not install $file. Run the command again to retry."
     exit 1
   fi
   touch "$prefix/.complete"

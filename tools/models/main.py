@@ -22,6 +22,7 @@ def _parse() -> argparse.Namespace:
     # Listed only: tools/models/run hands these to the main.py of their folders.
     commands.add_parser("bench", help="time models against ONNX Runtime, OpenVINO and PyTorch")
     commands.add_parser("targets", help="measure the other speed targets")
+    commands.add_parser("quantize", help="make the quantized models of the benchmark")
     commands.add_parser("zoo", help="export pretrained models with PyTorch, and check accuracy")
     commands.add_parser("training", help="compare gradients and training with PyTorch's")
     for command in (prepare, check):

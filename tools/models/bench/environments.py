@@ -15,3 +15,17 @@ def python(name: str) -> Path:
     if result.returncode != 0:
         raise BraidError(f"the environment {name} could not be installed")
     return Path(result.stdout.strip(), "bin", "python")
+
+
+def printed_path(name: str, module: str, *arguments: str) -> Path:
+    """Runs a module in an environment. Its last line of output names the file that it made."""
+    command = [str(python(name)), "-m", module, *arguments]
+    result = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
+    if result.returncode != 0:
+        raise BraidError(f"{module} could not make {' '.join(arguments)}")
+    return Path(result.stdout.splitlines()[-1])
+
+
+def exported(network: str, repository: str, exporter: str) -> Path:
+    """`network` is a function of zoo/networks.py."""
+    return printed_path("zoo", "tools.models.bench.export", network, repository, exporter)

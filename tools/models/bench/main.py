@@ -6,11 +6,11 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable, Collection
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from tools.models import braid
-from tools.models.bench import chart, load, report, targets
+from tools.models.bench import chart, load, processor, quantized, report, targets
 from tools.models.bench.meet import Meet
 from tools.models.bench.process import OPENVINO, ORT, TORCH
 from tools.models.bench.track import Track
@@ -49,14 +49,15 @@ def _parse() -> argparse.Namespace:
     others.add_argument("--tuner", type=Path, help="tune with this build of //tools:braid")
     others.add_argument("--tune-seconds", type=float, default=5, help="default: %(default)s")
     bench.set_defaults(tuner=None, tune_seconds=0)
+    add_list(bench, "--models", [*MODELS, *quantized.ROWS])
+    add_list(others, "--models", MODELS)
     for command, seconds in ((bench, 0.3), (others, 0.15)):
         add, default = command.add_argument, "default: %(default)s"
-        add_list(command, "--models", MODELS)
         add("--rounds", type=int, default=10, help=default)
         add("--seconds", type=float, default=seconds, help=f"of a turn; {default}")
         add("--threads", type=int, default=2, help=default)
-        precisions = "fp32", "tf32", "fp16", "bf16"
-        add("--precision", choices=precisions, default="fp32", help="Braid's; the peers keep fp32")
+        precisions = "fp32", "tf32", "fp16", "bf16", "int8", "int4"
+        add("--precision", choices=precisions, default="fp32", help="Braid's, on float32 models")
         add("--avx2", action="store_true", help="hold all but ONNX Runtime to AVX2")
         add("--exporter", choices=("torchscript", "dynamo"), default="torchscript", help=default)
         add("--braid", type=Path, help="use this build of //tools/benchmarks:worker")
@@ -75,18 +76,20 @@ def _parse() -> argparse.Namespace:
 
 
 def _caption(track: Track) -> str:
-    lines = Path("/proc/cpuinfo").read_text().splitlines()
-    processor = next(line.partition(": ")[2] for line in lines if line.startswith("model name"))
     precision = "float32" if track.precision == "fp32" else f"Braid in {track.precision}"
     limit = ", all but ONNX Runtime held to AVX2" if track.avx2 else ""
     rounds = f"the median of {track.rounds} paired rounds"
-    return f"{processor}, {track.threads} threads, {precision}{limit}: {rounds}"
+    return f"{processor.name()}, {track.threads} threads, {precision}{limit}: {rounds}"
 
 
 def _measure(arguments: argparse.Namespace, meet: Meet) -> list[Figure]:
     if arguments.command == "bench":
-        return list(targets.models(meet, arguments.peers))
-    figures: list[Figure] = []
+        rows = [row for name, row in quantized.ROWS.items() if name in arguments.models]
+        # These rows name their own precision. They are many and fast, so their turns are shorter.
+        track = replace(meet.track, precision="fp32", seconds=meet.track.seconds / 2)
+        figures = list(targets.models(meet, arguments.peers)) if meet.models else []
+        return [*figures, *quantized.measure(replace(meet, track=track), rows, arguments.peers)]
+    figures = []
     for name in arguments.only:
         try:
             figures.extend(targets.OTHERS[name](meet))
@@ -105,24 +108,27 @@ def _run(arguments: argparse.Namespace) -> bool:
         arguments.precision,
         arguments.avx2,
     )
-    peak_program = None if arguments.fma_peak else braid.build("tools/benchmarks", "fma_peak")
+    models = [MODELS[name] for name in arguments.models if name in MODELS]
+    measures_peak = bool(models) and not arguments.fma_peak
+    peak_program = braid.build("tools/benchmarks", "fma_peak") if measures_peak else None
     if arguments.command == "targets" and "tuning" in arguments.only:
         arguments.tuner = (arguments.tuner or braid.build()).resolve()
     arguments.out.mkdir(parents=True, exist_ok=True)
     # Every worker inherits these cores.
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: track.threads])
-    peak = track.fma_peak(peak_program) if peak_program else arguments.fma_peak
-    print(f"{_caption(track)}. The FMA peak is {peak:.0f} GFLOP/s.\n")
+    peak = track.fma_peak(peak_program) if peak_program else arguments.fma_peak or 0
+    print(f"{_caption(track)}.{f' The FMA peak is {peak:.0f} GFLOP/s.' if peak else ''}\n")
 
     watch = load.Watch()
     with tempfile.TemporaryDirectory() as folder:
         workshop = Workshop(Path(folder), arguments.exporter)
-        models = [MODELS[name] for name in arguments.models]
         meet = Meet(track, workshop, peak, models, arguments.tuner, arguments.tune_seconds)
         figures = _measure(arguments, meet)
     if meet.races:
         figures.append(report.agreement(meet.races, track.precision))
     figures.append(watch.verdict())
+    for note in meet.notes:
+        print(f"NOTE {note}")
     for figure in figures:
         print(f"{'PASS' if figure.met else 'FAIL'} {figure.text}")
 
@@ -130,10 +136,12 @@ def _run(arguments: argparse.Namespace) -> bool:
         "setting": _caption(track),
         "fma_peak_gflops": peak,
         "races": [asdict(race) for race in meet.races],
+        "quantized_races": [asdict(race) for race in meet.quantized_races],
+        "notes": meet.notes,
         "targets": [asdict(figure) for figure in figures],
     }
     files = {f"{arguments.command}.json": json.dumps(document, indent=1) + "\n"}
-    if arguments.command == "bench":
+    if arguments.command == "bench" and meet.races:
         files["bench.svg"] = chart.draw(meet.races, _caption(track))
     for name, text in files.items():
         (arguments.out / name).write_text(text)

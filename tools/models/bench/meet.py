@@ -19,6 +19,9 @@ class Meet:
     command: Path | None  # A build of `braid`, for tuning.
     tune_seconds: float
     races: list[Race] = field(default_factory=list)
+    # Their errors are against the float32 model, and their entrants differ.
+    quantized_races: list[Race] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # Figures that have no target.
 
     def record(self, race: Race) -> Race:
         self.races.append(race)

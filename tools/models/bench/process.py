@@ -6,6 +6,7 @@ import select
 import signal
 import subprocess
 import tempfile
+from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
@@ -25,7 +26,7 @@ TITLES = {
     TORCH: "PyTorch",
     NUMPY: "NumPy",
 }
-_ENVIRONMENTS = {ORT: "python", OPENVINO: "openvino", TORCH: "zoo", NUMPY: "python"}
+_ENVIRONMENTS = {ORT: "peers", OPENVINO: "peers", TORCH: "zoo", NUMPY: "python"}
 
 # ONNX Runtime has no such switch.
 _AVX2 = {
@@ -36,6 +37,10 @@ _AVX2 = {
 }
 # Far more than any answer needs, downloads included, so that a deadlock is reported.
 _TIMEOUT_SECONDS = 900
+
+
+class RefusalError(BraidError):
+    """A peer cannot load or run the model."""
 
 
 def _variables(engine: str, job: Job) -> dict[str, str]:
@@ -88,6 +93,8 @@ class Worker:
             raise BraidError(f"{TITLES[self.engine]}'s worker exited with {self._process.wait()}")
         self._process.send_signal(signal.SIGSTOP)
         answer = dict(json.loads(line))
+        if "refusal" in answer:
+            raise RefusalError(f"{TITLES[self.engine]} refuses the file: {answer['refusal']}")
         self.peak_bytes = int(answer["peak_bytes"])
         return answer
 
@@ -110,3 +117,11 @@ class Worker:
         with tempfile.TemporaryDirectory() as folder:
             count = self._ask("save", folder=folder)["count"]
             return [np.load(Path(folder, f"{index}.npy")) for index in range(count)]
+
+    def outputs_for(self, samples: Iterable[Job]) -> list[Array]:
+        """Starts again on each in turn, and gives all their outputs."""
+        outputs = []
+        for sample in samples:
+            self._ask("restart", job=asdict(sample))
+            outputs += self.outputs()
+        return outputs

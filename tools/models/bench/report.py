@@ -1,5 +1,6 @@
 """Prints races as tables."""
 
+import textwrap
 from collections.abc import Sequence
 
 from tools.models.bench.results import Race
@@ -7,6 +8,7 @@ from tools.models.case import TOLERANCE
 from tools.models.figure import Figure
 
 _HEADINGS = "ms", "spread", "speed-up (range)", "of peak", "MiB", "error"
+_REFUSAL_WIDTH = 400
 
 
 def table(race: Race, peak_gflops: float) -> str:
@@ -26,6 +28,7 @@ def table(race: Race, peak_gflops: float) -> str:
             f"{entry.error:.1e}",
         )
         lines.append(_row(f"  {name}", cells, entry.setting))
+    lines += (f"  {textwrap.shorten(refusal, _REFUSAL_WIDTH)}" for refusal in race.refusals)
     return "\n".join(lines) + "\n"
 
 

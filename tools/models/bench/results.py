@@ -42,6 +42,7 @@ class Race:
     title: str
     flops: int
     entries: dict[str, Entry]
+    refusals: list[str] = field(default_factory=list)  # Why each missing peer is missing.
 
     def rivals(self) -> list[str]:
         return list(self.entries)[1:]
@@ -61,6 +62,10 @@ class Race:
 
     def gflops(self, name: str) -> float:
         return self.flops / self.entries[name].median / 1e6
+
+
+def at_least(what: str, speedup: float, target: float) -> Figure:
+    return Figure(speedup >= target, f"{what}: {speedup:.2f}x (target {target}x)")
 
 
 def overall(what: str, speedups: Iterable[float], *, mean: float, least: float) -> Figure:

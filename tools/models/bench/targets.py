@@ -13,7 +13,7 @@ from tools.models.bench import graphs
 from tools.models.bench.job import Job
 from tools.models.bench.meet import Meet
 from tools.models.bench.process import BRAID, NUMPY, ORT, TITLES, TORCH
-from tools.models.bench.results import Entry, Race, overall
+from tools.models.bench.results import Entry, Race, at_least, overall
 from tools.models.bench.track import entrants
 from tools.models.bench.workloads import MODELS
 from tools.models.braid import Braid, BraidError
@@ -34,10 +34,6 @@ _MATMULS = (
 )
 _STEPS = _REQUESTS = 1000
 _NODES, _PLANNING_ROUNDS = (10_000, 100_000), 3
-
-
-def _at_least(what: str, speedup: float, target: float) -> Figure:
-    return Figure(speedup >= target, f"{what}: {speedup:.2f}x (target {target}x)")
 
 
 def models(meet: Meet, peers: Sequence[str]) -> Figures:
@@ -65,8 +61,8 @@ def _branches(meet: Meet) -> Figures:
     job = meet.workshop.made(graphs.branches())
     field = entrants(job, [BRAID, ORT], has_branches=True)
     race = meet.race("16 branches", field | {_ONE_STREAM: (BRAID, [replace(job, streams=1)])})
-    yield _at_least(f"16 branches against {_ORT}'s better mode", race.speedup(_ORT), 2)
-    yield _at_least("16 branches against one stream", race.speedup(_ONE_STREAM), 1.4)
+    yield at_least(f"16 branches against {_ORT}'s better mode", race.speedup(_ORT), 2)
+    yield at_least("16 branches against one stream", race.speedup(_ONE_STREAM), 1.4)
 
 
 def _streams(meet: Meet) -> Figures:
@@ -87,7 +83,7 @@ def _steps(meet: Meet) -> Figures:
                     yield Figure(False, f"{title} are {count} steps in {TITLES[engine]}")
         race = meet.race(title, entrants(job, [BRAID, ORT]))
         ours, theirs = (entry.median * 1e6 / _STEPS for entry in race.entries.values())
-        yield _at_least(f"{title}, {ours:.0f} ns a step against {theirs:.0f}", race.lead(), 2)
+        yield at_least(f"{title}, {ours:.0f} ns a step against {theirs:.0f}", race.lead(), 2)
 
 
 def _requests(meet: Meet) -> Figures:
@@ -98,7 +94,7 @@ def _requests(meet: Meet) -> Figures:
     race = meet.track.race(f"MiniLM, {_REQUESTS} requests", entrants(job, [BRAID, ORT]))
     meet.record(replace(race, flops=0))
     ours, theirs = ((entry.start_ms + sum(entry.ms)) / 1000 for entry in race.entries.values())
-    yield _at_least(f"{race.title} from cold, {ours:.1f} s against {theirs:.1f}", theirs / ours, 1)
+    yield at_least(f"{race.title} from cold, {ours:.1f} s against {theirs:.1f}", theirs / ours, 1)
 
 
 def _cold_start(meet: Meet) -> Figures:
@@ -117,7 +113,7 @@ def _cold_start(meet: Meet) -> Figures:
         race = meet.record(Race(title, 0, {TITLES[engine]: e for engine, e in entries.items()}))
         ours, theirs = entries.values()
         times = f"{ours.median:.0f} ms against {theirs.median:.0f}"
-        yield _at_least(f"{model.title}, load plus first run, {times}", race.lead(), 1)
+        yield at_least(f"{model.title}, load plus first run, {times}", race.lead(), 1)
         memory = f"{ours.peak_bytes / 2**20:.0f} MiB against {theirs.peak_bytes / 2**20:.0f}"
         yield Figure(ours.peak_bytes <= theirs.peak_bytes, f"{model.title}, peak memory: {memory}")
 

@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tools.harness.arrays import Array, error
+from tools.models.bench.fidelity import rms_error
 from tools.models.bench.job import Job
-from tools.models.bench.process import BRAID, ORT, TITLES, Worker
+from tools.models.bench.process import BRAID, ORT, TITLES, RefusalError, Worker
 from tools.models.bench.results import Entry, Race
 from tools.models.braid import BraidError
 
@@ -42,7 +43,7 @@ class Track:
         return float(result.stdout)
 
     def start(self, engine: str, job: Job) -> Worker:
-        precision = self.precision if engine == BRAID else job.precision
+        precision = self.precision if engine == BRAID and job.precision == "fp32" else job.precision
         job = replace(job, threads=self.threads, avx2=self.avx2, precision=precision)
         return Worker(engine, job, self.braid)
 
@@ -62,31 +63,44 @@ class Track:
         best = [min(times) for times in zip(*trials, strict=True)]
         return workers[best.index(min(best))]
 
+    def _take_turns(self, workers: dict[str, Worker]) -> dict[str, Entry]:
+        entries = {name: Entry() for name in workers}
+        for index in range(self.rounds):
+            for name in list(workers)[:: -1 if index % 2 else 1]:
+                entries[name].ms.append(workers[name].turn(self.seconds))
+        for name, worker in workers.items():
+            entry, started = entries[name], worker.started
+            entry.peak_bytes, entry.start_ms = worker.peak_bytes, started["start_ms"]
+            entry.setting, entry.version = started.get("setting", ""), started.get("version", "")
+        return entries
+
     def race(self, title: str, field: dict[str, Entrant]) -> Race:
         print(f"Timing {title}", file=sys.stderr)
-        job = next(iter(field.values()))[1][0]
-        expected, flops = self.reference(job)
-        entries = {name: Entry() for name in field}
+        expected, flops = self.reference(next(iter(field.values()))[1][0])
         with ExitStack() as stack:
             workers = {name: self._fastest(entrant, stack) for name, entrant in field.items()}
-
-            def check() -> None:
-                for name, worker in workers.items():
-                    entries[name].error = error(worker.outputs(), expected)
-
-            # Each engine goes on to generate tokens of its own.
-            if job.kind == "decode":
-                check()
-            for index in range(self.rounds):
-                for name in list(workers)[:: -1 if index % 2 else 1]:
-                    entries[name].ms.append(workers[name].turn(self.seconds))
+            entries = self._take_turns(workers)
             for name, worker in workers.items():
-                entry, started = entries[name], worker.started
-                entry.peak_bytes, entry.start_ms = worker.peak_bytes, started["start_ms"]
-                entry.setting, entry.version = (
-                    started.get("setting", ""),
-                    started.get("version", ""),
-                )
-            if job.kind != "decode":
-                check()
+                entries[name].error = error(worker.outputs(), expected)
         return Race(title, flops, entries)
+
+    def race_with_samples(
+        self, title: str, field: dict[str, Entrant], samples: Sequence[Job], expected: list[Array]
+    ) -> tuple[Race, dict[str, list[Array]]]:
+        """For models that round. An error is the RMS one over `samples`, whose outputs it returns.
+
+        A peer that refuses the file is left out.
+        """
+        print(f"Timing {title}", file=sys.stderr)
+        workers, refusals = {}, []
+        with ExitStack() as stack:
+            for name, entrant in field.items():
+                try:
+                    workers[name] = self._fastest(entrant, stack)
+                except RefusalError as refusal:
+                    refusals.append(str(refusal))
+            entries = self._take_turns(workers)
+            outputs = {name: worker.outputs_for(samples) for name, worker in workers.items()}
+        for name, entry in entries.items():
+            entry.error = rms_error(outputs[name], expected)
+        return Race(title, 0, entries, refusals), outputs

@@ -1,6 +1,5 @@
 """The benchmark's models, each as a job."""
 
-import subprocess
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -14,14 +13,14 @@ from tools.harness.arrays import Inputs
 from tools.models import catalog
 from tools.models.bench import environments, graphs
 from tools.models.bench.job import Job
-from tools.models.braid import BraidError
 
 _MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 _WORDS = 1000, 30522  # Ids that are words for BERT, and for GPT-2.
 
 _PROMPT, _CHECKED_TOKENS, _TOKENS_PER_TURN, _POSITIONS = 128, 8, 16, 1024
+STARTING_TOKENS = _PROMPT + _CHECKED_TOKENS
 # What distilgpt2's positions allow, with a turn or two to spare for choosing settings.
-MOST_ROUNDS = (_POSITIONS - _PROMPT - _CHECKED_TOKENS) // (_TOKENS_PER_TURN + 1) - 2
+MOST_ROUNDS = (_POSITIONS - STARTING_TOKENS) // (_TOKENS_PER_TURN + 1) - 2
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ class Workshop:
             self._jobs[model.title] = model.make(self)
         return self._jobs[model.title]
 
-    def _job(self, model: Path, inputs: Inputs) -> Job:
+    def job_of(self, model: Path, inputs: Inputs) -> Job:
         folder = Path(tempfile.mkdtemp(dir=self.folder))
         files = {name: str(folder / f"input_{k}.npy") for k, name in enumerate(inputs)}
         for name, file in files.items():
@@ -47,19 +46,14 @@ class Workshop:
     def made(self, made: graphs.Made) -> Job:
         path = Path(tempfile.mkdtemp(dir=self.folder), "model.onnx")
         onnx.save(made[0], path)
-        return self._job(path, made[1])
+        return self.job_of(path, made[1])
 
     def _exported(self, network: str, repository: str, inputs: Inputs) -> Job:
-        command = [str(environments.python("zoo")), "-m", "tools.models.bench.export"]
-        command += [network, repository, self.exporter]
-        result = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
-        if result.returncode != 0:
-            raise BraidError(f"{repository} could not be exported")
-        job = self._job(Path(result.stdout.splitlines()[-1]), inputs)
+        job = self.job_of(environments.exported(network, repository, self.exporter), inputs)
         return replace(job, network=network, repository=repository)
 
     def minilm(self, batch: int, length: int) -> Job:
-        job = self._job(catalog.prepare(catalog.MINILM).model, _tokens(batch, length))
+        job = self.job_of(catalog.prepare(catalog.MINILM).model, _tokens(batch, length))
         return replace(job, network="minilm", repository=_MINILM)
 
     def bert(self) -> Job:
@@ -71,21 +65,26 @@ class Workshop:
 
     def cnn(self, name: str) -> Job:
         case = catalog.prepare(name)
-        return self._job(case.model, case.data_sets()[0].inputs())
+        return self.job_of(case.model, case.data_sets()[0].inputs())
 
     def distilgpt2(self) -> Job:
-        inputs = {"input_ids": _tokens(1, _PROMPT + _CHECKED_TOKENS)["input_ids"]}
+        inputs = {"input_ids": _tokens(1, STARTING_TOKENS)["input_ids"]}
         job = self._exported("causal_decoder", "distilbert/distilgpt2", inputs)
         caches = {}
         for value in onnx.load(job.model, load_external_data=False).graph.input:
             if value.name.startswith("past_key_values"):
                 dims = value.type.tensor_type.shape.dim
                 caches[value.name] = [1, dims[1].dim_value, 0, dims[3].dim_value]
-        job = replace(job, kind="decode", caches=caches, capacity=_POSITIONS)
-        return replace(job, prompt=_PROMPT, tokens_per_turn=_TOKENS_PER_TURN)
+        return decoding(job, caches)
 
     def ranking(self) -> Job:
         return self.made(graphs.ranking())
+
+
+def decoding(job: Job, caches: dict[str, list[int]]) -> Job:
+    """`caches` are in the order of the model's outputs."""
+    job = replace(job, kind="decode", caches=caches, capacity=_POSITIONS)
+    return replace(job, prompt=_PROMPT, tokens_per_turn=_TOKENS_PER_TURN)
 
 
 def _tokens(batch: int, length: int) -> Inputs:

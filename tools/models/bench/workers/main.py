@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tools.harness.arrays import Inputs
 from tools.models.bench.job import Job
 from tools.models.bench.workers import tasks
 
@@ -16,6 +17,10 @@ from tools.models.bench.workers import tasks
 def _peak_bytes() -> int:
     fields = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
     return int(fields["VmHWM"].split()[0]) * 1024
+
+
+def _inputs(job: Job) -> Inputs:
+    return {name: np.load(path) for name, path in job.inputs.items()}
 
 
 def main() -> None:
@@ -32,16 +37,24 @@ def main() -> None:
 
     module = importlib.import_module(f"tools.models.bench.workers.{sys.argv[1]}_engine")
     job = Job(**json.loads(sys.argv[2]))
-    inputs = {name: np.load(path) for name, path in job.inputs.items()}
+    inputs = _inputs(job)
     idle_bytes, start = _peak_bytes() - python_bytes, time.perf_counter()
-    engine: tasks.Engine = module.load(job)
-    task = tasks.start(engine, inputs)
+    try:
+        engine: tasks.Engine = module.load(job)
+        task = tasks.start(engine, inputs)
+    except Exception as error:  # ONNX Runtime's errors have no narrower base.
+        reply(refusal=f"{type(error).__name__}: {' '.join(str(error).split())}")
+        return
     start_ms = 1000 * (time.perf_counter() - start)
     reply(start_ms=start_ms, idle_bytes=idle_bytes, setting=engine.setting, version=module.VERSION)
 
     for request in map(json.loads, sys.stdin):
         if request["command"] == "turn":
             reply(ms=task.turn(request["seconds"]))
+        elif request["command"] == "restart":
+            engine.job = Job(**request["job"])
+            task = tasks.start(engine, _inputs(engine.job))
+            reply()
         elif request["command"] == "save":
             outputs = task.outputs()
             for index, output in enumerate(outputs):

@@ -1,7 +1,10 @@
-"""OpenVINO through its C library, held to float32 and tuned for latency."""
+"""OpenVINO through its C library, held to the job's precision and tuned for latency.
+
+Its Python package would add to its memory, and to the time of each run.
+"""
 
 import ctypes
-import sys
+import sysconfig
 from ctypes import POINTER, byref, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
 
@@ -11,10 +14,12 @@ from tools.harness.arrays import Array, Inputs
 from tools.models.bench.job import Job
 from tools.models.bench.workers.tasks import Engine
 
-_FILE = max(Path(sys.prefix, "lib").glob("libopenvino_c.so.*.*"))
-_LIBRARY = ctypes.CDLL(str(_FILE))
+_PACKAGES = Path(sysconfig.get_path("platlib"))
+_LIBRARY = ctypes.CDLL(str(max(_PACKAGES.glob("openvino/libs/libopenvino_c.so.*"))))
 _LIBRARY.ov_get_last_err_msg.restype = c_char_p
-VERSION = _FILE.name.partition(".so.")[2]
+VERSION = max(_PACKAGES.glob("openvino-*.dist-info")).stem.partition("-")[2]
+
+_PRECISIONS = {"fp32": "f32", "bf16": "bf16"}
 
 
 class _Shape(ctypes.Structure):
@@ -62,7 +67,9 @@ class _OpenVino(Engine):
                 _call("ov_model_reshape_input_by_name", model, name.encode(), static)
         self._types = {name: c_int() for name in (*job.inputs, *job.caches)}
         if job.kind == "decode":
-            self._types |= {"attention_mask": c_int(), "position_ids": c_int()}
+            self._types["attention_mask"] = c_int()
+            if job.has_positions:
+                self._types["position_ids"] = c_int()
         for name, number in self._types.items():
             port = _get("ov_model_const_input_by_name", model, name.encode())
             _call("ov_port_get_element_type", port, byref(number))
@@ -70,11 +77,14 @@ class _OpenVino(Engine):
         _call("ov_model_outputs_size", model, byref(self._output_count))
 
         properties = {
-            "INFERENCE_PRECISION_HINT": "f32",
+            "INFERENCE_PRECISION_HINT": _PRECISIONS[job.precision],
             "KV_CACHE_PRECISION": "f32",
             "PERFORMANCE_HINT": "LATENCY",
             "INFERENCE_NUM_THREADS": str(job.threads),
         }
+        if not job.rounds_activations:
+            # By default it rounds to int8 whatever it multiplies by 4- or 8-bit weights.
+            properties["DYNAMIC_QUANTIZATION_GROUP_SIZE"] = "0"
         words = [word.encode() for pair in properties.items() for word in pair]
         compiled = c_void_p()
         count = c_size_t(len(words))

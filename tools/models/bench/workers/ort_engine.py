@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnxruntime
 
 from tools.harness import reference
@@ -21,6 +22,8 @@ def _options(job: Job) -> Any:
     options.log_severity_level = 3
     options.intra_op_num_threads = job.threads
     options.add_session_config_entry("session.intra_op.allow_spinning", "1")
+    if job.exact_sums:
+        options.add_session_config_entry("session.x64quantprecision", "1")
     if job.mode == "parallel":
         # Two pools of `threads` each would spin against one another on the same cores.
         options.execution_mode = onnxruntime.ExecutionMode.ORT_PARALLEL
@@ -73,5 +76,28 @@ class _OnnxRuntime(Engine):
         return super().count(what)
 
 
+class _SharedCache(_OnnxRuntime):
+    """One buffer is both past and present, as onnxruntime-genai binds them."""
+
+    def empty_cache(self) -> None:
+        self._binding = self._session.io_binding()
+        self._logits, *presents = (output.name for output in self._session.get_outputs())
+        # Binding an output again keeps its place, so the logits stay first.
+        self._binding.bind_output(self._logits)
+        for (past, empty), present in zip(self.job.caches.items(), presents, strict=True):
+            self._cache[past] = np.zeros((*empty[:2], self.job.capacity, empty[3]), np.float32)
+            buffer = onnxruntime.OrtValue.ortvalue_from_numpy(self._cache[past])
+            self._binding.bind_ortvalue_input(past, buffer)
+            self._binding.bind_ortvalue_output(present, buffer)
+
+    def step(self, tokens: Inputs) -> Array:
+        for name, value in tokens.items():
+            self._binding.bind_cpu_input(name, value)
+        # Drops the previous logits, which may have another shape.
+        self._binding.bind_output(self._logits)
+        self.run_bound()
+        return np.asarray(self._binding.get_outputs_as_ortvaluevector()[0].numpy())
+
+
 def load(job: Job) -> Engine:
-    return _OnnxRuntime(job)
+    return _SharedCache(job) if job.shares_cache else _OnnxRuntime(job)

@@ -20,7 +20,7 @@ class Engine(ABC):
     def __init__(self, job: Job) -> None:
         self.job = job
         self.setting = ""  # What it found fastest, if it had a choice.
-        self._cache: Inputs = {n: np.zeros(shape, np.float32) for n, shape in job.caches.items()}
+        self._cache: Inputs = {}
         self._bound: Inputs = {}
         self._outputs: list[Array] = []
 
@@ -38,6 +38,9 @@ class Engine(ABC):
 
     def bound_outputs(self) -> list[Array]:
         return self._outputs
+
+    def empty_cache(self) -> None:
+        self._cache = {name: np.zeros(shape, np.float32) for name, shape in self.job.caches.items()}
 
     def step(self, tokens: Inputs) -> Array:
         """Extends the cache, and returns the logits."""
@@ -87,20 +90,20 @@ class Decode:
     def __init__(self, engine: Engine, inputs: Inputs) -> None:
         self._engine, self._past = engine, 0
         ids, prompt = inputs["input_ids"], engine.job.prompt
-        self._step(ids[:, :prompt])
-        for position in range(prompt, ids.shape[1]):
-            self._step(ids[:, position : position + 1])
+        engine.empty_cache()
+        steps = np.split(ids, range(prompt, ids.shape[1]), axis=1)
+        self._checked = np.concatenate([self._step(step).copy() for step in steps], axis=1)
 
-    def _step(self, ids: Array) -> None:
+    def _step(self, ids: Array) -> Array:
+        """Returns the last token's logits."""
         total = self._past + ids.shape[1]
-        tokens = {
-            "input_ids": ids,
-            "attention_mask": np.ones((1, total), np.int64),
-            "position_ids": np.arange(self._past, total, dtype=np.int64)[np.newaxis],
-        }
-        self._logits = self._engine.step(tokens)
-        self._next: Array = self._logits[:, -1:].argmax(-1)
+        tokens = {"input_ids": ids, "attention_mask": np.ones((1, total), np.int64)}
+        if self._engine.job.has_positions:
+            tokens["position_ids"] = np.arange(self._past, total, dtype=np.int64)[np.newaxis]
+        logits = self._engine.step(tokens)[:, -1:]
+        self._next: Array = logits.argmax(-1)
         self._past = total
+        return logits
 
     def turn(self, _seconds: float) -> float:
         self._step(self._next)
@@ -110,7 +113,7 @@ class Decode:
         return 1000 * (time.perf_counter() - start) / count
 
     def outputs(self) -> list[Array]:
-        return [self._logits]
+        return [self._checked]
 
 
 def start(engine: Engine, inputs: Inputs) -> Repeat | Requests | Decode:
