@@ -17,7 +17,7 @@ namespace {
 class JoinKernel final : public Kernel {
  public:
   struct Part {
-    std::unique_ptr<Kernel> copy;
+    std::shared_ptr<const Kernel> copy;
     int64_t offset = 0;
   };
 
@@ -34,8 +34,8 @@ class JoinKernel final : public Kernel {
   }
 
   int64_t held_bytes() const override {
-    int64_t bytes = 0;
-    for (const Part& part : parts_) bytes += part.copy->held_bytes();
+    auto bytes = static_cast<int64_t>(sizeof(*this) + parts_.size() * sizeof(Part));
+    for (const Part& part : parts_) bytes += part.copy->held_bytes() / part.copy.use_count();
     return bytes;
   }
 
@@ -114,12 +114,27 @@ void ProgramBuilder::AddStep(Task task, Program::Step step, std::span<const Buff
   }
 }
 
-KernelOr ProgramBuilder::PrepareMove(std::string_view op, const std::string& name,
-                                     const TensorDesc& from, const TensorDesc& to) {
+ProgramBuilder::SharedKernel ProgramBuilder::PrepareMove(std::string_view op,
+                                                         const std::string& name,
+                                                         const TensorDesc& from,
+                                                         const TensorDesc& to) {
   const Node node{name, std::string(op), {0}, {1}};
   KernelRequest request(node, constants_, {{from}}, {to}, nullptr);
   KernelOr kernel = device_.Prepare(request);
   if (!kernel.ok()) return Annotate(node.Label(), kernel.status());
+  return *std::move(kernel);
+}
+
+ProgramBuilder::SharedKernel ProgramBuilder::PrepareCopy(const std::string& name,
+                                                         const TensorDesc& from,
+                                                         const TensorDesc& to) {
+  for (const CopiedAs& known : copies_) {
+    if (known.kernel != nullptr && AreIdentical(known.from, from) && AreIdentical(known.to, to))
+      return known.kernel;
+  }
+  BRAID_ASSIGN_OR_RETURN(std::shared_ptr<const Kernel> kernel,
+                         PrepareMove(kCopyOp, name, from, to));
+  copies_[next_copy_++ % copies_.size()] = {from, to, kernel};
   return kernel;
 }
 
@@ -133,9 +148,9 @@ Phase ProgramBuilder::PhaseOfMove(std::string_view op, const BufferView& from,
 absl::Status ProgramBuilder::Move(std::string_view op, const std::string& name,
                                   const BufferView& from, const BufferView& to) {
   const TensorDesc block = TensorDesc::RowMajor(to.desc.dtype, {to.desc.size()});
-  BRAID_ASSIGN_OR_RETURN(std::unique_ptr<Kernel> kernel,
-                         op == kCopyOp ? PrepareMove(op, name, from.desc, to.desc)
-                                       : PrepareMove(op, name, block, block));
+  BRAID_ASSIGN_OR_RETURN(
+      std::shared_ptr<const Kernel> kernel,
+      op == kCopyOp ? PrepareCopy(name, from.desc, to.desc) : PrepareMove(op, name, block, block));
   AddStep({.name = name,
            .op = std::string(op),
            .role = op == kCopyOp ? Role::kCompute : Role::kCopy,
@@ -147,28 +162,20 @@ absl::Status ProgramBuilder::Move(std::string_view op, const std::string& name,
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::shared_ptr<const Kernel>> ProgramBuilder::PrepareJoin(
-    const Node& node, std::span<const BufferView> parts, int64_t axis, const TensorDesc& whole) {
-  for (const JoinedAs& known : joins_) {
-    if (known.kernel != nullptr && known.axis == axis && AreIdentical(known.whole, whole) &&
-        std::ranges::equal(known.parts, parts, AreIdentical, {}, &BufferView::desc)) {
-      return known.kernel;
-    }
-  }
-  JoinedAs joined{{}, whole, axis, nullptr};
+ProgramBuilder::SharedKernel ProgramBuilder::PrepareJoin(const Node& node,
+                                                         std::span<const BufferView> parts,
+                                                         int64_t axis, const TensorDesc& whole) {
   std::vector<JoinKernel::Part> copies;
+  copies.reserve(parts.size());
   int64_t offset = 0;
   for (const BufferView& part : parts) {
     const TensorDesc target{whole.dtype, part.desc.shape, whole.strides};
-    BRAID_ASSIGN_OR_RETURN(std::unique_ptr<Kernel> copy,
-                           PrepareMove(kCopyOp, node.name, part.desc, target));
+    BRAID_ASSIGN_OR_RETURN(std::shared_ptr<const Kernel> copy,
+                           PrepareCopy(node.name, part.desc, target));
     copies.push_back({std::move(copy), offset});
-    joined.parts.push_back(part.desc);
     offset += target.shape[axis] * target.strides[axis] * DTypeSize(target.dtype);
   }
-  joined.kernel = std::make_shared<JoinKernel>(std::move(copies));
-  joins_[1] = std::exchange(joins_[0], std::move(joined));
-  return joins_[0].kernel;
+  return std::make_shared<JoinKernel>(std::move(copies));
 }
 
 absl::Status ProgramBuilder::Join(const Node& node, std::span<const BufferView> parts, int64_t axis,

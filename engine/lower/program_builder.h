@@ -99,26 +99,29 @@ class ProgramBuilder {
     std::pmr::unordered_set<size_t> hashes{&memory};
   };
 
-  struct JoinedAs {
-    std::vector<TensorDesc> parts;
-    TensorDesc whole;
-    int64_t axis = 0;
+  using SharedKernel = absl::StatusOr<std::shared_ptr<const Kernel>>;
+
+  struct CopiedAs {
+    TensorDesc from;
+    TensorDesc to;
     std::shared_ptr<const Kernel> kernel;
   };
 
-  absl::StatusOr<std::shared_ptr<const Kernel>> PrepareJoin(const Node& node,
-                                                            std::span<const BufferView> parts,
-                                                            int64_t axis, const TensorDesc& whole);
+  SharedKernel PrepareMove(std::string_view op, const std::string& name, const TensorDesc& from,
+                           const TensorDesc& to);
+  SharedKernel PrepareCopy(const std::string& name, const TensorDesc& from, const TensorDesc& to);
+  SharedKernel PrepareJoin(const Node& node, std::span<const BufferView> parts, int64_t axis,
+                           const TensorDesc& whole);
   Phase PhaseOfMove(std::string_view op, const BufferView& from, const BufferView& to);
-  KernelOr PrepareMove(std::string_view op, const std::string& name, const TensorDesc& from,
-                       const TensorDesc& to);
 
   Device& device_;
   ConstantStore& constants_;
   Program program_;
   std::unique_ptr<TakenNames> names_ = std::make_unique<TakenNames>();
   Cursor cursor_;
-  std::array<JoinedAs, 2> joins_;  // The last two: every layer joins its keys and its values alike.
+  // The last few: every layer copies its keys and its values alike.
+  std::array<CopiedAs, 8> copies_;
+  size_t next_copy_ = 0;
   bool finished_ = false;
   bool diverged_ = false;
   std::vector<size_t> positions_;  // Of the steps as they were added, in the finished program.

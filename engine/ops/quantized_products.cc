@@ -1,5 +1,5 @@
-// The matmuls and convolutions that all quantized operators and QDQ regions come to. Only the
-// engine makes them, from operands that it has checked.
+// The matmuls, convolutions and tables that all quantized operators and QDQ regions come to. Only
+// the engine makes them, from operands that it has checked.
 
 #include <vector>
 
@@ -39,6 +39,11 @@ absl::Status InferFusedNBits(InferContext& context) {
   return absl::OkStatus();
 }
 
+absl::Status InferByteLookup(InferContext& context) {
+  context.SetOutput(0, context.dtype(1), context.shape(0));
+  return absl::OkStatus();
+}
+
 // The scheduler's rates are those of float32, and an integer takes about half as long.
 double IntegerMatMulFlops(const Graph& graph, const Node& node) {
   return static_cast<double>(ConcreteShape(graph, node.inputs[0]).back());
@@ -55,6 +60,10 @@ double NBitsFlops(const Graph& /*graph*/, const Node& node) {
 
 void ShardRowsOfA(ShardingAxes& axes) {
   for (int axis = 0; axis + 1 < axes.out_rank(); ++axis) axes.Add(axis, {axis});
+}
+
+void ShardByteLookup(ShardingAxes& axes) {
+  for (int axis = 0; axis < axes.out_rank(); ++axis) axes.Add(axis, {axis});
 }
 
 void ShardIntegerMatMul(ShardingAxes& axes) {
@@ -119,6 +128,13 @@ std::vector<Schema> QuantizedProductSchemas() {
        .operands = {"a", "b", "bias", "residual", "scales", "zeros"},
        .sharding = ShardRowsOfA,
        .with_epilogue = "FusedMatMulNBits"},
+      // The entry of input 1, which has 256 bytes, for each byte of input 0.
+      {.op = "ByteLookup",
+       .kind = Schema::kFused,
+       .min_inputs = 2,
+       .max_inputs = 2,
+       .infer = InferByteLookup,
+       .sharding = ShardByteLookup},
   };
 }
 

@@ -371,7 +371,9 @@ std::vector<Schema> SelectionSchemas() {
       {.op = "Gather",
        .min_inputs = 2,
        .max_inputs = 2,
-       .attributes = {{"axis", 0}},
+       // A rewrite sets "tied" where the table is a matmul's constant, and `axis` that of its
+       // columns.
+       .attributes = {{"axis", 0}, {"tied", 0, AttributeSpec::kOptional}},
        .picks_elements = true,
        .infer = InferGather,
        .traits = Schema::kMoves,

@@ -94,6 +94,10 @@ void FuseColumnSums(Graph& graph, const Target& target);
 // `most_bytes` together. It comes before FuseEpilogues, and leaves the graph inferred.
 absl::Status MergeSiblings(Graph& graph, int64_t most_bytes);
 
+// Lets a Gather from an embedding table read the weights of a matmul that has the same elements, so
+// that they are resident once. It leaves the graph inferred.
+absl::Status TieEmbeddings(Graph& graph);
+
 // Lets matmuls and convolutions take in the bias, residual, activation and quantization after them.
 absl::Status FuseEpilogues(Graph& graph, const Target& target, Guards& guards);
 

@@ -169,6 +169,7 @@ absl::StatusOr<RewrittenModel> RewriteModel(Graph graph, const PassOptions& opti
     BRAID_RETURN_IF_ERROR(QuantizeWeights(graph, options.target,
                                           options.precision == Precision::kInt8 ? kInt8 : kInt4));
   }
+  BRAID_RETURN_IF_ERROR(TieEmbeddings(graph));
   if (options.parallel == Parallel::kData && share.ranks > 1) {
     BRAID_RETURN_IF_ERROR(CheckBatch(graph));
   }

@@ -16,6 +16,7 @@ cc_library(
         "families.h",
         "folds.h",
         "gather.cc",
+        "gather_columns.cc",
         "gathered_conv.cc",
         "generic.cc",
         "generic.h",

@@ -87,7 +87,7 @@ Geometry Measure(const engine::PrepareContext& context) {
 
 class Attention final : public engine::Kernel {
  public:
-  Attention(engine::PrepareContext& context, int threads)
+  Attention(engine::PrepareContext& context, int threads, DType operand_type)
       : shape_(Measure(context)),
         limits_(portable::KeyLimits::Of(context.node(), context.output(0).shape.end()[-2],
                                         shape_.keys)),
@@ -104,6 +104,8 @@ class Attention final : public engine::Kernel {
                     ColumnStride(kQ) != 1),
         packs_values_(shape_.queries > kMostRowsInPlace || ColumnStride(kV) != 1 ||
                       shape_.width % tiles_.lanes != 0),
+        pairs_(shape_.queries > kMostRowsInPlace && ColumnStride(kQ) == 1 &&
+               MultipliesPairs(operand_type, shape_.depth)),
         scans_masks_(!limits_.any && (ColumnStride(kMask) != 0 || ColumnStride(kKeep) != 0) &&
                      shape_.queries > kMostRowsInPlace && shape_.keys > 2 * kLineFloats &&
                      ColumnStride(kQ) == 1),
@@ -112,8 +114,11 @@ class Attention final : public engine::Kernel {
         keys_size_(packs_keys_ ? shape_.depth * RoundUp(shape_.keys, kLineFloats) : 0),
         values_size_(packs_values_ ? shape_.keys * RoundUp(shape_.width, kLineFloats) : 0),
         // No less than a smaller shape needs, so that both can share a plan.
-        slot_size_(keys_size_ + values_size_ +
-                   std::min(shape_.queries, kMostQueryRows) * scores_.row_stride),
+        scores_size_(std::min(shape_.queries, kMostQueryRows) * scores_.row_stride),
+        slot_size_(keys_size_ + values_size_ + scores_size_ +
+                   (pairs_ ? keys_size_ + values_size_ +
+                                 kMostQueryRows * RoundUp(shape_.depth, kLineFloats)
+                           : 0)),
         partition_(shape_.batch.size * bands_, TaskNs(), threads) {}
 
   int64_t ScratchBytes() const { return partition_.ScratchBytes<float>(slot_size_); }
@@ -191,6 +196,10 @@ class Attention final : public engine::Kernel {
     PackUpTo(band.end, head);
     Score(q, head.k, band.begin, scores);
     rows_.weigh(scores);
+    for (int64_t i = 0; pairs_ && i < scores.rows; ++i) {
+      float* const weights = scores.data + i * scores.row_stride;
+      tiles_.pair_columns(weights, scores.columns, weights);
+    }
     Mix(scores, head.v, band.begin, y);
     for (int64_t i = 0; zero_empty_rows_ && i < scores.rows; ++i) {
       float* const result = y + i * RowStride(kY);
@@ -258,21 +267,37 @@ class Attention final : public engine::Kernel {
     return 100 + rows * shape_.keys * (0.4 + (shape_.depth + shape_.width) / kMultiplyAddsPerNs);
   }
 
+  // From a packed panel to where it lies in pairs.
+  int64_t ToPairs() const { return pairs_ ? keys_size_ + values_size_ + scores_size_ : 0; }
+  int64_t PairedDepth(int64_t depth) const { return pairs_ ? CeilDiv(depth, 2) : depth; }
+  void Multiply(const simd::Strip& strip) const {
+    (pairs_ ? tiles_.multiply_pairs : tiles_.multiply)(strip);
+  }
+
   // Both are panels, one after another: of keys in k, and of columns in v.
   void PackUpTo(int64_t end, Head& head) const {
     Matrix& k = head.k;
     Matrix& v = head.v;
     for (; packs_keys_ && k.packed_keys < end; k.packed_keys += tiles_.panel_width) {
-      tiles_.pack(k.data + k.packed_keys * ColumnStride(kK), shape_.depth,
-                  std::min(tiles_.panel_width, shape_.keys - k.packed_keys), RowStride(kK),
-                  ColumnStride(kK), k.packed + k.packed_keys * shape_.depth);
+      const int64_t count = std::min(tiles_.panel_width, shape_.keys - k.packed_keys);
+      float* const panel = k.packed + k.packed_keys * shape_.depth;
+      tiles_.pack(k.data + k.packed_keys * ColumnStride(kK), shape_.depth, count, RowStride(kK),
+                  ColumnStride(kK), panel);
+      if (pairs_)
+        tiles_.pair_rows(panel, shape_.depth, RoundUp(count, tiles_.lanes), panel + ToPairs());
     }
     if (!packs_values_ || v.packed_keys >= end) return;
     for (int64_t column = 0; column < shape_.width; column += tiles_.panel_width) {
       const int64_t count = std::min(tiles_.panel_width, shape_.width - column);
+      const int64_t width = RoundUp(count, tiles_.lanes);
+      float* const panel = v.packed + column * shape_.keys;
       tiles_.pack(v.data + v.packed_keys * RowStride(kV) + column * ColumnStride(kV),
                   end - v.packed_keys, count, RowStride(kV), ColumnStride(kV),
-                  v.packed + column * shape_.keys + v.packed_keys * RoundUp(count, tiles_.lanes));
+                  panel + v.packed_keys * width);
+      if (!pairs_) continue;
+      const int64_t pair = v.packed_keys / 2;
+      tiles_.pair_rows(panel + 2 * pair * width, end - 2 * pair, width,
+                       panel + ToPairs() + pair * width);
     }
     v.packed_keys = end;
   }
@@ -289,40 +314,52 @@ class Attention final : public engine::Kernel {
       }
       return;
     }
+    simd::Strip strip{.rows = scores.rows,
+                      .depth = PairedDepth(shape_.depth),
+                      .a = q,
+                      .a_row_stride = RowStride(kQ),
+                      .a_column_stride = ColumnStride(kQ),
+                      .c_row_stride = scores.row_stride};
+    if (pairs_) {
+      float* const rounded = k.packed + ToPairs() + keys_size_ + values_size_;
+      strip.a = rounded;
+      strip.a_row_stride = RoundUp(shape_.depth, kLineFloats);
+      for (int64_t row = 0; row < scores.rows; ++row) {
+        tiles_.pair_columns(q + row * RowStride(kQ), shape_.depth,
+                            rounded + row * strip.a_row_stride);
+      }
+    }
     const auto width = [&](int64_t left) {
       return RoundUp(std::min(tiles_.panel_width, left), tiles_.lanes);
     };
     for (int64_t key = 0; key < scores.columns; key += tiles_.panel_width) {
-      tiles_.multiply({.rows = scores.rows,
-                       .columns = width(scores.columns - key),
-                       .depth = shape_.depth,
-                       .a = q,
-                       .a_row_stride = RowStride(kQ),
-                       .a_column_stride = ColumnStride(kQ),
-                       .b = k.packed + (first + key) * shape_.depth,
-                       .b_row_stride = width(shape_.keys - first - key),
-                       .c = scores.data + key,
-                       .c_row_stride = scores.row_stride});
+      strip.columns = width(scores.columns - key);
+      strip.b = k.packed + ToPairs() + (first + key) * shape_.depth;
+      strip.b_row_stride = width(shape_.keys - first - key);
+      strip.c = scores.data + key;
+      Multiply(strip);
     }
   }
 
+  // With pairs, `first` is even.
   void Mix(const simd::Scores& weights, const Matrix& v, int64_t first, float* y) const {
     for (int64_t column = 0; column < shape_.width; column += tiles_.panel_width) {
       const int64_t count = std::min(tiles_.panel_width, shape_.width - column);
-      const float* const panel = packs_values_ ? v.packed + column * shape_.keys : v.data + column;
+      const float* const panel =
+          packs_values_ ? v.packed + ToPairs() + column * shape_.keys : v.data + column;
       const int64_t stride = packs_values_ ? RoundUp(count, tiles_.lanes) : RowStride(kV);
       for (int64_t key = 0; key < weights.columns; key += kPassKeys) {
-        tiles_.multiply({.rows = weights.rows,
-                         .columns = count,
-                         .depth = std::min(kPassKeys, weights.columns - key),
-                         .a = weights.data + key,
-                         .a_row_stride = weights.row_stride,
-                         .a_column_stride = 1,
-                         .b = panel + (first + key) * stride,
-                         .b_row_stride = stride,
-                         .c = y + column,
-                         .c_row_stride = RowStride(kY),
-                         .addend = key > 0 ? y + column : nullptr});
+        Multiply({.rows = weights.rows,
+                  .columns = count,
+                  .depth = PairedDepth(std::min(kPassKeys, weights.columns - key)),
+                  .a = weights.data + PairedDepth(key),
+                  .a_row_stride = weights.row_stride,
+                  .a_column_stride = 1,
+                  .b = panel + PairedDepth(first + key) * stride,
+                  .b_row_stride = stride,
+                  .c = y + column,
+                  .c_row_stride = RowStride(kY),
+                  .addend = key > 0 ? y + column : nullptr});
       }
     }
   }
@@ -335,19 +372,23 @@ class Attention final : public engine::Kernel {
   const simd::Scores scores_;  // Without pointers or rows.
   const bool packs_keys_;
   const bool packs_values_;
+  const bool pairs_;  // Of bfloat16.
   const bool scans_masks_;
   const int64_t band_rows_;
   const int64_t bands_;
-  // A slot's scratch: the keys, the values, and a band's scores.
+  // A slot's scratch: the keys, the values, and a band's scores. With pairs, the first two follow
+  // again in that form, and then the band's queries.
   const int64_t keys_size_;
   const int64_t values_size_;
+  const int64_t scores_size_;
   const int64_t slot_size_;
   const Partition partition_;
 };
 
 }  // namespace
 
-engine::KernelOr PrepareAttention(engine::PrepareContext& context, int threads) {
+engine::KernelOr PrepareAttention(engine::PrepareContext& context, int threads,
+                                  DType operand_type) {
   if (context.output(0).dtype != kFloat32) {
     return engine::Unsupported("FusedAttention is defined only on float32");
   }
@@ -366,7 +407,7 @@ engine::KernelOr PrepareAttention(engine::PrepareContext& context, int threads) 
     }
   }
   context.SetOutputOrder(0, ResultOrder(context.input(kQ), context.output(0)));
-  auto kernel = std::make_unique<Attention>(context, threads);
+  auto kernel = std::make_unique<Attention>(context, threads, operand_type);
   context.SetScratchBytes(kernel->ScratchBytes());
   return kernel;
 }

@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "engine/ops/pointwise_chain.h"
@@ -17,11 +18,15 @@ namespace {
 
 using Preparer = engine::KernelOr (*)(engine::PrepareContext& context, int threads);
 
+// For a kernel that may round float32 operands.
+using RoundingPreparer = engine::KernelOr (*)(engine::PrepareContext& context, int threads,
+                                              DType operand_type);
+
 using Predicate = bool (*)(const engine::Graph& graph, const engine::Node& node);
 
 struct KernelEntry {
   std::string_view op;
-  Preparer prepare = nullptr;
+  std::variant<std::monostate, Preparer, RoundingPreparer> prepare = {};
   Predicate supports = nullptr;  // Null if it takes every node.
 };
 
@@ -48,6 +53,11 @@ bool SupportsRmsNorm(const engine::Graph& graph, const engine::Node& node) {
   return HasScaledRows(graph, node) && node.Int("stash_type") != kFloat64;
 }
 
+bool SupportsFusedConv(const engine::Graph& graph, const engine::Node& node) {
+  const std::string& activation = node.String("activation");
+  return IsFloat32(graph, node) && (activation == "none" || activation == "Relu");
+}
+
 // Has no preparer if there is no kernel.
 KernelEntry FindKernel(std::string_view op) {
   static constexpr KernelEntry kKernels[] = {
@@ -71,12 +81,17 @@ KernelEntry FindKernel(std::string_view op) {
       {"GeluGrad", PrepareGradient, HasFloat32Rows},
       {"SoftmaxGrad", PrepareGradient, HasFloat32Rows},
       {"LayerNormalizationGrad", PrepareGradient, HasScaledRows},
+      {"MatMul", PrepareMatMul},
+      {"FusedMatMul", PrepareMatMul, IsFloat32},
+      {"Conv", PrepareConv},
+      {"FusedConv", PrepareConv, SupportsFusedConv},
       {"FusedAttention", PrepareAttention, IsFloat32},
       {"FusedRotaryEmbedding", PrepareRotaryEmbedding},
       {"AppendToCache", PrepareAppendToCache},
       {"QuantizeLinear", PrepareQuantize, SupportsQuantize},
       {"DequantizeLinear", PrepareQuantize, SupportsQuantize},
       {"DynamicQuantizeLinear", PrepareDynamicQuantize},
+      {"ByteLookup", PrepareByteLookup},
       {"QuantizedMatMul", PrepareQuantizedMatMul, SupportsQuantizedProduct},
       {"QuantizedConv", PrepareQuantizedConv, SupportsQuantizedProduct},
       {"FusedMatMulNBits", PrepareNBits, SupportsNBits},
@@ -96,34 +111,26 @@ KernelEntry FindKernel(std::string_view op) {
       portable::Lists(portable::BinaryFunctors{}, op)) {
     return {op, PrepareMap};
   }
-  return {op, HasGenericKernel(op) ? PrepareGeneric : nullptr};
+  return HasGenericKernel(op) ? KernelEntry{op, PrepareGeneric} : KernelEntry{op};
 }
-
-bool IsMatMul(std::string_view op) { return op == "MatMul" || op == "FusedMatMul"; }
-bool IsConv(std::string_view op) { return op == "Conv" || op == "FusedConv"; }
 
 class Kernels final : public engine::CpuKernels {
  public:
   Kernels(int threads, DType operand_type) : threads_(threads), operand_type_(operand_type) {}
 
   bool Supports(const engine::Graph& graph, const engine::Node& node) const override {
-    if (IsMatMul(node.op) || IsConv(node.op)) {
-      if (!node.Has("activation")) return true;
-      const std::string& activation = node.String("activation");
-      return IsFloat32(graph, node) &&
-             (IsMatMul(node.op) || activation == "none" || activation == "Relu");
-    }
     const KernelEntry entry = FindKernel(node.op);
-    return entry.prepare != nullptr && (entry.supports == nullptr || entry.supports(graph, node));
+    return !std::holds_alternative<std::monostate>(entry.prepare) &&
+           (entry.supports == nullptr || entry.supports(graph, node));
   }
 
   engine::KernelOr Prepare(engine::PrepareContext& context) override {
     const std::string& op = context.node().op;
-    if (IsMatMul(op)) return PrepareMatMul(context, threads_, operand_type_);
-    if (IsConv(op)) return PrepareConv(context, threads_, operand_type_);
-    const Preparer prepare = FindKernel(op).prepare;
-    if (prepare == nullptr) return engine::Unsupported("no CPU kernel for ", op);
-    return prepare(context, threads_);
+    const auto prepare = FindKernel(op).prepare;
+    if (const auto* plain = std::get_if<Preparer>(&prepare)) return (*plain)(context, threads_);
+    if (const auto* rounding = std::get_if<RoundingPreparer>(&prepare))
+      return (*rounding)(context, threads_, operand_type_);
+    return engine::Unsupported("no CPU kernel for ", op);
   }
 
  private:

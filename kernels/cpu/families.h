@@ -12,6 +12,8 @@ engine::KernelOr PrepareChain(engine::PrepareContext& context, int threads);
 
 engine::KernelOr PrepareCopy(engine::PrepareContext& context, int threads);
 engine::KernelOr PrepareGather(engine::PrepareContext& context, int threads);
+bool CanGatherColumns(const engine::PrepareContext& context);
+engine::KernelOr PrepareGatherColumns(engine::PrepareContext& context, int threads);
 engine::KernelOr PrepareScatterNd(engine::PrepareContext& context, int threads);
 engine::KernelOr PrepareRange(engine::PrepareContext& context, int threads);
 
@@ -21,11 +23,11 @@ engine::KernelOr PrepareLayerNorm(engine::PrepareContext& context, int threads);
 engine::KernelOr PrepareRmsNorm(engine::PrepareContext& context, int threads);
 engine::KernelOr PrepareGradient(engine::PrepareContext& context, int threads);
 
-// These two may round float32 operands to `operand_type`.
+// These three may round float32 operands to `operand_type`.
 engine::KernelOr PrepareMatMul(engine::PrepareContext& context, int threads, DType operand_type);
 engine::KernelOr PrepareConv(engine::PrepareContext& context, int threads, DType operand_type);
+engine::KernelOr PrepareAttention(engine::PrepareContext& context, int threads, DType operand_type);
 
-engine::KernelOr PrepareAttention(engine::PrepareContext& context, int threads);
 engine::KernelOr PrepareRotaryEmbedding(engine::PrepareContext& context, int threads);
 engine::KernelOr PrepareAppendToCache(engine::PrepareContext& context, int threads);
 engine::KernelOr PreparePool(engine::PrepareContext& context, int threads);

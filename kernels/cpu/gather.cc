@@ -74,6 +74,7 @@ engine::KernelOr PrepareRangeOf(engine::PrepareContext& context, int threads) {
 }  // namespace
 
 engine::KernelOr PrepareGather(engine::PrepareContext& context, int threads) {
+  if (CanGatherColumns(context)) return PrepareGatherColumns(context, threads);
   const TensorDesc& table = context.input(0);
   const TensorDesc& indices = context.input(1);
   const TensorDesc& result = context.output(0);

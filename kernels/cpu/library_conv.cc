@@ -114,7 +114,8 @@ absl::StatusOr<Primitive> CreateConv(const engine::PrepareContext& context, int 
         descriptor, engine, dnnl_forward_inference, dnnl_convolution_direct, x.get(), w.get(),
         bias.get(), y.get(), strides, gaps, before, after, attributes);
   };
-  return Primitive::Create(threads, describe, context.node().HasInput(kResidualInput));
+  return Primitive::Create(threads, describe, context.node().HasInput(kResidualInput),
+                           conv.operand_type);
 }
 
 }  // namespace

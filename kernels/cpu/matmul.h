@@ -20,6 +20,11 @@ inline constexpr int kResidualInput = 3;
 // A rough rate of one thread, by which to share out work.
 inline constexpr double kMultiplyAddsPerNs = 40;
 
+// Whether to multiply pairs of bfloat16. With less depth, rounding a costs more than they save.
+inline bool MultipliesPairs(DType operand_type, int64_t depth) {
+  return operand_type == kBFloat16 && simd::Tiles().multiply_pairs != nullptr && depth >= 32;
+}
+
 // Makes the bias and the residual row-major, and lets the result take the latter's bytes.
 absl::Status SettleAddends(engine::PrepareContext& context);
 

@@ -3,8 +3,10 @@
 #ifndef BRAID_KERNELS_CPU_PANELS_H_
 #define BRAID_KERNELS_CPU_PANELS_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
+#include <utility>
 
 #include "engine/device/kernel.h"
 #include "kernels/cpu/matmul.h"
@@ -19,6 +21,12 @@ struct PanelLayout {
   int64_t PackedDepth() const { return pairs ? (rows + 1) / 2 : rows; }
   int64_t MatrixSize(const simd::TileFunctions& tiles) const {
     return PackedDepth() * ((columns + tiles.lanes - 1) / tiles.lanes * tiles.lanes);
+  }
+  // Where a column of the first matrix begins, and the stride of its elements.
+  std::pair<int64_t, int64_t> FindColumn(const simd::TileFunctions& tiles, int64_t column) const {
+    const int64_t first = column - column % tiles.panel_width;
+    return {first * PackedDepth() + column - first,
+            std::min(tiles.panel_width, portable::RoundUp(columns - first, tiles.lanes))};
   }
 
   int64_t matrices = 1;

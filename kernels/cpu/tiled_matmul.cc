@@ -42,8 +42,6 @@ constexpr int64_t kMostFetched = 32 * 1024;
 constexpr int64_t kFewestColumnsToTurn = 128;
 // An activation goes over this many columns at a time: enough to be worth a call for each row.
 constexpr int64_t kPassColumns = 128;
-// With less depth, rounding a costs more than bfloat16 saves.
-constexpr int64_t kLeastDepthToRound = 32;
 
 // Where a task finds its panel.
 enum class Panels {
@@ -426,12 +424,12 @@ std::optional<PanelLayout> ChooseLayout(const engine::PrepareContext& context,
   const bool suits = product.k() > 0 && product.n() >= tiles.lanes / 2 &&
                      context.constant(1).has_value() && context.input(1).IsRowMajor();
   if (!suits && tiled.taps == 0) return std::nullopt;
-  PanelLayout layout{.matrices = context.input(1).size() / (product.k() * product.n()),
-                     .rows = product.k(),
-                     .columns = product.n(),
-                     .taps = tiled.taps,
-                     .pairs = tiled.operand_type == kBFloat16 && tiles.multiply_pairs != nullptr &&
-                              product.a.column_stride == 1 && product.k() >= kLeastDepthToRound};
+  PanelLayout layout{
+      .matrices = context.input(1).size() / (product.k() * product.n()),
+      .rows = product.k(),
+      .columns = product.n(),
+      .taps = tiled.taps,
+      .pairs = product.a.column_stride == 1 && MultipliesPairs(tiled.operand_type, product.k())};
   if (!layout.pairs) layout.type = engine::StoredType(context.constant(1));
   return layout;
 }

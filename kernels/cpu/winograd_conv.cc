@@ -39,7 +39,7 @@ int64_t TileCount(const Convolution& conv) {
 }
 
 // For each panel of filters and each position, a dense matrix of channels by filters. After them
-// all, one more for each panel has the taps' signs.
+// all, one more for each panel has the taps' signs. The first may follow again, in pairs.
 void PackWeights(const float* weights, int64_t channels, int64_t filters,
                  const simd::TileFunctions& products, const simd::WinogradFunctions& transforms,
                  float* packed) {
@@ -79,8 +79,10 @@ class WinogradConv final : public engine::Kernel {
                    threads) {}
 
   int64_t ScratchBytes() const { return partition_.ScratchBytes<float>(slot_size_); }
+  bool pairs() const { return pairs_; }
+  int64_t PairsStart() const { return PackedSize() / kPositions * (kPositions + 1); }
   int64_t PackedBytes() const {
-    return PackedSize() / kPositions * (kPositions + 1) * sizeof(float);
+    return (PairsStart() + (pairs_ ? PackedSize() / 2 : 0)) * sizeof(float);
   }
   // Of the positions alone.
   int64_t PackedSize() const {
@@ -161,19 +163,26 @@ class WinogradConv final : public engine::Kernel {
       transforms_.transform_input(find_tile(image, top, left), conv_.channels,
                                   inputs + index * padded_channels_, inputs_stride_);
     });
+    for (int position = 0; pairs_ && position < kPositions; ++position) {
+      float* const own = inputs + position * inputs_stride_;
+      products_.pair_columns(own, (tiles.end - tiles.begin) * padded_channels_, own);
+    }
   }
 
   void Multiply(const engine::LaunchArgs& args, const Chunk& tiles, int64_t filter,
                 const float* inputs, float* sums) const {
     const int64_t width = RoundUp(std::min(panel_width_, conv_.filters - filter), products_.lanes);
-    const int64_t matrix_size = conv_.channels * width;
-    const float* const end = args.input<float>(1) + PackedSize();
+    const int64_t per_element = pairs_ ? 2 : 1;
+    const int64_t depth = conv_.channels / per_element;
+    const int64_t matrix_size = depth * width;
+    const float* const weights = args.input<float>(1) + (pairs_ ? PairsStart() : 0);
+    const float* const end = weights + PackedSize() / per_element;
     simd::Strip strip{.rows = tiles.end - tiles.begin,
                       .columns = width,
-                      .depth = conv_.channels,
-                      .a_row_stride = padded_channels_,
+                      .depth = depth,
+                      .a_row_stride = padded_channels_ / per_element,
                       .a_column_stride = 1,
-                      .b = args.input<float>(1) + filter * conv_.channels * kPositions,
+                      .b = weights + filter * depth * kPositions,
                       .b_row_stride = width,
                       .c_row_stride = panel_width_};
     for (int position = 0; position < kPositions; ++position, strip.b += matrix_size) {
@@ -181,7 +190,7 @@ class WinogradConv final : public engine::Kernel {
       strip.c = sums + position * sums_stride_;
       strip.upcoming = strip.b + matrix_size;
       strip.upcoming_size = std::min<int64_t>(matrix_size, end - strip.upcoming);
-      products_.multiply(strip);
+      (pairs_ ? products_.multiply_pairs : products_.multiply)(strip);
     }
   }
 
@@ -220,6 +229,8 @@ class WinogradConv final : public engine::Kernel {
   const simd::TileFunctions& products_ = simd::Tiles();
   const simd::WinogradFunctions& transforms_ = simd::Winograd();
   const Convolution conv_;
+  const bool pairs_ =
+      conv_.channels % 2 == 0 && MultipliesPairs(conv_.operand_type, conv_.channels);
   const engine::TensorDesc x_;
   const engine::TensorDesc y_;
   const int64_t panel_width_;
@@ -251,13 +262,23 @@ engine::KernelOr PrepareWinogradConv(engine::PrepareContext& context, int thread
   BRAID_RETURN_IF_ERROR(SettleLayouts(context));
   auto kernel = std::make_unique<WinogradConv>(conv, context, threads);
   const simd::TileFunctions& products = simd::Tiles();
-  const auto pack = [=, &products, weights = context.constant(1)](std::byte* packed) {
+  const auto pack = [&, weights = context.constant(1)](std::byte* bytes) {
+    auto* const packed = reinterpret_cast<float*>(bytes);
     PackWeights(weights.values<float>().data(), conv.channels, conv.filters, products,
-                simd::Winograd(), reinterpret_cast<float*>(packed));
+                simd::Winograd(), packed);
+    for (int64_t first = 0; kernel->pairs() && first < conv.filters;
+         first += products.panel_width) {
+      const int64_t start = first * conv.channels * kPositions;
+      products.pair_rows(
+          packed + start, conv.channels * kPositions,
+          RoundUp(std::min(products.panel_width, conv.filters - first), products.lanes),
+          packed + kernel->PairsStart() + start / 2);
+    }
     return absl::OkStatus();
   };
   const std::string layout =
-      absl::StrCat("Winograd ", conv.channels, "x", conv.filters, " by ", products.panel_width);
+      absl::StrCat(kernel->pairs() ? "paired " : "", "Winograd ", conv.channels, "x", conv.filters,
+                   " by ", products.panel_width);
   BRAID_RETURN_IF_ERROR(context.PackConstant(1, layout, kernel->PackedBytes(), pack));
   context.SetScratchBytes(kernel->ScratchBytes());
   return kernel;

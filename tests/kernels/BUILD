@@ -25,6 +25,7 @@ cc_test(
         "//kernels/cpu/simd",
         "//kernels/portable",
         "@deps//:gtest_main",
+        "@deps//:hwy",
     ],
 )
 

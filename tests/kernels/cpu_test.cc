@@ -1,14 +1,15 @@
 // What the CPU kernels promise beyond their results, which the conformance suite checks.
 
 #include <algorithm>
+#include <cmath>
 #include <memory>
 #include <thread>
 #include <vector>
 
 #include "gtest/gtest.h"
+#include "hwy/targets.h"
 #include "kernels/cpu/backend.h"
 #include "kernels/cpu/simd/rows.h"
-#include "kernels/cpu/simd/tile.h"
 #include "tests/kernels/samples.h"
 
 namespace braid::conformance {
@@ -110,27 +111,67 @@ TEST_F(CpuKernels, AttentionKeepsOnlyBandsOfItsScores) {
   EXPECT_LT(Prepared(call).scratch_bytes, kLength * kLength * 4 / 2);
 }
 
-TEST(CpuBFloat16, RoundsBothFactorsAndSumsInFloat32) {
-  const auto device = cpu::CpuBackend().open(0, {.threads = 2, .operand_type = kBFloat16}).value();
-  const auto exact = cpu::CpuBackend().open(0, {.threads = 2}).value();
-  const auto compute = [](engine::Device& on, const Call& call) {
-    const Preparation prepared = Prepare(on, call).value();
-    const auto bound = BoundCall::Bind(on, call, prepared, {}).value();
+// With the best instruction set, and with the baseline, which emulates the instructions.
+class CpuBFloat16 : public testing::TestWithParam<int64_t> {
+ protected:
+  void SetUp() override { hwy::SetSupportedTargetsForTest(GetParam()); }
+  void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
+
+  static bool Rounds() { return GetParam() == HWY_SSE2 || __builtin_cpu_supports("avx512bf16"); }
+
+  static std::vector<Real> Compute(DType operand_type, const Call& call) {
+    const auto device =
+        cpu::CpuBackend().open(0, {.threads = 2, .operand_type = operand_type}).value();
+    const Preparation prepared = Prepare(*device, call).value();
+    const auto bound = BoundCall::Bind(*device, call, prepared, {}).value();
     EXPECT_TRUE(bound->Launch().ok());
     EXPECT_TRUE(bound->CheckBounds().ok());
     return bound->Outputs()[0].values;
-  };
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(Targets, CpuBFloat16, testing::Values(0, HWY_SSE2));
+
+TEST_P(CpuBFloat16, RoundsBothFactorsAndSumsInFloat32) {
   for (Call call : {MatMulCall({1, 33}, {33, 17}, true), MatMulCall({50, 1101}, {1101, 70}, true),
                     WindowCall({9, 40, 24, 1, 1}), WindowCall({9, 5, 24, 3, 2})}) {
     SCOPED_TRACE(call.Describe());
-    const std::vector<Real> actual = compute(*device, call);
+    const std::vector<Real> actual = Compute(kBFloat16, call);
     for (std::optional<Input>& input : call.inputs) {
-      if (cpu::simd::Tiles().multiply_pairs == nullptr) break;
+      if (!Rounds()) break;
       for (Real& value : input->array.values) value = Round(kBFloat16, value);
     }
-    const std::vector<Real> expected = compute(*exact, call);
+    const std::vector<Real> expected = Compute(kFloat32, call);
     // Rounding the factors moves these sums by ten times as much, or more.
     for (size_t i = 0; i < actual.size(); ++i) ASSERT_NEAR(actual[i], expected[i], 2e-4) << i;
+  }
+}
+
+// These round what they have made of their operands.
+TEST_P(CpuBFloat16, CoversWinogradAndAttention) {
+  const auto attention = [](int64_t queries, int64_t keys, int64_t depth, int64_t width,
+                            int causal) {
+    return Call{
+        "FusedAttention",
+        {Input::RowMajor(Filled({2, queries, depth})), Input::RowMajor(Filled({2, depth, keys})),
+         Input::RowMajor(Filled({2, keys, width}))},
+        {{"scale", 0.25F}, {"fill", 0.0F}, {"zero_nans", 0}, {"is_causal", causal}},
+        {TensorDesc::RowMajor(kFloat32, {2, queries, width})}};
+  };
+  for (const Call& call : {WindowCall({13, 34, 70, 3, 1}), attention(9, 1, 32, 5, 0),
+                           attention(30, 1027, 33, 70, 0), attention(211, 211, 64, 19, 1)}) {
+    SCOPED_TRACE(call.Describe());
+    const std::vector<Real> actual = Compute(kBFloat16, call);
+    const std::vector<Real> exact = Compute(kFloat32, call);
+    Real error = 0;
+    Real size = 0;
+    for (size_t i = 0; i < actual.size(); ++i) {
+      error += (actual[i] - exact[i]) * (actual[i] - exact[i]);
+      size += exact[i] * exact[i];
+    }
+    // bfloat16 rounds by up to 2^-8.
+    EXPECT_LT(std::sqrt(error / size), 0x1p-7);
+    EXPECT_EQ(std::sqrt(error / size) > 0x1p-12, Rounds());
   }
 }
 

@@ -81,7 +81,37 @@ std::vector<Sample> Samples() {
                 std::move(attributes),
                 {TensorDesc::RowMajor(kFloat32, x.array.shape)}};
   };
+  const auto bytes = [](const Shape& shape) {
+    return Random(2).Independent(kUInt8, shape, 0, 255);
+  };
+  const auto quantized = [&](Call call, int64_t groups) {
+    Shape filters = call.inputs[1]->array.shape;
+    filters[1] /= groups;
+    call.op = "QuantizedConv";
+    call.inputs = {Input::ChannelsLast(bytes(call.inputs[0]->array.shape)),
+                   Input::Constant(bytes(filters))};
+    call.attributes["group"] = groups;
+    call.attributes["activation"] = "none";
+    call.outputs[0].dtype = kInt32;
+    return Sample{call};
+  };
+  const auto in_blocks = [&](int64_t rows, int rounds) {
+    return Sample{{"FusedMatMulNBits",
+                   {Input::RowMajor(Filled({rows, 256})), Input::Constant(bytes({200, 8, 16})),
+                    std::nullopt, std::nullopt, Input::Constant(Filled({200, 8}))},
+                   {{"K", 256},
+                    {"bits", 4},
+                    {"block_size", 32},
+                    {"rounds_a", rounds},
+                    {"activation", "none"}},
+                   {TensorDesc::RowMajor(kFloat32, {rows, 200})}}};
+  };
   return {
+      quantized(WindowCall({20, 24, 40, 3, 1}), 1),
+      quantized(WindowCall({20, 40, 40, 3, 1}), 40),
+      in_blocks(1, 0),
+      in_blocks(9, 0),
+      in_blocks(9, 1),
       {like_x("Copy", {x})},
       {like_x("Tanh", {x})},
       {like_x("Add", {x, row})},

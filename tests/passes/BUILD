@@ -9,6 +9,7 @@ cc_test(
         "fixture.h",
         "fusion_test.cc",
         "pointwise_test.cc",
+        "quantized_test.cc",
         "rewritten.cc",
         "rewritten.h",
         "rotary_test.cc",

@@ -76,3 +76,15 @@ cc_test(
         "@deps//:gtest_main",
     ],
 )
+
+cc_test(
+    name = "narrow_weights_test",
+    size = "small",
+    srcs = ["narrow_weights_test.cc"],
+    deps = [
+        "//:braid",
+        "//tests/support:helpers",
+        "//tests/support:random_graph",
+        "@deps//:gtest_main",
+    ],
+)

@@ -95,8 +95,8 @@ void Serve(const Traffic& traffic) {
     const MemoryUsage usage = session.memory();
     const double resident = ResidentMebibytes();
     const double counted = static_cast<double>(usage.total()) / kMebibyte;
-    // The first run also pages in the code.
-    if (request == 0) {
+    // The first run also pages in the code, and the second that for new shapes.
+    if (request <= 1) {
       first_resident = resident;
       first_counted = counted;
     }

@@ -11,6 +11,7 @@
 #include "engine/ops/infer.h"
 #include "engine/ops/schema.h"
 #include "engine/passes/raise/hoist_quantization.h"
+#include "engine/passes/raise/lookup_tables.h"
 #include "engine/passes/raise/quantized_tables.h"
 #include "engine/passes/rewrite/formula.h"
 #include "engine/passes/rewrite/quantization.h"
@@ -215,6 +216,9 @@ absl::Status RaiseQuantized(Graph& graph, const Target& target) {
   QuantizedRaiser(graph, target).Run();
   RemoveDead(graph);
   HoistQuantization(graph);
+  BRAID_RETURN_IF_ERROR(InferGraph(graph));
+  RemoveIdentities(graph);
+  MakeLookupTables(graph, target);
   RemoveDead(graph);
   return InferGraph(graph);
 }

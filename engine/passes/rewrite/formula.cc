@@ -3,7 +3,6 @@
 #include <cmath>
 #include <utility>
 
-#include "engine/core/deferred.h"
 #include "engine/ops/schema.h"
 
 namespace braid::engine {
@@ -11,11 +10,11 @@ namespace {
 
 constexpr std::string_view kAnyOperator = "*";
 
-bool StandsFor(float constant, DType stored, double number) {
-  // Exporters print constants to seven digits or more, and float16 models round them.
-  const double tolerance = stored == kFloat16 ? 0x1p-11 : 1e-6;
+bool StandsFor(float constant, double number) {
+  // Exporters print constants to seven digits or more.
+  constexpr double kTolerance = 1e-6;
   const bool is_exact = static_cast<float>(number) == number;
-  return std::abs(constant - number) <= (is_exact ? 0 : tolerance * std::abs(number));
+  return std::abs(constant - number) <= (is_exact ? 0 : kTolerance * std::abs(number));
 }
 
 }  // namespace
@@ -79,9 +78,7 @@ bool Formula::Match(const GraphIndex& index, ValueId id, ValueId beside, Values 
   }
   if (is_scalar_) {
     const std::optional<float> constant = ScalarBeside(index.graph(), id, beside);
-    if (!constant) return false;
-    const DType stored = StoredType(index.graph().facts(id).constant);
-    return (!number_ || StandsFor(*constant, stored, *number_)) && rest(values);
+    return constant && (!number_ || StandsFor(*constant, *number_)) && rest(values);
   }
   if (op_.empty()) {
     if (skip_) id = skip_(id);

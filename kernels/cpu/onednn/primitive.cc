@@ -60,7 +60,7 @@ class Workers final : public dnnl::threadpool_interop::threadpool_iface {
   const int threads_;
 };
 
-absl::StatusOr<Owned<dnnl_primitive_attr_t>> MakeAttributes(bool accumulates) {
+absl::StatusOr<Owned<dnnl_primitive_attr_t>> MakeAttributes(bool accumulates, DType operand_type) {
   constexpr std::string_view kAction = "set a primitive's attributes";
   BRAID_ASSIGN_OR_RETURN(const auto list,
                          Own(dnnl_post_ops_destroy, kAction, dnnl_post_ops_create));
@@ -73,7 +73,9 @@ absl::StatusOr<Owned<dnnl_primitive_attr_t>> MakeAttributes(bool accumulates) {
        {dnnl_primitive_attr_set_post_ops(attributes.get(), list.get()),
         dnnl_primitive_attr_set_scratchpad_mode(attributes.get(), dnnl_scratchpad_mode_user),
         // An environment variable could otherwise allow 16-bit arithmetic.
-        dnnl_primitive_attr_set_fpmath_mode(attributes.get(), dnnl_fpmath_mode_strict),
+        dnnl_primitive_attr_set_fpmath_mode(attributes.get(), operand_type == kBFloat16
+                                                                  ? dnnl_fpmath_mode_bf16
+                                                                  : dnnl_fpmath_mode_strict),
         dnnl_primitive_attr_set_deterministic(attributes.get(), 1)}) {
     BRAID_RETURN_IF_ERROR(Check(status, kAction));
   }
@@ -124,7 +126,8 @@ absl::StatusOr<Layout> AnyLayout(std::span<const int64_t> shape) {
   });
 }
 
-absl::StatusOr<Primitive> Primitive::Create(int threads, Describer describe, bool accumulates) {
+absl::StatusOr<Primitive> Primitive::Create(int threads, Describer describe, bool accumulates,
+                                            DType operand_type) {
   // oneDNN builds its tables on first use, behind guards that TSan cannot see and that a child of
   // fork() must not find taken.
   static constinit engine::ForkSafeMutex one_at_a_time;
@@ -142,7 +145,7 @@ absl::StatusOr<Primitive> Primitive::Create(int threads, Describer describe, boo
   BRAID_ASSIGN_OR_RETURN(made.engine_, Own(dnnl_engine_destroy, "start", [](dnnl_engine_t* engine) {
                            return dnnl_engine_create(engine, dnnl_cpu, 0);
                          }));
-  BRAID_ASSIGN_OR_RETURN(const auto attributes, MakeAttributes(accumulates));
+  BRAID_ASSIGN_OR_RETURN(const auto attributes, MakeAttributes(accumulates, operand_type));
   const auto choose = [&](dnnl_primitive_desc_t* descriptor) {
     return describe(descriptor, made.engine_.get(), attributes.get());
   };

@@ -48,9 +48,9 @@ class Primitive {
   };
 
   // Fails with kUnimplemented if oneDNN has no code for the problem. A primitive that `accumulates`
-  // adds its result to what the destination holds.
-  static absl::StatusOr<Primitive> Create(int threads, Describer describe,
-                                          bool accumulates = false);
+  // adds its result to what the destination holds. It may round its operands to `operand_type`.
+  static absl::StatusOr<Primitive> Create(int threads, Describer describe, bool accumulates = false,
+                                          DType operand_type = kFloat32);
   // A copy from DNNL_ARG_FROM to DNNL_ARG_TO.
   static absl::StatusOr<Primitive> Reorder(int threads, const_dnnl_memory_desc_t from,
                                            const_dnnl_memory_desc_t to);

@@ -13,6 +13,7 @@ namespace braid::cpu {
 bool SupportsQuantize(const engine::Graph& graph, const engine::Node& node);
 engine::KernelOr PrepareQuantize(engine::PrepareContext& context, int threads);
 engine::KernelOr PrepareDynamicQuantize(engine::PrepareContext& context, int threads);
+engine::KernelOr PrepareByteLookup(engine::PrepareContext& context, int threads);
 
 // QuantizedMatMul and QuantizedConv, with constant weights.
 bool SupportsQuantizedProduct(const engine::Graph& graph, const engine::Node& node);

@@ -83,12 +83,9 @@ absl::Status PackZeros(engine::PrepareContext& context, const PanelLayout& layou
     std::memset(packed, 0, layout.MatrixSize(tiles));
     const auto* from = static_cast<const std::byte*>(zeros.data());
     for (int64_t column = 0; column < layout.columns; ++column) {
-      const int64_t first = column - column % tiles.panel_width;
-      const int64_t width =
-          std::min(tiles.panel_width, portable::RoundUp(layout.columns - first, tiles.lanes));
-      for (int64_t block = 0; block < layout.rows; ++block) {
-        packed[first * layout.rows + block * width + column - first] = *from++;
-      }
+      const auto [first, stride] = layout.FindColumn(tiles, column);
+      for (int64_t block = 0; block < layout.rows; ++block)
+        packed[first + block * stride] = *from++;
     }
     return absl::OkStatus();
   };

@@ -1,4 +1,5 @@
-// QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear, with one scale for a whole tensor.
+// QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear, with one scale for a whole tensor,
+// and ByteLookup.
 
 #include <algorithm>
 #include <cmath>
@@ -62,6 +63,19 @@ engine::KernelOr PrepareQuantize(engine::PrepareContext& context, int threads) {
                        args.output<float>(0) + chunk.begin);
     });
   });
+}
+
+engine::KernelOr PrepareByteLookup(engine::PrepareContext& context, int threads) {
+  BRAID_ASSIGN_OR_RETURN(const Partition partition, ShareElements(context, threads));
+  BRAID_RETURN_IF_ERROR(context.RequireRowMajor(1));
+  context.AllowInPlace(0);
+  return MakeKernel(
+      [partition, &bytes = simd::Bytes()](engine::Context& device, const engine::LaunchArgs& args) {
+        partition.Run(device, [&](const Chunk& chunk) {
+          bytes.look_up(args.input<uint8_t>(0) + chunk.begin, chunk.end - chunk.begin,
+                        args.input<uint8_t>(1), args.output<uint8_t>(0) + chunk.begin);
+        });
+      });
 }
 
 engine::KernelOr PrepareDynamicQuantize(engine::PrepareContext& context, int threads) {

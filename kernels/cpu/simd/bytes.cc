@@ -66,6 +66,24 @@ void Dequantize(const uint8_t* x, int64_t count, const ByteFormat& format, float
   }
 }
 
+// Sixteen entries at a time. A byte that is not among them gets its high bit set, and so finds 0.
+void LookUp(const uint8_t* x, int64_t count, const uint8_t* table, uint8_t* y) {
+  int64_t i = 0;
+  for (; kLanes > 4 && i + kVectorBytes <= count; i += kVectorBytes) {
+    auto bytes = hn::LoadU(kBytes, x + i);
+    auto found = hn::Zero(kBytes);
+#pragma GCC unroll 4
+    for (int first = 0; first < 256; first += 16) {
+      found =
+          hn::Or(found, hn::TableLookupBytesOr0(hn::LoadDup128(kBytes, table + first),
+                                                hn::SaturatedAdd(bytes, hn::Set(kBytes, 0x70))));
+      bytes = hn::Sub(bytes, hn::Set(kBytes, 16));
+    }
+    hn::StoreU(found, kBytes, y + i);
+  }
+  for (; i < count; ++i) y[i] = table[x[i]];
+}
+
 // What the elements of a vector of columns need, whatever their row.
 struct Columns {
   IntVec b_zero;
@@ -278,6 +296,7 @@ const ByteFunctions* Table() {
   static constexpr ByteFunctions kTable = {.measure = Measure,
                                            .quantize = Quantize,
                                            .dequantize = Dequantize,
+                                           .look_up = LookUp,
                                            .requantize = Requantize,
                                            .copy_rows = CopyRowsBy<kVectorBytes>,
                                            .max_pool = MaxPool};

@@ -81,6 +81,8 @@ struct ByteFunctions {
   Interval (*measure)(const float* x, int64_t count);
   void (*quantize)(const float* x, int64_t count, const ByteFormat& format, uint8_t* y);
   void (*dequantize)(const uint8_t* x, int64_t count, const ByteFormat& format, float* y);
+  // `table` has 256 entries.
+  void (*look_up)(const uint8_t* x, int64_t count, const uint8_t* table, uint8_t* y);
   void (*requantize)(const Requantization& how, const SumBlock& block);
   // Copies short contiguous rows. Without `from`, it writes `fill`.
   void (*copy_rows)(const uint8_t* from, int64_t from_stride, int64_t rows, int64_t columns,

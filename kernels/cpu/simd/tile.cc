@@ -45,7 +45,21 @@ HWY_INLINE Vec RoundToPairs(Vec first, Vec second) {
   asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(pairs.raw) : "v"(first.raw), "v"(second.raw));
   return pairs;
 }
+#elif HWY_TARGET != HWY_AVX2
+// The baseline emulates them, so every machine can test their callers.
+constexpr hn::Repartition<hwy::bfloat16_t, Floats> kPairs;
 
+HWY_INLINE Vec MulAddPairs(Vec a, Vec b, Vec sum) {
+  return hn::Add(sum,
+                 hn::WidenMulPairwiseAdd(kFloats, hn::BitCast(kPairs, a), hn::BitCast(kPairs, b)));
+}
+
+HWY_INLINE Vec RoundToPairs(Vec first, Vec second) {
+  return hn::BitCast(kFloats, hn::OrderedDemote2To(kPairs, first, second));
+}
+#endif
+
+#if HWY_TARGET != HWY_AVX2
 void PairColumns(const float* from, int64_t count, float* to) {
   for (int64_t i = 0, left = count; left > 0; i += 2 * kLanes, left -= 2 * kLanes) {
     const Vec second = left > kLanes ? LoadUpTo(from + i + kLanes, left - kLanes) : Splat(0);
@@ -428,8 +442,8 @@ const TileFunctions* Table() {
                            .transpose = Transpose,
                            .dot = Dot,
                            .copy_rows = CopyRows};
-#if HWY_TARGET == HWY_AVX3
-    if (__builtin_cpu_supports("avx512bf16")) {
+#if HWY_TARGET != HWY_AVX2
+    if (HWY_TARGET != HWY_AVX3 || __builtin_cpu_supports("avx512bf16")) {
       table.multiply_pairs = Multiply<MulAddPairs>;
       table.pair_columns = PairColumns;
       table.pair_rows = PairRows;

@@ -69,7 +69,7 @@ struct TileFunctions {
   void (*multiply_pairs)(const Strip& strip);
   // Rounds a row of a, perhaps in place. It writes whole vectors.
   void (*pair_columns)(const float* from, int64_t count, float* to);
-  // Rounds what `pack` wrote.
+  // Rounds what `pack` wrote, perhaps in place.
   void (*pair_rows)(const float* from, int64_t rows, int64_t width, float* to);
 };
 

@@ -1,0 +1,247 @@
+// Quantized graphs come to integer kernels, and graphs that only look like them keep their meaning.
+// Scales are powers of two, so the references are exact, ties included.
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "tests/passes/fixture.h"
+
+namespace braid::test {
+namespace {
+
+using reference::Index;
+
+class QuantizedTest : public RewriteTest {
+ protected:
+  struct Format {
+    float scale = 0x1p-6F;
+    int zero = 100;
+    DType type = kUInt8;
+  };
+
+  Value Bytes(const Array& values, DType type) {
+    const Tensor tensor = Must(Tensor::Allocate(type, values.shape));
+    std::ranges::transform(values.values, static_cast<int8_t*>(tensor.data()),
+                           [](double x) { return static_cast<int8_t>(static_cast<int>(x)); });
+    return g_.Constant(tensor);
+  }
+
+  Value Reals(const Array& values) {
+    return g_.Constant(Floats(values.shape, {values.values.begin(), values.values.end()}));
+  }
+
+  Array Integers(const Index& shape, int lowest, int highest) {
+    return Array::Generate(shape, [&](const Index&) {
+      return std::uniform_int_distribution(lowest, highest)(random_);
+    });
+  }
+
+  Array Scales(const Index& shape) { return Map(Integers(shape, -9, -7), std::exp2); }
+
+  // QuantizeLinear, and DequantizeLinear with `after` for its scale if that is not 0.
+  Both Rounded(const Both& x, const Format& format, float after = 0) {
+    const auto zero = [&] { return Bytes({{}, {static_cast<double>(format.zero)}}, format.type); };
+    const float scale = after != 0 ? after : format.scale;
+    const double lowest = (format.type == kInt8 ? -128 : 0) - format.zero;
+    return {g_.Op("DequantizeLinear",
+                  {g_.Op("QuantizeLinear", {x.value, g_.Scalar(format.scale), zero()}),
+                   g_.Scalar(scale), zero()}),
+            Array::Generate(x.array.shape, [&](const Index& i) {
+              return std::clamp(std::nearbyint(x.array.At(i) / format.scale), lowest,
+                                lowest + 255) *
+                     scale;
+            })};
+  }
+
+  // With a scale and a zero point for each position along the axis, or for each block of them.
+  Both Weights(const Index& shape, int64_t axis, int64_t block = 0, DType type = kInt8) {
+    Index of_blocks = block > 0 ? shape : Index{shape[axis]};
+    if (block > 0) of_blocks[axis] = (shape[axis] + block - 1) / block;
+    const int lowest = type == kInt8 ? -128 : 0;
+    const Array steps = Integers(shape, lowest, lowest + 255);
+    const Array scales = Scales(of_blocks);
+    const Array zeros = Integers(of_blocks, lowest + 120, lowest + 130);
+    return {g_.Op("DequantizeLinear", {Bytes(steps, type), Reals(scales), Bytes(zeros, type)},
+                  {{"axis", axis}, {"block_size", block}}),
+            Array::Generate(shape, [&](const Index& i) {
+              Index own = block > 0 ? i : Index{i[axis]};
+              if (block > 0) own[axis] /= block;
+              return (steps.At(i) - zeros.At(own)) * scales.At(own);
+            })};
+  }
+
+  Both Bias(const Index& shape) {
+    const Array values = Map(Integers(shape, -64, 64), [](double x) { return x / 64; });
+    return {Reals(values), values};
+  }
+
+  Both Product(const Both& a, const Both& b) {
+    return {g_.Op("MatMul", {a.value, b.value}), MatMul(a.array, b.array)};
+  }
+  Both Sum(const Both& a, const Both& b) {
+    return {g_.Add(a.value, b.value), Plus(a.array, b.array)};
+  }
+  Both Rectified(const Both& x) { return {g_.Relu(x.value), Relu(x.array)}; }
+
+  // A convolution of 1x1 filters is a matmul along the channels.
+  Both Convolved(const Both& x, int64_t filters) {
+    Both w = Weights({filters, x.array.shape[1], 1, 1}, 0);
+    w.array.shape.resize(2);
+    return {g_.Op("Conv", {x.value, w.value}),
+            Transpose(MatMul(w.array, Transpose(x.array, {0, 2, 1, 3})), {0, 2, 1, 3})};
+  }
+
+  // Of an input whose quantization is a step of its own.
+  std::string StepsAfterQuantizing(const Both& y) {
+    const std::string steps = StepsFor(y.value, y.array);
+    EXPECT_TRUE(steps.starts_with(kFirst)) << steps;
+    return steps.substr(std::min(steps.size(), kFirst.size()));
+  }
+
+  static constexpr std::string_view kFirst = "QuantizeLinear ";
+  static constexpr Format kCoarse = {0x1p-4F, 7, kInt8};
+  std::mt19937 random_{1};
+};
+
+TEST_F(QuantizedTest, AMatMulTakesItsBiasActivationAndQuantization) {
+  const Both first = Rectified(Sum(
+      Product(Rounded(Input({2, 5, 19}, {"batch", 5, 19}), {}), Weights({19, 21}, 1)), Bias({21})));
+  const Both second = Product(Rounded(first, kCoarse), Weights({21, 9}, 1, 0, kUInt8));
+  EXPECT_EQ(StepsAfterQuantizing(Rounded(second, {0x1p-3F})), "QuantizedMatMul QuantizedMatMul");
+}
+
+TEST_F(QuantizedTest, AGemmWithTransposedWeights) {
+  const Both x = Rounded(Input({3, 20}), {});
+  const Both w = Weights({11, 20}, 0);
+  const Both bias = Bias({11});
+  EXPECT_EQ(StepsAfterQuantizing({g_.Op("Gemm", {x.value, w.value, bias.value}, {{"transB", 1}}),
+                                  Plus(MatMul(x.array, Transpose(w.array, {1, 0})), bias.array)}),
+            "QuantizedMatMul");
+}
+
+TEST_F(QuantizedTest, AResidualBlockRoundsBeforeItAdds) {
+  const Both x = Rounded(Input({2, 18, 3, 5}), {});
+  const Both block = Rectified(Sum(Rounded(Convolved(x, 18), kCoarse), x));
+  EXPECT_EQ(StepsAfterQuantizing(Convolved(Rounded(block, {0x1p-5F, 3}), 4)),
+            "Copy QuantizedConv QuantizedConv Copy");
+}
+
+TEST_F(QuantizedTest, AClipAndABiasForEachFilterJoinAConvolution) {
+  const Both y = Sum(Convolved(Rounded(Input({1, 6, 1, 1}), {}), 20), Bias({20, 1, 1}));
+  EXPECT_EQ(
+      StepsAfterQuantizing({g_.Op("Clip", {y.value, g_.Scalar(-0.25F), g_.Scalar(0.5F)}),
+                            Map(y.array, [](double x) { return std::clamp(x, -0.25, 0.5); })}),
+      "QuantizedConv");
+}
+
+TEST_F(QuantizedTest, AnotherScaleForDequantizingIsKept) {
+  const Both y = Product(Rounded(Input({4, 8}), {}), Weights({8, 8}, 1));
+  EXPECT_EQ(StepsAfterQuantizing(Rounded(y, kCoarse, 0.5F)), "QuantizedMatMul DequantizeLinear");
+}
+
+TEST_F(QuantizedTest, ABiasAfterRoundingStaysAfterIt) {
+  const Both y = Rounded(Product(Rounded(Input({4, 8}), {}), Weights({8, 8}, 1)), kCoarse);
+  EXPECT_EQ(StepsAfterQuantizing(Sum(y, Bias({8}))), "QuantizedMatMul Add");
+}
+
+TEST_F(QuantizedTest, ScalesAlongTheDepthAreNotTakenOutOfTheSum) {
+  EXPECT_EQ(StepsAfterQuantizing(Product(Rounded(Input({4, 8}), {}), Weights({8, 8}, 0))),
+            "DequantizeLinear MatMul");
+}
+
+TEST_F(QuantizedTest, PoolingAndReshapingMoveIntegers) {
+  const Both x = Rounded(Input({1, 1, 2, 6}), kCoarse);
+  const Value pooled = g_.Op("MaxPool", {x.value}, {{"kernel_shape", Index{2, 1}}});
+  const Both flat = {g_.Op("Flatten", {pooled}), Array::Generate({1, 6}, [&](const Index& i) {
+                       return std::max(x.array.At({0, 0, 0, i[1]}), x.array.At({0, 0, 1, i[1]}));
+                     })};
+  EXPECT_EQ(StepsAfterQuantizing(Product(Rounded(flat, kCoarse), Weights({6, 3}, 1))),
+            "MaxPool QuantizedMatMul");
+}
+
+TEST_F(QuantizedTest, ANegativeScaleDoesNotPassAMaximum) {
+  constexpr Format kNegative = {-0x1p-4F, 7, kInt8};
+  const Both x = Rounded(Input({1, 1, 2, 6}), kNegative);
+  const Both pooled = {g_.Op("MaxPool", {x.value}, {{"kernel_shape", Index{2, 1}}}),
+                       Array::Generate({1, 1, 1, 6}, [&](const Index& i) {
+                         return std::max(x.array.At({0, 0, 0, i[3]}), x.array.At({0, 0, 1, i[3]}));
+                       })};
+  EXPECT_EQ(StepsAfterQuantizing(Rounded(pooled, kNegative)),
+            "DequantizeLinear MaxPool QuantizeLinear DequantizeLinear");
+}
+
+TEST_F(QuantizedTest, ThePartsOfAConcatAreQuantizedWhereTheyAreMade) {
+  const Both x = Rounded(Input({3, 8}), {});
+  const Both left = Rectified(Product(x, Weights({8, 5}, 1)));
+  const Both right = Rounded(Product(x, Weights({8, 4}, 1)), {0x1p-3F});
+  const Both both = {g_.Op("Concat", {left.value, right.value}, {{"axis", 1}}),
+                     Concat(left.array, right.array, 1)};
+  EXPECT_EQ(StepsAfterQuantizing(Product(Rounded(both, kCoarse), Weights({9, 2}, 1))),
+            "QuantizedMatMul QuantizedMatMul Concat QuantizedMatMul");
+}
+
+TEST_F(QuantizedTest, AGatedActivationIsOneTable) {
+  const Both x = Rounded(Input({7, 43}), {0x1p-7F, -5, kInt8});
+  const Both gate = Rounded(
+      {g_.Op("Sigmoid", {x.value}), Map(x.array, [](double v) { return 1 / (1 + std::exp(-v)); })},
+      {0x1p-4F, 0});
+  EXPECT_EQ(StepsAfterQuantizing(
+                Rounded({g_.Mul(x.value, gate.value), Times(x.array, gate.array)}, {0x1p-7F, 50})),
+            "ByteLookup DequantizeLinear");
+}
+
+TEST_F(QuantizedTest, ArithmeticOnTwoTensorsIsNoTable) {
+  const Both x = Rounded(Input({7, 4}), {});
+  const Both y = Rounded(Input({7, 4}), {});
+  EXPECT_EQ(StepsAfterQuantizing(Rounded({g_.Mul(x.value, y.value), Times(x.array, y.array)}, {}))
+                .find("ByteLookup"),
+            std::string::npos);
+}
+
+TEST_F(QuantizedTest, IntegerWeightsServeFloatInputs) {
+  const Both first = Product(Input({5, 40}), Weights({40, 48}, 1, 0, kUInt8));
+  const Both turned = Weights({19, 48}, 1, 32);
+  const Both second = Product(
+      Rectified(first), {g_.Op("Transpose", {turned.value}), Transpose(turned.array, {1, 0})});
+  const Both third = Sum(Product(second, Weights({19, 7}, 0, 16)), Bias({7}));
+  EXPECT_EQ(StepsFor(third.value, third.array),
+            "FusedMatMulNBits FusedMatMulNBits FusedMatMulNBits");
+}
+
+TEST_F(QuantizedTest, DynamicQuantizationTakesItsScalesAndBias) {
+  // The range is 255 steps of 1/64.
+  Array steps = Integers({3, 10}, -55, 200);
+  steps.values[0] = -55;
+  steps.values[1] = 200;
+  const Array x = Map(steps, [](double v) { return v / 64; });
+  inputs_.Set("x", Floats(x.shape, {x.values.begin(), x.values.end()}));
+  const std::vector<Value> a =
+      g_.MultiOutputOp("DynamicQuantizeLinear", {g_.Input("x", kFloat32, {"rows", 10})}, 3);
+  const Array b = Integers({10, 6}, -128, 127);
+  const Array scales = Scales({6});
+  const Value sums = g_.Op("Cast", {g_.Op("MatMulInteger", {a[0], Bytes(b, kInt8), a[2]})},
+                           {{"to", int64_t{kFloat32}}});
+  const Both y =
+      Sum({g_.Mul(sums, g_.Mul(a[1], Reals(scales))), MatMul(x, Times(b, scales))}, Bias({6}));
+  EXPECT_EQ(StepsFor(y.value, y.array), "DynamicQuantizeLinear QuantizedMatMul");
+}
+
+TEST_F(QuantizedTest, AScaleForEachRowStaysOutside) {
+  const Array a = Integers({4, 4}, 0, 255);
+  const Tensor given =
+      Must(Tensor::FromValues<uint8_t>(a.shape, {a.values.begin(), a.values.end()}));
+  inputs_.Set("a", given);
+  const Array b = Integers({4, 4}, -128, 127);
+  const Array scales = Scales({4, 1});
+  const Value sums = g_.Op("MatMulInteger", {g_.Input("a", kUInt8, {4, 4}), Bytes(b, kInt8)});
+  EXPECT_EQ(StepsFor(g_.Mul(g_.Op("Cast", {sums}, {{"to", int64_t{kFloat32}}}), Reals(scales)),
+                     Times(MatMul(a, b), scales)),
+            "QuantizedMatMul FusedPointwise");
+}
+
+}  // namespace
+}  // namespace braid::test
