@@ -33,8 +33,6 @@ cc_library(
         "rewrite/formula.cc",
         "rewrite/formula.h",
         "rewrite/match.cc",
-        "rewrite/quantization.cc",
-        "rewrite/quantization.h",
         "rewrite/ranges.cc",
         "rewrite/splicer.cc",
         "rewrite/weights.cc",
@@ -72,6 +70,7 @@ cc_library(
         "target.h",
     ],
     implementation_deps = [
+        ":per_tensor",
         "//engine/core:deferred",
         "//engine/core:first_real",
         "//engine/core:floats",
@@ -97,6 +96,15 @@ cc_library(
         "//engine/ops",
         "@deps//:absl",
     ],
+)
+
+# The conversions that an epilogue can take in, which are also those that back ends keep whole.
+cc_library(
+    name = "per_tensor",
+    srcs = ["rewrite/quantization.cc"],
+    hdrs = ["rewrite/quantization.h"],
+    visibility = ["//kernels:__subpackages__"],
+    deps = ["//engine/graph"],
 )
 
 cc_library(

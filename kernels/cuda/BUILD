@@ -93,6 +93,7 @@ cc_library(
             "eigen/*.cc",
             "generic/launcher.*",
             "libraries/*",
+            "quantized/*",
         ],
         exclude = [
             "backend.*",
@@ -108,6 +109,8 @@ cc_library(
         ":eigen_expressions",
         ":item_bodies",
         "//engine/core:first_real",
+        "//engine/ops:operands",
+        "//engine/passes:per_tensor",
         "//kernels/generic",
     ],
     target_compatible_with = CUDA_ONLY,

@@ -13,14 +13,17 @@ namespace braid::cuda {
 
 template <int N>
 class MapLauncher;
+enum class Activation;
+
+// For none, Relu, Gelu (the exact form), GeluTanh, Tanh or Sigmoid.
+absl::StatusOr<Activation> ActivationNamed(std::string_view name);
 
 // Finishes a product in place, with one kernel: result = activation(result + bias + residual).
-// GeluTanh takes a kernel of its own.
 // Immutable and cheap to copy. One that has nothing to do, as a default one, launches nothing.
 class Epilogue {
  public:
   // The operands are of one float type and have any strides. Bias and residual broadcast to the
-  // result. The activation is none, Relu, Gelu (the exact form), GeluTanh, Tanh or Sigmoid.
+  // result.
   static absl::StatusOr<Epilogue> Prepare(const CudaDevice& device,
                                           const engine::TensorDesc& result,
                                           const std::optional<engine::TensorDesc>& bias,
@@ -33,7 +36,6 @@ class Epilogue {
 
  private:
   std::shared_ptr<const MapLauncher<4>> map_;
-  std::shared_ptr<const MapLauncher<2>> gelu_tanh_;
   bool has_bias_ = false;
   bool has_residual_ = false;
 };

@@ -7,12 +7,6 @@
 #include "kernels/cuda/entry.h"
 
 namespace braid::cuda {
-namespace {
-
-// Several times what a multiprocessor holds at once, so that the last wave is short.
-constexpr int64_t kBlocksPerMultiprocessor = 32;
-
-}  // namespace
 
 Element BitsOf(DType dtype) {
   return portable::MakeElement(portable::ElementKind::kUnsigned, DTypeSize(dtype));

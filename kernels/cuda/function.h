@@ -18,6 +18,10 @@ namespace braid::cuda {
 
 using portable::ElementOf;
 
+// The most blocks of a launch: several times what a multiprocessor holds at once, so that the last
+// wave is short.
+inline constexpr int64_t kBlocksPerMultiprocessor = 32;
+
 // The unsigned integer of the same size, for the class Bits.
 Element BitsOf(DType dtype);
 
@@ -66,6 +70,13 @@ class Function {
   // For Prepare. Loads the code onto the GPU, since a first launch could otherwise wait for it.
   absl::Status Load(const CudaDevice& device, const Choice<Args>& choice) {
     return function_.Load(device, choice.body);
+  }
+
+  template <class Body>
+  absl::Status Load(const CudaDevice& device, const Body& body) {
+    Choice<Args> choice;
+    choice.Set(body);
+    return Load(device, choice);
   }
 
   // What the loaded code was compiled for, such as 80. The GPU itself may be newer.

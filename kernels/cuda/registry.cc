@@ -7,6 +7,7 @@
 #include "kernels/cuda/fusion/pointwise.h"
 #include "kernels/cuda/generic/launcher.h"
 #include "kernels/cuda/libraries/operators.h"
+#include "kernels/cuda/quantized/operators.h"
 #include "kernels/portable/dispatch.h"
 
 namespace braid::cuda {
@@ -39,9 +40,12 @@ constexpr KernelEntry kKernels[] = {
     {"AveragePool", PreparePool},
     {"Cast", PrepareCast},
     {"Conv", PrepareConv},
+    {"DequantizeLinear", PrepareConversion, SupportsConversion},
+    {"DynamicQuantizeLinear", PrepareDynamicQuantize},
     {"FusedAttention", PrepareAttention, SupportsAttention},
     {"FusedConv", PrepareConv, SupportsFusedConv},
     {"FusedMatMul", PrepareFusedMatMul, SupportsFusedMatMul},
+    {"FusedMatMulNBits", PrepareNBits, SupportsNBits},
     {"FusedPointwise", PrepareFusedPointwise, SupportsPointwise},
     {"Gather", PrepareGather},
     {"LayerNormalization", PrepareLayerNorm},
@@ -50,6 +54,9 @@ constexpr KernelEntry kKernels[] = {
     {"MatMul", PrepareMatMul},
     {"MaxPool", PreparePool},
     {"Pow", PreparePow},
+    {"QuantizedConv", PrepareQuantizedProduct, SupportsQuantizedProduct},
+    {"QuantizedMatMul", PrepareQuantizedProduct, SupportsQuantizedProduct},
+    {"QuantizeLinear", PrepareConversion, SupportsConversion},
     {"Range", PrepareRange},
     {"ReduceMax", PrepareReduce},
     {"ReduceMean", PrepareReduce},

@@ -44,10 +44,12 @@ cc_library(
         "recurrent_test.cc",
         "resampling_test.cc",
         "sliding.cc",
-        "sliding.h",
         "suite.cc",
     ],
-    hdrs = ["suite.h"],
+    hdrs = [
+        "sliding.h",
+        "suite.h",
+    ],
     visibility = ["//tests:__subpackages__"],
     deps = [
         ":harness",
@@ -60,11 +62,30 @@ cc_library(
     alwayslink = True,
 )
 
+# More of the suite. A back end's own tests draw from its cases too.
+cc_library(
+    name = "quantized",
+    testonly = True,
+    srcs = [
+        "quantized.cc",
+        "quantized_test.cc",
+    ],
+    hdrs = ["quantized.h"],
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        ":suite",
+        "//engine/core",
+        "//engine/ops:operands",
+    ],
+    alwayslink = True,
+)
+
 cc_library(
     name = "cpu_subjects",
     testonly = True,
     srcs = ["cpu_subjects.cc"],
     deps = [
+        ":quantized",
         ":suite",
         "//kernels/cpu",
         "@deps//:gtest_main",

@@ -24,11 +24,12 @@ absl::Status Compare(const Array& actual, const Array& expected, const Tolerance
     const Real got = actual.values[i];
     const Real wanted = expected.values[i];
     if (got == wanted || (std::isnan(got) && std::isnan(wanted))) continue;
+    const Real error = std::abs(got - wanted) - (tolerance.slack.empty() ? 0 : tolerance.slack[i]);
     // Kernels may flush what is near the least normal number to zero.
     const Real allowed = tolerance.ulps * computed * (std::abs(wanted) + tolerance.magnitude) +
                          stored * std::abs(wanted) +
                          (expected.dtype == kFloat16 ? stored : 2) * least;
-    if (!exact && std::isfinite(wanted) && std::abs(got - wanted) <= allowed) continue;
+    if (std::isfinite(wanted) && error <= (exact ? 0 : allowed)) continue;
     return absl::InternalError(absl::StrFormat("element %d is %.20Lg, not %.20Lg", i, got, wanted));
   }
   return absl::OkStatus();
@@ -47,8 +48,9 @@ absl::Status Check(engine::Device& device, const Launcher& launcher, const Call&
   };
   const auto compare = [&](const std::vector<Array>& outputs) -> absl::Status {
     for (size_t i = 0; i < expected.size(); ++i) {
-      BRAID_RETURN_IF_ERROR(engine::Annotate(absl::StrCat("output ", i),
-                                             Compare(outputs[i], expected[i], tolerance)));
+      const Tolerance own = i == 0 ? tolerance : Tolerance{tolerance.ulps, tolerance.magnitude};
+      BRAID_RETURN_IF_ERROR(
+          engine::Annotate(absl::StrCat("output ", i), Compare(outputs[i], expected[i], own)));
     }
     return absl::OkStatus();
   };

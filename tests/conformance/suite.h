@@ -7,6 +7,7 @@
 #include <memory>
 #include <optional>
 #include <ostream>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -34,7 +35,11 @@ std::vector<Subject> Subjects();
 struct Tolerance {
   Real ulps = 0;
   Real magnitude = 0;
+  // If given, how much more each element of the first output may be off, whatever its type.
+  std::span<const Real> slack = {};
 };
+
+struct QuantizedCase;
 
 class Conformance : public testing::TestWithParam<Subject> {
  protected:
@@ -49,6 +54,9 @@ class Conformance : public testing::TestWithParam<Subject> {
   testing::AssertionResult Computes(Call call, const std::vector<Array>& expected,
                                     const Tolerance& tolerance = {},
                                     std::optional<engine::Fault> fault = std::nullopt);
+
+  // Whether the device keeps the case's node whole, and computes it. See quantized.h.
+  testing::AssertionResult Keeps(const QuantizedCase& made);
 
   Input Anyhow(Array array) { return Input::Anyhow(std::move(array), random_); }
 

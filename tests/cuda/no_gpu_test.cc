@@ -126,6 +126,9 @@ TEST(NoGpuTest, TheInstalledCublasLtAcceptsTheDescriptors) {
     }
     EXPECT_EQ(library.DescribeLimits(product, 1 << 20, limits), absl::OkStatus());
   }
+  const LtProduct integers{
+      .m = 16, .n = 3, .k = 16, .a = {CUBLAS_OP_T, 16}, .b = {CUBLAS_OP_N, 16}, .type = CUDA_R_8I};
+  EXPECT_EQ(library.Describe(integers, nullptr, described), absl::OkStatus());
   // So the sizes of the attributes above were checked.
   EXPECT_EQ(api->set_preference(&limits, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, bias, 4),
             CUBLAS_STATUS_INVALID_VALUE);

@@ -17,6 +17,31 @@ cublasLtEpilogue_t EpilogueOf(const LtProduct& product) {
   return CUBLASLT_EPILOGUE_BIAS;
 }
 
+// What follows from the type of the factors.
+struct LtTypes {
+  cudaDataType result;
+  cublasComputeType_t compute;
+  cudaDataType scale;  // Of alpha and beta:
+  const void* zero;
+  const void* one;
+};
+
+template <class T>
+constexpr T kZeroAndOne[2] = {0, 1};
+
+LtTypes TypesOf(const LtProduct& product) {
+  if (product.type == CUDA_R_8I) {
+    return {CUDA_R_32I, CUBLAS_COMPUTE_32I, CUDA_R_32I, &kZeroAndOne<int32_t>[0],
+            &kZeroAndOne<int32_t>[1]};
+  }
+  if (product.type == CUDA_R_64F) {
+    return {CUDA_R_64F, CUBLAS_COMPUTE_64F, CUDA_R_64F, &kZeroAndOne<double>[0],
+            &kZeroAndOne<double>[1]};
+  }
+  return {product.type, product.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F,
+          CUDA_R_32F, &kZeroAndOne<float>[0], &kZeroAndOne<float>[1]};
+}
+
 }  // namespace
 
 std::string CublasLtLibraryName() { return absl::StrCat("libcublasLt.so.", CUBLAS_VER_MAJOR); }
@@ -50,23 +75,21 @@ absl::StatusOr<std::unique_ptr<CublasLt>> CublasLt::Create(const CublasLtApi& ap
 
 absl::Status CublasLt::Describe(const LtProduct& product, const void* bias,
                                 Descriptors& out) const {
-  const auto lay_out = [&](cublasLtMatrixLayoutOpaque_t& layout, int64_t rows, int64_t columns,
-                           const LtProduct::Factor& factor) {
+  const LtTypes types = TypesOf(product);
+  const auto lay_out = [&](cublasLtMatrixLayoutOpaque_t& layout, cudaDataType type, int64_t rows,
+                           int64_t columns, const LtProduct::Factor& factor) {
     // A layout describes the matrix as it is stored.
     if (factor.operation == CUBLAS_OP_T) std::swap(rows, columns);
-    return Check(
-        api_.init_layout(&layout, sizeof(layout), product.type, rows, columns, factor.leading),
-        "cublasLtMatrixLayoutInit");
+    return Check(api_.init_layout(&layout, sizeof(layout), type, rows, columns, factor.leading),
+                 "cublasLtMatrixLayoutInit");
   };
-  BRAID_RETURN_IF_ERROR(lay_out(out.a, product.m, product.k, product.a));
-  BRAID_RETURN_IF_ERROR(lay_out(out.b, product.k, product.n, product.b));
-  BRAID_RETURN_IF_ERROR(lay_out(out.d, product.m, product.n, {CUBLAS_OP_N, product.m}));
-
-  const bool wide = product.type == CUDA_R_64F;
-  const auto narrow = product.tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+  BRAID_RETURN_IF_ERROR(lay_out(out.a, product.type, product.m, product.k, product.a));
+  BRAID_RETURN_IF_ERROR(lay_out(out.b, product.type, product.k, product.n, product.b));
   BRAID_RETURN_IF_ERROR(
-      Check(api_.init_operation(&out.operation, sizeof(out.operation),
-                                wide ? CUBLAS_COMPUTE_64F : narrow, wide ? CUDA_R_64F : CUDA_R_32F),
+      lay_out(out.d, types.result, product.m, product.n, {CUBLAS_OP_N, product.m}));
+
+  BRAID_RETURN_IF_ERROR(
+      Check(api_.init_operation(&out.operation, sizeof(out.operation), types.compute, types.scale),
             "cublasLtMatmulDescInit"));
   const auto set = [&]<class T>(cublasLtMatmulDescAttributes_t attribute, const T& value) {
     return Check(
@@ -133,15 +156,10 @@ absl::Status CublasLt::Multiply(const LtProduct& product, const cublasLtMatmulAl
                                 cudaStream_t stream) const {
   Descriptors described;
   BRAID_RETURN_IF_ERROR(Describe(product, operands.bias, described));
-  const auto scalar = [&](int value) -> const void* {
-    static constexpr float kFloats[] = {0, 1};
-    static constexpr double kDoubles[] = {0, 1};
-    if (product.type == CUDA_R_64F) return &kDoubles[value];
-    return &kFloats[value];
-  };
-  const void* beta = scalar(operands.c != nullptr ? 1 : 0);
+  const LtTypes types = TypesOf(product);
+  const void* beta = operands.c != nullptr ? types.one : types.zero;
   const std::byte* c = operands.c != nullptr ? operands.c : operands.d;
-  return Check(api_.matmul(handle(), &described.operation, scalar(1), operands.a, &described.a,
+  return Check(api_.matmul(handle(), &described.operation, types.one, operands.a, &described.a,
                            operands.b, &described.b, beta, c, &described.d, operands.d,
                            &described.d, &algorithm, workspace.data(), workspace.size(), stream),
                "cublasLtMatmul");

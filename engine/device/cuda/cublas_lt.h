@@ -1,4 +1,5 @@
-// cuBLASLt, for products that add a bias or another matrix, and activate, on their way out.
+// cuBLASLt, for products that add a bias or another matrix, and activate, on their way out, and for
+// those of int8.
 
 #ifndef BRAID_ENGINE_DEVICE_CUDA_CUBLAS_LT_H_
 #define BRAID_ENGINE_DEVICE_CUDA_CUBLAS_LT_H_
@@ -43,6 +44,7 @@ absl::StatusOr<CublasLtApi> LoadCublasLt(const std::string& library);
 
 // d[m, n] = activation(a[m, k] b[k, n] + c + bias), computed in float32, or float64 for that type.
 // Matrices are column-major, c and d are dense, and the bias has an element for each row.
+// With a type of CUDA_R_8I, c and d are int32 and there is no bias or activation.
 struct LtProduct {
   // Of every operand, in bytes.
   static constexpr uint32_t kAlignment = 16;

@@ -7,8 +7,11 @@
 #include "kernels/cuda/bodies/element.h"
 #include "kernels/cuda/bodies/gather.h"
 #include "kernels/cuda/bodies/map.h"
+#include "kernels/cuda/bodies/nbits.h"
 #include "kernels/cuda/bodies/pool.h"
 #include "kernels/cuda/bodies/products.h"
+#include "kernels/cuda/bodies/quantize.h"
+#include "kernels/cuda/bodies/quantized_products.h"
 #include "kernels/cuda/bodies/ranks.h"
 #include "kernels/cuda/bodies/reduce.h"
 #include "kernels/cuda/bodies/rows.h"
@@ -62,6 +65,13 @@ void ForEachBody(Visitor& visit) {
   visit(CopyMap{});
   visit(WhereMap{});
   visit(FillPointerArrays{});
+  visit(ConvertPerTensor{});
+  visit(MeasureRange{});
+  visit(GatherSignedRows{});
+  visit(FinishQuantizedSums{});
+  visit(DirectQuantizedConv{});
+  visit(MultiplyNBits{});
+  visit(DequantizeNBits{});
 }
 
 }  // namespace braid::cuda

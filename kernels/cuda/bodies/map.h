@@ -97,26 +97,33 @@ struct Select {
   }
 };
 
-enum class Activation { kNone, kRelu, kGelu, kTanh, kSigmoid };
+enum class Activation { kNone, kRelu, kGelu, kGeluTanh, kTanh, kSigmoid };
+
+template <class T>
+BRAID_HOST_DEVICE T Activate(Activation activation, T x) {
+  switch (activation) {
+    case Activation::kRelu:
+      return portable::Relu{}(x);
+    case Activation::kGelu:
+      return portable::Gelu{}(x);
+    case Activation::kGeluTanh:
+      return portable::GeluTanh{}(x);
+    case Activation::kTanh:
+      return portable::Tanh{}(x);
+    case Activation::kSigmoid:
+      return portable::Sigmoid{}(x);
+    case Activation::kNone:
+      break;
+  }
+  return x;
+}
 
 struct AddAndActivate {
   template <class T>
   BRAID_HOST_DEVICE T operator()(T x, T bias, T residual) const {
     if (has_bias) x += bias;
     if (has_residual) x += residual;
-    switch (activation) {
-      case Activation::kRelu:
-        return portable::Relu{}(x);
-      case Activation::kGelu:
-        return portable::Gelu{}(x);
-      case Activation::kTanh:
-        return portable::Tanh{}(x);
-      case Activation::kSigmoid:
-        return portable::Sigmoid{}(x);
-      case Activation::kNone:
-        break;
-    }
-    return x;
+    return Activate(activation, x);
   }
 
   Activation activation = Activation::kNone;

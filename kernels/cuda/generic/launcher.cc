@@ -6,13 +6,12 @@
 
 #include "engine/device/cuda/error.h"
 #include "kernels/cuda/families.h"
+#include "kernels/cuda/function.h"
 #include "kernels/cuda/generic/entry.h"
 #include "kernels/generic/recipe.h"
 
 namespace braid::cuda {
 namespace {
-
-constexpr int64_t kBlocksPerMultiprocessor = 32;
 
 class GenericKernel final : public engine::Kernel {
  public:

@@ -168,8 +168,7 @@ engine::KernelOr PrepareFusedMatMul(CudaDevice& device, PrepareContext& context)
   if (!sums) return kernel;
   BRAID_ASSIGN_OR_RETURN(const CublasLt* planner, device.RequireCublasLt());
   const int64_t workspace_bytes = Cublas::WorkspaceBytes(device.properties());
-  const int64_t passed_over =
-      context.Choose({.name = "lt_algorithm", .most = CublasLt::kMostAlgorithms - 1});
+  const int64_t passed_over = context.Choose(kLtAlgorithmKnob);
 
   const std::string activation = context.node().String("activation");
   if (activation == "Relu" || activation == "GeluTanh") {

@@ -172,11 +172,7 @@ class PointersKernel final : public engine::Kernel {
 
   int64_t scratch_bytes() const { return 3 * args_.batch.size * int64_t{sizeof(std::byte*)}; }
 
-  absl::Status Prepare(const CudaDevice& device) {
-    Choice<PointerArrayArgs> choice;
-    choice.Set(FillPointerArrays{});
-    return fill_.Load(device, choice);
-  }
+  absl::Status Prepare(const CudaDevice& device) { return fill_.Load(device, FillPointerArrays{}); }
 
   absl::Status Launch(engine::Context& context, const LaunchArgs& launch) const override {
     const GemmOperands base = OperandsOf(launch);

@@ -52,6 +52,10 @@ bool SupportsFusedMatMul(const CudaDevice& device, const engine::Graph& graph,
 bool SupportsWideMatMul(const CudaDevice& device, const engine::Graph& graph,
                         const engine::Node& node);
 
+// How many of cuBLASLt's suggestions to pass over.
+inline constexpr engine::Knob kLtAlgorithmKnob = {.name = "lt_algorithm",
+                                                  .most = CublasLt::kMostAlgorithms - 1};
+
 inline constexpr int kBiasInput = 2;
 inline constexpr int kResidualInput = 3;
 

@@ -113,7 +113,10 @@ void Multiply(const Multiplication& job) {
 
 }  // namespace
 
-int64_t SizeOf(cudaDataType type) { return type == CUDA_R_64F ? 8 : type == CUDA_R_32F ? 4 : 2; }
+int64_t SizeOf(cudaDataType type) {
+  if (type == CUDA_R_8I) return 1;
+  return type == CUDA_R_64F ? 8 : type == CUDA_R_32F || type == CUDA_R_32I ? 4 : 2;
+}
 
 std::vector<int64_t> Steps(int64_t count, int64_t step) {
   std::vector<int64_t> steps(count);

@@ -16,7 +16,7 @@ namespace braid::cuda::model {
 
 class Machine;
 
-// For the four real floating-point types.
+// For the four real floating-point types, int8 and int32.
 int64_t SizeOf(cudaDataType type);
 
 inline bool IsAligned(const void* pointer, int64_t alignment) {

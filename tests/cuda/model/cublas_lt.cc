@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstring>
 #include <numbers>
+#include <numeric>
 #include <utility>
 
 #include "tests/cuda/model/arithmetic.h"
@@ -120,8 +121,7 @@ struct Problem {
       if (!machine.Require(layout.rows > 0 && layout.columns > 0,
                            "empty products are not modelled") ||
           !machine.Require(layout.leading >= layout.rows,
-                           "a leading dimension is below the stored rows") ||
-          !machine.Require(layout.type == d.type, "mixed types are not modelled")) {
+                           "a leading dimension is below the stored rows")) {
         return false;
       }
     }
@@ -129,13 +129,39 @@ struct Problem {
       return transpose == CUBLAS_OP_N ? std::pair(layout.rows, layout.columns)
                                       : std::pair(layout.columns, layout.rows);
     };
-    const bool wide = d.type == CUDA_R_64F;
-    const bool computes = operation.compute == (wide ? CUBLAS_COMPUTE_64F : CUBLAS_COMPUTE_32F) ||
-                          (d.type == CUDA_R_32F && tf32());
     const auto [m, k] = shape(a, operation.transpose_a);
     return machine.Require(shape(b, operation.transpose_b) == std::pair(k, d.columns) &&
                                d.rows == m && c.rows == m && c.columns == d.columns,
                            "the sizes of a product do not match") &&
+           (is_integer() ? SuitsIntegers(machine) : SuitsFloats(machine));
+  }
+
+  // The manual's table of types, and its rules for integer tensor cores on the regular ordering.
+  bool SuitsIntegers(Machine& machine) const {
+    const auto& [a, b, c, d] = layouts;
+    const auto is_padded = [](const Layout& layout) { return layout.leading % 4 == 0; };
+    return machine.Require(a.type == CUDA_R_8I && b.type == CUDA_R_8I && c.type == CUDA_R_32I &&
+                               d.type == CUDA_R_32I && operation.scale == CUDA_R_32I,
+                           "int32 sums need signed 8-bit factors, and an int32 result and scale") &&
+           machine.Require(operation.epilogue == CUBLASLT_EPILOGUE_DEFAULT,
+                           "int32 sums have no epilogue") &&
+           machine.Require(
+               operation.transpose_a == CUBLAS_OP_T && operation.transpose_b == CUBLAS_OP_N,
+               "int8 factors must have the TN form") &&
+           machine.Require(
+               std::ranges::all_of(layouts, is_padded) && a.rows % 4 == 0 && a.columns % 4 == 0,
+               "for int8, m, k and the leading dimensions must be multiples of 4");
+  }
+
+  bool SuitsFloats(Machine& machine) const {
+    const cudaDataType type = layouts[3].type;
+    const bool wide = type == CUDA_R_64F;
+    const bool computes = (wide && operation.compute == CUBLAS_COMPUTE_64F) ||
+                          (type == CUDA_R_32F && tf32()) ||
+                          ((type == CUDA_R_32F || type == CUDA_R_16F || type == CUDA_R_16BF) &&
+                           operation.compute == CUBLAS_COMPUTE_32F);
+    return machine.Require(std::ranges::count(layouts, type, &Layout::type) == 4,
+                           "mixed types are not modelled") &&
            machine.Require(operation.scale == (wide ? CUDA_R_64F : CUDA_R_32F) && computes,
                            "the compute type does not suit the data") &&
            machine.Require(operation.epilogue == CUBLASLT_EPILOGUE_DEFAULT || activation() == 0 ||
@@ -144,6 +170,7 @@ struct Problem {
                            "the epilogue is not modelled");
   }
 
+  bool is_integer() const { return operation.compute == CUBLAS_COMPUTE_32I; }
   bool tf32() const { return operation.compute == CUBLAS_COMPUTE_32F_FAST_TF32; }
   bool has_bias() const { return (operation.epilogue & CUBLASLT_EPILOGUE_BIAS) != 0; }
   uint32_t activation() const { return operation.epilogue & ~uint32_t{CUBLASLT_EPILOGUE_BIAS}; }
@@ -193,6 +220,23 @@ double Gelu(double x) {
   return x * (1 + (kCareless ? std::round(tanh * 1024) / 1024 : tanh)) / 2;
 }
 
+// The manual does not say what a sum that overflows gives.
+void SumIntegers(Machine& machine, const Problem& problem, const std::array<const void*, 4>& data,
+                 int64_t alpha, int64_t beta) {
+  const auto& [a, b, c, d] = problem.layouts;
+  for (int64_t column = 0; column < d.columns; ++column) {
+    const int8_t* right = static_cast<const int8_t*>(data[1]) + column * b.leading;
+    for (int64_t row = 0; row < d.rows; ++row) {
+      const int8_t* left = static_cast<const int8_t*>(data[0]) + row * a.leading;
+      int64_t sum = alpha * std::inner_product(left, left + a.rows, right, int64_t{0});
+      if (beta != 0) sum += beta * static_cast<const int32_t*>(data[2])[column * c.leading + row];
+      if (!machine.Require(std::in_range<int32_t>(sum), "an int32 sum overflows")) return;
+      static_cast<int32_t*>(const_cast<void*>(data[3]))[column * d.leading + row] =
+          static_cast<int32_t>(sum);
+    }
+  }
+}
+
 // Once the product's turn has come.
 void Compute(Machine& machine, int device, const Problem& problem, const Algorithm& algorithm,
              const std::array<const void*, 4>& data, double alpha, double beta) {
@@ -204,6 +248,10 @@ void Compute(Machine& machine, int device, const Problem& problem, const Algorit
     inside = inside && machine.Reaches(device, data[i], problem.layouts[i].bytes());
   }
   if (!machine.Require(inside, "a matrix leaves the device's memory")) return;
+  if (problem.is_integer()) {
+    return SumIntegers(machine, problem, data, static_cast<int64_t>(alpha),
+                       static_cast<int64_t>(beta));
+  }
   double (*activate)(double) = nullptr;
   const bool careless = algorithm.careless != 0;
   if (problem.activation() == CUBLASLT_EPILOGUE_RELU)
@@ -243,7 +291,10 @@ cublasStatus_t Matmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation, c
     const uint64_t needed = std::min<uint64_t>(
         algorithm.workspace_bytes, 64 * problem.layouts[3].rows * problem.layouts[3].columns);
     bool aligned = IsAligned(problem.operation.bias, algorithm.alignments[4]);
-    for (int i = 0; i < 4; ++i) aligned = aligned && IsAligned(data[i], algorithm.alignments[i]);
+    for (int i = 0; i < 4; ++i) {
+      aligned = aligned && IsAligned(data[i], algorithm.alignments[i]) &&
+                (!problem.is_integer() || IsAligned(data[i], 4));
+    }
     if (!machine.Require(aligned, "a matrix is misaligned") ||
         !machine.Require(stream->device == handle->device, "used another device's stream") ||
         !machine.Require(c != d || problem.layouts[2].leading == problem.layouts[3].leading,
@@ -256,6 +307,7 @@ cublasStatus_t Matmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t operation, c
     }
     const auto read = [&](const void* scalar) -> double {
       if (problem.operation.scale == CUDA_R_64F) return *static_cast<const double*>(scalar);
+      if (problem.operation.scale == CUDA_R_32I) return *static_cast<const int32_t*>(scalar);
       return *static_cast<const float*>(scalar);
     };
     EnqueueWithWorkspace(

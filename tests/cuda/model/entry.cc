@@ -83,6 +83,38 @@ Pointers PointersOf(const DirectProductArgs& args) {
   return {args.a.data, args.b.data, args.c.data};
 }
 
+Pointers PointersOf(const ConversionArgs& args) {
+  return {args.y.data, args.x.data, args.quantization.scale, args.quantization.zero.data};
+}
+
+Pointers PointersOf(const ValueRangeArgs& args) {
+  return {args.x, args.ranges, args.scale, args.zero};
+}
+
+Pointers PointersOf(const QuantizedProductArgs& args) {
+  const QuantizedEpilogue& epilogue = args.epilogue;
+  Pointers pointers = {args.a.values.data,
+                       args.weights,
+                       args.column_sums,
+                       args.b_zero.values.data,
+                       args.signed_rows,
+                       args.products,
+                       args.facts,
+                       epilogue.y.data,
+                       epilogue.b_scale.values.data,
+                       epilogue.bias.values.data,
+                       epilogue.residual.data};
+  for (const Quantization& pair :
+       {args.a.whole, epilogue.of_y, epilogue.of_sum, epilogue.of_residual}) {
+    pointers.insert(pointers.end(), {pair.scale, pair.zero.data});
+  }
+  return pointers;
+}
+
+Pointers PointersOf(const NBitsArgs& args) {
+  return {args.y.data, args.a.data, args.b, args.scales.data, args.zeros};
+}
+
 bool AllReachable(std::span<const void* const> pointers, int device) {
   model::Machine& machine = model::Machine::Get();
   for (const void* pointer : pointers) {

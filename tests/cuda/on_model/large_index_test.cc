@@ -87,10 +87,10 @@ TEST(LargeIndexTest, AWalkFindsFarElements) {
 TEST(LargeIndexTest, MapsByElementAndByPack) {
   for (int64_t width : {1, kPackSize}) {
     const Sparse<float> x;
-    RunBlock<ListedMap<portable::Neg, Floats>>(kFar / width / kBlockThreads,
-                                               {.operands = {x.operand(), x.operand()},
-                                                .packs = width == 1 ? 0 : kSize / width,
-                                                .walk = WalkOf<2>({{kSize, {1, 1}}})});
+    RunBlock<ListedMap<portable::Neg, cuda::Floats>>(kFar / width / kBlockThreads,
+                                                     {.operands = {x.operand(), x.operand()},
+                                                      .packs = width == 1 ? 0 : kSize / width,
+                                                      .walk = WalkOf<2>({{kSize, {1, 1}}})});
     for (int64_t i = 0; i < 2000; ++i) {
       ASSERT_EQ(x.Far(i), i < width * kBlockThreads ? -(i % 100) : i % 100);
     }
@@ -125,11 +125,11 @@ TEST(LargeIndexTest, ReducesAFarPart) {
 
 TEST(LargeIndexTest, NormalizesFarRows) {
   const Sparse<float> x;
-  RunBlock<SoftmaxRows<Floats>>(kFar / 2 / kBlockThreads,
-                                {.y = x.operand(),
-                                 .x = x.operand(),
-                                 .columns = {2, {1, 1}},
-                                 .rows = WalkOf<2>({{kSize / 2, {2, 2}}})});
+  RunBlock<SoftmaxRows<cuda::Floats>>(kFar / 2 / kBlockThreads,
+                                      {.y = x.operand(),
+                                       .x = x.operand(),
+                                       .columns = {2, {1, 1}},
+                                       .rows = WalkOf<2>({{kSize / 2, {2, 2}}})});
   for (int64_t i = 0; i < 2 * kBlockThreads; ++i) {
     ASSERT_FLOAT_EQ(x.Far(i), i % 2 == 0 ? 0.26894142F : 0.73105858F);
   }
