@@ -1,21 +1,15 @@
 // ONNX Runtime's matmuls of floats by weights that are quantized in blocks.
 
-#include <bit>
 #include <string_view>
 #include <vector>
 
 #include "engine/ops/families.h"
 #include "engine/ops/infer_context.h"
+#include "engine/ops/quantized_operands.h"
 #include "engine/ops/requirements.h"
 
 namespace braid::engine {
 namespace {
-
-absl::StatusOr<int64_t> ReadBlockSize(const InferContext& context) {
-  BRAID_ASSIGN_OR_RETURN(const int64_t size, context.Count("block_size"));
-  if (size >= 16 && std::has_single_bit(static_cast<uint64_t>(size))) return size;
-  return Invalid("block_size is ", size, ", but must be a power of 2 of at least 16");
-}
 
 // Quantizers write such an input with all these axes, or with some of the last ones joined.
 absl::Status RequireColumns(InferContext& context, int index, Dims wanted) {

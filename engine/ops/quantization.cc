@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "engine/ops/families.h"
+#include "engine/ops/quantized_operands.h"
 #include "engine/ops/requirements.h"
 
 namespace braid::engine {
@@ -11,50 +12,10 @@ namespace {
 
 using Context = InferContext;
 
-constexpr int kAbsent = Schema::kAnyNumber;
-
-using TypeTest = bool (*)(DType);
-
-bool IsByteInteger(DType dtype) { return dtype == kInt8 || dtype == kUInt8; }
+constexpr int kAbsent = QuantizedInputs::kAbsent;
 
 bool CanQuantizeTo(DType dtype) {
   return RangeOfInteger(dtype) || (IsForStorage(dtype) && dtype != kFloat8E8M0);
-}
-
-bool CanDequantize(DType dtype) { return CanQuantizeTo(dtype) || dtype == kInt32; }
-
-absl::Status RequireQuantized(DType dtype, TypeTest is_allowed) {
-  if (is_allowed(dtype)) return absl::OkStatus();
-  return Invalid(DTypeName(dtype), " is not a quantized type for this operator");
-}
-
-// The inputs that make up one quantized operand.
-struct Quantized {
-  int values;
-  int scale;
-  int zero_point;
-};
-
-absl::Status CheckValueTypes(const Context& context, const Quantized& operand,
-                             TypeTest is_allowed) {
-  const DType dtype = context.dtype(operand.values);
-  BRAID_RETURN_IF_ERROR(RequireQuantized(dtype, is_allowed));
-  if (context.has_input(operand.zero_point) && context.dtype(operand.zero_point) != dtype) {
-    return Invalid("a zero point is ", DTypeName(context.dtype(operand.zero_point)),
-                   ", but its values are ", DTypeName(dtype));
-  }
-  return absl::OkStatus();
-}
-
-absl::Status CheckTypes(const Context& context, const Quantized& operand) {
-  BRAID_RETURN_IF_ERROR(CheckValueTypes(context, operand, IsByteInteger));
-  return context.RequireType(operand.scale, Context::kFloats);
-}
-
-bool MayBeSingle(const Context& context, int index) {
-  if (!context.has_input(index)) return true;
-  const Dim count = Product(context.shape(index).value_or(Dims()));
-  return count == 1 || !count.is_number();
 }
 
 // The scale and zero point serve the whole tensor, each position along `axis`, or each block of
@@ -63,7 +24,7 @@ absl::Status CheckGranularity(Context& context) {
   BRAID_ASSIGN_OR_RETURN(const int64_t block,
                          IntBetween(context, "block_size", 0, std::numeric_limits<int32_t>::max()));
   const MaybeDims& x = context.shape(0);
-  if (!x || (block == 0 && MayBeSingle(context, 1) && MayBeSingle(context, 2))) {
+  if (!x || (block == 0 && MayHaveOneElement(context, 1) && MayHaveOneElement(context, 2))) {
     return absl::OkStatus();
   }
   BRAID_ASSIGN_OR_RETURN(const int axis, context.SettleAxis(x->size()));
@@ -91,7 +52,7 @@ absl::Status InferQuantize(Context& context) {
   if (context.has_input(2) && dtype != implied) {
     return Invalid("output_dtype differs from the zero point's type");
   }
-  BRAID_RETURN_IF_ERROR(RequireQuantized(dtype, CanQuantizeTo));
+  BRAID_RETURN_IF_ERROR(RequireQuantizedType(dtype, CanQuantizeTo(dtype)));
   const DType usual = IsFloat(scale) ? scale : scale == kInt32 ? kFloat64 : kFloat32;
   BRAID_ASSIGN_OR_RETURN(const DType precision, TypeOr(context, "precision", usual));
   if (!IsFloat(precision)) return Invalid("precision must be a floating-point type");
@@ -101,7 +62,9 @@ absl::Status InferQuantize(Context& context) {
 }
 
 absl::Status InferDequantize(Context& context) {
-  BRAID_RETURN_IF_ERROR(CheckValueTypes(context, {0, 1, 2}, CanDequantize));
+  const DType from = context.dtype(0);
+  BRAID_RETURN_IF_ERROR(RequireQuantizedType(from, CanQuantizeTo(from) || from == kInt32));
+  BRAID_RETURN_IF_ERROR(RequireZeroPointType(context, {0, 1, 2}));
   if (context.dtype(1) != kFloat8E8M0) {
     BRAID_RETURN_IF_ERROR(context.RequireType(1, Context::kFloats));
   }
@@ -120,47 +83,29 @@ absl::Status InferDynamicQuantize(Context& context) {
   return absl::OkStatus();
 }
 
-// A matrix may have parameters for each row, on the left, or each column, on the right.
-absl::Status CheckFactor(Context& context, const Quantized& operand, bool left) {
-  BRAID_RETURN_IF_ERROR(CheckTypes(context, operand));
-  MaybeDims shape = context.shape(operand.values);
-  for (int index : {operand.scale, operand.zero_point}) {
-    if (!shape || MayBeSingle(context, index)) continue;
-    if (shape->size() < 2) return context.RequireOneElement(index);
-    shape->end()[left ? -1 : -2] = 1;
-    const bool listed = context.shape(index).value_or(Dims()).size() == 1;
-    BRAID_RETURN_IF_ERROR(
-        context.RequireBroadcast(index, listed ? Dims{shape->end()[left ? -2 : -1]} : *shape));
-  }
-  return absl::OkStatus();
-}
-
 // The result of a QLinear operator has its last zero point's type; the others' is int32.
 absl::Status SetProduct(Context& context, const MaybeDims& shape) {
   const bool requantizes = context.node().op.starts_with("QLinear");
-  if (requantizes) {
-    BRAID_RETURN_IF_ERROR(CheckTypes(context, {7, 6, 7}));
-    for (int index : {6, 7}) BRAID_RETURN_IF_ERROR(context.RequireOneElement(index));
-  }
+  if (requantizes) BRAID_RETURN_IF_ERROR(RequirePerTensor(context, {7, 6, 7}));
   context.SetOutput(0, requantizes ? context.dtype(7) : kInt32, shape);
   return absl::OkStatus();
 }
 
-template <Quantized kA, Quantized kB>
+template <QuantizedInputs kA, QuantizedInputs kB>
 absl::Status InferQuantizedMatMul(Context& context) {
   BRAID_ASSIGN_OR_RETURN(
       const MaybeDims shape,
       context.ShapeAs("MatMul", {context.shape(kA.values), context.shape(kB.values)}));
-  BRAID_RETURN_IF_ERROR(CheckFactor(context, kA, /*left=*/true));
-  BRAID_RETURN_IF_ERROR(CheckFactor(context, kB, /*left=*/false));
+  BRAID_RETURN_IF_ERROR(RequireFactor(context, kA, /*left=*/true));
+  BRAID_RETURN_IF_ERROR(RequireFactor(context, kB, /*left=*/false));
   return SetProduct(context, shape);
 }
 
-template <Quantized kX, Quantized kW>
+template <QuantizedInputs kX, QuantizedInputs kW>
 absl::Status InferQuantizedConv(Context& context) {
   constexpr int kBias = 8;
-  BRAID_RETURN_IF_ERROR(CheckTypes(context, kX));
-  BRAID_RETURN_IF_ERROR(CheckTypes(context, kW));
+  BRAID_RETURN_IF_ERROR(RequirePerTensor(context, kX));
+  BRAID_RETURN_IF_ERROR(RequireBytes(context, kW));
   if (context.has_input(kBias) && context.dtype(kBias) != kInt32) {
     return Invalid("the bias must be int32");
   }
@@ -168,8 +113,6 @@ absl::Status InferQuantizedConv(Context& context) {
       const MaybeDims shape,
       context.ShapeAs("Conv", {context.shape(kX.values), context.shape(kW.values)}));
   if (shape) BRAID_RETURN_IF_ERROR(context.RequireShape(kBias, {(*shape)[1]}));
-  for (int index : {kX.scale, kX.zero_point})
-    BRAID_RETURN_IF_ERROR(context.RequireOneElement(index));
   for (int index : {kW.scale, kW.zero_point}) {
     if (shape) BRAID_RETURN_IF_ERROR(context.RequireBroadcast(index, {(*shape)[1]}));
   }
@@ -203,22 +146,23 @@ std::vector<Schema> QuantizationSchemas() {
       {.op = "MatMulInteger",
        .min_inputs = 2,
        .max_inputs = 4,
-       .infer = InferQuantizedMatMul<Quantized{0, kAbsent, 2}, Quantized{1, kAbsent, 3}>},
+       .infer =
+           InferQuantizedMatMul<QuantizedInputs{0, kAbsent, 2}, QuantizedInputs{1, kAbsent, 3}>},
       {.op = "QLinearMatMul",
        .min_inputs = 8,
        .max_inputs = 8,
-       .infer = InferQuantizedMatMul<Quantized{0, 1, 2}, Quantized{3, 4, 5}>,
+       .infer = InferQuantizedMatMul<QuantizedInputs{0, 1, 2}, QuantizedInputs{3, 4, 5}>,
        .operands = qlinear},
       {.op = "ConvInteger",
        .min_inputs = 2,
        .max_inputs = 4,
        .attributes = window,
-       .infer = InferQuantizedConv<Quantized{0, kAbsent, 2}, Quantized{1, kAbsent, 3}>},
+       .infer = InferQuantizedConv<QuantizedInputs{0, kAbsent, 2}, QuantizedInputs{1, kAbsent, 3}>},
       {.op = "QLinearConv",
        .min_inputs = 8,
        .max_inputs = 9,
        .attributes = window,
-       .infer = InferQuantizedConv<Quantized{0, 1, 2}, Quantized{3, 4, 5}>,
+       .infer = InferQuantizedConv<QuantizedInputs{0, 1, 2}, QuantizedInputs{3, 4, 5}>,
        .operands = qlinear},
   };
   for (Schema& schema : schemas) schema.kind = Schema::kComposite;

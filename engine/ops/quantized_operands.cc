@@ -1,13 +1,12 @@
 #include "engine/ops/quantized_operands.h"
 
+#include <bit>
+
 namespace braid::engine {
-namespace {
 
 bool MayHaveOneElement(const InferContext& context, int index) {
   return context.RequireOneElement(index).ok();
 }
-
-}  // namespace
 
 absl::Status RequirePresent(const InferContext& context, std::initializer_list<int> inputs) {
   for (const int index : inputs) {
@@ -16,15 +15,30 @@ absl::Status RequirePresent(const InferContext& context, std::initializer_list<i
   return absl::OkStatus();
 }
 
-absl::Status RequireBytes(const InferContext& context, const QuantizedInputs& operand) {
+absl::Status RequireQuantizedType(DType dtype, bool is_allowed) {
+  if (is_allowed) return absl::OkStatus();
+  return Invalid(DTypeName(dtype), " is not a quantized type for this operator");
+}
+
+absl::Status RequireZeroPointType(const InferContext& context, const QuantizedInputs& operand) {
   const DType dtype = context.dtype(operand.values);
-  if (dtype != kInt8 && dtype != kUInt8) {
-    return Invalid(DTypeName(dtype), " is not a quantized type for this operator");
-  }
   if (context.has_input(operand.zero_point) && context.dtype(operand.zero_point) != dtype) {
     return Invalid("a zero point is ", DTypeName(context.dtype(operand.zero_point)),
                    ", but its values are ", DTypeName(dtype));
   }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<int64_t> ReadBlockSize(const InferContext& context) {
+  BRAID_ASSIGN_OR_RETURN(const int64_t size, context.Count("block_size"));
+  if (size >= 16 && std::has_single_bit(static_cast<uint64_t>(size))) return size;
+  return Invalid("block_size is ", size, ", but must be a power of 2 of at least 16");
+}
+
+absl::Status RequireBytes(const InferContext& context, const QuantizedInputs& operand) {
+  const DType dtype = context.dtype(operand.values);
+  BRAID_RETURN_IF_ERROR(RequireQuantizedType(dtype, dtype == kInt8 || dtype == kUInt8));
+  BRAID_RETURN_IF_ERROR(RequireZeroPointType(context, operand));
   return context.RequireType(operand.scale, InferContext::kFloats);
 }
 

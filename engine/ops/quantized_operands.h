@@ -1,8 +1,9 @@
-// Checks of 8-bit operands, which ONNX's quantized operators share with ONNX Runtime's.
+// Checks of quantized operands, which ONNX's quantized operators share with ONNX Runtime's.
 
 #ifndef BRAID_ENGINE_OPS_QUANTIZED_OPERANDS_H_
 #define BRAID_ENGINE_OPS_QUANTIZED_OPERANDS_H_
 
+#include <cstdint>
 #include <initializer_list>
 
 #include "engine/ops/infer_context.h"
@@ -20,6 +21,15 @@ struct QuantizedInputs {
 };
 
 absl::Status RequirePresent(const InferContext& context, std::initializer_list<int> inputs);
+
+// Also true of an omitted input.
+bool MayHaveOneElement(const InferContext& context, int index);
+
+absl::Status RequireQuantizedType(DType dtype, bool is_allowed);
+// It has the type of the values.
+absl::Status RequireZeroPointType(const InferContext& context, const QuantizedInputs& operand);
+// The attribute "block_size", as ONNX Runtime's operators allow it.
+absl::StatusOr<int64_t> ReadBlockSize(const InferContext& context);
 
 // The values have 8 bits, the zero point has their type, and the scale is a float.
 absl::Status RequireBytes(const InferContext& context, const QuantizedInputs& operand);

@@ -1,10 +1,9 @@
 // ONNX Runtime's lookup in a table that is quantized in blocks.
 
-#include <bit>
 #include <vector>
 
 #include "engine/ops/families.h"
-#include "engine/ops/requirements.h"
+#include "engine/ops/quantized_operands.h"
 
 namespace braid::engine {
 namespace {
@@ -28,14 +27,8 @@ absl::Status InferGatherBlocks(InferContext& context) {
   BRAID_ASSIGN_OR_RETURN(const int64_t packed, NumbersPerElement(context));
   BRAID_RETURN_IF_ERROR(context.RequireType(1, InferContext::kIndices));
   BRAID_RETURN_IF_ERROR(context.RequireType(2, InferContext::kFloats));
-  if (context.has_input(3) && context.dtype(3) != context.dtype(0)) {
-    return Invalid("the zero points are ", DTypeName(context.dtype(3)), ", but the table is ",
-                   DTypeName(context.dtype(0)));
-  }
-  BRAID_ASSIGN_OR_RETURN(const int64_t block, context.Count("block_size"));
-  if (block < 16 || !std::has_single_bit(static_cast<uint64_t>(block))) {
-    return Invalid("block_size is ", block, ", but must be a power of 2, and at least 16");
-  }
+  BRAID_RETURN_IF_ERROR(RequireZeroPointType(context, {0, 2, 3}));
+  BRAID_ASSIGN_OR_RETURN(const int64_t block, ReadBlockSize(context));
   context.SetOutput(0, context.dtype(2), std::nullopt);
   if (!context.shape(0)) return absl::OkStatus();
 
