@@ -1,6 +1,7 @@
 // The optional headers for DLPack and Eigen.
 
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "braid/dlpack.h"
@@ -71,7 +72,7 @@ TEST(DlPackTest, AReadOnlyTensorStaysSo) {
 TEST(DlPackTest, EveryTypeRankAndDeviceComesBack) {
   int64_t memory[6] = {};
   for (DType dtype : {kFloat16, kBFloat16, kFloat32, kFloat64, kBool, kInt8, kInt16, kInt32, kInt64,
-                      kUInt8, kUInt16, kUInt32, kUInt64}) {
+                      kUInt8, kUInt16, kUInt32, kUInt64, kFloat8E4M3FN, kFloat8E8M0}) {
     for (const std::vector<int64_t>& shape : {std::vector<int64_t>{}, {2, 0}, {2, 3}}) {
       for (const char* device : {"cpu:0", "cuda:3"}) {
         const Tensor sent = Must(Tensor::BorrowOn(device, dtype, shape, memory));
@@ -83,6 +84,20 @@ TEST(DlPackTest, EveryTypeRankAndDeviceComesBack) {
       }
     }
   }
+}
+
+TEST(DlPackTest, OnlyTheStorageTypesOfAWholeByteCross) {
+  for (const auto& [dtype, code] : {std::pair(kFloat8E4M3FN, kDLFloat8_e4m3fn),
+                                    {kFloat8E4M3FNUZ, kDLFloat8_e4m3fnuz},
+                                    {kFloat8E5M2, kDLFloat8_e5m2},
+                                    {kFloat8E5M2FNUZ, kDLFloat8_e5m2fnuz},
+                                    {kFloat8E8M0, kDLFloat8_e8m0fnu}}) {
+    DLManagedTensorVersioned* managed = Must(ToDlPack(Must(Tensor::Allocate(dtype, {2}))));
+    EXPECT_THAT(managed->dl_tensor.dtype, FieldsAre(code, 8, 1));
+    managed->deleter(managed);
+  }
+  EXPECT_TRUE(Fails(ToDlPack(Must(Tensor::Allocate(kInt4, {2}))), StatusCode::kUnimplemented,
+                    "packs the elements of int4"));
 }
 
 TEST(DlPackTest, WhatIsRefusedIsStillDeleted) {
