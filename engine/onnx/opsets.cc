@@ -184,7 +184,8 @@ class Upgrader {
     }
     if (opset_ < 20 && node.op == "DFT") node.attributes.try_emplace("axis", int64_t{1});
     if (opset_ < 21 && node.op == "GroupNormalization") node.attributes["per_group"] = int64_t{1};
-    if (node.op == "RNN" || node.op == "GRU" || node.op == "LSTM") {
+    if (node.op == "RNN" || node.op == "GRU" || node.op == "LSTM" ||
+        node.op == "com.microsoft.DynamicQuantizeLSTM") {
       if (opset_ < 7) node.attributes.erase("output_sequence");
       // ONNX lets these alone omit their first output.
       if (!node.outputs.empty() && !node.HasOutput(0)) {

@@ -8,6 +8,7 @@
 #include "engine/ops/families.h"
 #include "engine/ops/infer_context.h"
 #include "engine/ops/quantized_operands.h"
+#include "engine/ops/requirements.h"
 
 namespace braid::engine {
 namespace {
@@ -219,7 +220,7 @@ absl::Status CheckGroupQueryInputs(const Context& context) {
   if (!context.has_input(5) || !context.has_input(6)) {
     return Invalid("seqlens_k and total_sequence_length are required");
   }
-  for (int index : {1, 3, 7}) {
+  for (int index : {1, 3, 7, 14}) {
     if (context.has_input(index) == context.has_input(index + 1)) continue;
     return Invalid("inputs ", index, " and ", index + 1, " must come together");
   }
@@ -228,8 +229,20 @@ absl::Status CheckGroupQueryInputs(const Context& context) {
   }
   if (context.node().Int("local_window_size") == 0) return Invalid("local_window_size is 0");
   BRAID_RETURN_IF_ERROR(context.RequireSameType(0, 4, Context::kFloats));
-  BRAID_RETURN_IF_ERROR(RequireTypes(context, {7, 8, 10}, Context::kFloats));
+  BRAID_RETURN_IF_ERROR(RequireTypes(context, {7, 8, 10, 14, 15}, Context::kFloats));
   return RequireTypes(context, {5, 9}, Context::kIndices);
+}
+
+// Such a KV cache keeps its length, and drops the tokens that the window has left.
+absl::Status CheckWindowedCache(const Context& context, const Dim& capacity) {
+  BRAID_RETURN_IF_ERROR(RefuseInputs(context, {{10, "attention_bias with sliding_window_cache"}}));
+  const int64_t window = context.node().Int("local_window_size");
+  if (window < 1 || !context.has_input(3)) {
+    return Invalid("sliding_window_cache needs local_window_size and a past");
+  }
+  if (!SurelyLess(capacity, window)) return absl::OkStatus();
+  return Invalid("with sliding_window_cache the past is the whole buffer, and needs room for ",
+                 window, " tokens, not ", capacity.ToString());
 }
 
 absl::Status InferGroupQueryAttention(Context& context) {
@@ -248,10 +261,15 @@ absl::Status InferGroupQueryAttention(Context& context) {
   BRAID_RETURN_IF_ERROR(context.Ranked(7, 2).status());
   BRAID_RETURN_IF_ERROR(context.RequireBroadcast(10, {q[0], heads, q[1], total}));
   // A past that has room for the new tokens keeps its length.
-  const Dim room = context.has_input(3) ? Dim::Max(past[2], total) : total;
+  Dim room = context.has_input(3) ? Dim::Max(past[2], total) : total;
+  if (context.node().Int("sliding_window_cache") != 0) {
+    BRAID_RETURN_IF_ERROR(CheckWindowedCache(context, past[2]));
+    room = past[2];
+  }
   for (int index : {1, 2}) {
     BRAID_RETURN_IF_ERROR(context.RequireShape(index, {q[0], q[1], size * groups}));
     BRAID_RETURN_IF_ERROR(context.RequireShape(index + 2, {q[0], groups, past[2], size}));
+    BRAID_RETURN_IF_ERROR(context.RequireShape(index + 13, {size}));
     context.SetOutput(index, context.dtype(0), Dims{q[0], groups, room, size});
   }
   context.SetOutput(0, context.dtype(0), Dims{q[0], q[1], size * heads});
@@ -330,7 +348,7 @@ std::vector<Schema> MicrosoftSchemas() {
        .attributes = {heads, filter, scale, kSwitch("unidirectional", false)},
        .infer = InferMultiHeadAttention},
       {.op = "com.microsoft.GroupQueryAttention",
-       .max_inputs = 14,
+       .max_inputs = 16,
        .max_outputs = 3,
        .attributes = {heads,
                       scale,
@@ -339,6 +357,8 @@ std::vector<Schema> MicrosoftSchemas() {
                       {"local_window_size", -1},
                       kSwitch("do_rotary", false),
                       kSwitch("rotary_interleaved", false),
+                      kSwitch("sliding_window_cache", false),
+                      {"qk_norm_epsilon", 1e-6F},
                       {"smooth_softmax", 0},
                       {"qk_output", 0},
                       {"k_quant_type", "NONE"},

@@ -36,9 +36,6 @@ absl::Status InferQLinearUnary(InferContext& context) {
 }
 
 absl::Status InferQLinearSoftmax(InferContext& context) {
-  if (!context.node().Has("axis")) {
-    context.Settle("axis", int64_t{context.node().Int("opset") < 13 ? 1 : -1});
-  }
   if (const MaybeDims& shape = context.shape(0)) {
     BRAID_RETURN_IF_ERROR(context.SettleAxis(shape->size()).status());
   }
@@ -215,7 +212,7 @@ std::vector<Schema> MicrosoftQuantizedSchemas() {
       WithOnnxMeaning("com.microsoft.DequantizeLinear"),
       unary("com.microsoft.QLinearSigmoid", {}, InferQLinearUnary),
       unary("com.microsoft.QLinearLeakyRelu", {{"alpha", 0.01F}}, InferQLinearUnary),
-      unary("com.microsoft.QLinearSoftmax", {{"axis", 0, kOptional}, {"opset", 0, kRequired}},
+      unary("com.microsoft.QLinearSoftmax", {{"axis", -1}, {"opset", 0, kRequired}},
             InferQLinearSoftmax),
       unary("com.microsoft.QLinearGlobalAveragePool", {channels_last}, InferQLinearPool),
       unary("com.microsoft.QLinearAveragePool",

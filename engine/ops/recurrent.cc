@@ -1,4 +1,5 @@
-// RNN, GRU and LSTM. `activations` is one string, with commas between the names.
+// RNN, GRU, LSTM and ONNX Runtime's DynamicQuantizeLSTM. `activations` is one string, with commas
+// between the names.
 
 #include <algorithm>
 #include <string>
@@ -10,6 +11,7 @@
 #include "absl/strings/str_split.h"
 #include "engine/ops/families.h"
 #include "engine/ops/infer_context.h"
+#include "engine/ops/quantized_operands.h"
 #include "engine/ops/sharding.h"
 
 namespace braid::engine {
@@ -41,10 +43,11 @@ absl::Status SettleActivations(Context& context, const std::string& usual, int64
   return absl::OkStatus();
 }
 
+// Checks the first eight inputs, but for the types of the first four. Quantized weights are
+// transposed.
 template <int kGates>
-absl::Status InferRecurrent(Context& context) {
+absl::Status InferLayer(Context& context, bool is_quantized) {
   const Node& node = context.node();
-  BRAID_RETURN_IF_ERROR(context.RequireSameType(0, 3, Context::kFloats));
   BRAID_RETURN_IF_ERROR(context.RequireType(4, Context::kIndices));
   for (int index : {5, 6, 7}) BRAID_RETURN_IF_ERROR(context.RequireType(index, Context::kFloats));
   BRAID_RETURN_IF_ERROR(
@@ -62,27 +65,52 @@ absl::Status InferRecurrent(Context& context) {
   BRAID_ASSIGN_OR_RETURN(const Dims recurrence, context.Ranked(2, 3));
   const Dim& steps = x[batch_first ? 1 : 0];
   const Dim& batch = x[batch_first ? 0 : 1];
-  Dim hidden = recurrence[2];
+  Dim hidden = recurrence[is_quantized ? 1 : 2];
   if (node.Has("hidden_size")) {
     BRAID_ASSIGN_OR_RETURN(hidden, context.Count("hidden_size"));
   }
   const Dims state =
       batch_first ? Dims{batch, directions, hidden} : Dims{directions, batch, hidden};
-  const Dims inputs[] = {x,
-                         {directions, hidden * kGates, x[2]},
-                         {directions, hidden * kGates, hidden},
-                         {directions, hidden * kGates * 2},
-                         {batch},
-                         state,
-                         state,
-                         {directions, hidden * 3}};
-  for (int index = 1; index < context.input_count(); ++index) {
+  Dims inputs[] = {x,
+                   {directions, hidden * kGates, x[2]},
+                   {directions, hidden * kGates, hidden},
+                   {directions, hidden * kGates * 2},
+                   {batch},
+                   state,
+                   state,
+                   {directions, hidden * 3}};
+  for (int index = 1; index < std::ssize(inputs); ++index) {
+    if (is_quantized && index <= 2) std::swap(inputs[index][1], inputs[index][2]);
     BRAID_RETURN_IF_ERROR(context.RequireShape(index, inputs[index]));
   }
   context.SetOutput(0, context.dtype(0),
                     batch_first ? Dims{batch, steps, directions, hidden}
                                 : Dims{steps, directions, batch, hidden});
   for (int index : {1, 2}) context.SetOutput(index, context.dtype(0), state);
+  return absl::OkStatus();
+}
+
+template <int kGates>
+absl::Status InferRecurrent(Context& context) {
+  BRAID_RETURN_IF_ERROR(context.RequireSameType(0, 3, Context::kFloats));
+  return InferLayer<kGates>(context, /*is_quantized=*/false);
+}
+
+// W and R have a scale and a zero point for each direction, or for each of a direction's columns.
+absl::Status InferQuantizedLstm(Context& context) {
+  if (context.dtype(0) != kFloat32) return Invalid("the input must be float32");
+  BRAID_RETURN_IF_ERROR(RequirePresent(context, {8, 9, 10, 11}));
+  BRAID_RETURN_IF_ERROR(context.RequireType(3, Context::kFloats));
+  BRAID_RETURN_IF_ERROR(InferLayer<4>(context, /*is_quantized=*/true));
+  for (const QuantizedInputs& operand : {QuantizedInputs{1, 8, 9}, {2, 10, 11}}) {
+    BRAID_RETURN_IF_ERROR(RequireBytes(context, operand));
+    BRAID_ASSIGN_OR_RETURN(const Dims weights, context.Ranked(operand.values, 3));
+    for (const int index : {operand.scale, operand.zero_point}) {
+      Dims wanted = {weights[0]};
+      if (context.shape(index).value_or(Dims()).size() > 1) wanted.push_back(weights[2]);
+      BRAID_RETURN_IF_ERROR(context.RequireShape(index, wanted));
+    }
+  }
   return absl::OkStatus();
 }
 
@@ -123,9 +151,20 @@ Schema Layer(std::string_view op, std::vector<AttributeSpec> attributes) {
 }  // namespace
 
 std::vector<Schema> RecurrentSchemas() {
+  const AttributeSpec input_forget = AttributeSpec::Switch("input_forget", false);
+  Schema quantized = Layer<4>("com.microsoft.DynamicQuantizeLSTM", {input_forget});
+  quantized.max_inputs = 12;
+  quantized.infer = InferQuantizedLstm;
+  quantized.flops_per_element = nullptr;
+  quantized.sharding = nullptr;  // All the rows of its input share one scale.
+  quantized.operands = {"x", "w", "r",       "b",      "lengths", "h",
+                        "c", "p", "w_scale", "w_zero", "r_scale"};
+  // Only its decomposition sets this. Each row of the state is then rounded to 255 steps of its own
+  // range before it is multiplied.
+  const AttributeSpec rounds_state = {"rounds_state", 0, AttributeSpec::kOptional};
   return {Layer<1>("RNN", {}),
           Layer<3>("GRU", {AttributeSpec::Switch("linear_before_reset", false)}),
-          Layer<4>("LSTM", {AttributeSpec::Switch("input_forget", false)})};
+          Layer<4>("LSTM", {input_forget, rounds_state}), quantized};
 }
 
 }  // namespace braid::engine

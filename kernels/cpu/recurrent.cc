@@ -84,9 +84,10 @@ struct RecurrentPlan {
 
   // The arrays of a Sweep, in floats.
   int64_t SweepSize() const {
-    return portable::RoundUp(width * (kVectors + 3 * rows + block_steps * rows * layer.cell) +
-                                 block_steps * rows * layer.inputs,
-                             kLineFloats);
+    return portable::RoundUp(
+        width * (kVectors + (layer.rounds_state ? 4 : 3) * rows + block_steps * rows * layer.cell) +
+            block_steps * rows * layer.inputs,
+        kLineFloats);
   }
   int64_t PackedSize() const {
     return portable::RoundUp(w.ScratchSize() + r.ScratchSize(), kLineFloats);
@@ -131,7 +132,8 @@ class Sweep {
         h_(biases_ + RecurrentPlan::kVectors * width_),
         next_h_(h_ + rows_ * width_),
         c_(next_h_ + rows_ * width_),
-        sums_(c_ + rows_ * width_),
+        rounded_h_(c_ + rows_ * width_),
+        sums_(rounded_h_ + (layer_.rounds_state ? rows_ * width_ : 0)),
         x_(sums_ + plan.block_steps * rows_ * sums_stride_) {}
 
   void Run(engine::Context& context) {
@@ -309,6 +311,15 @@ class Sweep {
             .c = c_ + row * width_ + unit};
   }
 
+  const float* RoundState() const {
+    for (int64_t row = 0; row < rows_; ++row) {
+      const float* const h = h_ + row * width_;
+      std::transform(h, h + layer_.hidden, rounded_h_ + row * width_,
+                     generic::RowRounding(h, layer_.hidden));
+    }
+    return rounded_h_;
+  }
+
   void Step(engine::Context& context, int64_t time, float* sums) {
     const int early_gates = layer_.resets_first ? RecurrentLayer::kGruCandidate : 0;
     if (layer_.resets_first) {
@@ -317,8 +328,9 @@ class Sweep {
         for (int64_t row = 0; row < rows_; ++row) plan_.gates.reset(RowOf(row, chunk, sums));
       });
     }
+    const float* const factor = layer_.resets_first ? c_ : layer_.rounds_state ? RoundState() : h_;
     plan_.units.Run(context, [&](const Chunk& chunk) {
-      Recall(layer_.resets_first ? c_ : h_, early_gates, layer_.cell, chunk, time, sums);
+      Recall(factor, early_gates, layer_.cell, chunk, time, sums);
       for (int64_t row = 0; row < rows_; ++row) {
         const simd::GateRow units = RowOf(row, chunk, sums);
         if (time >= LengthOf(row)) {
@@ -350,6 +362,7 @@ class Sweep {
   float* h_;
   float* next_h_;
   float* const c_;
+  float* const rounded_h_;
   float* const sums_;  // For each position of a block, a row of all the gates for each of `rows_`.
   float* const x_;     // The block's inputs, in the same order.
   int64_t longest_ = 0;

@@ -40,7 +40,8 @@ absl::StatusOr<RecurrentLayer> ReadRecurrentLayer(PrepareContext& context) {
               .reverse = node.String("direction") == "reverse",
               .batch_first = batch_first,
               .resets_first = node.op == "GRU" && node.Int("linear_before_reset") == 0,
-              .couples = node.op == "LSTM" && node.Int("input_forget") != 0};
+              .couples = node.op == "LSTM" && node.Int("input_forget") != 0,
+              .rounds_state = node.Has("rounds_state")};
   const std::vector<engine::RecurrentActivation> activations = engine::ReadActivations(node);
   const size_t each = activations.size() / layer.directions;
   for (size_t i = 0; i < activations.size(); ++i) {
@@ -75,6 +76,7 @@ Passes Recurrent(PrepareContext& context) {
          .rounds = repeats ? layer.steps : 1});
   };
   add(Recur::kStart);
+  if (layer.rounds_state) add(Recur::kRound);
   if (layer.resets_first) {
     add(Recur::kMultiply, 0, RecurrentLayer::kGruCandidate);
     add(Recur::kReset);

@@ -44,3 +44,17 @@ cc_test(
         "@deps//:gtest_main",
     ],
 )
+
+cc_test(
+    name = "shared_weights_test",
+    size = "small",
+    srcs = ["shared_weights_test.cc"],
+    deps = [
+        "//engine/core",
+        "//engine/core:deferred",
+        "//engine/ops",
+        "//engine/passes",
+        "//tests/support:helpers",
+        "@deps//:gtest_main",
+    ],
+)

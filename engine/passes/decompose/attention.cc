@@ -144,10 +144,7 @@ absl::Status DecomposeAppendToCache(Decomposer& out) {
   const Term slots = Iota(past.Extent(2).Op("Max", {total}));
   const Term picks = Where(slots.Test("Less", {kept}), slots,
                            (slots - kept + past.Extent(2)).Op("Min", {length - 1}));
-  const Term sequences = all.Extent(0) * all.Extent(1);
-  const Term starts = (Iota(sequences) * length).Reshape({all.Extents(0, 2), 1});
-  return Return(
-      all.Reshape({sequences * length, all.Extent(3)}).Gather(starts + picks.Unsqueeze({1})));
+  return Return(PickTokens(all, picks));
 }
 
 // For each token, state = exp(decay) state + k (beta (v - k state)), with the terms that the rule

@@ -166,4 +166,11 @@ absl::Status DecomposeFusedAttention(Decomposer& out) {
   return Return(softmax.Cleared(weights.Op("MatMul", {Term(out, 2).Wide()})));
 }
 
+Term PickTokens(const Term& all, const Term& picks) {
+  const Term length = all.Extent(2);
+  const Term sequences = all.Extent(0) * all.Extent(1);
+  const Term starts = (Iota(sequences) * length).Reshape({all.Extents(0, 2), 1});
+  return all.Reshape({sequences * length, all.Extent(3)}).Gather(starts + picks.Unsqueeze({1}));
+}
+
 }  // namespace braid::engine

@@ -43,6 +43,9 @@ Term Attend(AttentionCore core);
 
 absl::Status DecomposeFusedAttention(Decomposer& out);
 
+// The tokens of [batch, heads, tokens, size] that `picks`, of [batch, count], names.
+Term PickTokens(const Term& all, const Term& picks);
+
 }  // namespace braid::engine
 
 #endif  // BRAID_ENGINE_PASSES_DECOMPOSE_ATTENTION_CORE_H_

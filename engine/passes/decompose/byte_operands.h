@@ -1,4 +1,4 @@
-// What the decompositions of ONNX Runtime's 8-bit operators share.
+// What the decompositions of operators on 8-bit tensors share.
 
 #ifndef BRAID_ENGINE_PASSES_DECOMPOSE_BYTE_OPERANDS_H_
 #define BRAID_ENGINE_PASSES_DECOMPOSE_BYTE_OPERANDS_H_
@@ -24,6 +24,15 @@ inline Term DequantizePerTensor(const Term& x, int scale, int zero) {
   Operands parameters = {OneElement(out, scale)};
   if (out.node().HasInput(zero)) parameters.emplace_back(OneElement(out, zero));
   return {out, x.Op("DequantizeLinear", parameters).id(), kFloat32};
+}
+
+// Each row in 255 steps of its own range, which includes 0, less its zero point; and the step.
+inline std::pair<Term, Term> QuantizeEachRow(const Term& x) {
+  const Term low = x.Reduce("ReduceMin", {-1}, true).Op("Min", {0});
+  const Term range = x.Reduce("ReduceMax", {-1}, true).Op("Max", {0}) - low;
+  const Term scale = range.Op("Max", {0x1p-100}) / 255;
+  const Term lowest = (low / scale).Op("Round");
+  return {(x / scale).Op("Round").Op("Min", {lowest + 255}), scale};
 }
 
 // Collects the operands of a QuantizedMatMul.

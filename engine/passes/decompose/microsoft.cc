@@ -200,8 +200,16 @@ Term GivenPositions(const Term& ids, const Term& query, const Term& is_prompt) {
   return ids.As(kInt64).Reshape({-1}).Gather(Where(is_prompt, 0, own)) + Where(is_prompt, steps, 0);
 }
 
+// How many of a sequence's `count` tokens a windowed KV cache has dropped. Whenever it overflows it
+// drops all but the window.
+Term Evicted(const Term& count, const Term& capacity, int64_t window) {
+  const Term each = capacity - (window - 1);
+  return ((count - capacity).Op("Max", {0}) + each - 1) / each * each;
+}
+
 absl::Status DecomposeGroupQueryAttention(Decomposer& out) {
   constexpr int kBias = 10;
+  constexpr int kNormScales = 14;
   const Node& node = out.node();
   const int64_t heads = node.Int("num_heads");
   const int64_t groups = node.Int("kv_num_heads");
@@ -215,12 +223,21 @@ absl::Status DecomposeGroupQueryAttention(Decomposer& out) {
   const Term kept = Where(is_prompt, 0, last + 1 - tokens);
   const Term positions = node.HasInput(9) ? GivenPositions({out, 9}, query, is_prompt)
                                           : kept.Trailed(1) + Iota(tokens);
+  const Term lengths = InRange(last, total) + 1;
+  const int64_t window = std::clamp<int64_t>(node.Int("local_window_size"), 0, kToTheEnd);
+  // The position of the past's first token, if that may not be 0.
+  std::optional<Term> origin;
+  if (node.Int("sliding_window_cache") != 0) origin = Evicted(kept, Term(out, 3).Extent(2), window);
 
   const auto part = [&](int index) {
     const int64_t count = index == 0 ? heads : groups;
     const int64_t first = index == 0 ? 0 : heads + (index - 1) * groups;
     Term x = node.HasInput(1) ? Term(out, index).SplitHeads(count)
                               : query.SplitHeads(heads + 2 * groups).Slice(1, first, first + count);
+    if (index < 2 && node.HasInput(kNormScales)) {
+      x = x.Op("RMSNormalization", {Term(out, kNormScales + index).As(x.dtype())},
+               {{"epsilon", node.Float("qk_norm_epsilon")}});
+    }
     if (node.Int("do_rotary") != 0 && index < 2) {
       x = x.Op(
           "FusedRotaryEmbedding",
@@ -229,6 +246,14 @@ absl::Status DecomposeGroupQueryAttention(Decomposer& out) {
     }
     if (index == 0) return x;
     const Term past = node.HasInput(3) ? Term(out, 2 + index) : x.Slice(2, 0, 0);
+    if (origin) {
+      // Early queries may see tokens that the present has dropped. The last row is always zeros.
+      const Term capacity = past.Extent(2);
+      const Term all = past.Op("AppendToCache", {x, kept - *origin, capacity + tokens + 1});
+      const Term picks = (Evicted(lengths, capacity, window) - *origin).Trailed(1) + Iota(capacity);
+      Return(PickTokens(all, picks.Op("Min", {all.Extent(2) - 1})), index);
+      return all;
+    }
     const Term present = past.Op("AppendToCache", {x, kept, total});
     Return(present, index);
     return present.Slice(2, 0, total);
@@ -242,10 +267,9 @@ absl::Status DecomposeGroupQueryAttention(Decomposer& out) {
   if (groups != heads && groups != 1) {
     core.grouped_mask = node.HasInput(kBias) ? out.facts(kBias).shape.value() : Dims();
   }
-  const int64_t window = std::clamp<int64_t>(node.Int("local_window_size"), 0, kToTheEnd);
   // The window moves on over a prompt's padding, until it holds no key.
-  core.masks = {.offsets = kept,
-                .lengths = InRange(last, total) + 1,
+  core.masks = {.offsets = origin ? kept - *origin : kept,
+                .lengths = origin ? lengths - *origin : lengths,
                 .is_causal = true,
                 .window = window,
                 .zero_empty_rows = window > 0 || node.HasInput(kBias)};

@@ -96,9 +96,33 @@ absl::Status ReturnImage(Decomposer& out, Apply apply) {
   return Return(apply(Term(out, 0).Transpose(first), attributes).Transpose(last));
 }
 
+// With count_include_pad, ONNX Runtime also counts the part of a window that ceil_mode lets reach
+// past the padding.
+Term AverageWholeWindows(const Term& x, Attributes window) {
+  const Node& node = x.decomposer().node();
+  const std::vector<int64_t>& strides = node.Ints("strides");
+  const int64_t rank = std::ssize(strides);
+  std::vector<int64_t> pads = node.Has("pads") ? node.Ints("pads") : std::vector<int64_t>(2 * rank);
+  for (int64_t i = 0; i < rank; ++i) pads[rank + i] += strides[i] - 1;
+  window["pads"] = pads;
+  window["ceil_mode"] = 0;
+  Term y = x.Op("AveragePool", {}, window);
+  // No window starts in the padding at the end.
+  for (int64_t i = 0; i < rank; ++i) {
+    y = y.Slice(2 + i, 0, (x.Extent(2 + i) + (pads[i] + strides[i] - 1)) / strides[i]);
+  }
+  return y;
+}
+
 absl::Status DecomposeQLinearPool(Decomposer& out) {
-  return ReturnImage(out, [&](const Term& x, const Attributes& window) {
-    return QuantizedResult(DequantizePerTensor(x, 1, 2).Op(FloatName(out.node()), {}, window), 3);
+  const Node& node = out.node();
+  const bool counts_overhang = node.Has("strides") && node.Int("ceil_mode") != 0 &&
+                               node.Int("count_include_pad") != 0 &&
+                               node.String("auto_pad") == "NOTSET";
+  return ReturnImage(out, [&](const Term& image, const Attributes& window) {
+    const Term x = DequantizePerTensor(image, 1, 2);
+    return QuantizedResult(
+        counts_overhang ? AverageWholeWindows(x, window) : x.Op(FloatName(node), {}, window), 3);
   });
 }
 

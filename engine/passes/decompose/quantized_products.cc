@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "engine/ops/fused_operands.h"
+#include "engine/passes/decompose/byte_operands.h"
 #include "engine/passes/decompose/families.h"
 #include "engine/passes/decompose/quantization.h"
 
@@ -110,15 +111,6 @@ absl::Status ReturnScaled(Decomposer& out, Term sums, const std::optional<Term>&
 std::optional<Term> GivenScaleOfA(Decomposer& out) {
   if (!out.node().HasInput(Q::kAScale)) return std::nullopt;
   return Parameter(out, Q::kAScale, 1);
-}
-
-// Each row in 255 steps of its own range, which includes 0, less its zero point; and the step.
-std::pair<Term, Term> QuantizeEachRow(const Term& x) {
-  const Term low = x.Reduce("ReduceMin", {-1}, true).Op("Min", {0});
-  const Term range = x.Reduce("ReduceMax", {-1}, true).Op("Max", {0}) - low;
-  const Term scale = range.Op("Max", {0x1p-100}) / 255;
-  const Term lowest = (low / scale).Op("Round");
-  return {(x / scale).Op("Round").Op("Min", {lowest + 255}), scale};
 }
 
 // The float32 matmul is the tuned one, so it does the work, in parts that it gets exactly right.

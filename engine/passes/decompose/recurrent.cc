@@ -1,6 +1,6 @@
 // RNN, GRU and LSTM, which every back end takes whole, for what a kernel cannot do. They are
 // widened for a device that declines their types, and written out step by step to be
-// differentiated.
+// differentiated. ONNX Runtime's DynamicQuantizeLSTM becomes an LSTM.
 
 #include <algorithm>
 #include <optional>
@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "engine/ops/recurrent_activations.h"
+#include "engine/passes/decompose/byte_operands.h"
 #include "engine/passes/decompose/families.h"
 #include "engine/passes/decompose/term.h"
 
@@ -59,7 +60,12 @@ class Cell {
 
   State Step(const Term& projected, const State& state) const {
     if (node().op == "GRU") return {GruStep(projected, state.h), state.c};
-    const Term gates = state.h.Op("MatMul", {recurrence_}) + projected;
+    Term h = state.h;
+    if (node().Has("rounds_state")) {
+      const auto [steps, scale] = QuantizeEachRow(h);
+      h = steps * scale;
+    }
+    const Term gates = h.Op("MatMul", {recurrence_}) + projected;
     return node().op == "RNN" ? State{Activate(activations_[0], gates), state.c}
                               : LstmStep(gates, state.c);
   }
@@ -108,6 +114,13 @@ class Cell {
   const Term candidate_;
 };
 
+// Returns the outputs of a layer that computes in the type `work`.
+void ReturnLayer(Decomposer& out, ValueId y, DType work) {
+  for (int i = 0; i < std::ssize(out.node().outputs); ++i) {
+    if (out.node().HasOutput(i)) Return({out, i == 0 ? y : out.AddOutput(y, i), work}, i);
+  }
+}
+
 // The same layer with all its floats in one type of at least 32 bits. False if it has that form.
 bool WidenLayer(Decomposer& out) {
   const Node& node = out.node();
@@ -117,11 +130,36 @@ bool WidenLayer(Decomposer& out) {
     if (node.HasInput(i) && IsFloat(out.dtype(i))) inputs[i] = Term(out, i).As(work).id();
   }
   if (inputs == node.inputs) return false;
-  const ValueId y = out.Op(node.op, inputs, node.attributes);
-  for (int i = 0; i < std::ssize(node.outputs); ++i) {
-    if (node.HasOutput(i)) Return({out, i == 0 ? y : out.AddOutput(y, i), work}, i);
-  }
+  ReturnLayer(out, out.Op(node.op, inputs, node.attributes), work);
   return true;
+}
+
+// An LSTM on floats that have been rounded as its 8-bit factors would be. The input has one scale,
+// which ignores the positions that no sequence reaches.
+absl::Status DecomposeQuantizedLstm(Decomposer& out) {
+  const Node& node = out.node();
+  Term x(out, 0);
+  if (node.HasInput(4)) {
+    const int64_t time = node.Int("layout");
+    const Term longest = Term(out, 4).As(kInt64).ReduceAll("ReduceMax");
+    x = Where(Iota(x.Extent(time)).Trailed(2 - time).Test("Less", {longest}), x, 0);
+  }
+  const ValueId bytes = out.Op("DynamicQuantizeLinear", {x.id()});
+  std::vector<ValueId> inputs(node.inputs.begin(), node.inputs.begin() + 8);
+  inputs[0] = out.Op("DequantizeLinear", {bytes, out.AddOutput(bytes, 1), out.AddOutput(bytes, 2)});
+  for (const int index : {1, 2}) {
+    const Term weights(out, index);
+    const auto parameter = [&](int input) {
+      return Term(out, input).As(kFloat32).Reshape({weights.Extent(0), 1, -1});
+    };
+    const Term real = (weights.As(kFloat32) - parameter(7 + 2 * index)) * parameter(6 + 2 * index);
+    inputs[index] = real.Transpose({0, 2, 1}).id();
+  }
+  if (node.HasInput(3)) inputs[3] = Term(out, 3).As(kFloat32).id();
+  Attributes attributes = node.attributes;
+  attributes["rounds_state"] = 1;
+  ReturnLayer(out, out.Op("LSTM", inputs, attributes), kFloat32);
+  return absl::OkStatus();
 }
 
 absl::Status DecomposeRecurrent(Decomposer& out) {
@@ -184,6 +222,7 @@ std::vector<Decomposition> RecurrentDecompositions() {
       {"RNN", Decomposition::kTypes, DecomposeRecurrent},
       {"GRU", Decomposition::kTypes, DecomposeRecurrent},
       {"LSTM", Decomposition::kTypes, DecomposeRecurrent},
+      {"com.microsoft.DynamicQuantizeLSTM", Decomposition::kTypes, DecomposeQuantizedLstm},
   };
 }
 

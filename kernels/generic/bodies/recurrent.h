@@ -64,6 +64,32 @@ struct GateActivation {
   float clip = INFINITY;  // Of the argument.
 };
 
+// Rounds to 255 steps of one row's range, which includes 0, as dynamic quantization does.
+class RowRounding {
+ public:
+  template <class T>
+  BRAID_HOST_DEVICE RowRounding(const T* row, int64_t count) {
+    float low = 0;
+    float high = 0;
+    for (int64_t i = 0; i < count; ++i) {
+      const auto x = static_cast<float>(row[i]);
+      low = x < low ? x : low;
+      high = x > high ? x : high;
+    }
+    step_ = fmaxf(high - low, 0x1p-100F) / 255;
+    most_ = rintf(low / step_) + 255;
+  }
+
+  BRAID_HOST_DEVICE float operator()(float x) const {
+    const float steps = rintf(x / step_);
+    return (steps > most_ ? most_ : steps) * step_;
+  }
+
+ private:
+  float step_;
+  float most_;
+};
+
 // A node's settings, and where its row-major operands keep each element.
 struct RecurrentLayer {
   enum Input : int { kX, kW, kR, kBias, kLengths, kInitialH, kInitialC, kPeepholes };
@@ -103,19 +129,22 @@ struct RecurrentLayer {
   bool batch_first = false;
   bool resets_first = false;  // A GRU that resets its state before the candidate's product.
   bool couples = false;       // An LSTM whose forget gate is 1 less its input gate.
+  bool rounds_state = false;  // An LSTM that multiplies its state after a RowRounding.
   GateActivation activations[2][3];
 };
 
 // The counters are the direction, the row of the batch, and the unit. kMultiply also counts the
 // gate from `first_gate`, and the part: each takes every `parts`th term of a dot product.
 struct Recur {
-  enum Stage : int { kStart, kMultiply, kReset, kUpdate, kFinish };
+  enum Stage : int { kStart, kRound, kMultiply, kReset, kUpdate, kFinish };
   using Layer = RecurrentLayer;
 
   // Scratch has two numbers of state for each unit, and then two sums for each part of its gates.
+  // The rounded state, if there is one, comes last.
   BRAID_HOST_DEVICE int64_t Units() const { return layer.directions * layer.batch * layer.hidden; }
+  BRAID_HOST_DEVICE int64_t RoundedAt() const { return 2 * Units() * (1 + layer.cell * parts); }
   BRAID_HOST_DEVICE int64_t ScratchDoubles() const {
-    return 2 * Units() * (1 + layer.cell * parts);
+    return RoundedAt() + (layer.rounds_state ? Units() : 0);
   }
 
   template <class Io>
@@ -145,7 +174,12 @@ struct Recur {
     }
     const int64_t time = layer.IsBackward(direction) ? layer.steps - 1 - io.round() : io.round();
     if (time < length) {
-      if (stage == kMultiply) return Multiply(io, at, time, h - at.of[2], sums);
+      double* const factor = layer.rounds_state ? h + RoundedAt() : h;
+      if (stage == kRound) {
+        *factor = RowRounding(h - at.of[2], layer.hidden)(static_cast<float>(*h));
+        return;
+      }
+      if (stage == kMultiply) return Multiply(io, at, time, factor - at.of[2], sums);
       Update(io, at, sums, *h, *c);
     }
     if (stage != kUpdate) return;
