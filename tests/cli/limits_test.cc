@@ -233,6 +233,22 @@ TEST_F(LimitsTest, ResizeNeedsNoTableInThePlan) {
   EXPECT_EQ(outcome.status, 0) << outcome.err;
 }
 
+TEST_F(LimitsTest, Tables) {
+  // Each node lists which tap every phase takes: 8 MiB.
+  const auto upsamplers = [](int count) {
+    std::string outputs;
+    std::string nodes;
+    for (int i = 0; i < count; ++i) {
+      absl::StrAppend(&outputs, i > 0 ? ", y" : "y", i);
+      absl::StrAppend(&nodes, " y", i, " = ConvTranspose<strides = [1024]>(x, w)");
+    }
+    return absl::StrCat("(float[1, 1, 2] x, float[1, 1, 1048576] w) => (", outputs, ") {", nodes,
+                        "}");
+  };
+  EXPECT_EQ(Planned(upsamplers(1)).status, 0);
+  EXPECT_THAT(Planned(upsamplers(500)).err, HasSubstr("tables of the model's operators"));
+}
+
 TEST_F(LimitsTest, ExternalDataThatIsAGitLfsPointer) {
   Put(folder_ / "w.bin", "version https://git-lfs.github.com/spec/v1\n");
   onnx::ModelProto model = Tiny();

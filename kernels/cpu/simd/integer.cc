@@ -143,8 +143,8 @@ HWY_INLINE void Fetch(const int8_t*& upcoming, int64_t step) {
 // The rows from `top` up to `end`. For each quad it fetches `fetch_step` more bytes of what is
 // `upcoming`, and it returns where that ends.
 template <bool kHasVnni, int kRows, int kVectors>
-const int8_t* MultiplyTiles(const IntegerStrip& strip, int64_t top, int64_t end,
-                            const int8_t* upcoming, int64_t fetch_step) {
+HWY_FLATTEN const int8_t* MultiplyTiles(const IntegerStrip& strip, int64_t top, int64_t end,
+                                        const int8_t* upcoming, int64_t fetch_step) {
   const int64_t quads = (strip.depth + 3) >> 2;
   const int8_t* const b = strip.b;
   const int64_t stride = strip.sums_stride;
@@ -236,8 +236,8 @@ void StagePixels(const DepthwiseStrip& strip, int64_t row, float* to) {
 
 // A kStride of 0 stands for any.
 template <int kStride>
-void SlideAlongRows(const DepthwiseStrip& strip, const float* const* rows, int64_t row_count,
-                    const float* weights, int32_t* sums) {
+HWY_FLATTEN void SlideAlongRows(const DepthwiseStrip& strip, const float* const* rows,
+                                int64_t row_count, const float* weights, int32_t* sums) {
   constexpr int kPixels = DepthwiseStrip::kPixels;
   const portable::WindowAxis across = strip.across;
   const int64_t step = (kStride > 0 ? kStride : across.stride) * kPixelFloats;

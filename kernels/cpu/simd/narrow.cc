@@ -120,7 +120,7 @@ void StageExactly(const float* a, int64_t depth, int64_t blocks, int64_t block_s
 }
 
 template <int kBits, int kVectors>
-void MultiplyRowExactly(const Strip& strip, int64_t row, const BlockPanel& panel) {
+HWY_FLATTEN void MultiplyRowExactly(const Strip& strip, int64_t row, const BlockPanel& panel) {
   constexpr int kPerHalf = 16 / kBits;
   const float* a = strip.a + row * strip.a_row_stride;
   const float* const block_sums = a + panel.blocks * panel.block_size;
@@ -218,7 +218,8 @@ HWY_INLINE void RoundGroup(const float* x, Group& group) {
 }
 
 template <int kBits>
-void StageRounded(const float* a, int64_t depth, int64_t blocks, int64_t block_size, float* to) {
+HWY_FLATTEN void StageRounded(const float* a, int64_t depth, int64_t blocks, int64_t block_size,
+                              float* to) {
   auto* group = reinterpret_cast<Group*>(to);
   for (int64_t k = 0; k < blocks * block_size; k += Group::kSize, ++group) {
     if (k + Group::kSize <= depth) {
@@ -244,7 +245,7 @@ HWY_INLINE IntVec AddSteps(IntVec sum, IntVec weights, IntVec steps) {
 constexpr int64_t kRoundedRows = 4;
 
 template <int kBits, bool kQuads, int kRows, int kVectors>
-void MultiplyRoundedTile(const Strip& strip, int64_t top, const BlockPanel& panel) {
+HWY_FLATTEN void MultiplyRoundedTile(const Strip& strip, int64_t top, const BlockPanel& panel) {
   constexpr int kPerByte = 8 / kBits;
   const Group* rows[kRows];
 #pragma GCC unroll 4
@@ -329,7 +330,7 @@ void WidenHalves(const uint16_t* from, int64_t count, float* to) {
 }
 
 template <class Half, int kVectors>
-void MultiplyRowByHalves(const Strip& strip, int64_t row, const uint16_t* b) {
+HWY_FLATTEN void MultiplyRowByHalves(const Strip& strip, int64_t row, const uint16_t* b) {
   const float* const a = strip.a + row * strip.a_row_stride;
   Vec chains[kChains][kVectors];
   Clear(chains);
