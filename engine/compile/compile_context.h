@@ -57,7 +57,8 @@ struct CompileContext {
             .seed = options.seed,
             .entropy = rank_info.entropy,
             .precision = options.precision,
-            .narrow_weights = &narrow_weights};
+            .narrow_weights = &narrow_weights,
+            .warn = WarningsOf(options)};
   }
 
   // Needs the mutex.

@@ -113,6 +113,17 @@ cc_library(
     ],
 )
 
+cc_library(
+    name = "per_tensor",
+    srcs = ["per_tensor.cc"],
+    hdrs = ["per_tensor.h"],
+    visibility = [
+        "//engine:__subpackages__",
+        "//kernels:__subpackages__",
+    ],
+    deps = ["//engine/graph"],
+)
+
 # Headers of :ops that its dependents do not need. Listed there, each would be an input of theirs.
 cc_library(
     name = "details",

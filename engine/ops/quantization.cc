@@ -6,6 +6,7 @@
 #include "engine/ops/families.h"
 #include "engine/ops/quantized_operands.h"
 #include "engine/ops/requirements.h"
+#include "engine/ops/sharding.h"
 
 namespace braid::engine {
 namespace {
@@ -119,6 +120,11 @@ absl::Status InferQuantizedConv(Context& context) {
   return SetProduct(context, shape);
 }
 
+void ShardPerTensor(ShardingAxes& axes) {
+  axes.has_rule = Product(axes.in(1)) == 1;
+  if (axes.has_rule) shard::FirstInput(axes);
+}
+
 }  // namespace
 
 std::vector<Schema> QuantizationSchemas() {
@@ -135,13 +141,15 @@ std::vector<Schema> QuantizationSchemas() {
        .attributes =
            {{"axis", 1}, {"block_size", 0}, {"output_dtype", 0}, {"precision", 0}, {"saturate", 1}},
        .infer = InferQuantize,
-       .operands = {"x", "y_scale", "y_zero_point"}},
+       .operands = {"x", "y_scale", "y_zero_point"},
+       .sharding = ShardPerTensor},
       {.op = "DequantizeLinear",
        .min_inputs = 2,
        .max_inputs = 3,
        .attributes = {{"axis", 1}, {"block_size", 0}, {"output_dtype", 0}},
        .infer = InferDequantize,
-       .operands = {"x", "x_scale", "x_zero_point"}},
+       .operands = {"x", "x_scale", "x_zero_point"},
+       .sharding = ShardPerTensor},
       {.op = "DynamicQuantizeLinear", .max_outputs = 3, .infer = InferDynamicQuantize},
       {.op = "MatMulInteger",
        .min_inputs = 2,

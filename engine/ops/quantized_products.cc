@@ -62,10 +62,6 @@ void ShardRowsOfA(ShardingAxes& axes) {
   for (int axis = 0; axis + 1 < axes.out_rank(); ++axis) axes.Add(axis, {axis});
 }
 
-void ShardByteLookup(ShardingAxes& axes) {
-  for (int axis = 0; axis < axes.out_rank(); ++axis) axes.Add(axis, {axis});
-}
-
 void ShardIntegerMatMul(ShardingAxes& axes) {
   axes.has_rule = axes.rank(QuantizedOperand::kB) == 2;
   for (const int index : {QuantizedOperand::kAScale, QuantizedOperand::kAZero}) {
@@ -134,7 +130,7 @@ std::vector<Schema> QuantizedProductSchemas() {
        .min_inputs = 2,
        .max_inputs = 2,
        .infer = InferByteLookup,
-       .sharding = ShardByteLookup},
+       .sharding = shard::FirstInput},
   };
 }
 

@@ -18,16 +18,16 @@ void ShardingAxes::Add(int output, std::vector<int> axes) {
 
 void ShardingAxes::Broadcast(int index, int shift) {
   if (!node.HasInput(index)) return;
-  Lane& lane = found.back();
-  const int axis = lane.output - (out_rank() - rank(index) - shift);
+  ShardedAxis& sharded = found.back();
+  const int axis = sharded.output - (out_rank() - rank(index) - shift);
   if (axis < 0) return;
-  if (in(index)[axis] == out()[lane.output]) {
-    lane.inputs[index] = axis;
+  if (in(index)[axis] == out()[sharded.output]) {
+    sharded.inputs[index] = axis;
   } else if (in(index)[axis] == 1) {
     undecided.emplace_back(index, axis);
   } else {
-    lane.inputs[index] = axis;
-    lane.proven = false;
+    sharded.inputs[index] = axis;
+    sharded.proven = false;
   }
 }
 
@@ -91,6 +91,10 @@ void AllBesideAxis(ShardingAxes& axes) {
   for (int axis = 0; axis < axes.out_rank(); ++axis) {
     if (axis != axes.axis()) axes.Add(axis, std::vector<int>(axes.inputs(), axis));
   }
+}
+
+void FirstInput(ShardingAxes& axes) {
+  for (int axis = 0; axis < axes.out_rank(); ++axis) axes.Add(axis, {axis});
 }
 
 void Expand(ShardingAxes& axes) {

@@ -14,9 +14,9 @@ namespace braid::engine {
 inline constexpr int kNoAxis = -1;
 
 // Axes that run side by side through a node, as a letter does through an einsum.
-struct Lane {
+struct ShardedAxis {
   std::vector<int> inputs;
-  int output = kNoAxis;        // Of every output. None where the node sums along the lane.
+  int output = kNoAxis;        // Of every output. None where the node sums along the sharded axis.
   bool proven = true;          // False if an input might turn out to be broadcast along it.
   int later_output = kNoAxis;  // Of the outputs after the first, if theirs is another.
 
@@ -27,7 +27,7 @@ struct Lane {
 
 // A node mixes along every axis that is not listed here.
 struct ShardingRule {
-  std::vector<Lane> found = {};
+  std::vector<ShardedAxis> found = {};
   std::vector<std::pair<int, int>> undecided = {};  // Inputs' axes of which shapes say too little.
 };
 
@@ -44,7 +44,7 @@ inline bool HasPlainTarget(const Graph& graph, const Node& node) {
   return graph.facts(node.inputs[1]).dtype == kInt64 && DimsOf(graph, node.inputs[1]).size() == 1;
 }
 
-// What Schema::sharding reads, and adds lanes to.
+// What Schema::sharding reads, and adds sharded axes to.
 class ShardingAxes : public ShardingRule {
  public:
   const Graph& graph;
@@ -58,9 +58,10 @@ class ShardingAxes : public ShardingRule {
   int inputs() const { return static_cast<int>(node.inputs.size()); }
   int axis() const { return static_cast<int>(node.Int("axis")); }
 
-  // A lane to an output axis, from these axes of the first inputs.
+  // A sharded axis to an output axis, from these axes of the first inputs.
   void Add(int output, std::vector<int> axes = {});
-  // Puts in the last lane an input that broadcasts to the output, once `shift` axes are appended.
+  // Puts in the last sharded axis an input that broadcasts to the output, once `shift` axes are
+  // appended.
   void Broadcast(int index, int shift = 0);
   void Undecided(int index);
 };
@@ -79,6 +80,8 @@ void AllBesideAxis(ShardingAxes& axes);
 void Batch(ShardingAxes& axes);
 void AllBatched(ShardingAxes& axes);
 void BatchAndChannels(ShardingAxes& axes);
+// Input 0 has all the output's axes, and the other inputs none.
+void FirstInput(ShardingAxes& axes);
 
 void ByElementIndices(ShardingAxes& axes);
 void Conv(ShardingAxes& axes);

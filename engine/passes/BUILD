@@ -70,7 +70,6 @@ cc_library(
         "target.h",
     ],
     implementation_deps = [
-        ":per_tensor",
         "//engine/core:deferred",
         "//engine/core:first_real",
         "//engine/core:floats",
@@ -82,6 +81,7 @@ cc_library(
         "//engine/graph:prefetch_operands",
         "//engine/ops:caches",
         "//engine/ops:operands",
+        "//engine/ops:per_tensor",
         "//engine/ops:pointwise_chain",
         "//engine/passes/decompose",
     ],
@@ -99,14 +99,6 @@ cc_library(
 )
 
 # The conversions that an epilogue can take in, which are also those that back ends keep whole.
-cc_library(
-    name = "per_tensor",
-    srcs = ["rewrite/quantization.cc"],
-    hdrs = ["rewrite/quantization.h"],
-    visibility = ["//kernels:__subpackages__"],
-    deps = ["//engine/graph"],
-)
-
 cc_library(
     name = "pipeline",
     srcs = ["pipeline.cc"],

@@ -124,9 +124,12 @@ absl::Status Legalize(Graph& graph, ShapeProgram& shapes, const Target& target) 
 
 absl::StatusOr<RewrittenModel> RewriteModel(Graph graph, const PassOptions& options) {
   // Only weights that are floats can be split.
+  bool widens_weights = false;
   const Target target = options.target.Declining([&](const Graph&, const Node& node) {
-    return options.parallel == Parallel::kTensor && options.share.ranks > 1 &&
-           HasTrait(node, Schema::kQuantized);
+    const bool declines = options.parallel == Parallel::kTensor && options.share.ranks > 1 &&
+                          HasTrait(node, Schema::kQuantized);
+    widens_weights |= declines;
+    return declines;
   });
   const Share share = options.share;
   RewrittenModel model;
@@ -152,6 +155,10 @@ absl::StatusOr<RewrittenModel> RewriteModel(Graph graph, const PassOptions& opti
   if (is_quantized) {
     BRAID_RETURN_IF_ERROR(RaiseQuantized(graph, target));
     BRAID_RETURN_IF_ERROR(Simplify(budget, graph, options.evaluate, target, nullptr));
+  }
+  if (widens_weights && share.rank == 0 && options.warn) {
+    options.warn(
+        "tensor parallelism turns quantized weights into floats, which are larger and slower");
   }
   if (target.traits().computes_halves_in_float32) BRAID_RETURN_IF_ERROR(WidenHalves(graph));
 

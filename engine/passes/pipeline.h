@@ -3,8 +3,10 @@
 #ifndef BRAID_ENGINE_PASSES_PIPELINE_H_
 #define BRAID_ENGINE_PASSES_PIPELINE_H_
 
+#include <functional>
 #include <optional>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "braid/session.h"
@@ -31,7 +33,8 @@ struct PassOptions {
   std::optional<uint64_t> seed = {};
   uint64_t entropy = 0;  // Takes the place of a seed.
   Precision precision = Precision::kFloat32;
-  NarrowWeights* narrow_weights = nullptr;  // Needed for a 16-bit precision.
+  NarrowWeights* narrow_weights = nullptr;          // Needed for a 16-bit precision.
+  std::function<void(std::string_view)> warn = {};  // It may be empty.
 };
 
 struct RewrittenModel {

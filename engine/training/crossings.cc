@@ -219,8 +219,8 @@ class SymbolicBatch {
     if (!has_rows_[id] || axes.empty()) return false;
     const int axis = static_cast<int>(axes[0]);
     const std::optional<ShardingRule> lanes = FindShardingRule(graph_, node);
-    const auto keeps = [&](const Lane& lane) {
-      return lane.inputs[input] == axis && lane.output != kNoAxis;
+    const auto keeps = [&](const ShardedAxis& sharded) {
+      return sharded.inputs[input] == axis && sharded.output != kNoAxis;
     };
     const bool may_mix = lanes
                              ? std::ranges::none_of(lanes->found, keeps) &&

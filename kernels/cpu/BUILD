@@ -69,6 +69,7 @@ cc_library(
         "//engine/device/cpu",
         "//engine/graph",
         "//engine/ops:operands",
+        "//engine/ops:per_tensor",
         "//engine/ops:pointwise_chain",
         "//kernels/cpu/onednn",
         "//kernels/cpu/simd",

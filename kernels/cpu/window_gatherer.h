@@ -15,18 +15,20 @@ inline bool IsPointwise(const Window& window) {
   });
 }
 
-// Copies the windows of output pixels into rows, tap by tap: im2col. The image has one or two
+// Copies the windows of output pixels into rows, tap by tap: im2col. The image has up to three
 // spatial axes and contiguous channels. `copy_rows` is as in TileFunctions, and writes the padding.
 class WindowGatherer {
  public:
   WindowGatherer(const Convolution& conv, const engine::TensorDesc& x)
-      : down_(conv.window.size() == 2 ? conv.window.front() : WindowAxis()),
+      : deep_(conv.window.size() == 3 ? conv.window.front() : WindowAxis()),
+        down_(conv.window.size() >= 2 ? conv.window.end()[-2] : WindowAxis()),
         across_(conv.window.back()),
         images_(conv.images),
         channels_(conv.channels),
         image_stride_(x.strides[kBatchAxis]),
         channel_stride_(x.strides[kChannelAxis]),
-        row_stride_(x.strides[kFirstSpatialAxis]),
+        plane_stride_(x.strides[kFirstSpatialAxis]),
+        row_stride_(x.strides.end()[-2]),
         column_stride_(x.strides.back()) {}
 
   // Pixels are numbered through the groups and the images.
@@ -36,19 +38,25 @@ class WindowGatherer {
     for (const int64_t end = first + count; first < end;) {
       const int64_t line = first / across_.output;
       const int64_t plane = line / down_.output;
+      const int64_t volume = plane / deep_.output;
       const T* image =
-          x + plane % images_ * image_stride_ + plane / images_ * channels_ * channel_stride_;
+          x + volume % images_ * image_stride_ + volume / images_ * channels_ * channel_stride_;
       const int64_t begin = first % across_.output;
       const int64_t pixels = std::min(across_.output - begin, end - first);
-      const int64_t top = line % down_.output * down_.stride - down_.pad_before;
+      const int64_t front = deep_.Start(plane % deep_.output);
+      const int64_t top = down_.Start(line % down_.output);
       const int64_t width = across_.kernel * channels_;
-      for (int64_t tap = 0; tap < down_.kernel; ++tap) {
-        const int64_t row = top + tap * down_.dilation;
-        if (row >= 0 && row < down_.input) {
-          GatherRow(image + row * row_stride_, begin, begin + pixels, to + tap * width, stride,
-                    copy_rows);
-        } else {
-          copy_rows(nullptr, 0, pixels, width, to + tap * width, stride);
+      T* taps = to;
+      for (int64_t deep = 0; deep < deep_.kernel; ++deep) {
+        const int64_t layer = front + deep * deep_.dilation;
+        for (int64_t tap = 0; tap < down_.kernel; ++tap, taps += width) {
+          const int64_t row = top + tap * down_.dilation;
+          if (layer >= 0 && layer < deep_.input && row >= 0 && row < down_.input) {
+            GatherRow(image + layer * plane_stride_ + row * row_stride_, begin, begin + pixels,
+                      taps, stride, copy_rows);
+          } else {
+            copy_rows(nullptr, 0, pixels, width, taps, stride);
+          }
         }
       }
       first += pixels;
@@ -93,12 +101,14 @@ class WindowGatherer {
     for (int64_t pixel = inner_end; pixel < end; ++pixel) gather_edge(pixel);
   }
 
+  WindowAxis deep_;
   WindowAxis down_;
   WindowAxis across_;
   int64_t images_;
   int64_t channels_;
   int64_t image_stride_;
   int64_t channel_stride_;
+  int64_t plane_stride_;
   int64_t row_stride_;
   int64_t column_stride_;
 };

@@ -110,7 +110,7 @@ cc_library(
         ":item_bodies",
         "//engine/core:first_real",
         "//engine/ops:operands",
-        "//engine/passes:per_tensor",
+        "//engine/ops:per_tensor",
         "//kernels/generic",
     ],
     target_compatible_with = CUDA_ONLY,

@@ -40,7 +40,8 @@ TEST_F(CommandTest, PrecisionKeepsOutputsFloat32) {
     EXPECT_EQ(JsonOutput("run forked.onnx --precision " + type).at("outputs")[0].at("dtype"),
               "float32");
   }
-  ExpectError(2, "run forked.onnx --precision fp8", "expected fp32, tf32, fp16 or bf16");
+  ExpectError(2, "run forked.onnx --precision fp8",
+              "expected fp32, tf32, fp16, bf16, int8 or int4");
 }
 
 TEST_F(CommandTest, RunPrintsAndWritesOutputsInOrder) {

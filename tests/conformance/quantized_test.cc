@@ -54,11 +54,12 @@ TEST_P(Conformance, QuantizedSumsOfExtremeValuesAreExact) {
 TEST_P(Conformance, QuantizedConvWithAnyWindowGroupsAndEpilogue) {
   for (int round = 0; round < 240; ++round) {
     const int64_t most = random_.OneIn(3) ? 36 : 5;
-    IntegerLayer layer{.window = Sliding::Draw(random_.OneIn(4) ? 1 : 2, random_),
-                       .channels = random_.Int(1, most),
-                       .filters = random_.Int(1, most),
-                       .images = random_.Int(1, 2),
-                       .groups = random_.OneIn(4) ? random_.Int(2, 3) : 1};
+    IntegerLayer layer{
+        .window = Sliding::Draw(random_.OneIn(2) ? 2 : (random_.OneIn(2) ? 1 : 3), random_),
+        .channels = random_.Int(1, most),
+        .filters = random_.Int(1, most),
+        .images = random_.Int(1, 2),
+        .groups = random_.OneIn(4) ? random_.Int(2, 3) : 1};
     if (round % 4 == 0) {
       layer = {layer.window, 1, random_.OneIn(4) ? 2 : 1, layer.images, random_.Int(2, 70)};
     }

@@ -123,6 +123,18 @@ TEST_F(QuantizedTest, AGemmWithTransposedWeights) {
             "QuantizedMatMul");
 }
 
+TEST_F(QuantizedTest, WeightsThatTrainingQuantized) {
+  const Both w = Constant({12, 5});
+  const Array scales = Scales({5});
+  const Value zeros = Bytes({{5}, {0, 0, 0, 0, 0}}, kInt8);
+  const Value integers = g_.Op("QuantizeLinear", {w.value, Reals(scales), zeros});
+  const Both rounded = {g_.Op("DequantizeLinear", {integers, Reals(scales), zeros}),
+                        Zip(w.array, scales, [](double x, double scale) {
+                          return std::clamp(std::nearbyint(x / scale), -128.0, 127.0) * scale;
+                        })};
+  EXPECT_EQ(StepsAfterQuantizing(Product(Rounded(Input({3, 12}), {}), rounded)), "QuantizedMatMul");
+}
+
 TEST_F(QuantizedTest, AResidualBlockRoundsBeforeItAdds) {
   const Both x = Rounded(Input({2, 18, 3, 5}), {});
   const Both block = Rectified(Sum(Rounded(Convolved(x, 18), kCoarse), x));

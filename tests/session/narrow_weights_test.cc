@@ -1,10 +1,11 @@
 // Weights stay as narrow as they were stored, are resident once, and are quantized on request.
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <cmath>
 #include <cstdint>
-#include <string>
+#include <string_view>
 #include <vector>
 
 #include "braid/braid.h"
@@ -131,6 +132,47 @@ TEST(NarrowWeights, AnIntegerPrecisionQuantizesAFloatModel) {
     }
     EXPECT_NEAR(static_cast<double>(session.memory().constants) / weights.size(), bytes, 0.04);
   }
+}
+
+TEST(NarrowWeights, DataParallelismKeepsThemAndTensorParallelismWarns) {
+  GraphBuilder g;
+  const Value scale = g.Scalar(0x1p-6F);
+  const auto rounded = [&](Value x) {
+    return g.Op("DequantizeLinear", {g.Op("QuantizeLinear", {x, scale}), scale});
+  };
+  const Value x = rounded(g.Input("x", kFloat32, {"rows", 256}));
+  g.Output("y", rounded(g.MatMul(x, rounded(g.Constant(RandomFloats({256, 256}, 6))))));
+  const Graph graph = Must(g.Build());
+  const TensorMap inputs = {{"x", RandomFloats({4, 256}, 7)}};
+  const TensorMap expected = Must(Must(Session::Create(graph, {.devices = "cpu"})).Run(inputs));
+  for (const Parallel parallel : {Parallel::kData, Parallel::kTensor}) {
+    std::atomic<int> warnings = 0;
+    SessionOptions options = {.devices = "cpu:0,cpu:1"};
+    options.parallel = parallel;
+    options.log = [&](LogLevel level, std::string_view /*text*/) {
+      warnings += level == LogLevel::kWarning ? 1 : 0;
+    };
+    const Session session = Must(Session::Create(graph, options));
+    EXPECT_TRUE(SameBits(Must(session.Run(inputs)), expected));
+    EXPECT_EQ(warnings, parallel == Parallel::kTensor ? 1 : 0);
+    EXPECT_EQ(session.memory().constants < int64_t{3} * 256 * 256, parallel == Parallel::kData);
+  }
+}
+
+TEST(NarrowWeights, BranchesShareWhatIsQuantized) {
+  GraphBuilder g;
+  const Value x = g.Input("x", kFloat32, {1, 512});
+  const Value w = g.Constant(RandomFloats({512, 512}, 8));
+  g.Output("y", g.If(
+                    g.Input("c", kBool, {}), [&] { return std::vector{g.MatMul(x, w)}; },
+                    [&] { return std::vector{g.MatMul(g.Relu(x), w)}; })[0]);
+  const Session session =
+      Must(Session::Create(Must(g.Build()), {.devices = "cpu", .precision = Precision::kInt8}));
+  for (const bool condition : {false, true}) {
+    Must(session.Run({{"x", RandomFloats({1, 512}, 9)},
+                      {"c", Must(Tensor::FromValues<bool>({}, {condition}))}}));
+  }
+  EXPECT_LT(session.memory().constants, 1.1 * 512 * 512);
 }
 
 TEST(NarrowWeights, QuantizingHidesNoNaN) {

@@ -13,11 +13,11 @@
 #include "engine/core/deferred.h"
 #include "engine/core/dtype.h"
 #include "engine/core/host_tensor.h"
+#include "engine/ops/per_tensor.h"
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
 #include "engine/passes/passes.h"
 #include "engine/passes/rewrite/formula.h"
-#include "engine/passes/rewrite/quantization.h"
 #include "engine/passes/shapes/guards.h"
 
 namespace braid::engine {

@@ -17,6 +17,7 @@
 #include "engine/passes/decompose/term.h"
 #include "engine/passes/passes.h"
 #include "engine/passes/rewrite/splicer.h"
+#include "engine/passes/simplify/control_flow.h"
 
 namespace braid::engine {
 namespace {
@@ -109,6 +110,7 @@ std::vector<Node> GatherFrom(Graph& graph, const Node& gather, const TiedConstan
 }  // namespace
 
 absl::Status TieEmbeddings(Graph& graph) {
+  BRAID_RETURN_IF_ERROR(RewriteBodies(graph, TieEmbeddings));
   const std::vector<TiedConstant> candidates = FindWeights(graph);
   bool has_tied = false;
   Splicer splicer(graph);

@@ -15,14 +15,14 @@ Passage Unchanged(const Node& node) {
   return {Shardings(node.inputs.size()), Shardings(node.outputs.size())};
 }
 
-Passage Along(const Node& node, const Lane& lane, const Dims& parts) {
+Passage Along(const Node& node, const ShardedAxis& sharded, const Dims& parts) {
   Passage passage = Unchanged(node);
   for (size_t i = 0; i < node.inputs.size(); ++i) {
-    if (lane.inputs[i] != kNoAxis) passage.inputs[i] = Sharding{lane.inputs[i], parts};
+    if (sharded.inputs[i] != kNoAxis) passage.inputs[i] = Sharding{sharded.inputs[i], parts};
   }
   for (size_t i = 0; i < node.outputs.size(); ++i) {
-    if (lane.output != kNoAxis && node.HasOutput(i))
-      passage.outputs[i] = Sharding{lane.OutputAxis(i), parts};
+    if (sharded.output != kNoAxis && node.HasOutput(i))
+      passage.outputs[i] = Sharding{sharded.OutputAxis(i), parts};
   }
   return passage;
 }
@@ -99,14 +99,14 @@ absl::StatusOr<Passage> Forward(const Graph& graph, const Node& node, int input,
     if (!passage.outputs[0]) return unknown();
     return passage;
   }
-  const std::optional<ShardingRule> lanes = FindShardingRule(graph, node);
-  if (!lanes) return Unsupported("no rule shows that it keeps them apart");
-  for (const Lane& lane : lanes->found) {
-    if (lane.inputs[input] != cut.axis || lane.output == kNoAxis) continue;
-    if (!lane.proven) return unknown();
-    return Along(node, lane, cut.parts);
+  const std::optional<ShardingRule> rule = FindShardingRule(graph, node);
+  if (!rule) return Unsupported("no rule shows that it keeps them apart");
+  for (const ShardedAxis& sharded : rule->found) {
+    if (sharded.inputs[input] != cut.axis || sharded.output == kNoAxis) continue;
+    if (!sharded.proven) return unknown();
+    return Along(node, sharded, cut.parts);
   }
-  if (std::ranges::count(lanes->undecided, std::pair(input, cut.axis)) > 0) return unknown();
+  if (std::ranges::count(rule->undecided, std::pair(input, cut.axis)) > 0) return unknown();
   return Invalid("it works across them, along axis ", cut.axis, " of \"",
                  graph.values[node.inputs[input]].name, "\"");
 }
@@ -128,20 +128,21 @@ std::optional<Passage> Backward(const Graph& graph, const Node& node, const Shar
   if (std::ranges::any_of(wanted, [&](const auto& other) { return other && other != cut; })) {
     return std::nullopt;
   }
-  const ShardingRule lanes = FindShardingRule(graph, node).value_or(ShardingRule());
-  for (const Lane& lane : lanes.found) {
-    if (lane.OutputAxis(first - wanted.begin()) == cut.axis && lane.proven)
-      return Along(node, lane, cut.parts);
+  const ShardingRule rule = FindShardingRule(graph, node).value_or(ShardingRule());
+  for (const ShardedAxis& sharded : rule.found) {
+    if (sharded.OutputAxis(first - wanted.begin()) == cut.axis && sharded.proven)
+      return Along(node, sharded, cut.parts);
   }
   return std::nullopt;
 }
 
 std::optional<Passage> Contraction(const Graph& graph, const Node& node) {
-  const ShardingRule lanes = FindShardingRule(graph, node).value_or(ShardingRule());
-  for (const Lane& lane : lanes.found) {
-    if (lane.output != kNoAxis) continue;
-    const Dim& extent = DimsOf(graph, node.inputs[0])[lane.inputs[0]];
-    if (extent == DimsOf(graph, node.inputs[1])[lane.inputs[1]]) return Along(node, lane, {extent});
+  const ShardingRule rule = FindShardingRule(graph, node).value_or(ShardingRule());
+  for (const ShardedAxis& sharded : rule.found) {
+    if (sharded.output != kNoAxis) continue;
+    const Dim& extent = DimsOf(graph, node.inputs[0])[sharded.inputs[0]];
+    if (extent == DimsOf(graph, node.inputs[1])[sharded.inputs[1]])
+      return Along(node, sharded, {extent});
   }
   return std::nullopt;
 }

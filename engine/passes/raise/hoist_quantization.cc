@@ -5,10 +5,10 @@
 #include <span>
 #include <utility>
 
+#include "engine/ops/per_tensor.h"
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
 #include "engine/passes/rewrite/match.h"
-#include "engine/passes/rewrite/quantization.h"
 #include "engine/passes/rewrite/ranges.h"
 #include "engine/passes/rewrite/splicer.h"
 

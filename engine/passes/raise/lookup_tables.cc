@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "engine/core/host_tensor.h"
+#include "engine/ops/per_tensor.h"
 #include "engine/ops/schema.h"
 #include "engine/passes/rewrite/match.h"
-#include "engine/passes/rewrite/quantization.h"
 #include "engine/passes/rewrite/ranges.h"
 #include "engine/passes/rewrite/splicer.h"
 

@@ -3,18 +3,21 @@
 #include <algorithm>
 #include <map>
 #include <optional>
+#include <tuple>
 #include <utility>
+#include <vector>
 
+#include "engine/core/deferred.h"
 #include "engine/core/dtype.h"
 #include "engine/core/host_tensor.h"
 #include "engine/ops/fused_operands.h"
 #include "engine/ops/infer.h"
+#include "engine/ops/per_tensor.h"
 #include "engine/ops/schema.h"
 #include "engine/passes/raise/hoist_quantization.h"
 #include "engine/passes/raise/lookup_tables.h"
 #include "engine/passes/raise/quantized_tables.h"
 #include "engine/passes/rewrite/formula.h"
-#include "engine/passes/rewrite/quantization.h"
 #include "engine/passes/rewrite/weights.h"
 #include "engine/passes/simplify/control_flow.h"
 
@@ -23,17 +26,26 @@ namespace {
 
 using Q = QuantizedOperand;
 
-bool DequantizesWeights(const Graph& graph, const Node& node) {
-  const auto is_constant = [&](ValueId id) { return id == kNoValue || graph.IsConstant(id); };
-  if (node.op != "DequantizeLinear" || !std::ranges::all_of(node.inputs, is_constant)) return false;
-  const Tensor& values = graph.facts(node.inputs[0]).constant;
-  return RangeOfInteger(values.dtype()) && DTypeBits(values.dtype()) <= 8 &&
-         values.shape().size() >= 2 && values.size() > 0 &&
+// Weights that were trained for quantization are floats, and constant integers only once their
+// QuantizeLinear has been folded.
+bool MayDequantizeWeights(const Graph& graph, const Node& node) {
+  if (node.op != "DequantizeLinear") return false;
+  const Facts& values = graph.facts(node.inputs[0]);
+  return RangeOfInteger(values.dtype) && DTypeBits(values.dtype) <= 8 && values.shape &&
+         values.shape->size() >= 2 &&
          graph.facts(node.inputs[1]).dtype == graph.facts(node.outputs[0]).dtype;
 }
 
+bool DequantizesWeights(const Graph& graph, const Node& node) {
+  const auto is_constant = [&](ValueId id) { return id == kNoValue || graph.IsConstant(id); };
+  return MayDequantizeWeights(graph, node) && std::ranges::all_of(node.inputs, is_constant) &&
+         graph.facts(node.inputs[0]).constant.size() > 0;
+}
+
 // A FusedMatMulNBits without its `a`.
-Node NBitsNode(Graph& graph, const std::string& name, const BlockWeights& weights, bool rounds_a) {
+Node NBitsNode(Graph& graph, std::string_view weights_name, const BlockWeights& weights,
+               bool rounds_a) {
+  const std::string name(weights_name);
   Node node{.op = "FusedMatMulNBits",
             .inputs = std::vector(NBitsOperand::kCount, kNoValue),
             .attributes = {{"K", weights.depth},
@@ -48,9 +60,35 @@ Node NBitsNode(Graph& graph, const std::string& name, const BlockWeights& weight
   return node;
 }
 
+// Layers and bodies that share weights share their new forms too. Each of those keeps its sources
+// alive, so no other constant can take their identities.
+class NewForms {
+ public:
+  template <class Form>
+  const Form& Of(std::initializer_list<Tensor> sources, int64_t variant,
+                 absl::FunctionRef<Form()> make) {
+    std::vector<int64_t> key = {variant};
+    for (const Tensor& source : sources) {
+      key.push_back(reinterpret_cast<intptr_t>(IdentityOf(source)));
+      key.insert(key.end(), source.shape().begin(), source.shape().end());
+    }
+    auto& known = std::get<std::map<std::vector<int64_t>, Form>>(forms_);
+    const auto [entry, is_new] = known.try_emplace(std::move(key));
+    if (is_new) entry->second = make();
+    return entry->second;
+  }
+
+ private:
+  template <class... Forms>
+  using Maps = std::tuple<std::map<std::vector<int64_t>, Forms>...>;
+
+  Maps<Tensor, BlockWeights, QuantizedMatrix> forms_;
+};
+
 class QuantizedRaiser {
  public:
-  QuantizedRaiser(Graph& graph, const Target& target) : graph_(graph), target_(target) {}
+  QuantizedRaiser(Graph& graph, const Target& target, NewForms& forms)
+      : graph_(graph), target_(target), forms_(forms) {}
 
   void Run() {
     const Formula weights = Formula("DequantizeLinear", {})
@@ -125,11 +163,9 @@ class QuantizedRaiser {
     take(weights, Q::kB, Q::kBScale);
     node.inputs[Q::kBias] = OperandOf(product, "bias");
     if (is_turned) {
-      const auto [turned, is_new] = turned_.try_emplace(weights.inputs[0]);
-      if (is_new)
-        turned->second = graph_.AddConstant(graph_.values[values[kTurned]].name + "/integers",
-                                            TransposedMatrix(b));
-      node.inputs[Q::kB] = turned->second;
+      node.inputs[Q::kB] =
+          graph_.AddConstant(graph_.values[values[kTurned]].name + "/integers",
+                             forms_.Of<Tensor>({b}, 0, [&] { return TransposedMatrix(b); }));
     }
     return node;
   }
@@ -149,12 +185,10 @@ class QuantizedRaiser {
       }
       if (matrix.block_size >= matrix.values.shape()[matrix.depth_axis]) matrix.block_size = 0;
     }
-    const auto [known, is_new] = in_blocks_.try_emplace({values[kWeights], matrix.depth_axis});
-    if (is_new) {
-      const std::string name = graph_.values[values[kWeights]].name;
-      known->second = NBitsNode(graph_, name, ToBlockWeights(matrix), /*rounds_a=*/false);
-    }
-    Node node = known->second;
+    const BlockWeights& blocks = forms_.Of<BlockWeights>({matrix.values, matrix.scale, matrix.zero},
+                                                         2 * matrix.block_size + matrix.depth_axis,
+                                                         [&] { return ToBlockWeights(matrix); });
+    Node node = NBitsNode(graph_, graph_.values[values[kWeights]].name, blocks, /*rounds_a=*/false);
     node.inputs[NBitsOperand::kA] = values[kInput];
     return node;
   }
@@ -181,19 +215,22 @@ class QuantizedRaiser {
 
   Graph& graph_;
   const Target& target_;
-  // Layers that share weights share these too.
-  std::map<ValueId, ValueId> turned_;
-  std::map<std::pair<ValueId, int64_t>, Node> in_blocks_;
+  NewForms& forms_;
 };
 
 // With 8 bits each column has one scale, so that a whole row of a can be multiplied as integers.
-Node WithQuantizedWeights(Graph& graph, ValueId id, DType type) {
+Node WithQuantizedWeights(Graph& graph, ValueId id, DType type, NewForms& forms) {
   constexpr int64_t kBlockSize = 32;
   const auto [name, facts] = graph.values[id];
-  const QuantizedMatrix matrix =
-      QuantizeMatrix(facts.constant, type, type == kInt8 ? 0 : kBlockSize);
-  if (type != kInt8 || facts.dtype != kFloat32)
-    return NBitsNode(graph, name, ToBlockWeights(matrix), /*rounds_a=*/true);
+  const QuantizedMatrix& matrix = forms.Of<QuantizedMatrix>({facts.constant}, 0, [&] {
+    return QuantizeMatrix(facts.constant, type, type == kInt8 ? 0 : kBlockSize);
+  });
+  if (type != kInt8 || facts.dtype != kFloat32) {
+    return NBitsNode(
+        graph, name,
+        forms.Of<BlockWeights>({facts.constant}, 0, [&] { return ToBlockWeights(matrix); }),
+        /*rounds_a=*/true);
+  }
   Node node{.op = "QuantizedMatMul",
             .inputs = std::vector(Q::kBScale + 1, kNoValue),
             .attributes = {{"activation", "none"}}};
@@ -202,18 +239,11 @@ Node WithQuantizedWeights(Graph& graph, ValueId id, DType type) {
   return node;
 }
 
-}  // namespace
-
-bool AwaitsRaising(const Graph& graph, const Node& node) {
-  return DequantizesWeights(graph, node) || ReadsQuantizedTable(graph, node) ||
-         (PerTensor::Of(graph, node) && !graph.IsConstant(node.inputs[0]));
-}
-
-absl::Status RaiseQuantized(Graph& graph, const Target& target) {
+absl::Status RaiseWithBodies(Graph& graph, const Target& target, NewForms& forms) {
   BRAID_RETURN_IF_ERROR(
-      RewriteBodies(graph, [&](Graph& body) { return RaiseQuantized(body, target); }));
+      RewriteBodies(graph, [&](Graph& body) { return RaiseWithBodies(body, target, forms); }));
   if (GatherBeforeDequantizing(graph)) BRAID_RETURN_IF_ERROR(InferGraph(graph));
-  QuantizedRaiser(graph, target).Run();
+  QuantizedRaiser(graph, target, forms).Run();
   RemoveDead(graph);
   HoistQuantization(graph);
   BRAID_RETURN_IF_ERROR(InferGraph(graph));
@@ -223,12 +253,11 @@ absl::Status RaiseQuantized(Graph& graph, const Target& target) {
   return InferGraph(graph);
 }
 
-absl::Status QuantizeWeights(Graph& graph, const Target& target, DType type) {
-  BRAID_RETURN_IF_ERROR(
-      RewriteBodies(graph, [&](Graph& body) { return QuantizeWeights(body, target, type); }));
+absl::Status QuantizeWithBodies(Graph& graph, const Target& target, DType type, NewForms& forms) {
+  BRAID_RETURN_IF_ERROR(RewriteBodies(
+      graph, [&](Graph& body) { return QuantizeWithBodies(body, target, type, forms); }));
   // Thinner matrices would gain nothing, and are often no weights at all.
   constexpr int64_t kLeastExtent = 32;
-  std::map<ValueId, Node> made;
   const Formula matmul("MatMul", {Formula::Variable(0), Formula::Variable(1)});
   ReplaceMatches(graph, matmul, std::bind_front(&Target::Supports, &target),
                  [&](const GraphIndex&, const Formula::Values& values) -> std::optional<Node> {
@@ -237,14 +266,29 @@ absl::Status QuantizeWeights(Graph& graph, const Target& target, DType type) {
                        b.shape().size() != 2 || std::ranges::min(b.shape()) < kLeastExtent) {
                      return std::nullopt;
                    }
-                   const auto [known, is_new] = made.try_emplace(values[1]);
-                   if (is_new) known->second = WithQuantizedWeights(graph, values[1], type);
-                   Node node = known->second;
+                   Node node = WithQuantizedWeights(graph, values[1], type, forms);
                    node.inputs[0] = values[0];
                    return node;
                  });
   RemoveDead(graph);
   return InferGraph(graph);
+}
+
+}  // namespace
+
+bool AwaitsRaising(const Graph& graph, const Node& node) {
+  return MayDequantizeWeights(graph, node) || ReadsQuantizedTable(graph, node) ||
+         (PerTensor::Of(graph, node) && !graph.IsConstant(node.inputs[0]));
+}
+
+absl::Status RaiseQuantized(Graph& graph, const Target& target) {
+  NewForms forms;
+  return RaiseWithBodies(graph, target, forms);
+}
+
+absl::Status QuantizeWeights(Graph& graph, const Target& target, DType type) {
+  NewForms forms;
+  return QuantizeWithBodies(graph, target, type, forms);
 }
 
 }  // namespace braid::engine

@@ -153,7 +153,7 @@ bool SuitsDepthwise(const Convolution& conv) {
   const WindowAxis down = VerticalAxis(conv);
   const WindowAxis& across = conv.window.back();
   // Huge strides and pads would make a staged row of hardly anything but padding.
-  return conv.groups > 1 && conv.channels == 1 && conv.filters == 1 &&
+  return conv.window.size() <= 2 && conv.groups > 1 && conv.channels == 1 && conv.filters == 1 &&
          down.kernel <= DepthwiseStrip::kMostKernelRows &&
          down.kernel * across.kernel <= kMostTaps &&
          DepthwiseStrip::StagedPixels(across) <= 4 * across.input + kMostTaps;

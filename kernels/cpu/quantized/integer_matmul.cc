@@ -310,7 +310,7 @@ absl::StatusOr<int64_t> RequireRows(engine::PrepareContext& context, const engin
 bool SupportsQuantizedProduct(const engine::Graph& graph, const engine::Node& node) {
   const bool is_conv = node.op == "QuantizedConv";
   const Tensor& b = graph.facts(node.inputs[Q::kB]).constant;
-  if (!b.has_value() || b.size() == 0 || (is_conv ? b.shape().size() > 4 : b.shape().size() != 2)) {
+  if (!b.has_value() || b.size() == 0 || (is_conv ? b.shape().size() > 5 : b.shape().size() != 2)) {
     return false;
   }
   const auto has_at_most = [&](int input, int64_t count) {

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "engine/ops/per_tensor.h"
 #include "kernels/cpu/launch.h"
 #include "kernels/cpu/quantized/families.h"
 
@@ -35,16 +36,7 @@ simd::Interval Hull(const simd::Interval& a, const simd::Interval& b) {
 }  // namespace
 
 bool SupportsQuantize(const engine::Graph& graph, const engine::Node& node) {
-  const bool quantizes = node.op == "QuantizeLinear";
-  const DType narrow = graph.facts(quantizes ? node.outputs[0] : node.inputs[0]).dtype;
-  const auto is_single = [&](int input) {
-    return !node.HasInput(input) ||
-           engine::Product(graph.facts(node.inputs[input]).shape.value_or(engine::Dims{0})) == 1;
-  };
-  return (narrow == kInt8 || narrow == kUInt8) &&
-         graph.facts(quantizes ? node.inputs[0] : node.outputs[0]).dtype == kFloat32 &&
-         graph.facts(node.inputs[1]).dtype == kFloat32 &&
-         (!quantizes || node.Int("precision") == kFloat32) && is_single(1) && is_single(2);
+  return engine::PerTensor::Of(graph, node).has_value();
 }
 
 engine::KernelOr PrepareQuantize(engine::PrepareContext& context, int threads) {

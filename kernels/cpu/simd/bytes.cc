@@ -53,10 +53,18 @@ void Quantize(const float* x, int64_t count, const ByteFormat& format, uint8_t* 
   }
 }
 
+// A product that the compiler cannot fuse with a sum. The graph rounds it, and the last digit
+// decides which way a later quantization goes.
+HWY_INLINE Vec RoundedProduct(Vec a, Vec b) {
+  Vec product = hn::Mul(a, b);
+  asm("" : "+v"(product.raw));
+  return product;
+}
+
 HWY_INLINE Vec LoadDequantized(const uint8_t* x, int64_t count, ByteFormat format) {
   const IntVec bytes = hn::Xor(LoadBytes(x, count), hn::Set(kInts, format.flip));
-  return hn::Mul(hn::ConvertTo(kFloats, hn::Sub(bytes, hn::Set(kInts, format.zero))),
-                 Splat(format.scale));
+  return RoundedProduct(hn::ConvertTo(kFloats, hn::Sub(bytes, hn::Set(kInts, format.zero))),
+                        Splat(format.scale));
 }
 
 void Dequantize(const uint8_t* x, int64_t count, const ByteFormat& format, float* y) {
@@ -182,12 +190,14 @@ HWY_NOINLINE void RunPass(const Requantization& given, const SumBlock& block, in
           sum = hn::Sub(sum, hn::Mul(columns[i].sums, hn::Set(kInts, row_formats[row].zero)));
           factor = hn::Mul(factor, Splat(row_formats[row].scale));
         }
-        x = hn::MulAdd(hn::ConvertTo(kFloats, sum), factor, columns[i].bias);
+        x = hn::ConvertTo(kFloats, sum);
+        x = is_direct ? hn::MulAdd(x, factor, columns[i].bias)
+                      : hn::Add(RoundedProduct(x, factor), columns[i].bias);
       }
       if (does(kRounds)) {
         x = hn::Max(x, Splat(static_cast<float>(-sum_format.zero)));
-        x = hn::Mul(hn::Round(hn::Min(x, Splat(static_cast<float>(255 - sum_format.zero)))),
-                    Splat(sum_format.scale));
+        x = RoundedProduct(hn::Round(hn::Min(x, Splat(static_cast<float>(255 - sum_format.zero)))),
+                           Splat(sum_format.scale));
       }
       if (does(kAddsFloats))
         x = hn::Add(x, LoadUpTo(reinterpret_cast<const float*>(residual) + at, left));

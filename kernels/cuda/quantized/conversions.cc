@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "engine/passes/rewrite/quantization.h"
+#include "engine/ops/per_tensor.h"
 #include "kernels/cuda/bodies/quantize.h"
 #include "kernels/cuda/function.h"
 #include "kernels/cuda/quantized/operators.h"

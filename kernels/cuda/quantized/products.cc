@@ -9,7 +9,7 @@
 #include <span>
 
 #include "engine/ops/fused_operands.h"
-#include "engine/passes/rewrite/quantization.h"
+#include "engine/ops/per_tensor.h"
 #include "kernels/cuda/bodies/quantized_products.h"
 #include "kernels/cuda/epilogue.h"
 #include "kernels/cuda/function.h"

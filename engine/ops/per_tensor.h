@@ -1,5 +1,5 @@
-#ifndef BRAID_ENGINE_PASSES_REWRITE_QUANTIZATION_H_
-#define BRAID_ENGINE_PASSES_REWRITE_QUANTIZATION_H_
+#ifndef BRAID_ENGINE_OPS_PER_TENSOR_H_
+#define BRAID_ENGINE_OPS_PER_TENSOR_H_
 
 #include <optional>
 
@@ -27,4 +27,4 @@ bool HasOneElement(const Facts& facts);
 
 }  // namespace braid::engine
 
-#endif  // BRAID_ENGINE_PASSES_REWRITE_QUANTIZATION_H_
+#endif  // BRAID_ENGINE_OPS_PER_TENSOR_H_

@@ -1,4 +1,4 @@
-#include "engine/passes/rewrite/quantization.h"
+#include "engine/ops/per_tensor.h"
 
 #include <cstdint>
 
