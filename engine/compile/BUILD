@@ -44,6 +44,7 @@ cc_library(
     deps = [
         "//engine/compile/choices",
         "//engine/core:entropy",
+        "//engine/core:prefetch",
         "//engine/device",
         "//engine/execute",
         "//engine/graph",

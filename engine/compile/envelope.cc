@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "engine/compile/held_bytes.h"
+#include "engine/core/prefetch.h"
 #include "engine/plan/planner.h"
 #include "engine/plan/verifier.h"
 #include "engine/plan/verify_ranks.h"
@@ -87,6 +88,9 @@ bool Envelope::Holds(const Workload& actual) const {
   for (size_t index = 0; index < steps_.size(); ++index) {
     const Task& task = actual.tasks[index];
     const TaskBounds& step = steps_[index];
+    // After a large model's run, none of the lists is in the cache.
+    const Task& soon = actual.tasks[std::min(index + 8, steps_.size() - 1)];
+    PrefetchHeap(soon.reads, soon.writes, soon.in_place);
     const auto obeys = [&](const Use& use) {
       const auto [storage, rule, donates] = *access++;
       if (use.storage != storage) return false;

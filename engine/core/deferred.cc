@@ -1,6 +1,7 @@
 #include "engine/core/deferred.h"
 
 #include <algorithm>
+#include <cstdlib>
 #include <mutex>
 #include <new>
 
@@ -15,10 +16,21 @@ DeferredElements* StateOf(const Tensor& tensor) { return tensor.values<DeferredE
 
 }  // namespace
 
+absl::StatusOr<std::shared_ptr<std::byte>> AllocateReusable(int64_t bytes, int64_t huge) {
+  constexpr size_t kHostAlignment = 256;
+  size_t room = bytes + kHostAlignment;
+  void* data = bytes >= (16 << 10) && bytes < huge ? std::malloc(room) : nullptr;
+  if (data == nullptr) return AllocateHost(bytes);
+  std::shared_ptr<std::byte> block = HostMemory(static_cast<std::byte*>(data));
+  return std::shared_ptr<std::byte>(
+      std::move(block), static_cast<std::byte*>(std::align(kHostAlignment, bytes, data, room)));
+}
+
 absl::StatusOr<std::shared_ptr<std::byte>> DeferredElements::HoldLocked() {
   BRAID_RETURN_IF_ERROR(failure_);
   if (std::shared_ptr<std::byte> held = held_.lock()) return held;
-  BRAID_ASSIGN_OR_RETURN(std::shared_ptr<std::byte> fresh, AllocateHost(bytes_));
+  BRAID_ASSIGN_OR_RETURN(std::shared_ptr<std::byte> fresh,
+                         AllocateReusable(bytes_, int64_t{16} << 20));
   const absl::Status status = fill_(fresh.get());
   if (!absl::IsResourceExhausted(status)) failure_ = status;
   BRAID_RETURN_IF_ERROR(status);

@@ -56,29 +56,10 @@ Tensor engine::ReshapeTensor(const Tensor& tensor, std::span<const int64_t> shap
                              {owner, static_cast<std::byte*>(tensor.data())});
 }
 
-namespace {
-
-// glibc splits an aligned block out of a larger one, and the hole that it leaves is then too small
-// for the next tensor of that size. A block that is aligned within itself leaves a hole that fits,
-// so a stream of requests does not fragment the heap. Null for sizes that do not need this.
-std::shared_ptr<std::byte> AllocateReusable(int64_t bytes) {
-  constexpr size_t kHostAlignment = 256;
-  if (bytes < (16 << 10) || bytes >= (2 << 20)) return nullptr;
-  size_t room = bytes + kHostAlignment;
-  void* data = std::malloc(room);
-  if (data == nullptr) return nullptr;
-  std::shared_ptr<std::byte> block = engine::HostMemory(static_cast<std::byte*>(data));
-  return {std::move(block), static_cast<std::byte*>(std::align(kHostAlignment, bytes, data, room))};
-}
-
-}  // namespace
-
 StatusOr<Tensor> Tensor::Allocate(DType dtype, std::vector<int64_t> shape) {
   BRAID_ASSIGN_OR_RETURN(int64_t bytes, engine::ToPublic(engine::CheckedBytes(dtype, shape)));
-  std::shared_ptr<std::byte> memory = AllocateReusable(bytes);
-  if (memory == nullptr) {
-    BRAID_ASSIGN_OR_RETURN(memory, engine::ToPublic(engine::AllocateHost(bytes)));
-  }
+  BRAID_ASSIGN_OR_RETURN(std::shared_ptr<std::byte> memory,
+                         engine::ToPublic(engine::AllocateReusable(bytes, int64_t{2} << 20)));
   return engine::TensorAccess::Adopt(dtype, shape, std::move(memory));
 }
 

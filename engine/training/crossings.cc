@@ -218,14 +218,13 @@ class SymbolicBatch {
     const std::vector<int64_t> axes = BatchAxes(id);
     if (!has_rows_[id] || axes.empty()) return false;
     const int axis = static_cast<int>(axes[0]);
-    const std::optional<ShardingRule> lanes = FindShardingRule(graph_, node);
+    const std::optional<ShardingRule> rule = FindShardingRule(graph_, node);
     const auto keeps = [&](const ShardedAxis& sharded) {
       return sharded.inputs[input] == axis && sharded.output != kNoAxis;
     };
-    const bool may_mix = lanes
-                             ? std::ranges::none_of(lanes->found, keeps) &&
-                                   std::ranges::count(lanes->undecided, std::pair(input, axis)) == 0
-                             : input == 0 && WorksAlong(node, axis);
+    const bool may_mix = rule ? std::ranges::none_of(rule->found, keeps) &&
+                                    std::ranges::count(rule->undecided, std::pair(input, axis)) == 0
+                              : input == 0 && WorksAlong(node, axis);
     if (!may_mix) return false;
     // Indices that are computed from the rank's own extents address its own rows.
     if (node.op.starts_with("Gather") || node.op.starts_with("Scatter")) {

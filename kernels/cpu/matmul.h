@@ -38,16 +38,11 @@ engine::KernelOr PrepareLibraryMatMul(engine::PrepareContext& context, int threa
 // merged again without a copy.
 engine::Shape ResultOrder(const engine::TensorDesc& like, const engine::TensorDesc& result);
 
-// A constant b whose packed panels are narrower than float32. Any thread may call it.
+// A constant b whose packed panels hold integers. Any thread may call it.
 class NarrowPanels {
  public:
-  // Up to this many rows, it pays to unpack the weights again for each.
-  static constexpr int64_t kFewRows = 3;
-
-  // The panel at `column` of one of the matrices.
   struct Panel {
     const engine::LaunchArgs& args;
-    int64_t matrix = 0;
     int64_t column = 0;
     int64_t width = 0;  // A multiple of the lanes.
   };
@@ -57,8 +52,8 @@ class NarrowPanels {
   // If so, Multiply does the work. If not, the float32 loops do, on what Unpack gives.
   virtual bool multiplies() const = 0;
   // If this is not 0, Multiply takes the rows of a as Stage writes them, in so many floats each.
-  virtual int64_t staged_size() const { return 0; }
-  virtual void Stage(const float* /*row*/, float* /*to*/) const {}
+  virtual int64_t staged_size() const = 0;
+  virtual void Stage(const float* row, float* to) const = 0;
   // Over the whole depth.
   virtual void Multiply(const Panel& panel, simd::Strip strip) const = 0;
   // Writes the strip's depth of rows, from a multiple of 16 and up to the next, and tells the strip
@@ -83,7 +78,7 @@ struct TiledProduct {
 
 // Float32, by Highway.
 engine::KernelOr PrepareTiledMatMul(engine::PrepareContext& context, int threads,
-                                    TiledProduct tiled);
+                                    const TiledProduct& tiled);
 
 }  // namespace braid::cpu
 

@@ -4,50 +4,10 @@
 #include <string>
 #include <vector>
 
-#include "kernels/cpu/simd/narrow.h"
 #include "kernels/portable/index.h"
 
 namespace braid::cpu {
 namespace {
-
-const simd::HalfFunctions& HalvesOf(DType type) {
-  return type == kFloat16 ? simd::Narrow().float16 : simd::Narrow().bfloat16;
-}
-
-class HalfPanels final : public NarrowPanels {
- public:
-  HalfPanels(const PanelLayout& layout, int64_t rows)
-      : halves_(HalvesOf(layout.type)),
-        depth_(layout.rows),
-        matrix_size_(layout.MatrixSize(simd::Tiles())),
-        multiplies_(rows <= kFewRows) {}
-
-  bool multiplies() const override { return multiplies_; }
-
-  void Multiply(const Panel& panel, simd::Strip strip) const override {
-    strip.depth = depth_;
-    strip.b_row_stride = panel.width;
-    halves_.multiply(strip, Start(panel));
-  }
-
-  void Unpack(const Panel& panel, int64_t first, simd::Strip& strip, float* to) const override {
-    const uint16_t* const from = Start(panel) + first * panel.width;
-    const int64_t count = strip.depth * panel.width;
-    halves_.widen(from, count, to);
-    strip.upcoming = reinterpret_cast<const float*>(from + count);
-    strip.upcoming_size = count / 2;
-  }
-
- private:
-  const uint16_t* Start(const Panel& panel) const {
-    return panel.args.input<uint16_t>(1) + panel.matrix * matrix_size_ + panel.column * depth_;
-  }
-
-  const simd::HalfFunctions& halves_;
-  const int64_t depth_;
-  const int64_t matrix_size_;
-  const bool multiplies_;
-};
 
 // The matrix begins `first` elements into `packed`.
 void PackMatrix(const simd::TileFunctions& tiles, const PanelLayout& layout, const float* matrix,
@@ -72,8 +32,7 @@ void PackMatrix(const simd::TileFunctions& tiles, const PanelLayout& layout, con
     if (layout.pairs) {
       tiles.pair_rows(panel, rows, width, packed + start);
     } else if (is_narrow) {
-      HalvesOf(layout.type)
-          .narrow(panel, rows * width, reinterpret_cast<uint16_t*>(packed) + start);
+      layout.Halves(tiles).narrow(panel, rows * width, packed + start / 2);
     }
   }
 }
@@ -86,10 +45,6 @@ void PackMatrices(const simd::TileFunctions& tiles, const PanelLayout& layout,
     PackMatrix(tiles, layout, matrices + i * layout.rows * layout.columns, packed,
                i * layout.MatrixSize(tiles));
   }
-}
-
-std::shared_ptr<const NarrowPanels> MakeHalfPanels(const PanelLayout& layout, int64_t rows) {
-  return std::make_shared<HalfPanels>(layout, rows);
 }
 
 absl::Status PackPanels(engine::PrepareContext& context, const simd::TileFunctions& tiles,

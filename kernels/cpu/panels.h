@@ -5,12 +5,11 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <memory>
 #include <utility>
 
 #include "engine/device/kernel.h"
-#include "kernels/cpu/matmul.h"
 #include "kernels/cpu/simd/tile.h"
+#include "kernels/portable/index.h"
 
 namespace braid::cpu {
 
@@ -21,6 +20,9 @@ struct PanelLayout {
   int64_t PackedDepth() const { return pairs ? (rows + 1) / 2 : rows; }
   int64_t MatrixSize(const simd::TileFunctions& tiles) const {
     return PackedDepth() * ((columns + tiles.lanes - 1) / tiles.lanes * tiles.lanes);
+  }
+  const simd::HalfFunctions& Halves(const simd::TileFunctions& tiles) const {
+    return type == kFloat16 ? tiles.float16 : tiles.bfloat16;
   }
   // Where a column of the first matrix begins, and the stride of its elements.
   std::pair<int64_t, int64_t> FindColumn(const simd::TileFunctions& tiles, int64_t column) const {
@@ -40,9 +42,6 @@ struct PanelLayout {
 // With at most one tap, and in float32, it allocates nothing.
 void PackMatrices(const simd::TileFunctions& tiles, const PanelLayout& layout,
                   const float* matrices, float* packed);
-
-// For `rows` of a, and input 1 packed in 16-bit floats.
-std::shared_ptr<const NarrowPanels> MakeHalfPanels(const PanelLayout& layout, int64_t rows);
 
 // Replaces a constant input. Any 32-bit words serve as its elements.
 absl::Status PackPanels(engine::PrepareContext& context, const simd::TileFunctions& tiles,

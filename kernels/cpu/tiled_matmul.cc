@@ -316,7 +316,7 @@ class TiledMatMul final : public engine::Kernel {
     if (product_.k() == 0) {
       tiles_.multiply(strip);
     } else if (source_ == Panels::kNarrow) {
-      MultiplyNarrow(strip, {args, matrix, column, RoundUp(strip.columns, tiles_.lanes)}, scratch);
+      MultiplyNarrow(strip, {args, column, RoundUp(strip.columns, tiles_.lanes)}, scratch);
     } else if (source_ == Panels::kPrepacked) {
       MultiplyPanel(strip, b + matrix * matrix_size_, column, scratch);
     } else if (source_ == Panels::kKept) {
@@ -340,10 +340,10 @@ class TiledMatMul final : public engine::Kernel {
     for (int64_t k = 0; k < depth; k += depth_) {
       strip.depth = std::min(depth_, depth - k);
       strip.a = a + k * strip.a_column_stride;
-      strip.b_row_stride = RoundUp(strip.columns, tiles_.lanes);
+      strip.b_row_stride = RoundUp(strip.columns, tiles_.lanes) >> halves_;
       strip.relu = activation_.relu && k + strip.depth == depth;
       find_b(strip, k);
-      (packed_.pairs ? tiles_.multiply_pairs : tiles_.multiply)(strip);
+      multiply_(strip);
       strip.bias = nullptr;
       strip.addend = strip.c;
     }
@@ -354,7 +354,7 @@ class TiledMatMul final : public engine::Kernel {
     MultiplyInPasses(strip, [&](simd::Strip& part, int64_t k) {
       const int64_t width = part.b_row_stride;
       if (source_ == Panels::kPrepacked || source_ == Panels::kKept) {
-        const int64_t begin = column * packed_.PackedDepth() + k * width;
+        const int64_t begin = (column * packed_.PackedDepth() >> halves_) + k * width;
         const int64_t end = begin + part.depth * width;
         part.b = b + begin;
         part.upcoming = b + end;
@@ -397,7 +397,11 @@ class TiledMatMul final : public engine::Kernel {
   const TiledProduct::Gather gather_;
   const std::shared_ptr<const NarrowPanels> narrow_;
   const PanelLayout packed_;  // Of one float32 matrix, if b is not packed.
-  const int64_t matrix_size_ = packed_.MatrixSize(tiles_);
+  const int halves_ = packed_.type != kFloat32 ? 1 : 0;  // A shift, from elements of b to floats.
+  const int64_t matrix_size_ = packed_.MatrixSize(tiles_) >> halves_;
+  void (*const multiply_)(const simd::Strip&) = packed_.pairs ? tiles_.multiply_pairs
+                                                : halves_ > 0 ? packed_.Halves(tiles_).multiply
+                                                              : tiles_.multiply;
   const Activation activation_;
   const int64_t depth_;
   const int64_t panel_width_;
@@ -437,13 +441,10 @@ std::optional<PanelLayout> ChooseLayout(const engine::PrepareContext& context,
 }  // namespace
 
 engine::KernelOr PrepareTiledMatMul(engine::PrepareContext& context, int threads,
-                                    TiledProduct tiled) {
+                                    const TiledProduct& tiled) {
   BRAID_ASSIGN_OR_RETURN(const Activation activation, ReadActivation(context.node()));
   const std::optional<PanelLayout> packed = ChooseLayout(context, tiled);
-  if (packed && !tiled.narrow) {
-    BRAID_RETURN_IF_ERROR(PackPanels(context, simd::Tiles(), *packed));
-    if (packed->type != kFloat32) tiled.narrow = MakeHalfPanels(*packed, tiled.product.m());
-  }
+  if (packed && !tiled.narrow) BRAID_RETURN_IF_ERROR(PackPanels(context, simd::Tiles(), *packed));
   auto kernel = std::make_unique<TiledMatMul>(context, tiled, packed, activation, threads);
   context.SetScratchBytes(kernel->ScratchBytes());
   return kernel;

@@ -76,33 +76,39 @@ Traffic Conv() {
           }};
 }
 
+struct Resident {
+  double all = 0;   // In MiB.
+  double data = 0;  // Without the pages of files, such as the code that runs page in.
+};
+
 // Without what glibc keeps of freed blocks, such as the requests' own inputs and outputs.
-double ResidentMebibytes() {
+Resident MeasureResident() {
   malloc_trim(0);
-  int64_t size = 0;
-  int64_t resident = 0;
-  std::ifstream("/proc/self/statm") >> size >> resident;
-  return static_cast<double>(resident * sysconf(_SC_PAGESIZE)) / kMebibyte;
+  double size = 0;
+  double resident = 0;
+  double of_files = 0;
+  std::ifstream("/proc/self/statm") >> size >> resident >> of_files;
+  const double page = static_cast<double>(sysconf(_SC_PAGESIZE)) / kMebibyte;
+  return {resident * page, (resident - of_files) * page};
 }
 
 void Serve(const Traffic& traffic) {
   const Session session = Must(Session::Create(traffic.graph, traffic.options));
-  double first_resident = 0;
+  double first_data = 0;
   double first_counted = 0;
-  std::cout << "requests  resident  its growth  memory()'s growth  caches (MiB)\n";
+  std::cout << "requests  resident  data growth  memory()'s growth  caches (MiB)\n";
   for (int request = 0; request < traffic.requests; ++request) {
     Must(session.Run({{"x", Filled(traffic.shape(request))}}));
     const MemoryUsage usage = session.memory();
-    const double resident = ResidentMebibytes();
+    const auto [resident, data] = MeasureResident();
     const double counted = static_cast<double>(usage.total()) / kMebibyte;
-    // The first run also pages in the code, and the second that for new shapes.
-    if (request <= 1) {
-      first_resident = resident;
+    if (request == 0) {
+      first_data = data;
       first_counted = counted;
     }
     if ((request + 1) % (traffic.requests / 5) != 0) continue;
-    std::cout << absl::StrFormat("%8d %9.1f %11.2f %18.2f %7.2f\n", request + 1, resident,
-                                 resident - first_resident, counted - first_counted,
+    std::cout << absl::StrFormat("%8d %9.1f %12.2f %18.2f %7.2f\n", request + 1, resident,
+                                 data - first_data, counted - first_counted,
                                  static_cast<double>(usage.caches) / kMebibyte);
   }
 }

@@ -17,6 +17,9 @@ using engine::NBitsOperand;
 
 static_assert(NBitsOperand::kBias == kBiasInput && NBitsOperand::kResidual == kResidualInput);
 
+// Up to this many rows, it pays to unpack the weights again for each.
+constexpr int64_t kFewRows = 3;
+
 class BlockPanels final : public NarrowPanels {
  public:
   BlockPanels(const engine::Node& node, int64_t blocks, int64_t rows)

@@ -307,58 +307,6 @@ void MultiplyRounded(const Strip& strip, const BlockPanel& panel) {
   });
 }
 
-template <class Half>
-HWY_INLINE Vec LoadHalves(const uint16_t* from) {
-  constexpr hn::Rebind<uint16_t, Floats> kBits;
-  return hn::PromoteTo(kFloats, hn::BitCast(hn::Rebind<Half, Floats>(), hn::LoadU(kBits, from)));
-}
-
-template <class Half>
-void NarrowHalves(const float* from, int64_t count, uint16_t* to) {
-  constexpr hn::Rebind<uint16_t, Floats> kBits;
-  for (int64_t i = 0; i < count; i += kLanes) {
-    const auto halves = hn::DemoteTo(hn::Rebind<Half, Floats>(), hn::LoadU(kFloats, from + i));
-    hn::StoreU(hn::BitCast(kBits, halves), kBits, to + i);
-  }
-}
-
-template <class Half>
-void WidenHalves(const uint16_t* from, int64_t count, float* to) {
-#pragma GCC unroll 4
-  for (int64_t i = 0; i < count; i += kLanes)
-    hn::StoreU(LoadHalves<Half>(from + i), kFloats, to + i);
-}
-
-template <class Half, int kVectors>
-HWY_FLATTEN void MultiplyRowByHalves(const Strip& strip, int64_t row, const uint16_t* b) {
-  const float* const a = strip.a + row * strip.a_row_stride;
-  Vec chains[kChains][kVectors];
-  Clear(chains);
-  const auto add = [&](Vec& chain, int64_t k, int column) HWY_ATTR {
-    chain = hn::MulAdd(LoadHalves<Half>(b + k * kVectors * kLanes + column),
-                       Splat(a[k * strip.a_column_stride]), chain);
-  };
-  int64_t k = 0;
-  for (; k + kChains <= strip.depth; k += kChains) {
-    FetchAhead<kChains * kVectors * kVectorBytes / 2>(b + k * kVectors * kLanes);
-    ForEachSum(chains, [&](Vec& chain, int i, int column) HWY_ATTR { add(chain, k + i, column); });
-  }
-  Vec totals[1][kVectors];
-  ForEachSum(totals, [&](Vec& total, int /*row*/, int column) HWY_ATTR {
-    total = SumOfChains(chains, column / kLanes);
-    for (int64_t rest = k; rest < strip.depth; ++rest) add(total, rest, column);
-  });
-  StoreTile(strip, row, totals);
-}
-
-template <class Half>
-void MultiplyByHalves(const Strip& strip, const uint16_t* panel) {
-  WithVectors(strip.b_row_stride, [&](auto vectors) {
-    for (int64_t row = 0; row < strip.rows; ++row)
-      MultiplyRowByHalves<Half, vectors>(strip, row, panel);
-  });
-}
-
 template <int kBits>
 BlockFunctions FunctionsOfBits() {
   BlockFunctions functions = {Unpack<kBits>,
@@ -373,13 +321,9 @@ BlockFunctions FunctionsOfBits() {
   return functions;
 }
 
-template <class Half>
-constexpr HalfFunctions kHalves = {NarrowHalves<Half>, WidenHalves<Half>, MultiplyByHalves<Half>};
-
 const NarrowFunctions* Table() {
   static const NarrowFunctions kTable = {FunctionsOfBits<2>(), FunctionsOfBits<4>(),
-                                         FunctionsOfBits<8>(), kHalves<hwy::float16_t>,
-                                         kHalves<hwy::bfloat16_t>};
+                                         FunctionsOfBits<8>()};
   return &kTable;
 }
 

@@ -1,4 +1,4 @@
-// The inner loops of float32 matmuls whose weights are narrower. Their panels are TileFunctions'.
+// The inner loops of float32 matmuls by blocks of integers. Their panels are TileFunctions'.
 
 #ifndef BRAID_KERNELS_CPU_SIMD_NARROW_H_
 #define BRAID_KERNELS_CPU_SIMD_NARROW_H_
@@ -40,21 +40,10 @@ struct BlockFunctions {
   BlockProduct rounded;
 };
 
-// For float16 or for bfloat16.
-struct HalfFunctions {
-  // Both take whole vectors. `narrow` is for floats that the type holds.
-  void (*narrow)(const float* from, int64_t count, uint16_t* to);
-  void (*widen)(const uint16_t* from, int64_t count, float* to);
-  // For very few rows. The panel's rows are `strip.b_row_stride` apart, and `strip.b` is not read.
-  void (*multiply)(const Strip& strip, const uint16_t* panel);
-};
-
 struct NarrowFunctions {
   BlockFunctions two_bits;
   BlockFunctions four_bits;
   BlockFunctions eight_bits;
-  HalfFunctions float16;
-  HalfFunctions bfloat16;
 };
 
 // Those of the widest instruction set that this processor has.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <type_traits>
 #include <utility>
 
 #undef HWY_TARGET_INCLUDE
@@ -80,24 +81,39 @@ void PairRows(const float* from, int64_t rows, int64_t width, float* to) {
 }
 #endif
 
+// How a tile reads a row of b, and multiplies by it.
+template <auto kMulAdd, class Stored = float>
+struct TileForm {
+  static HWY_INLINE Vec Add(Vec a, Vec b, Vec sum) { return kMulAdd(a, b, sum); }
+
+  static HWY_INLINE Vec Load(const float* row, int64_t column) {
+    if constexpr (std::is_same_v<Stored, float>) {
+      return hn::LoadU(kFloats, row + column);
+    } else {
+      const auto words = hn::LoadU(hn::Half<Floats>(), row + column / 2);
+      return hn::PromoteTo(kFloats, hn::BitCast(hn::Rebind<Stored, Floats>(), words));
+    }
+  }
+};
+
 // One step of the depth.
-template <auto kMulAdd, int kRows, int kVectors>
+template <class Form, int kRows, int kVectors>
 HWY_INLINE void AddProducts(const float* const (&rows)[kRows], int64_t k, const float* b,
                             Vec (&sums)[kRows][kVectors]) {
   Vec right[kVectors];
 #pragma GCC unroll 8
-  for (int v = 0; v < kVectors; ++v) right[v] = hn::LoadU(kFloats, b + v * kLanes);
+  for (int v = 0; v < kVectors; ++v) right[v] = Form::Load(b, v * kLanes);
 #pragma GCC unroll 8
   for (int row = 0; row < kRows; ++row) {
     const Vec left = Splat(rows[row][k]);
 #pragma GCC unroll 8
-    for (int v = 0; v < kVectors; ++v) sums[row][v] = kMulAdd(left, right[v], sums[row][v]);
+    for (int v = 0; v < kVectors; ++v) sums[row][v] = Form::Add(left, right[v], sums[row][v]);
   }
 }
 
 // The products of one tile. For each step of the depth it fetches `upcoming_size` elements, which
 // are at most a line.
-template <auto kMulAdd, int kRows, int kVectors>
+template <class Form, int kRows, int kVectors>
 HWY_INLINE void SumTile(const Strip& strip, const float* a, const float*& upcoming,
                         Vec (&sums)[kRows][kVectors]) {
   const float* rows[kRows];
@@ -107,7 +123,7 @@ HWY_INLINE void SumTile(const Strip& strip, const float* a, const float*& upcomi
   const int64_t b_step = Pinned(strip.b_row_stride);
   int64_t k = 0;
   const auto add_step = [&](int64_t at) HWY_ATTR {
-    AddProducts<kMulAdd>(rows, at, b, sums);
+    AddProducts<Form>(rows, at, b, sums);
     b = Pinned(b + b_step);
   };
   Clear(sums);
@@ -119,10 +135,10 @@ HWY_INLINE void SumTile(const Strip& strip, const float* a, const float*& upcomi
     const int64_t half = strip.depth / 2;
     const int64_t a_half = half * strip.a_column_stride;
     for (int64_t left = half; left > 0; --left, k += strip.a_column_stride) {
-      AddProducts<kMulAdd>(rows, k + a_half, b + half * b_step, late);
+      AddProducts<Form>(rows, k + a_half, b + half * b_step, late);
       add_step(k);
     }
-    if (strip.depth % 2 != 0) AddProducts<kMulAdd>(rows, k + a_half, b + half * b_step, late);
+    if (strip.depth % 2 != 0) AddProducts<Form>(rows, k + a_half, b + half * b_step, late);
     ForEachSum(sums, [&](Vec& sum, int row, int column)
                          HWY_ATTR { sum = hn::Add(sum, late[row][column / kLanes]); });
     return;
@@ -163,7 +179,7 @@ HWY_INLINE void FetchRows(const float* first, int64_t stride) {
 }
 
 // A strip of a multiple of kRows rows, and of kVectors whole vectors.
-template <int kRows, int kVectors, auto kMulAdd>
+template <int kRows, int kVectors, class Form>
 void MultiplyTiles(const Strip& strip) {
   const float* upcoming = strip.upcoming_size > 0 ? strip.upcoming : strip.b;
   const int64_t stride = strip.c_row_stride;
@@ -171,7 +187,7 @@ void MultiplyTiles(const Strip& strip) {
     float* const c = strip.c + top * stride;
     if (strip.addend != nullptr) FetchRows<kRows, kVectors>(strip.addend + top * stride, stride);
     Vec sums[kRows][kVectors];
-    SumTile<kMulAdd>(strip, strip.a + top * strip.a_row_stride, upcoming, sums);
+    SumTile<Form>(strip, strip.a + top * strip.a_row_stride, upcoming, sums);
     if (strip.bias != nullptr) AddRows(strip.bias, 0, sums);
     if (strip.addend != nullptr) AddRows(strip.addend + top * stride, stride, sums);
     if (strip.relu) {
@@ -184,10 +200,10 @@ void MultiplyTiles(const Strip& strip) {
 
 using TileFunction = void (*)(const Strip&);
 
-template <auto kMulAdd, int... kIndices>
+template <class Form, int... kIndices>
 constexpr auto ListTiles(std::integer_sequence<int, kIndices...> /*indices*/) {
   return std::array<TileFunction, sizeof...(kIndices)>{
-      MultiplyTiles<kIndices / kTileVectors + 1, kIndices % kTileVectors + 1, kMulAdd>...};
+      MultiplyTiles<kIndices / kTileVectors + 1, kIndices % kTileVectors + 1, Form>...};
 }
 
 // A tile whose last vector is not whole goes through the stack.
@@ -210,10 +226,10 @@ void MultiplyRagged(TileFunction multiply, const Strip& tile) {
   }
 }
 
-template <auto kMulAdd>
+template <class Form>
 void Multiply(const Strip& strip) {
   static constexpr auto kTiles =
-      ListTiles<kMulAdd>(std::make_integer_sequence<int, kTileRows * kTileVectors>());
+      ListTiles<Form>(std::make_integer_sequence<int, kTileRows * kTileVectors>());
   const int64_t vectors = (strip.columns + kLanes - 1) / kLanes;
   Strip tile = strip;
   if (strip.upcoming_size > 0) {
@@ -432,19 +448,33 @@ void CopyRows(const float* from, int64_t from_stride, int64_t rows, int64_t colu
   }
 }
 
+template <class Half>
+void NarrowHalves(const float* from, int64_t count, float* to) {
+  constexpr hn::Half<Floats> kWords;
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const auto halves = hn::DemoteTo(hn::Rebind<Half, Floats>(), hn::LoadU(kFloats, from + i));
+    hn::StoreU(hn::BitCast(kWords, halves), kWords, to + i / 2);
+  }
+}
+
+template <class Half>
+constexpr HalfFunctions kHalves = {NarrowHalves<Half>, Multiply<TileForm<MulAdd, Half>>};
+
 const TileFunctions* Table() {
   static const TileFunctions kTable = [] {
     TileFunctions table = {.lanes = kLanes,
                            .panel_width = kPanelWidth,
-                           .multiply = Multiply<MulAdd>,
+                           .multiply = Multiply<TileForm<MulAdd>>,
                            .multiply_tiny = MultiplyTiny<kLanes>,
                            .pack = Pack,
                            .transpose = Transpose,
                            .dot = Dot,
-                           .copy_rows = CopyRows};
+                           .copy_rows = CopyRows,
+                           .float16 = kHalves<hwy::float16_t>,
+                           .bfloat16 = kHalves<hwy::bfloat16_t>};
 #if HWY_TARGET != HWY_AVX2
     if (HWY_TARGET != HWY_AVX3 || __builtin_cpu_supports("avx512bf16")) {
-      table.multiply_pairs = Multiply<MulAddPairs>;
+      table.multiply_pairs = Multiply<TileForm<MulAddPairs>>;
       table.pair_columns = PairColumns;
       table.pair_rows = PairRows;
     }

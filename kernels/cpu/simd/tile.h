@@ -44,6 +44,14 @@ struct Steps {
   int64_t c = 0;
 };
 
+// For a b of 16-bit floats, which are widened in registers. Two neighbours in a row make one
+// element.
+struct HalfFunctions {
+  // For whole vectors of floats that the type holds.
+  void (*narrow)(const float* from, int64_t count, float* to);
+  void (*multiply)(const Strip& strip);
+};
+
 struct TileFunctions {
   int64_t lanes;        // The elements of a vector.
   int64_t panel_width;  // A multiple of `lanes`.
@@ -63,6 +71,9 @@ struct TileFunctions {
   // Copies short contiguous rows. Without `from`, it writes zeros.
   void (*copy_rows)(const float* from, int64_t from_stride, int64_t rows, int64_t columns,
                     float* to, int64_t to_stride);
+
+  HalfFunctions float16;
+  HalfFunctions bfloat16;
 
   // These are null unless the processor multiplies bfloat16. Two of those that are neighbours along
   // the depth make one element, and an odd depth ends with a zero.
