@@ -102,7 +102,7 @@ std::vector<Node> GatherFrom(Graph& graph, const Node& gather, const TiedConstan
   std::vector<int64_t> depth_last(rank + 1);
   std::iota(depth_last.begin(), depth_last.end() - 1, 1);
   Return(weights.column_axis == 0 ? picked.Reshape({ids.Extents(), Term(out, 0).Extents(1)})
-                                  : picked.Transpose(std::move(depth_last)),
+                                  : picked.Transpose(depth_last),
          0);
   return std::move(out).Finish();
 }
