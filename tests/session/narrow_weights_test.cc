@@ -28,7 +28,7 @@ Array Coarse(const Index& shape, uint64_t seed) {
 }
 
 Tensor Stored(const Array& array, DType type) {
-  const Tensor floats = Floats(array.shape, {array.values.begin(), array.values.end()});
+  Tensor floats = Floats(array.shape, {array.values.begin(), array.values.end()});
   if (type == kFloat32) return floats;
   const Tensor halves = Must(Tensor::Allocate(type, array.shape));
   std::ranges::transform(
