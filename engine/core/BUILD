@@ -160,7 +160,7 @@ cc_library(
     hdrs = ["deferred.h"],
     visibility = [
         "//engine:__subpackages__",
-        "//kernels/cpu:__pkg__",
+        "//kernels/cpu:__subpackages__",
         "//tests:__subpackages__",
     ],
     deps = [

@@ -8,9 +8,16 @@
 #include <vector>
 
 #include "engine/ops/pointwise_chain.h"
-#include "kernels/cpu/families.h"
+#include "kernels/cpu/conv/families.h"
+#include "kernels/cpu/copy.h"
+#include "kernels/cpu/elementwise/families.h"
 #include "kernels/cpu/generic.h"
+#include "kernels/cpu/images/families.h"
+#include "kernels/cpu/indexing/families.h"
+#include "kernels/cpu/matmul/families.h"
 #include "kernels/cpu/quantized/families.h"
+#include "kernels/cpu/recurrent/families.h"
+#include "kernels/cpu/rows/families.h"
 #include "kernels/portable/dispatch.h"
 
 namespace braid::cpu {

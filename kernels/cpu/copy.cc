@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "kernels/cpu/element.h"
-#include "kernels/cpu/families.h"
 #include "kernels/cpu/simd/tile.h"
 #include "kernels/portable/layout.h"
 

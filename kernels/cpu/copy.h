@@ -6,6 +6,7 @@
 
 #include "engine/core/shape.h"
 #include "engine/device/device.h"
+#include "engine/device/kernel.h"
 #include "kernels/cpu/launch.h"
 #include "kernels/portable/index.h"
 
@@ -42,6 +43,8 @@ class Copier {
   Blocking blocking_;
   Partition partition_;
 };
+
+engine::KernelOr PrepareCopy(engine::PrepareContext& context, int threads);
 
 }  // namespace braid::cpu
 

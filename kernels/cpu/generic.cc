@@ -4,7 +4,6 @@
 #include <variant>
 #include <vector>
 
-#include "kernels/cpu/families.h"
 #include "kernels/cpu/launch.h"
 #include "kernels/generic/recipe.h"
 
@@ -47,10 +46,6 @@ engine::KernelOr PrepareGeneric(engine::PrepareContext& context, int threads) {
         recipe.ForEachPass(args, run).IgnoreError();
       },
       heap_bytes);
-}
-
-engine::KernelOr PrepareCast(engine::PrepareContext& context, int threads) {
-  return (generic::CastsStorageType(context) ? PrepareGeneric : PrepareMap)(context, threads);
 }
 
 }  // namespace braid::cpu

@@ -11,8 +11,6 @@ namespace braid::cpu {
 
 bool HasGenericKernel(std::string_view op);
 engine::KernelOr PrepareGeneric(engine::PrepareContext& context, int threads);
-// By the generic kernel to or from a storage type, and otherwise as a map.
-engine::KernelOr PrepareCast(engine::PrepareContext& context, int threads);
 
 }  // namespace braid::cpu
 

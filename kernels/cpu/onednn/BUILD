@@ -7,7 +7,7 @@ cc_library(
     hdrs = ["primitive.h"],
     implementation_deps = ["//engine/core:fork"],
     visibility = [
-        "//kernels/cpu:__pkg__",
+        "//kernels/cpu:__subpackages__",
         "//tests/kernels:__pkg__",
     ],
     deps = [

@@ -4,7 +4,7 @@
 #define BRAID_KERNELS_CPU_QUANTIZED_FAMILIES_H_
 
 #include "engine/device/kernel.h"
-#include "kernels/cpu/conv.h"
+#include "kernels/cpu/conv/conv.h"
 #include "kernels/cpu/quantized/requantization.h"
 
 namespace braid::cpu {

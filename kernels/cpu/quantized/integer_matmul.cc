@@ -8,12 +8,12 @@
 #include <optional>
 
 #include "engine/ops/fused_operands.h"
+#include "kernels/cpu/conv/window_gatherer.h"
 #include "kernels/cpu/launch.h"
-#include "kernels/cpu/matmul.h"
+#include "kernels/cpu/matmul/matmul.h"
 #include "kernels/cpu/quantized/families.h"
 #include "kernels/cpu/simd/integer.h"
 #include "kernels/cpu/simd/tile.h"
-#include "kernels/cpu/window_gatherer.h"
 
 namespace braid::cpu {
 namespace {

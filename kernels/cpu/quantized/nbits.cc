@@ -5,8 +5,8 @@
 #include <memory>
 
 #include "engine/ops/fused_operands.h"
-#include "kernels/cpu/matmul.h"
-#include "kernels/cpu/panels.h"
+#include "kernels/cpu/matmul/matmul.h"
+#include "kernels/cpu/matmul/panels.h"
 #include "kernels/cpu/quantized/families.h"
 #include "kernels/cpu/simd/narrow.h"
 

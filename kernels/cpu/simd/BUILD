@@ -40,7 +40,7 @@ cc_library(
         "winograd.cc",
     ],
     visibility = [
-        "//kernels/cpu:__pkg__",
+        "//kernels/cpu:__subpackages__",
         "//tests/kernels:__pkg__",
     ],
     deps = [
@@ -68,7 +68,7 @@ cc_library(
         "math-inl.h",
         "resample.cc",
     ],
-    visibility = ["//kernels/cpu:__pkg__"],
+    visibility = ["//kernels/cpu:__subpackages__"],
     deps = [
         "//kernels/generic:bodies",
         "@deps//:hwy",
@@ -97,7 +97,7 @@ cc_library(
         "integer.cc",
         "narrow.cc",
     ],
-    visibility = ["//kernels/cpu:__pkg__"],
+    visibility = ["//kernels/cpu:__subpackages__"],
     deps = [
         ":simd",
         "//kernels/portable",

@@ -1,0 +1,44 @@
+// The ways to compute Conv and FusedConv, among which conv.cc chooses. Each finds the result
+// channels-last, the residual laid out like it, and the bias contiguous.
+
+#ifndef BRAID_KERNELS_CPU_CONV_CONV_H_
+#define BRAID_KERNELS_CPU_CONV_CONV_H_
+
+#include <cstdint>
+
+#include "engine/device/kernel.h"
+#include "kernels/cpu/window.h"
+
+namespace braid::cpu {
+
+struct Convolution {
+  Window window;
+  int64_t images = 0;
+  int64_t groups = 1;
+  int64_t channels = 0;  // Of the input, in one group.
+  int64_t filters = 0;   // In one group.
+  bool relu = false;
+  DType operand_type = kFloat32;  // What float32 operands may be rounded to.
+};
+
+// The geometry alone.
+Convolution ReadConvolution(const engine::PrepareContext& context);
+
+// Makes the input's channels contiguous, and lets a result with no residual have gaps.
+absl::Status SettleLayouts(engine::PrepareContext& context);
+
+// Float32 with up to three spatial axes, by oneDNN. The input must have elements.
+engine::KernelOr PrepareLibraryConv(engine::PrepareContext& context, int threads,
+                                    const Convolution& conv);
+
+// These are for float32 with constant weights and up to two spatial axes, by Highway.
+engine::KernelOr PrepareGatheredConv(engine::PrepareContext& context, int threads,
+                                     const Convolution& conv);
+
+bool SuitsWinograd(const Convolution& conv);
+engine::KernelOr PrepareWinogradConv(engine::PrepareContext& context, int threads,
+                                     const Convolution& conv);
+
+}  // namespace braid::cpu
+
+#endif  // BRAID_KERNELS_CPU_CONV_CONV_H_

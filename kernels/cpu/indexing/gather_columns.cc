@@ -1,0 +1,73 @@
+// A Gather of whole columns of a matmul's weights, from the panels that the matmul has packed.
+
+#include <algorithm>
+#include <cstring>
+
+#include "engine/core/deferred.h"
+#include "kernels/cpu/element.h"
+#include "kernels/cpu/indexing/families.h"
+#include "kernels/cpu/launch.h"
+#include "kernels/cpu/matmul/panels.h"
+
+namespace braid::cpu {
+namespace {
+
+// 32-bit words are moved as they are, and 16-bit floats widened.
+template <class T>
+void CopyColumn(const std::byte* panels, int64_t first, int64_t stride, int64_t count,
+                std::byte* to) {
+  for (int64_t i = 0; i < count; ++i) {
+    const auto word = Load<T>(panels, first + i * stride);
+    std::memcpy(to + i * sizeof(word), &word, sizeof(word));
+  }
+}
+
+}  // namespace
+
+bool CanGatherColumns(const engine::PrepareContext& context) {
+  const engine::TensorDesc& table = context.input(0);
+  return context.node().Has("tied") && context.constant(0).has_value() &&
+         (context.node().Int("axis") == 0 ? table.bytes() / table.shape[0] % 4 == 0
+                                          : table.dtype == kFloat32);
+}
+
+engine::KernelOr PrepareGatherColumns(engine::PrepareContext& context, int threads) {
+  const simd::TileFunctions& tiles = simd::Tiles();
+  const engine::TensorDesc table = context.input(0);
+  PanelLayout layout{
+      .rows = table.bytes() / table.shape[0] / 4, .columns = table.shape[0], .taps = 1};
+  if (context.node().Int("axis") == 1) {
+    layout = {.rows = table.shape[0],
+              .columns = table.shape[1],
+              .type = engine::StoredType(context.constant(0))};
+    engine::Shape depth_last = engine::RowMajorOrder(context.output(0).rank());
+    std::rotate(depth_last.begin(), depth_last.begin() + 1, depth_last.end());
+    context.SetOutputOrder(0, depth_last);
+  }
+  BRAID_RETURN_IF_ERROR(PackPanels(context, tiles, layout, 0));
+  BRAID_RETURN_IF_ERROR(context.RequireRowMajor(1));
+  const auto copy = layout.type == kFloat16    ? CopyColumn<Float16>
+                    : layout.type == kBFloat16 ? CopyColumn<BFloat16>
+                                               : CopyColumn<uint32_t>;
+  const bool has_wide_indices = context.input(1).dtype == kInt64;
+  const Partition partition(context.input(1).size(), 2 * static_cast<double>(layout.rows), threads);
+  return MakeKernel([=, &tiles](engine::Context& device, const engine::LaunchArgs& args) {
+    partition.Run(device, [&](const Chunk& chunk) {
+      for (int64_t i = chunk.begin; i < chunk.end; ++i) {
+        std::byte* const to = args.output(0) + i * layout.rows * 4;
+        int64_t column =
+            has_wide_indices ? Load<int64_t>(args.input(1), i) : Load<int32_t>(args.input(1), i);
+        if (column < -layout.columns || column >= layout.columns) {
+          args.faults.Report(engine::Fault::kIndexOutOfRange);
+          std::memset(to, 0, layout.rows * 4);
+          continue;
+        }
+        if (column < 0) column += layout.columns;
+        const auto [first, stride] = layout.FindColumn(tiles, column);
+        copy(args.input(0), first, stride, layout.rows, to);
+      }
+    });
+  });
+}
+
+}  // namespace braid::cpu
