@@ -55,7 +55,7 @@ def _head(inputs: int, outputs: int) -> Any:
     return nn.Sequential(_conv(inputs, outputs, 3), _conv(outputs, outputs, 3), last)
 
 
-class _Yolo(nn.Module):  # type: ignore[misc]
+class Yolo(nn.Module):  # type: ignore[misc]
     """YOLOv8n's layout. Each cell gives its distances to a box's sides, and a score by class."""
 
     def __init__(self) -> None:
@@ -102,7 +102,7 @@ class _Yolo(nn.Module):  # type: ignore[misc]
 def yolo(images: Array, path: Path) -> None:
     """Its weights are seeded, and its batch normalization has the statistics of `images`."""
     torch.manual_seed(0)
-    module = _Yolo()
+    module = Yolo()
     with torch.no_grad():
         module(torch.from_numpy(images[:2, 0]))
     _export(module, images[0], path)

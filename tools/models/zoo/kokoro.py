@@ -1,20 +1,17 @@
 """The published Kokoro-82M. Its vocoder reads the phases of a spectrogram whose quiet bins hold
 only rounding errors, so no two engines give one waveform. Each side of those is compared alone."""
 
-import json
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import onnx
 
-from tools.harness.arrays import Inputs
+from tools.models import voices
 from tools.models.figure import Figure
-from tools.models.zoo import engines, files
+from tools.models.zoo import engines
 from tools.models.zoo.judge import Judge
 
-_REPOSITORY = "onnx-community/Kokoro-82M-v1.0-ONNX"
-_PHONEMES = "ðə fˈɛɹi lˈɛft ðə hˈɑːɹbɚ."  # noqa: RUF001
 _DURATIONS = "/encoder/Round_output_0"
 _PITCH = "/decoder/decoder/Unsqueeze_output_0"
 _MAGNITUDES = "/decoder/decoder/generator/Sqrt_output_0"
@@ -23,23 +20,8 @@ _SPECTROGRAM = "/decoder/decoder/generator/Concat_3_output_0"
 _HARMONICS_TOLERANCE = 1e-2
 
 
-def _model() -> Path:
-    return files.published(_REPOSITORY, "onnx/model.onnx")
-
-
-def _inputs() -> Inputs:
-    """With a seeded style in place of a voice."""
-    tokenizer = json.loads(files.published(_REPOSITORY, "tokenizer.json").read_bytes())
-    ids = [tokenizer["model"]["vocab"][symbol] for symbol in _PHONEMES]
-    return {
-        "input_ids": np.array([[0, *ids, 0]], np.int64),
-        "style": np.random.default_rng(0).normal(0, 0.05, (1, 256)).astype(np.float32),
-        "speed": np.ones(1, np.float32),
-    }
-
-
 def _ending_at(outputs: list[str], folder: str) -> Path:
-    model = onnx.load(_model())
+    model = onnx.load(voices.kokoro())
     del model.graph.output[:]
     model.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, outputs))
     path = Path(folder, "model.onnx")
@@ -48,8 +30,8 @@ def _ending_at(outputs: list[str], folder: str) -> Path:
 
 
 def speech(judge: Judge) -> Figure:
-    actual = engines.command(judge.braid, _model())(_inputs())["waveform"]
-    expected = engines.reference(_model())(_inputs())["waveform"]
+    actual = engines.command(judge.braid, voices.kokoro())(voices.kokoro_inputs())["waveform"]
+    expected = engines.reference(voices.kokoro())(voices.kokoro_inputs())["waveform"]
     finite = np.count_nonzero(np.isfinite(actual))
     return Figure(
         actual.shape == expected.shape and bool(finite == actual.size),
@@ -59,24 +41,26 @@ def speech(judge: Judge) -> Figure:
 
 def prosody(judge: Judge) -> Figure:
     with tempfile.TemporaryDirectory() as folder:
-        return judge.outputs(_ending_at([_DURATIONS, _PITCH], folder), _inputs())
+        return judge.outputs(_ending_at([_DURATIONS, _PITCH], folder), voices.kokoro_inputs())
 
 
 def harmonics(judge: Judge) -> Figure:
     with tempfile.TemporaryDirectory() as folder:
-        return judge.outputs(_ending_at([_MAGNITUDES], folder), _inputs(), _HARMONICS_TOLERANCE)
+        return judge.outputs(
+            _ending_at([_MAGNITUDES], folder), voices.kokoro_inputs(), _HARMONICS_TOLERANCE
+        )
 
 
 def vocoder(judge: Judge) -> Figure:
     """The waveform, with ONNX Runtime's spectrogram as a further input."""
     with tempfile.TemporaryDirectory() as folder:
         path = _ending_at([_SPECTROGRAM], folder)
-        spectrogram = engines.reference(path)(_inputs())[_SPECTROGRAM]
-        model = onnx.load(_model())
+        spectrogram = engines.reference(path)(voices.kokoro_inputs())[_SPECTROGRAM]
+        model = onnx.load(voices.kokoro())
         model.graph.input.append(
             onnx.helper.make_tensor_value_info("given", onnx.TensorProto.FLOAT, spectrogram.shape)
         )
         for node in model.graph.node:
             node.input[:] = ["given" if name == _SPECTROGRAM else name for name in node.input]
         onnx.save(model, path)
-        return judge.outputs(path, _inputs() | {"given": spectrogram})
+        return judge.outputs(path, voices.kokoro_inputs() | {"given": spectrogram})

@@ -7,6 +7,7 @@ import numpy as np
 import transformers
 
 from tools.harness.arrays import Inputs
+from tools.models import voices
 from tools.models.figure import Figure
 from tools.models.zoo import engines, files, interpolation, kokoro, networks, samples
 from tools.models.zoo.engines import Engine
@@ -83,7 +84,7 @@ def _resize(judge: Judge, exporter: str) -> Checks:
 
 
 def _piper(judge: Judge) -> Checks:
-    yield "outputs", partial(judge.outputs, samples.voice(), samples.phonemes())
+    yield "outputs", partial(judge.outputs, voices.piper(), voices.piper_inputs())
 
 
 def _kokoro(judge: Judge) -> Checks:
