@@ -7,6 +7,7 @@ its `refusal` instead, and ends. Otherwise it obeys a `command` a line:
 
     turn     works for about `seconds`, or does the turn's share, and gives its figure in `ms`
     restart  starts again on the loaded model, with the inputs and prompt of another `job`
+    load     drops the model for that of another `job`, and answers as at the start (peers)
     save     writes the latest outputs to `folder` as 0.npy, 1.npy, ..., and gives their `count`
     steps    gives the `count` of the steps that a run takes (Braid and ONNX Runtime)
     flops    gives the `count` of the latest run's FLOPs (the reference)

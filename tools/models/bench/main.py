@@ -10,7 +10,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from tools.models import braid
-from tools.models.bench import chart, load, processor, quantized, report, targets
+from tools.models.bench import chart, load, quantized, report, targets
 from tools.models.bench.meet import Meet
 from tools.models.bench.process import OPENVINO, ORT, TORCH
 from tools.models.bench.track import Track
@@ -75,13 +75,6 @@ def _parse() -> argparse.Namespace:
     return arguments
 
 
-def _caption(track: Track) -> str:
-    precision = "float32" if track.precision == "fp32" else f"Braid in {track.precision}"
-    limit = ", all but ONNX Runtime held to AVX2" if track.avx2 else ""
-    rounds = f"the median of {track.rounds} paired rounds"
-    return f"{processor.name()}, {track.threads} threads, {precision}{limit}: {rounds}"
-
-
 def _measure(arguments: argparse.Namespace, meet: Meet) -> list[Figure]:
     if arguments.command == "bench":
         rows = [row for name, row in quantized.ROWS.items() if name in arguments.models]
@@ -114,10 +107,9 @@ def _run(arguments: argparse.Namespace) -> bool:
     if arguments.command == "targets" and "tuning" in arguments.only:
         arguments.tuner = (arguments.tuner or braid.build()).resolve()
     arguments.out.mkdir(parents=True, exist_ok=True)
-    # Every worker inherits these cores.
-    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: track.threads])
+    track.take_cores()
     peak = track.fma_peak(peak_program) if peak_program else arguments.fma_peak or 0
-    print(f"{_caption(track)}.{f' The FMA peak is {peak:.0f} GFLOP/s.' if peak else ''}\n")
+    print(f"{track.caption()}.{f' The FMA peak is {peak:.0f} GFLOP/s.' if peak else ''}\n")
 
     watch = load.Watch()
     with tempfile.TemporaryDirectory() as folder:
@@ -133,7 +125,7 @@ def _run(arguments: argparse.Namespace) -> bool:
         print(f"{'PASS' if figure.met else 'FAIL'} {figure.text}")
 
     document = {
-        "setting": _caption(track),
+        "setting": track.caption(),
         "fma_peak_gflops": peak,
         "races": [asdict(race) for race in meet.races],
         "quantized_races": [asdict(race) for race in meet.quantized_races],
@@ -142,7 +134,7 @@ def _run(arguments: argparse.Namespace) -> bool:
     }
     files = {f"{arguments.command}.json": json.dumps(document, indent=1) + "\n"}
     if arguments.command == "bench" and meet.races:
-        files["bench.svg"] = chart.draw(meet.races, _caption(track))
+        files["bench.svg"] = chart.draw(meet.races, track.caption())
     for name, text in files.items():
         (arguments.out / name).write_text(text)
         print(f"Wrote {arguments.out / name}", file=sys.stderr)

@@ -107,6 +107,10 @@ class Worker:
             raise BraidError(f"{TITLES[self.engine]}'s worker has ended") from error
         return self._answer()
 
+    def load(self, job: Job) -> None:
+        """Makes a peer drop its model for another. Its peak memory covers them all."""
+        self.started = self._ask("load", job=asdict(job))
+
     def turn(self, seconds: float) -> float:
         return float(self._ask("turn", seconds=seconds)["ms"])
 

@@ -1,5 +1,6 @@
 """Runs engines on one job in interleaved rounds, and holds their outputs to the reference."""
 
+import os
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -8,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tools.harness.arrays import Array, error
+from tools.models.bench import processor
 from tools.models.bench.fidelity import rms_error
 from tools.models.bench.job import Job
 from tools.models.bench.process import BRAID, ORT, TITLES, RefusalError, Worker
@@ -31,8 +33,18 @@ class Track:
     threads: int
     rounds: int
     seconds: float  # A turn's length.
-    precision: str
-    avx2: bool
+    precision: str = "fp32"
+    avx2: bool = False
+
+    def caption(self) -> str:
+        precision = "" if self.precision == "fp32" else f", Braid in {self.precision}"
+        limit = ", all but ONNX Runtime held to AVX2" if self.avx2 else ""
+        rounds = f"the median of {self.rounds} paired rounds"
+        return f"{processor.name()}, {self.threads} threads{precision}{limit}: {rounds}"
+
+    def take_cores(self) -> None:
+        """Every worker inherits them."""
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: self.threads])
 
     def fma_peak(self, program: Path) -> float:
         """In GFLOP/s."""
@@ -42,10 +54,12 @@ class Track:
             raise BraidError("the FMA peak could not be measured")
         return float(result.stdout)
 
-    def start(self, engine: str, job: Job) -> Worker:
+    def set_up(self, engine: str, job: Job) -> Job:
         precision = self.precision if engine == BRAID and job.precision == "fp32" else job.precision
-        job = replace(job, threads=self.threads, avx2=self.avx2, precision=precision)
-        return Worker(engine, job, self.braid)
+        return replace(job, threads=self.threads, avx2=self.avx2, precision=precision)
+
+    def start(self, engine: str, job: Job) -> Worker:
+        return Worker(engine, self.set_up(engine, job), self.braid)
 
     def reference(self, job: Job) -> tuple[list[Array], int]:
         """The outputs and FLOPs of the job's start, or of its last request."""
@@ -63,7 +77,7 @@ class Track:
         best = [min(times) for times in zip(*trials, strict=True)]
         return workers[best.index(min(best))]
 
-    def _take_turns(self, workers: dict[str, Worker]) -> dict[str, Entry]:
+    def take_turns(self, workers: dict[str, Worker]) -> dict[str, Entry]:
         entries = {name: Entry() for name in workers}
         for index in range(self.rounds):
             for name in list(workers)[:: -1 if index % 2 else 1]:
@@ -79,7 +93,7 @@ class Track:
         expected, flops = self.reference(next(iter(field.values()))[1][0])
         with ExitStack() as stack:
             workers = {name: self._fastest(entrant, stack) for name, entrant in field.items()}
-            entries = self._take_turns(workers)
+            entries = self.take_turns(workers)
             for name, worker in workers.items():
                 entries[name].error = error(worker.outputs(), expected)
         return Race(title, flops, entries)
@@ -99,7 +113,7 @@ class Track:
                     workers[name] = self._fastest(entrant, stack)
                 except RefusalError as refusal:
                     refusals.append(str(refusal))
-            entries = self._take_turns(workers)
+            entries = self.take_turns(workers)
             outputs = {name: worker.outputs_for(samples) for name, worker in workers.items()}
         for name, entry in entries.items():
             entry.error = rms_error(outputs[name], expected)

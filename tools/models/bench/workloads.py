@@ -13,9 +13,9 @@ from tools.harness.arrays import Inputs
 from tools.models import catalog
 from tools.models.bench import environments, graphs
 from tools.models.bench.job import Job
+from tools.models.wide import requests
 
 _MINILM = "sentence-transformers/all-MiniLM-L6-v2"
-_WORDS = 1000, 30522  # Ids that are words for BERT, and for GPT-2.
 
 _PROMPT, _CHECKED_TOKENS, _TOKENS_PER_TURN, _POSITIONS = 128, 8, 16, 1024
 STARTING_TOKENS = _PROMPT + _CHECKED_TOKENS
@@ -28,7 +28,7 @@ class Workshop:
     """Makes jobs, whose files go under `folder`."""
 
     folder: Path
-    exporter: str
+    exporter: str = "torchscript"
     _jobs: dict[str, Job] = field(default_factory=dict)
 
     def job(self, model: "Model") -> Job:
@@ -88,10 +88,7 @@ def decoding(job: Job, caches: dict[str, list[int]]) -> Job:
 
 
 def _tokens(batch: int, length: int) -> Inputs:
-    """No row is padded, so an engine that skipped padding would gain nothing."""
-    ids = np.random.default_rng(0).integers(*_WORDS, (batch, length), np.int64)
-    mask, types = np.ones_like(ids), np.zeros_like(ids)
-    return {"input_ids": ids, "attention_mask": mask, "token_type_ids": types}
+    return requests.tokens(np.random.default_rng(0), batch, length)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """A peer's process: `main ENGINE JOB`. job.py gives the protocol."""
 
 import importlib
+import itertools
 import json
 import os
 import sys
@@ -36,20 +37,21 @@ def main() -> None:
         print(json.dumps(fields), file=replies, flush=True)
 
     module = importlib.import_module(f"tools.models.bench.workers.{sys.argv[1]}_engine")
-    job = Job(**json.loads(sys.argv[2]))
-    inputs = _inputs(job)
-    idle_bytes, start = _peak_bytes() - python_bytes, time.perf_counter()
-    try:
-        engine: tasks.Engine = module.load(job)
-        task = tasks.start(engine, inputs)
-    except Exception as error:  # ONNX Runtime's errors have no narrower base.
-        reply(refusal=f"{type(error).__name__}: {' '.join(str(error).split())}")
-        return
-    start_ms = 1000 * (time.perf_counter() - start)
-    reply(start_ms=start_ms, idle_bytes=idle_bytes, setting=engine.setting, version=module.VERSION)
-
-    for request in map(json.loads, sys.stdin):
-        if request["command"] == "turn":
+    first = {"command": "load", "job": json.loads(sys.argv[2])}
+    for request in itertools.chain([first], map(json.loads, sys.stdin)):
+        if request["command"] == "load":
+            job = Job(**request["job"])
+            inputs = _inputs(job)
+            idle_bytes, start = _peak_bytes() - python_bytes, time.perf_counter()
+            try:
+                engine: tasks.Engine = module.load(job)
+                task = tasks.start(engine, inputs)
+            except Exception as error:  # ONNX Runtime's errors have no narrower base.
+                reply(refusal=f"{type(error).__name__}: {' '.join(str(error).split())}")
+                return
+            times = {"start_ms": 1000 * (time.perf_counter() - start), "idle_bytes": idle_bytes}
+            reply(**times, setting=engine.setting, version=module.VERSION)
+        elif request["command"] == "turn":
             reply(ms=task.turn(request["seconds"]))
         elif request["command"] == "restart":
             engine.job = Job(**request["job"])
