@@ -5,6 +5,7 @@ cc_library(
     srcs = [
         "arranging.cc",
         "attention.cc",
+        "chain_attributes.h",
         "communication.cc",
         "control.cc",
         "custom.cc",

@@ -4,6 +4,7 @@
 #include <string_view>
 #include <vector>
 
+#include "engine/ops/chain_attributes.h"
 #include "engine/ops/families.h"
 #include "engine/ops/infer_context.h"
 #include "engine/ops/pointwise_chain.h"
@@ -38,14 +39,20 @@ double ChainFlops(const Graph& graph, const Node& node) {
 
 }  // namespace
 
+std::vector<AttributeSpec> WithChain(std::vector<AttributeSpec> others,
+                                     AttributeSpec::Presence presence) {
+  others.insert(others.end(), {{"ops", "", presence},
+                               {"types", std::vector<int64_t>(), presence},
+                               {"operands", std::vector<int64_t>(), presence},
+                               {"alphas", std::vector<float>(), presence}});
+  return others;
+}
+
 std::vector<Schema> FusedPointwiseSchemas() {
   return {{.op = kFusedPointwiseOp,
            .kind = Schema::kFused,
            .max_inputs = kMaxChainInputs,
-           .attributes = {{"ops", "", AttributeSpec::kRequired},
-                          {"types", std::vector<int64_t>(), AttributeSpec::kRequired},
-                          {"operands", std::vector<int64_t>(), AttributeSpec::kRequired},
-                          {"alphas", std::vector<float>(), AttributeSpec::kRequired}},
+           .attributes = WithChain({}, AttributeSpec::kRequired),
            .infer = InferChain,
            .flops_per_element = ChainFlops}};
 }

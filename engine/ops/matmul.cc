@@ -1,5 +1,6 @@
 #include <utility>
 
+#include "engine/ops/chain_attributes.h"
 #include "engine/ops/families.h"
 #include "engine/ops/infer_context.h"
 #include "engine/ops/sharding.h"
@@ -108,8 +109,8 @@ std::vector<Schema> MatMulSchemas() {
       {.op = "FusedMatMul",
        .kind = Schema::kFused,
        .min_inputs = 2,
-       .max_inputs = 4,
-       .attributes = {{"activation", "none"}},
+       .max_inputs = kMaxEpilogueInputs,
+       .attributes = WithChain({{"activation", "none"}}),
        .infer = InferMatMul,
        .flops_per_element = MatMulFlops,
        .traits = Schema::kMatMul,

@@ -31,7 +31,7 @@ Attributes EncodeChain(std::span<const ChainStep> steps) {
   return {{"ops", ops}, {"types", types}, {"operands", operands}, {"alphas", alphas}};
 }
 
-absl::StatusOr<std::vector<ChainStep>> DecodeChain(const Node& node) {
+absl::StatusOr<std::vector<ChainStep>> DecodeChain(const Node& node, size_t inputs) {
   const std::vector<std::string> ops = absl::StrSplit(node.String("ops"), ' ');
   const std::vector<int64_t>& types = node.Ints("types");
   const std::vector<int64_t>& operands = node.Ints("operands");
@@ -48,7 +48,7 @@ absl::StatusOr<std::vector<ChainStep>> DecodeChain(const Node& node) {
     for (int64_t operand :
          std::span(operands).subspan(kOperandsPerStep * index, kOperandsPerStep)) {
       if (operand == kNoOperand) break;
-      if (operand < 0 || std::cmp_greater_equal(operand, node.inputs.size() + index)) {
+      if (operand < 0 || std::cmp_greater_equal(operand, inputs + index)) {
         return Invalid("step ", index, " reads value ", operand, ", which does not precede it");
       }
       step.operands.push_back(static_cast<int>(operand));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <string>
 
+#include "engine/ops/chain_attributes.h"
 #include "engine/ops/families.h"
 #include "engine/ops/requirements.h"
 #include "engine/ops/sharding.h"
@@ -217,8 +218,9 @@ std::vector<Schema> WindowSchemas() {
       {.op = "FusedConv",
        .kind = Schema::kFused,
        .min_inputs = 2,
-       .max_inputs = 4,
-       .attributes = WindowAttributes(kOptional, {{"group", 1}, {"activation", "none"}, tf32}),
+       .max_inputs = kMaxEpilogueInputs,
+       .attributes =
+           WithChain(WindowAttributes(kOptional, {{"group", 1}, {"activation", "none"}, tf32})),
        .infer = InferConv,
        .flops_per_element = ConvFlops,
        .traits = Schema::kConv,

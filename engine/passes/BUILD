@@ -18,6 +18,7 @@ cc_library(
         "raise/embedding_bag.cc",
         "raise/embedding_bag.h",
         "raise/gelu.cc",
+        "raise/group_norm.cc",
         "raise/hoist_quantization.cc",
         "raise/hoist_quantization.h",
         "raise/layer_norm.cc",

@@ -74,6 +74,7 @@ absl::Status FoldConvAffine(Graph& graph);
 // These recognize operators that exporters spell out in arithmetic, where they are `wanted`.
 void FuseLayerNorm(Graph& graph, const NodePredicate& wanted);
 void FuseGelu(Graph& graph, const NodePredicate& wanted);
+void RaiseGroupNorm(Graph& graph, const NodePredicate& wanted);
 void RaiseRotaryEmbedding(Graph& graph, const NodePredicate& wanted);
 
 // Moves the scale and the repeated heads between a KV cache and a matmul to its other operand.

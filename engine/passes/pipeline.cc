@@ -79,6 +79,7 @@ absl::Status Raise(Graph& graph, const Target& target) {
   BRAID_RETURN_IF_ERROR(RewriteBodies(graph, [&](Graph& body) { return Raise(body, target); }));
   const NodePredicate supports = std::bind_front(&Target::Supports, &target);
   FuseLayerNorm(graph, supports);
+  RaiseGroupNorm(graph, supports);
   FuseGelu(graph, supports);
   RaiseRotaryEmbedding(graph, supports);
   RemoveDead(graph);

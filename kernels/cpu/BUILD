@@ -52,7 +52,7 @@ cc_library(
         "//engine/device",
         "//engine/device/cpu",
         "//engine/graph",
-        "//kernels/cpu/simd",
+        "//kernels/cpu/simd:shuffles",
         "//kernels/portable",
         "@deps//:absl",
     ],

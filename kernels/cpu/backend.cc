@@ -60,11 +60,6 @@ bool SupportsRmsNorm(const engine::Graph& graph, const engine::Node& node) {
   return HasScaledRows(graph, node) && node.Int("stash_type") != kFloat64;
 }
 
-bool SupportsFusedConv(const engine::Graph& graph, const engine::Node& node) {
-  const std::string& activation = node.String("activation");
-  return IsFloat32(graph, node) && (activation == "none" || activation == "Relu");
-}
-
 // Has no preparer if there is no kernel.
 KernelEntry FindKernel(std::string_view op) {
   static constexpr KernelEntry kKernels[] = {
@@ -84,6 +79,8 @@ KernelEntry FindKernel(std::string_view op) {
       {"Softmax", PrepareSoftmax},
       {"LogSoftmax", PrepareSoftmax},
       {"LayerNormalization", PrepareLayerNorm},
+      {"GroupNormalization", PrepareGroupNorm, IsFloat32},
+      {"InstanceNormalization", PrepareGroupNorm, IsFloat32},
       {"RMSNormalization", PrepareRmsNorm, SupportsRmsNorm},
       {"GeluGrad", PrepareGradient, HasFloat32Rows},
       {"SoftmaxGrad", PrepareGradient, HasFloat32Rows},
@@ -91,7 +88,7 @@ KernelEntry FindKernel(std::string_view op) {
       {"MatMul", PrepareMatMul},
       {"FusedMatMul", PrepareMatMul, IsFloat32},
       {"Conv", PrepareConv},
-      {"FusedConv", PrepareConv, SupportsFusedConv},
+      {"FusedConv", PrepareConv, IsFloat32},
       {"FusedAttention", PrepareAttention, IsFloat32},
       {"FusedRotaryEmbedding", PrepareRotaryEmbedding},
       {"AppendToCache", PrepareAppendToCache},

@@ -12,6 +12,11 @@
 
 namespace braid::cpu {
 
+// Copies the elements of two axes, whose strides are those of the target and of the source.
+using BlockCopy = void (*)(portable::Loop<2>::Axis inner, portable::Loop<2>::Axis outer,
+                           const std::byte* from, std::byte* to);
+BlockCopy FindBlockCopy(DType dtype);
+
 // Copies between two layouts of one type and shape, which must have elements.
 class Copier {
  public:
@@ -21,8 +26,6 @@ class Copier {
 
  private:
   using Loop = portable::Loop<2>;  // Over the target and the source.
-  using BlockFunction = void (*)(Loop::Axis inner, Loop::Axis outer, const std::byte* from,
-                                 std::byte* to);
 
   // Two axes are copied in blocks, and the rest are looped over.
   struct Blocking {
@@ -39,7 +42,7 @@ class Copier {
   };
 
   int64_t element_size_;
-  BlockFunction copy_block_;
+  BlockCopy copy_block_;
   Blocking blocking_;
   Partition partition_;
 };

@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <array>
 #include <cmath>
 #include <utility>
 #include <vector>
@@ -138,6 +140,33 @@ TEST_P(Conformance, FusedConvolutionsOfImageNetworks) {
       if (layer.channels == 3) call.inputs[0] = Input::RowMajor(call.inputs[0]->array);
       EXPECT_TRUE(Computes(call, {Convolved(layer, call)}, LayerTolerance(layer)));
     }
+  }
+}
+
+// Draws a window that is more often one with a loop of its own, on lines of several blocks.
+Sliding DrawLongLines(Random& random) {
+  const int64_t kernel = random.Pick(std::array{2, 3, 3, 5, 5, 7, 9});
+  const int64_t stride = random.OneIn(2) ? 1 : random.Int(1, 3);
+  const int64_t dilation = random.OneIn(2) ? 1 : random.Int(2, 5);
+  const int64_t reach = (kernel - 1) * dilation;
+  const int64_t pad = random.Int(0, reach + 1);
+  const int64_t least = std::max<int64_t>(reach + 1 - 2 * pad, 1);
+  return Sliding::Square(least + random.Int(0, 3), least + random.Int(0, 80), kernel, stride, pad,
+                         dilation);
+}
+
+TEST_P(Conformance, DepthwiseAndMostlyPaddedConvolutions) {
+  if (!braid::test::HasKernel(*device_, "FusedConv")) GTEST_SKIP() << "the device does not fuse";
+  for (int round = 0; round < 50; ++round) {
+    Layer layer{DrawLongLines(random_), 1, 1, random_.Int(1, 2), random_.Int(2, 35)};
+    if (round < 4) {
+      const int64_t dilation = random_.Int(3, 16);
+      layer = {Sliding::Square(7, round == 0 ? 210 : 27, 3, 1 + round % 2, dilation, dilation),
+               round == 1 ? 270 : 33, random_.Int(12, 40), 2};
+    }
+    Call call = ConvCall(layer, random_);
+    Fuse(layer, random_.OneIn(2), random_.OneIn(2), random_, call);
+    EXPECT_TRUE(Computes(call, {Convolved(layer, call)}, LayerTolerance(layer)));
   }
 }
 

@@ -104,6 +104,8 @@ TEST_P(Conformance, MatMulOnEveryType) {
     for (int round = 0; round < 8; ++round) {
       auto [left, right] = RandomShapes(random_, 12);
       if (round == 0) std::tie(left, right) = std::pair(Shape{9, 11}, Shape{11, 300});
+      if (round == 1) std::tie(left, right) = std::pair(Shape{150, 3}, Shape{3, 70});
+      if (round == 2) std::tie(left, right) = std::pair(Shape{7, 300}, Shape{300, 35});
       const auto [a, b] = Factors(random_, dtype, left, right);
       EXPECT_TRUE(Computes({"MatMul", {Anyhow(a), Anyhow(b)}}, {Rounded(Product(a, b))},
                            SumTolerance(left.back())));

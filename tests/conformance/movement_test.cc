@@ -41,6 +41,22 @@ TEST_P(Conformance, CopyInManyBlocks) {
   }
 }
 
+TEST_P(Conformance, CopyTransposesFewAndManyPlanesOfEverySize) {
+  for (const DType dtype : {kUInt8, kInt16, kFloat32, kInt64}) {
+    for (const int64_t planes : {2, 3, 4, 5, 37}) {
+      const Array x = random_.Independent(dtype, {2, planes, random_.Int(1, 700)}, 0, 250);
+      const Shape orders[] = {{0, 1, 2}, {0, 2, 1}};
+      for (const int side : {0, 1}) {
+        EXPECT_TRUE(Computes({"Copy",
+                              {Input::Ordered(x, orders[side])},
+                              {},
+                              {engine::TensorDesc::Dense(dtype, x.shape, orders[1 - side])}},
+                             {x}));
+      }
+    }
+  }
+}
+
 TEST_P(Conformance, GatherAlongAnyAxis) {
   for (int round = 0; round < 150; ++round) {
     const int rank = 1 + round % 3;

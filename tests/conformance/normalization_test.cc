@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "tests/conformance/suite.h"
+#include "tests/support/has_kernel.h"
 
 namespace braid::conformance {
 namespace {
@@ -103,6 +104,7 @@ TEST_P(Conformance, ReductionsOverAnyAxes) {
 
 TEST_P(Conformance, ReductionsOfLongRowsBoolsNaNsAndNothing) {
   const Array wide = random_.Values(kFloat32, {2, 1100, 5, 7}, 1, 2);
+  const Array tall = random_.Values(kFloat32, {4001, 37}, 1, 2);
   Array with_nan = random_.Values(kFloat32, {3, 40}, -1, 1);
   with_nan.values[57] = kNaN;
   for (const char* name : kReductions) {
@@ -113,6 +115,8 @@ TEST_P(Conformance, ReductionsOfLongRowsBoolsNaNsAndNothing) {
     };
     EXPECT_TRUE(computes(Input::ChannelsLast(wide), {2, 3}));
     EXPECT_TRUE(computes(Input::RowMajor(wide), {1, 2, 3}));
+    EXPECT_TRUE(computes(Input::RowMajor(tall), {0}));
+    EXPECT_TRUE(computes(Input::RowMajor(tall), {0, 1}));
     EXPECT_TRUE(computes(Input::RowMajor(with_nan), {0}));
     EXPECT_TRUE(computes(Input::RowMajor(with_nan), {1}));
     EXPECT_TRUE(computes(Anyhow({kFloat32, {3, 0, 20}}), {1}));
@@ -172,6 +176,46 @@ TEST_P(Conformance, SoftmaxOfLongMaskedAndHugeRows) {
     const Input input = Input::RowMajor(x);
     EXPECT_TRUE(Computes({"Softmax", {input}, {{"axis", 1}}}, {Softmax(x, 1, false)}, {8}));
     EXPECT_TRUE(Computes({"LogSoftmax", {input}, {{"axis", 1}}}, {Softmax(x, 1, true)}, {4, 1}));
+    const Input by_columns = Input::Ordered(x, {1, 0});
+    EXPECT_TRUE(Computes({"Softmax", {by_columns}, {{"axis", 1}}}, {Softmax(x, 1, false)}, {8}));
+    EXPECT_TRUE(
+        Computes({"LogSoftmax", {by_columns}, {{"axis", 1}}}, {Softmax(x, 1, true)}, {4, 1}));
+  }
+}
+
+TEST_P(Conformance, SoftmaxOfManyShortRowsOrColumns) {
+  for (const int64_t length : {1, 2, 3, 4, 7, 17}) {
+    const Array x = random_.Values(kFloat32, {2, 301, length}, -4, 4);
+    for (const Input& input : {Input::RowMajor(x), Input::Ordered(x, {0, 2, 1})}) {
+      EXPECT_TRUE(Computes({"Softmax", {input}, {{"axis", 2}}}, {Softmax(x, 2, false)}, {8}));
+      EXPECT_TRUE(Computes({"LogSoftmax", {input}, {{"axis", 2}}}, {Softmax(x, 2, true)}, {4, 1}));
+    }
+  }
+}
+
+TEST_P(Conformance, GroupNormalizationInAnyLayout) {
+  if (!braid::test::HasKernel(*device_, "GroupNormalization")) GTEST_SKIP() << "it is decomposed";
+  for (int round = 0; round < 60; ++round) {
+    const int64_t groups = random_.Int(1, 12);
+    const int64_t size = random_.OneIn(3) ? 1 : random_.Int(1, 5);
+    const int64_t pixels = round < 6 ? 1500 : random_.Int(2, 70);
+    const Real mean = random_.OneIn(3) ? 10000 : 0;
+    Array x = random_.Independent(kFloat32, {random_.Int(1, 3), groups, size, pixels}, mean - 1,
+                                  mean + 1);
+    const bool per_group = random_.OneIn(4);
+    Array scale = random_.Values(kFloat32, {groups, per_group ? 1 : size, 1}, -2, 2);
+    Array bias = random_.Values(kFloat32, scale.shape, -2, 2);
+    Array y = LayerNorm(x, scale, bias, 2)[0];
+    x.shape = y.shape = {x.shape[0], groups * size, pixels};
+    scale.shape = bias.shape = {std::ssize(scale.values)};
+    Call call{"InstanceNormalization",
+              {round % 2 == 0 ? Input::ChannelsLast(x) : Anyhow(x), Anyhow(scale), Anyhow(bias)},
+              {{"epsilon", kEpsilon}}};
+    if (size > 1) {
+      call.op = "GroupNormalization";
+      call.attributes.insert({{"num_groups", groups}, {"per_group", per_group ? 1 : 0}});
+    }
+    EXPECT_TRUE(Computes(call, {y}, {4, 2}));
   }
 }
 

@@ -23,9 +23,9 @@ Sliding Sliding::Draw(int axes, Random& random) {
   return window;
 }
 
-Sliding Sliding::Square(int64_t height, int64_t width, int64_t kernel, int64_t stride,
-                        int64_t pad) {
-  return {{height, width}, Shape(2, kernel), Shape(2, stride), Shape(2, 1), Shape(4, pad)};
+Sliding Sliding::Square(int64_t height, int64_t width, int64_t kernel, int64_t stride, int64_t pad,
+                        int64_t dilation) {
+  return {{height, width}, Shape(2, kernel), Shape(2, stride), Shape(2, dilation), Shape(4, pad)};
 }
 
 Shape Sliding::InputShape(int64_t images, int64_t channels) const {

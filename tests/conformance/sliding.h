@@ -21,7 +21,8 @@ struct Sliding {
   // A window that fits its padded input.
   static Sliding Draw(int axes, Random& random);
   // On two axes, with the same settings for both.
-  static Sliding Square(int64_t height, int64_t width, int64_t kernel, int64_t stride, int64_t pad);
+  static Sliding Square(int64_t height, int64_t width, int64_t kernel, int64_t stride, int64_t pad,
+                        int64_t dilation = 1);
 
   Shape InputShape(int64_t images, int64_t channels) const;
   Shape OutputShape(int64_t images, int64_t channels) const;

@@ -4,6 +4,7 @@ cc_test(
     name = "passes_test",
     size = "small",
     srcs = [
+        "activations_test.cc",
         "attention_test.cc",
         "composites_test.cc",
         "fixture.h",

@@ -177,6 +177,7 @@ TEST_F(FusionTest, AProductWithTwoReadersStays) {
   const Both w = Constant({4, 6});
   const Value product = g_.MatMul(x.value, w.value);
   const Array expected = MatMul(x.array, w.array);
+  g_.Output("product", product);
   EXPECT_EQ(StepsFor(g_.Add(g_.Relu(product), product), Plus(Relu(expected), expected)),
             "MatMul FusedPointwise");
 }

@@ -28,6 +28,7 @@ cc_library(
         "//engine/graph",
         "//engine/include:headers",
         "//engine/lower",
+        "//engine/ops:pointwise_chain",
         "//engine/plan:planner",
         "@deps//:absl",
         "@deps//:json",

@@ -1,5 +1,6 @@
 #include "engine/compile/choices/keys.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <string_view>
 #include <variant>
@@ -7,6 +8,7 @@
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_join.h"
+#include "engine/ops/pointwise_chain.h"
 
 namespace braid::engine {
 namespace {
@@ -60,6 +62,20 @@ std::string_view NameInKeys(std::string_view op) {
   return op == "RMSNormalization" ? "FusedRmsNorm" : op;
 }
 
+// The node as it was before it took in a chain, which no knob depends on.
+Node WithoutChain(Node node) {
+  if (!node.Has("ops") || !node.Has("activation")) return node;
+  for (const auto& [name, value] : EncodeChain({})) node.attributes.erase(name);
+  node.inputs.resize(std::min<size_t>(node.inputs.size(), kFirstEpilogueInput));
+  while (node.inputs.back() == kNoValue) node.inputs.pop_back();
+  const bool is_conv = node.op == "FusedConv";
+  if (node.inputs.size() <= (is_conv ? 3 : 2)) {
+    node.op = is_conv ? "Conv" : "MatMul";
+    node.attributes.erase("activation");
+  }
+  return node;
+}
+
 }  // namespace
 
 std::string ModelKey(const Graph& source) {
@@ -76,7 +92,7 @@ std::string ModelKey(const Graph& source) {
 }
 
 std::string KernelKey(const PrepareContext& kernel) {
-  const Node& node = kernel.node();
+  const Node node = WithoutChain(kernel.node());
   std::string key = absl::CHexEscape(node.op);
   for (int i = 0; i < std::ssize(node.inputs); ++i) {
     const TensorDesc& input = kernel.input(i);

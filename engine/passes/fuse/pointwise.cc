@@ -10,6 +10,7 @@
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
 #include "engine/passes/passes.h"
+#include "engine/passes/rewrite/match.h"
 #include "engine/passes/shapes/guards.h"
 
 namespace braid::engine {
@@ -30,6 +31,15 @@ bool IsChainable(const Graph& graph, const Node& node) {
           node.op == "LeakyRelu" || node.op == "Elu");
 }
 
+// Without constant weights, a plain matmul has kernels that a fused one lacks.
+bool CanEndWithChain(const Graph& graph, const Node& node) {
+  const std::string_view fused = SchemaOf(node).with_epilogue;
+  return !fused.empty() &&
+         std::ranges::count(FindSchema(fused)->attributes, "ops", &AttributeSpec::name) > 0 &&
+         (node.Has("activation") ? node.String("activation") == "none"
+                                 : graph.IsConstant(node.inputs[1]));
+}
+
 // A step that is smaller than the result is computed again for each element. An interpreter cannot
 // afford that, so its chains hold only steps of the result's shape.
 class PointwiseFuser {
@@ -44,6 +54,7 @@ class PointwiseFuser {
     for (int index = 0; index < std::ssize(graph.nodes); ++index) {
       const Node& node = graph.nodes[index];
       if (IsChainable(graph, node)) producers_[node.outputs[0]] = index;
+      if (CanEndWithChain(graph, node)) products_[node.outputs[0]] = index;
       for (ValueId id : node.inputs) {
         if (id != kNoValue) ++uses_[id];
       }
@@ -55,8 +66,8 @@ class PointwiseFuser {
     for (int last = static_cast<int>(graph_.nodes.size()) - 1; last >= 0; --last) {
       if (absorbed_[last] || !CanEndChain(graph_.nodes[last])) continue;
       const Chain chain = Grow(last);
-      if (chain.members.size() < 2) continue;
-      Node fused = MakeNode(chain);
+      if (JoinProduct(chain) || chain.members.size() < 2) continue;
+      Node fused = MakeNode(chain, {});
       if (!target_.Supports(graph_, fused)) continue;
       for (int member : chain.members) absorbed_[member] = true;
       graph_.nodes[last] = std::move(fused);
@@ -122,7 +133,52 @@ class PointwiseFuser {
     return chain;
   }
 
-  Node MakeNode(const Chain& chain) const {
+  // Whether a constant has one element, or one for each filter or column of the product.
+  bool SuitsEpilogue(ValueId id, const Node& product) const {
+    if (!graph_.IsConstant(id)) return false;
+    const Dims& shape = ShapeOf(product);
+    const auto is_matrix = [&](int input) {
+      return graph_.facts(product.inputs[input]).shape.value().size() >= 2;
+    };
+    if (!is_matrix(0) || !is_matrix(1)) return false;
+    const size_t channels = HasTrait(product, Schema::kConv) ? 1 : shape.size() - 1;
+    return VariesOnlyAlong(graph_, id, shape, channels, channels + 1);
+  }
+
+  // Makes the chain the epilogue of a matmul or a convolution, if it reads only that and constants.
+  bool JoinProduct(const Chain& chain) {
+    const auto read = std::ranges::find_if(
+        chain.reads, [&](const auto& entry) { return products_.contains(entry.first); });
+    if (read == chain.reads.end() || read->second != uses_[read->first] ||
+        chain.members.size() > kMaxEpilogueSteps)
+      return false;
+    const ValueId sums = read->first;
+    Node fused = graph_.nodes[products_[sums]];
+    const auto suits = [&](const auto& entry) {
+      return entry.first == sums || SuitsEpilogue(entry.first, fused);
+    };
+    const auto is_real = [&](int member) {
+      const DType type = graph_.facts(graph_.nodes[member].outputs[0]).dtype;
+      return type == kFloat32 || (type == kBool && member != *chain.members.rbegin());
+    };
+    if (!std::ranges::all_of(chain.reads, suits) || !std::ranges::all_of(chain.members, is_real))
+      return false;
+    Node steps = MakeNode(chain, {sums});
+    fused.op = SchemaOf(fused).with_epilogue;
+    fused.inputs.resize(kFirstEpilogueInput, kNoValue);
+    fused.inputs.insert(fused.inputs.end(), steps.inputs.begin() + 1, steps.inputs.end());
+    DropOmittedInputs(fused);
+    fused.outputs = steps.outputs;
+    fused.attributes.try_emplace("activation", "none");
+    fused.attributes.merge(steps.attributes);
+    if (!target_.Supports(graph_, fused)) return false;
+    for (int member : chain.members) absorbed_[member] = true;
+    graph_.nodes[*chain.members.rbegin()] = std::move(fused);
+    return true;
+  }
+
+  // Its inputs begin with `first`.
+  Node MakeNode(const Chain& chain, std::optional<ValueId> first) const {
     const int last = *chain.members.rbegin();
     // A run's error names the node, so a chain has at most one divider and takes its name.
     Node fused{.name = graph_.nodes[chain.divider != kNoNode ? chain.divider : last].name,
@@ -130,16 +186,18 @@ class PointwiseFuser {
                .outputs = graph_.nodes[last].outputs};
     // Inputs are numbered as they are first read, so that like chains share a kernel.
     std::map<ValueId, int> numbers;
+    const auto number = [&](ValueId id) {
+      if (numbers.try_emplace(id, fused.inputs.size()).second) fused.inputs.push_back(id);
+      return numbers[id];
+    };
+    if (first) number(*first);
     std::vector<ChainStep> steps;
     for (int member : chain.members) {
       const Node& node = graph_.nodes[member];
       ChainStep step{.op = node.op, .dtype = graph_.facts(node.outputs[0]).dtype};
       if (node.op == "Gelu" && node.String("approximate") == "tanh") step.op = "GeluTanh";
       if (node.Has("alpha")) step.alpha = node.Float("alpha");
-      for (ValueId id : node.inputs) {
-        if (numbers.try_emplace(id, fused.inputs.size()).second) fused.inputs.push_back(id);
-        step.operands.push_back(numbers[id]);
-      }
+      for (ValueId id : node.inputs) step.operands.push_back(number(id));
       numbers[node.outputs[0]] = static_cast<int>(chain.reads.size() + steps.size());
       steps.push_back(std::move(step));
     }
@@ -150,7 +208,8 @@ class PointwiseFuser {
   Graph& graph_;
   const Target& target_;
   Guards& guards_;
-  std::vector<int> producers_;  // By value. Only chainable nodes.
+  std::vector<int> producers_;       // By value. Only chainable nodes.
+  std::map<ValueId, int> products_;  // The nodes that could take in a chain.
   std::vector<int> uses_;
   std::vector<bool> absorbed_;  // By node.
 };

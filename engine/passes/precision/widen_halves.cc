@@ -182,12 +182,8 @@ class Widener {
     }
     bool widens = reads_wide;
     if (kind == kMoves) widens &= is_wanted;
-    if (kind == kComputes) {
-      // A composite that is still whole was offered to the device in float32.
-      const bool was_offered =
-          widening_.is_for_the_device && SchemaOf(node).kind == Schema::kComposite;
-      widens |= is_wanted || was_offered || FactorCount(node) > 0;
-    }
+    if (kind == kComputes) widens |= is_wanted || FactorCount(node) > 0;
+    widens |= widening_.is_for_the_device && kind != kMoves;
     if (kind == kJumps) {
       for (ValueId& id : node.inputs) {
         if (IsHalf(id) && notes_[id].is_unrounded) id = RoundedIfItFits(node, id);

@@ -1,10 +1,12 @@
 #include "kernels/cpu/conv/conv.h"
 
 #include <algorithm>
-#include <string>
 #include <type_traits>
 
+#include "engine/core/deferred.h"
+#include "kernels/cpu/conv/depthwise.h"
 #include "kernels/cpu/conv/families.h"
+#include "kernels/cpu/conv/window_gatherer.h"
 #include "kernels/cpu/element.h"
 #include "kernels/cpu/launch.h"
 #include "kernels/cpu/matmul/matmul.h"
@@ -49,7 +51,11 @@ void ConvolvePlainly(const PlainConv& plan, const engine::LaunchArgs& args, cons
       const int64_t y = pixel * filters + filter;
       if (bias != nullptr) sum += Load<T>(bias, filter);
       if (residual != nullptr) sum += Load<T>(residual, y);
-      Store<T>(conv.relu ? portable::Relu{}(sum) : sum, args.output(0), y);
+      Store<T>(sum, args.output(0), y);
+    }
+    if constexpr (std::is_same_v<T, float>) {
+      conv.activation.Apply(args,
+                            {args.output<float>(0) + pixel * filters, 1, filters, 0, filters});
     }
   }
 }
@@ -87,6 +93,20 @@ engine::Knob AlgorithmKnob(const Convolution& conv) {
   return {.name = "algorithm", .preferred = best, .most = best};
 }
 
+// A tap must be deep enough to repay loading its sums, and a line long enough to fill a tile.
+bool PrefersShifting(engine::PrepareContext& context, const Convolution& conv) {
+  constexpr int64_t kFewestChannels = 32;
+  constexpr double kMostInside = 0.8;
+  if (conv.groups > 1 || conv.channels < kFewestChannels || conv.filters < kFewestFilters ||
+      IsPointwise(conv.window) || conv.window.back().output < 2 * simd::kTileRows ||
+      SuitsWinograd(conv) || engine::StoredType(context.constant(1)) != kFloat32 ||
+      conv.operand_type != kFloat32) {
+    return false;
+  }
+  return context.Choose(
+             {.name = "shifted", .preferred = ShareOfTapsInside(conv) <= kMostInside ? 1 : 0}) == 1;
+}
+
 }  // namespace
 
 Convolution ReadConvolution(const engine::PrepareContext& context) {
@@ -106,13 +126,11 @@ absl::Status SettleLayouts(engine::PrepareContext& context) {
 
 engine::KernelOr PrepareConv(engine::PrepareContext& context, int threads, DType operand_type) {
   const engine::Node& node = context.node();
-  const std::string activation = node.Has("activation") ? node.String("activation") : "none";
-  if (activation != "none" && activation != "Relu") {
-    return engine::Unsupported("a convolution cannot be fused with ", activation);
-  }
   const TensorDesc w = context.input(1);
+  if (node.op != "Conv" && w.dtype != kFloat32)
+    return engine::Unsupported(node.op, " is defined only on float32");
   Convolution conv = ReadConvolution(context);
-  conv.relu = activation == "Relu";
+  BRAID_ASSIGN_OR_RETURN(conv.activation, Activation::Prepare(context));
   conv.operand_type = operand_type;
   const engine::Shape order = engine::ChannelsLastOrder(w.rank());
   context.SetOutputOrder(0, order);
@@ -126,6 +144,8 @@ engine::KernelOr PrepareConv(engine::PrepareContext& context, int threads, DType
     return PreparePlainConv(context, threads, conv);
   }
   if (context.constant(1).has_value() && conv.window.size() <= 2) {
+    if (DepthwiseLines::Suits(conv)) return PrepareDepthwiseConv(context, threads, conv);
+    if (PrefersShifting(context, conv)) return PrepareShiftedConv(context, threads, conv);
     const int64_t algorithm = context.Choose(AlgorithmKnob(conv));
     if (algorithm == kWinograd) return PrepareWinogradConv(context, threads, conv);
     if (algorithm == kGathered) return PrepareGatheredConv(context, threads, conv);

@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "engine/device/kernel.h"
+#include "kernels/cpu/elementwise/activation.h"
 #include "kernels/cpu/window.h"
 
 namespace braid::cpu {
@@ -17,7 +18,7 @@ struct Convolution {
   int64_t groups = 1;
   int64_t channels = 0;  // Of the input, in one group.
   int64_t filters = 0;   // In one group.
-  bool relu = false;
+  Activation activation = {};
   DType operand_type = kFloat32;  // What float32 operands may be rounded to.
 };
 
@@ -34,6 +35,15 @@ engine::KernelOr PrepareLibraryConv(engine::PrepareContext& context, int threads
 // These are for float32 with constant weights and up to two spatial axes, by Highway.
 engine::KernelOr PrepareGatheredConv(engine::PrepareContext& context, int threads,
                                      const Convolution& conv);
+
+engine::KernelOr PrepareDepthwiseConv(engine::PrepareContext& context, int threads,
+                                      const Convolution& conv);
+
+// Of all the pixels' taps, those that are not in the padding.
+double ShareOfTapsInside(const Convolution& conv);
+// For one group.
+engine::KernelOr PrepareShiftedConv(engine::PrepareContext& context, int threads,
+                                    const Convolution& conv);
 
 bool SuitsWinograd(const Convolution& conv);
 engine::KernelOr PrepareWinogradConv(engine::PrepareContext& context, int threads,

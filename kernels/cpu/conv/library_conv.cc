@@ -10,7 +10,6 @@
 #include "kernels/cpu/copy.h"
 #include "kernels/cpu/matmul/matmul.h"
 #include "kernels/cpu/onednn/primitive.h"
-#include "kernels/cpu/simd/map.h"
 
 namespace braid::cpu {
 namespace {
@@ -56,15 +55,15 @@ struct LibraryConv final : engine::Kernel {
                                                       {DNNL_ARG_BIAS, args.input(kBiasInput)},
                                                       {DNNL_ARG_DST, args.output(0)},
                                                       {DNNL_ARG_SCRATCHPAD, scratchpad}}));
-    if (rectified) Rectify(context, args.output(0));
+    if (pixels) Activate(context, args);
     return absl::OkStatus();
   }
 
   // oneDNN's own Relu would turn NaN into 0.
-  void Rectify(engine::Context& context, std::byte* y) const {
-    rectified->Run(context, [&](const Chunk& chunk) {
-      std::byte* first = y + chunk.begin * sizeof(float);
-      relu({.count = chunk.end - chunk.begin, .output = first, .inputs = {first}, .strides = {1}});
+  void Activate(engine::Context& context, const engine::LaunchArgs& args) const {
+    pixels.value().Run(context, [&](const Chunk& chunk) {
+      activation.Apply(args, {args.output<float>(0) + chunk.begin * filters,
+                              chunk.end - chunk.begin, filters, 0, filters});
     });
   }
 
@@ -72,8 +71,9 @@ struct LibraryConv final : engine::Kernel {
   int64_t primitive_bytes;
   std::optional<Primitive> pack;  // Puts weights that are not constant at the start of scratch.
   std::optional<Copier> copy_residual;
-  std::optional<Partition> rectified;  // The elements of the result, if there is a Relu.
-  MapFunction relu = simd::FindMap("Relu");
+  Activation activation;
+  std::optional<Partition> pixels;  // Of the result, if there is an activation.
+  int64_t filters = 0;
   int64_t scratchpad_offset = 0;
 };
 
@@ -154,7 +154,12 @@ engine::KernelOr PrepareLibraryConv(engine::PrepareContext& context, int threads
   if (context.node().HasInput(kResidualInput)) {
     kernel->copy_residual.emplace(context.output(0), context.output(0), threads);
   }
-  if (conv.relu) kernel->rectified.emplace(context.output(0).size(), 0.1, threads, kLineFloats);
+  if (!conv.activation.empty()) {
+    kernel->activation = conv.activation;
+    kernel->filters = conv.groups * conv.filters;
+    kernel->pixels.emplace(context.output(0).size() / kernel->filters,
+                           kernel->filters * (0.1 + conv.activation.element_ns()), threads);
+  }
   context.SetScratchBytes(kernel->scratchpad_offset + scratchpad_bytes);
   return kernel;
 }

@@ -102,6 +102,11 @@ class WinogradConv final : public engine::Kernel {
         if (task == chunk.begin || filter == 0) TransformInputs(args, tiles, zeros, inputs);
         Multiply(args, tiles, filter, inputs, sums);
         TransformOutputs(args, tiles, filter, sums, zeros);
+        const int64_t end = std::min(filter + panel_width_, conv_.filters);
+        if (conv_.activation.has_pass() && (end == conv_.filters || task + 1 == chunk.end)) {
+          Activate(args, tiles, std::max<int64_t>(chunk.begin - block * panels_, 0) * panel_width_,
+                   end);
+        }
       }
     });
     return absl::OkStatus();
@@ -200,15 +205,13 @@ class WinogradConv final : public engine::Kernel {
     const int64_t height = conv_.window[0].output;
     const int64_t width = conv_.window[1].output;
     const auto* residual = args.input<float>(kResidualInput);
-    simd::OutputTile tile{.relu = conv_.relu};
+    simd::OutputTile tile{.bounds = conv_.activation.bounds()};
     if (const auto* bias = args.input<float>(kBiasInput)) tile.bias = bias + filter;
     ForEachTile(tiles, [&](int64_t index, int64_t image, int64_t top, int64_t left) {
       for (int pixel = 0; pixel < kOutputEdge * kOutputEdge; ++pixel) {
         const int64_t row = top + pixel / kOutputEdge;
         const int64_t column = left + pixel % kOutputEdge;
-        const int64_t offset = image * y_.strides[kBatchAxis] +
-                               row * y_.strides[kFirstSpatialAxis] + column * y_.strides.back() +
-                               filter;
+        const int64_t offset = PixelOffset(image, row, column) + filter;
         const bool inside = row < height && column < width;
         tile.y[pixel] = inside ? args.output<float>(0) + offset : nullptr;
         tile.residual[pixel] = inside && residual != nullptr ? residual + offset : nullptr;
@@ -224,6 +227,25 @@ class WinogradConv final : public engine::Kernel {
       transforms_.convolve_directly(TileFinder(args, zeros)(image, top, left), panel, finite,
                                     filters, tile);
     });
+  }
+
+  // For the filters from `begin` up to `end`, a line of pixels at a time.
+  void Activate(const engine::LaunchArgs& args, const Chunk& tiles, int64_t begin,
+                int64_t end) const {
+    ForEachTile(tiles, [&](int64_t index, int64_t image, int64_t top, int64_t left) {
+      if (index > 0 && left > 0) return;
+      const int64_t pixels =
+          std::min((tiles.end - tiles.begin - index) * kOutputEdge, conv_.window[1].output - left);
+      for (int64_t row = top; row < std::min(top + kOutputEdge, conv_.window[0].output); ++row) {
+        conv_.activation.Apply(args, {args.output<float>(0) + PixelOffset(image, row, left) + begin,
+                                      pixels, y_.strides.back(), begin, end - begin});
+      }
+    });
+  }
+
+  int64_t PixelOffset(int64_t image, int64_t row, int64_t column) const {
+    return image * y_.strides[kBatchAxis] + row * y_.strides[kFirstSpatialAxis] +
+           column * y_.strides.back();
   }
 
   const simd::TileFunctions& products_ = simd::Tiles();

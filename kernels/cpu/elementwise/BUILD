@@ -4,15 +4,19 @@ load("//tools/build:cc.bzl", "cc_library")
 cc_library(
     name = "elementwise",
     srcs = [
+        "activation.cc",
         "cast.cc",
         "chain.cc",
+        "chain_kernel.cc",
         "elementwise.cc",
-        "map_kernel.cc",
+        "maps.cc",
         "mixed_types.cc",
     ],
     hdrs = [
+        "activation.h",
+        "chain.h",
         "families.h",
-        "map_kernel.h",
+        "maps.h",
     ],
     visibility = ["//kernels/cpu:__subpackages__"],
     deps = [
@@ -23,6 +27,7 @@ cc_library(
         "//kernels/cpu:common",
         "//kernels/cpu:generic",
         "//kernels/cpu/simd",
+        "//kernels/cpu/simd:typed",
         "//kernels/generic",
         "//kernels/portable",
         "@deps//:absl",

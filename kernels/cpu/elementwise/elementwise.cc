@@ -4,7 +4,7 @@
 #include <type_traits>
 
 #include "kernels/cpu/element.h"
-#include "kernels/cpu/elementwise/map_kernel.h"
+#include "kernels/cpu/elementwise/maps.h"
 #include "kernels/portable/dispatch.h"
 
 namespace braid::cpu {
@@ -31,24 +31,11 @@ MapFunction FindRow(portable::FunctorList<Functors...> /*list*/, std::string_vie
   return row;
 }
 
-template <class Bits>
-bool WhereRow(const MapRow& row) {
-  for (int64_t i = 0; i < row.count; ++i) {
-    const int side = Load<bool>(row.inputs[0], i * row.strides[0]) ? 1 : 2;
-    Store<Bits>(Load<Bits>(row.inputs[side], i * row.strides[side]), row.output, i);
-  }
-  return true;
-}
-
 }  // namespace
 
 MapFunction FindFunctorRow(std::string_view name, DType dtype) {
   const MapFunction unary = FindRow<1>(portable::UnaryFunctors{}, name, dtype);
   return unary != nullptr ? unary : FindRow<2>(portable::BinaryFunctors{}, name, dtype);
-}
-
-MapFunction FindWhereRow(DType dtype) {
-  return VisitBits(dtype, []<class Bits>(std::type_identity<Bits>) { return &WhereRow<Bits>; });
 }
 
 }  // namespace braid::cpu

@@ -3,7 +3,7 @@
 #include <type_traits>
 
 #include "kernels/cpu/element.h"
-#include "kernels/cpu/elementwise/map_kernel.h"
+#include "kernels/cpu/elementwise/maps.h"
 #include "kernels/portable/functors.h"
 
 namespace braid::cpu {

@@ -8,6 +8,7 @@
 #include "kernels/cpu/launch.h"
 #include "kernels/cpu/matmul/families.h"
 #include "kernels/cpu/simd/tile.h"
+#include "kernels/cpu/simd/wide_tile.h"
 #include "kernels/portable/layout.h"
 
 namespace braid::cpu {
@@ -56,6 +57,43 @@ engine::KernelOr PreparePlainMatMul(engine::PrepareContext& context, int threads
         multiply(product, args, first.of[MatMulLowering::kA] + row * product.a.row_stride,
                  first.of[MatMulLowering::kB],
                  first.of[MatMulLowering::kC] + row * product.c.row_stride);
+      }
+    });
+  });
+}
+
+// A task is a block of one result. Its rows of a stay in the second-level cache.
+engine::KernelOr PrepareWideMatMul(int threads, const MatMulLowering& product, DType dtype) {
+  constexpr int64_t kMostRows = 144;
+  constexpr int64_t kAlignment = 64;
+  const int64_t bands = portable::CeilDiv(product.m(), kMostRows);
+  const int64_t rows = portable::CeilDiv(product.m(), bands);
+  const int64_t cuts = SharesEvenly(product.batch.size * bands, threads) ? 1 : threads;
+  const int64_t columns = portable::RoundUp(portable::CeilDiv(product.n(), cuts), kAlignment);
+  const int64_t pieces = portable::CeilDiv(product.n(), columns);
+  const Partition partition(
+      product.batch.size * bands * pieces,
+      30 + 4.0 * rows * std::min(columns, product.n()) * product.k() / kMultiplyAddsPerNs, threads);
+  const simd::WideFunction multiply = simd::FindWideProduct(dtype);
+  const int64_t size = DTypeSize(dtype);
+  return MakeKernel([=](engine::Context& device, const engine::LaunchArgs& args) {
+    partition.Run(device, [&](const Chunk& chunk) {
+      for (int64_t task = chunk.begin; task < chunk.end; ++task) {
+        const auto first = product.batch.At(task / pieces / bands);
+        const int64_t row = task / pieces % bands * rows;
+        const int64_t column = task % pieces * columns;
+        simd::WideProduct block{
+            product.a,
+            product.b,
+            args.input(0) + (first.of[MatMulLowering::kA] + row * product.a.row_stride) * size,
+            args.input(1) +
+                (first.of[MatMulLowering::kB] + column * product.b.column_stride) * size,
+            args.output(0) +
+                (first.of[MatMulLowering::kC] + row * product.c.row_stride + column) * size,
+            product.c.row_stride};
+        block.a.rows = std::min(rows, product.m() - row);
+        block.b.columns = std::min(columns, product.n() - column);
+        multiply(block);
       }
     });
   });
@@ -127,6 +165,9 @@ engine::KernelOr PrepareMatMul(engine::PrepareContext& context, int threads, DTy
   const bool fused = node.op != "MatMul";
   if (context.output(0).dtype != kFloat32) {
     if (fused) return engine::Unsupported(node.op, " is defined only on float32");
+    const DType dtype = context.output(0).dtype;
+    if (simd::FindWideProduct(dtype) != nullptr && product.n() > 1)
+      return PrepareWideMatMul(threads, product, dtype);
     return PreparePlainMatMul(context, threads, product);
   }
   if (!fused && IsBatchOfTiny(product)) return PrepareTinyMatMul(threads, product);

@@ -11,10 +11,10 @@
 #include <utility>
 
 #include "engine/core/deferred.h"
+#include "kernels/cpu/elementwise/activation.h"
 #include "kernels/cpu/launch.h"
 #include "kernels/cpu/matmul/matmul.h"
 #include "kernels/cpu/matmul/panels.h"
-#include "kernels/cpu/simd/map.h"
 #include "kernels/cpu/simd/tile.h"
 
 namespace braid::cpu {
@@ -52,21 +52,6 @@ enum class Panels {
   kKept,       // In scratch, where its thread has packed all of b for several bands.
   kColumns,    // Nowhere: the product is so thin that it is done as dot products.
 };
-
-// Relu is applied in registers. The others take a pass over the finished strip.
-struct Activation {
-  bool relu = false;
-  MapFunction pass = nullptr;
-};
-
-absl::StatusOr<Activation> ReadActivation(const engine::Node& node) {
-  const std::string name = node.Has("activation") ? node.String("activation") : "none";
-  if (name == "none" || name == "Relu") return Activation{.relu = name == "Relu"};
-  if (name == "Gelu" || name == "GeluTanh" || name == "Tanh" || name == "Sigmoid") {
-    return Activation{.pass = simd::FindMap(name)};
-  }
-  return engine::Unsupported("a matrix product cannot be fused with ", name);
-}
 
 // The size of each part, when `extent` is cut evenly into parts no larger than `most`.
 int64_t EvenPart(int64_t extent, int64_t most) {
@@ -139,7 +124,7 @@ class TiledMatMul final : public engine::Kernel {
         gather_(tiled.gather),
         narrow_(tiled.narrow),
         packed_(packed.value_or(PanelLayout{.rows = product_.k(), .columns = product_.n()})),
-        activation_(activation),
+        activation_(std::move(activation)),
         depth_(RoundUp(PassDepth(context, packed_.PackedDepth()), narrow_ ? 16 : 1)),
         panel_width_(std::min(tiles_.panel_width, RoundUp(product_.n(), tiles_.lanes))),
         panels_(CeilDiv(product_.n(), panel_width_)),
@@ -189,7 +174,7 @@ class TiledMatMul final : public engine::Kernel {
     return absl::OkStatus();
   }
 
-  int64_t held_bytes() const override { return sizeof(*this); }
+  int64_t held_bytes() const override { return sizeof(*this) + activation_.heap_bytes(); }
 
  private:
   int64_t StagedSize() const {
@@ -247,7 +232,8 @@ class TiledMatMul final : public engine::Kernel {
   double TaskNs() const {
     // Thin bands are bound by reading the panel.
     const double rows = std::max(band_rows_, simd::kTileRows);
-    return 50 + rows * panel_width_ * product_.k() / kMultiplyAddsPerNs;
+    return 50 +
+           rows * panel_width_ * (product_.k() / kMultiplyAddsPerNs + activation_.element_ns());
   }
 
   // A strip with only its rows and a.
@@ -287,27 +273,30 @@ class TiledMatMul final : public engine::Kernel {
     for (int64_t column = begin; column < end; column += panel_width_) {
       RunTask(args, band, first, row, column, scratch);
     }
-    if (activation_.pass == nullptr) return;
-    float* const c = args.output<float>(0) + first.of[MatMulLowering::kC] + begin;
-    MapRow pass{.count = end - begin, .strides = {1}};
-    for (int64_t i = row; i < row + band.rows; ++i) {
-      pass.output = reinterpret_cast<std::byte*>(c + i * product_.c.row_stride);
-      pass.inputs[0] = pass.output;
-      activation_.pass(pass);
-    }
+    if (!activation_.has_pass()) return;
+    const int64_t stride = product_.c.row_stride;
+    activation_.Apply(args,
+                      {args.output<float>(0) + first.of[MatMulLowering::kC] + row * stride + begin,
+                       band.rows, stride, FirstChannel(first) + begin, end - begin});
+  }
+
+  // Which of the packed matrices a product has for its b.
+  int64_t MatrixOf(const portable::Offsets<3>& first) const {
+    return packed_.matrices > 1 ? first.of[MatMulLowering::kB] / (product_.k() * product_.n()) : 0;
+  }
+  int64_t FirstChannel(const portable::Offsets<3>& first) const {
+    return packed_.taps > 0 ? MatrixOf(first) * product_.n() : 0;
   }
 
   void RunTask(const engine::LaunchArgs& args, simd::Strip strip, const portable::Offsets<3>& first,
                int64_t row, int64_t column, float* scratch) const {
     const int64_t c_offset = first.of[MatMulLowering::kC] + row * product_.c.row_stride + column;
-    const int64_t matrix =
-        packed_.matrices > 1 ? first.of[MatMulLowering::kB] / (product_.k() * product_.n()) : 0;
     strip.columns = std::min(panel_width_, product_.n() - column);
     strip.c = args.output<float>(0) + c_offset;
     strip.c_row_stride = product_.c.row_stride;
-    strip.relu = activation_.relu;
+    strip.bounds = activation_.bounds();
     if (const auto* bias = args.input<float>(kBiasInput)) {
-      strip.bias = bias + column + (packed_.taps > 0 ? matrix * product_.n() : 0);
+      strip.bias = bias + column + FirstChannel(first);
     }
     if (const auto* residual = args.input<float>(kResidualInput)) {
       strip.addend = residual + c_offset;
@@ -318,7 +307,7 @@ class TiledMatMul final : public engine::Kernel {
     } else if (source_ == Panels::kNarrow) {
       MultiplyNarrow(strip, {args, column, RoundUp(strip.columns, tiles_.lanes)}, scratch);
     } else if (source_ == Panels::kPrepacked) {
-      MultiplyPanel(strip, b + matrix * matrix_size_, column, scratch);
+      MultiplyPanel(strip, b + MatrixOf(first) * matrix_size_, column, scratch);
     } else if (source_ == Panels::kKept) {
       MultiplyPanel(strip, Keep(b + first.of[MatMulLowering::kB], scratch), column, scratch);
     } else {
@@ -341,7 +330,7 @@ class TiledMatMul final : public engine::Kernel {
       strip.depth = std::min(depth_, depth - k);
       strip.a = a + k * strip.a_column_stride;
       strip.b_row_stride = RoundUp(strip.columns, tiles_.lanes) >> halves_;
-      strip.relu = activation_.relu && k + strip.depth == depth;
+      strip.bounds = k + strip.depth == depth ? activation_.bounds() : simd::Bounds();
       find_b(strip, k);
       multiply_(strip);
       strip.bias = nullptr;
@@ -387,7 +376,7 @@ class TiledMatMul final : public engine::Kernel {
         const int64_t offset = i * strip.c_row_stride + j;
         if (strip.bias != nullptr) sum += strip.bias[j];
         if (strip.addend != nullptr) sum += strip.addend[offset];
-        strip.c[offset] = strip.relu && sum < 0 ? 0 : sum;
+        strip.c[offset] = std::min(std::max(sum, strip.bounds.low), strip.bounds.high);
       }
     }
   }
@@ -442,7 +431,7 @@ std::optional<PanelLayout> ChooseLayout(const engine::PrepareContext& context,
 
 engine::KernelOr PrepareTiledMatMul(engine::PrepareContext& context, int threads,
                                     const TiledProduct& tiled) {
-  BRAID_ASSIGN_OR_RETURN(const Activation activation, ReadActivation(context.node()));
+  BRAID_ASSIGN_OR_RETURN(const Activation activation, Activation::Prepare(context));
   const std::optional<PanelLayout> packed = ChooseLayout(context, tiled);
   if (packed && !tiled.narrow) BRAID_RETURN_IF_ERROR(PackPanels(context, simd::Tiles(), *packed));
   auto kernel = std::make_unique<TiledMatMul>(context, tiled, packed, activation, threads);

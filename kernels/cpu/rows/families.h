@@ -10,6 +10,10 @@ namespace braid::cpu {
 
 engine::KernelOr PrepareReduce(engine::PrepareContext& context, int threads);
 engine::KernelOr PrepareSoftmax(engine::PrepareContext& context, int threads);
+bool SuitsSoftmaxColumns(const engine::PrepareContext& context);
+engine::KernelOr PrepareSoftmaxColumns(engine::PrepareContext& context, int threads);
+// GroupNormalization and InstanceNormalization, in float32.
+engine::KernelOr PrepareGroupNorm(engine::PrepareContext& context, int threads);
 engine::KernelOr PrepareLayerNorm(engine::PrepareContext& context, int threads);
 engine::KernelOr PrepareRmsNorm(engine::PrepareContext& context, int threads);
 engine::KernelOr PrepareGradient(engine::PrepareContext& context, int threads);

@@ -7,8 +7,8 @@
 
 #include "kernels/cpu/launch.h"
 #include "kernels/cpu/rows/families.h"
+#include "kernels/cpu/simd/columns.h"
 #include "kernels/cpu/simd/gradients.h"
-#include "kernels/cpu/simd/rows.h"
 #include "kernels/portable/layout.h"
 
 namespace braid::cpu {
@@ -65,14 +65,12 @@ class GradientKernel final : public engine::Kernel {
     for (int64_t first = 0; first < count_; first += std::ssize(totals)) {
       const int64_t count = std::min(std::ssize(totals), count_ - first);
       std::fill_n(totals.begin(), count, 0.0);
-      for (int64_t group = 0; group < groups_; ++group) {
-        accumulate_(SumOf(args, group, sum) + first, totals.data(), count);
-      }
+      simd::AcrossColumns().sum({SumOf(args, 0, sum) + first, groups_, sums_ * sum_size_, count},
+                                totals.data());
       std::copy_n(totals.begin(), count, output + first);
     }
   }
 
-  const decltype(simd::RowFunctions::accumulate) accumulate_ = simd::Rows().accumulate;
   const simd::GradientFunction function_;
   const portable::Loop<3> rows_;
   const int64_t count_;

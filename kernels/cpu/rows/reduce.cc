@@ -1,5 +1,6 @@
-// ReduceSum, ReduceMean, ReduceProd, ReduceMax and ReduceMin. One thread computes each result, in
-// the order that the input lies in memory. Floats are summed and multiplied in double.
+// ReduceSum, ReduceMean, ReduceProd, ReduceMax and ReduceMin, in the order that the input lies in
+// memory. Floats are summed and multiplied in double. The threads share out the results, or if
+// those are few, the terms of each.
 
 #include <algorithm>
 #include <array>
@@ -10,6 +11,7 @@
 #include "kernels/cpu/folds.h"
 #include "kernels/cpu/launch.h"
 #include "kernels/cpu/rows/families.h"
+#include "kernels/cpu/simd/columns.h"
 #include "kernels/cpu/simd/rows.h"
 #include "kernels/portable/layout.h"
 
@@ -24,91 +26,156 @@ constexpr int64_t kBlock = 512;
 // Vectors do not pay on shorter rows.
 constexpr int64_t kShortRow = 8;
 
+// With no more results than this, and so many terms for each, a thread takes a share of the terms.
+constexpr int64_t kMostSharedResults = 2048;
+constexpr int64_t kFewestSharedTerms = 128;
+
 struct Reduction {
   portable::Loop<2> kept;     // Over the result, which is dense, and the input.
   portable::Loop<1> reduced;  // Over the input.
   // Whether a kept axis is innermost, so that a row of the input feeds a row of results.
   bool across = false;
   bool mean = false;
-  const simd::RowFunctions* vectors = nullptr;
+  const simd::RowFunctions* rows = &simd::Rows();
+  const simd::ColumnFunctions* columns = &simd::AcrossColumns();
 };
 
 using RowVisitor = absl::FunctionRef<void(int64_t offset, int64_t count)>;
+using BlockVisitor = absl::FunctionRef<void(const portable::Offsets<2>& first, int64_t results)>;
 
-// Out of line, since every fold of every type would otherwise hold a copy of the walk.
-[[gnu::noinline]] void ForEachReducedRow(const Reduction& plan, RowVisitor visit) {
-  ForEachRow(plan.reduced, 0, plan.reduced.size,
+// These two are out of line, since every fold of every type would otherwise hold a copy of the
+// walk.
+[[gnu::noinline]] void ForEachReducedRow(const Reduction& plan, const Chunk& terms,
+                                         RowVisitor visit) {
+  ForEachRow(plan.reduced, terms.begin, terms.end,
              [&](const auto& offsets, int64_t count) { visit(offsets.of[0], count); });
+}
+
+// Up to kBlock results at a time, along the innermost kept axis.
+[[gnu::noinline]] void ForEachBlock(const Reduction& plan, const Chunk& results,
+                                    BlockVisitor visit) {
+  ForEachRow(plan.kept, results.begin, results.end, [&](portable::Offsets<2> first, int64_t count) {
+    for (; count > 0; count -= kBlock) {
+      visit(first, std::min(count, kBlock));
+      for (int i : {0, 1}) first.of[i] += kBlock * plan.kept.axes[0].strides[i];
+    }
+  });
 }
 
 template <template <class> class Fold, class T>
 struct Reducer {
   using Total = typename Fold<T>::Total;
   static constexpr bool kAdds = std::is_same_v<Fold<T>, SumFold<T>>;
+  static constexpr bool kMultiplies = std::is_same_v<Fold<T>, ProductFold<T>>;
+  static constexpr bool kMax = std::is_same_v<Fold<T>, MaxFold<T>>;
 
   static Total FoldRow(const Reduction& plan, const std::byte* x, int64_t first, int64_t count) {
     const int64_t stride = plan.reduced.axes[0].strides[0];
-    if constexpr (std::is_same_v<T, float> && !std::is_same_v<Fold<T>, ProductFold<T>>) {
-      if (stride == 1 && count >= kShortRow) {
+    Total total = Fold<T>::kIdentity;
+    int64_t i = 0;
+    if (stride == 1 && count >= kShortRow) {
+      if constexpr (std::is_same_v<T, float> && !kMultiplies) {
         const float* row = reinterpret_cast<const float*>(x) + first;
-        if constexpr (kAdds) return plan.vectors->sum(row, count);
-        constexpr bool kMax = std::is_same_v<Fold<T>, MaxFold<T>>;
-        return (kMax ? plan.vectors->max : plan.vectors->min)(row, count);
+        if constexpr (kAdds) return plan.rows->sum(row, count);
+        return (kMax ? plan.rows->max : plan.rows->min)(row, count);
+      } else if constexpr (std::is_arithmetic_v<T>) {
+        // Totals of their own, which need not wait for one another.
+        std::array<Total, kShortRow> totals;
+        totals.fill(total);
+        for (; i + kShortRow <= count; i += kShortRow) {
+#pragma GCC unroll 8
+          for (int j = 0; j < kShortRow; ++j)
+            totals[j] = Fold<T>::Combine(totals[j], Load<T>(x, first + i + j));
+        }
+        for (const Total part : totals) total = Fold<T>::Combine(total, part);
       }
     }
-    Total total = Fold<T>::kIdentity;
-    for (int64_t i = 0; i < count; ++i) {
-      total = Fold<T>::Combine(total, Load<T>(x, first + i * stride));
-    }
+    for (; i < count; ++i) total = Fold<T>::Combine(total, Load<T>(x, first + i * stride));
     return total;
   }
 
-  static void FoldAcross(const Reduction& plan, const std::byte* x, int64_t first, int64_t count,
-                         Total* totals) {
+  static void FoldAcross(const Reduction& plan, const std::byte* x, int64_t first, int64_t rows,
+                         int64_t count, Total* totals) {
     const int64_t stride = plan.kept.axes[0].strides[1];
-    if constexpr (std::is_same_v<T, float> && kAdds) {
-      if (stride == 1 && count >= kShortRow) {
-        plan.vectors->accumulate(reinterpret_cast<const float*>(x) + first, totals, count);
-        return;
+    const int64_t row_stride = plan.reduced.axes[0].strides[0];
+    if constexpr (std::is_same_v<T, float>) {
+      if (stride == 1) {
+        const simd::Columns columns{reinterpret_cast<const float*>(x) + first, rows, row_stride,
+                                    count};
+        if constexpr (kAdds || kMultiplies) {
+          return (kAdds ? plan.columns->sum : plan.columns->product)(columns, totals);
+        } else {
+          return (kMax ? plan.columns->max : plan.columns->min)(columns, totals);
+        }
       }
     }
-    for (int64_t i = 0; i < count; ++i) {
-      totals[i] = Fold<T>::Combine(totals[i], Load<T>(x, first + i * stride));
+    for (; rows > 0; --rows, first += row_stride) {
+      for (int64_t i = 0; i < count; ++i)
+        totals[i] = Fold<T>::Combine(totals[i], Load<T>(x, first + i * stride));
     }
   }
 
-  // Computes up to kBlock results along the innermost kept axis.
-  static void Block(const Reduction& plan, const engine::LaunchArgs& args,
-                    portable::Offsets<2> first, int64_t results) {
-    const std::byte* x = args.input(0);
-    std::array<Total, kBlock> totals;
-    std::fill_n(totals.begin(), results, Fold<T>::kIdentity);
-    ForEachReducedRow(plan, [&](int64_t offset, int64_t count) {
-      offset += first.of[1];
-      if (plan.across) {
-        for (int64_t i = 0; i < count; ++i) {
-          FoldAcross(plan, x, offset + i * plan.reduced.axes[0].strides[0], results, totals.data());
-        }
-        return;
-      }
+  // Folds some terms of a block of results, whose first has its terms from `first`.
+  [[gnu::noinline]] static void FoldBlock(const Reduction& plan, const std::byte* x, int64_t first,
+                                          int64_t results, const Chunk& terms, Total* totals) {
+    std::fill_n(totals, results, Fold<T>::kIdentity);
+    ForEachReducedRow(plan, terms, [&](int64_t offset, int64_t count) {
+      if (plan.across) return FoldAcross(plan, x, first + offset, count, results, totals);
       for (int64_t i = 0; i < results; ++i) {
-        const Total part = FoldRow(plan, x, offset + i * plan.kept.axes[0].strides[1], count);
+        const Total part =
+            FoldRow(plan, x, first + offset + i * plan.kept.axes[0].strides[1], count);
         totals[i] = Fold<T>::Combine(totals[i], part);
       }
     });
-    for (int64_t i = 0; i < results; ++i) {
+  }
+
+  static void Finish(const Reduction& plan, const Total* totals, int64_t count, std::byte* y,
+                     int64_t first) {
+    for (int64_t i = 0; i < count; ++i) {
+      Total total = totals[i];
       if constexpr (kAdds) {
-        if (plan.mean)
-          totals[i] = portable::Div{}(totals[i], static_cast<Total>(plan.reduced.size));
+        if (plan.mean) total = portable::Div{}(total, static_cast<Total>(plan.reduced.size));
       }
-      Store<T>(totals[i], args.output(0), first.of[0] + i);
+      Store<T>(total, y, first + i);
     }
+  }
+
+  // With several `shares`, the partition has an item for each, and scratch holds their totals.
+  static void Run(const Reduction& plan, const Partition& partition, int shares,
+                  engine::Context& device, const engine::LaunchArgs& args) {
+    const int64_t terms = plan.reduced.size;
+    const auto totals_of = [&](int64_t share) {
+      return Partition::Scratch<Total>(args, static_cast<int>(share), plan.kept.size);
+    };
+    partition.Run(device, [&](const Chunk& chunk) {
+      if (shares == 1) {
+        return ForEachBlock(plan, chunk, [&](const auto& first, int64_t results) {
+          std::array<Total, kBlock> totals;
+          FoldBlock(plan, args.input(0), first.of[1], results, {0, terms}, totals.data());
+          Finish(plan, totals.data(), results, args.output(0), first.of[0]);
+        });
+      }
+      for (int64_t share = chunk.begin; share < chunk.end; ++share) {
+        ForEachBlock(plan, {0, plan.kept.size}, [&](const auto& first, int64_t results) {
+          FoldBlock(plan, args.input(0), first.of[1], results,
+                    {terms * share / shares, terms * (share + 1) / shares},
+                    totals_of(share) + first.of[0]);
+        });
+      }
+    });
+    if (shares == 1) return;
+    Total* const totals = totals_of(0);
+    for (int share = 1; share < shares; ++share) {
+      const Total* const part = totals_of(share);
+      for (int64_t i = 0; i < plan.kept.size; ++i) totals[i] = Fold<T>::Combine(totals[i], part[i]);
+    }
+    Finish(plan, totals, plan.kept.size, args.output(0), 0);
   }
 };
 
 template <template <class> class Fold>
-auto FindBlock(DType dtype) {
-  return VisitType(dtype, []<class T>(std::type_identity<T>) { return &Reducer<Fold, T>::Block; });
+auto FindReducer(DType dtype) {
+  return VisitType(dtype, []<class T>(std::type_identity<T>) { return &Reducer<Fold, T>::Run; });
 }
 
 }  // namespace
@@ -121,7 +188,7 @@ engine::KernelOr PrepareReduce(engine::PrepareContext& context, int threads) {
   const bool keep_dims = node.Int("keepdims") != 0;
 
   // The result keeps the input's order.
-  Reduction plan{.mean = node.op == "ReduceMean", .vectors = &simd::Rows()};
+  Reduction plan{.mean = node.op == "ReduceMean"};
   Shape result_order;
   const Shape order = portable::MemoryOrder(x);
   for (size_t position = order.size(); position-- > 0;) {
@@ -138,21 +205,28 @@ engine::KernelOr PrepareReduce(engine::PrepareContext& context, int threads) {
   }
   context.SetOutputOrder(0, result_order);
 
-  const auto block = node.op == "ReduceMax"    ? FindBlock<MaxFold>(x.dtype)
-                     : node.op == "ReduceMin"  ? FindBlock<MinFold>(x.dtype)
-                     : node.op == "ReduceProd" ? FindBlock<ProductFold>(x.dtype)
-                                               : FindBlock<SumFold>(x.dtype);
-  const Partition partition(plan.kept.size, 2 + 0.4 * plan.reduced.size, threads,
-                            plan.across ? 16 : 1);
+  const auto run = node.op == "ReduceMax"    ? FindReducer<MaxFold>(x.dtype)
+                   : node.op == "ReduceMin"  ? FindReducer<MinFold>(x.dtype)
+                   : node.op == "ReduceProd" ? FindReducer<ProductFold>(x.dtype)
+                                             : FindReducer<SumFold>(x.dtype);
+  const double result_ns =
+      2 + (x.dtype == kFloat32 ? 0.1 : 0.4) * static_cast<double>(plan.reduced.size);
+  Partition partition(plan.kept.size, result_ns, threads, plan.across ? kLineFloats : 1);
+  const bool is_few = plan.across ? plan.kept.size == plan.kept.axes[0].extent &&
+                                        plan.kept.size <= kMostSharedResults
+                                  : !SharesEvenly(plan.kept.size, threads);
+  int shares = 1;
+  if (is_few && plan.reduced.size >= kFewestSharedTerms * threads) {
+    const Partition by_terms(threads, result_ns * static_cast<double>(plan.kept.size) / threads,
+                             threads);
+    shares = by_terms.slots();
+    if (shares > 1) {
+      partition = Partition(shares, result_ns * static_cast<double>(plan.kept.size), shares);
+      context.SetScratchBytes(partition.ScratchBytes<double>(plan.kept.size));
+    }
+  }
   return MakeKernel([=](engine::Context& device, const engine::LaunchArgs& args) {
-    partition.Run(device, [&](const Chunk& chunk) {
-      ForEachRow(plan.kept, chunk.begin, chunk.end, [&](portable::Offsets<2> first, int64_t count) {
-        for (; count > 0; count -= kBlock) {
-          block(plan, args, first, std::min(count, kBlock));
-          for (int i : {0, 1}) first.of[i] += kBlock * plan.kept.axes[0].strides[i];
-        }
-      });
-    });
+    run(plan, partition, shares, device, args);
   });
 }
 

@@ -46,6 +46,7 @@ void NormalizeRow(const SoftmaxRow& row, const std::byte* x, std::byte* y) {
 }  // namespace
 
 engine::KernelOr PrepareSoftmax(engine::PrepareContext& context, int threads) {
+  if (SuitsSoftmaxColumns(context)) return PrepareSoftmaxColumns(context, threads);
   const engine::TensorDesc x = context.input(0);
   const int64_t axis = context.node().Int("axis");
   engine::Shape order = portable::ElementwiseOrder(x.shape, {&x, 1});

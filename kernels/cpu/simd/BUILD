@@ -12,6 +12,7 @@ DEFINES = [
 cc_library(
     name = "simd",
     srcs = [
+        "elementary.cc",
         "gradients.cc",
         "map.cc",
         "rows.cc",
@@ -19,6 +20,7 @@ cc_library(
         "winograd.cc",
     ],
     hdrs = [
+        "bounds.h",
         "gradients.h",
         "map.h",
         "rows.h",
@@ -31,8 +33,11 @@ cc_library(
     # Highway includes each source from itself.
     textual_hdrs = [
         "gradients.cc",
+        "elementary.cc",
+        "map-inl.h",
         "sums-inl.h",
         "tile-inl.h",
+        "transpose-inl.h",
         "map.cc",
         "math-inl.h",
         "rows.cc",
@@ -44,6 +49,7 @@ cc_library(
         "//tests/kernels:__pkg__",
     ],
     deps = [
+        "//kernels/portable",
         "//kernels/portable:attention",
         "@deps//:hwy",
     ],
@@ -70,6 +76,7 @@ cc_library(
     ],
     visibility = ["//kernels/cpu:__subpackages__"],
     deps = [
+        ":simd",
         "//kernels/generic:bodies",
         "@deps//:hwy",
     ],
@@ -100,6 +107,95 @@ cc_library(
     visibility = ["//kernels/cpu:__subpackages__"],
     deps = [
         ":simd",
+        "//kernels/portable",
+        "@deps//:hwy",
+    ],
+)
+
+# The element-wise loops of the other types, which the compiler vectorizes.
+cc_library(
+    name = "typed",
+    srcs = ["typed.cc"],
+    hdrs = ["typed.h"],
+    batch = False,
+    copts = COPTS + [
+        "-fvect-cost-model=dynamic",
+        "-fno-math-errno",
+        "-fno-trapping-math",
+    ],
+    local_defines = DEFINES,
+    textual_hdrs = ["typed.cc"],
+    visibility = ["//kernels/cpu:__subpackages__"],
+    deps = [
+        ":simd",
+        "//engine/core",
+        "//engine/core:visit_type",
+        "//kernels/portable",
+        "@deps//:hwy",
+    ],
+)
+
+# Float32 depthwise convolution.
+cc_library(
+    name = "depthwise",
+    srcs = ["depthwise.cc"],
+    hdrs = ["depthwise.h"],
+    batch = False,
+    copts = COPTS,
+    local_defines = DEFINES,
+    textual_hdrs = ["depthwise.cc"],
+    visibility = ["//kernels/cpu:__subpackages__"],
+    deps = [
+        ":simd",
+        "@deps//:hwy",
+    ],
+)
+
+# Reductions and normalizations along other axes than the innermost.
+cc_library(
+    name = "columns",
+    srcs = ["columns.cc"],
+    hdrs = ["columns.h"],
+    batch = False,
+    copts = COPTS,
+    local_defines = DEFINES,
+    textual_hdrs = ["columns.cc"],
+    visibility = ["//kernels/cpu:__subpackages__"],
+    deps = [
+        ":simd",
+        "@deps//:hwy",
+    ],
+)
+
+# Transposes of elements of any size.
+cc_library(
+    name = "shuffles",
+    srcs = ["shuffles.cc"],
+    hdrs = ["shuffles.h"],
+    batch = False,
+    copts = COPTS,
+    local_defines = DEFINES,
+    textual_hdrs = ["shuffles.cc"],
+    visibility = ["//kernels/cpu:__subpackages__"],
+    deps = [
+        ":simd",
+        "@deps//:hwy",
+    ],
+)
+
+# Matmuls of doubles and of wide integers.
+cc_library(
+    name = "wide_tile",
+    srcs = ["wide_tile.cc"],
+    hdrs = ["wide_tile.h"],
+    batch = False,
+    copts = COPTS,
+    local_defines = DEFINES,
+    textual_hdrs = ["wide_tile.cc"],
+    visibility = ["//kernels/cpu:__subpackages__"],
+    deps = [
+        ":simd",
+        "//engine/core",
         "//kernels/portable",
         "@deps//:hwy",
     ],

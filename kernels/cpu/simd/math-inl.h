@@ -14,6 +14,7 @@
 
 #include "hwy/contrib/math/math-inl.h"
 #include "hwy/highway.h"
+#include "kernels/cpu/simd/bounds.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace braid::cpu::simd::HWY_NAMESPACE {
@@ -39,9 +40,26 @@ HWY_INLINE Vec LoadUpTo(const float* p, int64_t count, float rest = 0) {
 HWY_INLINE void StoreUpTo(Vec v, float* p, int64_t count) {
   if (count >= kLanes) {
     hn::StoreU(v, kFloats, p);
-  } else {
-    hn::StoreN(v, kFloats, p, count);
+    return;
   }
+#if HWY_TARGET == HWY_AVX2
+  // AMD's masked stores take longer than these.
+  constexpr hn::Full128<float> kQuad;
+  auto rest = hn::LowerHalf(v);
+  if (count >= 4) {
+    hn::StoreU(rest, kQuad, p);
+    rest = hn::UpperHalf(kQuad, v);
+    p += 4;
+  }
+  if ((count & 2) != 0) {
+    hn::StoreU(hn::LowerHalf(rest), hn::Full64<float>(), p);
+    rest = hn::ShiftRightLanes<2>(kQuad, rest);
+    p += 2;
+  }
+  if ((count & 1) != 0) *p = hn::GetLane(rest);
+#else
+  hn::StoreN(v, kFloats, p, count);
+#endif
 }
 
 // NaN if either side is.
@@ -52,12 +70,11 @@ HWY_INLINE Vec Smaller(Vec a, Vec b) {
   return hn::IfThenElse(hn::Or(hn::Lt(a, b), hn::IsNaN(a)), a, b);
 }
 
-// Unlike hn::Max and hn::Min, these keep a NaN.
-HWY_INLINE Vec AtLeast(Vec x, float low) {
-  return hn::IfThenElse(hn::Lt(x, Splat(low)), Splat(low), x);
-}
-HWY_INLINE Vec AtMost(Vec x, float high) {
-  return hn::IfThenElse(hn::Gt(x, Splat(high)), Splat(high), x);
+// These keep a NaN, for which x86's maximum and minimum give their second operand.
+HWY_INLINE Vec AtLeast(Vec x, float low) { return hn::Max(Splat(low), x); }
+HWY_INLINE Vec AtMost(Vec x, float high) { return hn::Min(Splat(high), x); }
+HWY_INLINE Vec Within(Vec x, const Bounds& bounds) {
+  return AtMost(AtLeast(x, bounds.low), bounds.high);
 }
 
 // Coefficients run from the highest power down.
@@ -68,43 +85,43 @@ HWY_INLINE Vec Polynomial(Vec x, float highest, Lower... lower) {
   return sum;
 }
 
-// For -126 <= n <= 127.
-HWY_INLINE Vec PowerOfTwo(hn::Vec<Ints> n) {
-  return hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::Add(n, hn::Set(kInts, 127))));
+// Adding this rounds to an integer n, and leaves the exponent field of 2^n in the low bits.
+inline constexpr float kRounder = 0x1.8p23F + 127;
+
+// From n + kRounder. It is 0 for an n of -127, and infinite for 128.
+HWY_INLINE Vec PowerOfTwo(Vec rounded) {
+  return hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(kInts, rounded)));
 }
 
-// Writes x as n ln 2 + r with |r| <= ln 2 / 2, and returns r. For |x| < 350, where n times the
-// first part of ln 2 is exact.
-HWY_INLINE Vec ReduceByLn2(Vec x, hn::Vec<Ints>& n) {
-  // Adding 1.5 * 2^23 rounds to an integer, and leaves it in the low bits.
-  const Vec magic = Splat(12582912.0F);
-  const Vec shifted = hn::MulAdd(x, Splat(1.44269504F), magic);
-  n = hn::Sub(hn::BitCast(kInts, shifted), hn::BitCast(kInts, magic));
-  const Vec whole = hn::Sub(shifted, magic);
+// Writes x as n ln 2 + r with |r| <= ln 2 / 2, returns r, and sets `rounded` to n + kRounder. For
+// |x| < 350, where n times the first part of ln 2 is exact.
+HWY_INLINE Vec ReduceByLn2(Vec x, Vec& rounded) {
+  rounded = hn::MulAdd(x, Splat(1.44269504F), Splat(kRounder));
+  const Vec whole = hn::Sub(rounded, Splat(kRounder));
   return hn::MulAdd(whole, Splat(2.12194440e-4F), hn::NegMulAdd(whole, Splat(0.693359375F), x));
 }
 
-// exp r, for those n and r.
-HWY_INLINE Vec ExpMantissa(Vec x, hn::Vec<Ints>& n) {
-  return Polynomial(ReduceByLn2(x, n), 0.00139012898F, 0.00836316217F, 0.0416668542F, 0.166665778F,
-                    0.5F, 1.0F, 1.0F);
+// exp r, for that r.
+HWY_INLINE Vec ExpMantissa(Vec x, Vec& rounded) {
+  return Polynomial(ReduceByLn2(x, rounded), 0.00829028338F, 0.0418980978F, 0.166676372F,
+                    0.499991477F, 0.999999702F, 1.0F);
 }
 
 HWY_INLINE Vec Exp(Vec x) {
-  hn::Vec<Ints> n;
-  const Vec mantissa = ExpMantissa(AtMost(AtLeast(x, -105), 89), n);
+  Vec rounded;
+  const Vec mantissa = ExpMantissa(Within(x, {-105, 89}), rounded);
   // In two steps, so that the result can overflow or be subnormal.
-  const auto half = hn::ShiftRight<1>(n);
-  return hn::Mul(hn::Mul(mantissa, PowerOfTwo(half)), PowerOfTwo(hn::Sub(n, half)));
+  const Vec half = hn::MulAdd(hn::Sub(rounded, Splat(kRounder)), Splat(0.5F), Splat(kRounder));
+  const Vec rest = hn::Add(hn::Sub(rounded, half), Splat(kRounder));
+  return hn::Mul(hn::Mul(mantissa, PowerOfTwo(half)), PowerOfTwo(rest));
 }
 
-// For x <= 0. Gives 0 for a result below 2e-38, since an underflow costs over a hundred cycles and
+// For x <= 0. Gives 0 for a result below 8e-39, since an underflow costs over a hundred cycles and
 // masked attention scores would be full of them.
 HWY_INLINE Vec ExpOfNegative(Vec x) {
-  const auto vanishes = hn::Lt(x, Splat(-87));
-  hn::Vec<Ints> n;
-  const Vec mantissa = ExpMantissa(hn::IfThenZeroElse(vanishes, x), n);
-  return hn::IfThenZeroElse(vanishes, hn::Mul(mantissa, PowerOfTwo(n)));
+  Vec rounded;
+  const Vec mantissa = ExpMantissa(AtLeast(x, -88), rounded);
+  return hn::Mul(mantissa, PowerOfTwo(rounded));
 }
 
 HWY_INLINE Vec Log(Vec x) {
@@ -115,32 +132,44 @@ HWY_INLINE Vec Log(Vec x) {
   return hn::IfThenElse(hn::And(hn::Gt(x, zero), hn::IsFinite(x)), hn::Log(kFloats, x), special);
 }
 
-HWY_INLINE Vec Relu(Vec x) { return hn::IfThenZeroElse(hn::Lt(x, hn::Zero(kFloats)), x); }
+HWY_INLINE Vec Relu(Vec x) { return AtLeast(x, 0); }
 
-HWY_INLINE Vec Sigmoid(Vec x) {
-  const Vec e = ExpOfNegative(hn::Neg(hn::Abs(x)));
-  return hn::Div(hn::IfThenElse(hn::Lt(x, hn::Zero(kFloats)), e, Splat(1)), hn::Add(Splat(1), e));
+// 1 + exp(-x), which is infinite from x = -88.4 down.
+HWY_INLINE Vec SigmoidDivisor(Vec x) {
+  Vec rounded;
+  const Vec mantissa = ExpMantissa(Within(hn::Neg(x), {-30, 89}), rounded);
+  return hn::MulAdd(mantissa, PowerOfTwo(rounded), Splat(1));
 }
 
-// m / (m + 2) with m = exp(2 |x|) - 1, which is summed without its 1, so nothing cancels near zero.
-HWY_INLINE Vec Tanh(Vec x) {
-  hn::Vec<Ints> n;
-  const Vec t = AtMost(hn::Abs(x), 10);
-  const Vec r = ReduceByLn2(hn::Add(t, t), n);
-  const Vec scale = PowerOfTwo(n);
+HWY_INLINE Vec Sigmoid(Vec x) { return hn::Div(Splat(1), SigmoidDivisor(x)); }
+
+// For |x| < 87. It is summed without its 1, so nothing cancels near zero.
+HWY_INLINE Vec ExpMinusOne(Vec x) {
+  Vec rounded;
+  const Vec r = ReduceByLn2(x, rounded);
+  const Vec scale = PowerOfTwo(rounded);
   const Vec series =
       Polynomial(r, 0.00139337336F, 0.00836323574F, 0.041666463F, 0.166665763F, 0.5F);
-  const Vec m = hn::MulAdd(scale, hn::MulAdd(hn::Mul(r, r), series, r), hn::Sub(scale, Splat(1)));
+  return hn::MulAdd(scale, hn::MulAdd(hn::Mul(r, r), series, r), hn::Sub(scale, Splat(1)));
+}
+
+HWY_INLINE Vec Tanh(Vec x) {
+  const Vec t = AtMost(hn::Abs(x), 10);
+  const Vec m = ExpMinusOne(hn::Add(t, t));
   return hn::CopySignToAbs(hn::Div(m, hn::Add(m, Splat(2))), x);
 }
 
-// The chance that a standard normal variable exceeds t >= 0. Over exp(-t^2 / 2), that decays like
-// 1 / t, and so is close to a polynomial in u = 1 / (1 + 5 t / 16).
+// The chance that a standard normal variable exceeds t >= 0, from a polynomial for its logarithm.
+// Unlike the rest, it is fitted for absolute error: t times that is below 1e-7.
 HWY_INLINE Vec NormalTail(Vec t) {
-  const Vec u = hn::Div(Splat(1), hn::MulAdd(t, Splat(0.3125F), Splat(1)));
-  const Vec ratio = Polynomial(u, 0.0351443812F, -0.135002285F, 0.138910741F, -0.00312109361F,
-                               0.104618736F, 0.109923646F, 0.124860696F, 0.12466529F);
-  return hn::Mul(hn::Mul(u, ratio), ExpOfNegative(hn::Mul(hn::Mul(t, Splat(-0.5F)), t)));
+  const Vec log2 =
+      AtLeast(Polynomial(t, -2.02720389e-6F, 2.97556908e-5F, -0.000140771779F, -0.000245651376F,
+                         0.00720366882F, -0.0525913164F, -0.459178001F, -1.15110838F, -1.0F),
+              -127);
+  const Vec rounded = hn::Add(log2, Splat(kRounder));
+  const Vec mantissa = Polynomial(hn::Sub(log2, hn::Sub(rounded, Splat(kRounder))), 0.00132647273F,
+                                  0.00967151299F, 0.0555073358F, 0.240222424F, 0.693147004F, 1.0F);
+  return hn::Mul(mantissa, PowerOfTwo(rounded));
 }
 
 HWY_INLINE Vec Erf(Vec x) {
@@ -153,12 +182,12 @@ HWY_INLINE Vec Erf(Vec x) {
 
 HWY_INLINE Vec Gelu(Vec x) {
   const Vec tail = NormalTail(hn::Abs(x));
-  return hn::Mul(x, hn::IfThenElse(hn::Lt(x, hn::Zero(kFloats)), tail, hn::Sub(Splat(1), tail)));
+  return hn::Mul(x, hn::IfNegativeThenElse(x, tail, hn::Sub(Splat(1), tail)));
 }
 
 HWY_INLINE Vec GeluTanh(Vec x) {
   const Vec cubic = hn::MulAdd(hn::Mul(hn::Mul(Splat(0.044715F), x), x), x, x);
-  return hn::Mul(x, Sigmoid(hn::Mul(Splat(1.59576912F), cubic)));
+  return hn::Div(x, SigmoidDivisor(hn::Mul(Splat(1.59576912F), cubic)));
 }
 
 }  // namespace braid::cpu::simd::HWY_NAMESPACE

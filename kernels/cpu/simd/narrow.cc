@@ -34,7 +34,7 @@ HWY_INLINE void StoreTile(const Strip& strip, int64_t top, Vec (&sums)[kRows][kV
     const int64_t offset = (top + row) * strip.c_row_stride + column;
     if (strip.bias != nullptr) sum = hn::Add(sum, LoadUpTo(strip.bias + column, left));
     if (strip.addend != nullptr) sum = hn::Add(sum, LoadUpTo(strip.addend + offset, left));
-    StoreUpTo(strip.relu ? Relu(sum) : sum, strip.c + offset, left);
+    StoreUpTo(Within(sum, strip.bounds), strip.c + offset, left);
   });
 }
 

@@ -15,8 +15,6 @@ HWY_BEFORE_NAMESPACE();
 namespace braid::cpu::simd::HWY_NAMESPACE {
 namespace {
 
-constexpr hn::Half<Floats> kHalfFloats;
-
 // A NaN may be missed here, but it spreads through the sum.
 HWY_INLINE Vec Peak(const float* x, int64_t count) {
   Vec peak = Splat(-kInfinity);
@@ -200,15 +198,6 @@ void RmsNorm(const float* x, const float* scale, float epsilon, float* y, int64_
   }
 }
 
-void Accumulate(const float* x, double* sums, int64_t count) {
-  int64_t i = 0;
-  for (; i + kLanes / 2 <= count; i += kLanes / 2) {
-    const auto wide = hn::PromoteTo(kDoubles, hn::LoadU(kHalfFloats, x + i));
-    hn::StoreU(hn::Add(hn::LoadU(kDoubles, sums + i), wide), kDoubles, sums + i);
-  }
-  for (; i < count; ++i) sums[i] += x[i];
-}
-
 Moments LayerNorm(const float* x, const float* scale, const float* bias, float epsilon, float* y,
                   int64_t count) {
   const Normalizer normalizer(x, count, epsilon);
@@ -310,9 +299,17 @@ float Extreme(const float* x, int64_t count) {
   constexpr float kIdentity = kMax ? -kInfinity : kInfinity;
   Vec best = Splat(kIdentity);
   auto unordered = hn::MaskFalse(kFloats);
-  for (int64_t i = 0; i < count; i += kLanes) {
+  const auto better = [](Vec a, Vec b) HWY_ATTR { return kMax ? hn::Max(a, b) : hn::Min(a, b); };
+  int64_t i = 0;
+  for (; i + 4 * kLanes <= count; i += 4 * kLanes) {
+    const auto at = [&](int v) HWY_ATTR { return hn::LoadU(kFloats, x + i + v * kLanes); };
+    best = better(best, better(better(at(0), at(1)), better(at(2), at(3))));
+    unordered =
+        hn::Or(unordered, hn::Or(hn::IsEitherNaN(at(0), at(1)), hn::IsEitherNaN(at(2), at(3))));
+  }
+  for (; i < count; i += kLanes) {
     const Vec v = LoadUpTo(x + i, count - i, kIdentity);
-    best = kMax ? hn::Max(best, v) : hn::Min(best, v);
+    best = better(best, v);
     unordered = hn::Or(unordered, hn::IsNaN(v));
   }
   if (!hn::AllFalse(kFloats, unordered)) return std::numeric_limits<float>::quiet_NaN();
@@ -344,7 +341,6 @@ const RowFunctions* Table() {
       .max = Extreme<true>,
       .min = Extreme<false>,
       .magnitude = Magnitude,
-      .accumulate = Accumulate,
   };
   return &kTable;
 }

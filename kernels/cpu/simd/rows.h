@@ -106,8 +106,6 @@ struct RowFunctions {
   float (*min)(const float* x, int64_t count);
   // The largest absolute value.
   float (*magnitude)(const float* x, int64_t count);
-  // sums[i] += x[i]
-  void (*accumulate)(const float* x, double* sums, int64_t count);
 };
 
 // Those of the widest instruction set that this processor has.

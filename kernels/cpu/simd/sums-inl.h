@@ -46,14 +46,24 @@ HWY_INLINE Vec KeepFirst(Vec v, int64_t count) {
 }
 
 inline double Sum(const float* x, int64_t count) {
-  auto low = hn::Zero(kDoubles);
-  auto high = low;
-  for (int64_t i = 0; i < count; i += kLanes) {
-    const Vec v = LoadUpTo(x + i, count - i);
-    low = hn::Add(low, hn::PromoteLowerTo(kDoubles, v));
-    high = hn::Add(high, hn::PromoteUpperTo(kDoubles, v));
+  constexpr int kChains = 4;
+  constexpr hn::Half<Floats> kHalf;
+  const auto zero = hn::Zero(kDoubles);
+  hn::Vec<decltype(kDoubles)> sums[kChains] = {zero, zero, zero, zero};
+  int64_t i = 0;
+  while (i + kChains * kLanes / 2 <= count) {
+#pragma GCC unroll 4
+    for (auto& sum : sums) {
+      sum = hn::Add(sum, hn::PromoteTo(kDoubles, hn::LoadU(kHalf, x + i)));
+      i += kLanes / 2;
+    }
   }
-  return hn::ReduceSum(kDoubles, hn::Add(low, high));
+  for (; i < count; i += kLanes) {
+    const Vec v = LoadUpTo(x + i, count - i);
+    sums[0] = hn::Add(sums[0], hn::PromoteLowerTo(kDoubles, v));
+    sums[1] = hn::Add(sums[1], hn::PromoteUpperTo(kDoubles, v));
+  }
+  return hn::ReduceSum(kDoubles, hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3])));
 }
 
 // Gives a row's elements a mean of 0 and a deviation of 1.

@@ -39,6 +39,16 @@ HWY_INLINE void Clear(V (&sums)[kRows][kVectors]) {
              [](V& sum, int /*row*/, int /*column*/) HWY_ATTR { sum = hn::Zero(hn::DFromV<V>()); });
 }
 
+// Given a choice of forms, the compiler moves the sums from register to register.
+HWY_INLINE Vec AddProduct(Vec a, Vec b, Vec sum) {
+#if HWY_TARGET == HWY_AVX2
+  asm volatile("vfmadd231ps %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
+  return sum;
+#else
+  return hn::MulAdd(a, b, sum);
+#endif
+}
+
 // Keeps a number in a register of its own. The compiler would work it out again at each step, with
 // instructions that the products leave no room for.
 template <class T>

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <type_traits>
 #include <utility>
 
@@ -12,6 +11,7 @@
 // These must follow foreach_target.h.
 #include "hwy/highway.h"
 #include "kernels/cpu/simd/tile-inl.h"
+#include "kernels/cpu/simd/transpose-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace braid::cpu::simd::HWY_NAMESPACE {
@@ -22,16 +22,6 @@ HWY_INLINE void AddRows(const float* first, int64_t stride, Vec (&sums)[kRows][k
   ForEachSum(sums, [=](Vec& sum, int row, int column) HWY_ATTR {
     sum = hn::Add(sum, hn::LoadU(kFloats, first + row * stride + column));
   });
-}
-
-// Given a choice of forms, the compiler moves the sums from register to register.
-HWY_INLINE Vec MulAdd(Vec a, Vec b, Vec sum) {
-#if HWY_TARGET == HWY_AVX2
-  asm volatile("vfmadd231ps %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
-  return sum;
-#else
-  return hn::MulAdd(a, b, sum);
-#endif
 }
 
 // Highway has these instructions only in a target of its own, which would compile all else again.
@@ -183,6 +173,7 @@ template <int kRows, int kVectors, class Form>
 void MultiplyTiles(const Strip& strip) {
   const float* upcoming = strip.upcoming_size > 0 ? strip.upcoming : strip.b;
   const int64_t stride = strip.c_row_stride;
+  const bool is_bounded = strip.bounds.any();
   for (int64_t top = 0; top < strip.rows; top += kRows) {
     float* const c = strip.c + top * stride;
     if (strip.addend != nullptr) FetchRows<kRows, kVectors>(strip.addend + top * stride, stride);
@@ -190,8 +181,9 @@ void MultiplyTiles(const Strip& strip) {
     SumTile<Form>(strip, strip.a + top * strip.a_row_stride, upcoming, sums);
     if (strip.bias != nullptr) AddRows(strip.bias, 0, sums);
     if (strip.addend != nullptr) AddRows(strip.addend + top * stride, stride, sums);
-    if (strip.relu) {
-      ForEachSum(sums, [](Vec& sum, int /*row*/, int /*column*/) HWY_ATTR { sum = Relu(sum); });
+    if (is_bounded) {
+      ForEachSum(sums, [&](Vec& sum, int /*row*/, int /*column*/)
+                           HWY_ATTR { sum = Within(sum, strip.bounds); });
     }
     ForEachSum(sums, [=](Vec& sum, int row, int column)
                          HWY_ATTR { hn::StoreU(sum, kFloats, c + row * stride + column); });
@@ -206,6 +198,19 @@ constexpr auto ListTiles(std::integer_sequence<int, kIndices...> /*indices*/) {
       MultiplyTiles<kIndices / kTileVectors + 1, kIndices % kTileVectors + 1, Form>...};
 }
 
+void Finish(const Strip& given, const float* product, int64_t stride) {
+  const Strip strip = given;
+  for (int64_t row = 0; row < strip.rows; ++row) {
+    for (int64_t i = 0, left = strip.columns; left > 0; i += kLanes, left -= kLanes) {
+      Vec sum = hn::LoadU(kFloats, product + row * stride + i);
+      if (strip.bias != nullptr) sum = hn::Add(sum, LoadUpTo(strip.bias + i, left));
+      const int64_t offset = row * strip.c_row_stride + i;
+      if (strip.addend != nullptr) sum = hn::Add(sum, LoadUpTo(strip.addend + offset, left));
+      StoreUpTo(Within(sum, strip.bounds), strip.c + offset, left);
+    }
+  }
+}
+
 // A tile whose last vector is not whole goes through the stack.
 void MultiplyRagged(TileFunction multiply, const Strip& tile) {
   HWY_ALIGN float product[kTileRows * kPanelWidth];
@@ -213,17 +218,9 @@ void MultiplyRagged(TileFunction multiply, const Strip& tile) {
   bare.c = product;
   bare.c_row_stride = kPanelWidth;
   bare.bias = bare.addend = nullptr;
-  bare.relu = false;
+  bare.bounds = {};
   multiply(bare);
-  for (int64_t row = 0; row < tile.rows; ++row) {
-    for (int64_t i = 0, left = tile.columns; left > 0; i += kLanes, left -= kLanes) {
-      Vec sum = hn::Load(kFloats, product + row * kPanelWidth + i);
-      if (tile.bias != nullptr) sum = hn::Add(sum, LoadUpTo(tile.bias + i, left));
-      const int64_t offset = row * tile.c_row_stride + i;
-      if (tile.addend != nullptr) sum = hn::Add(sum, LoadUpTo(tile.addend + offset, left));
-      StoreUpTo(tile.relu ? Relu(sum) : sum, tile.c + offset, left);
-    }
-  }
+  Finish(tile, product, kPanelWidth);
 }
 
 template <class Form>
@@ -315,81 +312,6 @@ void MultiplyTiny(const Strip& first, const Steps& steps, int64_t count) {
   }
 }
 
-// Four contiguous columns of four elements become four rows.
-HWY_INLINE void TransposeBlock(const float* from, int64_t column_stride, float* to,
-                               int64_t row_stride) {
-  constexpr hn::Full128<float> kQuad;
-  const auto c0 = hn::LoadU(kQuad, from);
-  const auto c1 = hn::LoadU(kQuad, from + column_stride);
-  const auto c2 = hn::LoadU(kQuad, from + 2 * column_stride);
-  const auto c3 = hn::LoadU(kQuad, from + 3 * column_stride);
-  const auto low02 = hn::InterleaveLower(kQuad, c0, c2);
-  const auto low13 = hn::InterleaveLower(kQuad, c1, c3);
-  const auto high02 = hn::InterleaveUpper(kQuad, c0, c2);
-  const auto high13 = hn::InterleaveUpper(kQuad, c1, c3);
-  hn::StoreU(hn::InterleaveLower(kQuad, low02, low13), kQuad, to);
-  hn::StoreU(hn::InterleaveUpper(kQuad, low02, low13), kQuad, to + row_stride);
-  hn::StoreU(hn::InterleaveLower(kQuad, high02, high13), kQuad, to + 2 * row_stride);
-  hn::StoreU(hn::InterleaveUpper(kQuad, high02, high13), kQuad, to + 3 * row_stride);
-}
-
-// The same for whole vectors. Interleaving the first half with the second, once for each bit of the
-// lane number, turns the square. It also fetches the next square along the rows, as columns are too
-// far apart for the processor to foresee.
-HWY_INLINE void TransposeSquare(const float* from, int64_t column_stride, float* to,
-                                int64_t row_stride) {
-  Vec lines[kLanes];
-#pragma GCC unroll 16
-  for (int i = 0; i < kLanes; ++i) {
-    lines[i] = hn::LoadU(kFloats, from + i * column_stride);
-    __builtin_prefetch(from + (i + kLineFloats) * column_stride, 0, 2);
-  }
-#pragma GCC unroll 4
-  for (int done = 1; done < kLanes; done *= 2) {
-    Vec mixed[kLanes];
-#pragma GCC unroll 8
-    for (int i = 0; i < kLanes / 2; ++i) {
-      mixed[2 * i] = hn::InterleaveWholeLower(kFloats, lines[i], lines[i + kLanes / 2]);
-      mixed[2 * i + 1] = hn::InterleaveWholeUpper(kFloats, lines[i], lines[i + kLanes / 2]);
-    }
-#pragma GCC unroll 16
-    for (int i = 0; i < kLanes; ++i) lines[i] = mixed[i];
-  }
-#pragma GCC unroll 16
-  for (int i = 0; i < kLanes; ++i) hn::StoreU(lines[i], kFloats, to + i * row_stride);
-}
-
-// The last block on each axis overlaps the one before.
-template <int64_t kSide, auto kBlock>
-HWY_INLINE void TransposeBlocks(const float* from, int64_t column_stride, int64_t rows,
-                                int64_t columns, float* to, int64_t row_stride) {
-  for (int64_t row = 0; row < rows; row += kSide) {
-    const int64_t top = std::min(row, rows - kSide);
-    for (int64_t column = 0; column < columns; column += kSide) {
-      const int64_t left = std::min(column, columns - kSide);
-      kBlock(from + top + left * column_stride, column_stride, to + top * row_stride + left,
-             row_stride);
-    }
-  }
-}
-
-void Transpose(const float* from, int64_t column_stride, int64_t rows, int64_t columns, float* to,
-               int64_t row_stride) {
-  if (std::min(rows, columns) >= kLanes) {
-    TransposeBlocks<kLanes, TransposeSquare>(from, column_stride, rows, columns, to, row_stride);
-    return;
-  }
-  if (std::min(rows, columns) < 4) {
-    for (int64_t row = 0; row < rows; ++row) {
-      for (int64_t i = 0; i < columns; ++i) {
-        std::memcpy(to + row * row_stride + i, from + row + i * column_stride, sizeof(float));
-      }
-    }
-    return;
-  }
-  TransposeBlocks<4, TransposeBlock>(from, column_stride, rows, columns, to, row_stride);
-}
-
 void Pack(const float* from, int64_t rows, int64_t columns, int64_t row_stride,
           int64_t column_stride, float* packed) {
   const int64_t width = (columns + kLanes - 1) / kLanes * kLanes;
@@ -440,11 +362,21 @@ float Dot(const float* a, const float* b, int64_t count) {
 
 void CopyRows(const float* from, int64_t from_stride, int64_t rows, int64_t columns, float* to,
               int64_t to_stride) {
-  for (int64_t row = 0; row < rows; ++row) {
-    for (int64_t i = 0, left = columns; left > 0; i += kLanes, left -= kLanes) {
-      StoreUpTo(from != nullptr ? LoadUpTo(from + row * from_stride + i, left) : Splat(0),
-                to + row * to_stride + i, left);
+  if (from == nullptr || columns < kLanes) {
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t i = 0, left = columns; left > 0; i += kLanes, left -= kLanes) {
+        StoreUpTo(from != nullptr ? LoadUpTo(from + row * from_stride + i, left) : Splat(0),
+                  to + row * to_stride + i, left);
+      }
     }
+    return;
+  }
+  // The last vector overlaps the one before.
+  const int64_t last = columns - kLanes;
+  for (int64_t row = 0; row < rows; ++row, from += from_stride, to += to_stride) {
+    for (int64_t i = 0; i < last; i += kLanes)
+      hn::StoreU(hn::LoadU(kFloats, from + i), kFloats, to + i);
+    hn::StoreU(hn::LoadU(kFloats, from + last), kFloats, to + last);
   }
 }
 
@@ -458,16 +390,17 @@ void NarrowHalves(const float* from, int64_t count, float* to) {
 }
 
 template <class Half>
-constexpr HalfFunctions kHalves = {NarrowHalves<Half>, Multiply<TileForm<MulAdd, Half>>};
+constexpr HalfFunctions kHalves = {NarrowHalves<Half>, Multiply<TileForm<AddProduct, Half>>};
 
 const TileFunctions* Table() {
   static const TileFunctions kTable = [] {
     TileFunctions table = {.lanes = kLanes,
                            .panel_width = kPanelWidth,
-                           .multiply = Multiply<TileForm<MulAdd>>,
+                           .multiply = Multiply<TileForm<AddProduct>>,
+                           .finish = Finish,
                            .multiply_tiny = MultiplyTiny<kLanes>,
                            .pack = Pack,
-                           .transpose = Transpose,
+                           .transpose = Transpose<float>,
                            .dot = Dot,
                            .copy_rows = CopyRows,
                            .float16 = kHalves<hwy::float16_t>,

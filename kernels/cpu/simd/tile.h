@@ -5,6 +5,8 @@
 
 #include <cstdint>
 
+#include "kernels/cpu/simd/bounds.h"
+
 namespace braid::cpu::simd {
 
 // The rows of the result that are held in registers together.
@@ -13,7 +15,7 @@ inline constexpr int64_t kTileRows = 6;
 // Of any instruction set.
 inline constexpr int64_t kMostPanelWidth = 64;
 
-// c = a b + bias + addend, or its Relu, for a strip of c no wider than a panel. Strides count
+// c = a b + bias + addend, within the bounds, for a strip of c no wider than a panel. Strides count
 // elements.
 struct Strip {
   int64_t rows = 0;
@@ -30,7 +32,7 @@ struct Strip {
 
   const float* bias = nullptr;    // One element for each column, or null.
   const float* addend = nullptr;  // Laid out like c, which it may be, or null.
-  bool relu = false;
+  Bounds bounds = {};
 
   // Memory to bring into the cache meanwhile, for the next strip.
   const float* upcoming = nullptr;
@@ -57,6 +59,8 @@ struct TileFunctions {
   int64_t panel_width;  // A multiple of `lanes`.
 
   void (*multiply)(const Strip& strip);
+  // The same, with a b given in rows of whole vectors.
+  void (*finish)(const Strip& strip, const float* product, int64_t stride);
   // c = a b and no more, `count` times. It reads nothing beyond b's rows, which may be of any
   // width.
   void (*multiply_tiny)(const Strip& first, const Steps& steps, int64_t count);

@@ -70,7 +70,7 @@ HWY_INLINE void StoreSums(const Sums& sums, const OutputTile& tile, int64_t i, i
     if (tile.y[pixel] == nullptr) continue;
     Vec y = hn::Add(sums[pixel], bias);
     if (tile.residual[pixel] != nullptr) y = hn::Add(y, LoadUpTo(tile.residual[pixel] + i, left));
-    StoreUpTo(tile.relu ? Relu(y) : y, tile.y[pixel] + i, left);
+    StoreUpTo(Within(y, tile.bounds), tile.y[pixel] + i, left);
   }
 }
 

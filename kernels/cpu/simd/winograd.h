@@ -15,6 +15,8 @@
 #include <array>
 #include <cstdint>
 
+#include "kernels/cpu/simd/bounds.h"
+
 namespace braid::cpu::simd {
 
 inline constexpr int kInputEdge = 4;
@@ -30,7 +32,7 @@ struct OutputTile {
   std::array<float*, kOutputEdge * kOutputEdge> y = {};
   std::array<const float*, kOutputEdge * kOutputEdge> residual = {};  // May be y, or null.
   const float* bias = nullptr;
-  bool relu = false;
+  Bounds bounds = {};
 };
 
 // The transformed weights of a panel of filters: for each position, channels by `width`.

@@ -19,14 +19,14 @@ bool SupportsFusedConv(const CudaDevice& device, const engine::Graph& graph,
                        const engine::Node& node) {
   const DType type = graph.facts(node.inputs[0]).dtype;
   const std::string& activation = node.String("activation");
-  return (activation == "none" || activation == "Relu") &&
+  return (activation == "none" || activation == "Relu") && !node.Has("ops") &&
          (type == kFloat32 || (engine::IsFloat(type) && device.HasCudnn()));
 }
 
 bool SupportsFusedMatMul(const CudaDevice& device, const engine::Graph& graph,
                          const engine::Node& node) {
   const DType type = graph.facts(node.inputs[0]).dtype;
-  return type == kFloat32 || (engine::IsFloat(type) && device.HasCublasLt());
+  return !node.Has("ops") && (type == kFloat32 || (engine::IsFloat(type) && device.HasCublasLt()));
 }
 
 bool SupportsWideMatMul(const CudaDevice& device, const engine::Graph& graph,

@@ -1,8 +1,8 @@
-// The one kernel behind every element-wise operator. It walks the operands in the result's order
-// and hands each row to a function, so an operator on a type costs the compiler only that row.
+// The function that computes a row of each element-wise operator. An operator on a type costs the
+// compiler only that row.
 
-#ifndef BRAID_KERNELS_CPU_ELEMENTWISE_MAP_KERNEL_H_
-#define BRAID_KERNELS_CPU_ELEMENTWISE_MAP_KERNEL_H_
+#ifndef BRAID_KERNELS_CPU_ELEMENTWISE_MAPS_H_
+#define BRAID_KERNELS_CPU_ELEMENTWISE_MAPS_H_
 
 #include <cstdint>
 #include <span>
@@ -15,11 +15,6 @@
 
 namespace braid::cpu {
 
-// Chunks start a whole number of cache lines into the result, whatever its type.
-inline constexpr int64_t kMapAlignment = 64;
-// The rough time to start a row.
-inline constexpr double kMapRowNs = 8;
-
 struct Map {
   MapFunction function = nullptr;
   double element_ns = 0;
@@ -30,7 +25,6 @@ absl::StatusOr<Map> ChooseMap(std::string_view name, std::span<const DType> oper
 
 // The plain loops. They are null where the operator is not defined on the types.
 MapFunction FindFunctorRow(std::string_view name, DType dtype);
-MapFunction FindWhereRow(DType dtype);
 MapFunction FindCastRow(DType from, DType to);
 MapFunction FindPowRow(DType base, DType exponent);
 
@@ -64,4 +58,4 @@ bool BinaryRow(const MapRow& row) {
 
 }  // namespace braid::cpu
 
-#endif  // BRAID_KERNELS_CPU_ELEMENTWISE_MAP_KERNEL_H_
+#endif  // BRAID_KERNELS_CPU_ELEMENTWISE_MAPS_H_

@@ -1,0 +1,78 @@
+#include "kernels/cpu/elementwise/activation.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "kernels/cpu/simd/tile.h"
+
+namespace braid::cpu {
+namespace {
+
+using engine::kFirstEpilogueInput;
+
+// Narrower rows are worth copying next to one another.
+constexpr int64_t kWideRow = 64;
+
+}  // namespace
+
+absl::StatusOr<Activation> Activation::Prepare(const engine::PrepareContext& context) {
+  const engine::Node& node = context.node();
+  Activation activation;
+  std::vector<engine::ChainStep> steps;
+  std::vector<Chain::Input> inputs(1);
+  if (node.Has("ops")) {
+    for (int index = kFirstEpilogueInput; index < std::ssize(node.inputs); ++index) {
+      activation.by_channel_[activation.inputs_++] = context.input(index).size() > 1;
+      inputs.push_back(Chain::Input::Of(context, index));
+    }
+    BRAID_ASSIGN_OR_RETURN(steps, engine::DecodeChain(node, inputs.size()));
+  } else if (node.Has("activation") && node.String("activation") != "none") {
+    steps = {{.op = node.String("activation"), .operands = {0}}};
+  } else {
+    return activation;
+  }
+  BRAID_ASSIGN_OR_RETURN(const Chain chain, Chain::Compile(steps, inputs));
+  activation.bounds_ = chain.bounds().value_or(simd::Bounds());
+  activation.chain_ = chain;
+  return activation;
+}
+
+void Activation::Apply(const engine::LaunchArgs& args, const Rows& rows) const {
+  if (!chain_) return;
+  const Chain& chain = *chain_;
+  alignas(64) std::byte scratch[engine::kMaxEpilogueSteps * Chain::kBlock * sizeof(float)];
+  const auto run = [&](float* data, int64_t channel, int64_t count) {
+    Chain::Block block;
+    for (int64_t first = 0; first < count; first += block.count) {
+      block.count = chain.steps() > 1 ? std::min(Chain::kBlock, count - first) : count;
+      block.inputs[0] = block.output = reinterpret_cast<std::byte*>(data + first);
+      block.strides[0] = 1;
+      for (int i = 1; i < inputs_; ++i) {
+        block.strides[i] = by_channel_[i] ? 1 : 0;
+        block.inputs[i] = args.input(kFirstEpilogueInput + i - 1) +
+                          block.strides[i] * (channel + first) * sizeof(float);
+      }
+      chain.Run(block, scratch);
+    }
+  };
+  const bool is_uniform = std::ranges::count(by_channel_, true) == 0;
+  if (is_uniform && (rows.stride == rows.channels || rows.count == 1)) {
+    run(rows.data, 0, rows.count * rows.channels);
+  } else if (is_uniform && rows.channels < kWideRow) {
+    alignas(64) float dense[Chain::kBlock];
+    const auto copy_rows = simd::Tiles().copy_rows;
+    const int64_t most = Chain::kBlock / rows.channels;
+    for (int64_t row = 0; row < rows.count; row += most) {
+      const int64_t count = std::min(most, rows.count - row);
+      float* const first = rows.data + row * rows.stride;
+      copy_rows(first, rows.stride, count, rows.channels, dense, rows.channels);
+      run(dense, 0, count * rows.channels);
+      copy_rows(dense, rows.channels, count, rows.channels, first, rows.stride);
+    }
+  } else {
+    for (int64_t row = 0; row < rows.count; ++row)
+      run(rows.data + row * rows.stride, rows.first_channel, rows.channels);
+  }
+}
+
+}  // namespace braid::cpu
