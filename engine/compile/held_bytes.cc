@@ -61,7 +61,7 @@ int64_t HeldBytes(const Executable& executable) {
                   SumOfHeapBytes(program.steps, program.homes, program.inputs, program.outputs,
                                  executable.event_of, executable.shortcut_of, executable.captures);
   for (const Program::Step& step : program.steps) {
-    bytes += SumOfHeapBytes(step.inputs, step.outputs, step.label);
+    bytes += SumOfHeapBytes(step.inputs, step.outputs, step.label, step.holds);
     bytes += step.kernel->held_bytes() / step.kernel.use_count();
   }
   for (const auto* ports : {&program.inputs, &program.outputs}) {

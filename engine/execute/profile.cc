@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 namespace braid::engine {
@@ -67,6 +68,22 @@ void AddRun(std::span<const TimedStep> steps, Profile& profile) {
   std::ranges::sort(profile.streams, {}, [](const Profile::Stream& stream) {
     return std::tie(stream.rank, stream.index, stream.role);
   });
+}
+
+void NodeTimes::Add(const Profile::Node& node) {
+  const auto [found, is_new] = nodes_.try_emplace({node.name, node.op, node.holds}, node);
+  if (is_new) return;
+  found->second.steps += node.steps;
+  found->second.microseconds += node.microseconds;
+}
+
+void NodeTimes::AddTo(Profile& profile) const {
+  NodeTimes sums;
+  for (const Profile::Node& node : profile.nodes) sums.Add(node);
+  for (const auto& [key, node] : nodes_) sums.Add(node);
+  profile.nodes.clear();
+  for (auto& [key, node] : sums.nodes_) profile.nodes.push_back(std::move(node));
+  std::ranges::stable_sort(profile.nodes, std::greater(), &Profile::Node::microseconds);
 }
 
 }  // namespace braid::engine

@@ -1,6 +1,8 @@
 #ifndef BRAID_ENGINE_EXECUTE_PROFILE_H_
 #define BRAID_ENGINE_EXECUTE_PROFILE_H_
 
+#include <array>
+#include <map>
 #include <span>
 #include <string>
 
@@ -21,6 +23,16 @@ struct TimedStep {
 
 // Adds the steps of one run.
 void AddRun(std::span<const TimedStep> steps, Profile& profile);
+
+// Sums steps by node. A decomposition's parts share a name, so what they compute tells them apart.
+class NodeTimes {
+ public:
+  void Add(const Profile::Node& node);
+  void AddTo(Profile& profile) const;
+
+ private:
+  std::map<std::array<std::string, 3>, Profile::Node> nodes_;
+};
 
 }  // namespace braid::engine
 

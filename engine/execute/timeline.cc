@@ -23,6 +23,9 @@ absl::Status Timeline::Add(const Trace& trace, const Executable& executable, Pla
     const int stream = schedule.stream_of[task];
     steps_.push_back({workload.tasks[task].op, workload.share.rank, stream, place,
                       schedule.streams[stream], offset + from, offset + to});
+    if (profile_ == nullptr) continue;
+    const Program::Step& step = executable.program.steps[task];
+    nodes_.Add({workload.tasks[task].name, steps_.back().op, step.holds, step.label, 1, to - from});
   }
   if (json_ != nullptr) AddJson(executable, place, first);
   return absl::OkStatus();
@@ -68,7 +71,9 @@ void Timeline::Deliver() const {
   if (json_ != nullptr) {
     *json_ = absl::StrCat("{\"traceEvents\": [\n", absl::StrJoin(entries_, ",\n"), "\n]}\n");
   }
-  if (profile_ != nullptr) AddRun(steps_, *profile_);
+  if (profile_ == nullptr) return;
+  AddRun(steps_, *profile_);
+  nodes_.AddTo(*profile_);
 }
 
 }  // namespace braid::engine

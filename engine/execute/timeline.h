@@ -40,6 +40,7 @@ class Timeline {
   Profile* const profile_;
   std::optional<std::chrono::steady_clock::time_point> origin_;
   std::vector<TimedStep> steps_;
+  NodeTimes nodes_;
   std::vector<std::string> entries_;  // In Chrome's trace format.
 };
 

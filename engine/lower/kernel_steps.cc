@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/strings/str_replace.h"
 #include "engine/core/deferred.h"
 #include "engine/core/dtype.h"
 #include "engine/lower/custom_kernel.h"
@@ -32,6 +33,27 @@ int MatmulBits(const Node& node, const KernelRequest& request) {
   if (!HasTrait(node, Schema::kMatMul | Schema::kConv | Schema::kAttention)) return 0;
   const DType dtype = request.input(0).dtype;
   return IsFloat(dtype) ? static_cast<int>(8 * DTypeSize(dtype)) : 0;
+}
+
+// See Program::Step::holds.
+std::string FusedParts(const Node& node, const Schema& schema) {
+  std::string parts;
+  const auto add = [&](std::string_view part) {
+    absl::StrAppend(&parts, parts.empty() ? "" : " + ", part);
+  };
+  if (schema.with_epilogue == node.op) {
+    add(schema.Is(Schema::kConv) ? "Conv" : "MatMul");
+    for (const std::string_view addend : {"bias", "residual"}) {
+      if (OperandOf(node, addend) != kNoValue) add(addend);
+    }
+    if (node.String("activation") != "none") add(node.String("activation"));
+    if (node.Has("min") || node.Has("max")) add("Clip");
+    if (OperandOf(node, "y_scale") != kNoValue) add("QuantizeLinear");
+  }
+  if (schema.kind == Schema::kFused && node.Has("ops")) {
+    add(absl::StrReplaceAll(node.String("ops"), {{" ", " + "}}));
+  }
+  return parts;
 }
 
 }  // namespace
@@ -206,8 +228,10 @@ absl::Status KernelSteps::AddKernel(const Node& node, const Schema& schema,
     task.bytes_moved = BusBytes(*collective, link_->share().ranks);
     task.collective = std::move(collective);
   }
-  builder_.AddStep(std::move(task), {.kernel = *std::move(kernel), .label = Label(node)}, inputs,
-                   outputs, scratch);
+  builder_.AddStep(
+      std::move(task),
+      {.kernel = *std::move(kernel), .label = Label(node), .holds = FusedParts(node, schema)},
+      inputs, outputs, scratch);
   return absl::OkStatus();
 }
 

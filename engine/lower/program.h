@@ -42,6 +42,7 @@ struct Program {
     std::vector<Operand> outputs = {};
     Operand scratch = {};
     std::string label = {};  // Node, operator and shapes, to begin an error with.
+    std::string holds = {};  // What was fused into it, for profiles.
     absl::InlinedVector<Shape, 1> output_shapes = {};
   };
 

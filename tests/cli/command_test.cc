@@ -210,6 +210,28 @@ TEST_F(CommandTest, BenchProfilesOperatorsStreamsAndCommunication) {
       HasSubstr("was hidden behind compute"));
 }
 
+TEST_F(CommandTest, BenchProfilesNodesAndSaysWhatIsFused) {
+  Put(folder_ / "fused.onnx", ModelBytes(R"((float[8, 8] x, float[8] bias) => (y) {
+      a = MatMul(x, x) b = Add(a, bias) c = Relu(b)
+      d = Softmax(c)
+      e = Neg(d) y = Exp(e)
+    })"));
+  const std::string bench = "bench fused.onnx --device cpu --runs 3 --profile";
+  const Json profile = JsonOutput(bench).at("profile");
+  std::map<std::string, std::string> holds;
+  double previous_ms = profile.at("nodes").at(0).at("ms");
+  for (const Json& node : profile.at("nodes")) {
+    holds[node.at("op")] = node.at("holds");
+    EXPECT_EQ(node.at("steps"), 1);
+    EXPECT_LE(node.at("ms"), previous_ms);
+    previous_ms = node.at("ms");
+  }
+  EXPECT_EQ(holds, (std::map<std::string, std::string>{{"FusedMatMul", "MatMul + bias + Relu"},
+                                                       {"Softmax", ""},
+                                                       {"FusedPointwise", "Neg + Exp"}}));
+  EXPECT_THAT(Output(bench), HasSubstr(R"(node "y" (FusedPointwise) on [8, 8]: Neg + Exp)"));
+}
+
 TEST_F(CommandTest, ParallelSplitsOverTheListedDevices) {
   const std::string run = "run small.onnx --shape x=5x2 --device ";
   EXPECT_EQ(JsonOutput(run + "cpu:0,cpu:1 --parallel data"), JsonOutput(run + "cpu"));

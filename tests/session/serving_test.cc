@@ -181,6 +181,19 @@ TEST(ProfileTest, AddsUpOperatorsStreamsAndOverlap) {
   EXPECT_DOUBLE_EQ(profile.hidden_share(), 0.6);
 }
 
+TEST(ProfileTest, AddsUpNodesOverStepsAndRuns) {
+  engine::NodeTimes times;
+  times.Add({"a", "Conv", "", "first", 1, 10});
+  times.Add({"b", "FusedPointwise", "Neg + Exp", "", 1, 15});
+  times.Add({"a", "Conv", "", "second", 1, 20});
+  times.Add({"b", "FusedPointwise", "Mul + Add", "", 1, 40});
+  Profile profile;
+  for (int run = 0; run < 2; ++run) times.AddTo(profile);
+  EXPECT_THAT(profile.nodes, ElementsAre(FieldsAre("b", "FusedPointwise", "Mul + Add", "", 2, 80),
+                                         FieldsAre("a", "Conv", "", "first", 4, 60),
+                                         FieldsAre("b", "FusedPointwise", "Neg + Exp", "", 2, 30)));
+}
+
 TEST(ProfileTest, CoversEveryRankAndLeavesOutFailedRuns) {
   const Session session =
       Must(Session::Create(Heads(), {.devices = "cpu:0,cpu:1", .parallel = Parallel::kData}));

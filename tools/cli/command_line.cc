@@ -156,7 +156,7 @@ class CommandLine {
     AddGrad(app);
     AddTrace(app);
     app.add_flag("--profile", options_.profile,
-                 "Also print time by operator, each stream's busy share, and hidden communication");
+                 "Also print time by operator, by node and by stream, and hidden communication");
     for (const char* flag : {"--input", "--inputs", "--shape", "--dim", "--output", "--concurrency",
                              "--parallel", "--grad", "--profile"}) {
       app.get_option(flag)->needs(model);

@@ -41,6 +41,14 @@ Json Describe(const Profile& profile) {
   const auto describe_operator = [&](const Profile::Operator& op) -> Json {
     return {{"op", op.op}, {"steps", op.steps / profile.runs}, {"ms", ms(op.microseconds)}};
   };
+  const auto describe_node = [&](const Profile::Node& node) -> Json {
+    return {{"name", node.name},
+            {"op", node.op},
+            {"holds", node.holds},
+            {"description", node.description},
+            {"steps", node.steps / profile.runs},
+            {"ms", ms(node.microseconds)}};
+  };
   const auto describe_stream = [&](const Profile::Stream& stream) -> Json {
     return {{"rank", stream.rank},
             {"index", stream.index},
@@ -51,6 +59,7 @@ Json Describe(const Profile& profile) {
   return {{"runs", profile.runs},
           {"ms", ms(profile.microseconds)},
           {"operators", Array(profile.operators, describe_operator)},
+          {"nodes", Array(profile.nodes, describe_node)},
           {"streams", Array(profile.streams, describe_stream)},
           {"communication_ms", ms(profile.communication_microseconds)},
           {"hidden_share", profile.hidden_share()}};

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cstdint>
+#include <ranges>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
@@ -66,10 +67,20 @@ std::string ProfileText(const Profile& profile) {
   };
   double total = 0;
   for (const Profile::Operator& op : profile.operators) total += op.microseconds;
+  const auto share = [&](double microseconds) {
+    return PercentText(total > 0 ? microseconds / total : 0);
+  };
   std::vector<Row> operators = {{"operator", "steps", "time", "share"}};
   for (const Profile::Operator& op : profile.operators) {
     operators.push_back({op.op, absl::StrCat(op.steps / profile.runs), per_run(op.microseconds),
-                         PercentText(total > 0 ? op.microseconds / total : 0)});
+                         share(op.microseconds)});
+  }
+  constexpr int kSlowestNodes = 20;
+  std::vector<Row> nodes = {{"steps", "time", "share", "slowest nodes"}};
+  for (const Profile::Node& node : profile.nodes | std::views::take(kSlowestNodes)) {
+    nodes.push_back({absl::StrCat(node.steps / profile.runs), per_run(node.microseconds),
+                     share(node.microseconds),
+                     absl::StrCat(node.description, node.holds.empty() ? "" : ": ", node.holds)});
   }
   std::vector<Row> streams = {{"rank", "stream", "device", "role", "busy"}};
   for (const Profile::Stream& stream : profile.streams) {
@@ -78,7 +89,8 @@ std::string ProfileText(const Profile& profile) {
   }
   return absl::StrCat(
       "\nMeans of ", Counted(profile.runs, "profiled run"), ", of ", per_run(profile.microseconds),
-      " each\n\n", Table("lrrr", operators), "\n", Table("rrllr", streams), "\ncommunication: ",
+      " each\n\n", Table("lrrr", operators), "\n", Table("rrrl", nodes), "\n",
+      Table("rrllr", streams), "\ncommunication: ",
       profile.communication_microseconds > 0
           ? absl::StrCat(per_run(profile.communication_microseconds), ", of which ",
                          PercentText(profile.hidden_share()), " was hidden behind compute\n")

@@ -16,6 +16,17 @@ struct Profile {
     double microseconds = 0;
   };
 
+  // A node of the graph after fusion, or a copy of a value. Its steps are those of every rank and
+  // of every iteration of a loop.
+  struct Node {
+    std::string name;
+    std::string op;
+    std::string holds;        // What was fused into it, such as "Conv + bias + Relu", or nothing.
+    std::string description;  // Its name, its operator and the shapes of its first step.
+    int64_t steps = 0;
+    double microseconds = 0;
+  };
+
   struct Stream {
     int rank = 0;
     int index = 0;  // As in the plan of that rank.
@@ -37,6 +48,7 @@ struct Profile {
   std::vector<Stream> streams;
   double communication_microseconds = 0;
   double hidden_microseconds = 0;  // The part of that during which the same rank also computed.
+  std::vector<Node> nodes = {};    // The slowest first.
 };
 
 }  // namespace braid
