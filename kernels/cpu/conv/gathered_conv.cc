@@ -20,8 +20,8 @@ TensorDesc ByGroup(TensorDesc desc, int64_t groups) {
     std::rotate(list->begin() + kChannelAxis, list->begin() + kFirstSpatialAxis, list->end());
   }
   desc.shape.back() /= groups;
-  desc.strides.back() = 1;
-  desc.strides.insert(desc.strides.begin(), desc.shape.back());
+  if (desc.shape.back() * groups == 1) desc.strides.back() = 1;
+  desc.strides.insert(desc.strides.begin(), desc.shape.back() * desc.strides.back());
   desc.shape.insert(desc.shape.begin(), groups);
   return desc;
 }
@@ -30,7 +30,12 @@ TensorDesc ByGroup(TensorDesc desc, int64_t groups) {
 
 engine::KernelOr PrepareGatheredConv(engine::PrepareContext& context, int threads,
                                      const Convolution& conv) {
-  BRAID_RETURN_IF_ERROR(SettleLayouts(context));
+  // The matmul transposes a row-major image a band at a time, which saves a pass over it.
+  if (IsPointwise(conv.window) && context.input(0).IsRowMajor() && conv.operand_type == kFloat32) {
+    if (!context.node().HasInput(kResidualInput)) context.AllowGapsInOutput();
+  } else {
+    BRAID_RETURN_IF_ERROR(SettleLayouts(context));
+  }
   TiledProduct tiled{.operand_type = conv.operand_type, .taps = 1};
   for (const WindowAxis& axis : conv.window) tiled.taps *= axis.kernel;
   const int64_t depth = tiled.taps * conv.channels;

@@ -21,10 +21,11 @@ double ElementNs(std::string_view op, bool vectorized) {
 MapFunction FindVectorRow(std::string_view name, std::span<const DType> operands, DType result) {
   if (name == "Cast") return simd::FindCastMap(operands[0], result);
   const std::span<const DType> values = operands.subspan(name == "Where" ? 1 : 0);
-  if (std::ranges::count(values, kFloat32) < std::ssize(values))
-    return simd::FindTypedMap(name, values[0]);
-  const MapFunction basic = simd::FindMap(name);
-  return basic != nullptr ? basic : simd::FindElementaryMap(name);
+  if (std::ranges::count(values, kFloat32) == std::ssize(values)) {
+    if (const MapFunction basic = simd::FindMap(name)) return basic;
+    if (const MapFunction elementary = simd::FindElementaryMap(name)) return elementary;
+  }
+  return simd::FindTypedMap(name, values[0]);
 }
 
 }  // namespace

@@ -134,7 +134,7 @@ class TiledMatMul final : public engine::Kernel {
                 : packed ? Panels::kPrepacked
                          : ChoosePanels(product_, tiles_, bands_, threads)),
         turns_(product_.a.row_stride == 1 && std::abs(product_.a.column_stride) > kLineFloats &&
-               !gather_ && product_.n() >= kFewestColumnsToTurn),
+               !gather_ && (product_.n() >= kFewestColumnsToTurn || tiled.taps > 0)),
         // An odd number of lines keeps the rows out of one another's cache sets.
         staged_stride_(StagedSize() > 0 ? (CeilDiv(StagedSize(), kLineFloats) | 1) * kLineFloats
                                         : 0),

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <span>
@@ -34,30 +35,43 @@ simd::Moments NormalizeContiguous(const LayerNorm& plan, const engine::LaunchArg
                                   args.output<float>(0) + first.of[kNormalized], plan.row.size);
 }
 
+// The row of x is contiguous.
 template <class T>
 simd::Moments Normalize(const LayerNorm& plan, const engine::LaunchArgs& args,
                         const NormOffsets& first) {
   const int64_t count = plan.row.size;
-  const auto read = [&](int input, const NormOffsets& at) -> double {
-    return Load<T>(args.input(input), first.of[kX + input] + at.of[kX + input]);
-  };
+  const auto start = [&](int input) { return args.input<T>(input) + first.of[kX + input]; };
+  const T* const x = start(0);
+  const T* const scale = start(1);
+  const T* const bias = args.input(2) != nullptr ? start(2) : nullptr;
   double mean = 0;
-  ForEach(plan.row, 0, count, [&](const NormOffsets& at) { mean += read(0, at); });
+  for (int64_t i = 0; i < count; ++i) mean += engine::Widened(x[i]);
   mean /= static_cast<double>(count);
   // What rounding left in the mean, which a small spread would magnify.
   double rest = 0;
-  ForEach(plan.row, 0, count, [&](const NormOffsets& at) { rest += read(0, at) - mean; });
-  rest /= static_cast<double>(count);
   double squares = 0;
-  ForEach(plan.row, 0, count, [&](const NormOffsets& at) {
-    const double deviation = read(0, at) - mean - rest;
+  for (int64_t i = 0; i < count; ++i) {
+    const double deviation = engine::Widened(x[i]) - mean;
+    rest += deviation;
     squares += deviation * deviation;
-  });
-  const double inverse = 1 / std::sqrt(squares / static_cast<double>(count) + plan.epsilon);
-  ForEach(plan.row, 0, count, [&](const NormOffsets& at) {
-    const double bias = args.input(2) != nullptr ? read(2, at) : 0;
-    Store<T>((read(0, at) - mean - rest) * inverse * read(1, at) + bias, args.output(0),
-             first.of[kNormalized] + at.of[kNormalized]);
+  }
+  rest /= static_cast<double>(count);
+  const double inverse =
+      1 /
+      std::sqrt(std::max(squares / static_cast<double>(count) - rest * rest, 0.0) + plan.epsilon);
+  std::byte* const y = args.output(0);
+  int64_t i = 0;
+  ForEachRow(plan.row, 0, count, [&](const NormOffsets& at, int64_t run) {
+    const int64_t scale_stride = plan.row.axes[0].strides[kScale];
+    const int64_t bias_stride = plan.row.axes[0].strides[kBias];
+    for (int64_t j = 0; j < run; ++j, ++i) {
+      const double shift =
+          bias != nullptr ? engine::Widened(bias[at.of[kBias] + j * bias_stride]) : 0;
+      Store<T>((engine::Widened(x[i]) - mean - rest) * inverse *
+                       engine::Widened(scale[at.of[kScale] + j * scale_stride]) +
+                   shift,
+               y, first.of[kNormalized] + i);
+    }
   });
   return {static_cast<float>(mean), static_cast<float>(inverse)};
 }

@@ -78,6 +78,9 @@ struct Reducer {
         const float* row = reinterpret_cast<const float*>(x) + first;
         if constexpr (kAdds) return plan.rows->sum(row, count);
         return (kMax ? plan.rows->max : plan.rows->min)(row, count);
+      } else if constexpr (std::is_same_v<T, double> && !kAdds && !kMultiplies) {
+        return (kMax ? plan.rows->wide_max : plan.rows->wide_min)(
+            reinterpret_cast<const double*>(x) + first, count);
       } else if constexpr (std::is_arithmetic_v<T>) {
         // Totals of their own, which need not wait for one another.
         std::array<Total, kShortRow> totals;

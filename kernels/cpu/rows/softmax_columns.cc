@@ -13,7 +13,7 @@ namespace braid::cpu {
 namespace {
 
 // A contiguous row up to this long takes less time to transpose twice than to reduce by itself.
-constexpr int64_t kMostTransposed = 20;
+constexpr int64_t kMostTransposed = 31;
 constexpr int64_t kSoftmaxBlock = 128;
 constexpr int64_t kFewestSoftmaxColumns = 4;
 

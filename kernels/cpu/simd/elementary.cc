@@ -1,5 +1,7 @@
 // Highway's elementary functions. Each covers a range, and the portable functor takes the rest.
 
+#include <limits>
+#include <numbers>
 #include <string_view>
 #include <utility>
 
@@ -107,26 +109,48 @@ HWY_INLINE Vec Root(Vec x) {
   return hn::IfThenElse(hn::Eq(x, Splat(-kInfinity)), Splat(kInfinity), y);
 }
 
-// In double, because the exponential magnifies the error of the logarithm.
-HWY_INLINE Vec Power(Vec x, Vec y) {
+// For a normal x above zero. The logarithm is in double, because the exponential magnifies its
+// error.
+HWY_INLINE Vec PositivePower(Vec x, Vec y) {
   constexpr hn::Repartition<double, Floats> kWide;
-  constexpr hn::Half<Floats> kHalf;
-  const auto power = [&](hn::Vec<decltype(kWide)> base,
-                         hn::Vec<decltype(kWide)> exponent) HWY_ATTR {
-    const auto bound = hn::Set(kWide, 200);
-    const auto log = hn::Clamp(hn::Mul(hn::Log(kWide, base), exponent), hn::Neg(bound), bound);
-    return hn::DemoteTo(kHalf, hn::Exp(kWide, log));
+  using Wide = hn::Vec<decltype(kWide)>;
+  // x = m 2^e, with m between the roots of 1/2 and of 2.
+  const auto bits = hn::BitCast(kInts, x);
+  const auto e = hn::ShiftRight<23>(hn::Sub(bits, hn::BitCast(kInts, Splat(0.70710678F))));
+  const Vec m = hn::BitCast(kFloats, hn::Sub(bits, hn::ShiftLeft<23>(e)));
+  const auto product = [&](Wide mantissa, Wide exponent,
+                           Wide factor) HWY_ATTR __attribute__((always_inline)) {
+    const Wide one = hn::Set(kWide, 1);
+    const Wide s = hn::Div(hn::Sub(mantissa, one), hn::Add(mantissa, one));
+    Wide series = hn::Set(kWide, 2 * std::numbers::log2e / 11);
+#pragma GCC unroll 5
+    for (int power = 9; power > 0; power -= 2)
+      series = hn::MulAdd(series, hn::Mul(s, s), hn::Set(kWide, 2 * std::numbers::log2e / power));
+    return hn::Clamp(hn::Mul(hn::MulAdd(s, series, exponent), factor), hn::Set(kWide, -160),
+                     hn::Set(kWide, 130));
   };
-  const Vec size = hn::Abs(x);
-  const Vec z =
-      hn::Combine(kFloats, power(hn::PromoteUpperTo(kWide, size), hn::PromoteUpperTo(kWide, y)),
-                  power(hn::PromoteLowerTo(kWide, size), hn::PromoteLowerTo(kWide, y)));
+  const Wide low = product(hn::PromoteLowerTo(kWide, m), hn::PromoteLowerTo(kWide, e),
+                           hn::PromoteLowerTo(kWide, y));
+  const Wide high = product(hn::PromoteUpperTo(kWide, m), hn::PromoteUpperTo(kWide, e),
+                            hn::PromoteUpperTo(kWide, y));
+  const auto narrow = [](Wide upper, Wide lower) HWY_ATTR {
+    return hn::Combine(kFloats, hn::DemoteTo(hn::Half<Floats>(), upper),
+                       hn::DemoteTo(hn::Half<Floats>(), lower));
+  };
+  const Vec rest = narrow(hn::Sub(high, hn::Round(high)), hn::Sub(low, hn::Round(low)));
+  return TimesPowerOfTwo(Exp2Mantissa(rest),
+                         hn::Add(narrow(hn::Round(high), hn::Round(low)), Splat(kRounder)));
+}
+
+HWY_INLINE Vec Power(Vec x, Vec y) {
+  const Vec z = PositivePower(hn::Abs(x), y);
   const Vec half = hn::Mul(y, Splat(0.5F));
   const Mask is_whole = hn::Eq(hn::Floor(y), y);
   const Mask is_odd = hn::And(is_whole, hn::Ne(hn::Floor(half), half));
   const Vec zero = hn::Zero(kFloats);
   const Mask vanishes = hn::And(hn::Eq(x, zero), hn::Gt(y, zero));
-  const Mask is_real = hn::Or(hn::Gt(x, zero), hn::And(hn::Lt(x, zero), is_whole));
+  const Mask is_real =
+      hn::AndNot(Below(x, std::numeric_limits<float>::min()), hn::Or(hn::Gt(x, zero), is_whole));
   const Mask covered =
       hn::And(hn::Or(is_real, vanishes), hn::And(hn::IsFinite(x), hn::IsFinite(y)));
   const Vec result =

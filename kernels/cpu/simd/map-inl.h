@@ -70,12 +70,6 @@ HWY_INLINE void Put(Vec v, std::byte* output, int64_t first, int64_t count) {
   StoreUpTo(v, reinterpret_cast<float*>(output) + first, count);
 }
 
-HWY_INLINE void Put(Mask mask, std::byte* output, int64_t first, int64_t count) {
-  const auto ones = hn::IfThenElseZero(hn::RebindMask(kInts, mask), hn::Set(kInts, 1));
-  hn::StoreN(hn::DemoteTo(Bytes(), ones), Bytes(), reinterpret_cast<uint8_t*>(output) + first,
-             count);
-}
-
 template <class Function, class... Sources>
 HWY_INLINE bool Apply(const MapRow& row, const Function function, const Sources... sources) {
   std::byte* const output = row.output;

@@ -25,12 +25,6 @@ HWY_INLINE Vec Add(Vec a, Vec b) { return hn::Add(a, b); }
 HWY_INLINE Vec Sub(Vec a, Vec b) { return hn::Sub(a, b); }
 HWY_INLINE Vec Mul(Vec a, Vec b) { return hn::Mul(a, b); }
 HWY_INLINE Vec Div(Vec a, Vec b) { return hn::Div(a, b); }
-HWY_INLINE Mask IsNaN(Vec x) { return hn::IsNaN(x); }
-HWY_INLINE Mask Equal(Vec a, Vec b) { return hn::Eq(a, b); }
-HWY_INLINE Mask Less(Vec a, Vec b) { return hn::Lt(a, b); }
-HWY_INLINE Mask Greater(Vec a, Vec b) { return hn::Gt(a, b); }
-HWY_INLINE Mask LessOrEqual(Vec a, Vec b) { return hn::Le(a, b); }
-HWY_INLINE Mask GreaterOrEqual(Vec a, Vec b) { return hn::Ge(a, b); }
 
 HWY_INLINE Vec Round(Vec x) { return hn::CopySign(hn::Round(x), x); }
 HWY_INLINE Vec Silu(Vec x) { return hn::Div(x, SigmoidDivisor(x)); }
@@ -90,18 +84,12 @@ MapFunction Find(std::string_view name) {
       {"Softsign", Unary<Softsign>},
       {"Gelu", Unary<Gelu>},
       {"GeluTanh", Unary<GeluTanh>},
-      {"IsNaN", Unary<IsNaN>},
       {"Add", Binary<Add>},
       {"Sub", Binary<Sub>},
       {"Mul", Binary<Mul>},
       {"Div", Binary<Div>},
       {"Min", Binary<Smaller>},
       {"Max", Binary<Larger>},
-      {"Equal", Binary<Equal>},
-      {"Less", Binary<Less>},
-      {"Greater", Binary<Greater>},
-      {"LessOrEqual", Binary<LessOrEqual>},
-      {"GreaterOrEqual", Binary<GreaterOrEqual>},
       {"Round", Unary<Round>},
       {"Silu", Unary<Silu>},
       {"Clip", Clip},

@@ -107,13 +107,23 @@ HWY_INLINE Vec ExpMantissa(Vec x, Vec& rounded) {
                     0.499991477F, 0.999999702F, 1.0F);
 }
 
-HWY_INLINE Vec Exp(Vec x) {
-  Vec rounded;
-  const Vec mantissa = ExpMantissa(Within(x, {-105, 89}), rounded);
-  // In two steps, so that the result can overflow or be subnormal.
+// 2^r, for |r| <= 1/2.
+HWY_INLINE Vec Exp2Mantissa(Vec r) {
+  return Polynomial(r, 0.00132647273F, 0.00967151299F, 0.0555073358F, 0.240222424F, 0.693147004F,
+                    1.0F);
+}
+
+// In two steps, so that the result can overflow or be subnormal.
+HWY_INLINE Vec TimesPowerOfTwo(Vec mantissa, Vec rounded) {
   const Vec half = hn::MulAdd(hn::Sub(rounded, Splat(kRounder)), Splat(0.5F), Splat(kRounder));
   const Vec rest = hn::Add(hn::Sub(rounded, half), Splat(kRounder));
   return hn::Mul(hn::Mul(mantissa, PowerOfTwo(half)), PowerOfTwo(rest));
+}
+
+HWY_INLINE Vec Exp(Vec x) {
+  Vec rounded;
+  const Vec mantissa = ExpMantissa(Within(x, {-105, 89}), rounded);
+  return TimesPowerOfTwo(mantissa, rounded);
 }
 
 // For x <= 0. Gives 0 for a result below 8e-39, since an underflow costs over a hundred cycles and
@@ -167,8 +177,7 @@ HWY_INLINE Vec NormalTail(Vec t) {
                          0.00720366882F, -0.0525913164F, -0.459178001F, -1.15110838F, -1.0F),
               -127);
   const Vec rounded = hn::Add(log2, Splat(kRounder));
-  const Vec mantissa = Polynomial(hn::Sub(log2, hn::Sub(rounded, Splat(kRounder))), 0.00132647273F,
-                                  0.00967151299F, 0.0555073358F, 0.240222424F, 0.693147004F, 1.0F);
+  const Vec mantissa = Exp2Mantissa(hn::Sub(log2, hn::Sub(rounded, Splat(kRounder))));
   return hn::Mul(mantissa, PowerOfTwo(rounded));
 }
 

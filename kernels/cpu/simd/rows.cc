@@ -294,26 +294,29 @@ void Pool(const Patch& first, int64_t step, int64_t pixels, float divisor, float
   }
 }
 
-template <bool kMax>
-float Extreme(const float* x, int64_t count) {
-  constexpr float kIdentity = kMax ? -kInfinity : kInfinity;
-  Vec best = Splat(kIdentity);
-  auto unordered = hn::MaskFalse(kFloats);
-  const auto better = [](Vec a, Vec b) HWY_ATTR { return kMax ? hn::Max(a, b) : hn::Min(a, b); };
+template <bool kMax, class T>
+T Extreme(const T* x, int64_t count) {
+  constexpr hn::ScalableTag<T> kTag;
+  constexpr int64_t kWidth = hn::MaxLanes(kTag);
+  const auto identity = hn::Set(kTag, kMax ? -kInfinity : kInfinity);
+  auto best = identity;
+  auto unordered = hn::MaskFalse(kTag);
+  const auto better = [](auto a, auto b) HWY_ATTR { return kMax ? hn::Max(a, b) : hn::Min(a, b); };
   int64_t i = 0;
-  for (; i + 4 * kLanes <= count; i += 4 * kLanes) {
-    const auto at = [&](int v) HWY_ATTR { return hn::LoadU(kFloats, x + i + v * kLanes); };
+  for (; i + 4 * kWidth <= count; i += 4 * kWidth) {
+    const auto at = [&](int v) HWY_ATTR { return hn::LoadU(kTag, x + i + v * kWidth); };
     best = better(best, better(better(at(0), at(1)), better(at(2), at(3))));
     unordered =
         hn::Or(unordered, hn::Or(hn::IsEitherNaN(at(0), at(1)), hn::IsEitherNaN(at(2), at(3))));
   }
-  for (; i < count; i += kLanes) {
-    const Vec v = LoadUpTo(x + i, count - i, kIdentity);
+  for (; i < count; i += kWidth) {
+    const auto v = count - i >= kWidth ? hn::LoadU(kTag, x + i)
+                                       : hn::LoadNOr(identity, kTag, x + i, count - i);
     best = better(best, v);
     unordered = hn::Or(unordered, hn::IsNaN(v));
   }
-  if (!hn::AllFalse(kFloats, unordered)) return std::numeric_limits<float>::quiet_NaN();
-  return kMax ? hn::ReduceMax(kFloats, best) : hn::ReduceMin(kFloats, best);
+  if (!hn::AllFalse(kTag, unordered)) return std::numeric_limits<T>::quiet_NaN();
+  return kMax ? hn::ReduceMax(kTag, best) : hn::ReduceMin(kTag, best);
 }
 
 // Without their signs, floats sort as integers do, and NaNs are the highest.
@@ -340,6 +343,8 @@ const RowFunctions* Table() {
       .sum = Sum,
       .max = Extreme<true>,
       .min = Extreme<false>,
+      .wide_max = Extreme<true>,
+      .wide_min = Extreme<false>,
       .magnitude = Magnitude,
   };
   return &kTable;

@@ -104,6 +104,8 @@ struct RowFunctions {
   double (*sum)(const float* x, int64_t count);
   float (*max)(const float* x, int64_t count);
   float (*min)(const float* x, int64_t count);
+  double (*wide_max)(const double* x, int64_t count);
+  double (*wide_min)(const double* x, int64_t count);
   // The largest absolute value.
   float (*magnitude)(const float* x, int64_t count);
 };

@@ -62,11 +62,13 @@ struct TileRun {
   int64_t count = 0;
 };
 
-// The tiles of one height with which to begin `left` rows. The last two share their rows evenly,
-// since a thin tile waits for its loads.
+// The tiles of one height with which to begin `left` rows. All share the rows evenly, since a thin
+// tile waits for its loads.
 HWY_INLINE TileRun NextTiles(int64_t left, int64_t tallest) {
-  return {left <= tallest ? left : std::min(tallest, (left + 1) / 2),
-          std::max<int64_t>((left - tallest + 1) / tallest, 1)};
+  const int64_t tiles = (left + tallest - 1) / tallest;
+  int64_t height = tallest;
+  while (tiles * (height - 1) >= left) --height;
+  return {height, left - tiles * (height - 1)};
 }
 
 }  // namespace braid::cpu::simd::HWY_NAMESPACE

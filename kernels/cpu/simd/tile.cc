@@ -117,14 +117,19 @@ HWY_INLINE void SumTile(const Strip& strip, const float* a, const float*& upcomi
     b = Pinned(b + b_step);
   };
   Clear(sums);
-  if constexpr (kRows * kVectors <= 4) {
+  if constexpr (kRows * kVectors <= 6) {
     // So few sums would wait for their own last products. The second half of the depth gets others,
-    // as memory feeds two streams faster than one. Fetching more would only compete with them.
+    // as memory feeds two streams faster than one. In the thinnest, fetching more would only
+    // compete.
     Vec late[kRows][kVectors];
     Clear(late);
     const int64_t half = strip.depth / 2;
     const int64_t a_half = half * strip.a_column_stride;
     for (int64_t left = half; left > 0; --left, k += strip.a_column_stride) {
+      if constexpr (kRows * kVectors > 4) {
+        __builtin_prefetch(upcoming, 0, 2);
+        upcoming += 2 * strip.upcoming_size;
+      }
       AddProducts<Form>(rows, k + a_half, b + half * b_step, late);
       add_step(k);
     }

@@ -25,25 +25,44 @@ template <class D, class T>
 HWY_INLINE void TransposeSquare(const T* from, int64_t column_stride, T* to, int64_t row_stride) {
   constexpr int kSide = hn::MaxLanes(D());
   constexpr int kAhead = 16;
-  hn::Vec<D> lines[kSide];
+  // AVX2 shuffles quickly only within its halves, so its loads put each quarter of the square in
+  // the half where it belongs.
+  constexpr bool kByHalves = HWY_TARGET == HWY_AVX2 && kSide * sizeof(T) == 32;
+  constexpr int kLines = kByHalves ? kSide / 2 : kSide;
+#pragma GCC unroll 2
+  for (int top = 0; top < kSide; top += kLines) {
+    hn::Vec<D> lines[kLines];
 #pragma GCC unroll 16
-  for (int i = 0; i < kSide; ++i) {
-    lines[i] = hn::LoadU(D(), from + i * column_stride);
-    if (kSide * sizeof(T) > 16) __builtin_prefetch(from + (i + kAhead) * column_stride, 0, 2);
-  }
+    for (int i = 0; i < kLines; ++i) {
+      const T* const column = from + i * column_stride + top;
+      if constexpr (kByHalves) {
+        constexpr hn::Half<D> kHalf;
+        lines[i] = hn::Combine(D(), hn::LoadU(kHalf, column + kLines * column_stride),
+                               hn::LoadU(kHalf, column));
+      } else {
+        lines[i] = hn::LoadU(D(), column);
+      }
+      if (kSide * sizeof(T) > 16)
+        __builtin_prefetch(from + (top + i + kAhead) * column_stride, 0, 2);
+    }
 #pragma GCC unroll 4
-  for (int done = 1; done < kSide; done *= 2) {
-    hn::Vec<D> mixed[kSide];
+    for (int done = 1; done < kLines; done *= 2) {
+      hn::Vec<D> mixed[kLines];
 #pragma GCC unroll 8
-    for (int i = 0; i < kSide / 2; ++i) {
-      mixed[2 * i] = hn::InterleaveWholeLower(D(), lines[i], lines[i + kSide / 2]);
-      mixed[2 * i + 1] = hn::InterleaveWholeUpper(D(), lines[i], lines[i + kSide / 2]);
+      for (int i = 0; i < kLines / 2; ++i) {
+        const hn::Vec<D> a = lines[i];
+        const hn::Vec<D> b = lines[i + kLines / 2];
+        mixed[2 * i] =
+            kByHalves ? hn::InterleaveLower(D(), a, b) : hn::InterleaveWholeLower(D(), a, b);
+        mixed[2 * i + 1] =
+            kByHalves ? hn::InterleaveUpper(D(), a, b) : hn::InterleaveWholeUpper(D(), a, b);
+      }
+#pragma GCC unroll 16
+      for (int i = 0; i < kLines; ++i) lines[i] = mixed[i];
     }
 #pragma GCC unroll 16
-    for (int i = 0; i < kSide; ++i) lines[i] = mixed[i];
+    for (int i = 0; i < kLines; ++i) hn::StoreU(lines[i], D(), to + (top + i) * row_stride);
   }
-#pragma GCC unroll 16
-  for (int i = 0; i < kSide; ++i) hn::StoreU(lines[i], D(), to + i * row_stride);
 }
 
 // The last square on each axis overlaps the one before. False if none fits.

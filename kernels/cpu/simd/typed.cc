@@ -4,6 +4,7 @@
 #include "kernels/cpu/simd/typed.h"
 
 #include <algorithm>
+#include <cmath>
 #include <initializer_list>
 #include <type_traits>
 #include <utility>
@@ -109,6 +110,45 @@ MapFunction FindAmong(std::string_view name) {
   return loop;
 }
 
+constexpr hn::ScalableTag<double> kWide;
+using Wide = hn::Vec<decltype(kWide)>;
+
+// These give NaN for what Highway's functions do not cover.
+HWY_INLINE Wide WideExp(Wide x) {
+  return hn::IfThenElse(hn::Lt(hn::Abs(x), hn::Set(kWide, 700)), hn::Exp(kWide, x), hn::NaN(kWide));
+}
+HWY_INLINE Wide WideLog(Wide x) {
+  return hn::IfThenElse(hn::And(hn::Gt(x, hn::Zero(kWide)), hn::IsFinite(x)), hn::Log(kWide, x),
+                        hn::NaN(kWide));
+}
+HWY_INLINE Wide WideTanh(Wide x) {
+  return hn::IfThenElse(hn::IsFinite(x), hn::Tanh(kWide, x), hn::NaN(kWide));
+}
+HWY_INLINE Wide WideSigmoid(Wide x) {
+  const Wide one = hn::Set(kWide, 1);
+  return hn::Div(one, hn::Add(one, WideExp(hn::Neg(x))));
+}
+
+// The functor takes the elements for which the vector function gives NaN.
+template <class Functor, auto kFunction>
+bool Elementary(const MapRow& row) {
+  if (!IsContiguous<1>(row))
+    return RunStaged(row, Elementary<Functor, kFunction>, sizeof(double), {sizeof(double)});
+  constexpr int64_t kWidth = hn::MaxLanes(kWide);
+  const auto* const from = reinterpret_cast<const double*>(row.inputs[0]);
+  auto* const to = reinterpret_cast<double*>(row.output);
+  for (int64_t i = 0, left = row.count; left > 0; i += kWidth, left -= kWidth) {
+    const Wide x = left >= kWidth ? hn::LoadU(kWide, from + i) : hn::LoadN(kWide, from + i, left);
+    Wide y = kFunction(x);
+    for (int64_t lane = 0; lane < kWidth && !hn::AllFalse(kWide, hn::IsNaN(y)); ++lane) {
+      if (std::isnan(hn::ExtractLane(y, lane)))
+        y = hn::InsertLane(y, lane, Functor{}(hn::ExtractLane(x, lane)));
+    }
+    left >= kWidth ? hn::StoreU(y, kWide, to + i) : hn::StoreN(y, kWide, to + i, left);
+  }
+  return true;
+}
+
 struct Select {
   template <class Bits>
   Bits operator()(bool condition, Bits a, Bits b) const {
@@ -122,9 +162,18 @@ MapFunction FindTyped(std::string_view name, DType dtype) {
       return &Loop<Select, Bits, bool, Bits, Bits>;
     });
   }
+  if (dtype == kFloat64) {
+    if (name == "Exp") return Elementary<portable::Exp, WideExp>;
+    if (name == "Log") return Elementary<portable::Log, WideLog>;
+    if (name == "Tanh") return Elementary<portable::Tanh, WideTanh>;
+    if (name == "Sigmoid") return Elementary<portable::Sigmoid, WideSigmoid>;
+  }
   return engine::VisitType(dtype, [&]<class T>(std::type_identity<T>) -> MapFunction {
     namespace p = portable;
-    if constexpr (kIsCommon<T> && !std::is_same_v<T, float>) {
+    if constexpr (std::is_same_v<T, float>) {
+      return FindAmong<T, p::IsNaN, p::Equal, p::Less, p::Greater, p::LessOrEqual,
+                       p::GreaterOrEqual>(name);
+    } else if constexpr (kIsCommon<T>) {
       return FindAmong<T, p::Abs, p::Neg, p::Relu, p::Not, p::IsNaN, p::Sqrt, p::Reciprocal,
                        p::Floor, p::Ceil, p::Round, p::Add, p::Sub, p::Mul, p::Div, p::Min, p::Max,
                        p::And, p::Or, p::Xor, p::Equal, p::Less, p::Greater, p::LessOrEqual,
@@ -183,6 +232,31 @@ HWY_INLINE hn::Vec<hn::Rebind<To, Floats>> Truncate(Vec x) {
   }
 }
 
+HWY_INLINE Vec FromBool(hn::Vec<hn::Rebind<uint8_t, Floats>> x) {
+  return hn::ConvertTo(kFloats, hn::Min(hn::PromoteTo(kInts, x), hn::Set(kInts, 1)));
+}
+
+// Before AVX-512, vectors convert only to 32 bits.
+bool TruncateToInt64(const MapRow& row) {
+  if (!IsContiguous<1>(row))
+    return RunStaged(row, TruncateToInt64, sizeof(int64_t), {sizeof(float)});
+  constexpr hn::Repartition<int64_t, Floats> kLongs;
+  const auto* const x = reinterpret_cast<const float*>(row.inputs[0]);
+  auto* const y = reinterpret_cast<int64_t*>(row.output);
+  for (int64_t i = 0, left = row.count; left > 0; i += kLanes, left -= kLanes) {
+    const Vec v = LoadUpTo(x + i, left, kInfinity);
+    if (hn::AllTrue(kFloats, hn::Lt(hn::Abs(v), Splat(0x1p31F)))) {
+      const auto whole = hn::ConvertInRangeTo(kInts, v);
+      hn::StoreU(hn::PromoteLowerTo(kLongs, whole), kLongs, y + i);
+      hn::StoreU(hn::PromoteUpperTo(kLongs, whole), kLongs, y + i + kLanes / 2);
+    } else {
+      for (int64_t j = i; j < i + std::min(left, kLanes); ++j)
+        y[j] = portable::Convert<int64_t>(x[j]);
+    }
+  }
+  return true;
+}
+
 MapFunction FindCast(DType from, DType to) {
   // Highway's emulation of these instructions leaves out the infinities.
   if constexpr (HWY_TARGET <= HWY_AVX2) {
@@ -191,6 +265,8 @@ MapFunction FindCast(DType from, DType to) {
     if (from == kFloat32 && to == kFloat16)
       return ConvertVectors<float, uint16_t, Narrow<hwy::float16_t>>;
   }
+  if (from == kBool && to == kFloat32) return ConvertVectors<uint8_t, float, FromBool>;
+  if (from == kFloat32 && to == kInt64) return TruncateToInt64;
   if (from == kBFloat16 && to == kFloat32)
     return ConvertVectors<uint16_t, float, Widen<hwy::bfloat16_t>>;
   if (from == kFloat32 && to == kBFloat16)

@@ -1,5 +1,5 @@
-// Element-wise operators on other types than float32. These are null where a plain loop has to
-// serve.
+// Element-wise operators on other types than float32, and the comparisons. These are null where a
+// plain loop has to serve.
 
 #ifndef BRAID_KERNELS_CPU_SIMD_TYPED_H_
 #define BRAID_KERNELS_CPU_SIMD_TYPED_H_
