@@ -1,6 +1,6 @@
 load("//tools/build:cc.bzl", "cc_library")
 
-# Runs Ifs, Loops and the segments between them from the host.
+# Runs Ifs, Loops, the operators on lists and the segments between them from the host.
 cc_library(
     name = "control",
     srcs = [
@@ -8,6 +8,8 @@ cc_library(
         "host_ops.h",
         "host_program.cc",
         "leading_segments.cc",
+        "list_ops.cc",
+        "list_ops.h",
         "segment_runner.cc",
         "value_pool.cc",
     ],
@@ -20,8 +22,10 @@ cc_library(
     implementation_deps = [
         "//engine/core",
         "//engine/core:deferred",
+        "//engine/core:list_type",
         "//engine/graph:bodies",
         "//engine/ops",
+        "//engine/ops:list_edits",
     ],
     visibility = [
         "//engine:__subpackages__",

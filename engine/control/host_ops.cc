@@ -5,7 +5,9 @@
 #include <string>
 #include <utility>
 
+#include "engine/control/list_ops.h"
 #include "engine/core/host_tensor.h"
+#include "engine/core/list_type.h"
 #include "engine/graph/bodies.h"
 #include "engine/ops/infer.h"
 #include "engine/ops/infer_context.h"
@@ -14,12 +16,6 @@ namespace braid::engine {
 namespace {
 
 using Tensors = std::vector<Tensor>;
-
-absl::StatusOr<int64_t> OnlyElement(const Tensor& tensor, std::string_view role) {
-  if (tensor.size() == 1) return ReadInts(tensor)[0];
-  return Invalid("the ", role, " must have one element, but has shape ",
-                 ShapeToString(tensor.shape()));
-}
 
 class IfOp final : public HostOp {
  public:
@@ -169,7 +165,7 @@ class LoopOp final : public HostOp {
     BRAID_ASSIGN_OR_RETURN(values[1], FromPublic(Tensor::FromValues<bool>({}, {true})));
     if (limit <= 0 || go_on == 0) return WithoutIterations(std::move(values), run_context);
     for (size_t i = 2 + carried_; i < values.size(); ++i) {
-      if (!body_.ReadsOnHost()[i])
+      if (!body_.ReadsOnHost()[i] && !IsList(values[i].dtype()))
         BRAID_RETURN_IF_ERROR(runner_.BringToDevice(values[i], run_context));
     }
     std::vector<Stack> stacks(graph_->outputs.size() - 1 - carried_);
@@ -206,7 +202,7 @@ class LoopOp final : public HostOp {
     Graph first = *graph_;
     for (size_t i = 2; i < values.size(); ++i) {
       Facts& facts = first.values[first.inputs[i]].facts;
-      if (facts.constant.has_value()) continue;
+      if (facts.constant.has_value() || IsList(facts.dtype)) continue;
       facts = {facts.dtype, ToDims(values[i].shape())};
       if (!IsIndex(facts.dtype) || values[i].size() > kMaxFollowedElements) continue;
       BRAID_RETURN_IF_ERROR(runner_.BringToHost(values[i], run_context));
@@ -232,11 +228,18 @@ class LoopOp final : public HostOp {
 
 }  // namespace
 
+absl::StatusOr<int64_t> OnlyElement(const Tensor& tensor, std::string_view role) {
+  if (tensor.size() == 1) return ReadInts(tensor)[0];
+  return Invalid("the ", role, " must have one element, but has shape ",
+                 ShapeToString(tensor.shape()));
+}
+
 std::unique_ptr<HostOp> MakeHostOp(const Node& node, const std::vector<bool>& to_host,
                                    SegmentRunner& runner) {
   if (node.op == "Slice") return std::make_unique<SliceOp>(node);
   if (node.op == "If") return std::make_unique<IfOp>(node, to_host, runner);
-  return std::make_unique<LoopOp>(node, runner);
+  if (node.op == "Loop") return std::make_unique<LoopOp>(node, runner);
+  return MakeListOp(node, runner);
 }
 
 }  // namespace braid::engine

@@ -228,3 +228,10 @@ cc_library(
         "@deps//:absl",
     ],
 )
+
+cc_library(
+    name = "list_type",
+    hdrs = ["list_type.h"],
+    visibility = ["//engine:__subpackages__"],
+    deps = [":core"],
+)

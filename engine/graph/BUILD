@@ -10,7 +10,10 @@ cc_library(
         "graph.h",
         "print.h",
     ],
-    implementation_deps = ["//engine/core:printable"],
+    implementation_deps = [
+        "//engine/core:list_type",
+        "//engine/core:printable",
+    ],
     visibility = [
         "//engine:__subpackages__",
         "//kernels:__subpackages__",
@@ -37,6 +40,7 @@ cc_library(
     name = "value_info",
     srcs = ["value_info.cc"],
     hdrs = ["value_info.h"],
+    implementation_deps = ["//engine/core:list_type"],
     visibility = ["//engine:__subpackages__"],
     deps = [
         ":graph",

@@ -3,6 +3,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "engine/core/list_type.h"
 #include "engine/core/printable.h"
 
 namespace braid::engine {
@@ -25,7 +26,7 @@ struct AttributeText {
 }  // namespace
 
 std::string FactsToString(const Facts& facts) {
-  return absl::StrCat(DTypeName(facts.dtype), " ",
+  return absl::StrCat(TypeText(facts.dtype), " ",
                       facts.shape ? DimsToString(*facts.shape) : "[...]");
 }
 

@@ -1,6 +1,7 @@
 #include "engine/graph/value_info.h"
 
 #include "absl/strings/str_join.h"
+#include "engine/core/list_type.h"
 
 namespace braid {
 namespace engine {
@@ -14,7 +15,7 @@ Dimension ToDimension(const Dim& dim) {
 }  // namespace
 
 ValueInfo ToValueInfo(const std::string& name, const Facts& facts) {
-  ValueInfo info{name, facts.dtype, std::nullopt};
+  ValueInfo info{name, ElementTypeIn(facts.dtype), std::nullopt};
   if (facts.shape) {
     info.shape.emplace();
     for (const Dim& dim : *facts.shape) info.shape->push_back(ToDimension(dim));

@@ -30,6 +30,7 @@ cc_library(
     implementation_deps = [
         "//engine/core:deferred",
         "//engine/core:float_mode",
+        "//engine/core:list_type",
         "//engine/core:packed_bits",
         "//engine/core:whole_file",
         "//engine/passes",

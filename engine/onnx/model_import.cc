@@ -14,6 +14,7 @@
 #include "absl/strings/str_join.h"
 #include "engine/core/dtype.h"
 #include "engine/core/host_tensor.h"
+#include "engine/core/list_type.h"
 #include "engine/graph/bodies.h"
 #include "engine/onnx/functions.h"
 #include "engine/onnx/limits.h"
@@ -97,17 +98,25 @@ void NameUnknownNodes(const GraphProto& graph, const CustomOperators& operators,
 // The attributes that hold an operator's bodies, in the order of Node::bodies.
 std::vector<std::string_view> BodyAttributes(std::string_view op) {
   if (op == "If") return {"then_branch", "else_branch"};
-  if (op == "Loop" || op == "Scan") return {"body"};
+  if (op == "Loop" || op == "Scan" || op == "SequenceMap") return {"body"};
   return {};
 }
 
 absl::Status CheckIsTensor(const TypeProto& type) {
   if (type.has_tensor_type()) return absl::OkStatus();
-  if (type.has_sequence_type()) return Unsupported("sequences are not supported");
+  if (type.has_sequence_type()) return Unsupported("sequences are supported only inside a model");
   if (type.has_map_type()) return Unsupported("maps are not supported");
-  if (type.has_optional_type()) return Unsupported("optional values are not supported");
   if (type.has_sparse_tensor_type()) return Unsupported("sparse tensors are not supported");
   return Invalid("the type is missing");
+}
+
+// Of a tensor or a sequence of them.
+absl::StatusOr<DType> ImportValueType(const TypeProto& type) {
+  const TypeProto& tensor = type.has_sequence_type() ? type.sequence_type().elem_type() : type;
+  if (!tensor.has_tensor_type())
+    return Unsupported("only tensors and their sequences are supported");
+  BRAID_ASSIGN_OR_RETURN(const DType dtype, ImportDType(tensor.tensor_type().elem_type()));
+  return type.has_sequence_type() ? SequenceOf(dtype) : dtype;
 }
 
 absl::Status CheckIsDense(const GraphProto& graph) {
@@ -207,9 +216,34 @@ class GraphImporter {
       graph_.defaulted_inputs.push_back(id);
       return absl::OkStatus();
     }
+    if (!input.type().has_optional_type()) return AddTensorInput(id, input.type());
+    return AddOptionalInput(id, input.type().optional_type().elem_type());
+  }
+
+  // A run always gives the tensor. An input with a default says whether the model sees it.
+  absl::Status AddOptionalInput(ValueId id, const TypeProto& type) {
+    const std::string name = graph_.values[id].name;
+    graph_.values[id].name += "/optional";
+    const ValueId tensor = graph_.AddValue(name);
+    BRAID_RETURN_IF_ERROR(AddTensorInput(tensor, type));
+    BRAID_ASSIGN_OR_RETURN(const Tensor yes, FromPublic(Tensor::FromValues<bool>({}, {true})));
+    const ValueId has_value = graph_.AddConstant(name + ".has_value", yes);
+    graph_.defaulted_inputs.push_back(has_value);
+    std::vector<Draft> branches;
+    for (const ValueId item : {tensor, kNoValue}) {
+      const ValueId made = graph_.AddValue(name + (item == tensor ? "/given" : "/none"));
+      const Attributes attributes = {{"type", int64_t{graph_.facts(tensor).dtype}}};
+      branches.push_back(
+          {.nodes = {Node{name, "Optional", {item}, {made}, attributes}}, .outputs = {made}});
+    }
+    Node& choice = graph_.nodes.emplace_back(Node{name, "If", {has_value}, {id}});
+    return AttachBodies(graph_, std::move(branches), choice);
+  }
+
+  absl::Status AddTensorInput(ValueId id, const TypeProto& declared) {
     graph_.inputs.push_back(id);
-    BRAID_RETURN_IF_ERROR(CheckIsTensor(input.type()));
-    const TypeProto::Tensor& type = input.type().tensor_type();
+    BRAID_RETURN_IF_ERROR(CheckIsTensor(declared));
+    const TypeProto::Tensor& type = declared.tensor_type();
     Facts& facts = graph_.values[id].facts;
     BRAID_ASSIGN_OR_RETURN(facts.dtype, ImportDType(type.elem_type()));
     if (!type.has_shape()) return absl::OkStatus();
@@ -338,6 +372,10 @@ class GraphImporter {
       case AttributeProto::TENSOR: {
         BRAID_ASSIGN_OR_RETURN(Tensor tensor, ImportTensor(proto.t(), source_));
         return Attribute(std::move(tensor));
+      }
+      case AttributeProto::TYPE_PROTO: {  // Only that of an empty Optional.
+        BRAID_ASSIGN_OR_RETURN(const DType type, ImportValueType(proto.tp()));
+        return Attribute(int64_t{type});
       }
       case AttributeProto::UNDEFINED:
         return Invalid("the type is missing");

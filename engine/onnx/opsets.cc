@@ -162,6 +162,9 @@ class Upgrader {
       // Before opset 7 it changed only how training gathers statistics.
       if (spatial == 0 && opset_ >= 7) NormalizeEachActivation(node);
     }
+    if (opset_ < 9 && node.op == "MeanVarianceNormalization") {
+      BRAID_RETURN_IF_ERROR(ListNormalizedAxes(node));
+    }
     if (opset_ < 10 && node.op == "Dropout" && node.HasInput(0) && node.HasOutput(1) &&
         node.outputs[1] < std::ssize(read_) && read_[node.outputs[1]]) {
       PassOutputThrough(node, 1, "CastLike", node.inputs[0]);  // The mask was not yet bool.
@@ -240,6 +243,19 @@ class Upgrader {
     if (broadcast.value_or(0) != 0 && axis && node.HasInput(0) && node.HasInput(1)) {
       aligned_.emplace_back(index, *axis);
     }
+    return absl::OkStatus();
+  }
+
+  // While it was experimental, the operator took images and had switches in place of axes.
+  absl::Status ListNormalizedAxes(Node& node) {
+    BRAID_ASSIGN_OR_RETURN(const auto across, Take<int64_t>(node, "across_channels"));
+    BRAID_ASSIGN_OR_RETURN(const auto divides, Take<int64_t>(node, "normalize_variance"));
+    node.attributes.try_emplace("axes", across.value_or(0) != 0 ? std::vector<int64_t>{0, 1, 2, 3}
+                                                                : std::vector<int64_t>{0, 2, 3});
+    if (divides != 0 || !node.HasInput(0)) return absl::OkStatus();
+    node.op = "Sub";
+    node.inputs.push_back(
+        AddNode(node, "ReduceMean", {node.inputs[0]}, std::exchange(node.attributes, {})));
     return absl::OkStatus();
   }
 

@@ -12,6 +12,7 @@ cc_library(
         "einsum.cc",
         "elementwise.cc",
         "embedding_bag.cc",
+        "experimental.cc",
         "families.h",
         "fused_pointwise.cc",
         "gradients.cc",
@@ -19,10 +20,14 @@ cc_library(
         "infer.cc",
         "infer_context.cc",
         "infer_context.h",
+        "lists.cc",
+        "lists.h",
         "losses.cc",
         "matmul.cc",
         "microsoft.cc",
+        "microsoft_attention.cc",
         "microsoft_decoders.cc",
+        "microsoft_fused.cc",
         "microsoft_nbits.cc",
         "microsoft_quantized.cc",
         "normalization.cc",
@@ -53,11 +58,14 @@ cc_library(
     ],
     implementation_deps = [
         ":details",
+        ":fused_activation",
+        ":list_edits",
         ":operands",
         ":pointwise_chain",
         ":settings",
         ":sharding",
         "//engine/core:first_real",
+        "//engine/core:list_type",
         "//engine/core:nearest",
         "//engine/graph:bodies",
         "//engine/graph:name_hints",
@@ -111,6 +119,26 @@ cc_library(
         "//engine:__subpackages__",
         "//kernels:__subpackages__",
         "//tests:__subpackages__",
+    ],
+)
+
+cc_library(
+    name = "fused_activation",
+    hdrs = ["fused_activation.h"],
+    visibility = ["//engine/passes/decompose:__pkg__"],
+    deps = [
+        "//engine/core",
+        "//engine/graph",
+    ],
+)
+
+cc_library(
+    name = "list_edits",
+    hdrs = ["list_edits.h"],
+    visibility = ["//engine:__subpackages__"],
+    deps = [
+        "//engine/core",
+        "//engine/graph",
     ],
 )
 

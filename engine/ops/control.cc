@@ -1,12 +1,14 @@
-// If, Loop and Scan. Their bodies take their types and shapes from the node's inputs.
+// If, Loop, Scan and SequenceMap. Their bodies take their types and shapes from the node's inputs.
 
 #include <algorithm>
 #include <utility>
 
+#include "engine/core/list_type.h"
 #include "engine/graph/bodies.h"
 #include "engine/graph/print.h"
 #include "engine/ops/families.h"
 #include "engine/ops/infer_context.h"
+#include "engine/ops/lists.h"
 
 namespace braid::engine {
 namespace {
@@ -53,15 +55,6 @@ std::optional<bool> TruthOf(const Facts& facts) {
 }
 
 bool IsSomeTrips(const Dim& trips) { return trips.is_number() && trips.number() > 0; }
-
-// What two shapes have in common.
-MaybeDims Join(Context& context, MaybeDims a, const MaybeDims& b) {
-  if (!a || !b || a->size() != b->size()) return std::nullopt;
-  for (size_t axis = 0; axis < a->size(); ++axis) {
-    if ((*a)[axis] != (*b)[axis]) (*a)[axis] = context.Fresh();
-  }
-  return a;
-}
 
 // Replaces a body that has failed its inference by one that repeats the fault in any run that
 // reaches it, so that no rewrite meets the rest. It fails if more than shapes are at fault.
@@ -137,7 +130,7 @@ absl::Status InferIf(Context& context) {
     const Facts& a = Result(*possible.front(), i);
     const Facts& b = Result(*possible.back(), i);
     const bool same = (truth || sound.size() == 2) && a.elements == b.elements;
-    context.SetOutput(i, dtype, Join(context, a.shape, b.shape), same ? a.elements : std::nullopt);
+    context.SetOutput(i, dtype, CommonShape(context, a, b), same ? a.elements : std::nullopt);
   }
   return absl::OkStatus();
 }
@@ -173,8 +166,9 @@ class Repeated {
     }
     for (int i = 0; i < count_; ++i) {
       const Facts& carried = formals_[first_ + i];
-      context_.SetOutput(i, carried.dtype,
-                         failed_ ? std::nullopt : Join(context_, carried.shape, initial_[i]));
+      context_.SetOutput(
+          i, carried.dtype,
+          failed_ ? std::nullopt : CommonShape(context_, carried, {carried.dtype, initial_[i]}));
     }
     return absl::OkStatus();
   }
@@ -182,11 +176,9 @@ class Repeated {
   // Sets an output that joins `trips` results of the body along `axis`.
   absl::Status Stack(int output, const Dim& trips, int64_t axis) {
     const Facts& slice = Result(*context_.node().bodies[0], first_result_ + output);
-    MaybeDims shape = failed_ ? std::nullopt : slice.shape;
+    if (IsList(slice.dtype)) return Invalid("cannot stack ", TypeText(slice.dtype));
+    MaybeDims shape = Refreshed(context_, failed_ ? std::nullopt : slice.shape);
     if (shape) {
-      for (Dim& dim : *shape) {
-        if (dim.HasUnknown()) dim = context_.Fresh();
-      }
       BRAID_ASSIGN_OR_RETURN(const int at, NormalizeAxis(axis, shape->size() + 1));
       shape->insert(shape->begin() + at, trips);
     }
@@ -224,6 +216,12 @@ class Repeated {
                        ", but comes back as ", FactsToString(next));
       }
       if (!carried.shape) continue;
+      if (HasNoItems(carried) && !HasNoItems(next)) {
+        initial_[i] = next.shape;
+        carried.shape = Refreshed(context_, CommonShape(context_, carried, next));
+        widened = true;
+        continue;
+      }
       if (!next.shape || next.shape->size() != carried.shape->size()) {
         carried.shape.reset();
         widened = true;
@@ -320,6 +318,7 @@ absl::Status InferScan(Context& context) {
   std::optional<Dim> trips;
   int first = 0;
   for (int i = 0; i < scanned; ++i) {
+    BRAID_RETURN_IF_ERROR(RequireTensor(context, carried + i));
     MaybeDims& shape = formals[carried + i].shape;
     if (!shape) continue;
     BRAID_ASSIGN_OR_RETURN(const int axis,
@@ -338,6 +337,39 @@ absl::Status InferScan(Context& context) {
   for (int i = 0; i < stacked; ++i) {
     BRAID_RETURN_IF_ERROR(body.Stack(carried + i, *trips, node.Ints("scan_output_axes")[i]));
   }
+  return absl::OkStatus();
+}
+
+// The body gets an item of each sequence, and each tensor whole.
+absl::Status InferSequenceMap(Context& context) {
+  const Node& node = context.node();
+  BRAID_RETURN_IF_ERROR(CheckSignature(node, 1, OwnInputs(node), node.outputs.size()));
+  BRAID_RETURN_IF_ERROR(RequireInputs(context, 0));
+  if (OwnInputs(node) < 1) return Invalid("needs a sequence");
+  BRAID_RETURN_IF_ERROR(RequireSequence(context, 0));
+  const Dim length = LengthOfList(context, context.input(0));
+  std::vector<Facts> formals;
+  for (int i = 0; i < OwnInputs(node); ++i) {
+    const Facts& given = context.input(i);
+    if (!IsSequence(given.dtype)) {
+      BRAID_RETURN_IF_ERROR(RequireTensor(context, i));
+      formals.push_back({given.dtype, given.shape});
+      continue;
+    }
+    if (const Dim own = LengthOfList(context, given); !context.Unify(length, own)) {
+      return Invalid("sequences differ in length: ", length.ToString(), " and ", own.ToString());
+    }
+    formals.push_back(ItemOfList(context, given));
+  }
+  absl::StatusOr<Graph> body = context.InferBody(0, formals, context.rigor());
+  if (!body.ok()) return Annotate("body", body.status());
+  for (int i = 0; i < std::ssize(node.outputs); ++i) {
+    const Facts& item = Result(*body, i);
+    if (IsList(item.dtype)) return Invalid("a sequence cannot hold ", TypeText(item.dtype));
+    context.SetOutput(i, SequenceOf(item.dtype),
+                      ShapeOfList(length, Refreshed(context, item.shape)));
+  }
+  context.SetBody(0, *std::move(body));
   return absl::OkStatus();
 }
 
@@ -361,6 +393,7 @@ std::vector<Schema> ControlSchemas() {
   return {
       of("If", InferIf, {}, {0}),
       of("Loop", InferLoop, {}, {}),
+      of("SequenceMap", InferSequenceMap, {}, {}),
       of("Scan", InferScan,
          {{"num_scan_inputs", 0, AttributeSpec::kRequired},
           list("scan_input_axes"),

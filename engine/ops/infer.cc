@@ -8,11 +8,13 @@
 
 #include "absl/strings/str_join.h"
 #include "engine/core/host_tensor.h"
+#include "engine/core/list_type.h"
 #include "engine/core/nearest.h"
 #include "engine/graph/name_hints.h"
 #include "engine/graph/prefetch_operands.h"
 #include "engine/graph/print.h"
 #include "engine/ops/infer_context.h"
+#include "engine/ops/lists.h"
 #include "engine/ops/random.h"
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
@@ -68,7 +70,7 @@ absl::Status SettleDefaults(const Schema& schema, Node& node) {
 }
 
 absl::Status CheckShape(const Facts& facts) {
-  if (!facts.shape) return absl::OkStatus();
+  if (!facts.shape || IsList(facts.dtype)) return absl::OkStatus();
   Shape known;
   for (const Dim& dim : *facts.shape) known.push_back(dim.is_number() ? dim.number() : 1);
   return CheckedBytes(facts.dtype, known).status();
@@ -100,7 +102,7 @@ bool TakesStorageTypes(const Schema& schema, const Node& node) {
 absl::Status CheckStorageTypes(const Graph& graph, const Schema& schema, const Node& node,
                                const std::vector<ValueId>& ids) {
   for (ValueId id : ids) {
-    if (id == kNoValue || !IsForStorage(graph.facts(id).dtype)) continue;
+    if (id == kNoValue || !IsForStorage(ElementTypeIn(graph.facts(id).dtype))) continue;
     if (TakesStorageTypes(schema, node)) break;
     return Unsupported("\"", graph.values[id].name, "\" is ", DTypeName(graph.facts(id).dtype),
                        ", a storage type, which this operator does not take: use Cast, "
@@ -113,8 +115,12 @@ absl::Status InferOutputs(Graph& graph, Node& node, Constraints& constraints) {
   const Schema& schema = SchemaOf(node);
   BRAID_RETURN_IF_ERROR(CheckArity(schema, node));
   BRAID_RETURN_IF_ERROR(SettleDefaults(schema, node));
-  BRAID_RETURN_IF_ERROR(CheckStorageTypes(graph, schema, node, node.inputs));
   InferContext context(graph, node, constraints);
+  if (schema.kind != Schema::kControl && node.op != "Identity") {
+    for (int i = 0; i < context.input_count(); ++i)
+      BRAID_RETURN_IF_ERROR(RequireTensor(context, i));
+  }
+  BRAID_RETURN_IF_ERROR(CheckStorageTypes(graph, schema, node, node.inputs));
   BRAID_RETURN_IF_ERROR(schema.infer(context));
   BRAID_RETURN_IF_ERROR(CheckStorageTypes(graph, schema, node, node.outputs));
   for (ValueId id : node.outputs) {
@@ -207,7 +213,14 @@ absl::Status InferGraph(Graph& graph, const std::function<absl::Status(const Nod
 }
 
 absl::Status InferGraphStrictly(Graph& graph) {
-  return InferInPasses(graph, Rigor::kEveryBody, nullptr);
+  BRAID_RETURN_IF_ERROR(InferInPasses(graph, Rigor::kEveryBody, nullptr));
+  for (const auto& [name, id] : graph.outputs) {
+    if (!IsList(graph.facts(id).dtype)) continue;
+    return Unsupported("output \"", name, "\" is ", TypeText(graph.facts(id).dtype),
+                       ", but a model's outputs must be tensors: end the model with SequenceAt, "
+                       "ConcatFromSequence or OptionalGetElement");
+  }
+  return absl::OkStatus();
 }
 
 absl::Status NoSuchInput(const Graph& graph, std::string_view name) {

@@ -25,14 +25,18 @@ const std::unordered_map<std::string_view, Schema>& AllSchemas() {
                         AttentionSchemas,
                         CommunicationSchemas,
                         ControlSchemas,
+                        MicrosoftAttentionSchemas,
                         MicrosoftDecoderSchemas,
+                        MicrosoftFusedSchemas,
                         MicrosoftNBitsSchemas,
                         MicrosoftQuantizedSchemas,
                         EinsumSchemas,
                         ElementwiseSchemas,
+                        ExperimentalSchemas,
                         FusedPointwiseSchemas,
                         GradientSchemas,
                         IndexingSchemas,
+                        ListSchemas,
                         LossSchemas,
                         MatMulSchemas,
                         MicrosoftSchemas,
@@ -73,22 +77,8 @@ void FindUnsupported(std::span<const Node> nodes, NodesByOp& missing) {
 // What one of ONNX's operators works on in place of plain tensors, or nothing.
 std::string_view ForeignOperands(std::string_view op) {
   static constexpr std::pair<std::string_view, std::string_view> kOperands[] = {
-      {"ConcatFromSequence", "sequences"},
-      {"ImageDecoder", "encoded images"},
-      {"Optional", "optional values"},
-      {"OptionalGetElement", "optional values"},
-      {"OptionalHasElement", "optional values"},
-      {"RegexFullMatch", "strings"},
-      {"SequenceAt", "sequences"},
-      {"SequenceConstruct", "sequences"},
-      {"SequenceEmpty", "sequences"},
-      {"SequenceErase", "sequences"},
-      {"SequenceInsert", "sequences"},
-      {"SequenceLength", "sequences"},
-      {"SequenceMap", "sequences"},
-      {"SplitToSequence", "sequences"},
-      {"StringConcat", "strings"},
-      {"StringNormalizer", "strings"},
+      {"ImageDecoder", "encoded images"}, {"RegexFullMatch", "strings"},
+      {"StringConcat", "strings"},        {"StringNormalizer", "strings"},
       {"StringSplit", "strings"},
   };
   for (const auto& [name, operands] : kOperands) {
@@ -137,6 +127,13 @@ absl::Status CheckSupported(std::span<const Node> nodes) {
     if (users.size() > 1) absl::StrAppend(out, " and ", users.size() - 1, " more");
     *out += ")";
   };
+  for (const auto& [op, users] : missing) {
+    if (!op.starts_with("com.microsoft.nchwc.") && !op.starts_with("com.ms.internal.nhwc."))
+      continue;
+    return Unsupported(users[0]->Label(),
+                       ": ONNX Runtime has laid this model out for one machine: use the original, "
+                       "or save it again with graph_optimization_level ORT_ENABLE_EXTENDED");
+  }
   std::set<std::string_view> foreign;
   for (const auto& [op, users] : missing) foreign.insert(ForeignOperands(op));
   foreign.erase("");

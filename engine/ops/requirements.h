@@ -3,6 +3,7 @@
 #ifndef BRAID_ENGINE_OPS_REQUIREMENTS_H_
 #define BRAID_ENGINE_OPS_REQUIREMENTS_H_
 
+#include <initializer_list>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -18,6 +19,12 @@ inline absl::StatusOr<int64_t> IntBetween(const InferContext& context, std::stri
   const int64_t value = context.node().Int(attribute);
   if (value >= least && value <= most) return value;
   return Invalid(attribute, " is ", value, ", but must be from ", least, " to ", most);
+}
+
+inline absl::Status RequireTypes(const InferContext& context, std::initializer_list<int> inputs,
+                                 InferContext::TypeClass type_class) {
+  for (int index : inputs) BRAID_RETURN_IF_ERROR(context.RequireType(index, type_class));
+  return absl::OkStatus();
 }
 
 // The type that an attribute names, or `fallback` without it.

@@ -51,6 +51,7 @@ cc_library(
         "simplify/merge_duplicates.cc",
         "simplify/remove_dead.cc",
         "simplify/remove_identities.cc",
+        "simplify/resolve_lists.cc",
         "target.cc",
     ],
     hdrs = [
@@ -74,6 +75,7 @@ cc_library(
         "//engine/core:deferred",
         "//engine/core:first_real",
         "//engine/core:floats",
+        "//engine/core:list_type",
         "//engine/core:packed_bits",
         "//engine/core:reshaped",
         "//engine/core:visit_type",
@@ -81,6 +83,7 @@ cc_library(
         "//engine/graph:name_hints",
         "//engine/graph:prefetch_operands",
         "//engine/ops:caches",
+        "//engine/ops:list_edits",
         "//engine/ops:operands",
         "//engine/ops:per_tensor",
         "//engine/ops:pointwise_chain",

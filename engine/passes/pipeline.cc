@@ -31,7 +31,8 @@ NodePredicate StaysWhole(NodePredicate is_taken) {
 
 // Replaces nodes by others, and says whether it did. The graph must then be inferred again.
 absl::StatusOr<bool> Expand(Graph& graph, FoldingBudget& budget, const NodePredicate& stays_whole) {
-  return InlineBranches(graph) ? true : ExpandComposites(graph, budget, stays_whole);
+  if (InlineBranches(graph) || ResolveLists(graph)) return true;
+  return ExpandComposites(graph, budget, stays_whole);
 }
 
 // Leaves this rank's part of a graph that has collectives or pinned nodes.
@@ -92,6 +93,10 @@ absl::Status CheckNoControlFlow(const Graph& graph) {
   for (const Node& node : graph.nodes) {
     if (!node.bodies.empty())
       return Unsupported(node.Label(), ": control flow runs on one rank only");
+    if (SchemaOf(node).kind == Schema::kControl) {
+      return Unsupported(node.Label(),
+                         ": a list whose items only a run can tell needs a session of one rank");
+    }
   }
   return absl::OkStatus();
 }

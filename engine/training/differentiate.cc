@@ -135,7 +135,7 @@ absl::Status PrepareToDifferentiate(Graph& graph, ValueId loss, std::span<const 
   }
   FoldingBudget budget(graph);
   for (bool changed = true; changed;) {
-    changed = InlineBranches(graph);
+    changed = InlineBranches(graph) || ResolveLists(graph);
     if (!changed) {
       BRAID_RETURN_IF_ERROR(GuardNorms(graph));
       BRAID_ASSIGN_OR_RETURN(changed, ExpandComposites(graph, budget, HasRule));

@@ -9,6 +9,7 @@ cc_library(
     srcs = [
         "fixture.h",
         "folders_test.cc",
+        "lists_test.cc",
         "random_test.cc",
         "shapes_test.cc",
     ],

@@ -90,13 +90,13 @@ TEST(ModelTest, UnsortedNodesAndStaleAnnotationsAreHarmless) {
 TEST(ModelTest, UnsupportedOperatorsAreListedAtOnceAndFirst) {
   // The string input and the undefined value would each be an error too.
   const auto graph = Parse(R"((string[1] x, bool c) => (y) {
-      a = ConcatFromSequence(x)
-      b = ConcatFromSequence(nowhere)
+      a = StringSplit(x)
+      b = StringSplit(nowhere)
       d = com.example.Relu(a)
       y = If<then_branch = t () => (r) { r = Blur(a) }, else_branch = e () => (a) {}>(c)
     })");
   EXPECT_TRUE(IsUnsupported(graph, R"(unsupported operators: Blur (node "r"), )"
-                                   R"(ConcatFromSequence (node "a" and 1 more), )"
+                                   R"(StringSplit (node "a" and 1 more), )"
                                    R"(com.example.Relu (node "d"))"));
 }
 

@@ -125,8 +125,8 @@ TEST(OpsetsTest, WhatIsNotAPlainTensorIsNamed) {
     const char* nodes;
     const char* error;
   } cases[] = {
-      {"s = SplitToSequence(x)\ny = SequenceLength(s)", "sequences are not supported"},
-      {"o = Optional(x)\ny = OptionalGetElement(o)", "optional values are not supported"},
+      {"y = SplitToSequence(x)", "is sequence of float32"},
+      {"y = Optional(x)", "is optional float32"},
       {"y = StringConcat(x, x)", "strings are not supported"},
       {R"(y = Constant<value_strings = ["a"]>())", "strings are not supported"},
       {"y = Cast<to = 8>(x)", "strings"},

@@ -27,7 +27,7 @@ constexpr std::string_view kLegend = R"(
 | view | It changes how its input is seen, and moves nothing until a reader needs a dense copy. |
 | copies | Each input is copied into its place. |
 | planned | Its result is known from shapes, when the plan is made. |
-| segments | The host runs [its bodies' plans](../guide/control-flow.md) on the back end. |
+| segments | The host runs [it, and its bodies' plans](../guide/control-flow.md) on the back end. A sequence of known length is resolved before that. |
 | none | The back end has no kernel. |
 
 | Operator | CPU | CUDA |

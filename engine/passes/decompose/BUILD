@@ -16,6 +16,7 @@ cc_library(
         "//engine/core:format_of",
         "//engine/graph",
         "//engine/ops",
+        "//engine/ops:fused_activation",
         "//engine/ops:operands",
         "//engine/ops:settings",
         "@deps//:absl",

@@ -50,11 +50,15 @@ struct DenseMasks {
 // The softmax of masked scores. A query that sees no key runs unmasked, since a NaN there would
 // reach the gradients, and is cleared after the second matmul.
 struct MaskedSoftmax {
-  MaskedSoftmax(const KeyMasks& given, const Term& scores, DType type)
+  MaskedSoftmax(const KeyMasks& given, const Term& scores, DType type,
+                const std::optional<Term>& sinks = std::nullopt)
       : masks(given, scores), weights(scores) {
     if (given.zero_empty_rows && (masks.allowed || masks.bias)) empty_rows = masks.FindEmptyRows();
     const Term masked = (empty_rows ? masks.WithRowsUnmasked(*empty_rows) : masks).Apply(scores);
-    weights = masked.As(type).Op("Softmax").As(scores.dtype());
+    Term all = masked.As(type);
+    if (sinks) all = Concat({all, sinks->As(type).Expand({all.Extents(0, -1), 1})}, -1);
+    weights = all.Op("Softmax").As(scores.dtype());
+    if (sinks) weights = weights.Slice(-1, 0, -1);
   }
 
   Term Cleared(const Term& x) const { return empty_rows ? Where(*empty_rows, 0, x) : x; }
@@ -76,6 +80,7 @@ void SplitGroups(AttentionCore& core) {
     if (!*mask || shape.size() < 3) continue;
     *mask = shape.end()[-3] == 1 ? (*mask)->Unsqueeze({-3}) : split((*mask)->Expand({heads, 1, 1}));
   }
+  if (core.sinks) core.sinks = core.sinks->Reshape({groups, heads / groups});
   core.q = split(core.q);
   core.k = core.k.Unsqueeze({2});
   core.v = core.v.Unsqueeze({2});
@@ -119,7 +124,7 @@ Term Attend(AttentionCore core) {
   for (std::optional<Term>* list : {&core.masks.offsets, &core.masks.lengths}) {
     if (*list) *list = (*list)->Trailed(grouped ? 4 : 3);
   }
-  const bool fuses = !(core.softcap > 0) && !core.scores_stage &&
+  const bool fuses = !(core.softcap > 0) && !core.scores_stage && !core.sinks &&
                      (!core.softmax_in_double || core.q.dtype() == kFloat64);
   const std::optional<float> late = fuses ? LateScale(core) : std::nullopt;
   Term q = late && core.v.dtype() == core.q.dtype() ? core.q : core.q.Wide();
@@ -132,10 +137,14 @@ Term Attend(AttentionCore core) {
   const Term product = q.Op("MatMul", {k});
   const Term capped =
       core.softcap > 0 ? (product / core.softcap).Op("Tanh") * core.softcap : product;
-  const MaskedSoftmax softmax(core.masks, capped, core.softmax_in_double ? kFloat64 : q.dtype());
+  if (core.sinks) core.sinks = core.sinks->Trailed(2);
+  const MaskedSoftmax softmax(core.masks, capped, core.softmax_in_double ? kFloat64 : q.dtype(),
+                              core.sinks);
   if (core.scores_stage) {
-    const Term stages[] = {product, capped, softmax.masks.Apply(capped),
-                           softmax.Cleared(softmax.weights)};
+    const Term masked = softmax.masks.Apply(capped);
+    const Term stages[] = {
+        product, capped, masked, softmax.Cleared(softmax.weights),
+        softmax.masks.allowed ? Where(*softmax.masks.allowed, masked, 0) : masked};
     Return(joined(stages[*core.scores_stage]), 3);
   }
   return joined(softmax.Cleared(softmax.weights.Op("MatMul", {v})));

@@ -35,7 +35,9 @@ struct AttentionCore {
   // No kernel has these.
   float softcap = 0;
   bool softmax_in_double = false;
-  std::optional<int64_t> scores_stage = {};  // A qk_matmul_output_mode, for the node's output 3.
+  // For the node's output 3: a qk_matmul_output_mode, or 4 for mode 2 with hidden scores as zeros.
+  std::optional<int64_t> scores_stage = {};
+  std::optional<Term> sinks = {};  // For each head, the score of one more key, whose value is 0.
 };
 
 // Gives [batch, heads, queries, size], by one FusedAttention where that can compute it.

@@ -22,7 +22,10 @@ cc_library(
         "parallel.h",
         "segments.h",
     ],
-    implementation_deps = ["//engine/graph:bodies"],
+    implementation_deps = [
+        "//engine/core:list_type",
+        "//engine/graph:bodies",
+    ],
     visibility = [
         "//engine:__subpackages__",
         "//tests:__subpackages__",

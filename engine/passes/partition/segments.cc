@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "absl/strings/str_join.h"
+#include "engine/core/list_type.h"
 #include "engine/graph/bodies.h"
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
@@ -69,7 +70,8 @@ class Levels {
 
   // Whether shapes pick the branch, which then becomes part of the segment.
   bool IsInlined(const Node& node, int level) const {
-    if (node.op != "If") return false;
+    const auto is_list = [&](ValueId id) { return IsList(graph_.facts(id).dtype); };
+    if (node.op != "If" || std::ranges::any_of(node.inputs, is_list)) return false;
     std::vector<bool> from_shapes;
     from_shapes.reserve(node.inputs.size());
     for (ValueId id : node.inputs) from_shapes.push_back(SourceOf(id, level) == Source::kShapes);

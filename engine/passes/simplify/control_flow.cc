@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "engine/core/host_tensor.h"
+#include "engine/core/list_type.h"
 #include "engine/graph/bodies.h"
 #include "engine/ops/infer.h"
 
@@ -18,7 +19,7 @@ bool HasBodies(const Graph& graph) {
   return std::ranges::any_of(graph.nodes, [](const Node& node) { return !node.bodies.empty(); });
 }
 
-// Appends nodes that bear a Scan's name.
+// Appends nodes that bear the name of a Scan or a SequenceMap.
 class Writer {
  public:
   Writer(Graph& graph, std::vector<Node>& nodes, const Node& scan)
@@ -47,30 +48,37 @@ class Writer {
   const std::string name_;
 };
 
-// The body of a Loop that captures the scanned inputs, and gathers a slice of each.
-absl::StatusOr<Graph> LoopBodyOf(const Node& scan, int carried, int scanned) {
-  Graph body = *scan.bodies[0];
-  std::vector<Node> nodes;
-  Writer out(body, nodes, scan);
+// Gives a body the index and the condition of a Loop's, and returns the index.
+ValueId AddLoopControls(Graph& body, Writer& out) {
   const ValueId index = out.NewValue("index");
   const ValueId condition = out.NewValue("condition");
   // A body whose shapes are impossible is never inferred.
   body.values[index].facts.dtype = kInt64;
   body.values[condition].facts.dtype = kBool;
+  body.inputs.insert(body.inputs.begin(), {index, condition});
+  body.outputs.insert(body.outputs.begin(), {body.values[condition].name, condition});
+  return index;
+}
+
+// The body of a Loop that captures the scanned inputs, and gathers a slice of each.
+absl::StatusOr<Graph> LoopBodyOf(const Node& scan, int carried, int scanned) {
+  Graph body = *scan.bodies[0];
+  std::vector<Node> nodes;
+  Writer out(body, nodes, scan);
+  const ValueId index = AddLoopControls(body, out);
   BRAID_ASSIGN_OR_RETURN(const Tensor last, FromPublic(Tensor::FromValues<int64_t>({}, {-1})));
   for (int i = 0; i < scanned; ++i) {
     const ValueId whole = out.NewValue("scanned");
-    body.values[whole].facts.dtype = body.facts(body.inputs[carried + i]).dtype;
+    ValueId& formal = body.inputs[2 + carried + i];
+    body.values[whole].facts.dtype = body.facts(formal).dtype;
     const ValueId position =
         scan.Ints("scan_input_directions")[i] == 0
             ? index
             : out.Op("Sub", {body.AddConstant(scan.name + "/last", last), index});
     out.Op("Gather", {whole, position}, {{"axis", scan.Ints("scan_input_axes")[i]}},
-           std::exchange(body.inputs[carried + i], whole));
+           std::exchange(formal, whole));
   }
   body.nodes.insert(body.nodes.begin(), nodes.begin(), nodes.end());
-  body.inputs.insert(body.inputs.begin(), {index, condition});
-  body.outputs.insert(body.outputs.begin(), {body.values[condition].name, condition});
   return body;
 }
 
@@ -114,6 +122,43 @@ absl::Status AppendLoop(Graph& graph, const Node& scan, std::vector<Node>& nodes
     out.Op("Identity", {value}, {}, scan.outputs[i]);
   }
   return absl::OkStatus();
+}
+
+// A Loop that captures the inputs of a SequenceMap, and carries its outputs.
+void AppendLoopOverItems(Graph& graph, const Node& map, std::vector<Node>& nodes) {
+  Writer outside(graph, nodes, map);
+  Graph body = *map.bodies[0];
+  const std::vector<Node> own = std::exchange(body.nodes, {});
+  Writer inside(body, body.nodes, map);
+  const ValueId index = AddLoopControls(body, inside);
+  const auto new_list = [&](DType type) {
+    const ValueId list = inside.NewValue("list");
+    body.values[list].facts.dtype = type;
+    return list;
+  };
+  std::vector<ValueId> lengths;
+  for (int i = 0; i < OwnInputs(map); ++i) {
+    const DType type = graph.facts(map.inputs[i]).dtype;
+    if (!IsList(type)) continue;
+    lengths.push_back(outside.Op("SequenceLength", {map.inputs[i]}));
+    const ValueId list = new_list(type);
+    inside.Op("SequenceAt", {list, index}, {}, std::exchange(body.inputs[2 + i], list));
+  }
+  body.nodes.insert(body.nodes.end(), own.begin(), own.end());
+  // Should the lengths differ, reading the shorter sequence fails the run.
+  const ValueId trips = lengths.size() == 1 ? lengths[0] : outside.Op("Max", lengths);
+  Node loop{map.name, "Loop", {trips, kNoValue}, map.outputs};
+  for (int i = 0; i < std::ssize(map.outputs); ++i) {
+    const DType type = graph.facts(map.outputs[i]).dtype;
+    loop.inputs.push_back(outside.Op("SequenceEmpty", {}, {{"dtype", int64_t{ItemType(type)}}}));
+    const ValueId list = *body.inputs.insert(body.inputs.begin() + 2 + i, new_list(type));
+    ValueId& result = body.outputs[1 + i].value;
+    result = inside.Op("SequenceInsert", {list, result});
+  }
+  loop.inputs.insert(loop.inputs.end(), map.inputs.begin(), map.inputs.end());
+  loop.captures = static_cast<int>(map.inputs.size());
+  loop.bodies = {std::make_shared<Graph>(std::move(body))};
+  nodes.push_back(std::move(loop));
 }
 
 void AppendBranch(Graph& graph, const Node& owner, const Graph& branch, std::vector<Node>& nodes) {
@@ -172,11 +217,14 @@ absl::StatusOr<bool> LowerScans(Graph& graph) {
       if (changed) body = std::make_shared<Graph>(std::move(copy));
       lowered |= changed;
     }
-    if (node.op != "Scan") {
+    if (node.op == "Scan") {
+      BRAID_RETURN_IF_ERROR(Annotate(node.Label(), AppendLoop(graph, node, nodes)));
+    } else if (node.op == "SequenceMap") {
+      AppendLoopOverItems(graph, node, nodes);
+    } else {
       nodes.push_back(std::move(node));
       continue;
     }
-    BRAID_RETURN_IF_ERROR(Annotate(node.Label(), AppendLoop(graph, node, nodes)));
     lowered = true;
   }
   graph.nodes = std::move(nodes);

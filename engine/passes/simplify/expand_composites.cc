@@ -23,15 +23,17 @@ const Decomposition* FindDecomposition(std::string_view op) {
         for (auto family : {
                  ArrangingDecompositions,        AttentionDecompositions,
                  ConvTransposeDecompositions,    EinsumDecompositions,
-                 ElementwiseDecompositions,      GradientDecompositions,
+                 ElementwiseDecompositions,      ExperimentalDecompositions,
+                 GradientDecompositions,         MicrosoftAttentionDecompositions,
                  MicrosoftDecoderDecompositions, MicrosoftDecompositions,
-                 MicrosoftMatMulDecompositions,  MicrosoftNBitsDecompositions,
-                 MicrosoftQLinearDecompositions, NormalizationDecompositions,
-                 ProductDecompositions,          QuantizationDecompositions,
-                 QuantizedProductDecompositions, QuantizedTableDecompositions,
-                 RecurrentDecompositions,        ReductionDecompositions,
-                 SamplingDecompositions,         SearchingDecompositions,
-                 SignalDecompositions,           WindowDecompositions,
+                 MicrosoftFusedDecompositions,   MicrosoftMatMulDecompositions,
+                 MicrosoftNBitsDecompositions,   MicrosoftQLinearDecompositions,
+                 NormalizationDecompositions,    ProductDecompositions,
+                 QuantizationDecompositions,     QuantizedProductDecompositions,
+                 QuantizedTableDecompositions,   RecurrentDecompositions,
+                 ReductionDecompositions,        SamplingDecompositions,
+                 SearchingDecompositions,        SignalDecompositions,
+                 WindowDecompositions,
              }) {
           for (const Decomposition& decomposition : family()) all[decomposition.op] = decomposition;
         }

@@ -29,7 +29,7 @@ absl::Status FoldNode(Graph& graph, const Node& node, const Evaluator& evaluate,
     return absl::OkStatus();
   }
   const bool composite = SchemaOf(node).kind == Schema::kComposite || node.Has("flatten");
-  const bool opaque = !node.bodies.empty() || node.custom != nullptr;
+  const bool opaque = SchemaOf(node).kind == Schema::kControl || node.custom != nullptr;
   if (composite || opaque || Communicates(node) || !wanted(node)) return absl::OkStatus();
   if (TurnsWeights(graph, node)) {
     graph.values[node.outputs[0]].facts =
