@@ -30,6 +30,8 @@ constexpr Traits kTraits[] = {
     {kInt2, "int2", 2},
     {kUInt2, "uint2", 2},
     {kFloat4E2M1, "float4_e2m1fn", 4},
+    {DType{27}, "float6_e2m3fn", 6},
+    {DType{28}, "float6_e3m2fn", 6},
     {kFloat8E4M3FN, "float8_e4m3fn", 8},
     {kFloat8E4M3FNUZ, "float8_e4m3fnuz", 8},
     {kFloat8E5M2, "float8_e5m2", 8},

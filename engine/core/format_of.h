@@ -8,6 +8,8 @@ namespace braid::engine {
 
 // Its kind is kNone unless the type is for storage.
 constexpr StorageFormat FormatOf(DType dtype) {
+  if (dtype == DType{27}) return {StorageFormat::kNoNan, 6, 3, 1};
+  if (dtype == DType{28}) return {StorageFormat::kNoNan, 6, 2, 3};
   switch (dtype) {
     case kInt2:
       return {StorageFormat::kSigned, 2};

@@ -40,13 +40,35 @@ void UnpackAs(StorageFormat format, const std::byte* packed, std::span<std::byte
   if (const size_t rest = elements.size() % kPerByte; rest > 0) unpack(whole, rest);
 }
 
+// An element of 6 bits may straddle two bytes.
+void PackSixBits(std::span<const std::byte> elements, std::byte* packed) {
+  for (size_t i = 0; i < elements.size(); ++i) {
+    const std::byte code = elements[i] & std::byte{63};
+    const size_t shift = i * 6 % 8;
+    std::byte* const first = packed + i * 6 / 8;
+    *first = shift == 0 ? code : *first | code << shift;
+    if (shift > 2) first[1] = code >> (8 - shift);
+  }
+}
+
+void UnpackSixBits(const std::byte* packed, std::span<std::byte> elements) {
+  for (size_t i = 0; i < elements.size(); ++i) {
+    const size_t shift = i * 6 % 8;
+    const std::byte* const first = packed + i * 6 / 8;
+    const std::byte high = shift > 2 ? first[1] << (8 - shift) : std::byte{};
+    elements[i] = (*first >> shift | high) & std::byte{63};
+  }
+}
+
 }  // namespace
 
 void PackSubBytes(DType dtype, std::span<const std::byte> elements, std::byte* packed) {
+  if (DTypeBits(dtype) == 6) return PackSixBits(elements, packed);
   (DTypeBits(dtype) == 4 ? PackAs<4> : PackAs<2>)(elements, packed);
 }
 
 void UnpackSubBytes(DType dtype, const std::byte* packed, std::span<std::byte> elements) {
+  if (DTypeBits(dtype) == 6) return UnpackSixBits(packed, elements);
   (DTypeBits(dtype) == 4 ? UnpackAs<4> : UnpackAs<2>)(FormatOf(dtype), packed, elements);
 }
 

@@ -1,4 +1,4 @@
-// Elements of 2 or 4 bits as ONNX packs them: several to a byte, the first in the low bits.
+// Elements of 2, 4 or 6 bits as ONNX packs them: with no gaps, and the first in the low bits.
 
 #ifndef BRAID_ENGINE_CORE_PACKED_BITS_H_
 #define BRAID_ENGINE_CORE_PACKED_BITS_H_

@@ -15,6 +15,8 @@ cc_library(
         "model_export.h",
         "model_import.cc",
         "model_import.h",
+        "newest_forms.cc",
+        "newest_forms.h",
         "onnx.cc",
         "opsets.cc",
         "opsets.h",

@@ -12,6 +12,7 @@
 #include "engine/core/deferred.h"
 #include "engine/core/host_tensor.h"
 #include "engine/core/packed_bits.h"
+#include "engine/onnx/newest_forms.h"
 #include "engine/ops/communication.h"
 #include "engine/ops/infer.h"
 #include "onnx/defs/schema.h"
@@ -27,8 +28,11 @@ struct Versions {
   int ir = 10;
 };
 
+constexpr Versions kNewest = {29, 14};
+
 // The first that have the type.
 Versions VersionsFor(DType dtype) {
+  if (DTypeBits(dtype) == 6) return kNewest;
   if (dtype == kInt2 || dtype == kUInt2) return {25, 13};
   if (dtype == kFloat8E8M0) return {24, 12};
   return dtype == kFloat4E2M1 ? Versions{23, 11} : Versions{};
@@ -132,12 +136,12 @@ void Modernize(Graph& graph) {
 absl::StatusOr<int> OpsetFor(const onnx::NodeProto& node, int least) {
   const int latest = onnx::OpSchemaRegistry::DomainToVersionRange::Instance().Map().at("").second;
   std::string cause = "ONNX has no such operator";
-  for (int opset = least; opset <= latest; ++opset) {
+  for (int opset = std::min(least, latest); opset <= latest; ++opset) {
     const onnx::OpSchema* schema = onnx::OpSchemaRegistry::Schema(node.op_type(), opset);
     if (schema == nullptr) continue;
     try {
       schema->Verify(node);
-      return opset;
+      return std::max(opset, least);
     } catch (const std::runtime_error& error) {
       cause = error.what();
     }
@@ -162,7 +166,11 @@ absl::Status CheckTypes(onnx::ModelProto& model) {
 
 class Exporter {
  public:
-  explicit Exporter(const Graph& graph) : graph_(graph), names_(graph.values.size()) {}
+  // `newest` holds the first output of each node that needs the newest opset.
+  Exporter(const Graph& graph, std::set<ValueId> newest)
+      : graph_(graph), names_(graph.values.size()), newest_(std::move(newest)) {
+    if (!newest_.empty()) versions_ = kNewest;
+  }
 
   absl::StatusOr<std::string> Run(const Graph& inferred, std::span<const ValueId> weights) {
     for (const Value& value : inferred.values) {
@@ -228,6 +236,9 @@ class Exporter {
 
   absl::Status Add(const Node& node) {
     if (!node.bodies.empty()) return Unsupported("control flow cannot be saved");
+    if (node.op == "ai.onnx.preview.FlexAttention" && node.HasInput(3)) {
+      return Unsupported("score_mod and prob_mod cannot be saved");
+    }
     if (Communicates(node)) return Unsupported("communication cannot be saved");
     if (node.op == "Resize" && node.Has("nearest_mode") &&
         node.String("nearest_mode") == "opset10") {
@@ -245,8 +256,13 @@ class Exporter {
     proto.set_op_type(node.op.substr(dot + 1));
     if (dot != std::string::npos) {
       proto.set_domain(*domains_.insert(node.op.substr(0, dot)).first);
-    } else if (node.custom == nullptr) {
+    } else if (node.custom == nullptr && !newest_.contains(node.outputs[0])) {
       BRAID_ASSIGN_OR_RETURN(versions_.opset, OpsetFor(proto, versions_.opset));
+      // The defaults have changed.
+      if (node.op == "HammingWindow" && versions_.opset == kNewest.opset) {
+        BRAID_RETURN_IF_ERROR(Write("alpha", 25.0F / 46, *proto.add_attribute()));
+        BRAID_RETURN_IF_ERROR(Write("beta", 21.0F / 46, *proto.add_attribute()));
+      }
     }
     return absl::OkStatus();
   }
@@ -261,7 +277,7 @@ class Exporter {
       entry.set_domain(domain);
       entry.set_version(1);
     }
-    BRAID_RETURN_IF_ERROR(CheckTypes(model_));
+    if (versions_.opset < kNewest.opset) BRAID_RETURN_IF_ERROR(CheckTypes(model_));
     if (model_.ByteSizeLong() > INT_MAX) {
       return Unsupported("the model has ", model_.ByteSizeLong(),
                          " bytes, and one ONNX file holds at most 2 GiB");
@@ -273,6 +289,7 @@ class Exporter {
   onnx::ModelProto model_;
   onnx::GraphProto& out_ = *model_.mutable_graph();
   std::vector<std::string> names_;  // By value, once it has one.
+  const std::set<ValueId> newest_;
   std::unordered_set<std::string> taken_;
   std::unordered_set<std::string> node_names_;
   std::set<std::string> domains_;
@@ -284,8 +301,12 @@ class Exporter {
 absl::StatusOr<std::string> ExportModel(Graph graph, std::span<const ValueId> weights) {
   Graph inferred = graph;
   BRAID_RETURN_IF_ERROR(InferGraph(inferred));
+  std::set<ValueId> newest;
+  for (const Node& node : graph.nodes) {
+    if (NeedsNewestOpset(inferred, node)) newest.insert(node.outputs[0]);
+  }
   Modernize(graph);
-  return Exporter(graph).Run(inferred, weights);
+  return Exporter(graph, std::move(newest)).Run(inferred, weights);
 }
 
 }  // namespace braid::engine

@@ -34,6 +34,7 @@ using onnx::NodeProto;
 using onnx::TypeProto;
 
 constexpr std::string_view kConstant = "Constant";
+constexpr std::string_view kFlexAttention = "ai.onnx.preview.FlexAttention";
 
 struct ParsedModel {
   ModelProto model;                            // Without its graph.
@@ -99,6 +100,7 @@ void NameUnknownNodes(const GraphProto& graph, const CustomOperators& operators,
 std::vector<std::string_view> BodyAttributes(std::string_view op) {
   if (op == "If") return {"then_branch", "else_branch"};
   if (op == "Loop" || op == "Scan" || op == "SequenceMap") return {"body"};
+  if (op == kFlexAttention) return {"score_mod", "prob_mod"};
   return {};
 }
 
@@ -147,7 +149,7 @@ absl::StatusOr<Tensor> ConstantValue(const Attributes& attributes) {
   if (const auto* ints = std::get_if<std::vector<int64_t>>(&value); ints && name == "value_ints") {
     return IntsTensor(*ints);
   }
-  if (name.starts_with("value_string")) return Unsupported("strings are not supported");
+  if (name.starts_with("value_string")) return Unsupported("strings are not supported yet");
   return Invalid("attribute \"", name, "\" is unknown or has the wrong type");
 }
 
@@ -291,6 +293,7 @@ class GraphImporter {
     }
     for (const std::string& name : proto.input()) node.inputs.push_back(Find(name));
     for (const std::string& name : proto.output()) node.outputs.push_back(Find(name));
+    if (node.op == kFlexAttention) return AddFlexAttention(proto, std::move(node), nodes);
     if (!bodies.empty()) BRAID_RETURN_IF_ERROR(AddBodies(proto, bodies, node));
     nodes.push_back(std::move(node));
     return absl::OkStatus();
@@ -315,6 +318,40 @@ class GraphImporter {
       scopes_.pop_back();
     }
     return AttachBodies(graph_, std::move(drafts), node);
+  }
+
+  // A modifier sees all the scores or weights at once, so its nodes join the enclosing graph.
+  absl::Status AddFlexAttention(const NodeProto& proto, Node node, std::vector<Node>& nodes) {
+    if (node.inputs.size() != 3 || node.outputs.size() != 1) {
+      return Invalid("needs three inputs and one output");
+    }
+    const auto value = [&](std::string_view role) {
+      return graph_.AddValue(absl::StrCat(node.name, "/", role));
+    };
+    const auto modify = [&](std::string_view name, ValueId x) -> absl::StatusOr<ValueId> {
+      const auto found = std::ranges::find(proto.attribute(), name, &AttributeProto::name);
+      if (found == proto.attribute().end()) return x;
+      Draft draft;
+      scopes_.emplace_back();
+      BRAID_RETURN_IF_ERROR(Annotate(name, ImportBody(found->g(), /*loops=*/false, draft)));
+      scopes_.pop_back();
+      if (draft.inputs.size() != 1 || draft.outputs.size() != 1) {
+        return Invalid(name, " must be a graph with one input and one output");
+      }
+      nodes.push_back({node.name, "Identity", {x}, draft.inputs});
+      nodes.insert(nodes.end(), draft.nodes.begin(), draft.nodes.end());
+      return draft.outputs[0];
+    };
+    if (proto.attribute_size() > std::ssize(node.attributes)) {
+      nodes.push_back(node);
+      nodes.back().outputs = {value("unmodified"), value("scores")};
+      BRAID_ASSIGN_OR_RETURN(const ValueId scores, modify("score_mod", nodes.back().outputs[1]));
+      nodes.push_back({node.name, "Softmax", {scores}, {value("weights")}, {{"axis", -1}}});
+      BRAID_ASSIGN_OR_RETURN(const ValueId weights, modify("prob_mod", nodes.back().outputs[0]));
+      node.inputs.push_back(weights);
+    }
+    nodes.push_back(std::move(node));
+    return absl::OkStatus();
   }
 
   // The types and shapes that a body declares give way to those of the values that it gets.

@@ -187,6 +187,8 @@ class Upgrader {
     }
     if (opset_ < 20 && node.op == "DFT") node.attributes.try_emplace("axis", int64_t{1});
     if (opset_ < 21 && node.op == "GroupNormalization") node.attributes["per_group"] = int64_t{1};
+    // A node without either coefficient keeps those of opset 17, which no float attribute holds.
+    if (opset_ >= 29 && node.op == "HammingWindow") node.attributes.try_emplace("alpha", 0.54F);
     if (node.op == "RNN" || node.op == "GRU" || node.op == "LSTM" ||
         node.op == "com.microsoft.DynamicQuantizeLSTM") {
       if (opset_ < 7) node.attributes.erase("output_sequence");

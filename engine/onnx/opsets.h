@@ -6,7 +6,7 @@
 
 namespace braid::engine::importer {
 
-inline constexpr int kLatestOpset = 27;
+inline constexpr int kLatestOpset = 29;
 
 // Rewrites a graph saved in `opset` so that it means the same in the latest one. Its operators must
 // be supported, but it need not be sorted or valid. Values with distinct names still have them

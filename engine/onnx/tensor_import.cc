@@ -193,7 +193,14 @@ absl::StatusOr<Tensor> Import(const TensorProto& proto, std::span<const std::str
                               Source& source, bool may_defer = false) {
   BRAID_ASSIGN_OR_RETURN(const Header header, ImportHeader(proto));
   if (!IsSubByte(header.dtype)) return ImportElements(header, proto, skipped, source, may_defer);
-  // These are packed wherever they lie, so they are stored as a list of bytes is.
+  if (DTypeBits(header.dtype) == 6 && !proto.int32_data().empty()) {
+    const auto overflows = [](int32_t code) { return code < 0 || code > 63; };
+    if (std::ranges::any_of(proto.int32_data(), overflows)) {
+      return Invalid("an element of ", DTypeName(header.dtype), " has more than 6 bits");
+    }
+    return FromField<uint8_t>(header, proto.int32_data());
+  }
+  // The rest are packed wherever they lie, so they are stored as a list of bytes is.
   const int64_t bytes = PackedBytes(header.dtype, header.bytes);
   const absl::StatusOr<Tensor> packed =
       ImportElements({kUInt8, {bytes}, bytes}, proto, skipped, source, may_defer);
@@ -220,8 +227,9 @@ absl::StatusOr<DType> ImportDType(int number) {
   if (const std::optional<DType> dtype = DTypeFromNumber(number)) return *dtype;
   if (number == TensorProto::UNDEFINED) return Invalid("the element type is missing");
   if (!TensorProto::DataType_IsValid(number)) return Invalid(number, " is not an element type");
+  if (number == TensorProto::STRING) return Unsupported("strings are not supported yet");
   return Unsupported("element type ", absl::AsciiStrToLower(TensorProto::DataType_Name(number)),
-                     " is not supported: Braid has no strings, complex numbers or 6-bit floats");
+                     " is not supported: Braid has no complex numbers");
 }
 
 absl::StatusOr<Tensor> ImportTensor(const TensorProto& proto, Source& source) {

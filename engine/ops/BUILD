@@ -31,6 +31,7 @@ cc_library(
         "microsoft_nbits.cc",
         "microsoft_quantized.cc",
         "normalization.cc",
+        "packing.cc",
         "quantization.cc",
         "quantized_operands.cc",
         "quantized_operands.h",
@@ -185,6 +186,7 @@ cc_library(
 cc_library(
     name = "settings",
     hdrs = [
+        "packing.h",
         "recurrent_activations.h",
         "resize_scale.h",
     ],

@@ -4,6 +4,7 @@
 
 #include "engine/ops/families.h"
 #include "engine/ops/infer_context.h"
+#include "engine/ops/requirements.h"
 #include "engine/ops/sharding.h"
 
 namespace braid::engine {
@@ -26,11 +27,14 @@ struct Operands {
   Dims v;
 };
 
-absl::StatusOr<Operands> ReadOperands(Context& context, bool packed) {
+// Keys and values have as many heads, unless `value_heads` names another attribute.
+absl::StatusOr<Operands> ReadOperands(Context& context, bool packed,
+                                      std::string_view value_heads = "kv_num_heads") {
   BRAID_ASSIGN_OR_RETURN(const Dims q, Heads(context, 0, packed, "q_num_heads"));
   BRAID_ASSIGN_OR_RETURN(const Dims k, Heads(context, 1, packed, "kv_num_heads"));
-  BRAID_ASSIGN_OR_RETURN(const Dims v, Heads(context, 2, packed, "kv_num_heads"));
-  if (!context.UnifyShapes({q[0], q[3], k[0], k[1], k[2]}, {k[0], k[3], v[0], v[1], v[2]})) {
+  BRAID_ASSIGN_OR_RETURN(const Dims v, Heads(context, 2, packed, value_heads));
+  if (!context.UnifyShapes({q[0], q[3], k[0], k[2]}, {k[0], k[3], v[0], v[2]}) ||
+      (!packed && !context.Unify(k[1], v[1]))) {
     return Invalid("query ", context.ShapeText(0), ", key ", context.ShapeText(1), " and value ",
                    context.ShapeText(2), " do not fit together");
   }
@@ -64,6 +68,10 @@ absl::Status InferAttention(Context& context) {
   if (const int64_t mode = node.Int("qk_matmul_output_mode"); mode < 0 || mode > 3) {
     return Invalid("qk_matmul_output_mode ", mode, " is out of range");
   }
+  for (std::string_view side : {"left_window_size", "right_window_size"}) {
+    if (node.Int(side) < -1)
+      return Invalid(side, " is ", node.Int(side), ", but must be at least -1");
+  }
   const DType dtypes[] = {context.dtype(0), context.dtype(1), context.dtype(2), context.dtype(0)};
   const MaybeDims& query = context.shape(0);
   if (!query) {
@@ -86,6 +94,25 @@ absl::Status InferAttention(Context& context) {
                          scores};
   for (int i = 0; i < 4; ++i) context.SetOutput(i, dtypes[i], shapes[i]);
   return absl::OkStatus();
+}
+
+// A node with a modifier is imported as two: the first gives its scores as output 1, and the second
+// takes the finished weights as input 3.
+absl::Status InferFlexAttention(Context& context) {
+  BRAID_RETURN_IF_ERROR(context.RequireSameType(0, 2, Context::kFloats));
+  BRAID_ASSIGN_OR_RETURN(const DType precision,
+                         TypeNamedBy(context, "softmax_precision",
+                                     context.dtype(0) == kFloat64 ? kFloat64 : kFloat32));
+  if (!IsFloat(precision)) return Invalid("softmax_precision must be a floating-point type");
+  BRAID_ASSIGN_OR_RETURN(const Operands operands, ReadOperands(context, /*packed=*/false));
+  const auto& [q, k, v] = operands;
+  const Dims scores = {q[0], q[1], q[2], k[2]};
+  if (context.has_input(3) &&
+      (context.dtype(3) != precision || !context.RequireShape(3, scores).ok())) {
+    return Invalid("score_mod and prob_mod must keep the type and the shape of their input");
+  }
+  context.SetOutput(1, precision, scores);
+  return SetResult(context, Dims{q[0], q[1], q[2], v[3]});
 }
 
 absl::Status InferRotaryEmbedding(Context& context) {
@@ -180,16 +207,24 @@ absl::Status InferLinearAttention(Context& context) {
   for (int index : {3, 4, 5}) BRAID_RETURN_IF_ERROR(context.RequireType(index, Context::kFloats));
   BRAID_RETURN_IF_ERROR(
       context.RequireChoice("update_rule", {"linear", "gated", "delta", "gated_delta"}));
-  BRAID_ASSIGN_OR_RETURN(const Operands operands, ReadOperands(context, /*packed=*/true));
+  const bool shares_keys = context.node().Int("v_num_heads") != 0;
+  BRAID_ASSIGN_OR_RETURN(
+      const Operands operands,
+      ReadOperands(context, /*packed=*/true, shares_keys ? "v_num_heads" : "kv_num_heads"));
   const auto& [q, k, v] = operands;
+  if (shares_keys && (q[1] != k[1] || v[1].number() % k[1].number() != 0)) {
+    return Invalid("v_num_heads must be a multiple of kv_num_heads, which must equal q_num_heads");
+  }
   if (!context.Unify(q[2], k[2])) return Invalid("there must be a key for each query");
-  const Dims state = {q[0], k[1], k[3], v[3]};
+  const Dims state = {q[0], v[1], k[3], v[3]};
   BRAID_RETURN_IF_ERROR(context.RequireShape(3, state));
   const std::string& rule = context.node().String("update_rule");
-  BRAID_RETURN_IF_ERROR(CheckGate(context, 4, rule.starts_with("gated"), q, {k[1], k[1] * k[3]}));
-  BRAID_RETURN_IF_ERROR(CheckGate(context, 5, rule.ends_with("delta"), q, {k[1], 1}));
-  context.SetOutput(0, context.dtype(0), Dims{q[0], q[2], q[1] * v[3]});
-  context.SetOutput(1, context.dtype(context.has_input(3) ? 3 : 0), state);
+  BRAID_RETURN_IF_ERROR(CheckGate(context, 4, rule.starts_with("gated"), q, {v[1], v[1] * k[3]}));
+  BRAID_RETURN_IF_ERROR(CheckGate(context, 5, rule.ends_with("delta"), q, {v[1], 1}));
+  context.SetOutput(0, context.dtype(0), Dims{q[0], q[2], Dim::Max(q[1], v[1]) * v[3]});
+  const DType state_type = context.dtype(context.has_input(3) ? 3 : 0);
+  context.SetOutput(1, state_type, state);
+  context.SetOutput(2, state_type, Dims{q[0], q[2], v[1], k[3], v[3]});
   return absl::OkStatus();
 }
 
@@ -199,7 +234,9 @@ absl::Status InferCausalConv(Context& context) {
   BRAID_ASSIGN_OR_RETURN(const Dims x, context.Ranked(0, 3));
   BRAID_ASSIGN_OR_RETURN(const Dims w, context.Ranked(1, 3));
   if (w[2] == 0) return Invalid("the kernel is empty");
-  const Dims state = {x[0], x[1], w[2] - 1};
+  BRAID_ASSIGN_OR_RETURN(const int64_t dilation, context.Count("dilation"));
+  BRAID_ASSIGN_OR_RETURN(const Dim history, CheckedProduct({w[2] - 1, dilation}));
+  const Dims state = {x[0], x[1], history};
   BRAID_RETURN_IF_ERROR(context.RequireShape(1, {x[1], 1, w[2]}));
   BRAID_RETURN_IF_ERROR(context.RequireShape(2, {x[1]}));
   BRAID_RETURN_IF_ERROR(context.RequireShape(3, state));
@@ -221,11 +258,20 @@ std::vector<Schema> AttentionSchemas() {
        .attributes = {AttributeSpec::Switch("is_causal", false),
                       {"q_num_heads", 0, kOptional},
                       {"kv_num_heads", 0, kOptional},
+                      {"left_window_size", -1},
+                      {"right_window_size", -1},
                       {"qk_matmul_output_mode", 0},
                       {"scale", 0.0F, kOptional},
                       {"softcap", 0.0F},
                       {"softmax_precision", 0, kOptional}},
        .infer = InferAttention},
+      {.op = "ai.onnx.preview.FlexAttention",
+       .kind = Schema::kComposite,
+       .min_inputs = 3,
+       .max_inputs = 4,
+       .max_outputs = 2,
+       .attributes = {{"scale", 0.0F, kOptional}, {"softmax_precision", 0, kOptional}},
+       .infer = InferFlexAttention},
       {.op = "RotaryEmbedding",
        .kind = Schema::kComposite,
        .min_inputs = 3,
@@ -256,10 +302,11 @@ std::vector<Schema> AttentionSchemas() {
        .kind = Schema::kComposite,
        .min_inputs = 3,
        .max_inputs = 6,
-       .max_outputs = 2,
+       .max_outputs = 3,
        .attributes = {{"chunk_size", 0, kOptional},
                       {"q_num_heads", 0, kOptional},
                       {"kv_num_heads", 0, kOptional},
+                      {"v_num_heads", 0},
                       {"scale", 0.0F},
                       {"update_rule", "gated_delta"}},
        .infer = InferLinearAttention},
@@ -268,7 +315,7 @@ std::vector<Schema> AttentionSchemas() {
        .min_inputs = 2,
        .max_inputs = 4,
        .max_outputs = 2,
-       .attributes = {{"activation", "none"}},
+       .attributes = {{"activation", "none"}, {"dilation", 1}},
        .infer = InferCausalConv},
   };
 }

@@ -1,7 +1,5 @@
 // Operators that compute each element from the same element of their broadcast inputs.
 
-#include <algorithm>
-#include <array>
 #include <optional>
 #include <string>
 
@@ -135,18 +133,20 @@ absl::Status InferClip(Context& context) {
   return absl::OkStatus();
 }
 
-absl::Status InferMod(Context& context) {
-  if (IsFloat(context.dtype(0)) && context.node().Int("fmod") == 0) {
-    return Invalid("fmod must be 1 for floating-point operands");
+// SwiGLU and GeGLU, whose operands do not broadcast.
+absl::Status InferGatedUnit(Context& context) {
+  BRAID_RETURN_IF_ERROR(context.RequireSameType(0, 1, Context::kFloats));
+  if (context.node().Has("approximate")) {
+    BRAID_RETURN_IF_ERROR(context.RequireChoice("approximate", {"none", "tanh"}));
   }
-  return InferArithmetic<Context::kNumbers>(context);
+  const MaybeDims& gate = context.shape(0);
+  if (gate) BRAID_RETURN_IF_ERROR(context.RequireShape(1, *gate));
+  context.SetOutput(0, context.dtype(0), gate ? gate : context.shape(1));
+  return absl::OkStatus();
 }
 
 absl::Status InferBitShift(Context& context) {
   BRAID_RETURN_IF_ERROR(context.RequireChoice("direction", {"LEFT", "RIGHT"}));
-  if (std::ranges::count(std::array{kUInt8, kUInt16, kUInt32, kUInt64}, context.dtype(0)) == 0) {
-    return Invalid("the operands are ", DTypeName(context.dtype(0)), ", but must be unsigned");
-  }
   return InferArithmetic<Context::kIntegers>(context);
 }
 
@@ -219,7 +219,7 @@ std::vector<Schema> ElementwiseSchemas() {
        .min_inputs = 2,
        .max_inputs = 2,
        .attributes = {AttributeSpec::Switch("fmod", false)},
-       .infer = InferMod},
+       .infer = kOnNumbers},
       {.op = "BitShift",
        .min_inputs = 2,
        .max_inputs = 2,
@@ -295,16 +295,20 @@ std::vector<Schema> ElementwiseSchemas() {
   composite("BitwiseNot", 1, kOnIntegers);
   composite("CastLike", 2, InferCastLike, {{"saturate", 1}, {"round_mode", "up"}});
   composite("Celu", 1, kOnFloats, {{"alpha", 1.0F}});
+  composite("Expm1", 1, kOnFloats);
+  composite("GeGLU", 2, InferGatedUnit, {{"approximate", "none"}});
   composite("HardSigmoid", 1, kOnFloats, {{"alpha", 0.2F}, {"beta", 0.5F}});
   composite("HardSwish", 1, kOnFloats);
   composite("IsInf", 1, InferPredicate<Context::kFloats>,
             {AttributeSpec::Switch("detect_negative", true),
              AttributeSpec::Switch("detect_positive", true)});
+  composite("Log1p", 1, kOnFloats);
   composite("Mish", 1, kOnFloats);
   composite("PRelu", 2, InferPRelu);
   composite("Selu", 1, kOnFloats, {{"alpha", 1.67326319F}, {"gamma", 1.05070102F}});
   composite("Shrink", 1, kOnNumbers, {{"bias", 0.0F}, {"lambd", 0.5F}});
   composite("Sign", 1, kOnNumbers);
+  composite("SwiGLU", 2, InferGatedUnit, {{"alpha", 1.0F}});
   composite("Swish", 1, kOnFloats, {{"alpha", 1.0F}});
   composite("ThresholdedRelu", 1, kOnFloats, {{"alpha", 1.0F}});
 

@@ -31,6 +31,7 @@ std::vector<Schema> MicrosoftNBitsSchemas();
 std::vector<Schema> MicrosoftQuantizedSchemas();
 std::vector<Schema> MicrosoftSchemas();
 std::vector<Schema> NormalizationSchemas();
+std::vector<Schema> PackingSchemas();
 std::vector<Schema> QuantizationSchemas();
 std::vector<Schema> QuantizedProductSchemas();
 std::vector<Schema> QuantizedTableSchemas();

@@ -59,7 +59,11 @@ absl::Status InferGatherNd(Context& context) {
 
 absl::Status InferScatter(Context& context) {
   SettleEmptyString(context, "reduction", "none");
-  BRAID_RETURN_IF_ERROR(context.RequireChoice("reduction", {"none", "add", "mul", "max", "min"}));
+  BRAID_RETURN_IF_ERROR(
+      context.RequireChoice("reduction", {"none", "add", "mul", "max", "min", "mean"}));
+  if (context.node().String("reduction") == "mean") {
+    BRAID_RETURN_IF_ERROR(context.RequireType(0, Context::kNumbers));
+  }
   if (context.dtype(2) != context.dtype(0)) {
     return Invalid("the updates are ", DTypeName(context.dtype(2)), ", but the data is ",
                    DTypeName(context.dtype(0)));
@@ -112,6 +116,13 @@ absl::Status InferCumulative(Context& context) {
     BRAID_RETURN_IF_ERROR(context.SettleAxis(x->size()).status());
   }
   return SetResult(context, context.shape(0));
+}
+
+absl::Status InferLogCumSumExp(Context& context) {
+  BRAID_RETURN_IF_ERROR(context.RequireType(0, Context::kFloats));
+  const MaybeDims& x = context.shape(0);
+  if (x) BRAID_RETURN_IF_ERROR(context.SettleAxis(x->size()).status());
+  return SetResult(context, x);
 }
 
 absl::Status InferTopK(Context& context) {
@@ -174,6 +185,7 @@ std::vector<Schema> IndexingSchemas() {
          {on("batch_axis", true), on("time_axis", false)}),
       of("CumSum", 2, InferCumulative, cumulative, shard::BesideAxis, {1}),
       of("CumProd", 2, InferCumulative, cumulative, shard::BesideAxis, {1}),
+      of("LogCumSumExp", 1, InferLogCumSumExp, {{"axis", 0}}, shard::BesideAxis),
       of("TopK", 2, InferTopK, {{"axis", -1}, on("largest", true), on("sorted", true)},
          shard::BesideAxis, {1}),
       of("Det", 1, InferDet, {}),

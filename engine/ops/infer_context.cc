@@ -183,7 +183,7 @@ absl::StatusOr<DType> InferContext::Type(std::string_view attribute) const {
   const int64_t number = node_.Int(attribute);
   if (const std::optional<DType> type = DTypeFromNumber(number)) return *type;
   return Unsupported("ONNX type ", number,
-                     " is not supported: Braid has no strings, complex numbers or 6-bit floats");
+                     " is not supported: Braid has no complex numbers, and no strings yet");
 }
 
 absl::StatusOr<Dim> InferContext::ReadCount(int index, int64_t least) {

@@ -3,6 +3,7 @@
 #include "engine/ops/chain_attributes.h"
 #include "engine/ops/families.h"
 #include "engine/ops/infer_context.h"
+#include "engine/ops/requirements.h"
 #include "engine/ops/sharding.h"
 
 namespace braid::engine {
@@ -46,20 +47,39 @@ absl::Status InferMatMul(Context& context) {
 
 absl::Status InferGemm(Context& context) {
   BRAID_RETURN_IF_ERROR(context.RequireSameType(0, 2, Context::kNumbers));
-  Dims a = context.shape(0).value_or(context.FreshDims(2));
   Dims b = context.shape(1).value_or(context.FreshDims(2));
-  if (a.size() != 2 || b.size() != 2) return Mismatch(context, "operands must be matrices");
-  if (context.node().Int("transA") != 0) std::swap(a[0], a[1]);
+  if (b.size() != 2) return Mismatch(context, "B must be a matrix");
+  if (!context.shape(0)) return SetResult(context, std::nullopt);
+  Dims shape = context.shape(0).value();
+  if (shape.empty()) return Mismatch(context, "A is a scalar");
+  if (context.node().Int("transA") != 0 && shape.size() > 1)
+    std::swap(shape.back(), shape.end()[-2]);
   if (context.node().Int("transB") != 0) std::swap(b[0], b[1]);
-  if (!context.Unify(a[1], b[0])) {
-    return Invalid("inner dimensions differ: ", DimsToString(a), " x ", DimsToString(b));
+  if (!context.Unify(shape.back(), b[0])) {
+    return Invalid("inner dimensions differ: ", DimsToString(shape), " x ", DimsToString(b));
   }
-  const Dims shape = {a[0], b[1]};
+  shape.back() = b[1];
   if (context.has_input(2) && !MayBroadcastTo(context.shape(2).value_or(Dims()), shape)) {
     return Invalid("C ", context.ShapeText(2), " does not broadcast to ", DimsToString(shape));
   }
   context.SetOutput(0, context.dtype(0), shape);
   return absl::OkStatus();
+}
+
+absl::Status InferGroupedMatMul(Context& context) {
+  BRAID_RETURN_IF_ERROR(context.RequireSameType(0, 1, Context::kFloats));
+  BRAID_RETURN_IF_ERROR(context.RequireType(2, Context::kIndices));
+  if (context.has_input(3) && context.dtype(3) != context.dtype(0)) {
+    return Invalid("the bias differs in type from the input");
+  }
+  BRAID_ASSIGN_OR_RETURN(const Dims x, context.Ranked(0, 2));
+  BRAID_ASSIGN_OR_RETURN(Dims weights, context.Ranked(1, 3));
+  BRAID_ASSIGN_OR_RETURN(const Dims groups, context.Ranked(2, 2));
+  if (context.node().Int("transB") != 0) std::swap(weights[1], weights[2]);
+  if (!context.Unify(x[1], weights[1])) return Mismatch(context, "inner dimensions differ");
+  BRAID_RETURN_IF_ERROR(context.RequireShape(2, {x[0], groups[1]}));
+  BRAID_RETURN_IF_ERROR(context.RequireShape(3, {weights[0], weights[2]}));
+  return SetResult(context, Dims{x[0], groups[1], weights[2]});
 }
 
 // A rewrite has proved that the operands fit.
@@ -148,6 +168,13 @@ std::vector<Schema> MatMulSchemas() {
        .max_inputs = 3,
        .attributes = {{"alpha", 1.0F}, {"beta", 1.0F}, {"transA", 0}, {"transB", 0}},
        .infer = InferGemm},
+      {.op = "GroupedMatMul",
+       .kind = Schema::kComposite,
+       .min_inputs = 3,
+       .max_inputs = 4,
+       .attributes = {{"transB", 0}},
+       .infer = InferGroupedMatMul,
+       .flops_per_element = MatMulFlops},
   };
 }
 

@@ -245,7 +245,7 @@ std::vector<Schema> NormalizationSchemas() {
        .infer = InferLpNormalization},
       {.op = "MeanVarianceNormalization",
        .kind = Schema::kComposite,
-       .attributes = {{"axes", std::vector<int64_t>{0, 2, 3}}},
+       .attributes = {{"axes", std::vector<int64_t>{0, 2, 3}}, {"epsilon", 1e-9F}},
        .infer = InferMeanVarianceNormalization},
       {.op = "LRN",
        .attributes = {{"size", 0, AttributeSpec::kRequired},

@@ -41,6 +41,7 @@ const std::unordered_map<std::string_view, Schema>& AllSchemas() {
                         MatMulSchemas,
                         MicrosoftSchemas,
                         NormalizationSchemas,
+                        PackingSchemas,
                         QuantizationSchemas,
                         RandomSchemas,
                         RecurrentSchemas,
@@ -81,6 +82,7 @@ std::string_view ForeignOperands(std::string_view op) {
       {"StringConcat", "strings"},        {"StringNormalizer", "strings"},
       {"StringSplit", "strings"},
   };
+  if (op.starts_with("ai.onnx.ml.")) return "the operators of ai.onnx.ml";
   for (const auto& [name, operands] : kOperands) {
     if (name == op) return operands;
   }
@@ -139,7 +141,8 @@ absl::Status CheckSupported(std::span<const Node> nodes) {
   foreign.erase("");
   return Unsupported("unsupported operator", missing.size() > 1 ? "s: " : ": ",
                      absl::StrJoin(missing, ", ", describe), foreign.empty() ? "" : ": ",
-                     absl::StrJoin(foreign, " and "), foreign.empty() ? "" : " are not supported");
+                     absl::StrJoin(foreign, " and "),
+                     foreign.empty() ? "" : " are not supported yet");
 }
 
 bool HasTrait(const Node& node, uint32_t any) { return SchemaOf(node).Is(any); }

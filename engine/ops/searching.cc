@@ -107,7 +107,7 @@ absl::Status SetCounts(Context& context, int64_t width) {
 
 absl::Status InferTfIdf(Context& context) {
   const Node& node = context.node();
-  if (node.Has("pool_strings")) return Unsupported("strings are not supported");
+  if (node.Has("pool_strings")) return Unsupported("strings are not supported yet");
   if (!node.Has("pool_int64s")) return Invalid("attribute \"pool_int64s\" is required");
   BRAID_RETURN_IF_ERROR(context.RequireType(0, Context::kIndices));
   BRAID_RETURN_IF_ERROR(context.RequireChoice("mode", {"TF", "IDF", "TFIDF"}));

@@ -121,6 +121,10 @@ std::vector<Schema> SignalSchemas() {
                        .attributes = {type, AttributeSpec::Switch("periodic", true)},
                        .shape_inputs = {0},
                        .infer = InferWindow});
+    if (op != "HammingWindow") continue;
+    for (std::string_view name : {"alpha", "beta"}) {
+      schemas.back().attributes.push_back({name, 0.0F, AttributeSpec::kOptional});
+    }
   }
   for (Schema& schema : schemas) schema.kind = Schema::kComposite;
   return schemas;

@@ -19,6 +19,7 @@ cc_library(
         "//kernels/cpu:generic",
         "//kernels/cpu/conv",
         "//kernels/cpu/elementwise",
+        "//kernels/cpu/grouped",
         "//kernels/cpu/images",
         "//kernels/cpu/indexing",
         "//kernels/cpu/matmul",

@@ -12,6 +12,7 @@
 #include "kernels/cpu/copy.h"
 #include "kernels/cpu/elementwise/families.h"
 #include "kernels/cpu/generic.h"
+#include "kernels/cpu/grouped/families.h"
 #include "kernels/cpu/images/families.h"
 #include "kernels/cpu/indexing/families.h"
 #include "kernels/cpu/matmul/families.h"
@@ -87,6 +88,7 @@ KernelEntry FindKernel(std::string_view op) {
       {"LayerNormalizationGrad", PrepareGradient, HasScaledRows},
       {"MatMul", PrepareMatMul},
       {"FusedMatMul", PrepareMatMul, IsFloat32},
+      {"GroupedMatMul", PrepareGroupedMatMul, IsFloat32},
       {"Conv", PrepareConv},
       {"FusedConv", PrepareConv, IsFloat32},
       {"FusedAttention", PrepareAttention, IsFloat32},

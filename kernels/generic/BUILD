@@ -8,6 +8,7 @@ cc_library(
         "families.h",
         "images.cc",
         "indexing.cc",
+        "log_sums.cc",
         "pad.cc",
         "recipe.cc",
         "recurrent.cc",

@@ -40,6 +40,7 @@ Passes RotaryEmbedding(PrepareContext& context);
 Passes AppendToCache(PrepareContext& context);
 
 Passes Cumulative(PrepareContext& context);
+Passes LogCumSumExp(PrepareContext& context);
 Passes TopK(PrepareContext& context);
 Passes Det(PrepareContext& context);
 Passes RandomElements(PrepareContext& context);

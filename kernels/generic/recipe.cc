@@ -34,6 +34,7 @@ Writer FindWriter(std::string_view op) {
       {"GroupSlices", GroupSlices},
       {"KeptBoxes", KeptBoxes},
       {"LSTM", Recurrent},
+      {"LogCumSumExp", LogCumSumExp},
       {"LpPool", Pool},
       {"MaxPoolIndices", Pool},
       {"MaxRoiPool", RegionsOfInterest},

@@ -185,7 +185,7 @@ TEST_P(Conformance, DynamicQuantizeLinearTakesTheRangeWithZero) {
     x.values[random_.Int(0, std::ssize(x.values) - 1)] *= 4;
     const Real low = std::min<Real>(std::ranges::min(x.values), 0);
     const Real high = std::max<Real>(std::ranges::max(x.values), 0);
-    const Real scale = (high == low ? 1 : high - low) / 255;
+    const Real scale = high == low ? 1 : (high - low) / 255;
     const Real zero = ToByte(-low / scale, 0, kUInt8);
     if (std::abs(-low / scale - zero) > 0.5 - kNearATie) continue;
     const QuantizedCase made =

@@ -166,8 +166,8 @@ TEST(OperatorsTest, ShapesStaySymbolic) {
 
 TEST(OperatorsTest, BadInputNamesTheNodeAndTheCause) {
   const std::pair<Case, const char*> cases[] = {
-      {{"", "y = Mod(x, x)", {}}, "fmod must be 1"},
-      {{"int8 i = {1}", R"(y = BitShift<direction = "LEFT">(i, i))", {}}, "must be unsigned"},
+      {{"", "y = Mod<fmod = 2>(x, x)", {}}, "must be 0 or 1"},
+      {{"", R"(y = BitShift<direction = "LEFT">(x, x))", {}}, "integer"},
       {{"", "y = BitCast<to = 7>(x)", {}}, "differ in size"},
       {{"", R"(y = Einsum<equation = "ijk">(x))", {}}, "term 0 does not suit"},
       {{"", R"(y = Einsum<equation = "ij->k">(x))", {}}, "among the operands"},

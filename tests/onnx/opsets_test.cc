@@ -127,7 +127,8 @@ TEST(OpsetsTest, WhatIsNotAPlainTensorIsNamed) {
   } cases[] = {
       {"y = SplitToSequence(x)", "is sequence of float32"},
       {"y = Optional(x)", "is optional float32"},
-      {"y = StringConcat(x, x)", "strings are not supported"},
+      {"y = StringConcat(x, x)", "strings are not supported yet"},
+      {"y = ai.onnx.ml.Binarizer(x)", "the operators of ai.onnx.ml are not supported yet"},
       {R"(y = Constant<value_strings = ["a"]>())", "strings are not supported"},
       {"y = Cast<to = 8>(x)", "strings"},
       {"y = Cast<to = 14>(x)", "complex numbers"},
@@ -151,8 +152,8 @@ TEST(OpsetsTest, AddedValuesDoNotTakeTheModelsNames) {
 }
 
 TEST(OpsetsTest, VersionsOutsideTheRangeAreRefused) {
-  EXPECT_TRUE(Parse(27, "y = Neg(x)").ok());
-  EXPECT_TRUE(IsUnsupported(Parse(28, "y = Neg(x)"), "export the model with opset 27 or lower"));
+  EXPECT_TRUE(Parse(29, "y = Neg(x)").ok());
+  EXPECT_TRUE(IsUnsupported(Parse(30, "y = Neg(x)"), "export the model with opset 29 or lower"));
   EXPECT_TRUE(IsInvalid(Parse(0, "y = Neg(x)"), "0 is not an opset version"));
 }
 

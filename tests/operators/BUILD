@@ -20,6 +20,20 @@ cc_test(
     ],
 )
 
+cc_library(
+    name = "runner",
+    testonly = True,
+    srcs = ["runner.cc"],
+    hdrs = ["runner.h"],
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        "//:braid",
+        "//tests/conformance:harness",
+        "//tests/support:helpers",
+        "@deps//:gtest",
+    ],
+)
+
 # Operators through whole sessions. Compiled once, and run on each back end.
 cc_library(
     name = "suite",
@@ -35,12 +49,11 @@ cc_library(
         "naive_attention.h",
         "open_extents_test.cc",
         "resize_test.cc",
-        "runner.cc",
-        "runner.h",
         "saved_forms_test.cc",
         "searching_test.cc",
     ],
     deps = [
+        ":runner",
         "//:braid",
         "//tests/conformance:harness",
         "//tests/support:helpers",

@@ -132,6 +132,43 @@ TEST_F(AttentionMaskTest, CausalQueriesFollowThePastOrElseStartAtTheFirstKey) {
   }
 }
 
+TEST_F(AttentionMaskTest, AWindowHasABoundOnEachSide) {
+  for (int round = 0; round < 36; ++round) {
+    const int64_t left = random_.Int(-1, 3);
+    const int64_t right = random_.Int(-1, 3);
+    const bool causal = random_.OneIn(3);
+    const bool padded = round % 3 == 1;
+    const int64_t past = round % 3 == 2 ? random_.Int(1, 70) : 0;
+    const int64_t queries = random_.Int(1, 7);
+    const int64_t total = past + (random_.OneIn(2) ? queries : random_.Int(1, 7));
+    const Array q = Tokens({2, 4, queries, 8});
+    const Array k = Tokens({2, 2, total, 8});
+    const Array v = Tokens({2, 2, total, 3});
+    const Array lengths = random_.Independent(kInt64, {2}, 0, total);
+    const Attended expected = NaiveAttention(q, k, v, [&](const Shape& i) {
+      const Real length = padded ? lengths[{i[0]}] : total;
+      const Real ahead = i[3] - i[2] - (padded ? length - queries : past);
+      const bool outside = (left >= 0 && ahead < -left) || (right >= 0 && ahead > right);
+      return i[3] >= length || outside || (causal && ahead > 0) ? kHidden : 0;
+    });
+    NodeCall call{
+        "Attention",
+        {q, TokensOf(k, past, total), TokensOf(v, past, total), {}, {}, {}, {}},
+        {{"is_causal", int64_t{causal}}, {"left_window_size", left}, {"right_window_size", right}}};
+    if (past > 0) {
+      call.inputs[4] = TokensOf(k, 0, past);
+      call.inputs[5] = TokensOf(v, 0, past);
+    }
+    if (padded) call.inputs[6] = lengths;
+    SCOPED_TRACE(round);
+    EXPECT_TRUE(Gives(call, {expected.y}, 1e-5));
+    call.attributes["qk_matmul_output_mode"] = 3;
+    EXPECT_TRUE(Gives(call, {expected.y, k, v, expected.weights}, 1e-5));
+  }
+  const Array x = Tokens({1, 1, 2, 2});
+  EXPECT_TRUE(IsRefused({"Attention", {x, x, x}, {{"left_window_size", -2}}}, "at least -1"));
+}
+
 TEST_F(AttentionMaskTest, RotaryEmbeddingAndCausalAttentionAreOneStepEach) {
   GraphBuilder g;
   const Value positions = g.Input("positions", kInt64, {1, "tokens"});

@@ -57,6 +57,21 @@ TEST(StorageFileTest, EachPlaceHoldsTheFirstElementInTheLowBits) {
   EXPECT_TRUE(Fails(load(unpacked), StatusCode::kInvalidArgument, "packed int4 [3]"));
 }
 
+TEST(StorageFileTest, SixBitFloatsArePackedOnlyInRawData) {
+  const auto load = [](const onnx::TensorProto& proto) {
+    return LoadOnnxTensor(fixtures::Put(fixtures::NewFolder() / "x.pb", proto.SerializeAsString()));
+  };
+  onnx::TensorProto raw = ProtoOf(kFloat6E2M3, 5);
+  onnx::TensorProto typed = raw;
+  raw.set_raw_data("\xc8\x1f\x7c\x2c");
+  for (const int code : {8, 63, 1, 31, 44}) typed.add_int32_data(code);
+  for (const onnx::TensorProto& proto : {raw, typed}) {
+    EXPECT_THAT(NumbersIn(Must(load(proto))), AreNumbers({1, -7.5, 0.125, 7.5, -1.5}));
+  }
+  typed.set_int32_data(0, 64);
+  EXPECT_TRUE(Fails(load(typed), StatusCode::kInvalidArgument, "more than 6 bits"));
+}
+
 TEST(StorageFileTest, ASavedModelLoadsAgain) {
   std::mt19937 random(8);
   for (const DType dtype : kStorageTypes) {

@@ -8,9 +8,9 @@
 namespace braid::test {
 namespace {
 
-constexpr DType kQuantizedTypes[] = {kInt2,           kUInt2,      kInt4,          kUInt4,
-                                     kInt8,           kUInt8,      kFloat4E2M1,    kFloat8E4M3FN,
-                                     kFloat8E4M3FNUZ, kFloat8E5M2, kFloat8E5M2FNUZ};
+constexpr DType kQuantizedTypes[] = {
+    kFloat6E2M3, kFloat6E3M2, kInt2,         kUInt2,          kInt4,       kUInt4,         kInt8,
+    kUInt8,      kFloat4E2M1, kFloat8E4M3FN, kFloat8E4M3FNUZ, kFloat8E5M2, kFloat8E5M2FNUZ};
 
 struct ScaleLayout {
   Extents scales;

@@ -42,6 +42,8 @@ Numbers NumbersByCode(DType dtype) {
   if (dtype == kInt4 || dtype == kUInt4) return IntegersByCode(16, dtype == kInt4);
   if (dtype == kInt8 || dtype == kUInt8) return IntegersByCode(256, dtype == kInt8);
   if (dtype == kFloat4E2M1) return FloatsByCode(4, 2, 1);
+  if (dtype == kFloat6E2M3) return FloatsByCode(4, 8, 1);
+  if (dtype == kFloat6E3M2) return FloatsByCode(8, 4, 3);
   Numbers numbers(256, NAN);
   if (dtype == kFloat8E8M0) {
     for (int code = 0; code < 255; ++code) numbers[code] = std::ldexp(1, code - 127);
@@ -61,7 +63,8 @@ Numbers NumbersByCode(DType dtype) {
 }
 
 double NearestNumber(double x, DType dtype, bool saturate) {
-  if (std::isnan(x)) return dtype == kFloat4E2M1 ? 0 : x;
+  const bool all_finite = dtype == kFloat4E2M1 || dtype == kFloat6E2M3 || dtype == kFloat6E3M2;
+  if (std::isnan(x)) return all_finite ? 0 : x;
   Numbers sizes = NumbersByCode(dtype);
   sizes.resize(sizes.size() / 2);
   std::erase_if(sizes, [](double size) { return !std::isfinite(size); });
@@ -75,7 +78,7 @@ double NearestNumber(double x, DType dtype, bool saturate) {
     if (gain > 0 || (gain == 0 && code % 2 == 0)) best = code;
   }
   if (sizes[best] <= largest) return std::copysign(sizes[best], x);
-  if (saturate || dtype == kFloat4E2M1) return std::copysign(largest, x);
+  if (saturate || all_finite) return std::copysign(largest, x);
   return dtype == kFloat8E5M2 ? std::copysign(INFINITY, x) : NAN;
 }
 

@@ -17,13 +17,17 @@ namespace braid::test {
 using Extents = std::vector<int64_t>;
 using Numbers = std::vector<double>;
 
+inline constexpr DType kFloat6E2M3{27};
+inline constexpr DType kFloat6E3M2{28};
+
 inline constexpr DType kSmallIntegers[] = {kInt2, kUInt2, kInt4, kUInt4};
 // Without float8e8m0, which is only for scales.
-inline constexpr DType kSmallFloats[] = {kFloat4E2M1, kFloat8E4M3FN, kFloat8E4M3FNUZ, kFloat8E5M2,
+inline constexpr DType kSmallFloats[] = {kFloat4E2M1,    kFloat6E2M3,     kFloat6E3M2,
+                                         kFloat8E4M3FN,  kFloat8E4M3FNUZ, kFloat8E5M2,
                                          kFloat8E5M2FNUZ};
 inline constexpr DType kStorageTypes[] = {
-    kInt2,         kUInt2,          kInt4,       kUInt4,          kFloat4E2M1,
-    kFloat8E4M3FN, kFloat8E4M3FNUZ, kFloat8E5M2, kFloat8E5M2FNUZ, kFloat8E8M0};
+    kInt2,           kUInt2,      kInt4,           kUInt4,      kFloat4E2M1, kFloat8E4M3FN,
+    kFloat8E4M3FNUZ, kFloat8E5M2, kFloat8E5M2FNUZ, kFloat8E8M0, kFloat6E2M3, kFloat6E3M2};
 
 // What each pattern of bits stands for, in a storage type or an 8-bit integer.
 Numbers NumbersByCode(DType dtype);

@@ -93,7 +93,8 @@ void ExpectLookups(const std::function<Value(GraphBuilder&, Value)>& write,
 }
 
 TEST(QuantizedTableTest, AGatherOfADequantizedTableGivesItsRows) {
-  constexpr DType kTypes[] = {kInt4, kUInt8, kUInt2, kFloat4E2M1, kFloat8E4M3FN, kInt8, kUInt4};
+  constexpr DType kTypes[] = {kInt4,         kUInt8, kUInt2, kFloat4E2M1,
+                              kFloat8E4M3FN, kInt8,  kUInt4, kFloat6E3M2};
   std::mt19937 random(3);
   int turn = 0;
   for (const int64_t gather_axis : {0, 1, 2}) {

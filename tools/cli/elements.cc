@@ -68,6 +68,15 @@ void SetElement(const Tensor& tensor, int64_t index, long double number) {
   });
 }
 
+// The 4- and 6-bit floats have nothing to overflow to. This says if the number would round past
+// their largest, were there more exponents.
+bool SaturatesAt(DType dtype, long double number) {
+  const engine::StorageFormat format = engine::FormatOf(dtype);
+  if (format.kind != engine::StorageFormat::kNoNan) return false;
+  const uint8_t largest = format.Encode(INFINITY);
+  return std::abs(number) >= 1.5 * format.Decode(largest) - 0.5 * format.Decode(largest - 1);
+}
+
 }  // namespace
 
 bool IsFloat(DType dtype) {
@@ -120,9 +129,8 @@ StatusOr<Tensor> Convert(const Tensor& tensor, DType dtype) {
     const long double number = ExactElement(tensor, i);
     SetElement(result, i, number);
     const long double stored = ExactElement(result, i);
-    // The 4-bit float has nothing to overflow to, and would round these up to 8 if it had that.
-    const bool overflows = std::isfinite(stored) != std::isfinite(number) ||
-                           (dtype == kFloat4E2M1 && std::abs(number) >= 7);
+    const bool overflows =
+        std::isfinite(stored) != std::isfinite(number) || SaturatesAt(dtype, number);
     if (may_round ? overflows : stored != number) {
       return Invalid("element ", i, " is ", ElementText(tensor, i), ", which does not fit");
     }

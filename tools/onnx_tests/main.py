@@ -21,17 +21,22 @@ _BATCH = 100
 _INFERENCE = "inference"
 
 
-def _run(command: Sequence[str], sets: Mapping[str, list[Path]]) -> verdicts.Verdicts:
+def _run(stage: str, command: Sequence[str], sets: Mapping[str, list[Path]]) -> verdicts.Verdicts:
+    alike: dict[tuple[str, tuple[str, ...]], list[Path]] = {}
+    for name, folders in sets.items():
+        for folder in folders:
+            flags = selection.tolerance_flags(folder) if stage != _INFERENCE else ()
+            alike.setdefault((name, flags), []).append(folder)
     batches = [
-        folders[start : start + _BATCH]
-        for folders in sets.values()
+        ([*command, *flags], folders[start : start + _BATCH])
+        for (_, flags), folders in alike.items()
         for start in range(0, len(folders), _BATCH)
     ]
     with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), 4)) as pool:
-        results = pool.map(lambda batch: verdicts.check(command, batch), batches)
+        results = pool.map(lambda batch: verdicts.check(*batch), batches)
         return {
             f"{batch[0].parent.name}/{name}": reason
-            for batch, result in zip(batches, results, strict=True)
+            for (_, batch), result in zip(batches, results, strict=True)
             for name, reason in result.items()
         }
 
@@ -62,16 +67,18 @@ def main() -> None:
     parser.add_argument("--inference", type=Path, help="use this check_inference")
     parser.add_argument("--update", action="store_true", help="rewrite the known failures")
     parser.add_argument("--only", default="", help="run the tests whose names match this regex")
+    parser.add_argument("--node-tests", type=Path, required=True, help=argparse.SUPPRESS)
     options = parser.parse_args()
 
-    sets = {name: selection.select(name) for name in selection.SETS}
+    selected = selection.select(options.node_tests)
+    sets = {name: chosen.folders for name, chosen in selected.items()}
     if len(sets["node"]) != selection.NODE_TESTS:
         sys.exit(f"selected {len(sets['node'])} node tests, not {selection.NODE_TESTS}")
     sets = {name: [f for f in sets[name] if re.search(options.only, f.name)] for name in sets}
     if not any(sets.values()):
         sys.exit(f"no test matches {options.only!r}")
     try:
-        results = {device: _run(line, sets) for device, line in _commands(options).items()}
+        results = {device: _run(device, line, sets) for device, line in _commands(options).items()}
     except (braid.BraidError, OSError) as error:
         sys.exit(str(error))
     known = known_failures.parse(_KNOWN.read_text())
@@ -89,7 +96,12 @@ def main() -> None:
     for device, result in results.items():
         for name, folders in sets.items():
             passed = sum(result[f"{name}/{folder.name}"] is None for folder in folders)
-            print(f"{device:<10} {name:<17} {passed} of {len(folders)}")
+            left_out = 0 if options.only else selected[name].left_out.total()
+            print(f"{device:<10} {name:<17} {passed} of {len(folders) + left_out}")
+    for name, chosen in selected.items():
+        if chosen.left_out and not options.only:
+            reasons = ", ".join(f"{why} ({count})" for why, count in chosen.left_out.most_common())
+            print(f"Left out of {name}: {reasons}")
     print(f"{tally.known} known failures")
     print(f"{tally.passed} passed, {tally.failed} failed")
     sys.exit(1 if tally.failed else 0)

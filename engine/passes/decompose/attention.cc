@@ -1,5 +1,6 @@
 // Attention and its neighbours. Formulas compute 16-bit floats in float32.
 
+#include <algorithm>
 #include <cmath>
 #include <optional>
 #include <utility>
@@ -30,6 +31,18 @@ Term MaskOfAllKeys(Decomposer& out, const Term& k, const Dim& keys) {
   if (out.facts(3).shape.value().back() == keys) return mask;
   const Term filler = mask.Like(selects ? 0 : -kInfinity);
   return Concat({mask, filler.Expand({mask.Extents(0, -1), k.Extent(2) - mask.Extent(-1)})}, -1);
+}
+
+// A causal mask whose diagonal lies `right` keys further on is the window's upper bound. `before`
+// counts the keys before the first query.
+void LimitToWindow(const Node& node, const Term& before, KeyMasks& masks) {
+  const auto reach = [&](std::string_view side) {
+    return node.Int(side) < 0 ? kToTheEnd : std::min(node.Int(side), kToTheEnd);
+  };
+  const int64_t right = masks.is_causal ? 0 : reach("right_window_size");
+  if (right > 0) masks.offsets = before + right;
+  if (node.Int("left_window_size") >= 0) masks.window = reach("left_window_size") + right + 1;
+  masks.is_causal = true;
 }
 
 absl::Status DecomposeAttention(Decomposer& out) {
@@ -73,11 +86,31 @@ absl::Status DecomposeAttention(Decomposer& out) {
   // The queries follow the past, or else are the last tokens of a padded KV cache, or else the
   // first.
   const bool are_last = masks.lengths ? !has_past : new_keys == q.end()[-2];
-  if (masks.is_causal && !are_last) {
-    masks.offsets = has_past ? Term(out, 4).Extent(2) : Term(out, out.Ints({0}), kInt64);
+  const auto keys_before = [&] {
+    if (has_past) return Term(out, 4).Extent(2);
+    return masks.lengths ? *masks.lengths - core.q.Extent(2) : Term(out, out.Ints({0}), kInt64);
+  };
+  if (node.Int("left_window_size") >= 0 || node.Int("right_window_size") >= 0) {
+    LimitToWindow(node, keys_before(), masks);
+    masks.zero_empty_rows |= !are_last;
   }
+  if (masks.is_causal && !are_last && !masks.offsets) masks.offsets = keys_before();
   const Term y = Attend(core);
   return Return(packed ? y.JoinHeads() : y);
+}
+
+absl::Status DecomposeFlexAttention(Decomposer& out) {
+  const Node& node = out.node();
+  const Term k(out, 1);
+  const Term v(out, 2);
+  if (node.HasInput(3)) return Return(GroupedProduct({out, 3}, v.As(out.dtype(3))));
+  if (node.HasOutput(1)) {
+    const Term q = Term(out, 0).Wide();
+    const Term scaled =
+        node.Has("scale") ? q * node.Float("scale") : q / q.Extent(3).As(q.dtype()).Op("Sqrt");
+    Return(GroupedProduct(scaled, k.Wide().Transpose({0, 1, 3, 2})), 1);
+  }
+  return Return(Term(out, 0).Op("Attention", {k, v}, node.attributes));
 }
 
 absl::Status DecomposeRotaryEmbedding(Decomposer& out) {
@@ -158,14 +191,19 @@ absl::Status DecomposeLinearAttention(Decomposer& out) {
   }
   const DType work = out.dtype(0) == kFloat64 ? kFloat64 : kFloat32;
   const int64_t heads = node.Int("q_num_heads");
-  const int64_t groups = node.Int("kv_num_heads");
+  const int64_t key_heads = node.Int("kv_num_heads");
+  const int64_t groups = std::max(key_heads, node.Int("v_num_heads"));
   const auto input = [&](int index, int64_t count) {
     return Term(out, index).As(work).SplitHeads(count);
   };
+  // Several heads of values may share one of queries and keys.
+  const auto repeated = [&](const Term& x) {
+    return groups == key_heads ? x : x.Gather(Iota(out, groups) / (groups / key_heads), 1);
+  };
   const int64_t key_size = out.shape(0)[2] / heads;
   const double scale = node.Float("scale");
-  const Term q = input(0, heads) * (scale != 0 ? scale : 1 / std::sqrt(key_size));
-  const Term k = input(1, groups);
+  const Term q = repeated(input(0, heads)) * (scale != 0 ? scale : 1 / std::sqrt(key_size));
+  const Term k = repeated(input(1, key_heads));
   const Term v = input(2, groups);
   std::optional<Term> decay;
   std::optional<Term> beta;
@@ -174,6 +212,7 @@ absl::Status DecomposeLinearAttention(Decomposer& out) {
   Term state = node.HasInput(3) ? Term(out, 3).As(work)
                                 : k.Like(0).Expand({k.Extents(0, 2), key_size, v.Extent(3)});
   std::vector<Term> rows;
+  std::vector<Term> states;
   for (int64_t t = 0; t < tokens; ++t) {
     const Term key = k.Slice(2, t, t + 1);
     Term value = v.Slice(2, t, t + 1);
@@ -181,8 +220,13 @@ absl::Status DecomposeLinearAttention(Decomposer& out) {
     if (beta) value = (value - key.Op("MatMul", {state})) * beta->Slice(2, t, t + 1);
     state = state + key.Transpose({0, 1, 3, 2}) * value;
     rows.push_back(GroupedProduct(q.Slice(2, t, t + 1), state));
+    if (node.HasOutput(2)) states.push_back(state.Unsqueeze({1}));
   }
-  if (rows.empty()) rows.push_back(GroupedProduct(q, state));
+  if (tokens == 0) {
+    rows.push_back(GroupedProduct(q, state));
+    states.push_back(state.Unsqueeze({1}).Slice(1, 0, 0));
+  }
+  if (node.HasOutput(2)) Return(Concat(states, 1), 2);
   Return(state, 1);
   return Return(Concat(rows, 2).JoinHeads());
 }
@@ -193,13 +237,16 @@ absl::Status DecomposeCausalConv(Decomposer& out) {
   if (!channels) return absl::OkStatus();
   const Term x(out, 0);
   const Term w(out, 1);
-  const Term past =
-      node.HasInput(3) ? Term(out, 3) : x.Like(0).Expand({x.Extents(0, 2), w.Extent(2) - 1});
+  const int64_t dilation = node.Int("dilation");
+  const Term past = node.HasInput(3)
+                        ? Term(out, 3)
+                        : x.Like(0).Expand({x.Extents(0, 2), (w.Extent(2) - 1) * dilation});
   const Term padded = Concat({past, x}, 2);
   Return(padded.Slice(2, x.Extent(2), kToTheEnd), 1);
   Operands more = {w.Wide()};
   if (node.HasInput(2)) more.emplace_back(Term(out, 2).Wide());
-  const Term y = padded.Wide().Op("Conv", more, {{"group", *channels}});
+  const Term y =
+      padded.Wide().Op("Conv", more, {{"group", *channels}, {"dilations", std::vector{dilation}}});
   return Return(node.String("activation") == "none" ? y : y.Op("Swish"));
 }
 
@@ -209,6 +256,7 @@ std::vector<Decomposition> AttentionDecompositions() {
   return {
       {"Attention", Decomposition::kRanks, DecomposeAttention},
       {"FusedAttention", Decomposition::kTypes, DecomposeFusedAttention},
+      {"ai.onnx.preview.FlexAttention", Decomposition::kRanks, DecomposeFlexAttention},
       {"RotaryEmbedding", Decomposition::kRanks, DecomposeRotaryEmbedding},
       {"FusedRotaryEmbedding", Decomposition::kRanks, DecomposeFusedRotaryEmbedding},
       {"AppendToCache", Decomposition::kTypes, DecomposeAppendToCache},

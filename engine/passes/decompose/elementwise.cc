@@ -125,6 +125,34 @@ Term Activate(const Node& node, const Term& x) {
   return Where(x.Test("Greater", {alpha}), x, 0);
 }
 
+// exp(x) - 1 = tanh(x / 2) (exp(x) + 1), in which nothing cancels. Halving could underflow.
+absl::Status DecomposeExpm1(Decomposer& out) {
+  const Term x = Term(out, 0).Wide();
+  return Return(
+      Where(x.Op("Abs").Test("Less", {0x1p-60}), x, (x * 0.5).Op("Tanh") * (x.Op("Exp") + 1)));
+}
+
+// The logarithm of the rounded sum, plus its slope times what rounding lost. That term is NaN where
+// the sum is 0 or infinite.
+absl::Status DecomposeLog1p(Decomposer& out) {
+  const Term x = Term(out, 0).Wide();
+  const Term sum = x + 1;
+  const Term lost = (x - (sum - 1)) / sum;
+  return Return(
+      Where(sum.Test("Equal", {1}), x, sum.Op("Log") + Where(lost.Test("IsNaN"), 0, lost)));
+}
+
+absl::Status DecomposeGatedUnit(Decomposer& out) {
+  const Node& node = out.node();
+  const Term gate = Term(out, 0).Wide();
+  Term linear = Term(out, 1).Wide();
+  // Mul would broadcast, but these fail unless the extents agree.
+  if (!out.rank(0) || out.facts(0).shape != out.facts(1).shape) {
+    linear = linear.Expand({gate.Extents()}).Reshape({linear.Extents()}).Reshape({gate.Extents()});
+  }
+  return Return(gate.Op(node.op == "GeGLU" ? "Gelu" : "Swish", {}, node.attributes) * linear);
+}
+
 absl::Status DecomposeActivation(Decomposer& out) {
   return Return(Activate(out.node(), Term(out, 0).Wide()));
 }
@@ -152,6 +180,10 @@ std::vector<Decomposition> ElementwiseDecompositions() {
       {"Selu", Decomposition::kTypes, DecomposeActivation},
       {"Swish", Decomposition::kTypes, DecomposeActivation},
       {"ThresholdedRelu", Decomposition::kTypes, DecomposeActivation},
+      {"Expm1", Decomposition::kTypes, DecomposeExpm1},
+      {"Log1p", Decomposition::kTypes, DecomposeLog1p},
+      {"GeGLU", Decomposition::kTypes, DecomposeGatedUnit},
+      {"SwiGLU", Decomposition::kTypes, DecomposeGatedUnit},
       {"ConstantOfShape", Decomposition::kTypes, DecomposeConstantOfShape},
   };
 }

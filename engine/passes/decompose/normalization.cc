@@ -79,7 +79,7 @@ absl::Status DecomposeMeanVarianceNormalization(Decomposer& out) {
   const std::vector<int64_t> axes = given.empty() ? AxesFrom(out, 0) : given;
   const Term x = Term(out, 0).Wide();
   const Term centered = x - x.Reduce("ReduceMean", axes, true);
-  return Return(centered / (MeanSquare(centered, axes).Op("Sqrt") + 1e-9));
+  return Return(centered / (MeanSquare(centered, axes).Op("Sqrt") + out.node().Float("epsilon")));
 }
 
 absl::Status DecomposeGlobalPool(Decomposer& out) {

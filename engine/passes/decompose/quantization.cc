@@ -72,7 +72,7 @@ absl::Status DecomposeDynamicQuantize(Decomposer& out) {
   const Term x(out, 0);
   const Term low = x.ReduceAll("ReduceMin").Op("Min", {0});
   const Term range = x.ReduceAll("ReduceMax").Op("Max", {0}) - low;
-  const Term scale = Where(range.Test("Equal", {0}), 1, range) / 255;
+  const Term scale = Where(range.Test("Equal", {0}), 1, range / 255);
   const Term zero_point = (low / scale).Op("Neg").Op("Round").Op("Min", {255});
   Return(scale, 1);
   Return(zero_point, 2);

@@ -29,6 +29,10 @@ absl::Status DecomposeWindow(Decomposer& out) {
   if (op == "BlackmanWindow") {
     return Return(0.42 - angles.Op("Cos") * 0.5 + (angles * 2).Op("Cos") * 0.08);
   }
+  if (const Node& node = out.node(); node.Has("alpha") || node.Has("beta")) {
+    return Return((node.Has("alpha") ? node.Float("alpha") : 0.54F) -
+                  angles.Op("Cos") * (node.Has("beta") ? node.Float("beta") : 0.46F));
+  }
   const double level = op == "HannWindow" ? 0.5 : 25.0 / 46;
   return Return(level - angles.Op("Cos") * (1 - level));
 }

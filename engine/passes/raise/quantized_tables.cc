@@ -80,7 +80,7 @@ class TableRewriter {
   // Ids must pick whole bytes.
   bool CanPack(ValueId id, int64_t gather_axis) const {
     const Tensor& table = graph_.facts(id).constant;
-    return IsSubByte(table.dtype()) && gather_axis + 1 < std::ssize(table.shape());
+    return DTypeBits(table.dtype()) <= 4 && gather_axis + 1 < std::ssize(table.shape());
   }
 
   std::vector<Node> Write(Node node, TableLookup lookup) {

@@ -7,6 +7,7 @@
 #include "engine/ops/infer.h"
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
+#include "engine/passes/decompose/kernel_forms.h"
 #include "engine/passes/passes.h"
 #include "engine/passes/rewrite/weights.h"
 
@@ -28,7 +29,8 @@ absl::Status FoldNode(Graph& graph, const Node& node, const Evaluator& evaluate,
   if (!std::ranges::all_of(node.inputs, known) || std::ranges::all_of(node.outputs, known)) {
     return absl::OkStatus();
   }
-  const bool composite = SchemaOf(node).kind == Schema::kComposite || node.Has("flatten");
+  const bool composite = SchemaOf(node).kind == Schema::kComposite ||
+                         LacksKernel(node, graph.facts(node.outputs[0]).dtype);
   const bool opaque = SchemaOf(node).kind == Schema::kControl || node.custom != nullptr;
   if (composite || opaque || Communicates(node) || !wanted(node)) return absl::OkStatus();
   if (TurnsWeights(graph, node)) {

@@ -86,7 +86,7 @@ engine::KernelOr PrepareDynamicQuantize(engine::PrepareContext& context, int thr
         });
         simd::Interval all;
         for (int slot = 0; slot < partition.slots(); ++slot) all = Hull(all, of_slot(slot));
-        const float scale = (all.high == all.low ? 1 : all.high - all.low) / 255;
+        const float scale = all.high == all.low ? 1 : (all.high - all.low) / 255;
         const float steps = std::nearbyint(-all.low / scale);
         const int zero = steps > 0 ? static_cast<int>(std::min(steps, 255.0F)) : 0;
         if (auto* const output = args.output<float>(1)) *output = scale;

@@ -33,9 +33,15 @@ void NormalizeRow(const SoftmaxRow& row, const std::byte* x, std::byte* y) {
   } else {
     double peak = -std::numeric_limits<double>::infinity();
     for (int64_t i = 0; i < row.count; ++i) peak = std::max(peak, element(i));
-    double sum = 0;
-    for (int64_t i = 0; i < row.count; ++i) sum += std::exp(element(i) - peak);
-    const double log_sum = std::log(sum);
+    // The peaks' ones are counted apart, since they would swamp a small rest.
+    double peaks = 0;
+    double rest = 0;
+    for (int64_t i = 0; i < row.count; ++i) {
+      const double shifted = element(i) - peak;
+      (shifted == 0 ? peaks : rest) += std::exp(shifted);
+    }
+    const double sum = peaks + rest;
+    const double log_sum = std::log1p(rest + (peaks - 1));
     for (int64_t i = 0; i < row.count; ++i) {
       const double shifted = element(i) - peak;
       Store<T>(row.logarithm ? shifted - log_sum : std::exp(shifted) / sum, y, i);

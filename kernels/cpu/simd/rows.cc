@@ -39,10 +39,16 @@ void Softmax(const float* x, float* y, int64_t count) {
 
 void LogSoftmax(const float* x, float* y, int64_t count) {
   const Vec peak = Peak(x, count);
-  const double sum = SumOf(count, [&](int64_t i, int64_t left) HWY_ATTR {
-    return ExpOfNegative(hn::Sub(LoadUpTo(x + i, left, -kInfinity), peak));
+  // The peaks' ones are counted apart, since they would swamp a small rest.
+  size_t peaks = 0;
+  const double rest = SumOf(count, [&](int64_t i, int64_t left) HWY_ATTR {
+    const Vec shifted = hn::Sub(LoadUpTo(x + i, left, -kInfinity), peak);
+    const auto is_peak = hn::Eq(shifted, hn::Zero(kFloats));
+    peaks += hn::CountTrue(kFloats, is_peak);
+    return hn::IfThenZeroElse(is_peak, ExpOfNegative(shifted));
   });
-  const Vec log_sum = Splat(static_cast<float>(std::log(sum)));
+  const Vec log_sum =
+      Splat(static_cast<float>(std::log1p(rest + (static_cast<double>(peaks) - 1))));
   for (int64_t i = 0; i < count; i += kLanes) {
     StoreUpTo(hn::Sub(hn::Sub(LoadUpTo(x + i, count - i), peak), log_sum), y + i, count - i);
   }

@@ -100,7 +100,7 @@ struct MeasureRange {
         return;
       }
       const float width = range.high - range.low;
-      const float scale = (width == 0 ? 1.0F : width) / 255;
+      const float scale = width == 0 ? 1.0F : width / 255;
       *args.scale = scale;
       *args.zero = portable::Convert<uint8_t>(portable::Round{}(-range.low / scale));
     });

@@ -37,9 +37,18 @@ struct SoftmaxRows {
       };
       // Less the row's peak, no exponent is positive, so nothing overflows.
       const T peak = team.Reduce(columns, static_cast<T>(-INFINITY), portable::Max{}, x);
-      const T sum = team.Reduce(columns, T{0}, portable::Add{},
-                                [&](int64_t column) { return ::exp(x(column) - peak); });
-      const T log_sum = ::log(sum);
+      // For the logarithm the peaks' ones are summed apart, since they would swamp a small rest.
+      const T sum = team.Reduce(columns, T{0}, portable::Add{}, [&](int64_t column) {
+        const T shifted = x(column) - peak;
+        return args.logarithm && shifted == 0 ? T{0} : ::exp(shifted);
+      });
+      T log_sum = 0;
+      if (args.logarithm) {
+        const T peaks = team.Reduce(columns, T{0}, portable::Add{}, [&](int64_t column) {
+          return x(column) == peak ? T{1} : T{0};
+        });
+        log_sum = ::log1p(sum + (peaks - 1));
+      }
       team.ForEachColumn(columns, [&](int64_t column) {
         const T shifted = x(column) - peak;
         Class::Store(args.y, start.of[0] + column * args.columns.strides[0],

@@ -6,6 +6,7 @@
 #include "kernels/generic/bodies/bags.h"
 #include "kernels/generic/bodies/decoding.h"
 #include "kernels/generic/bodies/indexing.h"
+#include "kernels/generic/bodies/log_sums.h"
 #include "kernels/generic/bodies/random.h"
 #include "kernels/generic/bodies/recurrent.h"
 #include "kernels/generic/bodies/resize.h"
@@ -18,11 +19,12 @@
 namespace braid::generic {
 
 // The bodies that each back end compiles.
-using AnyBody = std::variant<Duplicate, Rotate, Append, Pick, Overwrite, Accumulate, WriteSequence,
-                             Reverse, Cumulate, Select, Determinant, ArgMaxPool, NormPool, Fold,
-                             FindTaps, Resample, Extrapolate, CopyBox, Recur, SampleGrid,
-                             SampleShifted, AlignRegion, PoolRegion, DrawElement, DrawClass,
-                             Compact, SortSlices, Suppress, TallyGrams, ReduceBag, CastStored>;
+using AnyBody =
+    std::variant<Duplicate, Rotate, Append, Pick, Overwrite, Accumulate, WriteSequence, Reverse,
+                 Cumulate, Select, Determinant, ArgMaxPool, NormPool, Fold, FindTaps, Resample,
+                 Extrapolate, CopyBox, Recur, SampleGrid, SampleShifted, AlignRegion, PoolRegion,
+                 DrawElement, DrawClass, Compact, SortSlices, Suppress, TallyGrams, ReduceBag,
+                 CastStored, CumulateLogs>;
 
 }  // namespace braid::generic
 

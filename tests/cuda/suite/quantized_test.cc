@@ -70,9 +70,9 @@ TEST_P(Conformance, QuantizedSumsOfNoTermsAreZero) {
     }
     EXPECT_TRUE(Keeps(DrawNBitsMatMul({1 + 4 * round, 0}, 5, {}, random_)));
   }
-  EXPECT_TRUE(Computes(
-      {"DynamicQuantizeLinear", {Input::RowMajor({kFloat32, {0, 3}})}},
-      {{kUInt8, {0, 3}}, Array::Of(kFloat32, {}, {1 / 255.0L}), Array::Of(kUInt8, {}, {0})}));
+  EXPECT_TRUE(
+      Computes({"DynamicQuantizeLinear", {Input::RowMajor({kFloat32, {0, 3}})}},
+               {{kUInt8, {0, 3}}, Array::Of(kFloat32, {}, {1}), Array::Of(kUInt8, {}, {0})}));
 }
 
 TEST_P(Conformance, OddQuantizedMatMulsAreLeftToTheDecomposition) {
