@@ -1,6 +1,12 @@
 // EmbeddingBag(table, bounds, indices?, weights?) reduces rows of a table. Each row of `bounds` has
 // the start and the end of a bag, and takes from `indices` and `weights` what a Slice would.
-// Without indices, it takes the table's own rows. An empty bag's sum and mean are 0.
+// Without indices, it takes the table's own rows. An empty bag's sum and mean are 0. These
+// attributes count if they are present:
+//
+//   zero_if_empty  So is its maximum.
+//   padding_idx    Entries for this row are skipped, and a bag must lie within the indices.
+//   open_end       The last bag's maximum runs on to the last index, and so does its mean's
+//   divisor.
 
 #include "engine/ops/families.h"
 #include "engine/ops/requirements.h"
@@ -38,7 +44,10 @@ std::vector<Schema> EmbeddingBagSchemas() {
            .kind = Schema::kFused,
            .min_inputs = 2,
            .max_inputs = 4,
-           .attributes = {{"mode", "sum"}},
+           .attributes = {{"mode", "sum"},
+                          {"zero_if_empty", 0, AttributeSpec::kOptional},
+                          {"padding_idx", 0, AttributeSpec::kOptional},
+                          {"open_end", 0, AttributeSpec::kOptional}},
            .picks_elements = true,
            .infer = InferEmbeddingBag,
            .flops_per_element = FlopsOfEmbeddingBag}};

@@ -135,6 +135,11 @@ absl::Status InferTruePositions(Context& context) {
   return absl::OkStatus();
 }
 
+absl::Status InferUnravelPositions(Context& context) {
+  context.SetOutput(0, kInt64, Dims{ElementsOf(context, 1), ElementsOf(context, 0)});
+  return absl::OkStatus();
+}
+
 absl::Status InferGroupSlices(Context& context) {
   BRAID_ASSIGN_OR_RETURN(const Dim slices, CountSlices(context));
   context.SetOutput(0, kInt64, Dims{3, slices});
@@ -143,7 +148,7 @@ absl::Status InferGroupSlices(Context& context) {
 
 absl::Status InferKeptBoxes(Context& context) {
   BRAID_ASSIGN_OR_RETURN(const Dims scores, ScoresShape(context));
-  context.SetOutput(0, kInt64, scores);
+  context.SetOutput(0, kInt64, Dims{Product(scores) + 1});
   return absl::OkStatus();
 }
 
@@ -194,6 +199,11 @@ std::vector<Schema> SearchingSchemas() {
        .infer = InferTfIdf},
       // kernels/generic/bodies/searching.h says what these give.
       {.op = "TruePositions", .kind = Schema::kFused, .infer = InferTruePositions},
+      {.op = "UnravelPositions",
+       .kind = Schema::kFused,
+       .min_inputs = 2,
+       .max_inputs = 2,
+       .infer = InferUnravelPositions},
       {.op = "GroupSlices",
        .kind = Schema::kFused,
        .attributes = {axis},
@@ -206,8 +216,8 @@ std::vector<Schema> SearchingSchemas() {
        .infer = InferKeptBoxes},
       {.op = "CountGrams",
        .kind = Schema::kFused,
-       .min_inputs = 3,
-       .max_inputs = 3,
+       .min_inputs = 4,
+       .max_inputs = 4,
        .attributes = {shortest, longest, skips, {"width", 0, kRequired}},
        .infer = InferCountGrams},
   };

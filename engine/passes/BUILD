@@ -22,6 +22,8 @@ cc_library(
         "raise/hoist_quantization.cc",
         "raise/hoist_quantization.h",
         "raise/layer_norm.cc",
+        "raise/listed_bags.cc",
+        "raise/listed_bags.h",
         "raise/lookup_tables.cc",
         "raise/lookup_tables.h",
         "raise/quantized.cc",

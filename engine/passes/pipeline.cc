@@ -12,6 +12,7 @@
 #include "engine/passes/partition/parallel.h"
 #include "engine/passes/precision/widen_halves.h"
 #include "engine/passes/raise/embedding_bag.h"
+#include "engine/passes/raise/listed_bags.h"
 #include "engine/passes/raise/quantized.h"
 #include "engine/passes/simplify/control_flow.h"
 #include "engine/passes/simplify/draw_counter.h"
@@ -72,6 +73,7 @@ absl::Status Simplify(FoldingBudget& budget, Graph& graph, const Evaluator& eval
   BRAID_RETURN_IF_ERROR(RewriteBodies(
       graph, [&](Graph& body) { return Simplify(budget, body, evaluate, target, is_held); }));
   if (RaiseEmbeddingBags(graph)) BRAID_RETURN_IF_ERROR(InferGraph(graph));
+  if (RaiseListedBags(graph)) BRAID_RETURN_IF_ERROR(InferGraph(graph));
   RemoveDead(graph);
   return InferGraph(graph);
 }

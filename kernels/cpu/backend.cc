@@ -19,6 +19,7 @@
 #include "kernels/cpu/quantized/families.h"
 #include "kernels/cpu/recurrent/families.h"
 #include "kernels/cpu/rows/families.h"
+#include "kernels/cpu/searching/families.h"
 #include "kernels/portable/dispatch.h"
 
 namespace braid::cpu {
@@ -70,7 +71,25 @@ KernelEntry FindKernel(std::string_view op) {
       {"Where", PrepareMap},
       {engine::kFusedPointwiseOp, PrepareChain},
       {"Gather", PrepareGather},
-      {"ScatterND", PrepareScatterNd},
+      {"GatherElements", PrepareGather},
+      {"GatherND", PrepareGather},
+      {"ScatterElements", PrepareScatter},
+      {"ScatterND", PrepareScatter},
+      {"EmbeddingBag", PrepareEmbeddingBag},
+      {"OneHot", PrepareOneHot, SupportsOneHot},
+      {"Trilu", PrepareTrilu},
+      {"ArgMax", PrepareArgExtreme, SupportsArgExtreme},
+      {"ArgMin", PrepareArgExtreme, SupportsArgExtreme},
+      {"Hardmax", PrepareArgExtreme, SupportsArgExtreme},
+      {"TopK", PrepareTopK},
+      {"TruePositions", PrepareTruePositions},
+      {"GroupSlices", PrepareGroupSlices},
+      {"KeptBoxes", PrepareKeptBoxes},
+      {"CumSum", PrepareCumulative},
+      {"CumProd", PrepareCumulative},
+      {"RandomNormal", PrepareRandomNormal},
+      {"RandomNormalLike", PrepareRandomNormal},
+      {"Multinomial", PrepareMultinomial},
       {"Range", PrepareRange},
       {"ReduceMean", PrepareReduce},
       {"ReduceSum", PrepareReduce},

@@ -19,6 +19,7 @@ cc_library(
     ],
     hdrs = [
         "decoding.h",
+        "indexing.h",
         "pad.h",
         "recipe.h",
         "recurrent.h",

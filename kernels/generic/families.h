@@ -28,8 +28,7 @@ Shape FollowInput(PrepareContext& context);
 // The number for SetReal to store, so that the element is what Cast makes of `value`.
 double AsElement(double value, DType dtype);
 
-Passes GatherElements(PrepareContext& context);
-Passes GatherNd(PrepareContext& context);
+Passes GatherByIndices(PrepareContext& context);
 Passes ScatterElements(PrepareContext& context);
 Passes ScatterNd(PrepareContext& context);
 Passes TensorScatter(PrepareContext& context);
@@ -47,6 +46,7 @@ Passes RandomElements(PrepareContext& context);
 Passes Multinomial(PrepareContext& context);
 
 Passes TruePositions(PrepareContext& context);
+Passes UnravelPositions(PrepareContext& context);
 Passes GroupSlices(PrepareContext& context);
 Passes KeptBoxes(PrepareContext& context);
 Passes CountGrams(PrepareContext& context);

@@ -1,3 +1,5 @@
+#include "kernels/generic/indexing.h"
+
 #include <algorithm>
 #include <span>
 
@@ -73,27 +75,36 @@ Passes Write(PrepareContext& context, const Scatter& scatter) {
 
 }  // namespace
 
-Passes GatherElements(PrepareContext& context) {
-  const TensorDesc& x = context.input(0);
-  const TensorDesc& y = context.output(0);
-  const int64_t axis = context.node().Int("axis");
-  return std::vector<Pass>{
-      {LoopOver(y.shape, {y.strides, With(x.strides, axis, 0), context.input(1).strides}),
-       Pick{MakeLookup(x.shape, x.strides, axis, 1, 0)}, 3}};
+Indexing DescribeIndexing(const engine::Node& node, const TensorDesc& data,
+                          const TensorDesc& indices) {
+  if (node.op.ends_with("Elements")) {
+    const int64_t axis = node.Int("axis");
+    return {MakeLookup(data.shape, data.strides, axis, 1, 0), With(data.strides, axis, 0),
+            indices.strides};
+  }
+  // `length` axes of the data, from `first` on, give way to those of the indices.
+  const bool by_tuples = node.op != "Gather";
+  const int64_t batch = node.Has("batch_dims") ? node.Int("batch_dims") : 0;
+  const int64_t first = by_tuples ? batch : node.Int("axis");
+  const int64_t length = by_tuples ? indices.shape.back() : 1;
+  Indexing indexing{.lookup = MakeLookup(data.shape, data.strides, first, length,
+                                         by_tuples ? indices.strides.back() : 0),
+                    .data_strides = Shape(data.strides.begin(), data.strides.begin() + first),
+                    .index_strides = by_tuples ? WithoutLast(indices.strides) : indices.strides};
+  if (!by_tuples) indexing.index_strides.insert(indexing.index_strides.begin(), first, 0);
+  indexing.data_strides.resize(indexing.index_strides.size());
+  indexing.data_strides.insert(indexing.data_strides.end(), data.strides.begin() + first + length,
+                               data.strides.end());
+  indexing.index_strides.resize(indexing.data_strides.size());
+  return indexing;
 }
 
-Passes GatherNd(PrepareContext& context) {
-  const TensorDesc& x = context.input(0);
-  const TensorDesc& indices = context.input(1);
+Passes GatherByIndices(PrepareContext& context) {
   const TensorDesc& y = context.output(0);
-  const int64_t batch = context.node().Int("batch_dims");
-  const int64_t length = indices.shape.back();
-  Shape x_strides(x.strides.begin(), x.strides.begin() + batch);
-  x_strides.resize(indices.rank() - 1);
-  x_strides.insert(x_strides.end(), x.strides.begin() + batch + length, x.strides.end());
+  const Indexing indexing = DescribeIndexing(context.node(), context.input(0), context.input(1));
   return std::vector<Pass>{
-      {LoopOver(y.shape, {y.strides, x_strides, WithoutLast(indices.strides)}),
-       Pick{MakeLookup(x.shape, x.strides, batch, length, indices.strides.back())}, 4}};
+      {LoopOver(y.shape, {y.strides, indexing.data_strides, indexing.index_strides}),
+       Pick{indexing.lookup}, 4}};
 }
 
 Passes ScatterElements(PrepareContext& context) {
@@ -166,6 +177,9 @@ Passes EmbeddingBag(PrepareContext& context) {
                  .weights = length(ReduceBag::kWeights)};
   if (node.String("mode") == "mean") body.mode = ReduceBag::kMean;
   if (node.String("mode") == "max") body.mode = ReduceBag::kMax;
+  if (node.Has("padding_idx")) body.padding = node.Int("padding_idx");
+  if (node.Has("open_end")) body.open_bag = bags - 1;
+  body.zero_if_empty = node.Has("zero_if_empty");
   const int64_t per_bag =
       (body.indices < 0 ? body.rows : body.indices) / std::max<int64_t>(bags, 1);
   return std::vector<Pass>{{LoopOver({bags, portable::CeilDiv(body.width, ReduceBag::kColumns)},

@@ -1,6 +1,7 @@
 #include "kernels/generic/pad.h"
 
 #include <algorithm>
+#include <numeric>
 #include <ranges>
 #include <string>
 #include <utility>
@@ -11,25 +12,26 @@
 namespace braid::generic {
 namespace {
 
+constexpr int kPadsInput = 1;
+constexpr int kPadAxesInput = 3;
+
 // Grows the finished box of the result by one axis at a time, from what the box already holds.
 class Padder {
  public:
-  Padder(const engine::Node& node, TensorDesc box, int64_t origin)
-      : node_(node), box_(std::move(box)), origin_(origin) {}
+  Padder(const engine::Node& node, TensorDesc box, int64_t origin, Shape order)
+      : node_(node), box_(std::move(box)), origin_(origin), order_(std::move(order)) {}
 
-  void Add(int source, const Shape& strides, int64_t offset) {
-    Add({source, {box_.dtype, box_.shape, strides}, offset, box_, origin_});
+  void CopyInput(const Shape& strides, int64_t offset) {
+    Add(box_.shape, origin_, 0, strides, offset);
   }
 
-  absl::Status Grow(int64_t axis, int64_t before, int64_t after) {
-    if (before == 0 && after == 0) return absl::OkStatus();
+  void Grow(int64_t axis, int64_t before, int64_t after) {
+    if (before == 0 && after == 0) return;
     const std::string& mode = node_.String("mode");
     const int64_t kept = box_.shape[axis];
     if (mode == "constant") {
       Fill(axis, -before, before);
       Fill(axis, kept, after);
-    } else if (kept == 0) {
-      return engine::Invalid("axis ", axis, " has no element to pad with in mode ", mode);
     } else if (mode == "edge" || kept == 1) {
       Repeat(axis, -before, before, 0, 0);
       Repeat(axis, kept, after, kept - 1, 0);
@@ -43,10 +45,9 @@ class Padder {
     }
     box_.shape[axis] += before + after;
     origin_ -= before * box_.strides[axis];
-    return absl::OkStatus();
   }
 
-  std::vector<PadCopy> Finish() && { return std::move(copies_); }
+  std::vector<Pass> Finish() && { return std::move(passes_); }
 
  private:
   // Positions count from the box's start.
@@ -55,18 +56,16 @@ class Padder {
     int64_t end = 0;
   };
 
-  void Add(PadCopy copy) {
-    if (copy.to.size() > 0) copies_.push_back(std::move(copy));
+  void Add(const Shape& shape, int64_t to, int source, const Shape& strides, int64_t from) {
+    if (engine::ElementCount(shape) == 0) return;
+    passes_.push_back({LoopOver(shape, {box_.strides, strides}, order_),
+                       CopyBox{source, from, to, AsElement(PadValue(node_), box_.dtype)}});
   }
 
   void Write(int64_t axis, int64_t begin, int64_t count, int source, const Shape& strides,
              int64_t offset) {
-    const Shape shape = With(box_.shape, axis, count);
-    Add({source,
-         {box_.dtype, shape, strides},
-         offset,
-         {box_.dtype, shape, box_.strides},
-         origin_ + begin * box_.strides[axis]});
+    Add(With(box_.shape, axis, count), origin_ + begin * box_.strides[axis], source, strides,
+        offset);
   }
 
   void Fill(int64_t axis, int64_t begin, int64_t count) {
@@ -96,62 +95,60 @@ class Padder {
   const engine::Node& node_;
   TensorDesc box_;
   int64_t origin_;
-  std::vector<PadCopy> copies_;
+  const Shape order_;
+  std::vector<Pass> passes_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::vector<PadCopy>> PlanPad(PrepareContext& context) {
-  constexpr int kPads = 1;
-  constexpr int kAxes = 3;
-  const Shape order = FollowInput(context);
-  const TensorDesc& x = context.input(0);
-  const TensorDesc& y = context.output(0);
-  const std::vector<int64_t> pads = engine::ReadInts(context.constant(kPads));
-  context.IgnoreInput(kPads);
-  Shape axes = engine::RowMajorOrder(x.rank());
-  if (context.node().HasInput(kAxes)) {
-    axes = engine::ToShape(engine::ReadInts(context.constant(kAxes)));
-    context.IgnoreInput(kAxes);
-  }
-
+absl::StatusOr<PadBox> FindPadBox(const PrepareContext& context) {
+  const Shape& x = context.input(0).shape;
+  const Shape& y = context.output(0).shape;
+  const int rank = context.input(0).rank();
+  const std::string& mode = context.node().String("mode");
+  const std::vector<int64_t> pads = engine::ReadInts(context.constant(kPadsInput));
+  const Shape axes = context.node().HasInput(kPadAxesInput)
+                         ? engine::ToShape(engine::ReadInts(context.constant(kPadAxesInput)))
+                         : engine::RowMajorOrder(rank);
   // A negative pad crops, before the other end is padded.
-  TensorDesc kept = y;
-  Shape leads(x.rank(), 0);
-  int64_t first = 0;
-  int64_t origin = 0;
+  PadBox box{y, Shape(rank, 0), Shape(rank, 0)};
   for (size_t i = 0; i < axes.size(); ++i) {
-    const int64_t axis = axes[i] < 0 ? axes[i] + x.rank() : axes[i];
-    const int64_t cropped = std::clamp<int64_t>(-pads[i], 0, x.shape[axis]);
-    const int64_t end = x.shape[axis] + std::min<int64_t>(pads[i + axes.size()], 0);
-    kept.shape[axis] = std::max<int64_t>(end - cropped, 0);
-    leads[axis] = std::clamp<int64_t>(pads[i], 0, y.shape[axis]);
-    first += cropped * x.strides[axis];
-    origin += leads[axis] * y.strides[axis];
+    const int64_t axis = axes[i] < 0 ? axes[i] + rank : axes[i];
+    const int64_t end = x[axis] + std::min<int64_t>(pads[i + axes.size()], 0);
+    box.firsts[axis] = std::clamp<int64_t>(-pads[i], 0, x[axis]);
+    box.kept[axis] = std::max<int64_t>(end - box.firsts[axis], 0);
+    box.leads[axis] = std::clamp<int64_t>(pads[i], 0, y[axis]);
+    if (box.kept[axis] == 0 && mode != "constant") {
+      return engine::Invalid("axis ", axis, " has no element to pad with in mode ", mode);
+    }
   }
-  Padder padder(context.node(), kept, origin);
-  padder.Add(0, x.strides, first);
-  // The inner axes go first, so that the outer ones' padding is contiguous.
-  for (int64_t axis : std::views::reverse(order)) {
-    BRAID_RETURN_IF_ERROR(
-        padder.Grow(axis, leads[axis], y.shape[axis] - leads[axis] - kept.shape[axis]));
-  }
-  return std::move(padder).Finish();
+  return box;
+}
+
+Shape SettlePad(PrepareContext& context) {
+  context.IgnoreInput(kPadsInput);
+  if (context.node().HasInput(kPadAxesInput)) context.IgnoreInput(kPadAxesInput);
+  return FollowInput(context);
 }
 
 double PadValue(const engine::Node& node) { return node.Has("value") ? node.Float("value") : 0; }
 
 Passes Pad(PrepareContext& context) {
-  BRAID_ASSIGN_OR_RETURN(const std::vector<PadCopy> copies, PlanPad(context));
-  const double value = AsElement(PadValue(context.node()), context.output(0).dtype);
-  const Shape order = FollowInput(context);
-  std::vector<Pass> passes;
-  passes.reserve(copies.size());
-  for (const PadCopy& copy : copies) {
-    passes.push_back({LoopOver(copy.to.shape, {copy.to.strides, copy.from.strides}, order),
-                      CopyBox{copy.source, copy.from_offset, copy.to_offset, value}});
+  BRAID_ASSIGN_OR_RETURN(const PadBox box, FindPadBox(context));
+  const Shape order = SettlePad(context);
+  const TensorDesc& x = context.input(0);
+  const TensorDesc& y = context.output(0);
+  const auto offset = [](const Shape& index, const Shape& strides) {
+    return std::inner_product(index.begin(), index.end(), strides.begin(), int64_t{0});
+  };
+  Padder padder(context.node(), {y.dtype, box.kept, y.strides}, offset(box.leads, y.strides),
+                order);
+  padder.CopyInput(x.strides, offset(box.firsts, x.strides));
+  // The inner axes go first, so that the outer ones' padding is contiguous.
+  for (int64_t axis : std::views::reverse(order)) {
+    padder.Grow(axis, box.leads[axis], y.shape[axis] - box.leads[axis] - box.kept[axis]);
   }
-  return passes;
+  return std::move(padder).Finish();
 }
 
 }  // namespace braid::generic

@@ -1,9 +1,7 @@
-// Pad as a list of strided copies, which a back end may run in its own way.
+// What a back end's own kernel for Pad shares with the generic one.
 
 #ifndef BRAID_KERNELS_GENERIC_PAD_H_
 #define BRAID_KERNELS_GENERIC_PAD_H_
-
-#include <vector>
 
 #include "engine/device/kernel.h"
 
@@ -11,18 +9,17 @@ namespace braid::generic {
 
 inline constexpr int kPadValueInput = 2;
 
-// Writes a box of the result. Offsets count elements.
-struct PadCopy {
-  // Input 0, kPadValueInput, kResult, or CopyBox::kValue for PadValue.
-  int source = 0;
-  engine::TensorDesc from;
-  int64_t from_offset = 0;
-  engine::TensorDesc to;
-  int64_t to_offset = 0;
+// What is left of input 0 once negative pads have cropped it, and where that goes.
+struct PadBox {
+  engine::Shape kept;    // Its extents,
+  engine::Shape firsts;  // its first index in the input,
+  engine::Shape leads;   // and that in the result.
 };
 
-// The copies, none of them empty, to run in this order. Also settles the node's layouts.
-absl::StatusOr<std::vector<PadCopy>> PlanPad(engine::PrepareContext& context);
+// Fails if an axis has no element to pad with.
+absl::StatusOr<PadBox> FindPadBox(const engine::PrepareContext& context);
+// Lays the result out as input 0 is, returns that order, and ignores the pads and their axes.
+engine::Shape SettlePad(engine::PrepareContext& context);
 
 // What a node without a value input pads with.
 double PadValue(const engine::Node& node);

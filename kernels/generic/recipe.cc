@@ -27,8 +27,8 @@ Writer FindWriter(std::string_view op) {
       {"EmbeddingBag", EmbeddingBag},
       {"FusedRotaryEmbedding", RotaryEmbedding},
       {"GRU", Recurrent},
-      {"GatherElements", GatherElements},
-      {"GatherND", GatherNd},
+      {"GatherElements", GatherByIndices},
+      {"GatherND", GatherByIndices},
       {"GlobalLpPool", Pool},
       {"GridSample", GridSample},
       {"GroupSlices", GroupSlices},
@@ -53,6 +53,7 @@ Writer FindWriter(std::string_view op) {
       {"TensorScatter", TensorScatter},
       {"TopK", TopK},
       {"TruePositions", TruePositions},
+      {"UnravelPositions", UnravelPositions},
   };
   for (const auto& [name, writer] : kWriters) {
     if (name == op) return writer;
@@ -118,18 +119,25 @@ absl::StatusOr<Recipe> Recipe::Prepare(PrepareContext& context) {
   if (write == nullptr) return engine::Unsupported("no generic kernel for ", node.op);
   Recipe recipe;
   BRAID_ASSIGN_OR_RETURN(recipe.passes_, write(context));
-  for (int i = 0; i < kInputs; ++i) {
-    if (node.HasInput(i)) recipe.types_.of[i].element = portable::ElementOf(context.input(i).dtype);
-  }
-  for (int i = 0; i < kOutputs; ++i) {
-    if (node.HasOutput(i))
-      recipe.types_.of[kResult + i].element = portable::ElementOf(context.output(i).dtype);
-  }
+  recipe.types_ = TypesOf(context);
   return recipe;
 }
 
-Operands Recipe::Bind(const engine::LaunchArgs& args) const {
-  Operands operands = types_;
+Operands TypesOf(const PrepareContext& context) {
+  const engine::Node& node = context.node();
+  Operands types;
+  for (int i = 0; i < kInputs; ++i) {
+    if (node.HasInput(i)) types.of[i].element = portable::ElementOf(context.input(i).dtype);
+  }
+  for (int i = 0; i < kOutputs; ++i) {
+    if (node.HasOutput(i))
+      types.of[kResult + i].element = portable::ElementOf(context.output(i).dtype);
+  }
+  return types;
+}
+
+Operands Bind(const Operands& types, const engine::LaunchArgs& args) {
+  Operands operands = types;
   for (size_t i = 0; i < std::min<size_t>(args.inputs.size(), kInputs); ++i) {
     operands.of[i].data = DataOf(args.inputs[i]);
   }
@@ -143,7 +151,7 @@ Operands Recipe::Bind(const engine::LaunchArgs& args) const {
 absl::Status Recipe::ForEachPass(
     const engine::LaunchArgs& args,
     absl::FunctionRef<absl::Status(size_t, const Operands&)> run) const {
-  Operands operands = Bind(args);
+  Operands operands = Bind(types_, args);
   for (size_t first = 0, end = 0; first < passes_.size(); first = end) {
     const int64_t rounds = passes_[first].rounds;
     while (end < passes_.size() && passes_[end].rounds == rounds) ++end;

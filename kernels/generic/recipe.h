@@ -51,11 +51,22 @@ class Recipe {
                            absl::FunctionRef<absl::Status(size_t, const Operands&)> run) const;
 
  private:
-  Operands Bind(const engine::LaunchArgs& args) const;
-
   std::vector<Pass> passes_;
   Operands types_;
 };
+
+// A back end's own kernel can borrow from a generic one with the following.
+
+// A node's operands without their data, and then with that of a launch.
+Operands TypesOf(const engine::PrepareContext& context);
+Operands Bind(const Operands& types, const engine::LaunchArgs& args);
+
+// Prepares the node's recipe, and gives the body of its first pass.
+template <class Body>
+absl::StatusOr<Body> FirstBody(engine::PrepareContext& context) {
+  BRAID_ASSIGN_OR_RETURN(const Recipe recipe, Recipe::Prepare(context));
+  return std::get<Body>(recipe.passes().front().body);
+}
 
 }  // namespace braid::generic
 

@@ -79,9 +79,10 @@ Passes Det(PrepareContext& context) {
   const TensorDesc& y = context.output(0);
   const int64_t n = x.shape.back();
   context.SetScratchBytes(x.size() * 8);
-  return std::vector<Pass>{{LoopOver(y.shape, {y.strides, x.strides}),
-                            Determinant{n, x.strides[y.rank()], x.strides.back()},
-                            20 + std::pow(static_cast<double>(n), 3)}};
+  return std::vector<Pass>{
+      {LoopOver(y.shape, {y.strides, x.strides}),
+       Determinant{n, x.strides[y.rank()], x.strides.back()},
+       20 + std::pow(static_cast<double>(n), 2) * (2 + static_cast<double>(n) / 8)}};
 }
 
 Passes RandomElements(PrepareContext& context) {

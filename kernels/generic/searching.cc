@@ -44,6 +44,12 @@ Passes TruePositions(PrepareContext& context) {
   return passes;
 }
 
+Passes UnravelPositions(PrepareContext& context) {
+  BRAID_RETURN_IF_ERROR(RequireRowMajor(context, {0, 1}));
+  const Unravel body{context.input(1).size(), context.input(0).size()};
+  return std::vector<Pass>{{Numbers(body.positions), body, 2 * static_cast<double>(body.rank)}};
+}
+
 Passes GroupSlices(PrepareContext& context) {
   const TensorDesc& x = context.input(0);
   SortSlices body{.slices = context.output(0).shape[1]};
@@ -68,20 +74,26 @@ Passes GroupSlices(PrepareContext& context) {
 
 Passes KeptBoxes(PrepareContext& context) {
   BRAID_RETURN_IF_ERROR(RequireRowMajor(context, {0, 1, 2}));
-  const Shape& shape = context.output(0).shape;
-  const int64_t classes = shape[1];
+  const Shape& shape = context.input(1).shape;
+  const int64_t lists = shape[0] * shape[1];
   const int64_t boxes = shape[2];
-  context.SetScratchBytes(context.output(0).size() * 8);
-  return std::vector<Pass>{
-      {LoopOver({shape[0], classes}, {{classes, 1}, {4 * boxes}, {classes * boxes, boxes}}),
-       Suppress{.boxes = boxes,
-                .centered = context.node().Int("center_point_box") != 0,
-                .limits_scores = context.input(2).size() > 2},
-       50 * static_cast<double>(boxes)}};
+  context.SetScratchBytes(lists * (boxes + 1) * 8);
+  const Loop over_lists = LoopOver({shape[0], shape[1]}, {{shape[1], 1}, {4 * boxes}});
+  const auto pass = [&](Suppress::Pass which, const Loop& loop, double box_ns) {
+    return Pass{loop,
+                Suppress{.lists = lists,
+                         .boxes = boxes,
+                         .centered = context.node().Int("center_point_box") != 0,
+                         .limits_scores = context.input(2).size() > 2,
+                         .pass = which},
+                box_ns * static_cast<double>(boxes)};
+  };
+  return std::vector{pass(Suppress::kKeep, over_lists, 50), pass(Suppress::kCount, Numbers(1), 0),
+                     pass(Suppress::kWrite, over_lists, 0.1)};
 }
 
 Passes CountGrams(PrepareContext& context) {
-  BRAID_RETURN_IF_ERROR(RequireRowMajor(context, {0, 1, 2}));
+  BRAID_RETURN_IF_ERROR(RequireRowMajor(context, {0, 1, 2, 3}));
   const engine::Node& node = context.node();
   const int64_t counts = context.output(0).size();
   context.SetScratchBytes(counts * 8);
@@ -89,7 +101,7 @@ Passes CountGrams(PrepareContext& context) {
     return Pass{Numbers(items),
                 TallyGrams{.tokens = context.input(0).shape.back(),
                            .width = node.Int("width"),
-                           .grams = context.input(2).shape[0],
+                           .buckets = context.input(3).size() - 1,
                            .shortest = node.Int("min_gram_length"),
                            .longest = node.Int("max_gram_length"),
                            .skips = node.Int("max_skip_count"),
@@ -97,7 +109,7 @@ Passes CountGrams(PrepareContext& context) {
                 item_ns};
   };
   return std::vector{pass(TallyGrams::kClear, counts, 1),
-                     pass(TallyGrams::kCount, context.input(0).size(), 200),
+                     pass(TallyGrams::kCount, context.input(0).size(), 20),
                      pass(TallyGrams::kWrite, counts, 2)};
 }
 

@@ -81,10 +81,29 @@ cc_library(
 )
 
 cc_library(
+    name = "indexing",
+    testonly = True,
+    srcs = [
+        "indexing_test.cc",
+        "lines.h",
+        "searching_test.cc",
+    ],
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        ":harness",
+        ":suite",
+        "//engine/core",
+        "@deps//:absl",
+    ],
+    alwayslink = True,
+)
+
+cc_library(
     name = "cpu_subjects",
     testonly = True,
     srcs = ["cpu_subjects.cc"],
     deps = [
+        ":indexing",
         ":quantized",
         ":suite",
         "//kernels/cpu",

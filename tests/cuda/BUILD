@@ -70,6 +70,7 @@ cc_library(
         "//engine/ops:operands",
         "//engine/ops:pointwise_chain",
         "//tests/answers:suite",
+        "//tests/conformance:indexing",
         "//tests/conformance:quantized",
         "//tests/conformance:suite",
         "//tests/control:suite",

@@ -79,6 +79,14 @@ cc_library(
     ],
 )
 
+# VQSort, which comes compiled for each instruction set.
+cc_library(
+    name = "hwy_sort",
+    linkopts = ["-lhwy_contrib"],
+    visibility = ["@//kernels/cpu:__subpackages__"],
+    deps = [":hwy"],
+)
+
 cc_library(
     name = "json",
     includes = ["json_include"],

@@ -75,26 +75,30 @@ ValueId CountTo(Decomposer& out, ValueId limit) {
   return out.Op("Range", {out.Ints({0}), limit, out.Ints({1})});
 }
 
-// Column minus row, over the last two axes of input 0.
-ValueId Diagonals(Decomposer& out) {
-  const ValueId x = out.input(0);
-  const ValueId rows = CountTo(out, out.Op("Shape", {x}, {{"start", -2}, {"end", -1}}));
-  const ValueId columns = CountTo(out, out.Op("Shape", {x}, {{"start", -1}}));
-  return out.Op("Sub", {columns, out.Op("Unsqueeze", {rows, out.Ints({1})})});
+// The numbers of the rows, as a column, and of the columns, over the last two axes of input 0.
+ValueId RowNumbers(Decomposer& out) {
+  const ValueId rows = out.Op("Shape", {out.input(0)}, {{"start", -2}, {"end", -1}});
+  return out.Op("Unsqueeze", {CountTo(out, rows), out.Ints({1})});
+}
+
+ValueId ColumnNumbers(Decomposer& out) {
+  return CountTo(out, out.Op("Shape", {out.input(0)}, {{"start", -1}}));
 }
 
 absl::Status DecomposeTrilu(Decomposer& out) {
   const ValueId k = out.node().HasInput(1)
                         ? out.Cast(out.Reshape(out.input(1), {}), out.dtype(1), kInt64)
                         : out.Ints({0});
+  const ValueId diagonals = out.Op("Sub", {ColumnNumbers(out), RowNumbers(out)});
   const ValueId kept =
-      out.Op(out.node().Int("upper") != 0 ? "GreaterOrEqual" : "LessOrEqual", {Diagonals(out), k});
+      out.Op(out.node().Int("upper") != 0 ? "GreaterOrEqual" : "LessOrEqual", {diagonals, k});
   out.Return(out.Op("Where", {kept, out.input(0), out.Scalar(0, out.dtype(0))}));
   return absl::OkStatus();
 }
 
 absl::Status DecomposeEyeLike(Decomposer& out) {
-  const ValueId ones = out.Op("Equal", {Diagonals(out), out.Ints({out.node().Int("k")})});
+  const ValueId shifted = out.Op("Add", {RowNumbers(out), out.Ints({out.node().Int("k")})});
+  const ValueId ones = out.Op("Equal", {ColumnNumbers(out), shifted});
   out.Return(out.Cast(ones, kBool, out.output_facts().dtype));
   return absl::OkStatus();
 }

@@ -1,6 +1,5 @@
 // The reductions that have no kernel, and the losses.
 
-#include <numeric>
 #include <string>
 #include <utility>
 #include <vector>
@@ -73,13 +72,8 @@ absl::Status DecomposeHardmax(Decomposer& out) {
 }
 
 // The score of each sample's label.
-Term Pick(const Term& scores, int64_t rank, const Term& labels) {
-  std::vector<int64_t> classes_last(rank);
-  std::iota(classes_last.begin() + 1, classes_last.end(), 2);
-  classes_last.back() = 1;
-  const Term samples = Iota(labels.Op("Size")).Reshape({labels.Extents()});
-  const Term size = Term(scores.decomposer(), scores.Op("Size").id(), kInt64).Unsqueeze({0});
-  return scores.Transpose(classes_last).Reshape({size}).Gather(samples * scores.Extent(1) + labels);
+Term Pick(const Term& scores, const Term& labels) {
+  return scores.Op("GatherElements", {labels.Unsqueeze({1})}, {{"axis", 1}}).Squeeze({1});
 }
 
 absl::Status DecomposeLoss(Decomposer& out) {
@@ -97,8 +91,7 @@ absl::Status DecomposeLoss(Decomposer& out) {
   const Term labels = InRange(unless_ignored(given), scores.Extent(1));
   const Term weights = node.HasInput(2) ? Term(out, 2).Wide().Gather(labels)
                                         : scores.Like(1).Expand({labels.Extents()});
-  const Term losses =
-      unless_ignored(Pick(scores, out.rank(0).value_or(2), labels).Op("Neg") * weights);
+  const Term losses = unless_ignored(Pick(scores, labels).Op("Neg") * weights);
   const std::string& reduction = node.String("reduction");
   if (reduction == "none") return Return(losses);
   const Term sum = losses.ReduceAll("ReduceSum");

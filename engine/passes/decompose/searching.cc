@@ -2,6 +2,8 @@
 // ends the segment. Segments are cut when a session is created, so nothing here waits for a shape.
 
 #include <algorithm>
+#include <bit>
+#include <numeric>
 #include <span>
 #include <vector>
 
@@ -14,16 +16,18 @@ namespace {
 
 Term Typed(const Term& term, DType dtype) { return {term.decomposer(), term.id(), dtype}; }
 
-// The row-major positions of the elements that are true.
-Term TruePositions(const Term& mask) {
-  const Term padded = Typed(mask.Op("TruePositions"), kInt64);
+// The start of a list whose last element says how much of it counts.
+Term Trimmed(const Term& list) {
+  const Term padded = Typed(list, kInt64);
   return padded.Slice(0, 0, padded.Slice(0, -1, kToTheEnd));
 }
 
-// The index that each row-major position has in `shape`, as [rank, positions].
-Term Unravel(const Term& positions, const Term& shape) {
-  const Term strides = shape.Op("CumProd", {0}, {{"exclusive", 1}, {"reverse", 1}});
-  return (positions / strides.Trailed(1)).Op("Mod", {shape.Trailed(1)});
+// The row-major positions of the elements that are true.
+Term TruePositions(const Term& mask) { return Trimmed(mask.Op("TruePositions")); }
+
+// The index that each row-major position has in `x`, as [rank, positions].
+Term Unravel(const Term& positions, const Term& x) {
+  return positions.Op("UnravelPositions", {x.Extents()});
 }
 
 // Slices of input 0 along the attribute "axis", or without one its elements.
@@ -36,7 +40,7 @@ Term TakeSlices(Decomposer& out, const Term& positions) {
 absl::Status DecomposeNonZero(Decomposer& out) {
   const Term x(out, 0);
   const Term positions = TruePositions(x.As(kBool));
-  return Return(out.rank(0) == 1 ? positions.Unsqueeze({0}) : Unravel(positions, x.Extents()));
+  return Return(out.rank(0) == 1 ? positions.Unsqueeze({0}) : Unravel(positions, x));
 }
 
 absl::Status DecomposeCompress(Decomposer& out) {
@@ -68,11 +72,9 @@ absl::Status DecomposeNonMaxSuppression(Decomposer& out) {
   };
   std::vector<Term> limits = {limit(2), limit(3)};
   if (node.HasInput(4)) limits.push_back(limit(4));
-  const Term kept = Typed(
-      Term(out, 0).Op("KeptBoxes", {Term(out, 1), Concat(limits, 0)}, node.attributes), kInt64);
-  const Term positions = TruePositions(kept.Test("Greater", {-1}));
-  const Term lists = Unravel(positions, kept.Extents()).Slice(0, 0, 2).Transpose({1, 0});
-  return Return(Concat({lists, kept.Reshape({-1}).Gather(positions).Trailed(1)}, 1));
+  const Term scores(out, 1);
+  const Term kept = Term(out, 0).Op("KeptBoxes", {scores, Concat(limits, 0)}, node.attributes);
+  return Return(Unravel(Trimmed(kept), scores).Transpose({1, 0}));
 }
 
 struct Gram {
@@ -104,7 +106,19 @@ absl::StatusOr<std::vector<Gram>> SortedGrams(const Node& node) {
 
 absl::Status DecomposeTfIdf(Decomposer& out) {
   const Node& node = out.node();
-  BRAID_ASSIGN_OR_RETURN(const std::vector<Gram> grams, SortedGrams(node));
+  BRAID_ASSIGN_OR_RETURN(std::vector<Gram> grams, SortedGrams(node));
+  const int64_t longest = std::min(node.Int("max_gram_length"), std::ssize(grams.back().tokens));
+  // Most buckets are empty, so most n-grams that the pool lacks take no comparison.
+  const auto buckets =
+      static_cast<int64_t>(std::bit_ceil(std::min<size_t>(8 * grams.size(), 1 << 20)));
+  const auto bucket_of = [&](const Gram& gram) -> int64_t {
+    return std::accumulate(gram.tokens.begin(), gram.tokens.end(), uint64_t{0}) & (buckets - 1);
+  };
+  std::ranges::stable_sort(grams, {}, bucket_of);
+  BRAID_ASSIGN_OR_RETURN(const ValueId starts, IndexTable(out, {buckets + 1}, [&](int64_t bucket) {
+                           return std::ranges::lower_bound(grams, bucket, {}, bucket_of) -
+                                  grams.begin();
+                         }));
   const std::vector<int64_t>& pool = node.Ints("pool_int64s");
   BRAID_ASSIGN_OR_RETURN(const ValueId table,
                          IndexTable(out, {std::ssize(grams), 3}, [&](int64_t i) {
@@ -114,12 +128,12 @@ absl::Status DecomposeTfIdf(Decomposer& out) {
                            return row[i % 3];
                          }));
   const int64_t width = std::ranges::max(node.Ints("ngram_indexes")) + 1;
-  const int64_t longest = std::min(node.Int("max_gram_length"), std::ssize(grams.back().tokens));
-  const ValueId found = out.Op("CountGrams", {out.input(0), out.Constant(IntsTensor(pool)), table},
-                               {{"min_gram_length", node.Int("min_gram_length")},
-                                {"max_gram_length", longest},
-                                {"max_skip_count", node.Int("max_skip_count")},
-                                {"width", width}});
+  const ValueId found =
+      out.Op("CountGrams", {out.input(0), out.Constant(IntsTensor(pool)), table, starts},
+             {{"min_gram_length", node.Int("min_gram_length")},
+              {"max_gram_length", longest},
+              {"max_skip_count", node.Int("max_skip_count")},
+              {"width", width}});
   Term counts(out, found, kFloat32);
   if (node.String("mode") == "IDF") counts = counts.Op("Min", {1});
   if (node.String("mode") == "TF" || !node.Has("weights")) return Return(counts);

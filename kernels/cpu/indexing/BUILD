@@ -4,10 +4,13 @@ load("//tools/build:cc.bzl", "cc_library")
 cc_library(
     name = "indexing",
     srcs = [
+        "embedding_bag.cc",
         "gather.cc",
         "gather_columns.cc",
         "kv_cache.cc",
+        "lookup.h",
         "pad.cc",
+        "patterns.cc",
         "scatter.cc",
     ],
     hdrs = ["families.h"],
@@ -21,6 +24,7 @@ cc_library(
         "//kernels/cpu:generic",
         "//kernels/cpu/matmul",
         "//kernels/cpu/simd",
+        "//kernels/cpu/simd:indexing",
         "//kernels/generic",
         "//kernels/generic:bodies",
         "//kernels/portable",

@@ -1,74 +1,107 @@
-// Gather and Range: the operators that work with positions.
+// Gather, GatherElements and GatherND. Where one index serves a contiguous row, the row is moved
+// as a whole.
 
 #include <algorithm>
+#include <cstdlib>
 #include <cstring>
+#include <functional>
+#include <optional>
 #include <type_traits>
 
-#include "kernels/cpu/element.h"
 #include "kernels/cpu/indexing/families.h"
+#include "kernels/cpu/indexing/lookup.h"
 #include "kernels/cpu/launch.h"
+#include "kernels/cpu/short_copy.h"
+#include "kernels/generic/indexing.h"
 #include "kernels/portable/layout.h"
 
 namespace braid::cpu {
 namespace {
 
+using engine::Shape;
 using engine::TensorDesc;
 
-// The operands of the loop, which runs over the row-major result.
-constexpr int kResult = 0;
-constexpr int kTable = 1;  // Where index 0 would lead.
-constexpr int kIndices = 2;
+// Longer rows are cut up, so that threads can share a few.
+constexpr int64_t kLongestGatheredRow = 16384;
+// Rows of a table that is larger than this are fetched kGatherLookahead items ahead.
+constexpr int64_t kCachedTableBytes = 1 << 19;
+constexpr int64_t kGatherLookahead = 8;
 
 struct Gathering {
+  enum Counter : int { kResult, kTable, kIndices };
+
+  // Over the items of the dense result. Strides are in bytes, except those of the indices.
   portable::Loop<3> loop;
-  bool wide_indices = false;
-  int64_t choices = 0;  // The extent and stride of the axis that is indexed.
-  int64_t choice_stride = 0;
+  generic::Lookup lookup;
+  int64_t item_bytes = 0;
+  bool prefetches = false;
 };
 
-template <class Bits>
-void GatherChunk(const Gathering& plan, const engine::LaunchArgs& args, const Chunk& chunk) {
-  const int64_t table_stride = plan.loop.axes[0].strides[kTable];
-  const int64_t index_stride = plan.loop.axes[0].strides[kIndices];
-  ForEachRow(plan.loop, chunk.begin, chunk.end, [&](const auto& offsets, int64_t count) {
-    // Either one index serves the whole row, or each element has its own.
-    const int64_t run = index_stride == 0 ? count : 1;
-    for (int64_t i = 0; i < count; i += run) {
-      const int64_t position = offsets.of[kIndices] + i * index_stride;
-      const int64_t index = plan.wide_indices ? Load<int64_t>(args.input(1), position)
-                                              : Load<int32_t>(args.input(1), position);
-      Bits* target = args.output<Bits>(0) + offsets.of[kResult] + i;
-      if (index < -plan.choices || index >= plan.choices) {
-        args.faults.Report(engine::Fault::kIndexOutOfRange);
-        std::fill_n(target, run, Bits{0});
-        continue;
+// kBytes is the size of an item, or 0 for any.
+template <class Reader, int64_t kBytes>
+void GatherItems(const Gathering& plan, const engine::LaunchArgs& args, const Chunk& chunk) {
+  const Reader reader(plan.lookup, args);
+  const int64_t bytes = kBytes > 0 ? kBytes : plan.item_bytes;
+  const int64_t table_stride = plan.loop.axes[0].strides[Gathering::kTable];
+  const int64_t index_stride = plan.loop.axes[0].strides[Gathering::kIndices];
+  const std::byte* const table = args.input(0);
+  std::byte* const result = args.output(0);
+  const bool prefetches = kBytes == 0 && plan.prefetches;
+  ForEachRow(plan.loop, chunk.begin, chunk.end, [=](portable::Offsets<3> at, int64_t count) {
+    std::byte* to = result + at.of[Gathering::kResult];
+    int64_t from = at.of[Gathering::kTable];
+    int64_t tuple = at.of[Gathering::kIndices];
+    for (; count > 0; --count, to += bytes, from += table_stride, tuple += index_stride) {
+      int64_t offset = 0;
+      if (prefetches && count > kGatherLookahead &&
+          reader.Find(tuple + kGatherLookahead * index_stride, offset)) {
+        PrefetchRow(table + (from + kGatherLookahead * table_stride + offset), bytes);
       }
-      const Bits* source = args.input<Bits>(0) + offsets.of[kTable] + i * table_stride +
-                           (index < 0 ? index + plan.choices : index) * plan.choice_stride;
-      if (run > 1 && table_stride == 1) {
-        std::memcpy(target, source, run * sizeof(Bits));
+      if (!reader.Find(tuple, offset)) [[unlikely]] {
+        std::memset(to, 0, bytes);
+      } else if constexpr (kBytes > 0) {
+        std::memcpy(to, table + (from + offset), kBytes);
       } else {
-        for (int64_t j = 0; j < run; ++j) target[j] = source[j * table_stride];
+        CopyBytes(table + (from + offset), bytes, to);
       }
     }
   });
 }
 
-template <class T>
-engine::KernelOr PrepareRangeOf(engine::PrepareContext& context, int threads) {
-  using Wide = SumType<T>;
-  const Wide start = Load<T>(static_cast<const std::byte*>(context.constant(0).data()), 0);
-  const Wide delta = Load<T>(static_cast<const std::byte*>(context.constant(2).data()), 0);
-  for (int index : {0, 1, 2}) context.IgnoreInput(index);
-  const Partition partition(context.output(0).size(), 1, threads);
-  return MakeKernel([=](engine::Context& device, const engine::LaunchArgs& args) {
-    partition.Run(device, [&](const Chunk& chunk) {
-      for (int64_t i = chunk.begin; i < chunk.end; ++i) {
-        const Wide distance = portable::Mul{}(static_cast<Wide>(i), delta);
-        Store<T>(portable::Add{}(start, distance), args.output(0), i);
-      }
-    });
+// An item is an element of a long row.
+template <class Reader>
+void GatherLongRows(const Gathering& plan, const engine::LaunchArgs& args, const Chunk& chunk) {
+  const Reader reader(plan.lookup, args);
+  ForEachRow(plan.loop, chunk.begin, chunk.end, [&](portable::Offsets<3> at, int64_t count) {
+    std::byte* const to = args.output(0) + at.of[Gathering::kResult];
+    if (int64_t offset = 0; reader.Find(at.of[Gathering::kIndices], offset)) {
+      std::memcpy(to, args.input(0) + (at.of[Gathering::kTable] + offset), count * plan.item_bytes);
+    } else {
+      std::memset(to, 0, count * plan.item_bytes);
+    }
   });
+}
+
+// Row-major, unless the table is read more closely in its own order, as a channels-last one is.
+Shape GatheredOrder(const Shape& shape, const generic::Indexing& indexing) {
+  if (const TensorDesc indices{kInt64, shape, indexing.index_strides};
+      const std::optional<Shape> order = indices.DenseOrder()) {
+    return *order;
+  }
+  const auto width = [&](int64_t axis) {
+    const int64_t stride = indexing.data_strides[axis];
+    return std::abs(stride != 0 ? stride : indexing.lookup.strides[0]);
+  };
+  Shape order = engine::RowMajorOrder(std::ssize(shape));
+  Shape moving = order;
+  moving.erase(std::ranges::remove(moving, 1, [&](int64_t axis) { return shape[axis]; }).begin(),
+               moving.end());
+  if (moving.empty() || width(moving.back()) <= 1) return order;
+  std::ranges::stable_sort(moving, std::greater(), width);
+  for (auto next = moving.begin(); int64_t& axis : order) {
+    if (shape[axis] != 1) axis = *next++;
+  }
+  return order;
 }
 
 }  // namespace
@@ -76,49 +109,46 @@ engine::KernelOr PrepareRangeOf(engine::PrepareContext& context, int threads) {
 engine::KernelOr PrepareGather(engine::PrepareContext& context, int threads) {
   if (CanGatherColumns(context)) return PrepareGatherColumns(context, threads);
   const TensorDesc& table = context.input(0);
-  const TensorDesc& indices = context.input(1);
-  const TensorDesc& result = context.output(0);
-  const int axis = static_cast<int>(context.node().Int("axis"));
+  const Shape shape = context.output(0).shape;
+  generic::Indexing indexing = generic::DescribeIndexing(context.node(), table, context.input(1));
+  const Shape order = GatheredOrder(shape, indexing);
+  context.SetOutputOrder(0, order);
 
-  // Both inputs, seen under the result's shape.
-  TensorDesc wide_table{table.dtype, result.shape, table.strides};
-  wide_table.strides.insert(wide_table.strides.erase(wide_table.strides.begin() + axis),
-                            indices.rank(), 0);
-  TensorDesc wide_indices{indices.dtype, result.shape, engine::Shape(result.rank(), 0)};
-  std::ranges::copy(indices.strides, wide_indices.strides.begin() + axis);
+  const int64_t size = DTypeSize(table.dtype);
+  TensorDesc result = context.output(0);
+  for (int64_t& stride : result.strides) stride *= size;
+  for (int64_t& stride : indexing.data_strides) stride *= size;
+  for (int64_t& stride : indexing.lookup.strides) stride *= size;
+  Gathering plan{
+      .loop = portable::MakeLoop<3>({result, TensorDesc{table.dtype, shape, indexing.data_strides},
+                                     TensorDesc{kInt64, shape, indexing.index_strides}},
+                                    order),
+      .lookup = indexing.lookup,
+      .item_bytes = size};
+  const portable::Loop<3>::Axis inner = plan.loop.axes[0];
+  const bool has_rows =
+      inner.strides[Gathering::kIndices] == 0 && inner.strides[Gathering::kTable] == size;
+  const bool has_long_rows = has_rows && inner.extent * size > kLongestGatheredRow;
+  if (has_rows && !has_long_rows) {
+    plan.loop = plan.loop.Without(0);
+    plan.item_bytes *= inner.extent;
+  }
+  const bool is_cached = table.bytes() <= kCachedTableBytes;
+  plan.prefetches = !is_cached && plan.item_bytes >= 32;
 
-  const Gathering plan{.loop = portable::MakeLoop<3>({result, wide_table, wide_indices}),
-                       .wide_indices = indices.dtype == kInt64,
-                       .choices = table.shape[axis],
-                       .choice_stride = table.strides[axis]};
-  const auto gather = VisitBits(
-      table.dtype, []<class Bits>(std::type_identity<Bits>) { return &GatherChunk<Bits>; });
-  const bool whole_rows = plan.loop.axes[0].strides[kIndices] == 0;
-  const Partition partition(plan.loop.size, whole_rows ? 0.3 : 2, threads);
+  const auto gather = VisitIndexReader(
+      plan.lookup, context.input(1).dtype, [&]<class Reader>(std::type_identity<Reader>) {
+        if (has_long_rows) return &GatherLongRows<Reader>;
+        if (plan.item_bytes == 4) return &GatherItems<Reader, 4>;
+        if (plan.item_bytes == 8) return &GatherItems<Reader, 8>;
+        return plan.item_bytes == 1 ? &GatherItems<Reader, 1> : &GatherItems<Reader, 0>;
+      });
+  const double find_ns = has_long_rows ? 0 : (is_cached ? 0.7 : 2) * plan.lookup.length;
+  const Partition partition(plan.loop.size, find_ns + 0.05 * static_cast<double>(plan.item_bytes),
+                            threads);
   return MakeKernel([=](engine::Context& device, const engine::LaunchArgs& args) {
     partition.Run(device, [&](const Chunk& chunk) { gather(plan, args, chunk); });
   });
-}
-
-engine::KernelOr PrepareRange(engine::PrepareContext& context, int threads) {
-  switch (const DType dtype = context.output(0).dtype) {
-    case kFloat16:
-      return PrepareRangeOf<Float16>(context, threads);
-    case kBFloat16:
-      return PrepareRangeOf<BFloat16>(context, threads);
-    case kFloat32:
-      return PrepareRangeOf<float>(context, threads);
-    case kFloat64:
-      return PrepareRangeOf<double>(context, threads);
-    case kInt16:
-      return PrepareRangeOf<int16_t>(context, threads);
-    case kInt32:
-      return PrepareRangeOf<int32_t>(context, threads);
-    case kInt64:
-      return PrepareRangeOf<int64_t>(context, threads);
-    default:
-      return engine::Unsupported("Range is not defined on ", DTypeName(dtype));
-  }
 }
 
 }  // namespace braid::cpu

@@ -6,6 +6,7 @@
 #include "engine/core/deferred.h"
 #include "kernels/cpu/element.h"
 #include "kernels/cpu/indexing/families.h"
+#include "kernels/cpu/indexing/lookup.h"
 #include "kernels/cpu/launch.h"
 #include "kernels/cpu/matmul/panels.h"
 
@@ -49,14 +50,13 @@ engine::KernelOr PrepareGatherColumns(engine::PrepareContext& context, int threa
   const auto copy = layout.type == kFloat16    ? CopyColumn<Float16>
                     : layout.type == kBFloat16 ? CopyColumn<BFloat16>
                                                : CopyColumn<uint32_t>;
-  const bool has_wide_indices = context.input(1).dtype == kInt64;
+  const DType index_type = context.input(1).dtype;
   const Partition partition(context.input(1).size(), 2 * static_cast<double>(layout.rows), threads);
   return MakeKernel([=, &tiles](engine::Context& device, const engine::LaunchArgs& args) {
     partition.Run(device, [&](const Chunk& chunk) {
       for (int64_t i = chunk.begin; i < chunk.end; ++i) {
         std::byte* const to = args.output(0) + i * layout.rows * 4;
-        int64_t column =
-            has_wide_indices ? Load<int64_t>(args.input(1), i) : Load<int32_t>(args.input(1), i);
+        int64_t column = LoadIndex(index_type, args.input(1), i);
         if (column < -layout.columns || column >= layout.columns) {
           args.faults.Report(engine::Fault::kIndexOutOfRange);
           std::memset(to, 0, layout.rows * 4);

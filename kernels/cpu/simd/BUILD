@@ -55,6 +55,41 @@ cc_library(
     ],
 )
 
+# The loops of the operators that index, search and sort.
+cc_library(
+    name = "indexing",
+    srcs = [
+        "draws.cc",
+        "extremes.cc",
+        "filters.cc",
+        "totals.cc",
+    ],
+    hdrs = [
+        "draws.h",
+        "extremes.h",
+        "filters.h",
+        "sort.h",
+        "totals.h",
+    ],
+    batch = False,
+    copts = COPTS,
+    local_defines = DEFINES,
+    textual_hdrs = [
+        "draws.cc",
+        "extremes.cc",
+        "filters.cc",
+        "keys-inl.h",
+        "math-inl.h",
+        "totals.cc",
+    ],
+    visibility = ["//kernels/cpu:__subpackages__"],
+    deps = [
+        "//kernels/portable:device_code",
+        "@deps//:hwy",
+        "@deps//:hwy_sort",
+    ],
+)
+
 # The loops that take a generic kernel's settings, apart so that the others do not depend on those.
 cc_library(
     name = "generic",

@@ -23,8 +23,8 @@ using AnyBody =
     std::variant<Duplicate, Rotate, Append, Pick, Overwrite, Accumulate, WriteSequence, Reverse,
                  Cumulate, Select, Determinant, ArgMaxPool, NormPool, Fold, FindTaps, Resample,
                  Extrapolate, CopyBox, Recur, SampleGrid, SampleShifted, AlignRegion, PoolRegion,
-                 DrawElement, DrawClass, Compact, SortSlices, Suppress, TallyGrams, ReduceBag,
-                 CastStored, CumulateLogs>;
+                 DrawElement, DrawClass, Compact, Unravel, SortSlices, Suppress, TallyGrams,
+                 ReduceBag, CastStored, CumulateLogs>;
 
 }  // namespace braid::generic
 

@@ -11,6 +11,8 @@ namespace braid::generic {
 // FusedRotaryEmbedding turns a pair of elements: the first of them in the result and in input 0,
 // its cosine and its sine as if the position were 0, and the position.
 struct Rotate {
+  using Usual = FixedTypes<3>;
+
   // Counts a negative position from the back, as Gather does. False if it is out of range.
   BRAID_HOST_DEVICE bool Settle(int64_t& row) const {
     if (row < 0) row += rows;

@@ -45,6 +45,8 @@ struct Pick {
 
 // The result and input 0.
 struct Duplicate {
+  static constexpr bool kMovesRows = true;
+
   template <class Io>
   BRAID_HOST_DEVICE void operator()(Io& io, const Position& at) const {
     io.SetBits(kResult, at.of[0], io.Bits(0, at.of[1]));
@@ -152,6 +154,9 @@ struct Accumulate {
 // TensorScatter: the result at the sequence's start, the update, the write indices, and the place
 // in the update's sequence.
 struct WriteSequence {
+  using Usual = FixedTypes<2>;
+  static constexpr bool kMovesRows = true;
+
   template <class Io>
   BRAID_HOST_DEVICE void operator()(Io& io, const Position& at) const {
     int64_t first = io.Has(2) ? io.Integer(2, at.of[2]) : 0;
@@ -168,6 +173,9 @@ struct WriteSequence {
 
 // ReverseSequence: the result, input 0 at time 0, the lengths, and the time.
 struct Reverse {
+  using Usual = FixedTypes<1>;
+  static constexpr bool kMovesRows = true;
+
   template <class Io>
   BRAID_HOST_DEVICE void operator()(Io& io, const Position& at) const {
     int64_t length = io.Integer(1, at.of[2]);

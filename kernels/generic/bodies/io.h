@@ -4,7 +4,12 @@
 //   template <class Io>
 //   BRAID_HOST_DEVICE void operator()(Io& io, const Position& at) const;
 //
-// Element types are settled at run time, so a body is compiled once for all of them.
+// Element types are settled at run time, so a body is compiled once for all of them. Two optional
+// members make it faster on the CPU:
+//
+//   using Usual = FixedTypes<1>;              // It is compiled again for these types.
+//   static constexpr bool kMovesRows = true;  // It only copies from counter 1 to counter 0, so a
+//                                             // contiguous row can stand in for an element.
 
 #ifndef BRAID_KERNELS_GENERIC_BODIES_IO_H_
 #define BRAID_KERNELS_GENERIC_BODIES_IO_H_
@@ -45,18 +50,43 @@ struct Operands {
   int64_t round = 0;  // Of a pass that repeats.
 };
 
+struct AnyTypes {
+  BRAID_HOST_DEVICE static Operand Of(const Operands& operands, int operand) {
+    return operands.of[operand];
+  }
+};
+
+// The listed operands are int64, and the others float32.
+template <int... kInt64s>
+struct FixedTypes {
+  BRAID_HOST_DEVICE static Operand Of(const Operands& operands, int operand) {
+    return {operands.of[operand].data, ((operand == kInt64s) || ...) ? portable::kElementOf<int64_t>
+                                                                     : portable::kElementOf<float>};
+  }
+
+  // Whether every operand that has data is of its type.
+  static bool Fit(const Operands& operands) {
+    for (int i = 0; i <= kSecondTemporary; ++i) {
+      const Operand& given = operands.of[i];
+      if (given.data != nullptr && given.element != Of(operands, i).element) return false;
+    }
+    return true;
+  }
+};
+
 // One thread's access to the operands.
-class ThreadIo {
+template <class Types>
+class TypedIo {
  public:
-  BRAID_HOST_DEVICE explicit ThreadIo(const Operands& operands) : operands_(operands) {}
+  BRAID_HOST_DEVICE explicit TypedIo(const Operands& operands) : operands_(operands) {}
 
   BRAID_HOST_DEVICE bool Has(int operand) const { return operands_.of[operand].data != nullptr; }
   BRAID_HOST_DEVICE bool IsFloat(int operand) const {
-    return operands_.of[operand].kind() <= ElementKind::kBrainFloat;
+    return Of(operand).kind() <= ElementKind::kBrainFloat;
   }
 
   BRAID_HOST_DEVICE uint64_t Bits(int operand, int64_t offset) const {
-    const int size = operands_.of[operand].size();
+    const int size = Of(operand).size();
     if (size == 4) return At<uint32_t>(operand, offset);
     if (size == 8) return At<uint64_t>(operand, offset);
     return size == 2 ? At<uint16_t>(operand, offset) : At<uint8_t>(operand, offset);
@@ -64,7 +94,7 @@ class ThreadIo {
 
   // Keeps as many low bits as fit.
   BRAID_HOST_DEVICE void SetBits(int operand, int64_t offset, uint64_t bits) const {
-    const int size = operands_.of[operand].size();
+    const int size = Of(operand).size();
     if (size == 4) {
       At<uint32_t>(operand, offset) = static_cast<uint32_t>(bits);
     } else if (size == 8) {
@@ -78,7 +108,7 @@ class ThreadIo {
 
   // For an integer or a bool. A uint64 wraps around.
   BRAID_HOST_DEVICE int64_t Integer(int operand, int64_t offset) const {
-    const Operand& from = operands_.of[operand];
+    const Operand from = Of(operand);
     const uint64_t bits = Bits(operand, offset);
     if (from.kind() == ElementKind::kBoolean) return bits != 0 ? 1 : 0;
     const int unused = from.kind() == ElementKind::kSigned ? 64 - 8 * from.size() : 0;
@@ -86,20 +116,20 @@ class ThreadIo {
   }
 
   BRAID_HOST_DEVICE void SetInteger(int operand, int64_t offset, uint64_t value) const {
-    if (operands_.of[operand].kind() == ElementKind::kBoolean && value != 0) value = 1;
+    if (Of(operand).kind() == ElementKind::kBoolean && value != 0) value = 1;
     SetBits(operand, offset, value);
   }
 
   // For any type.
   BRAID_HOST_DEVICE double Real(int operand, int64_t offset) const {
-    const Operand& from = operands_.of[operand];
+    const Operand from = Of(operand);
     if (from.element == portable::kElementOf<float>) return At<float>(operand, offset);
     return OtherReal(operand, offset);
   }
 
   // An integer is the nearest that its type has, with NaN as 0.
   BRAID_HOST_DEVICE void SetReal(int operand, int64_t offset, double value) const {
-    const Operand& to = operands_.of[operand];
+    const Operand to = Of(operand);
     if (to.element == portable::kElementOf<float>) {
       At<float>(operand, offset) = static_cast<float>(value);
     } else {
@@ -112,7 +142,7 @@ class ThreadIo {
     constexpr uint64_t kTop = uint64_t{1} << 63;
     if (!IsFloat(operand)) {
       const auto bits = static_cast<uint64_t>(Integer(operand, offset));
-      return operands_.of[operand].kind() == ElementKind::kSigned ? bits ^ kTop : bits;
+      return Of(operand).kind() == ElementKind::kSigned ? bits ^ kTop : bits;
     }
     const double value = Real(operand, offset);
     if (portable::IsNan(value)) return ~uint64_t{0};
@@ -131,13 +161,15 @@ class ThreadIo {
   BRAID_HOST_DEVICE bool out_of_range() const { return out_of_range_; }
 
  private:
+  BRAID_HOST_DEVICE Operand Of(int operand) const { return Types::Of(operands_, operand); }
+
   template <class T>
   BRAID_HOST_DEVICE T& At(int operand, int64_t offset) const {
     return static_cast<T*>(operands_.of[operand].data)[offset];
   }
 
   BRAID_HOST_DEVICE __attribute__((noinline)) double OtherReal(int operand, int64_t offset) const {
-    const Operand& from = operands_.of[operand];
+    const Operand from = Of(operand);
     if (from.kind() == ElementKind::kUnsigned) return static_cast<double>(Bits(operand, offset));
     if (!IsFloat(operand)) return static_cast<double>(Integer(operand, offset));
     if (from.size() == 8) return At<double>(operand, offset);
@@ -148,7 +180,7 @@ class ThreadIo {
 
   BRAID_HOST_DEVICE __attribute__((noinline)) void SetOtherReal(int operand, int64_t offset,
                                                                 double value) const {
-    const Operand& to = operands_.of[operand];
+    const Operand to = Of(operand);
     const uint64_t ones = ~uint64_t{0} >> (64 - 8 * to.size());
     if (to.kind() == ElementKind::kSigned) {
       const auto most = static_cast<int64_t>(ones >> 1);
@@ -169,6 +201,8 @@ class ThreadIo {
   const Operands& operands_;
   bool out_of_range_ = false;
 };
+
+using ThreadIo = TypedIo<AnyTypes>;
 
 // A sum or product of elements: in double for floats, and wrapping around for the rest.
 struct Total {

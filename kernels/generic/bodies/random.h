@@ -27,6 +27,7 @@ BRAID_HOST_DEVICE uint64_t KeyNow(const Io& io, uint64_t key) {
 
 // The counters are the result and, for kBernoulli, input 0.
 struct DrawElement {
+  using Usual = FixedTypes<1>;
   enum Law : int { kUniform, kNormal, kBernoulli };
 
   template <class Io>
@@ -56,17 +57,17 @@ struct DrawClass {
   BRAID_HOST_DEVICE void operator()(Io& io, const Position& at) const {
     double* const sums = static_cast<double*>(io.scratch()) + at.of[2];
     if (!samples) return Sum(io, at.of[1], sums);
-    const double target = Draw(KeyNow(io, key), at.of[0]) * sums[classes - 1];
+    Sample(io, at.of[0], sums);
+  }
+
+  template <class Io>
+  BRAID_HOST_DEVICE void Sample(const Io& io, int64_t sample, const double* sums) const {
+    const double target = Draw(KeyNow(io, key), sample) * sums[classes - 1];
     int64_t low = 0;
-    for (int64_t high = classes - 1; low < high;) {
-      const int64_t middle = (low + high) / 2;
-      if (sums[middle] > target) {
-        high = middle;
-      } else {
-        low = middle + 1;
-      }
+    for (int64_t left = classes; left > 1; left -= left / 2) {
+      low += sums[low + left / 2 - 1] > target ? 0 : left / 2;
     }
-    io.SetBits(kResult, at.of[0], low);
+    io.SetBits(kResult, sample, low);
   }
 
   // A NaN has no weight, and the largest logit has 1 even if it is infinite.

@@ -107,11 +107,15 @@ struct Select {
 // Gaussian elimination with partial pivoting, on a copy in scratch. The counters are the result and
 // the matrix.
 struct Determinant {
+  using Usual = FixedTypes<>;
+
   template <class Io>
   BRAID_HOST_DEVICE void operator()(Io& io, const Position& at) const {
     double* const a = static_cast<double*>(io.scratch()) + at.of[0] * n * n;
-    for (int64_t i = 0; i < n * n; ++i) {
-      a[i] = io.Real(0, at.of[1] + i / n * row_stride + i % n * column_stride);
+    for (int64_t row = 0; row < n; ++row) {
+      for (int64_t column = 0; column < n; ++column) {
+        a[row * n + column] = io.Real(0, at.of[1] + row * row_stride + column * column_stride);
+      }
     }
     double product = 1;
     for (int64_t step = 0; step < n; ++step) {
@@ -128,13 +132,22 @@ struct Determinant {
       const double diagonal = a[step * n + step];
       product *= pivot == step ? diagonal : -diagonal;
       for (int64_t row = step + 1; diagonal != 0 && row < n; ++row) {
-        const double factor = a[row * n + step] / diagonal;
-        for (int64_t column = step + 1; column < n; ++column) {
-          a[row * n + column] -= factor * a[step * n + column];
-        }
+        Subtract(a[row * n + step] / diagonal, a + step * n + step + 1, a + row * n + step + 1,
+                 n - step - 1);
       }
     }
     io.SetReal(kResult, at.of[0], product);
+  }
+
+  // Takes `factor` times one row from another, in groups that a compiler makes vectors of.
+  BRAID_HOST_DEVICE static void Subtract(double factor, const double* __restrict from,
+                                         double* __restrict to, int64_t count) {
+    for (; count >= 4; count -= 4, from += 4, to += 4) {
+      const double left[4] = {to[0] - factor * from[0], to[1] - factor * from[1],
+                              to[2] - factor * from[2], to[3] - factor * from[3]};
+      for (int i = 0; i < 4; ++i) to[i] = left[i];
+    }
+    for (int64_t i = 0; i < count; ++i) to[i] -= factor * from[i];
   }
 
   int64_t n = 0;

@@ -22,9 +22,9 @@ BRAID_HOST_DEVICE int64_t Bisect(int64_t begin, int64_t end, const Before& befor
   return begin;
 }
 
-// TruePositions: the positions of a mask's true elements, then those of the others, and last the
-// count of the true ones. Counts climb a tree in scratch, and come down as the number of true
-// elements that precede each node. An item is a node, whose children are nodes or elements.
+// TruePositions: the positions of a mask's true elements, then room that is not written, and last
+// their count. Counts climb a tree in scratch, and come down as the number of true elements that
+// precede each node. An item is a node, whose children are nodes or elements.
 struct Compact {
   enum Pass : int { kCount, kClimb, kDescend, kWrite };
   static constexpr int64_t kChildren = 128;
@@ -53,12 +53,9 @@ struct Compact {
       }
       return;
     }
-    const int64_t total = tree[root];
-    if (begin == 0) io.SetBits(kResult, children, total);
+    if (begin == 0) io.SetBits(kResult, children, tree[root]);
     for (int64_t i = begin; i < end; ++i) {
-      const bool is_true = io.Bits(0, i) != 0;
-      io.SetBits(kResult, is_true ? before : total + i - before, i);
-      before += static_cast<int64_t>(is_true);
+      if (io.Bits(0, i) != 0) io.SetBits(kResult, before++, i);
     }
   }
 
@@ -67,6 +64,30 @@ struct Compact {
   int64_t root = 0;
   int64_t children = 0;  // Of all these nodes.
   Pass pass = kCount;
+};
+
+// UnravelPositions: the index that each row-major position has in the shape that input 1 lists. The
+// result has a row for each axis.
+struct Unravel {
+  using Usual = FixedTypes<0, 1, kResult>;
+
+  template <class Io>
+  BRAID_HOST_DEVICE void operator()(Io& io, const Position& at) const {
+    uint64_t rest = io.Bits(0, at.of[0]);
+    for (int64_t axis = rank - 1; axis > 0; --axis) {
+      const uint64_t extent = io.Bits(1, axis);
+      // Narrow division is faster.
+      const uint64_t outer = (rest | extent) >> 32 == 0
+                                 ? static_cast<uint32_t>(rest) / static_cast<uint32_t>(extent)
+                                 : rest / extent;
+      io.SetBits(kResult, axis * positions + at.of[0], rest - outer * extent);
+      rest = outer;
+    }
+    io.SetBits(kResult, at.of[0], rest);
+  }
+
+  int64_t rank = 1;
+  int64_t positions = 0;
 };
 
 // GroupSlices, by a stable merge sort. The result's rows are the slices' positions in rising order;
@@ -149,10 +170,18 @@ struct SortSlices {
   Pass pass = kKeys;
 };
 
-// KeptBoxes: for each image and class, the boxes that survive, the best first, and then -1s. Input
-// 2 has the most boxes to keep, the threshold of overlap and perhaps that of scores. Candidates
-// wait in a heap in scratch. Counters 1 and 2 are the boxes and the scores.
+// KeptBoxes: the positions in the scores of the boxes that survive, the best of each list first;
+// then room that is not written, and last their count. A list is a class of an image. Input 2 has
+// the most boxes to keep, the threshold of overlap and perhaps that of scores.
+//
+// Scratch has a row for each list, with a heap of candidates at its start and the kept boxes from
+// its end backwards. Then come the lists' counts. Counter 1 is the boxes.
 struct Suppress {
+  enum Pass : int {
+    kKeep,   // An item is a list.
+    kCount,  // One item turns the counts into running sums.
+    kWrite,  // An item is a list.
+  };
   struct Box {
     double low[2];
     double high[2];
@@ -160,25 +189,42 @@ struct Suppress {
 
   template <class Io>
   BRAID_HOST_DEVICE void operator()(Io& io, const Position& at) const {
-    const int64_t result = at.of[0] * boxes;
-    int64_t* const heap = static_cast<int64_t*>(io.scratch()) + result;
+    const int64_t list = at.of[0];
+    int64_t* const row = static_cast<int64_t*>(io.scratch()) + list * boxes;
+    int64_t* const counts = static_cast<int64_t*>(io.scratch()) + lists * boxes;
+    if (pass == kKeep) {
+      counts[list] = Keep(io, at.of[1], list * boxes, row);
+    } else if (pass == kCount) {
+      for (int64_t i = 1; i < lists; ++i) counts[i] += counts[i - 1];
+      io.SetBits(kResult, lists * boxes, lists > 0 ? counts[lists - 1] : 0);
+    } else {
+      const int64_t before = list > 0 ? counts[list - 1] : 0;
+      for (int64_t i = 0; before + i < counts[list]; ++i) {
+        io.SetBits(kResult, before + i, list * boxes + row[boxes - 1 - i]);
+      }
+    }
+  }
+
+  template <class Io>
+  BRAID_HOST_DEVICE int64_t Keep(Io& io, int64_t image, int64_t scores, int64_t* heap) const {
     const double* const limits = io.Doubles(2);
     int64_t waiting = 0;
     for (int64_t i = 0; i < boxes; ++i) {
-      io.SetBits(kResult, result + i, ~uint64_t{0});
-      if (!limits_scores || io.Real(1, at.of[2] + i) > limits[2]) heap[waiting++] = i;
+      if (!limits_scores || io.Real(1, scores + i) > limits[2]) heap[waiting++] = i;
     }
-    for (int64_t i = waiting / 2; i-- > 0;) Sink(io, at.of[2], heap, i, waiting);
-    const int64_t* const kept = io.Int64s(kResult) + result;
-    for (int64_t count = 0; waiting > 0 && static_cast<double>(count) < limits[0];) {
+    for (int64_t i = waiting / 2; i-- > 0;) Sink(io, scores, heap, i, waiting);
+    const auto kept = [&](int64_t i) -> int64_t& { return heap[boxes - 1 - i]; };
+    int64_t count = 0;
+    while (waiting > 0 && static_cast<double>(count) < limits[0]) {
       const int64_t best = heap[0];
       heap[0] = heap[--waiting];
-      Sink(io, at.of[2], heap, 0, waiting);
-      const Box box = Read(io, at.of[1] + 4 * best);
+      Sink(io, scores, heap, 0, waiting);
+      const Box box = Read(io, image + 4 * best);
       int64_t i = 0;
-      while (i < count && !Overlap(box, Read(io, at.of[1] + 4 * kept[i]), limits[1])) ++i;
-      if (i == count) io.SetBits(kResult, result + count++, best);
+      while (i < count && !Overlap(box, Read(io, image + 4 * kept(i)), limits[1])) ++i;
+      if (i == count) kept(count++) = best;
     }
+    return count;
   }
 
   template <class Io>
@@ -224,15 +270,20 @@ struct Suppress {
     return static_cast<float>(shared / (areas - shared)) > static_cast<float>(threshold);
   }
 
+  int64_t lists = 0;
   int64_t boxes = 0;
   bool centered = false;
   bool limits_scores = false;
+  Pass pass = kKeep;
 };
 
 // CountGrams: how often each row of input 0 holds each n-gram. Input 1 has their tokens, and input
-// 2 the length, first token and column of each, sorted by length and tokens. Scratch has the counts
-// as integers, whose sums do not depend on the order of the threads.
+// 2 the length, first token and column of each, sorted by bucket, length and tokens. Input 3 says
+// where each bucket starts, and where the last ends. An n-gram's bucket is the sum of its tokens
+// modulo the number of buckets, which is a power of two. Scratch has the counts as integers, whose
+// sums do not depend on the order of the threads.
 struct TallyGrams {
+  using Usual = FixedTypes<0, 1, 2, 3>;
   enum Pass : int {
     kClear,  // An item is a count.
     kCount,  // An item is the token at which n-grams start.
@@ -248,11 +299,15 @@ struct TallyGrams {
     if (pass != kCount) return;
     const int64_t following = tokens - 1 - item % tokens;
     for (int64_t length = shortest; length <= longest && length - 1 <= following; ++length) {
-      const int64_t fitting = length == 1 ? 1 : following / (length - 1);
+      const int64_t fitting = length == 1 ? 1 : length == 2 ? following : following / (length - 1);
       for (int64_t step = 1; step <= fitting && step <= skips + 1; ++step) {
         const auto compare = [&](int64_t gram) { return Compare(io, gram, item, length, step); };
-        const int64_t found = Bisect(0, grams, [&](int64_t gram) { return compare(gram) < 0; });
-        if (found == grams || compare(found) != 0) continue;
+        uint64_t sum = 0;
+        for (int64_t i = 0; i < length; ++i) sum += io.Integer(0, item + i * step);
+        const int64_t* const bucket = io.Int64s(3) + (sum & (buckets - 1));
+        const int64_t found =
+            Bisect(bucket[0], bucket[1], [&](int64_t gram) { return compare(gram) < 0; });
+        if (found == bucket[1] || compare(found) != 0) continue;
         Increment(counts + item / tokens * width + io.Int64s(2)[3 * found + 2]);
       }
     }
@@ -283,7 +338,7 @@ struct TallyGrams {
 
   int64_t tokens = 0;  // In a row.
   int64_t width = 0;
-  int64_t grams = 0;
+  int64_t buckets = 1;
   int64_t shortest = 1;
   int64_t longest = 1;
   int64_t skips = 0;
