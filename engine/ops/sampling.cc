@@ -216,6 +216,7 @@ std::vector<Schema> SamplingSchemas() {
                       {"coordinate_transformation_mode", "half_pixel"},
                       {"cubic_coeff_a", -0.75F},
                       {"extrapolation_value", 0.0F},
+                      {"is_output", 0, kOptional},  // A rewrite sets it.
                       {"keep_aspect_ratio_policy", "stretch"},
                       {"mode", "nearest"},
                       {"nearest_mode", "round_prefer_floor"}},

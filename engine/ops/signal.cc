@@ -59,6 +59,10 @@ absl::Status InferDft(Context& context) {
       BRAID_ASSIGN_OR_RETURN(length, context.ReadCount(1, 1));
     }
     if (length.is_number() && length.number() < 1) return Invalid("the signal is too short");
+    // Bluestein's algorithm squares an index.
+    if (length.is_number() && length.number() > int64_t{1} << 30) {
+      return Unsupported("a transform of length ", length.number(), " is over the limit of 2^30");
+    }
     (*shape)[axis] = onesided && !inverse ? Dim::FloorDiv(length, 2) + 1 : length;
     shape->back() = onesided && inverse ? 1 : 2;
   }

@@ -9,6 +9,7 @@ cc_library(
         "fuse/epilogues.cc",
         "fuse/fold_conv_affine.cc",
         "fuse/mark_growth.cc",
+        "fuse/mark_outputs.cc",
         "fuse/merge_siblings.cc",
         "fuse/pointwise.cc",
         "fuse/read_caches_in_place.cc",

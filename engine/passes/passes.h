@@ -84,6 +84,10 @@ void ReadCachesInPlace(Graph& graph, Guards& guards);
 // one. Its parts are copied, and not computed where they belong.
 void MarkGrowingConcats(Graph& graph);
 
+// Sets "is_output" on the nodes whose schema has it and whose result leaves the graph. That result
+// ends up row-major, so a kernel that enlarges its input does better to transpose first.
+void MarkOutputs(Graph& graph);
+
 // Makes a FusedAttention of two matmuls and the softmax between them.
 void FuseAttention(Graph& graph, const Target& target, Guards& guards);
 

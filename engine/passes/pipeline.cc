@@ -216,6 +216,7 @@ absl::StatusOr<Graph> Specialize(const Graph& segment, ShapeProgram& shapes,
   // Fuse.
   MergeDuplicates(graph);
   MarkGrowingConcats(graph);
+  MarkOutputs(graph);
   ReadCachesInPlace(graph, guards);
   FuseColumnSums(graph, target);
   FuseAttention(graph, target, guards);

@@ -27,6 +27,7 @@ cc_library(
         "//kernels/cpu/recurrent",
         "//kernels/cpu/rows",
         "//kernels/cpu/searching",
+        "//kernels/cpu/signal",
         "//kernels/portable",
         "@deps//:absl",
     ],

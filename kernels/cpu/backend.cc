@@ -20,6 +20,7 @@
 #include "kernels/cpu/recurrent/families.h"
 #include "kernels/cpu/rows/families.h"
 #include "kernels/cpu/searching/families.h"
+#include "kernels/cpu/signal/families.h"
 #include "kernels/portable/dispatch.h"
 
 namespace braid::cpu {
@@ -122,6 +123,21 @@ KernelEntry FindKernel(std::string_view op) {
       {"FusedMatMulNBits", PrepareNBits, SupportsNBits},
       {"MaxPool", PreparePool},
       {"AveragePool", PreparePool},
+      {"LpPool", PreparePool},
+      {"MaxPoolIndices", PreparePool},
+      {"MaxUnpool", PrepareMaxUnpool, SupportsMaxUnpool},
+      {"Col2Im", PrepareCol2Im},
+      {"AffineGrid", PrepareAffineGrid, IsFloat32},
+      {"GridSample", PrepareGridSample},
+      {"DeformedColumns", PrepareDeformedColumns},
+      {"RoiAlign", PrepareRoiAlign},
+      {"MaxRoiPool", PrepareMaxRoiPool},
+      {"DFT", PrepareFourier, SupportsFourier},
+      {"STFT", PrepareFourier, SupportsFourier},
+      {"HannWindow", PrepareWindow, GeneratesFloat32},
+      {"HammingWindow", PrepareWindow, GeneratesFloat32},
+      {"BlackmanWindow", PrepareWindow, GeneratesFloat32},
+      {"MelWeightMatrix", PrepareMelWeights, GeneratesFloat32},
       {"LRN", PrepareLrn},
       {"Pad", PreparePad},
       {"Resize", PrepareResize},

@@ -20,6 +20,7 @@ cc_library(
     hdrs = [
         "decoding.h",
         "indexing.h",
+        "images.h",
         "pad.h",
         "recipe.h",
         "recurrent.h",

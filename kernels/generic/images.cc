@@ -1,3 +1,5 @@
+#include "kernels/generic/images.h"
+
 #include <algorithm>
 #include <span>
 
@@ -27,7 +29,57 @@ absl::StatusOr<Window> ReadWindow(const engine::Node& node, const TensorDesc& im
   return window;
 }
 
+absl::StatusOr<Regions> ReadRegions(const PrepareContext& context, int first) {
+  const engine::Node& node = context.node();
+  const TensorDesc& x = context.input(0);
+  Regions regions{.images = x.shape[0],
+                  .batch_stride = x.strides[0],
+                  .region_stride = context.input(1).strides[0],
+                  .coordinate_stride = context.input(1).strides[1],
+                  .first = first,
+                  .scale = node.Float("spatial_scale")};
+  BRAID_ASSIGN_OR_RETURN(regions.image, ReadWindow(node, x, Spatial(context.output(0).shape)));
+  return regions;
+}
+
 }  // namespace
+
+absl::StatusOr<SampleGrid> ReadGridSample(const PrepareContext& context) {
+  const engine::Node& node = context.node();
+  SampleGrid body{.coordinate_stride = context.input(1).strides.back(),
+                  .filter = {.align_corners = node.Int("align_corners") != 0}};
+  BRAID_ASSIGN_OR_RETURN(body.image,
+                         ReadWindow(node, context.input(0), Spatial(context.output(0).shape)));
+  if (node.String("mode") == "nearest") body.filter.width = 1;
+  if (node.String("mode") == "cubic") body.filter.width = 4;
+  if (node.String("padding_mode") == "border") body.filter.padding = GridFilter::kBorder;
+  if (node.String("padding_mode") == "reflection") body.filter.padding = GridFilter::kReflection;
+  return body;
+}
+
+absl::StatusOr<SampleShifted> ReadDeformedColumns(PrepareContext& context) {
+  const engine::Node& node = context.node();
+  BRAID_RETURN_IF_ERROR(context.RequireRowMajor(1));
+  if (node.HasInput(2)) BRAID_RETURN_IF_ERROR(context.RequireRowMajor(2));
+  BRAID_ASSIGN_OR_RETURN(const Window window,
+                         ReadWindow(node, context.input(0), Spatial(context.input(1).shape)));
+  return SampleShifted{window, context.output(0).shape[3]};
+}
+
+absl::StatusOr<AlignRegion> ReadRoiAlign(const PrepareContext& context) {
+  const engine::Node& node = context.node();
+  BRAID_ASSIGN_OR_RETURN(const Regions regions, ReadRegions(context, 0));
+  return AlignRegion{.regions = regions,
+                     .index_stride = context.input(2).strides[0],
+                     .ratio = node.Int("sampling_ratio"),
+                     .half_pixel = node.String("coordinate_transformation_mode") == "half_pixel",
+                     .takes_max = node.String("mode") == "max"};
+}
+
+absl::StatusOr<PoolRegion> ReadMaxRoiPool(const PrepareContext& context) {
+  BRAID_ASSIGN_OR_RETURN(const Regions regions, ReadRegions(context, 1));
+  return PoolRegion{regions};
+}
 
 Passes Pool(PrepareContext& context) {
   const engine::Node& node = context.node();
@@ -68,32 +120,22 @@ Passes Col2Im(PrepareContext& context) {
 }
 
 Passes GridSample(PrepareContext& context) {
-  const engine::Node& node = context.node();
   const Shape order = FollowInput(context);
   const TensorDesc& x = context.input(0);
   const TensorDesc& y = context.output(0);
   Shape points = context.input(1).strides;
-  SampleGrid body{.coordinate_stride = points.back(),
-                  .align_corners = node.Int("align_corners") != 0};
   points.pop_back();
   points.insert(points.begin() + 1, 0);
-  BRAID_ASSIGN_OR_RETURN(body.image, ReadWindow(node, x, Spatial(y.shape)));
-  if (node.String("mode") == "nearest") body.width = 1;
-  if (node.String("mode") == "cubic") body.width = 4;
-  if (node.String("padding_mode") == "border") body.padding = SampleGrid::kBorder;
-  if (node.String("padding_mode") == "reflection") body.padding = SampleGrid::kReflection;
+  BRAID_ASSIGN_OR_RETURN(const SampleGrid body, ReadGridSample(context));
   return std::vector<Pass>{
       {LoopOver(y.shape, {y.strides, {x.strides[0], x.strides[1]}, points}, order), body, 60}};
 }
 
 // The result is [batch, channels, taps, places].
 Passes DeformedColumns(PrepareContext& context) {
-  const engine::Node& node = context.node();
-  BRAID_RETURN_IF_ERROR(context.RequireRowMajor(1));
-  if (node.HasInput(2)) BRAID_RETURN_IF_ERROR(context.RequireRowMajor(2));
+  BRAID_ASSIGN_OR_RETURN(const SampleShifted body, ReadDeformedColumns(context));
   const TensorDesc& x = context.input(0);
-  BRAID_ASSIGN_OR_RETURN(const Window window, ReadWindow(node, x, Spatial(context.input(1).shape)));
-  const int64_t groups = node.Int("offset_group");
+  const int64_t groups = context.node().Int("offset_group");
   const int64_t taps = context.output(0).shape[2];
   const int64_t places = context.output(0).shape[3];
   const Shape shape = {x.shape[0], groups, x.shape[1] / groups, taps, places};
@@ -103,30 +145,20 @@ Passes DeformedColumns(PrepareContext& context) {
   const Shape planes = {x.strides[0], shape[2] * x.strides[1], x.strides[1]};
   return std::vector<Pass>{{LoopOver(shape, {DenseStrides(shape),
                                              planes,
-                                             per_tap(window.rank * places),
+                                             per_tap(body.window.rank * places),
                                              per_tap(places),
                                              {0, 0, 0, places, 1}}),
-                            SampleShifted{window, places}, 80}};
+                            body, 80}};
 }
 
 Passes RegionsOfInterest(PrepareContext& context) {
-  const engine::Node& node = context.node();
   const TensorDesc& x = context.input(0);
   const TensorDesc& y = context.output(0);
-  Regions regions{.images = x.shape[0],
-                  .batch_stride = x.strides[0],
-                  .region_stride = context.input(1).strides[0],
-                  .coordinate_stride = context.input(1).strides[1],
-                  .first = node.op == "MaxRoiPool" ? 1 : 0,
-                  .scale = node.Float("spatial_scale")};
-  BRAID_ASSIGN_OR_RETURN(regions.image, ReadWindow(node, x, Spatial(y.shape)));
-  AnyBody body = PoolRegion{regions};
-  if (node.op == "RoiAlign") {
-    body = AlignRegion{.regions = regions,
-                       .index_stride = context.input(2).strides[0],
-                       .ratio = node.Int("sampling_ratio"),
-                       .half_pixel = node.String("coordinate_transformation_mode") == "half_pixel",
-                       .takes_max = node.String("mode") == "max"};
+  AnyBody body;
+  if (context.node().op == "RoiAlign") {
+    BRAID_ASSIGN_OR_RETURN(body, ReadRoiAlign(context));
+  } else {
+    BRAID_ASSIGN_OR_RETURN(body, ReadMaxRoiPool(context));
   }
   return std::vector<Pass>{
       {LoopOver(y.shape, {y.strides, {0, x.strides[1]}, {1}, {0, 0, 0, 1}, {0, 0, 1}}), body, 200}};

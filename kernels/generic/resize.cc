@@ -144,7 +144,10 @@ ResizedAxis Settle(const engine::Node& node, const AxisScaling& axis) {
 
 ResizePlan PlanResize(PrepareContext& context) {
   const engine::Node& node = context.node();
-  ResizePlan plan{FollowInput(context)};
+  const bool transposes_first =
+      node.Has("is_output") && context.output(0).size() > context.input(0).size();
+  ResizePlan plan{transposes_first ? engine::RowMajorOrder(context.input(0).rank())
+                                   : FollowInput(context)};
   Shape shape = context.input(0).shape;
   for (const AxisScaling& axis : ReadScalings(context)) {
     shape[axis.axis] = context.output(0).shape[axis.axis];

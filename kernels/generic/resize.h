@@ -25,7 +25,7 @@ struct ResizePlan {
   int64_t temporary_bytes = 0;
 };
 
-// Also lays the result out as the input is, and ignores the other inputs.
+// Also lays the result out, usually as the input is, and ignores the other inputs.
 ResizePlan PlanResize(engine::PrepareContext& context);
 
 }  // namespace braid::generic

@@ -15,6 +15,7 @@ cc_library(
     hdrs = [
         "array.h",
         "call.h",
+        "spectra.h",
     ],
     visibility = ["//tests:__subpackages__"],
     deps = [
@@ -43,6 +44,7 @@ cc_library(
         "pool_test.cc",
         "recurrent_test.cc",
         "resampling_test.cc",
+        "sampling_test.cc",
         "sliding.cc",
         "suite.cc",
     ],
@@ -101,7 +103,10 @@ cc_library(
 cc_library(
     name = "cpu_subjects",
     testonly = True,
-    srcs = ["cpu_subjects.cc"],
+    srcs = [
+        "cpu_subjects.cc",
+        "whole_composites_test.cc",
+    ],
     deps = [
         ":indexing",
         ":quantized",

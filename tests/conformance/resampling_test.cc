@@ -228,6 +228,53 @@ TEST_P(Conformance, ResizeOfLongAxes) {
   }
 }
 
+// Both axes in one pass, up and down, with pixels that are narrower and wider than a vector.
+TEST_P(Conformance, ResizeOfImages) {
+  constexpr const char* kModes[] = {"nearest", "linear", "cubic"};
+  for (int round = 0; round < 45;) {
+    const bool is_deep = round % 5 == 0;
+    const Shape shape = {1, is_deep ? random_.Int(8, 35) : random_.Int(1, 4), random_.Int(1, 12),
+                         random_.Int(1, is_deep ? 12 : 70)};
+    Resizing resizing{.x = random_.Independent(kFloat32, shape, -1, 1),
+                      .sizes = {1, shape[1], random_.Int(1, 14), random_.Int(1, 2 * shape[3])},
+                      .mode = kModes[round % 3],
+                      .antialias = random_.OneIn(3)};
+    // A negative weight would make the sign of an infinity depend on the order of the axes.
+    if (resizing.mode != "cubic" && !resizing.antialias) {
+      resizing.x.values[resizing.x.values.size() / 2] = round % 2 == 0 ? kInfinity : kNaN;
+    }
+    const Array y = resizing.Result();
+    if (resizing.is_close) continue;
+    ++round;
+    Call call = resizing.CallOn(is_deep || random_.OneIn(2) ? Input::ChannelsLast(resizing.x)
+                                                            : Input::RowMajor(resizing.x));
+    if (random_.OneIn(5)) call.attributes["is_output"] = 1;
+    EXPECT_TRUE(Computes(call, {y}, {resizing.mode == "nearest" ? 0.0L : 8.0L, 1}));
+  }
+}
+
+TEST_P(Conformance, ResizeOfBytesRoundsAndSaturates) {
+  for (int round = 0; round < 16; ++round) {
+    const DType dtype = round % 2 == 0 ? kUInt8 : kInt8;
+    const Shape shape = {random_.Int(1, 3), random_.Int(1, 20), random_.Int(1, 9),
+                         random_.Int(1, 20)};
+    const Array x = random_.Independent(dtype, shape, Lowest(dtype), Highest(dtype));
+    Resizing resizing{.x = Array::Of(kFloat64, shape, x.values),
+                      .sizes = {random_.Int(1, 3), shape[1], random_.Int(1, 9), random_.Int(1, 30)},
+                      .mode = round / 2 % 2 == 0 ? "linear" : "cubic"};
+    Array y = resizing.Result();
+    y.dtype = dtype;
+    // Only near a tie may it round the other way.
+    std::vector<Real> slack;
+    for (Real& value : y.values) {
+      slack.push_back(std::abs(value - std::floor(value) - 0.5L) < 1e-3L ? 1 : 0);
+      value = std::clamp(std::nearbyint(value), Lowest(dtype), Highest(dtype));
+    }
+    EXPECT_TRUE(Computes(resizing.CallOn(random_.OneIn(2) ? Input::ChannelsLast(x) : Anyhow(x)),
+                         {y}, {.slack = slack}));
+  }
+}
+
 TEST_P(Conformance, LinearResizeLeavesOutPixelsOfNoWeight) {
   const Resizing resizing{Array::Of(kFloat32, {3}, {1, kInfinity, 3}), {6}, "linear", "asymmetric"};
   EXPECT_TRUE(Computes(resizing.CallOn(Input::RowMajor(resizing.x)),

@@ -43,6 +43,7 @@ cc_library(
         "bad_data_test.cc",
         "exported_forms_test.cc",
         "microsoft_attention_test.cc",
+        "fourier_test.cc",
         "microsoft_decoders_test.cc",
         "microsoft_nbits_test.cc",
         "microsoft_quantized_test.cc",

@@ -1,6 +1,7 @@
 // Fourier transforms, their windows and filters, all computed in float64.
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <numbers>
 #include <numeric>
@@ -16,8 +17,8 @@ namespace braid::engine {
 namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
-// A transform is a product with a matrix of this many elements at most.
-constexpr int64_t kMaxDftElements = int64_t{1} << 24;
+// A transform up to this length is a product with its matrix.
+constexpr int64_t kLongestMatrixDft = 128;
 
 Term Real(Decomposer& out, int index) { return Term(out, index).As(kFloat64); }
 
@@ -56,12 +57,90 @@ absl::Status DecomposeMelWeights(Decomposer& out) {
   return Return(Where(bins.Test("Equal", {peak}), 1, sides.Op("Relu")));
 }
 
+// In what follows, a signal is [..., samples, 1 or 2]. The inverse transform divides by the length.
+struct Transform {
+  double Turn() const { return inverse ? kTurn : -kTurn; }
+
+  int64_t length;
+  bool inverse;
+};
+
+Term JoinParts(const Term& real, const Term& imaginary) {
+  return Concat({real.Trailed(1), imaginary.Trailed(1)}, -1);
+}
+
+Term ComplexProduct(const Term& z, const Term& real, const Term& imaginary) {
+  return JoinParts(z.At(-1, 0) * real - z.At(-1, 1) * imaginary,
+                   z.At(-1, 0) * imaginary + z.At(-1, 1) * real);
+}
+
+Term Rotated(const Term& z, const Term& angles) {
+  return ComplexProduct(z, angles.Op("Cos"), angles.Op("Sin"));
+}
+
+Term Dft(const Term& z, int64_t axis, bool inverse) {
+  return z.Op("DFT", {}, {{"axis", axis}, {"inverse", int64_t{inverse}}});
+}
+
+// Adds samples of 0.
+Term Lengthened(const Term& z, int64_t count) {
+  return count == 0 ? z : Concat({z, z.Like(0).Expand({z.Extents(0, -2), count, 2})}, -2);
+}
+
+Term ByMatrix(const Transform& dft, const Term& signal, int64_t samples, bool is_complex,
+              int64_t bins) {
+  Decomposer& out = signal.decomposer();
+  const Term phases = (Iota(out, samples).Trailed(1) * Iota(out, bins)).Op("Mod", {dft.length});
+  const Term angles = Iota(out, dft.length).As(kFloat64) * (dft.Turn() / dft.length);
+  const auto matrix = [&](std::string op) {
+    return (angles.Op(std::move(op)) / (dft.inverse ? dft.length : 1)).Gather(phases);
+  };
+  const Term cos = matrix("Cos");
+  const Term sin = matrix("Sin");
+  const auto product = [&](int part, const Term& entries) {
+    return signal.At(-1, part).Op("MatMul", {entries});
+  };
+  if (!is_complex) return JoinParts(product(0, cos), product(0, sin));
+  return JoinParts(product(0, cos) - product(1, sin), product(0, sin) + product(1, cos));
+}
+
+// Cooley and Tukey's step: the signal is a matrix, whose columns and then rows are transformed.
+Term ByFactors(const Transform& dft, const Term& z, int64_t rank, int64_t rows) {
+  Decomposer& out = z.decomposer();
+  const int64_t columns = dft.length / rows;
+  const Term batch = z.Extents(0, -2);
+  const Term phases = (Iota(out, rows).Trailed(1) * Iota(out, columns)).As(kFloat64);
+  const Term halfway = Rotated(Dft(z.Reshape({batch, rows, columns, 2}), -3, dft.inverse),
+                               phases * (dft.Turn() / dft.length));
+  std::vector<int64_t> swap(rank + 1);
+  std::iota(swap.begin(), swap.end(), 0);
+  std::swap(swap[rank - 2], swap[rank - 1]);
+  return Dft(halfway, -2, dft.inverse).Transpose(swap).Reshape({batch, dft.length, 2});
+}
+
+// Bluestein's algorithm: between two products with a chirp, the transform is a convolution.
+Term ByConvolution(const Transform& dft, const Term& z) {
+  Decomposer& out = z.decomposer();
+  const auto padded = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(2 * dft.length)));
+  const auto chirp_at = [&](const Term& k) {
+    return (k * k).Op("Mod", {2 * dft.length}).As(kFloat64) * (dft.Turn() / 2 / dft.length);
+  };
+  const Term chirp = chirp_at(Iota(out, dft.length));
+  const Term places = Iota(out, padded);
+  const Term around = chirp_at(places.Op("Min", {padded - places})).Op("Neg");
+  const Term filter = Dft(JoinParts(around.Op("Cos"), around.Op("Sin")), -2, false) /
+                      (dft.inverse ? dft.length : 1);
+  const Term spectrum = Dft(Lengthened(Rotated(z, chirp), padded - dft.length), -2, false);
+  const Term product = ComplexProduct(spectrum, filter.At(-1, 0), filter.At(-1, 1));
+  return Rotated(Dft(product, -2, true).Slice(-2, 0, dft.length), chirp);
+}
+
 absl::Status DecomposeDft(Decomposer& out) {
   const Node& node = out.node();
   const bool inverse = node.Int("inverse") != 0;
   const bool to_real = inverse && node.Int("onesided") != 0;
   const int64_t rank = out.rank(0).value();
-  // The matrix needs numbers for the transformed axis alone.
+  // Only the transformed axis needs numbers.
   if (node.HasInput(2) && !out.facts(2).constant.has_value()) return absl::OkStatus();
   int64_t axis = node.HasInput(2) ? ReadInts(out.facts(2).constant)[0] : node.Int("axis");
   if (axis < 0) axis += rank;
@@ -73,35 +152,28 @@ absl::Status DecomposeDft(Decomposer& out) {
   const int64_t results = out.output_facts().shape.value()[axis].number();
   int64_t length = to_real ? results : *samples;
   if (node.HasInput(1)) length = out.facts(1).elements.value_or(Dims(1))[0].number();
-  // The signal is cut to the length, and padding would add only zeros.
-  const int64_t terms = std::min(*samples, to_real ? length / 2 + 1 : length);
-  if (terms > kMaxDftElements / results) {
-    return Unsupported("a transform of length ", length, " is not supported: the limit is 4096");
-  }
 
-  std::vector<int64_t> swap(rank - 1);
+  std::vector<int64_t> swap(rank);
   std::iota(swap.begin(), swap.end(), 0);
-  std::swap(swap[axis], swap.back());
-  const Term signal = Real(out, 0).Slice(axis, 0, terms);
-  const auto part = [&](int64_t index) { return signal.At(rank - 1, index).Transpose(swap); };
-  const Term rows = Iota(out, terms).Trailed(1);
-  const Term phases = (rows * Iota(out, results)).Op("Mod", {length});
-  const Term angles = Iota(out, length).As(kFloat64) * ((inverse ? kTurn : -kTurn) / length);
-  const auto matrix = [&](std::string op) {
-    const Term entries = (angles.Op(std::move(op)) / (inverse ? length : 1)).Gather(phases);
-    if (!to_real) return entries;
+  std::swap(swap[axis], swap[rank - 2]);
+  const int64_t terms = std::min(*samples, to_real ? length / 2 + 1 : length);
+  Term z = Real(out, 0).Slice(axis, 0, terms).Transpose(swap);
+  if (to_real) {
     // Each bin stands for its mirror image too, unless it is its own.
-    return Where((rows * 2).Op("Mod", {length}).Test("Equal", {0}), entries, entries * 2);
-  };
-  const Term cos = matrix("Cos");
-  const Term sin = matrix("Sin");
-  std::vector<Term> parts = {part(0).Op("MatMul", {cos}), part(0).Op("MatMul", {sin})};
-  if (components == 2) {
-    parts = {parts[0] - part(1).Op("MatMul", {sin}), parts[1] + part(1).Op("MatMul", {cos})};
+    const Term is_own = (Iota(out, terms) * 2).Op("Mod", {length}).Test("Equal", {0});
+    z = z * (2 - is_own.As(kFloat64)).Trailed(1);
   }
-  if (to_real) parts.pop_back();
-  for (Term& result : parts) result = result.Transpose(swap).Trailed(1);
-  return Return(Concat(parts, -1));
+  const Transform dft{length, inverse};
+  if (length <= kLongestMatrixDft) {
+    z = ByMatrix(dft, z, terms, components == 2, results);
+  } else {
+    if (components == 1) z = Concat({z, z.Like(0).Expand({z.Extents()})}, -1);
+    z = Lengthened(z, length - terms);
+    auto rows = static_cast<int64_t>(std::sqrt(static_cast<double>(length)));
+    while (length % rows != 0) --rows;
+    z = (rows > 1 ? ByFactors(dft, z, rank, rows) : ByConvolution(dft, z)).Slice(-2, 0, results);
+  }
+  return Return((to_real ? z.Slice(-1, 0, 1) : z).Transpose(swap));
 }
 
 absl::Status DecomposeStft(Decomposer& out) {

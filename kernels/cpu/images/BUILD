@@ -4,9 +4,13 @@ load("//tools/build:cc.bzl", "cc_library")
 cc_library(
     name = "images",
     srcs = [
+        "grid_sample.cc",
         "lrn.cc",
         "pool.cc",
+        "regions.cc",
         "resize.cc",
+        "sampled_image.h",
+        "unfolding.cc",
     ],
     hdrs = ["families.h"],
     visibility = ["//kernels/cpu:__subpackages__"],
@@ -18,6 +22,7 @@ cc_library(
         "//kernels/cpu:generic",
         "//kernels/cpu/simd",
         "//kernels/cpu/simd:generic",
+        "//kernels/cpu/simd:images",
         "//kernels/cpu/simd:narrow",
         "//kernels/generic",
         "//kernels/portable",

@@ -7,7 +7,7 @@
 #include "kernels/cpu/element.h"
 #include "kernels/cpu/images/families.h"
 #include "kernels/cpu/launch.h"
-#include "kernels/cpu/simd/rows.h"
+#include "kernels/cpu/simd/pooling.h"
 #include "kernels/cpu/window.h"
 #include "kernels/portable/layout.h"
 
@@ -29,25 +29,58 @@ void NormalizePlainly(const simd::Response& response, const std::byte* x, std::b
   }
 }
 
+// Along the pixels of a row-major image. A task is a block of one channel.
+engine::KernelOr PrepareRowMajorLrn(const engine::TensorDesc& x, const simd::Response& response,
+                                    int threads) {
+  constexpr int64_t kBlock = 4096;
+  const int64_t channels = x.shape[kChannelAxis];
+  const int64_t planes = x.shape[kBatchAxis] * channels;
+  const int64_t area = x.size() / planes;
+  const double pixel_ns = 0.6 + 0.05 * static_cast<double>(response.before + response.after);
+  const Partition partition(planes * portable::CeilDiv(area, kBlock),
+                            20 + pixel_ns * static_cast<double>(std::min(area, kBlock)), threads);
+  const auto normalize = simd::Pools().normalize_pixels;
+  return MakeKernel([=](engine::Context& device, const engine::LaunchArgs& args) {
+    partition.Run(device, [&](const Chunk& chunk) {
+      for (int64_t task = chunk.begin; task < chunk.end; ++task) {
+        const int64_t plane = task % planes;
+        const int64_t first = task / planes * kBlock;
+        simd::Response own = response;
+        own.before = std::min(own.before, plane % channels);
+        own.after = std::min(own.after, channels - 1 - plane % channels);
+        normalize(own, args.input<float>(0) + plane * area + first, area,
+                  args.output<float>(0) + plane * area + first, std::min(kBlock, area - first));
+      }
+    });
+  });
+}
+
 }  // namespace
 
 engine::KernelOr PrepareLrn(engine::PrepareContext& context, int threads) {
-  BRAID_RETURN_IF_ERROR(UseContiguousChannels(context));
   const engine::Node& node = context.node();
-  const engine::TensorDesc x = context.input(0);
-  const int64_t channels = x.shape[kChannelAxis];
+  const int64_t channels = context.input(0).shape[kChannelAxis];
   const int64_t size = node.Int("size");
   const simd::Response response{.before = std::min((size - 1) / 2, channels - 1),
                                 .after = std::min(size / 2, channels - 1),
                                 .bias = node.Float("bias"),
                                 .scale = double{node.Float("alpha")} / static_cast<double>(size),
                                 .beta = node.Float("beta")};
+  const bool has_vectors = context.input(0).dtype == kFloat32 && response.bias > 0 &&
+                           response.beta > 0 && response.scale >= 0;
+  if (const engine::TensorDesc& x = context.input(0);
+      has_vectors && x.IsDense(engine::RowMajorOrder(x.rank())) &&
+      x.size() >= x.shape[kBatchAxis] * channels * simd::Pools().lanes) {
+    return PrepareRowMajorLrn(x, response, threads);
+  }
+  BRAID_RETURN_IF_ERROR(UseContiguousChannels(context));
+  const engine::TensorDesc x = context.input(0);
   engine::Shape order = engine::ChannelsLastOrder(x.rank());
   order.pop_back();
   const auto pixels = portable::MakeLoop<2>({context.output(0), x}, order);
   const int64_t window = response.before + 1 + response.after;
 
-  if (x.dtype != kFloat32 || !(response.bias > 0 && response.beta > 0 && response.scale >= 0)) {
+  if (!has_vectors) {
     const auto normalize = VisitFloatType(
         x.dtype, []<class T>(std::type_identity<T>) { return &NormalizePlainly<T>; });
     const int64_t bytes = DTypeSize(x.dtype);
@@ -66,7 +99,7 @@ engine::KernelOr PrepareLrn(engine::PrepareContext& context, int threads) {
   const int64_t slot_size = portable::RoundUp(channels + window, kLineFloats);
   context.SetScratchBytes(partition.ScratchBytes<float>(slot_size));
   context.AllowInPlace(0);
-  const auto normalize = simd::Rows().normalize_response;
+  const auto normalize = simd::Pools().normalize_channels;
   return MakeKernel([=](engine::Context& device, const engine::LaunchArgs& args) {
     partition.Run(device, [&](const Chunk& chunk) {
       float* squares = Partition::Scratch<float>(args, chunk.slot, slot_size);

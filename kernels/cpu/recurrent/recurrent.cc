@@ -5,6 +5,8 @@
 #include "kernels/generic/recurrent.h"
 
 #include <algorithm>
+#include <array>
+#include <numeric>
 #include <utility>
 
 #include "kernels/cpu/element.h"
@@ -63,7 +65,7 @@ struct RecurrentPlan {
   // Few rows are bound by reading the panel. The gates cost as much as some more depth.
   double PanelNs(int64_t count, int64_t depth) const {
     const double columns = layer.cell * std::min(tiles.panel_width, width);
-    return columns * std::max<int64_t>(count, 3) * (depth + 16) / kMultiplyAddsPerNs;
+    return columns * std::max<int64_t>(count, 4) * (depth + 16) / kMultiplyAddsPerNs;
   }
 
   // Each group of rows reads all the weights, so none is thinner than a tile.
@@ -112,6 +114,7 @@ struct RecurrentPlan {
   bool wide_lengths = false;
 };
 
+// Its rows go from the longest to the shortest, so that each position computes only the first few.
 class Sweep {
  public:
   Sweep(const RecurrentPlan& plan, const engine::LaunchArgs& args, const float* w, const float* r,
@@ -142,19 +145,27 @@ class Sweep {
     for (int64_t first = 0; first < longest_ && !args_.faults.Any(); first += plan_.block_steps) {
       const int64_t steps = std::min(plan_.block_steps, longest_ - first);
       Project(context, first, steps);
-      for (int64_t i = 0; i < steps; ++i) {
-        Step(context, TimeOf(first + i), sums_ + i * rows_ * sums_stride_);
+      float* sums = sums_;
+      for (int64_t i = 0; i < steps; ++i, sums += active_ * sums_stride_) {
+        active_ = ActiveRows(TimeOf(first + i));
+        Step(context, TimeOf(first + i), sums);
       }
     }
     Finish();
   }
 
  private:
-  int64_t LengthOf(int64_t row) const {
+  int64_t LengthInBatch(int64_t row) const {
     const std::byte* lengths = args_.input(RecurrentLayer::kLengths);
     if (lengths == nullptr) return layer_.steps;
-    return plan_.wide_lengths ? Load<int64_t>(lengths, first_row_ + row)
-                              : Load<int32_t>(lengths, first_row_ + row);
+    return plan_.wide_lengths ? Load<int64_t>(lengths, row) : Load<int32_t>(lengths, row);
+  }
+  int64_t LengthOf(int64_t row) const { return LengthInBatch(batch_rows_[row]); }
+
+  int64_t ActiveRows(int64_t time) const {
+    int64_t count = rows_;
+    while (LengthOf(count - 1) <= time) --count;
+    return count;
   }
 
   int64_t TimeOf(int64_t step) const {
@@ -169,6 +180,10 @@ class Sweep {
 
   // False if a length is out of range.
   bool Start() {
+    std::iota(batch_rows_.begin(), batch_rows_.begin() + rows_, first_row_);
+    std::sort(batch_rows_.begin(), batch_rows_.begin() + rows_, [&](int64_t a, int64_t b) {
+      return std::pair(LengthInBatch(b), a) < std::pair(LengthInBatch(a), b);
+    });
     std::fill(biases_, sums_, 0.0F);
     for (int gate = 0; gate < layer_.cell; ++gate) {
       const bool apart = resets_late_ && gate == RecurrentLayer::kGruCandidate;
@@ -187,7 +202,7 @@ class Sweep {
       longest_ = std::max(longest_, length);
       // As in ONNX Runtime, a length of 0 ends in zeros.
       if (length == 0 && args_.input(RecurrentLayer::kLengths) != nullptr) continue;
-      const int64_t state = layer_.StateAt(direction_, first_row_ + row);
+      const int64_t state = layer_.StateAt(direction_, batch_rows_[row]);
       AddInput(RecurrentLayer::kInitialH, state, h_ + row * width_);
       AddInput(RecurrentLayer::kInitialC, state, c_ + row * width_);
     }
@@ -197,13 +212,13 @@ class Sweep {
   void Finish() const {
     for (int64_t row = 0; row < rows_; ++row) {
       for (int64_t time = LengthOf(row); time < layer_.steps; ++time) {
-        std::fill_n(args_.output<float>(0) + layer_.YAt(time, direction_, first_row_ + row),
+        std::fill_n(args_.output<float>(0) + layer_.YAt(time, direction_, batch_rows_[row]),
                     layer_.hidden, 0.0F);
       }
       for (int output : {1, 2}) {
         if (args_.output(output) == nullptr) continue;
         std::copy_n((output == 1 ? h_ : c_) + row * width_, layer_.hidden,
-                    args_.output<float>(output) + layer_.StateAt(direction_, first_row_ + row));
+                    args_.output<float>(output) + layer_.StateAt(direction_, batch_rows_[row]));
       }
     }
   }
@@ -230,14 +245,19 @@ class Sweep {
 
   void Project(engine::Context& context, int64_t first, int64_t steps) const {
     const int64_t inputs = layer_.inputs;
-    for (int64_t i = 0; inputs > 0 && i < steps; ++i) {
-      plan_.tiles.copy_rows(args_.input<float>(0) + layer_.XAt(TimeOf(first + i), first_row_),
-                            layer_.XAt(0, 1), rows_, inputs, x_ + i * rows_ * inputs, inputs);
+    int64_t count = 0;
+    for (int64_t i = 0; i < steps; ++i) {
+      const int64_t time = TimeOf(first + i);
+      for (int64_t row = 0, end = ActiveRows(time); row < end; ++row, ++count) {
+        if (inputs == 0) continue;
+        std::copy_n(args_.input<float>(0) + layer_.XAt(time, batch_rows_[row]), inputs,
+                    x_ + count * inputs);
+      }
     }
     plan_.projection.Run(context, [&](const Chunk& chunk) {
       for (int gate = 0; gate < layer_.cell; ++gate) {
         for (int64_t panel = chunk.begin; panel < chunk.end; ++panel) {
-          Multiply({.rows = steps * rows_,
+          Multiply({.rows = count,
                     .depth = inputs,
                     .a = x_,
                     .a_row_stride = inputs,
@@ -268,7 +288,7 @@ class Sweep {
   void Recall(const float* state, int first_gate, int end_gate, const Chunk& chunk, int64_t time,
               float* sums) const {
     const bool turns = time % 2 != 0;
-    if (rows_ == 1 && end_gate - first_gate > 1) {
+    if (active_ == 1 && end_gate - first_gate > 1) {
       const simd::StateProduct product = OneRow(state, end_gate, sums);
       for (int64_t i = chunk.begin; i < chunk.end; ++i) {
         const int64_t panel = turns ? chunk.begin + chunk.end - 1 - i : i;
@@ -278,7 +298,7 @@ class Sweep {
     }
     for (int i = first_gate; i < end_gate; ++i) {
       const int gate = turns ? first_gate + end_gate - 1 - i : i;
-      simd::Strip strip{.rows = rows_,
+      simd::Strip strip{.rows = active_,
                         .depth = layer_.hidden,
                         .a = state,
                         .a_row_stride = width_,
@@ -312,7 +332,7 @@ class Sweep {
   }
 
   const float* RoundState() const {
-    for (int64_t row = 0; row < rows_; ++row) {
+    for (int64_t row = 0; row < active_; ++row) {
       const float* const h = h_ + row * width_;
       std::transform(h, h + layer_.hidden, rounded_h_ + row * width_,
                      generic::RowRounding(h, layer_.hidden));
@@ -325,7 +345,7 @@ class Sweep {
     if (layer_.resets_first) {
       plan_.units.Run(context, [&](const Chunk& chunk) {
         Recall(h_, 0, early_gates, chunk, time, sums);
-        for (int64_t row = 0; row < rows_; ++row) plan_.gates.reset(RowOf(row, chunk, sums));
+        for (int64_t row = 0; row < active_; ++row) plan_.gates.reset(RowOf(row, chunk, sums));
       });
     }
     const float* const factor = layer_.resets_first ? c_ : layer_.rounds_state ? RoundState() : h_;
@@ -333,13 +353,13 @@ class Sweep {
       Recall(factor, early_gates, layer_.cell, chunk, time, sums);
       for (int64_t row = 0; row < rows_; ++row) {
         const simd::GateRow units = RowOf(row, chunk, sums);
-        if (time >= LengthOf(row)) {
+        if (row >= active_) {
           std::copy_n(units.h, units.count, units.next_h);
           continue;
         }
         plan_.gates.update(units);
         std::copy_n(units.next_h, units.count,
-                    args_.output<float>(0) + layer_.YAt(time, direction_, first_row_ + row) +
+                    args_.output<float>(0) + layer_.YAt(time, direction_, batch_rows_[row]) +
                         chunk.begin * plan_.tiles.panel_width);
       }
     });
@@ -363,9 +383,11 @@ class Sweep {
   float* next_h_;
   float* const c_;
   float* const rounded_h_;
-  float* const sums_;  // For each position of a block, a row of all the gates for each of `rows_`.
+  float* const sums_;  // For each position of a block, all the gates of each active row.
   float* const x_;     // The block's inputs, in the same order.
+  std::array<int64_t, kBlockRows> batch_rows_{};
   int64_t longest_ = 0;
+  int64_t active_ = 0;  // The rows that have the current position.
 };
 
 void LaunchRecurrent(const RecurrentPlan& plan, engine::Context& context,

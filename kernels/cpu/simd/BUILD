@@ -117,6 +117,53 @@ cc_library(
     ],
 )
 
+cc_library(
+    name = "patch",
+    hdrs = ["patch.h"],
+)
+
+# The loops that pool and sample images.
+cc_library(
+    name = "images",
+    srcs = [
+        "pooling.cc",
+        "samples.cc",
+    ],
+    hdrs = [
+        "pooling.h",
+        "samples.h",
+    ],
+    batch = False,
+    # Lets the compiler vectorize the generic kernels' coordinates, which have floor() and choices.
+    copts = COPTS + ["-fno-trapping-math"],
+    local_defines = DEFINES,
+    textual_hdrs = [
+        "channels-inl.h",
+        "math-inl.h",
+        "pooling.cc",
+        "samples.cc",
+    ],
+    visibility = ["//kernels/cpu:__subpackages__"],
+    deps = [
+        ":patch",
+        "//kernels/generic:bodies",
+        "//kernels/portable:device_code",
+        "@deps//:hwy",
+    ],
+)
+
+cc_library(
+    name = "butterflies",
+    srcs = ["butterflies.cc"],
+    hdrs = ["butterflies.h"],
+    batch = False,
+    copts = COPTS,
+    local_defines = DEFINES,
+    textual_hdrs = ["butterflies.cc"],
+    visibility = ["//kernels/cpu:__subpackages__"],
+    deps = ["@deps//:hwy"],
+)
+
 # The loops for weights and activations of fewer than 32 bits.
 cc_library(
     name = "narrow",
@@ -141,6 +188,7 @@ cc_library(
     ],
     visibility = ["//kernels/cpu:__subpackages__"],
     deps = [
+        ":patch",
         ":simd",
         "//kernels/portable",
         "@deps//:hwy",

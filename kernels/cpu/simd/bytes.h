@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include "kernels/cpu/simd/map.h"
-#include "kernels/cpu/simd/rows.h"
+#include "kernels/cpu/simd/patch.h"
 
 namespace braid::cpu::simd {
 
@@ -87,7 +87,7 @@ struct ByteFunctions {
   // Copies short contiguous rows. Without `from`, it writes `fill`.
   void (*copy_rows)(const uint8_t* from, int64_t from_stride, int64_t rows, int64_t columns,
                     uint8_t* to, int64_t to_stride, uint8_t fill);
-  // As RowFunctions::max_pool.
+  // For `pixels` windows, each `step` elements after the last, with results `y_step` apart.
   void (*max_pool)(const PatchOf<uint8_t>& first, int64_t step, int64_t pixels, uint8_t flip,
                    uint8_t* y, int64_t y_step, int64_t channels);
 };

@@ -215,91 +215,6 @@ Moments LayerNorm(const float* x, const float* scale, const float* bias, float e
   return {normalizer.mean, normalizer.inverse};
 }
 
-HWY_INLINE Vec InversePower(Vec base, float exponent) {
-  if (exponent != 0.75F) return Exp(hn::Mul(Log(base), Splat(-exponent)));
-  // LRN's default.
-  const Vec root = hn::Sqrt(base);
-  return hn::Div(Splat(1), hn::Mul(root, hn::Sqrt(root)));
-}
-
-void NormalizeResponse(const Response& response, const float* x, float* squares, float* y,
-                       int64_t count) {
-  std::fill_n(squares, response.before, 0.0F);
-  std::fill_n(squares + response.before + count, response.after, 0.0F);
-  for (int64_t i = 0, left = count; left > 0; i += kLanes, left -= kLanes) {
-    const Vec v = LoadUpTo(x + i, left);
-    StoreUpTo(hn::Mul(v, v), squares + response.before + i, left);
-  }
-  const int64_t window = response.before + 1 + response.after;
-  for (int64_t i = 0, left = count; left > 0; i += kLanes, left -= kLanes) {
-    Vec sum = hn::Zero(kFloats);
-    for (int64_t j = 0; j < window; ++j) sum = hn::Add(sum, LoadUpTo(squares + i + j, left));
-    const Vec base =
-        hn::MulAdd(sum, Splat(static_cast<float>(response.scale)), Splat(response.bias));
-    StoreUpTo(hn::Mul(LoadUpTo(x + i, left), InversePower(base, response.beta)), y + i, left);
-  }
-}
-
-// Folds kVectors vectors of channels, of which the last has `left` lanes or more. A maximum is
-// found beside a sum of magnitudes, which is NaN only if an element is.
-template <bool kAverage, int kVectors>
-HWY_INLINE void FoldChannels(const Patch& patch, int64_t channel, int64_t left, float divisor,
-                             float* y) {
-  Vec sums[kVectors];
-  Vec peaks[kVectors];
-  // A large window loses less to rounding if each row is summed by itself.
-  Vec row_sums[kVectors];
-#pragma GCC unroll 4
-  for (int v = 0; v < kVectors; ++v) {
-    sums[v] = row_sums[v] = hn::Zero(kFloats);
-    peaks[v] = Splat(-kInfinity);
-  }
-  for (int64_t row = 0; row < patch.rows; ++row) {
-    for (int64_t column = 0; column < patch.columns; ++column) {
-      const float* x =
-          patch.first + row * patch.row_stride + column * patch.column_stride + channel;
-#pragma GCC unroll 4
-      for (int v = 0; v < kVectors; ++v) {
-        const Vec element = LoadUpTo(x + v * kLanes, left);
-        if constexpr (kAverage) {
-          row_sums[v] = hn::Add(row_sums[v], element);
-        } else {
-          sums[v] = hn::Add(sums[v], hn::Abs(element));
-          peaks[v] = hn::Max(peaks[v], element);
-        }
-      }
-    }
-    if constexpr (kAverage) {
-#pragma GCC unroll 4
-      for (int v = 0; v < kVectors; ++v) {
-        sums[v] = hn::Add(sums[v], row_sums[v]);
-        row_sums[v] = hn::Zero(kFloats);
-      }
-    }
-  }
-#pragma GCC unroll 4
-  for (int v = 0; v < kVectors; ++v) {
-    const Vec result = kAverage ? hn::Div(sums[v], Splat(divisor))
-                                : hn::IfThenElse(hn::IsNaN(sums[v]), sums[v], peaks[v]);
-    StoreUpTo(result, y + channel + v * kLanes, left);
-  }
-}
-
-template <bool kAverage>
-void Pool(const Patch& first, int64_t step, int64_t pixels, float divisor, float* y, int64_t y_step,
-          int64_t channels) {
-  constexpr int kVectors = 4;
-  Patch patch = first;
-  for (int64_t pixel = 0; pixel < pixels; ++pixel, y += y_step) {
-    patch.first = first.first + pixel * step;
-    int64_t i = 0;
-    for (; i + kVectors * kLanes <= channels; i += kVectors * kLanes) {
-      FoldChannels<kAverage, kVectors>(patch, i, kLanes, divisor, y);
-    }
-    for (; i < channels; i += kLanes) FoldChannels<kAverage, 1>(patch, i, channels - i, divisor, y);
-  }
-}
-
 template <bool kMax, class T>
 T Extreme(const T* x, int64_t count) {
   constexpr hn::ScalableTag<T> kTag;
@@ -343,9 +258,6 @@ const RowFunctions* Table() {
       .rotate = Rotate,
       .rms_norm = RmsNorm,
       .layer_norm = LayerNorm,
-      .normalize_response = NormalizeResponse,
-      .max_pool = Pool<false>,
-      .average_pool = Pool<true>,
       .sum = Sum,
       .max = Extreme<true>,
       .min = Extreme<false>,

@@ -15,28 +15,6 @@ struct Moments {
   float inverse_deviation = 0;
 };
 
-// The pixels under a pooling window, each a row of channels. With no pixel, `rows` is 0.
-template <class T>
-struct PatchOf {
-  const T* first = nullptr;
-  int64_t rows = 0;
-  int64_t columns = 0;
-  int64_t row_stride = 0;
-  int64_t column_stride = 0;
-};
-
-using Patch = PatchOf<float>;
-
-// y[i] = x[i] / (bias + scale * sum of x[j]^2 for i - before <= j <= i + after) ^ beta, with bias
-// and beta above zero and scale not below it.
-struct Response {
-  int64_t before = 0;
-  int64_t after = 0;
-  float bias = 0;
-  double scale = 0;
-  float beta = 0;
-};
-
 // Rows of attention scores, and what FusedAttention does to them. `mask` and `keep` may be null,
 // and their columns are contiguous or all one element.
 struct Scores {
@@ -90,16 +68,6 @@ struct RowFunctions {
   // `bias` may be null.
   Moments (*layer_norm)(const float* x, const float* scale, const float* bias, float epsilon,
                         float* y, int64_t count);
-  // `squares` has room for before + count + after elements.
-  void (*normalize_response)(const Response& response, const float* x, float* squares, float* y,
-                             int64_t count);
-
-  // For `pixels` windows, each `step` elements after the last, with results `y_step` apart. Only
-  // averages use `divisor`.
-  using Pool = void (*)(const Patch& first, int64_t step, int64_t pixels, float divisor, float* y,
-                        int64_t y_step, int64_t channels);
-  Pool max_pool;
-  Pool average_pool;
 
   double (*sum)(const float* x, int64_t count);
   float (*max)(const float* x, int64_t count);

@@ -8,13 +8,34 @@
 
 namespace braid::generic {
 
+// It keeps a NaN. Unlike fmin and fmax, a compiler can vectorize it.
+BRAID_HOST_DEVICE inline double Within(double x, double low, double high) {
+  x = x < low ? low : x;
+  return x > high ? high : x;
+}
+
+// A pixel of one axis, which stays in double until it is known to be inside, so that no coordinate
+// can stray.
+struct PixelTap {
+  BRAID_HOST_DEVICE bool IsInside(double extent) const { return pixel >= 0 && pixel < extent; }
+
+  double pixel;
+  double weight;
+};
+
 // The pixels that a sample takes from one axis.
 struct Taps {
   // Passes over a pixel that is outside the image or has no weight.
-  BRAID_HOST_DEVICE void Add(double index, double weight, const Window::Axis& axis) {
-    if (!(index >= 0 && index < static_cast<double>(axis.input)) || weight == 0) return;
-    offsets[count] = static_cast<int64_t>(index) * axis.image_stride;
-    weights[count++] = weight;
+  BRAID_HOST_DEVICE void Add(const PixelTap& tap, const Window::Axis& axis) {
+    if (!tap.IsInside(static_cast<double>(axis.input)) || tap.weight == 0) return;
+    offsets[count] = static_cast<int64_t>(tap.pixel) * axis.image_stride;
+    weights[count++] = tap.weight;
+  }
+
+  BRAID_HOST_DEVICE void AddLinear(double x, const Window::Axis& axis) {
+    const double below = floor(x);
+    Add({below, 1 - (x - below)}, axis);
+    Add({below + 1, x - below}, axis);
   }
 
   int count = 0;
@@ -42,41 +63,28 @@ BRAID_HOST_DEVICE double Blend(const Io& io, int64_t plane, const Taps* taps, in
   return sum;
 }
 
-// GridSample. The counters are the result, the plane of input 0, and the grid's point. Coordinates
-// stay in double until they are known to be inside, so no value of the grid can stray.
-struct SampleGrid {
+// How GridSample reads one axis.
+struct GridFilter {
   enum Padding : int { kZeros, kBorder, kReflection };
 
-  template <class Io>
-  BRAID_HOST_DEVICE void operator()(Io& io, const Position& at) const {
-    Taps taps[kMaxImageAxes];
-    for (int i = 0; i < image.rank; ++i) {
-      const Window::Axis& axis = image.axes[i];
-      const auto extent = static_cast<double>(axis.input);
-      const double unit = io.Real(1, at.of[2] + i * coordinate_stride) + 1;
-      double x = align_corners ? unit / 2 * (extent - 1) : (unit * extent - 1) / 2;
-      // Beyond the reach of any tap, all points see the same. This also tames infinities.
-      if (padding != kReflection) x = x < -3 ? -3 : x > extent + 2 ? extent + 2 : x;
-      if (!isfinite(x)) return io.SetReal(kResult, at.of[0], NAN);
-      if (width == 1) {
-        taps[i].Add(rint(Inside(x, extent)), 1, axis);
-        continue;
-      }
-      const double first = floor(x) - (width == 4 ? 1 : 0);
-      for (int tap = 0; tap < width; ++tap) {
-        const double distance = fabs(x - floor(x) - tap + (width == 4 ? 1 : 0));
-        const double weight = width == 4 ? Cubic(distance) : 1 - distance;
-        taps[i].Add(Inside(first + tap, extent), weight, axis);
-      }
-    }
-    if (width > 1) return io.SetReal(kResult, at.of[0], Blend(io, at.of[1], taps, image.rank));
-    int64_t offset = at.of[1];
-    for (int i = 0; i < image.rank; ++i) {
-      if (taps[i].count == 0) return io.SetBits(kResult, at.of[0], 0);
-      offset += taps[i].offsets[0];
-    }
-    io.SetBits(kResult, at.of[0], io.Bits(0, offset));
+  // Where a coordinate of a grid lies, in pixels. A place that is not finite has no sample.
+  BRAID_HOST_DEVICE double Locate(double coordinate, double extent) const {
+    const double x = ((coordinate + 1) * Span(extent) + 2 * Edge()) / 2;
+    // Beyond the reach of any tap, all points see the same. This also tames infinities.
+    return padding == kReflection ? x : Within(x, -3, extent + 2);
   }
+
+  // One of the `width` taps around a place.
+  BRAID_HOST_DEVICE PixelTap TapAt(double x, int tap, double extent) const {
+    if (width == 1) return {rint(Inside(x, extent)), 1};
+    const double offset = width == 4 ? tap - 1 : tap;
+    const double distance = fabs(x - floor(x) - offset);
+    return {Inside(floor(x) + offset, extent), width == 4 ? Cubic(distance) : 1 - distance};
+  }
+
+  // Where the coordinate -1 lies, and how far from there 1 does.
+  BRAID_HOST_DEVICE double Edge() const { return align_corners ? 0 : -0.5; }
+  BRAID_HOST_DEVICE double Span(double extent) const { return extent - 1 - 2 * Edge(); }
 
   // Keys' cubic with a = -3/4, for a distance of at most 2.
   BRAID_HOST_DEVICE static double Cubic(double d) {
@@ -85,20 +93,46 @@ struct SampleGrid {
 
   BRAID_HOST_DEVICE double Inside(double x, double extent) const {
     if (padding == kZeros) return x;
-    const double low = align_corners ? 0 : -0.5;
-    const double span = align_corners ? extent - 1 : extent;
-    if (padding == kReflection && span > 0) {
-      const double phase = fmod(fabs(x - low), 2 * span);
-      x = low + (phase > span ? 2 * span - phase : phase);
+    if (padding == kReflection) {
+      const double period = 2 * Within(Span(extent), 1, extent + 1);
+      const double distance = x - Edge();
+      x = Edge() + fabs(distance - rint(distance / period) * period);
     }
-    return fmin(fmax(x, 0.0), extent - 1);
+    return Within(x, 0, extent - 1);
+  }
+
+  int width = 2;  // 1 for nearest, 2 for linear and 4 for cubic.
+  Padding padding = kZeros;
+  bool align_corners = false;
+};
+
+// GridSample. The counters are the result, the plane of input 0, and the grid's point.
+struct SampleGrid {
+  template <class Io>
+  BRAID_HOST_DEVICE void operator()(Io& io, const Position& at) const {
+    Taps taps[kMaxImageAxes];
+    for (int i = 0; i < image.rank; ++i) {
+      const auto extent = static_cast<double>(image.axes[i].input);
+      const double x = filter.Locate(io.Real(1, at.of[2] + i * coordinate_stride), extent);
+      if (!isfinite(x)) return io.SetReal(kResult, at.of[0], NAN);
+      for (int tap = 0; tap < filter.width; ++tap) {
+        taps[i].Add(filter.TapAt(x, tap, extent), image.axes[i]);
+      }
+    }
+    if (filter.width > 1) {
+      return io.SetReal(kResult, at.of[0], Blend(io, at.of[1], taps, image.rank));
+    }
+    int64_t offset = at.of[1];
+    for (int i = 0; i < image.rank; ++i) {
+      if (taps[i].count == 0) return io.SetBits(kResult, at.of[0], 0);
+      offset += taps[i].offsets[0];
+    }
+    io.SetBits(kResult, at.of[0], io.Bits(0, offset));
   }
 
   Window image;
   int64_t coordinate_stride = 0;
-  int width = 2;  // The taps on an axis: 1 for nearest, 2 for linear and 4 for cubic.
-  Padding padding = kZeros;
-  bool align_corners = false;
+  GridFilter filter;
 };
 
 // What each tap of a deformable convolution reads. The counters are the result, the plane of input
@@ -114,15 +148,16 @@ struct SampleShifted {
       const int64_t plain = axis.Start(place % axis.output) + tap % axis.kernel * axis.dilation;
       place /= axis.output;
       tap /= axis.kernel;
-      const double x =
-          static_cast<double>(plain) + io.Real(1, at.of[2] + (window.rank - 1 - i) * places);
+      const double x = static_cast<double>(plain) + io.Real(1, at.of[2] + ShiftsOf(i));
       if (portable::IsNan(x)) return io.SetReal(kResult, at.of[0], x);
-      taps[i].Add(floor(x), 1 - (x - floor(x)), axis);
-      taps[i].Add(floor(x) + 1, x - floor(x), axis);
+      taps[i].AddLinear(x, axis);
     }
     const double mask = io.Has(2) ? io.Real(2, at.of[3]) : 1;
     io.SetReal(kResult, at.of[0], mask * Blend(io, at.of[1], taps, window.rank));
   }
+
+  // Where a tap's shifts along an axis begin, from its first.
+  BRAID_HOST_DEVICE int64_t ShiftsOf(int axis) const { return (window.rank - 1 - axis) * places; }
 
   Window window;
   int64_t places = 1;
@@ -131,10 +166,13 @@ struct SampleShifted {
 // What RoiAlign and MaxRoiPool share. The counters are the result, the channel of input 0, the
 // region's number, and the bin's column and row. An axis' `places` are its bins.
 struct Regions {
-  // Coordinate 0 is the left and 3 the bottom.
+  // In input 1. Coordinate 0 is the left and 3 the bottom.
+  BRAID_HOST_DEVICE int64_t EdgeAt(int64_t region, int coordinate) const {
+    return region * region_stride + (first + coordinate) * coordinate_stride;
+  }
   template <class Io>
   BRAID_HOST_DEVICE double Edge(const Io& io, const Position& at, int coordinate) const {
-    return io.Real(1, at.of[2] * region_stride + (first + coordinate) * coordinate_stride);
+    return io.Real(1, EdgeAt(at.of[2], coordinate));
   }
 
   Window image;
@@ -155,10 +193,7 @@ struct AlignRegion {
       const double x = start + (first + static_cast<double>(i) + 0.5) * step;
       const auto extent = static_cast<double>(axis.input);
       Taps taps;
-      if (x < -1 || x > extent) return taps;
-      const double inside = fmin(fmax(x, 0.0), extent - 1);
-      taps.Add(floor(inside), 1 - (inside - floor(inside)), axis);
-      taps.Add(floor(inside) + 1, inside - floor(inside), axis);
+      if (x >= -1 && x <= extent) taps.AddLinear(Within(x, 0, extent - 1), axis);
       return taps;
     }
 
@@ -176,8 +211,8 @@ struct AlignRegion {
       io.ReportOutOfRange();
       return io.SetBits(kResult, at.of[0], 0);
     }
-    const Samples columns = Place(io, at, 0);
-    const Samples rows = Place(io, at, 1);
+    const Samples columns = Place(0, regions.Edge(io, at, 0), regions.Edge(io, at, 2), at.of[3]);
+    const Samples rows = Place(1, regions.Edge(io, at, 1), regions.Edge(io, at, 3), at.of[4]);
     if (!isfinite(columns.start + rows.start)) return io.SetReal(kResult, at.of[0], NAN);
     const int64_t plane = at.of[1] + image * regions.batch_stride;
     const double all = columns.all * rows.all;
@@ -194,21 +229,25 @@ struct AlignRegion {
     io.SetReal(kResult, at.of[0], takes_max ? total : total / fmax(all, 1.0));
   }
 
-  template <class Io>
-  BRAID_HOST_DEVICE Samples Place(const Io& io, const Position& at, int i) const {
+  BRAID_HOST_DEVICE int64_t MostSamples(int i) const {
+    return ratio > 0 ? ratio : 2 * regions.image.axes[i].input + 8;
+  }
+
+  // A bin of axis `i`, for a region between these edges.
+  BRAID_HOST_DEVICE Samples Place(int i, double low, double high, int64_t number) const {
     const Window::Axis& axis = regions.image.axes[i];
-    const double low = regions.Edge(io, at, i) * regions.scale;
-    double size = regions.Edge(io, at, i + 2) * regions.scale - low;
+    low *= regions.scale;
+    double size = high * regions.scale - low;
     if (!half_pixel && size < 1 && isfinite(size)) size = 1;
     const double bin = size / static_cast<double>(axis.output);
-    Samples samples{.start = low - (half_pixel ? 0.5 : 0) + static_cast<double>(at.of[3 + i]) * bin,
+    Samples samples{.start = low - (half_pixel ? 0.5 : 0) + static_cast<double>(number) * bin,
                     .all = ratio > 0 ? static_cast<double>(ratio) : fmax(ceil(bin), 0.0),
                     .count = ratio};
     samples.step = bin / samples.all;
     if (ratio > 0 || !isfinite(samples.start) || samples.all == 0) return samples;
     // Several samples in a bin are over half a pixel apart.
     if (samples.all > 1) samples.first = fmax(floor((-1 - samples.start) / samples.step) - 1, 0.0);
-    const double most = 2 * static_cast<double>(axis.input) + 8;
+    const auto most = static_cast<double>(MostSamples(i));
     samples.count = static_cast<int64_t>(fmin(fmax(samples.all - samples.first, 0.0), most));
     return samples;
   }
@@ -236,6 +275,24 @@ struct AlignRegion {
 
 // MaxRoiPool. A bin with no pixel gives 0.
 struct PoolRegion {
+  struct Pixels {
+    int64_t begin = 0;
+    int64_t end = 0;
+  };
+
+  // A bin of axis `i`, for a region between these edges.
+  BRAID_HOST_DEVICE Pixels Place(int i, double low, double high, int64_t number) const {
+    const auto extent = static_cast<double>(regions.image.axes[i].input);
+    const auto bins = static_cast<double>(regions.image.axes[i].output);
+    const auto bin = static_cast<double>(number);
+    low = round(low * regions.scale);
+    high = round(high * regions.scale);
+    if (!isfinite(low) || !isfinite(high)) return {};
+    const double size = fmax(high - low + 1, 1.0);
+    return {static_cast<int64_t>(fmin(fmax(low + floor(bin * size / bins), 0.0), extent)),
+            static_cast<int64_t>(fmin(fmax(low + ceil((bin + 1) * size / bins), 0.0), extent))};
+  }
+
   template <class Io>
   BRAID_HOST_DEVICE void operator()(Io& io, const Position& at) const {
     const double image = regions.Edge(io, at, -1);
@@ -243,23 +300,12 @@ struct PoolRegion {
       io.ReportOutOfRange();
       return io.SetBits(kResult, at.of[0], 0);
     }
-    int64_t begin[2] = {};
-    int64_t end[2] = {};
-    for (int i = 0; i < 2; ++i) {
-      const auto extent = static_cast<double>(regions.image.axes[i].input);
-      const auto bins = static_cast<double>(regions.image.axes[i].output);
-      const auto bin = static_cast<double>(at.of[3 + i]);
-      const double low = round(regions.Edge(io, at, i) * regions.scale);
-      const double high = round(regions.Edge(io, at, i + 2) * regions.scale);
-      if (!isfinite(low) || !isfinite(high)) return io.SetBits(kResult, at.of[0], 0);
-      const double size = fmax(high - low + 1, 1.0);
-      begin[i] = static_cast<int64_t>(fmin(fmax(low + floor(bin * size / bins), 0.0), extent));
-      end[i] = static_cast<int64_t>(fmin(fmax(low + ceil((bin + 1) * size / bins), 0.0), extent));
-    }
+    const Pixels columns = Place(0, regions.Edge(io, at, 0), regions.Edge(io, at, 2), at.of[3]);
+    const Pixels rows = Place(1, regions.Edge(io, at, 1), regions.Edge(io, at, 3), at.of[4]);
     const int64_t plane = at.of[1] + static_cast<int64_t>(image) * regions.batch_stride;
-    double peak = begin[0] < end[0] && begin[1] < end[1] ? -INFINITY : 0;
-    for (int64_t row = begin[1]; row < end[1]; ++row) {
-      for (int64_t column = begin[0]; column < end[0]; ++column) {
+    double peak = columns.begin < columns.end && rows.begin < rows.end ? -INFINITY : 0;
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      for (int64_t column = columns.begin; column < columns.end; ++column) {
         const double value = io.Real(0, plane + row * regions.image.axes[1].image_stride +
                                             column * regions.image.axes[0].image_stride);
         if (value > peak || portable::IsNan(value)) peak = value;
