@@ -81,8 +81,14 @@ absl::StatusOr<BufferView> ValueTable::DenseRowMajor(ValueId id) {
 absl::StatusOr<BufferView> ValueTable::Provide(ValueId id, const KernelRequest::Input& wish) {
   if (wish.ignored) return BufferView();
   if (wish.packed != nullptr) {
-    return builder_.AddBuffer(absl::StrCat(Name(id), ":packed"), RawBytes(wish.packed_bytes),
-                              BufferKind::kConstant, {wish.packed});
+    const auto add = [&] {
+      return builder_.AddBuffer(absl::StrCat(Name(id), ":packed"), RawBytes(wish.packed_bytes),
+                                BufferKind::kConstant, {wish.packed});
+    };
+    // A small constant may be another for each set of shapes.
+    if (wish.constant.size() <= kMaxFollowedElements) return add();
+    std::unique_ptr<Shared>& shared = packed_[wish.packed.get()];
+    return IsAtHand(shared) ? shared->buffer : Share(shared, add());
   }
   return wish.order ? Dense(id, *wish.order) : Resident(id);
 }

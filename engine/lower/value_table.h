@@ -72,6 +72,7 @@ class ValueTable {
   std::vector<std::optional<BufferView>> buffers_;
   std::vector<std::unique_ptr<Shared>> resident_;
   std::map<std::pair<ValueId, Shape>, std::unique_ptr<Shared>> dense_copies_;
+  std::map<const std::byte*, std::unique_ptr<Shared>> packed_;
   size_t stage_ = 0;
   int64_t visit_ = 0;
   size_t added_in_stage_ = 0;

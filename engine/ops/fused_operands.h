@@ -4,14 +4,18 @@
 #ifndef BRAID_ENGINE_OPS_FUSED_OPERANDS_H_
 #define BRAID_ENGINE_OPS_FUSED_OPERANDS_H_
 
+#include <string_view>
+
 namespace braid::engine {
 
 // QuantizedMatMul and QuantizedConv.
 struct QuantizedOperand {
   enum : int {
-    kA,     // 8-bit. A matmul's may be float32, and then each row is quantized by its own range.
-    kB,     // 8-bit.
-    kBias,  // For each column or filter: int32, which joins the sums, or float32.
+    // 8-bit. A matmul's may be float32, and then each row is quantized by its own range. With the
+    // attribute "dynamic" it is float32, and is quantized as DynamicQuantizeLinear does.
+    kA,
+    kB,         // 8-bit.
+    kBias,      // For each column or filter: int32, which joins the sums, or float32.
     kResidual,  // Of the result's shape: float32, or 8-bit with a scale.
     kAScale,    // These four have the shapes that QLinearMatMul and QLinearConv allow.
     kAZero,
@@ -37,6 +41,22 @@ struct NBitsOperand {
     kResidual,  // Of the result's shape.
     kScales,    // [N, blocks], of a's type. It is required.
     kZeros,     // uint8 [N, blocks]. Without it, each is 2^(bits - 1).
+    kCount,
+  };
+};
+
+// It is never folded. Its float32 result has the three "extents". Each element is a level less its
+// zero point, times its scale.
+inline constexpr std::string_view kDequantizeWeightsOp = "DequantizeWeights";
+struct WeightsOperand {
+  enum : int {
+    kCodes,   // uint8, with 1, 2 or 4 elements in each byte.
+    kLevels,  // float32 [256, elements in a byte], constant. What each byte holds.
+    // float32 [outer, blocks, inner], for blocks of "block_size" along the middle axis. It may have
+    // 1 for the outer and the inner extent.
+    kScales,
+    kZeros,  // uint8, one for each scale. Each stands for its first level.
+    kAfter,  // Any value. It is not read, and only makes the step wait.
     kCount,
   };
 };

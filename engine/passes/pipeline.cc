@@ -8,11 +8,13 @@
 #include "engine/ops/infer.h"
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
+#include "engine/passes/fuse/dynamic_quantization.h"
 #include "engine/passes/partition/localize.h"
 #include "engine/passes/partition/parallel.h"
 #include "engine/passes/precision/widen_halves.h"
 #include "engine/passes/raise/embedding_bag.h"
 #include "engine/passes/raise/listed_bags.h"
+#include "engine/passes/raise/narrow_weights.h"
 #include "engine/passes/raise/quantized.h"
 #include "engine/passes/simplify/control_flow.h"
 #include "engine/passes/simplify/draw_counter.h"
@@ -131,14 +133,7 @@ absl::Status Legalize(Graph& graph, ShapeProgram& shapes, const Target& target) 
 }  // namespace
 
 absl::StatusOr<RewrittenModel> RewriteModel(Graph graph, const PassOptions& options) {
-  // Only weights that are floats can be split.
-  bool widens_weights = false;
-  const Target target = options.target.Declining([&](const Graph&, const Node& node) {
-    const bool declines = options.parallel == Parallel::kTensor && options.share.ranks > 1 &&
-                          HasTrait(node, Schema::kQuantized);
-    widens_weights |= declines;
-    return declines;
-  });
+  const Target& target = options.target;
   const Share share = options.share;
   RewrittenModel model;
 
@@ -164,10 +159,6 @@ absl::StatusOr<RewrittenModel> RewriteModel(Graph graph, const PassOptions& opti
     BRAID_RETURN_IF_ERROR(RaiseQuantized(graph, target));
     BRAID_RETURN_IF_ERROR(Simplify(budget, graph, options.evaluate, target, nullptr));
   }
-  if (widens_weights && share.rank == 0 && options.warn) {
-    options.warn(
-        "tensor parallelism turns quantized weights into floats, which are larger and slower");
-  }
   if (target.traits().computes_halves_in_float32) BRAID_RETURN_IF_ERROR(WidenHalves(graph));
 
   // Raise.
@@ -181,13 +172,15 @@ absl::StatusOr<RewrittenModel> RewriteModel(Graph graph, const PassOptions& opti
   BRAID_RETURN_IF_ERROR(MergeSiblings(graph, target.traits().merged_weight_bytes));
   RemoveDead(graph);
   if (options.precision == Precision::kInt8 || options.precision == Precision::kInt4) {
-    BRAID_RETURN_IF_ERROR(QuantizeWeights(graph, options.target,
-                                          options.precision == Precision::kInt8 ? kInt8 : kInt4));
+    BRAID_RETURN_IF_ERROR(
+        QuantizeWeights(graph, target, options.precision == Precision::kInt8 ? kInt8 : kInt4));
   }
   BRAID_RETURN_IF_ERROR(TieEmbeddings(graph));
   if (options.parallel == Parallel::kData && share.ranks > 1) {
     BRAID_RETURN_IF_ERROR(CheckBatch(graph));
   }
+  // Segments are cut next, and each node would go to the earliest that can have it.
+  if (share.ranks == 1) DequantizeWeightsLate(graph);
   model.graph = std::move(graph);
   return model;
 }
@@ -222,6 +215,7 @@ absl::StatusOr<Graph> Specialize(const Graph& segment, ShapeProgram& shapes,
   FuseAttention(graph, target, guards);
   BRAID_RETURN_IF_ERROR(FuseEpilogues(graph, target, guards));
   RemoveDead(graph);
+  FuseDynamicQuantization(graph, target);
   WidenAroundProducts(graph, target);
   if (target.traits().needs_narrowed_operands &&
       (options.precision == Precision::kFloat16 || options.precision == Precision::kBFloat16)) {
@@ -232,6 +226,7 @@ absl::StatusOr<Graph> Specialize(const Graph& segment, ShapeProgram& shapes,
   // Last, because no rewrite sees into a chain.
   FusePointwise(graph, target, guards);
   RemoveDead(graph);
+  DequantizeWeightsLate(graph);
   return graph;
 }
 

@@ -78,3 +78,10 @@ cc_library(
         "@deps//:absl",
     ],
 )
+
+cc_library(
+    name = "column_copies",
+    hdrs = ["column_copies.h"],
+    visibility = ["//kernels/cpu:__subpackages__"],
+    deps = [":common"],
+)

@@ -63,6 +63,11 @@ bool SupportsRmsNorm(const engine::Graph& graph, const engine::Node& node) {
   return HasScaledRows(graph, node) && node.Int("stash_type") != kFloat64;
 }
 
+engine::KernelOr PrepareAnyGather(engine::PrepareContext& context, int threads) {
+  return (GathersIntegerColumns(context) ? PrepareGatherIntegerColumns : PrepareGather)(context,
+                                                                                        threads);
+}
+
 // Has no preparer if there is no kernel.
 KernelEntry FindKernel(std::string_view op) {
   static constexpr KernelEntry kKernels[] = {
@@ -71,7 +76,7 @@ KernelEntry FindKernel(std::string_view op) {
       {"Pow", PrepareMap},
       {"Where", PrepareMap},
       {engine::kFusedPointwiseOp, PrepareChain},
-      {"Gather", PrepareGather},
+      {"Gather", PrepareAnyGather},
       {"GatherElements", PrepareGather},
       {"GatherND", PrepareGather},
       {"ScatterElements", PrepareScatter},
@@ -118,6 +123,7 @@ KernelEntry FindKernel(std::string_view op) {
       {"DequantizeLinear", PrepareQuantize, SupportsQuantize},
       {"DynamicQuantizeLinear", PrepareDynamicQuantize},
       {"ByteLookup", PrepareByteLookup},
+      {"DequantizeWeights", PrepareDequantizeWeights},
       {"QuantizedMatMul", PrepareQuantizedMatMul, SupportsQuantizedProduct},
       {"QuantizedConv", PrepareQuantizedConv, SupportsQuantizedProduct},
       {"FusedMatMulNBits", PrepareNBits, SupportsNBits},

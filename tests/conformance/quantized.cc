@@ -71,6 +71,9 @@ class IntegerCaseMaker {
     const DType dtype = is_a ? factors_.a : factors_.b;
     Array zero = DrawBytes(dtype, is_a ? SingleShape() : ColumnShape(), random_);
     Array values = DrawBytes(dtype, shape, random_);
+    if (!is_a && factors_.has_7_bit_b) {
+      values = random_.Independent(dtype, shape, Lowest(dtype) + 64, Highest(dtype) - 63);
+    }
     if (factors_.extreme) {
       const bool is_high = !random_.OneIn(3);
       std::ranges::fill(values.values, is_high ? Highest(dtype) : Lowest(dtype));

@@ -38,6 +38,7 @@ struct IntegerFactors {
   bool has_b_zero = true;
   // Every value lies at an end of its range, and every zero point at the other.
   bool extreme = false;
+  bool has_7_bit_b = false;  // No two of its products can saturate 16 bits.
   bool has_epilogue = true;  // Without one, the result is the int32 sums.
 };
 

@@ -19,6 +19,12 @@ int64_t DrawExtent(int64_t most, Random& random) {
   return random.Int(1, random.OneIn(3) ? most : most / 5);
 }
 
+// Sometimes long enough to be shared among threads or blocks.
+Shape DrawTensorShape(int round, Random& random) {
+  if (round % 20 == 19) return {3, random.Int(20'000, 30'000)};
+  return random.SmallShape(static_cast<int>(random.Int(0, 4)));
+}
+
 TEST_P(Conformance, QuantizedMatMulOfAnySignednessWithAnyEpilogue) {
   for (int round = 0; round < 240; ++round) {
     const Shape a = DrawLeftShape(DrawExtent(200, random_), random_);
@@ -84,6 +90,38 @@ TEST_P(Conformance, QuantizedConvsOfImageNetworks) {
   }
 }
 
+// On a CPU these may go to oneDNN, by a knob, even without VNNI.
+TEST_P(Conformance, QuantizedProductsOfManyRowsBySmallWeights) {
+  for (int round = 0; round < 40; ++round) {
+    IntegerFactors factors = IntegerFactors::Draw(random_);
+    if (round % 8 == 0) factors = {.a = kFloat32, .has_b_zero = false};
+    factors.has_7_bit_b = true;
+    const int64_t columns = random_.OneIn(2) ? 64 * random_.Int(1, 5) : random_.Int(64, 340);
+    const IntegerLayer layer{Sliding::Square(7, 9, 1 + round % 3, 1, round % 3 / 2),
+                             random_.Int(64, 70), columns / 4 + 48, 1, 1 + round % 4 / 3};
+    const QuantizedCase made =
+        round % 2 == 1 ? DrawQuantizedConv(layer, factors, random_)
+                       : DrawQuantizedMatMul(
+                             {random_.Int(1, round % 10 == 0 ? 250 : 60), random_.Int(64, 140)},
+                             columns, factors, random_);
+    EXPECT_TRUE(Keeps(made));
+  }
+}
+
+TEST_P(Conformance, ByteLookupTakesEachBytesEntry) {
+  for (int round = 0; round < 40; ++round) {
+    const DType from = random_.Pick(kByteTypes);
+    const DType to = random_.Pick(kByteTypes);
+    const Array table = random_.Independent(to, {256}, Lowest(to), Highest(to));
+    const Array x =
+        random_.Values(from, DrawTensorShape(round, random_), Lowest(from), Highest(from));
+    const Array y = Array::Generate(to, x.shape, [&](const Shape& at) {
+      return table.values[static_cast<int>(x[at] + 256) % 256];
+    });
+    EXPECT_TRUE(Keeps({{"ByteLookup", {Anyhow(x), Input::Constant(table)}}, y}));
+  }
+}
+
 TEST_P(Conformance, NBitsMatMulOfAnyWidthAndBlockSize) {
   for (int round = 0; round < 150; ++round) {
     const BlockWeights weights{.bits = int64_t{2} << round % 3,
@@ -118,12 +156,6 @@ Array DrawZeroPoint(Random& random) {
   const Shape shape = random.OneIn(4) ? Shape{1} : Shape{};
   if (random.OneIn(4)) return Array::Of(dtype, shape, {0});
   return random.Independent(dtype, shape, Lowest(dtype), Highest(dtype));
-}
-
-// Sometimes long enough to be shared among threads or blocks.
-Shape DrawTensorShape(int round, Random& random) {
-  if (round % 20 == 19) return {3, random.Int(20'000, 30'000)};
-  return random.SmallShape(static_cast<int>(random.Int(0, 4)));
 }
 
 // Fills in what quantizing `x` gives.

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <functional>
 #include <random>
 #include <string>
 #include <vector>
@@ -239,7 +240,123 @@ TEST_F(QuantizedTest, DynamicQuantizationTakesItsScalesAndBias) {
                            {{"to", int64_t{kFloat32}}});
   const Both y =
       Sum({g_.Mul(sums, g_.Mul(a[1], Reals(scales))), MatMul(x, Times(b, scales))}, Bias({6}));
-  EXPECT_EQ(StepsFor(y.value, y.array), "DynamicQuantizeLinear QuantizedMatMul");
+  EXPECT_EQ(StepsFor(y.value, y.array), "QuantizedMatMul");
+}
+
+// The quantized tensor is an output of the twin, whose DynamicQuantizeLinear therefore stays.
+TEST(DynamicQuantization, JoinsItsOnlyReaderAndGivesTheSameBits) {
+  const auto run = [](const Tensor& x, const Tensor& w, bool is_twin) {
+    GraphBuilder g;
+    const std::vector<Value> a = g.MultiOutputOp(
+        "DynamicQuantizeLinear", {g.Input("x", kFloat32, {x.shape().begin(), x.shape().end()})}, 3);
+    const Value sums =
+        g.Op(x.shape().size() == 4 ? "ConvInteger" : "MatMulInteger", {a[0], g.Constant(w), a[2]});
+    g.Output("y", g.Mul(g.Op("Cast", {sums}, {{"to", int64_t{kFloat32}}}),
+                        g.Mul(a[1], g.Scalar(0.01F))));
+    if (is_twin) g.Output("bytes", a[0]);
+    return Rewrite(g, {{"x", x}});
+  };
+  std::mt19937 random(2);
+  const std::pair<Index, Index> cases[] = {{{1, 70}, {70, 900}},
+                                           {{30, 71}, {71, 300}},
+                                           {{2, 250, 33}, {33, 40}},
+                                           {{2, 9, 5, 30}, {20, 9, 1, 1}},
+                                           {{1, 9, 5, 6}, {20, 9, 3, 3}}};
+  for (const auto& [x_shape, w_shape] : cases) {
+    for (const DType type : {kInt8, kUInt8}) {
+      const Tensor w = Must(Tensor::Allocate(type, w_shape));
+      std::generate_n(static_cast<uint8_t*>(w.data()), w.size(), std::ref(random));
+      const Tensor x = RandomFloats(x_shape, random());
+      const Rewritten fused = run(x, w, false);
+      const Rewritten twin = run(x, w, true);
+      EXPECT_TRUE(SameBits(fused.outputs, {{"y", twin.outputs["y"]}}));
+      EXPECT_NE(twin.ops.find("Dynamic"), std::string::npos);
+      EXPECT_EQ(fused.ops.find("Dynamic") != std::string::npos, w_shape.back() == 3) << fused.ops;
+    }
+  }
+}
+
+TEST_F(QuantizedTest, SiblingsWithFloatResultsAreMerged) {
+  const Both x = Rounded(Input({5, 32}), {});
+  const auto three = [&](const Both& a, DType type) {
+    Both all = Sum(Product(a, Weights({32, 7}, 1, 0, type)), Bias({7}));
+    for (const int64_t columns : {20, 1}) {
+      const Both next = Sum(Product(a, Weights({32, columns}, 1, 0, type)), Bias({columns}));
+      all = {g_.Op("Concat", {all.value, next.value}, {{"axis", 1}}),
+             Concat(all.array, next.array, 1)};
+    }
+    return all;
+  };
+  const Both y = Sum(three(x, kUInt8), three(Input({5, 32}), kInt8));
+  const std::string steps = " " + StepsFor(y.value, y.array) + " ";
+  for (const char* op : {" QuantizedMatMul ", " FusedMatMulNBits "}) {
+    EXPECT_NE(steps.find(op), std::string::npos) << steps;
+    EXPECT_EQ(steps.find(op), steps.rfind(op)) << steps;
+  }
+}
+
+TEST_F(QuantizedTest, SiblingsKeepTheirOwnQuantizations) {
+  const Both x = Rounded(Input({5, 32}), {});
+  const Both left = Rounded(Product(x, Weights({32, 7}, 1)), kCoarse);
+  const Both right = Rounded(Product(x, Weights({32, 7}, 1)), {0x1p-3F});
+  EXPECT_EQ(StepsAfterQuantizing({g_.Mul(left.value, right.value), Times(left.array, right.array)}),
+            "QuantizedMatMul QuantizedMatMul Mul");
+}
+
+TEST_F(QuantizedTest, ResizingAndPaddingMoveIntegers) {
+  const Both x = Rounded(Input({1, 1, 2, 3}), kCoarse);
+  const Value resized = g_.Op("Resize", {x.value, Value(), Reals({{4}, {1, 1, 2, 2}})});
+  const auto padded = [&](Value image, const Index& pads, Value value, const char* mode) {
+    return g_.Op("Pad", {image, g_.Constant(Int64s({8}, pads)), value}, {{"mode", mode}});
+  };
+  Value y = padded(resized, {0, 0, 0, 0, 0, 0, 0, 1}, g_.Scalar(9.0F), "edge");
+  y = padded(y, {0, 0, 0, 0, 0, 0, 0, 1}, Value(), "constant");
+  y = padded(y, {0, 0, 0, 0, 0, 0, 1, 0}, g_.Scalar(0.3F), "constant");
+  const Array expected = Array::Generate({1, 1, 5, 8}, [&](const Index& i) {
+    if (i[2] == 4) return 0.3;
+    return i[3] == 7 ? 0 : x.array.At({0, 0, i[2] / 2, std::min<int64_t>(i[3], 5) / 2});
+  });
+  EXPECT_EQ(StepsAfterQuantizing(Rounded({y, expected}, kCoarse)),
+            "Resize Pad Pad Pad DequantizeLinear");
+}
+
+TEST_F(QuantizedTest, InterpolationStaysInFloats) {
+  const Both x = Rounded(Input({1, 1, 1, 2}), kCoarse);
+  const Value resized =
+      g_.Op("Resize", {x.value, Value(), Value(), g_.Constant(Int64s({4}, {1, 1, 1, 3}))},
+            {{"mode", "linear"}, {"coordinate_transformation_mode", "align_corners"}});
+  const std::vector<double>& ends = x.array.values;
+  const Array expected{{1, 1, 1, 3}, {ends[0], (ends[0] + ends[1]) / 2, ends[1]}};
+  EXPECT_EQ(StepsAfterQuantizing(Rounded({resized, expected}, kCoarse)),
+            "DequantizeLinear Resize QuantizeLinear DequantizeLinear");
+}
+
+TEST_F(QuantizedTest, ThePartsOfASplitStayIntegers) {
+  const Both x = Rounded(Input({4, 6}), {});
+  const std::vector<Value> parts = g_.MultiOutputOp("Split", {x.value}, 2, {{"num_outputs", 2}});
+  const Both same = Rounded({parts[0], Take(x.array, 0, {0, 1})}, {});
+  const Both other = Rounded({parts[1], Take(x.array, 0, {2, 3})}, kCoarse);
+  EXPECT_EQ(StepsAfterQuantizing(
+                Sum(Product(same, Weights({6, 3}, 1)), Product(other, Weights({6, 3}, 1)))),
+            "ByteLookup QuantizedMatMul QuantizedMatMul");
+}
+
+TEST_F(QuantizedTest, RearrangedWeightsKeepTheirScales) {
+  const Both w = Weights({4, 3, 2}, 0);
+  const Value turned = g_.Op("Transpose", {w.value}, {{"perm", Index{2, 1, 0}}});
+  const Value picked =
+      g_.Op("Gather", {turned, g_.Constant(Int64s({3}, {3, -4, 1}))}, {{"axis", 2}});
+  const Both matrix = {g_.Op("Reshape", {picked, g_.Constant(Int64s({2}, {6, 3}))}),
+                       {{6, 3}, Take(Transpose(w.array, {2, 1, 0}), 2, {3, 0, 1}).values}};
+  EXPECT_EQ(StepsAfterQuantizing(Product(Rounded(Input({2, 6}), {}), matrix)), "QuantizedMatMul");
+}
+
+TEST_F(QuantizedTest, ScalesThatAReshapeMixesStayBeforeIt) {
+  const Both w = Weights({2, 3, 4}, 1);
+  const Both matrix = {g_.Op("Reshape", {w.value, g_.Constant(Int64s({2}, {4, 6}))}),
+                       {{4, 6}, w.array.values}};
+  EXPECT_EQ(StepsAfterQuantizing(Product(Rounded(Input({2, 4}), {}), matrix)),
+            "DequantizeLinear MatMul");
 }
 
 TEST_F(QuantizedTest, AScaleForEachRowStaysOutside) {

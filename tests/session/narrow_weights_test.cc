@@ -1,11 +1,12 @@
 // Weights stay as narrow as they were stored, are resident once, and are quantized on request.
 
 #include <algorithm>
-#include <atomic>
 #include <bit>
 #include <cmath>
 #include <cstdint>
-#include <string_view>
+#include <functional>
+#include <random>
+#include <string>
 #include <vector>
 
 #include "braid/braid.h"
@@ -134,28 +135,107 @@ TEST(NarrowWeights, AnIntegerPrecisionQuantizesAFloatModel) {
   }
 }
 
-TEST(NarrowWeights, DataParallelismKeepsThemAndTensorParallelismWarns) {
-  GraphBuilder g;
+// Weights that use all 256 steps of a scale for each column, or of one for all.
+struct ByteMatrix {
+  ByteMatrix(const Index& shape, DType type, int64_t scales, uint64_t seed)
+      : bytes(Must(Tensor::Allocate(type, shape))), scale(RandomFloats({scales}, seed)) {
+    std::mt19937 random(seed);
+    std::generate_n(static_cast<uint8_t*>(bytes.data()), bytes.size(), std::ref(random));
+    for (float& step : scale.values<float>()) step = std::exp2(std::round(step) - 11);
+  }
+
+  Value Dequantized(GraphBuilder& g, int64_t axis) const {
+    return g.Op("DequantizeLinear", {g.Constant(bytes), g.Constant(scale)}, {{"axis", axis}});
+  }
+
+  Tensor bytes;
+  Tensor scale;
+};
+
+Value InSteps(GraphBuilder& g, Value x) {
   const Value scale = g.Scalar(0x1p-6F);
-  const auto rounded = [&](Value x) {
-    return g.Op("DequantizeLinear", {g.Op("QuantizeLinear", {x, scale}), scale});
-  };
-  const Value x = rounded(g.Input("x", kFloat32, {"rows", 256}));
-  g.Output("y", rounded(g.MatMul(x, rounded(g.Constant(RandomFloats({256, 256}, 6))))));
-  const Graph graph = Must(g.Build());
-  const TensorMap inputs = {{"x", RandomFloats({4, 256}, 7)}};
-  const TensorMap expected = Must(Must(Session::Create(graph, {.devices = "cpu"})).Run(inputs));
-  for (const Parallel parallel : {Parallel::kData, Parallel::kTensor}) {
-    std::atomic<int> warnings = 0;
-    SessionOptions options = {.devices = "cpu:0,cpu:1"};
-    options.parallel = parallel;
-    options.log = [&](LogLevel level, std::string_view /*text*/) {
-      warnings += level == LogLevel::kWarning ? 1 : 0;
-    };
-    const Session session = Must(Session::Create(graph, options));
-    EXPECT_TRUE(SameBits(Must(session.Run(inputs)), expected));
-    EXPECT_EQ(warnings, parallel == Parallel::kTensor ? 1 : 0);
-    EXPECT_EQ(session.memory().constants < int64_t{3} * 256 * 256, parallel == Parallel::kData);
+  const Value zero = g.Constant(Must(Tensor::FromValues<uint8_t>({}, {100})));
+  return g.Op("DequantizeLinear", {g.Op("QuantizeLinear", {x, scale, zero}), scale, zero});
+}
+
+TEST(NarrowWeights, ATiedQuantizedTableIsResidentOnce) {
+  constexpr int64_t kRows = 1003;
+  constexpr int64_t kDepth = 288;
+  for (const DType type : {kInt8, kUInt8}) {
+    for (const bool has_integer_matmul : {false, true}) {
+      const ByteMatrix table({kRows, kDepth}, type, 1, 3);
+      GraphBuilder g;
+      const Value all = table.Dequantized(g, 0);
+      const Value rows = g.Op("Gather", {all, g.Input("ids", kInt64, {"batch", 2})});
+      g.Output("rows", rows);
+      const Value x = g.Input("x", kFloat32, {1, kDepth});
+      g.Output("y", g.MatMul(has_integer_matmul ? InSteps(g, x) : x, g.Op("Transpose", {all})));
+      const Session session = Must(Session::Create(Must(g.Build()), {.devices = "cpu"}));
+      const Array floats = Array::Generate({kRows, kDepth}, [&](const Index& i) {
+        const uint8_t byte = static_cast<const uint8_t*>(table.bytes.data())[i[0] * kDepth + i[1]];
+        return (type == kInt8 ? static_cast<int8_t>(byte) : byte) * table.scale.values<float>()[0];
+      });
+      const Array a = Map(Coarse({1, kDepth}, 4), [](double v) { return std::round(v * 64) / 64; });
+      const TensorMap inputs = {{"ids", Int64s({2, 2}, {0, kRows - 1, 17, -3})},
+                                {"x", Stored(a, kFloat32)}};
+      const TensorMap outputs = Must(session.Run(inputs));
+      Array expected = Take(floats, 0, {0, kRows - 1, 17, kRows - 3});
+      expected.shape = {2, 2, kDepth};
+      EXPECT_TRUE(Near(outputs["rows"], expected, 0));
+      EXPECT_TRUE(Near(outputs["y"], MatMul(a, Transpose(floats, {1, 0})), 1e-6));
+      EXPECT_LT(session.memory().constants, 1.2 * kRows * kDepth);
+    }
+  }
+}
+
+TEST(NarrowWeights, APlanCountsSharedWeightsOnce) {
+  GraphBuilder g;
+  const Value w = g.Constant(RandomFloats({128, 128}, 5));
+  g.Output("y", g.MatMul(g.MatMul(g.Input("x", kFloat32, {"rows", 128}), w), w));
+  const Session session = Must(Session::Create(Must(g.Build()), {.devices = "cpu"}));
+  for (const int64_t rows : {1, 2, 3}) {
+    EXPECT_NE(Must(session.PlanForShapes({{"x", {rows, 128}}})).ToText().find("constant 64.0 KiB"),
+              std::string::npos);
+  }
+}
+
+// Every sum is exact in float32, so the order of the ranks' terms cannot matter.
+TEST(NarrowWeights, EveryParallelismKeepsThemAndTensorParallelismSharesThemOut) {
+  constexpr int64_t kSide = 256;
+  enum Kind { kIntegers, kBlocks, kConvolutions };
+  for (const Kind kind : {kIntegers, kBlocks, kConvolutions}) {
+    GraphBuilder g;
+    const Index shape = kind == kConvolutions ? Index{4, kSide, 1, 1} : Index{4, kSide};
+    Value x = g.Input("x", kFloat32, {shape.begin(), shape.end()});
+    // Two layers are a pair with one sum, and the first is gathered.
+    for (int layer = 0; layer < 3; ++layer) {
+      x = InSteps(g, x);
+      const Value bias = g.Constant(Stored(Coarse({kSide}, layer), kFloat32));
+      const ByteMatrix w(kind == kConvolutions ? Index{kSide, kSide, 1, 1} : Index{kSide, kSide},
+                         kInt8, layer == 0 ? 1 : kSide, layer);
+      if (kind == kConvolutions) {
+        x = g.Op("Conv", {x, w.Dequantized(g, 0), bias});
+      } else if (kind == kIntegers) {
+        x = g.Add(g.MatMul(x, w.Dequantized(g, 1)), bias);
+      } else {
+        const ByteMatrix blocks({kSide, kSide / 64, 64}, kUInt8, kSide * kSide / 64, layer);
+        x = g.Op("com.microsoft.MatMulNBits",
+                 {x, g.Constant(blocks.bytes), g.Constant(blocks.scale), Value(), Value(), bias},
+                 {{"K", kSide}, {"N", kSide}, {"bits", 8}, {"block_size", 64}});
+      }
+    }
+    g.Output("y", x);
+    const Graph graph = Must(g.Build());
+    const TensorMap inputs = {{"x", RandomFloats(shape, 7)}};
+    const TensorMap expected = Must(Must(Session::Create(graph, {.devices = "cpu"})).Run(inputs));
+    for (const Parallel parallel : {Parallel::kData, Parallel::kTensor}) {
+      SessionOptions options = {.devices = "cpu:0,cpu:1"};
+      options.parallel = parallel;
+      const Session session = Must(Session::Create(graph, options));
+      EXPECT_TRUE(SameBits(Must(session.Run(inputs)), expected)) << kind;
+      const double copies = parallel == Parallel::kData ? 2 : 1;
+      EXPECT_LT(session.memory().constants, 1.2 * copies * 3 * kSide * kSide) << kind;
+    }
   }
 }
 

@@ -12,6 +12,7 @@ cc_library(
         "reference.cc",
         "reference.h",
         "tables_test.cc",
+        "weights_test.cc",
     ],
     deps = [
         "//:braid",

@@ -1,5 +1,5 @@
 // MatMulNBits becomes FusedMatMulNBits, which keeps the weights narrow. Weights that it cannot
-// express, and MatMulBnb4's, become floats.
+// express become floats, as do MatMulBnb4's if KeepWeightsNarrow has left them.
 
 #include <algorithm>
 #include <numeric>
@@ -10,6 +10,7 @@
 #include "engine/core/deferred.h"
 #include "engine/core/host_tensor.h"
 #include "engine/ops/fused_operands.h"
+#include "engine/passes/decompose/byte_levels.h"
 #include "engine/passes/decompose/families.h"
 #include "engine/passes/decompose/quantization.h"
 
@@ -163,23 +164,10 @@ class NBitsDecomposer {
 
 absl::Status DecomposeMatMulNBits(Decomposer& out) { return NBitsDecomposer(out).Decompose(); }
 
-// The levels that the codes of bitsandbytes stand for: FP4's, and then NF4's.
-constexpr float kBnb4Levels[2][16] = {
-    {0, 1 / 192.0F, 2 / 3.0F, 1, 1 / 3.0F, 1 / 2.0F, 1 / 6.0F, 1 / 4.0F,  //
-     -0.0F, -1 / 192.0F, -2 / 3.0F, -1, -1 / 3.0F, -1 / 2.0F, -1 / 6.0F, -1 / 4.0F},
-    {-1, -0.69619280F, -0.52507305F, -0.39491749F, -0.28444138F, -0.18477343F, -0.091050036F, 0,
-     0.079580300F, 0.16093020F, 0.24611230F, 0.33791524F, 0.44070983F, 0.56261700F, 0.72295684F,
-     1}};
-
-// The blocks run on from column to column, and a byte's high bits come first.
+// The blocks run on from column to column.
 absl::Status DecomposeMatMulBnb4(Decomposer& out) {
   const Node& node = out.node();
-  const float* levels = kBnb4Levels[node.Int("quant_type")];
-  std::vector<float> pairs;
-  for (int byte = 0; byte < 256; ++byte) {
-    pairs.insert(pairs.end(), {levels[byte / 16], levels[byte % 16]});
-  }
-  BRAID_ASSIGN_OR_RETURN(const Tensor table, FromPublic(Tensor::FromValues({256, 2}, pairs)));
+  const Tensor table = Bnb4Levels(node.Int("quant_type"));
   const Term a = Term(out, 0).Wide();
   const Term scales = Term(out, 2).Wide().Trailed(1);
   const auto first = [&](const Term& all) {

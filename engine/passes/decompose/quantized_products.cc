@@ -57,6 +57,18 @@ Term Centered(Decomposer& out, int index, int zero_point, DType work, int64_t tr
   return out.node().HasInput(zero_point) ? x - Parameter(out, zero_point, trailing).As(work) : x;
 }
 
+// The b of a matmul. A constant batch is written as a DequantizeLinear, so that it can stay narrow.
+Term CenteredMatrices(Decomposer& out) {
+  const bool has_zero = out.node().HasInput(Q::kBZero);
+  if (out.rank(Q::kB) <= 2 || !out.facts(Q::kB).constant.has_value() ||
+      (has_zero && IsSingle(out, Q::kBZero) != true)) {
+    return Centered(out, Q::kB, Q::kBZero, kFloat32, 0);
+  }
+  const ValueId zero = has_zero ? Parameter(out, Q::kBZero).id() : kNoValue;
+  return {out, out.Op("DequantizeLinear", {out.input(Q::kB), out.Scalar(1, kFloat32), zero}),
+          kFloat32};
+}
+
 Term Activated(const Term& x) {
   const Node& node = x.decomposer().node();
   const std::string& activation = node.String("activation");
@@ -122,7 +134,8 @@ absl::Status DecomposeQuantizedMatMul(Decomposer& out) {
   Term a = Centered(out, Q::kA, Q::kAZero, kFloat32, 1);
   std::optional<Term> a_scale = GivenScaleOfA(out);
   if (out.dtype(Q::kA) == kFloat32) std::tie(a, a_scale) = QuantizeEachRow(a);
-  const Term b = Centered(out, Q::kB, Q::kBZero, work, 0);
+  const Term b =
+      work == kFloat32 ? CenteredMatrices(out) : Centered(out, Q::kB, Q::kBZero, work, 0);
   if (work == kInt32) return ReturnScaled(out, a.As(kInt32).Op("MatMul", {b}), a_scale, 0);
   const auto part = [&](int64_t first) {
     const int64_t end = first + kExactTerms;

@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "engine/core/format_of.h"
 #include "engine/passes/decompose/blocks.h"
+#include "engine/passes/decompose/byte_levels.h"
 #include "engine/passes/decompose/families.h"
 #include "engine/passes/decompose/quantization.h"
 
@@ -13,16 +13,9 @@ namespace {
 // The numbers that the bytes along the last axis hold, in float32. Looking each byte up serves
 // signed integers and floats too, and is twice as fast as UnpackBits on the CPU.
 Term PackedNumbers(const Term& bytes, DType dtype) {
-  const StorageFormat format = FormatOf(dtype);
-  const int64_t per_byte = 8 / format.bits;
-  std::vector<float> numbers;
-  for (int byte = 0; byte < 256; ++byte) {
-    for (int shift = 0; shift < 8; shift += format.bits) {
-      numbers.push_back(static_cast<float>(format.Decode(byte >> shift)));
-    }
-  }
+  const int64_t per_byte = 8 / DTypeBits(dtype);
   Decomposer& out = bytes.decomposer();
-  const Term by_byte(out, out.Constant(*Tensor::FromValues({256, per_byte}, numbers)), kFloat32);
+  const Term by_byte(out, out.Constant(ByteLevels(dtype)), kFloat32);
   return by_byte.Gather(bytes.As(kInt32))
       .Reshape({bytes.Extents(0, -1), bytes.Extent(-1) * per_byte});
 }

@@ -148,12 +148,18 @@ absl::Status DecomposeQuantizedLstm(Decomposer& out) {
   std::vector<ValueId> inputs(node.inputs.begin(), node.inputs.begin() + 8);
   inputs[0] = out.Op("DequantizeLinear", {bytes, out.AddOutput(bytes, 1), out.AddOutput(bytes, 2)});
   for (const int index : {1, 2}) {
-    const Term weights(out, index);
-    const auto parameter = [&](int input) {
-      return Term(out, input).As(kFloat32).Reshape({weights.Extent(0), 1, -1});
+    // A row for each direction and unit of a gate, with its own scale.
+    const Term weights = Term(out, index).Transpose({0, 2, 1});
+    const auto of_rows = [&](const Term& parameter) {
+      return parameter.Reshape({weights.Extent(0), -1})
+          .Expand({weights.Extents(0, 2)})
+          .Reshape({-1});
     };
-    const Term real = (weights.As(kFloat32) - parameter(7 + 2 * index)) * parameter(6 + 2 * index);
-    inputs[index] = real.Transpose({0, 2, 1}).id();
+    const Term rows = weights.Reshape({weights.Extent(0) * weights.Extent(1), weights.Extent(2)});
+    const Term scales = of_rows(Term(out, 6 + 2 * index).As(kFloat32));
+    const Term real =
+        rows.Op("DequantizeLinear", {scales, of_rows({out, 7 + 2 * index})}, {{"axis", 0}});
+    inputs[index] = real.Reshape({weights.Extents()}).id();
   }
   if (node.HasInput(3)) inputs[3] = Term(out, 3).As(kFloat32).id();
   Attributes attributes = node.attributes;

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstddef>
 #include <cstring>
 #include <numeric>
 #include <optional>
@@ -63,14 +64,37 @@ bool HasColumnsOf(const Tensor& table, const Tensor& weights) {
          });
 }
 
-bool HasRowsOf(const Tensor& table, const Tensor& blocks) {
-  if (table.dtype() != blocks.dtype() || table.bytes() != blocks.bytes() ||
-      table.shape()[0] != blocks.shape()[0]) {
+// The same for 8-bit integers.
+bool HasByteColumnsOf(const Tensor& table, const Tensor& weights) {
+  const std::span<const int64_t> shape = table.shape();
+  if (shape.size() != 2 || table.dtype() != weights.dtype() ||
+      !std::ranges::equal(weights.shape(), Shape{shape[1], shape[0]})) {
     return false;
+  }
+  const auto rows = HoldElements(table);
+  const auto columns = HoldElements(weights);
+  return rows.ok() && columns.ok() &&
+         AreTransposed(reinterpret_cast<const uint8_t*>(rows->get()),
+                       reinterpret_cast<const uint8_t*>(columns->get()), shape[0], shape[1]);
+}
+
+// The bits in which each byte of the table differs from the blocks', if they are the same for all.
+// Signed integers have had their sign bits flipped for the matmul.
+std::optional<uint8_t> FlipBetween(const Tensor& table, const Tensor& blocks) {
+  const bool is_bytes = blocks.dtype() == kUInt8;
+  if ((table.dtype() != blocks.dtype() && !(is_bytes && table.dtype() == kInt8)) ||
+      table.bytes() != blocks.bytes() || table.shape()[0] != blocks.shape()[0]) {
+    return std::nullopt;
   }
   const auto first = HoldElements(table);
   const auto second = HoldElements(blocks);
-  return first.ok() && second.ok() && std::memcmp(first->get(), second->get(), table.bytes()) == 0;
+  if (!first.ok() || !second.ok()) return std::nullopt;
+  const std::byte flip = is_bytes ? *first->get() ^ *second->get() : std::byte{0};
+  const bool holds = flip == std::byte{0}
+                         ? std::memcmp(first->get(), second->get(), table.bytes()) == 0
+                         : std::equal(first->get(), first->get() + table.bytes(), second->get(),
+                                      [=](std::byte a, std::byte b) { return (a ^ b) == flip; });
+  return holds ? std::optional(std::to_integer<uint8_t>(flip)) : std::nullopt;
 }
 
 struct TiedConstant {
@@ -85,25 +109,39 @@ std::vector<TiedConstant> FindWeights(const Graph& graph) {
       found.push_back({id, axis});
   };
   for (const Node& node : graph.nodes) {
-    if (HasTrait(node, Schema::kMatMul)) add(OperandOf(node, "b"), 1);
-    if (!HasTrait(node, Schema::kQuantized) || OperandIndex(node, "scales") < 0) continue;
+    if (!HasTrait(node, Schema::kMatMul | Schema::kQuantized) || HasTrait(node, Schema::kConv))
+      continue;
+    if (OperandIndex(node, "scales") < 0) {
+      add(OperandOf(node, "b"), 1);
+      continue;
+    }
     add(OperandOf(node, "b"), 0);
     add(OperandOf(node, "scales"), 0);
   }
   return found;
 }
 
+// Nothing if the weights have other elements than the table.
 std::vector<Node> GatherFrom(Graph& graph, const Node& gather, const TiedConstant& weights) {
+  const Tensor table = graph.facts(gather.inputs[0]).constant;
+  const Tensor held = graph.facts(weights.id).constant;
+  const std::optional<uint8_t> flip =
+      weights.column_axis == 0 ? FlipBetween(table, held) : std::nullopt;
+  const auto has_columns = DTypeBits(held.dtype()) == 8 ? HasByteColumnsOf : HasColumnsOf;
+  if (weights.column_axis == 0 ? !flip : !has_columns(table, held)) return {};
+
   Decomposer out(graph, gather);
   const Term ids(out, 1);
-  const int64_t rank = out.rank(1).value();
-  const Term picked = Term(out, weights.id, graph.facts(weights.id).dtype)
-                          .Op("Gather", {ids}, {{"axis", weights.column_axis}, {"tied", 1}});
-  std::vector<int64_t> depth_last(rank + 1);
-  std::iota(depth_last.begin(), depth_last.end() - 1, 1);
-  Return(weights.column_axis == 0 ? picked.Reshape({ids.Extents(), Term(out, 0).Extents(1)})
-                                  : picked.Transpose(depth_last),
-         0);
+  Term picked = Term(out, weights.id, held.dtype())
+                    .Op("Gather", {ids}, {{"axis", weights.column_axis}, {"tied", 1}});
+  if (flip) {
+    if (*flip != 0) picked = picked.Op("BitwiseXor", {*flip});
+    Return(picked.Reshape({ids.Extents(), Term(out, 0).Extents(1)}), 0);
+  } else {
+    std::vector<int64_t> depth_last(out.rank(1).value() + 1);
+    std::iota(depth_last.begin(), depth_last.end() - 1, 1);
+    Return(picked.Transpose(depth_last), 0);
+  }
   return std::move(out).Finish();
 }
 
@@ -112,19 +150,16 @@ std::vector<Node> GatherFrom(Graph& graph, const Node& gather, const TiedConstan
 absl::Status TieEmbeddings(Graph& graph) {
   BRAID_RETURN_IF_ERROR(RewriteBodies(graph, TieEmbeddings));
   const std::vector<TiedConstant> candidates = FindWeights(graph);
-  bool has_tied = false;
-  Splicer splicer(graph);
-  splicer.Run([&](const Node& node) {
-    if (node.op != "Gather" || node.Int("axis") != 0 || !graph.facts(node.inputs[1]).shape) return;
-    const Tensor table = graph.facts(node.inputs[0]).constant;
-    if (!table.has_value() || table.size() == 0) return;
-    const auto tied = std::ranges::find_if(candidates, [&](const TiedConstant& candidate) {
-      return (candidate.column_axis == 1 ? HasColumnsOf : HasRowsOf)(
-          table, graph.facts(candidate.id).constant);
-    });
-    if (tied == candidates.end()) return;
-    for (Node& part : GatherFrom(graph, node, *tied)) splicer.Keep(std::move(part));
-    has_tied = true;
+  const bool has_tied = SpliceNodes(graph, [&](const Node& node) {
+    std::vector<Node> parts;
+    if (node.op != "Gather" || node.Int("axis") != 0 || !graph.facts(node.inputs[1]).shape ||
+        !graph.IsConstant(node.inputs[0]) || graph.facts(node.inputs[0]).constant.size() == 0) {
+      return parts;
+    }
+    for (size_t i = 0; parts.empty() && i < candidates.size(); ++i) {
+      parts = GatherFrom(graph, node, candidates[i]);
+    }
+    return parts;
   });
   if (!has_tied) return absl::OkStatus();
   BRAID_RETURN_IF_ERROR(InferGraph(graph));

@@ -23,6 +23,7 @@ cc_library(
         "segments.h",
     ],
     implementation_deps = [
+        "//engine/core:deferred",
         "//engine/core:list_type",
         "//engine/graph:bodies",
     ],

@@ -67,8 +67,9 @@ bool FollowsProduct(const Graph& graph, const RegionFinder& finder, const Node& 
   }
   if (!producer) return false;
   // A rank with no share of a product expands a zero in its place, and must chunk as the others do.
-  const std::string& op = graph.nodes[*producer].op;
-  return op == "MatMul" || op == "Expand";
+  const Node& product = graph.nodes[*producer];
+  return product.op == "MatMul" || product.op == "Expand" ||
+         (HasTrait(product, Schema::kQuantized) && !HasTrait(product, Schema::kConv));
 }
 
 absl::Status WriteChunks(NodeWriter& writer, const RegionFinder& finder, int last,

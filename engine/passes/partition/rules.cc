@@ -143,6 +143,11 @@ std::optional<Passage> Contraction(const Graph& graph, const Node& node) {
     const Dim& extent = DimsOf(graph, node.inputs[0])[sharded.inputs[0]];
     if (extent == DimsOf(graph, node.inputs[1])[sharded.inputs[1]])
       return Along(node, sharded, {extent});
+    if (!node.Has("block_size")) continue;
+    // The weights and their scales count blocks, where input 0 counts elements.
+    Passage passage = Along(node, sharded, {DimsOf(graph, node.inputs[1])[sharded.inputs[1]]});
+    passage.inputs[0].value().parts = {extent};
+    return passage;
   }
   return std::nullopt;
 }

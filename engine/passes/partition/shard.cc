@@ -1,14 +1,15 @@
 #include "engine/passes/partition/shard.h"
 
 #include <algorithm>
-#include <cstring>
 #include <optional>
 #include <span>
 
+#include "engine/core/deferred.h"
 #include "engine/core/host_tensor.h"
 #include "engine/ops/infer.h"
 #include "engine/passes/passes.h"
 #include "engine/passes/rewrite/splicer.h"
+#include "engine/passes/rewrite/weights.h"
 
 namespace braid::engine {
 namespace {
@@ -75,21 +76,21 @@ absl::StatusOr<ValueId> NodeWriter::CopyShard(ValueId id, const Sharding& cut, c
     if (known->second.cut == cut && known->second.units == units) return known->second.id;
   }
   const Tensor whole = graph_.facts(id).constant;
-  Shape shape = ToShape(whole.shape());
-  shape[cut.axis] = units.Of(shape[cut.axis]).number();
-  BRAID_ASSIGN_OR_RETURN(const Tensor part, AllocateTensor(whole.dtype(), shape));
-  const int64_t stride =
-      ElementCount(whole.shape().subspan(cut.axis + 1)) * DTypeSize(whole.dtype());
-  const int64_t period = cut.period().number() * stride;
   const std::vector<Run> runs = Runs(cut, units);
-  auto* to = static_cast<std::byte*>(part.data());
-  for (int64_t start = 0; start < whole.bytes(); start += period) {
+  Shape shape = ToShape(whole.shape());
+  Shape indices;
+  for (int64_t start = 0; start < shape[cut.axis]; start += cut.period().number()) {
     for (const Run& run : runs) {
-      const auto* from =
-          static_cast<const std::byte*>(whole.data()) + start + (run.first.number() * stride);
-      to = std::copy_n(from, run.count.number() * stride, to);
+      for (int64_t i = 0; i < run.count.number(); ++i) {
+        indices.push_back(start + run.first.number() + i);
+      }
     }
   }
+  shape[cut.axis] = std::ssize(indices);
+  const Tensor part = GatheredTensor(whole, cut.axis, indices, shape);
+  // A deferred shard holds the whole, which costs nothing only if that is deferred too.
+  BRAID_ASSIGN_OR_RETURN(const auto elements, HoldElements(whole));
+  if (elements.get() == IdentityOf(whole)) BRAID_RETURN_IF_ERROR(KeepElements(part));
   const ValueId copy = graph_.AddConstant(graph_.values[id].name, part);
   copies_.emplace(id, Copy{cut, units, copy});
   return copy;
@@ -112,6 +113,9 @@ absl::StatusOr<ValueId> ShardWriter::Write(const Node& node, const Passage& pass
     }
   }
   if (const std::optional<Sharding>& cut = passage.outputs[0]) Retarget(part, *cut);
+  // Weights in blocks state their depth.
+  if (!passage.outputs[0] && node.Has("K"))
+    part.attributes["K"] = units_.Of(node.Int("K")).number();
   for (size_t i = 0; i < node.outputs.size(); ++i) {
     if (!node.HasOutput(i)) continue;
     part.outputs[i] = graph.AddValue(graph.values[node.outputs[i]].name + suffix_);

@@ -19,7 +19,11 @@ namespace {
 // A product with no partner pays for a collective alone, which smaller weights do not earn.
 constexpr int64_t kMinLoneElements = int64_t{1} << 16;
 
-bool IsProduct(const Node& node) { return node.op == "MatMul" || node.op == "Conv"; }
+bool IsProduct(const Node& node) {
+  return node.op == "MatMul" || node.op == "Conv" || HasTrait(node, Schema::kQuantized);
+}
+
+bool IsConvolution(const Node& node) { return HasTrait(node, Schema::kConv); }
 
 // Chooses regions, from the outputs back. Each ends in a product with a weight. Either the product
 // is cut where it sums, back to the products that feed it, and the ranks' terms are added up; or
@@ -70,7 +74,9 @@ class Chooser {
         const ValueId id = node.inputs[input];
         if (id == kNoValue || !graph_.IsConstant(id)) continue;
         const Tensor& tensor = graph_.facts(id).constant;
-        if (!IsProduct(node) && (tensor.size() < 2 || IsIndex(tensor.dtype()))) continue;
+        const bool is_weight =
+            IsProduct(node) && (input < 2 || !HasTrait(node, Schema::kQuantized));
+        if (!is_weight && (tensor.size() < 2 || IsIndex(tensor.dtype()))) continue;
         Fate& fate = fates[id];
         if (std::string how = HowCut(index, input); !how.empty()) {
           fate.cut = std::move(how);
@@ -118,7 +124,7 @@ class Chooser {
 
   // A convolution's result can far outweigh its weights, even for one image.
   bool OutweighsResult(const Node& node, int64_t elements) const {
-    if (node.op != "Conv") return true;
+    if (!IsConvolution(node)) return true;
     const Dim image = Product(std::span(DimsOf(graph_, node.outputs[0])).subspan(1));
     return elements >= (image.is_number() ? image.number() : kMinLoneElements);
   }
@@ -128,7 +134,7 @@ class Chooser {
     const std::optional<Passage> passage = Contraction(graph_, node);
     if (!passage) return std::nullopt;
     // Shares for more ranks come first, even if grouped keys and values must then stay whole.
-    for (int least = ranks_; least >= (node.op == "MatMul" ? 2 : ranks_); least = (least + 1) / 2) {
+    for (int least = ranks_; least >= (IsConvolution(node) ? ranks_ : 2); least = (least + 1) / 2) {
       std::optional<ShardedRegion> region = finder_.Grow(index, *passage, 0, least);
       if (!region) continue;
       const auto [elements, products] = Savings(*region);
@@ -142,7 +148,7 @@ class Chooser {
     const std::optional<Dims>& shape = graph_.facts(node.outputs[0]).shape;
     if (!shape || shape->empty()) return Invalid("has no known columns");
     const int last = static_cast<int>(shape->size()) - 1;
-    const int axis = node.op == "Conv" ? 1 : std::max(last - (WeightOf(node) == 0 ? 1 : 0), 0);
+    const int axis = IsConvolution(node) ? 1 : std::max(last - (WeightOf(node) == 0 ? 1 : 0), 0);
     const std::optional<Passage> passage =
         Backward(graph_, node, {Sharding{axis, {(*shape)[axis]}}});
     std::optional<ShardedRegion> region =
@@ -176,7 +182,9 @@ class Chooser {
     const Node& node = graph_.nodes[index];
     const int64_t rank = std::ssize(DimsOf(graph_, node.inputs[input]));
     std::string way = absl::StrCat("along axis ", cut->axis);
-    if (node.op == "Conv") {
+    if (HasTrait(node, Schema::kQuantized) && !IsConvolution(node)) {
+      way = region.passages.at(index).outputs[0] ? "by columns" : "by rows";
+    } else if (IsConvolution(node) && (node.op == "Conv" || input == 1)) {
       way = cut->axis == 0 ? "by output channels" : "by input channels";
     } else if (node.op == "MatMul" && rank > 1 && cut->axis >= rank - 2) {
       way = cut->axis == rank - 1 ? "by columns" : "by rows";
@@ -209,8 +217,10 @@ absl::Status WriteLast(NodeWriter& writer, ShardWriter& shard, const ShardedRegi
     BRAID_ASSIGN_OR_RETURN(const ValueId columns, shard.Write(node, passage));
     writer.AllGather(node.name, columns, cut->axis, cut->period(), region.units, share.ranks);
   } else {
-    // A convolution's bias goes into the sum once.
-    if (share.rank > 0) node.inputs.resize(2);
+    // A bias goes into the sum once.
+    if (share.rank > 0 && OperandOf(node, "bias") != kNoValue) {
+      node.inputs[OperandIndex(node, "bias")] = kNoValue;
+    }
     BRAID_ASSIGN_OR_RETURN(ValueId term, shard.Write(node, passage));
     // A float16 term may overflow where the sum would not. See widen_halves.h.
     const bool widens = graph.facts(whole).dtype == kFloat16;

@@ -4,7 +4,9 @@
 #include <optional>
 #include <span>
 #include <utility>
+#include <vector>
 
+#include "engine/core/host_tensor.h"
 #include "engine/ops/per_tensor.h"
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
@@ -17,7 +19,13 @@ namespace {
 
 class QuantizationHoister {
  public:
-  explicit QuantizationHoister(Graph& graph) : graph_(graph), index_(graph), splicer_(graph) {}
+  explicit QuantizationHoister(Graph& graph)
+      : graph_(graph), index_(graph), splicer_(graph), shape_reads_(graph.values.size()) {
+    for (const Node& node : graph.nodes) {
+      if (SchemaOf(node).kind == Schema::kShapeOnly && node.HasInput(0))
+        ++shape_reads_[node.inputs[0]];
+    }
+  }
 
   void Run() {
     splicer_.Run([&](const Node& node) {
@@ -35,10 +43,14 @@ class QuantizationHoister {
   // The node that makes `id` for one reader, if quantizing before it and after it are the same.
   const Node* MoveOf(ValueId id) const {
     const Node* node = index_.Producer(id);
-    if (node == nullptr || node->outputs.size() > 1 || !index_.IsPrivate(*node)) return nullptr;
-    const Schema::Kind kind = SchemaOf(*node).kind;
-    const bool moves = OnlyMoves(*node) && (kind == Schema::kView || kind == Schema::kConcat);
-    return moves || IsAny(*node, {"MaxPool"}) ? node : nullptr;
+    // What reads only the shape is folded away later.
+    if (node == nullptr || node->outputs.size() > 1 || index_.Uses(id) - shape_reads_[id] != 1)
+      return nullptr;
+    const bool picks_pixels =
+        IsAny(*node, {"Resize"}) && node->String("mode") == "nearest" &&
+        node->String("coordinate_transformation_mode") != "tf_crop_and_resize";
+    const bool moves = OnlyMoves(*node) && !graph_.IsConstant(node->inputs[0]);
+    return moves || picks_pixels || IsAny(*node, {"MaxPool"}) ? node : nullptr;
   }
 
   static size_t MovedInputs(const Node& move) {
@@ -75,6 +87,24 @@ class QuantizationHoister {
     for (size_t i = 0; move != nullptr && i < MovedInputs(node); ++i) {
       node.inputs[i] = Quantized(node.inputs[i], quantize, format);
     }
+    if (move != nullptr && node.op == "Pad" && node.String("mode") == "constant") {
+      const float value = node.Has("value") ? node.Float("value") : 0;
+      node.attributes.erase("value");
+      node.inputs.resize(std::max<size_t>(node.inputs.size(), 3), kNoValue);
+      ValueId& padding = node.inputs[2];
+      if (padding == kNoValue)
+        padding = graph_.AddConstant(node.name + "/value", ScalarTensor(value));
+      Node of_padding = quantize;
+      of_padding.inputs[0] = padding;
+      padding = Add(std::move(of_padding), padding);
+    } else if (move != nullptr && node.op == "Pad" && node.HasInput(2)) {
+      node.inputs[2] = kNoValue;
+    }
+    return Add(std::move(node), id);
+  }
+
+  // Its output is named after the value that it quantizes.
+  ValueId Add(Node node, ValueId id) {
     const ValueId result = graph_.AddValue(graph_.values[id].name + "/quantized");
     node.outputs = {result};
     splicer_.Keep(std::move(node));
@@ -84,9 +114,40 @@ class QuantizationHoister {
   Graph& graph_;
   const GraphIndex index_;
   Splicer splicer_;
+  std::vector<int> shape_reads_;  // By value.
 };
 
 }  // namespace
+
+bool SplitIntegers(Graph& graph) {
+  const GraphIndex index(graph);
+  std::vector<bool> needs_floats(graph.values.size());
+  for (ValueId id : graph.Results()) needs_floats[id] = true;
+  for (const Node& node : graph.nodes) {
+    if (node.op == "QuantizeLinear" || SchemaOf(node).kind == Schema::kShapeOnly) continue;
+    for (ValueId id : node.inputs) {
+      if (id != kNoValue) needs_floats[id] = true;
+    }
+  }
+  return SpliceNodes(graph, [&](const Node& node) -> std::vector<Node> {
+    const Node* const source =
+        IsAny(node, {"Split"}) ? index.Producer(node.inputs[0], "DequantizeLinear") : nullptr;
+    if (source == nullptr || !PerTensor::Of(graph, *source) ||
+        std::ranges::any_of(node.outputs,
+                            [&](ValueId id) { return id == kNoValue || needs_floats[id]; })) {
+      return {};
+    }
+    std::vector<Node> nodes = {node};
+    nodes[0].inputs[0] = source->inputs[0];
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      Node& part = nodes.emplace_back(*source);
+      part.outputs = {node.outputs[i]};
+      part.inputs[0] = nodes[0].outputs[i] =
+          graph.AddValue(graph.values[node.outputs[i]].name + "/quantized");
+    }
+    return nodes;
+  });
+}
 
 void HoistQuantization(Graph& graph) { QuantizationHoister(graph).Run(); }
 

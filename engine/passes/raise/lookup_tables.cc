@@ -44,6 +44,15 @@ class TableMaker {
     int steps = 0;
   };
 
+  // Whether the bytes may be the result of a quantized matmul or convolution, for one reader.
+  bool EndsAnEpilogue(ValueId id) const {
+    const Node* node = index_.Producer(id);
+    if (node == nullptr || !index_.IsPrivate(*node)) return false;
+    if (node->op == "QuantizeLinear") node = index_.Producer(node->inputs[0]);
+    return node != nullptr && (HasTrait(*node, Schema::kQuantized | Schema::kEpilogue) ||
+                               IsAny(*node, {"Add", "Max", "Min"}));
+  }
+
   Origin Trace(const Node& node) const {
     // Tabulated goes through them recursively.
     constexpr int kMostSteps = 64;
@@ -57,7 +66,9 @@ class TableMaker {
       if (id == kNoValue || (graph_.IsConstant(id) && graph_.facts(id).constant.size() == 1))
         continue;
       Origin own = origins_[id];
-      if (own.bytes == kNoValue && node.op == "DequantizeLinear" && i == 0) own.bytes = id;
+      if (own.bytes == kNoValue && node.op == "DequantizeLinear" && i == 0) {
+        own = {.bytes = id, .is_costly = !EndsAnEpilogue(id)};
+      }
       if (own.bytes == kNoValue || (origin.bytes != kNoValue && origin.bytes != own.bytes))
         return {};
       origin = {own.bytes, origin.is_costly || own.is_costly,

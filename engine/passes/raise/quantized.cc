@@ -1,13 +1,10 @@
 #include "engine/passes/raise/quantized.h"
 
 #include <algorithm>
-#include <map>
 #include <optional>
-#include <tuple>
 #include <utility>
 #include <vector>
 
-#include "engine/core/deferred.h"
 #include "engine/core/dtype.h"
 #include "engine/core/host_tensor.h"
 #include "engine/ops/fused_operands.h"
@@ -16,8 +13,11 @@
 #include "engine/ops/schema.h"
 #include "engine/passes/raise/hoist_quantization.h"
 #include "engine/passes/raise/lookup_tables.h"
+#include "engine/passes/raise/narrow_weights.h"
 #include "engine/passes/raise/quantized_tables.h"
+#include "engine/passes/raise/sink_dequantization.h"
 #include "engine/passes/rewrite/formula.h"
+#include "engine/passes/rewrite/new_forms.h"
 #include "engine/passes/rewrite/weights.h"
 #include "engine/passes/simplify/control_flow.h"
 
@@ -31,15 +31,15 @@ using Q = QuantizedOperand;
 bool MayDequantizeWeights(const Graph& graph, const Node& node) {
   if (node.op != "DequantizeLinear") return false;
   const Facts& values = graph.facts(node.inputs[0]);
-  return RangeOfInteger(values.dtype) && DTypeBits(values.dtype) <= 8 && values.shape &&
-         values.shape->size() >= 2 &&
-         graph.facts(node.inputs[1]).dtype == graph.facts(node.outputs[0]).dtype;
+  return DTypeBits(values.dtype) <= 8 && values.shape && values.shape->size() >= 2;
 }
 
 bool DequantizesWeights(const Graph& graph, const Node& node) {
   const auto is_constant = [&](ValueId id) { return id == kNoValue || graph.IsConstant(id); };
   return MayDequantizeWeights(graph, node) && std::ranges::all_of(node.inputs, is_constant) &&
-         graph.facts(node.inputs[0]).constant.size() > 0;
+         graph.facts(node.inputs[0]).constant.size() > 0 &&
+         RangeOfInteger(graph.facts(node.inputs[0]).dtype) &&
+         graph.facts(node.inputs[1]).dtype == graph.facts(node.outputs[0]).dtype;
 }
 
 // A FusedMatMulNBits without its `a`.
@@ -59,31 +59,6 @@ Node NBitsNode(Graph& graph, std::string_view weights_name, const BlockWeights& 
     node.inputs[NBitsOperand::kZeros] = graph.AddConstant(name + "/zeros", weights.zeros);
   return node;
 }
-
-// Layers and bodies that share weights share their new forms too. Each of those keeps its sources
-// alive, so no other constant can take their identities.
-class NewForms {
- public:
-  template <class Form>
-  const Form& Of(std::initializer_list<Tensor> sources, int64_t variant,
-                 absl::FunctionRef<Form()> make) {
-    std::vector<int64_t> key = {variant};
-    for (const Tensor& source : sources) {
-      key.push_back(reinterpret_cast<intptr_t>(IdentityOf(source)));
-      key.insert(key.end(), source.shape().begin(), source.shape().end());
-    }
-    auto& known = std::get<std::map<std::vector<int64_t>, Form>>(forms_);
-    const auto [entry, is_new] = known.try_emplace(std::move(key));
-    if (is_new) entry->second = make();
-    return entry->second;
-  }
-
- private:
-  template <class... Forms>
-  using Maps = std::tuple<std::map<std::vector<int64_t>, Forms>...>;
-
-  Maps<Tensor, BlockWeights, QuantizedMatrix> forms_;
-};
 
 class QuantizedRaiser {
  public:
@@ -163,9 +138,9 @@ class QuantizedRaiser {
     take(weights, Q::kB, Q::kBScale);
     node.inputs[Q::kBias] = OperandOf(product, "bias");
     if (is_turned) {
-      node.inputs[Q::kB] =
-          graph_.AddConstant(graph_.values[values[kTurned]].name + "/integers",
-                             forms_.Of<Tensor>({b}, 0, [&] { return TransposedMatrix(b); }));
+      node.inputs[Q::kB] = graph_.AddConstant(
+          graph_.values[values[kTurned]].name + "/integers",
+          forms_.Of<Tensor>({b}, NewForms::kTransposed, [&] { return TransposedMatrix(b); }));
     }
     return node;
   }
@@ -240,11 +215,16 @@ Node WithQuantizedWeights(Graph& graph, ValueId id, DType type, NewForms& forms)
 }
 
 absl::Status RaiseWithBodies(Graph& graph, const Target& target, NewForms& forms) {
+  DequantizeInBodies(graph);
   BRAID_RETURN_IF_ERROR(
       RewriteBodies(graph, [&](Graph& body) { return RaiseWithBodies(body, target, forms); }));
+  RemoveDead(graph);
+  if (SinkDequantization(graph)) BRAID_RETURN_IF_ERROR(InferGraph(graph));
   if (GatherBeforeDequantizing(graph)) BRAID_RETURN_IF_ERROR(InferGraph(graph));
   QuantizedRaiser(graph, target, forms).Run();
   RemoveDead(graph);
+  if (KeepWeightsNarrow(graph, forms)) BRAID_RETURN_IF_ERROR(InferGraph(graph));
+  if (SplitIntegers(graph)) BRAID_RETURN_IF_ERROR(InferGraph(graph));
   HoistQuantization(graph);
   BRAID_RETURN_IF_ERROR(InferGraph(graph));
   RemoveIdentities(graph);
@@ -278,6 +258,7 @@ absl::Status QuantizeWithBodies(Graph& graph, const Target& target, DType type, 
 
 bool AwaitsRaising(const Graph& graph, const Node& node) {
   return MayDequantizeWeights(graph, node) || ReadsQuantizedTable(graph, node) ||
+         HasLargeBnb4Weights(graph, node) ||
          (PerTensor::Of(graph, node) && !graph.IsConstant(node.inputs[0]));
 }
 

@@ -14,7 +14,7 @@ bool AwaitsRaising(const Graph& graph, const Node& node);
 
 // Matmuls and convolutions come to read the integers that were dequantized for them, and to take in
 // the scales after their int32 sums. What only moves elements between them comes to move integers,
-// and activations between them become tables.
+// and activations between them become tables. Other large weights stay narrow too.
 absl::Status RaiseQuantized(Graph& graph, const Target& target);
 
 // Rounds the weights of matmuls to `type`, which is int8 or int4.

@@ -1,6 +1,7 @@
 #include "engine/passes/raise/quantized_tables.h"
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <optional>
 #include <span>
@@ -115,15 +116,7 @@ bool ReadsQuantizedTable(const Graph& graph, const Node& node) {
 
 bool GatherBeforeDequantizing(Graph& graph) {
   TableRewriter rewriter(graph);
-  Splicer splicer(graph);
-  bool has_changed = false;
-  splicer.Run([&](const Node& node) {
-    for (Node& part : rewriter.Rewrite(node)) {
-      splicer.Keep(std::move(part));
-      has_changed = true;
-    }
-  });
-  return has_changed;
+  return SpliceNodes(graph, std::bind_front(&TableRewriter::Rewrite, &rewriter));
 }
 
 }  // namespace braid::engine

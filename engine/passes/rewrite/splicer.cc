@@ -56,6 +56,18 @@ void Splicer::ReshapeInto(ValueId id, ValueId output) {
   added_.back().outputs = {output};
 }
 
+bool SpliceNodes(Graph& graph, absl::FunctionRef<std::vector<Node>(const Node&)> rewrite) {
+  Splicer splicer(graph);
+  bool has_changed = false;
+  splicer.Run([&](const Node& node) {
+    for (Node& part : rewrite(node)) {
+      splicer.Keep(std::move(part));
+      has_changed = true;
+    }
+  });
+  return has_changed;
+}
+
 ValueId AddExtents(Graph& graph, std::string name, const Dims& extents) {
   if (const std::optional<Shape> numbers = ToNumbers(extents)) {
     return graph.AddConstant(std::move(name), IntsTensor(*numbers));

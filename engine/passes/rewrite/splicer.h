@@ -36,6 +36,9 @@ class Splicer {
   std::vector<Node> added_;
 };
 
+// Replaces each node by those that `rewrite` gives, if it gives any, and says whether it did.
+bool SpliceNodes(Graph& graph, absl::FunctionRef<std::vector<Node>(const Node&)> rewrite);
+
 // A list of extents. If they are not all numbers, it is a constant for each set of shapes.
 ValueId AddExtents(Graph& graph, std::string name, const Dims& extents);
 

@@ -9,6 +9,8 @@
 #include "engine/core/deferred.h"
 #include "engine/core/dtype.h"
 #include "engine/core/floats.h"
+#include "engine/core/host_tensor.h"
+#include "engine/core/reshaped.h"
 #include "engine/core/shape.h"
 #include "engine/core/visit_type.h"
 
@@ -95,6 +97,62 @@ Tensor TransposedMatrix(const Tensor& matrix) {
     return absl::OkStatus();
   };
   return DeferTensor(matrix.dtype(), Shape{columns, rows}, fill, StoredType(matrix));
+}
+
+Tensor ViewedTensor(const Tensor& tensor, const View& view) {
+  const TensorDesc& desc = view.desc;
+  if (desc.IsRowMajor() && desc.size() == tensor.size()) return ReshapeTensor(tensor, desc.shape);
+  const auto fill = [=](std::byte* target) -> absl::Status {
+    BRAID_ASSIGN_OR_RETURN(const auto elements, HoldElements(tensor));
+    BRAID_ASSIGN_OR_RETURN(
+        const Tensor seen,
+        FromPublic(Tensor::Borrow(tensor.dtype(), {desc.shape.begin(), desc.shape.end()},
+                                  elements.get() + view.offset * DTypeSize(tensor.dtype()),
+                                  {desc.strides.begin(), desc.strides.end()})));
+    PackElements(seen, target);
+    return absl::OkStatus();
+  };
+  return DeferTensor(tensor.dtype(), desc.shape, fill, StoredType(tensor));
+}
+
+Tensor GatheredTensor(const Tensor& tensor, int64_t axis, const Shape& indices,
+                      const Shape& shape) {
+  const int64_t slice = ElementCount(tensor.shape().subspan(axis + 1)) * DTypeSize(tensor.dtype());
+  const auto fill = [=](std::byte* target) -> absl::Status {
+    BRAID_ASSIGN_OR_RETURN(const auto elements, HoldElements(tensor));
+    for (int64_t start = 0; start < tensor.bytes(); start += tensor.shape()[axis] * slice) {
+      for (const int64_t index : indices) {
+        target = std::copy_n(elements.get() + start + index * slice, slice, target);
+      }
+    }
+    return absl::OkStatus();
+  };
+  return DeferTensor(tensor.dtype(), shape, fill, StoredType(tensor));
+}
+
+Tensor JoinedTensor(const std::vector<Tensor>& parts, int64_t axis) {
+  Shape shape = ToShape(parts[0].shape());
+  const int64_t rows = ElementCount(std::span(shape).first(axis));
+  shape[axis] = 0;
+  for (const Tensor& part : parts) shape[axis] += part.shape()[axis];
+  const int64_t stride = ElementCount(shape) / rows * DTypeSize(parts[0].dtype());
+  const auto is_stored_alike = [&](const Tensor& part) {
+    return StoredType(part) == StoredType(parts[0]);
+  };
+  const DType stored =
+      std::ranges::all_of(parts, is_stored_alike) ? StoredType(parts[0]) : parts[0].dtype();
+  const auto fill = [=](std::byte* to) -> absl::Status {
+    for (const Tensor& part : parts) {
+      BRAID_ASSIGN_OR_RETURN(const auto from, HoldElements(part));
+      const int64_t width = part.bytes() / rows;
+      for (int64_t row = 0; row < rows; ++row) {
+        std::memcpy(to + row * stride, from.get() + row * width, width);
+      }
+      to += width;
+    }
+    return absl::OkStatus();
+  };
+  return DeferTensor(parts[0].dtype(), shape, fill, stored);
 }
 
 BlockWeights ToBlockWeights(const QuantizedMatrix& matrix) {

@@ -4,13 +4,22 @@
 #define BRAID_ENGINE_PASSES_REWRITE_WEIGHTS_H_
 
 #include <cstdint>
+#include <vector>
 
 #include "braid/tensor.h"
+#include "engine/core/shape.h"
+#include "engine/ops/schema.h"
 
 namespace braid::engine {
 
 // Of a row-major matrix.
 Tensor TransposedMatrix(const Tensor& matrix);
+// A row-major copy of a view of a tensor.
+Tensor ViewedTensor(const Tensor& tensor, const View& view);
+// The slices at these positions of an axis, which must exist, under a shape of that size.
+Tensor GatheredTensor(const Tensor& tensor, int64_t axis, const Shape& indices, const Shape& shape);
+// Tensors of one type, none of them empty, concatenated along an axis.
+Tensor JoinedTensor(const std::vector<Tensor>& parts, int64_t axis);
 
 // The operands of a FusedMatMulNBits.
 struct BlockWeights {

@@ -4,6 +4,7 @@
 #include "engine/core/floats.h"
 #include "engine/core/reshaped.h"
 #include "engine/ops/communication.h"
+#include "engine/ops/fused_operands.h"
 #include "engine/ops/infer.h"
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
@@ -31,7 +32,8 @@ absl::Status FoldNode(Graph& graph, const Node& node, const Evaluator& evaluate,
   }
   const bool composite = SchemaOf(node).kind == Schema::kComposite ||
                          LacksKernel(node, graph.facts(node.outputs[0]).dtype);
-  const bool opaque = SchemaOf(node).kind == Schema::kControl || node.custom != nullptr;
+  const bool opaque = SchemaOf(node).kind == Schema::kControl || node.custom != nullptr ||
+                      node.op == kDequantizeWeightsOp;
   if (composite || opaque || Communicates(node) || !wanted(node)) return absl::OkStatus();
   if (TurnsWeights(graph, node)) {
     graph.values[node.outputs[0]].facts =

@@ -20,6 +20,7 @@ cc_library(
         "//engine/core:deferred",
         "//engine/device",
         "//engine/graph",
+        "//kernels/cpu:column_copies",
         "//kernels/cpu:common",
         "//kernels/cpu:generic",
         "//kernels/cpu/matmul",

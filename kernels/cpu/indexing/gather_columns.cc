@@ -1,13 +1,11 @@
 // A Gather of whole columns of a matmul's weights, from the panels that the matmul has packed.
 
-#include <algorithm>
 #include <cstring>
 
 #include "engine/core/deferred.h"
+#include "kernels/cpu/column_copies.h"
 #include "kernels/cpu/element.h"
 #include "kernels/cpu/indexing/families.h"
-#include "kernels/cpu/indexing/lookup.h"
-#include "kernels/cpu/launch.h"
 #include "kernels/cpu/matmul/panels.h"
 
 namespace braid::cpu {
@@ -41,33 +39,17 @@ engine::KernelOr PrepareGatherColumns(engine::PrepareContext& context, int threa
     layout = {.rows = table.shape[0],
               .columns = table.shape[1],
               .type = engine::StoredType(context.constant(0))};
-    engine::Shape depth_last = engine::RowMajorOrder(context.output(0).rank());
-    std::rotate(depth_last.begin(), depth_last.begin() + 1, depth_last.end());
-    context.SetOutputOrder(0, depth_last);
+    context.SetOutputOrder(0, DepthLastOrder(context.output(0).rank()));
   }
   BRAID_RETURN_IF_ERROR(PackPanels(context, tiles, layout, 0));
-  BRAID_RETURN_IF_ERROR(context.RequireRowMajor(1));
   const auto copy = layout.type == kFloat16    ? CopyColumn<Float16>
                     : layout.type == kBFloat16 ? CopyColumn<BFloat16>
                                                : CopyColumn<uint32_t>;
-  const DType index_type = context.input(1).dtype;
-  const Partition partition(context.input(1).size(), 2 * static_cast<double>(layout.rows), threads);
-  return MakeKernel([=, &tiles](engine::Context& device, const engine::LaunchArgs& args) {
-    partition.Run(device, [&](const Chunk& chunk) {
-      for (int64_t i = chunk.begin; i < chunk.end; ++i) {
-        std::byte* const to = args.output(0) + i * layout.rows * 4;
-        int64_t column = LoadIndex(index_type, args.input(1), i);
-        if (column < -layout.columns || column >= layout.columns) {
-          args.faults.Report(engine::Fault::kIndexOutOfRange);
-          std::memset(to, 0, layout.rows * 4);
-          continue;
-        }
-        if (column < 0) column += layout.columns;
-        const auto [first, stride] = layout.FindColumn(tiles, column);
-        copy(args.input(0), first, stride, layout.rows, to);
-      }
-    });
-  });
+  return PrepareColumnCopies(context, threads, layout.columns, layout.rows * 4,
+                             [=, &tiles](const std::byte* panels, int64_t column, std::byte* to) {
+                               const auto [first, stride] = layout.FindColumn(tiles, column);
+                               copy(panels, first, stride, layout.rows, to);
+                             });
 }
 
 }  // namespace braid::cpu

@@ -82,17 +82,19 @@ absl::StatusOr<Owned<dnnl_primitive_attr_t>> MakeAttributes(bool accumulates, DT
   return attributes;
 }
 
+std::string_view ImplementationOf(const_dnnl_primitive_desc_t descriptor) {
+  const char* name = "";
+  dnnl_primitive_desc_query(descriptor, dnnl_query_impl_info_str, 0, static_cast<void*>(&name));
+  return name;
+}
+
 // oneDNN's code for SSE4.1 crashes on operands that are not aligned to 16 bytes.
 absl::Status SkipAlignedCode(dnnl_primitive_desc_t descriptor) {
   constexpr std::string_view kAction = "choose an algorithm for unaligned operands";
-  while (true) {
-    const char* name = nullptr;
-    BRAID_RETURN_IF_ERROR(Check(dnnl_primitive_desc_query(descriptor, dnnl_query_impl_info_str, 0,
-                                                          static_cast<void*>(&name)),
-                                kAction));
-    if (!absl::StrContains(name, "sse41")) return absl::OkStatus();
+  while (absl::StrContains(ImplementationOf(descriptor), "sse41")) {
     BRAID_RETURN_IF_ERROR(Check(dnnl_primitive_desc_next_impl(descriptor), kAction));
   }
+  return absl::OkStatus();
 }
 
 // oneDNN keeps the primitives that were made last, for the whole process and beyond any session's
@@ -106,24 +108,38 @@ absl::Status LimitPrimitiveCache() {
   return Check(dnnl_set_primitive_cache_capacity(kCapacity), "start");
 }
 
+bool HasAll(dnnl_cpu_isa_t isa) { return (dnnl_get_effective_cpu_isa() & isa) == isa; }
+
+dnnl_data_type_t ElementType(DType dtype) {
+  if (dtype == kInt32) return dnnl_s32;
+  return dtype == kInt8 ? dnnl_s8 : dtype == kUInt8 ? dnnl_u8 : dnnl_f32;
+}
+
 }  // namespace
 
-bool HasTunedCode() {
-  return (dnnl_get_effective_cpu_isa() & dnnl_cpu_isa_avx2) == dnnl_cpu_isa_avx2;
-}
+bool HasTunedCode() { return HasAll(dnnl_cpu_isa_avx2); }
+
+bool HasVnni() { return HasAll(dnnl_cpu_isa_avx512_core_vnni) || HasAll(dnnl_cpu_isa_avx2_vnni); }
+
+bool HasAmx() { return HasAll(dnnl_cpu_isa_avx512_core_amx); }
 
 absl::StatusOr<Layout> StridedLayout(const engine::TensorDesc& desc) {
   return Own(dnnl_memory_desc_destroy, "describe a tensor", [&](dnnl_memory_desc_t* layout) {
-    return dnnl_memory_desc_create_with_strides(layout, desc.rank(), desc.shape.data(), dnnl_f32,
-                                                desc.strides.data());
+    return dnnl_memory_desc_create_with_strides(layout, desc.rank(), desc.shape.data(),
+                                                ElementType(desc.dtype), desc.strides.data());
+  });
+}
+
+absl::StatusOr<Layout> TaggedLayout(DType dtype, std::span<const int64_t> shape,
+                                    dnnl_format_tag_t tag) {
+  return Own(dnnl_memory_desc_destroy, "describe a tensor", [&](dnnl_memory_desc_t* layout) {
+    return dnnl_memory_desc_create_with_tag(layout, static_cast<int>(shape.size()), shape.data(),
+                                            ElementType(dtype), tag);
   });
 }
 
 absl::StatusOr<Layout> AnyLayout(std::span<const int64_t> shape) {
-  return Own(dnnl_memory_desc_destroy, "describe a tensor", [&](dnnl_memory_desc_t* layout) {
-    return dnnl_memory_desc_create_with_tag(layout, static_cast<int>(shape.size()), shape.data(),
-                                            dnnl_f32, dnnl_format_tag_any);
-  });
+  return TaggedLayout(kFloat32, shape, dnnl_format_tag_any);
 }
 
 absl::StatusOr<Primitive> Primitive::Create(int threads, Describer describe, bool accumulates,
@@ -177,6 +193,8 @@ const_dnnl_memory_desc_t Primitive::layout(int name) const {
 int64_t Primitive::bytes(int name) const {
   return static_cast<int64_t>(dnnl_memory_desc_get_size(layout(name)));
 }
+
+std::string_view Primitive::implementation() const { return ImplementationOf(descriptor_); }
 
 absl::StatusOr<std::string> Primitive::LayoutName(int name) const {
   size_t size = 0;

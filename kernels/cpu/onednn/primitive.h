@@ -10,6 +10,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <type_traits>
 
 #include "absl/functional/function_ref.h"
@@ -25,13 +26,20 @@ using Owned = std::shared_ptr<std::remove_pointer_t<Handle>>;
 
 // Without AVX2, most primitives are reference loops.
 bool HasTunedCode();
+// Whether it has the instructions that sum products of bytes exactly, and those that do so in
+// tiles.
+bool HasVnni();
+bool HasAmx();
 
-// The layout of a float32 tensor.
+// The layout of a tensor of float32, int32 or 8-bit integers.
 using Layout = Owned<dnnl_memory_desc_t>;
 
 // For positive strides.
 absl::StatusOr<Layout> StridedLayout(const engine::TensorDesc& desc);
-// Leaves the choice to the primitive.
+// One of oneDNN's own.
+absl::StatusOr<Layout> TaggedLayout(DType dtype, std::span<const int64_t> shape,
+                                    dnnl_format_tag_t tag);
+// Leaves the choice to the primitive. It is of float32.
 absl::StatusOr<Layout> AnyLayout(std::span<const int64_t> shape);
 
 // Immutable: any number of threads may execute one at once. Copies share the generated code.
@@ -58,6 +66,8 @@ class Primitive {
   // The layout that was chosen for an argument. It lives as long as the primitive.
   const_dnnl_memory_desc_t layout(int name) const;
   int64_t bytes(int name) const;
+  // oneDNN's name for the code that it chose, which ends in an instruction set.
+  std::string_view implementation() const;
   // Equal for equal layouts, and only for those.
   absl::StatusOr<std::string> LayoutName(int name) const;
 

@@ -14,6 +14,7 @@ bool SupportsQuantize(const engine::Graph& graph, const engine::Node& node);
 engine::KernelOr PrepareQuantize(engine::PrepareContext& context, int threads);
 engine::KernelOr PrepareDynamicQuantize(engine::PrepareContext& context, int threads);
 engine::KernelOr PrepareByteLookup(engine::PrepareContext& context, int threads);
+engine::KernelOr PrepareDequantizeWeights(engine::PrepareContext& context, int threads);
 
 // QuantizedMatMul and QuantizedConv, with constant weights.
 bool SupportsQuantizedProduct(const engine::Graph& graph, const engine::Node& node);
@@ -24,6 +25,10 @@ engine::KernelOr PrepareQuantizedConv(engine::PrepareContext& context, int threa
 bool SuitsDepthwise(const Convolution& conv);
 engine::KernelOr PrepareDepthwise(engine::PrepareContext& context, int threads,
                                   const Convolution& conv, const Epilogue& epilogue);
+
+// A Gather of whole columns of a QuantizedMatMul's weights, from the panels that it has packed.
+bool GathersIntegerColumns(const engine::PrepareContext& context);
+engine::KernelOr PrepareGatherIntegerColumns(engine::PrepareContext& context, int threads);
 
 // FusedMatMulNBits in float32, with constant weights.
 bool SupportsNBits(const engine::Graph& graph, const engine::Node& node);

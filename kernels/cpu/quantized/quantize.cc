@@ -6,10 +6,15 @@
 
 #include "engine/ops/per_tensor.h"
 #include "kernels/cpu/launch.h"
+#include "kernels/cpu/quantized/dynamic_quantizer.h"
 #include "kernels/cpu/quantized/families.h"
 
 namespace braid::cpu {
 namespace {
+
+Partition CutElements(int64_t count, int threads) {
+  return {count, 0.15, threads, 4 * kLineFloats};
+}
 
 // The result is laid out like the input, so both are one row.
 absl::StatusOr<Partition> ShareElements(engine::PrepareContext& context, int threads) {
@@ -17,15 +22,14 @@ absl::StatusOr<Partition> ShareElements(engine::PrepareContext& context, int thr
   const engine::Shape order = x.DenseOrder().value_or(engine::RowMajorOrder(x.rank()));
   BRAID_RETURN_IF_ERROR(context.RequireInputOrder(0, order));
   context.SetOutputOrder(0, order);
-  return Partition(context.input(0).size(), 0.15, threads, 4 * kLineFloats);
+  return CutElements(context.input(0).size(), threads);
 }
 
 void QuantizeAll(const simd::ByteFunctions& bytes, const Partition& partition,
-                 engine::Context& device, const engine::LaunchArgs& args,
-                 const simd::ByteFormat& format) {
+                 engine::Context& device, const float* x, const simd::ByteFormat& format,
+                 uint8_t* y) {
   partition.Run(device, [&](const Chunk& chunk) {
-    bytes.quantize(args.input<float>(0) + chunk.begin, chunk.end - chunk.begin, format,
-                   args.output<uint8_t>(0) + chunk.begin);
+    bytes.quantize(x + chunk.begin, chunk.end - chunk.begin, format, y + chunk.begin);
   });
 }
 
@@ -44,7 +48,8 @@ engine::KernelOr PrepareQuantize(engine::PrepareContext& context, int threads) {
   const simd::ByteFunctions& bytes = simd::Bytes();
   if (const DType type = context.output(0).dtype; type != kFloat32) {
     return MakeKernel([=, &bytes](engine::Context& device, const engine::LaunchArgs& args) {
-      QuantizeAll(bytes, partition, device, args, ReadByteFormat(args, 1, type));
+      QuantizeAll(bytes, partition, device, args.input<float>(0), ReadByteFormat(args, 1, type),
+                  args.output<uint8_t>(0));
     });
   }
   const DType type = context.input(0).dtype;
@@ -70,29 +75,41 @@ engine::KernelOr PrepareByteLookup(engine::PrepareContext& context, int threads)
       });
 }
 
+DynamicQuantizer::DynamicQuantizer(int64_t count, int threads)
+    : elements_(CutElements(count, threads)) {}
+
+simd::ByteFormat DynamicQuantizer::Measure(engine::Context& device, const engine::LaunchArgs& args,
+                                           const float* x) const {
+  const auto of_slot = [&](int slot) -> simd::Interval& {
+    return *Partition::Scratch<simd::Interval>(args, slot, 1);
+  };
+  for (int slot = 0; slot < elements_.slots(); ++slot) of_slot(slot) = {};
+  elements_.Run(device, [&](const Chunk& chunk) {
+    of_slot(chunk.slot) =
+        Hull(of_slot(chunk.slot), bytes_.measure(x + chunk.begin, chunk.end - chunk.begin));
+  });
+  simd::Interval all;
+  for (int slot = 0; slot < elements_.slots(); ++slot) all = Hull(all, of_slot(slot));
+  const float scale = all.high == all.low ? 1 : (all.high - all.low) / 255;
+  const float steps = std::nearbyint(-all.low / scale);
+  return {scale, steps > 0 ? static_cast<int>(std::min(steps, 255.0F)) : 0};
+}
+
+void DynamicQuantizer::Quantize(engine::Context& device, const float* x,
+                                const simd::ByteFormat& format, uint8_t* y) const {
+  QuantizeAll(bytes_, elements_, device, x, format, y);
+}
+
 engine::KernelOr PrepareDynamicQuantize(engine::PrepareContext& context, int threads) {
-  BRAID_ASSIGN_OR_RETURN(const Partition partition, ShareElements(context, threads));
-  context.SetScratchBytes(partition.ScratchBytes<simd::Interval>(1));
-  return MakeKernel(
-      [partition, &bytes = simd::Bytes()](engine::Context& device, const engine::LaunchArgs& args) {
-        const auto of_slot = [&](int slot) -> simd::Interval& {
-          return *Partition::Scratch<simd::Interval>(args, slot, 1);
-        };
-        for (int slot = 0; slot < partition.slots(); ++slot) of_slot(slot) = {};
-        partition.Run(device, [&](const Chunk& chunk) {
-          of_slot(chunk.slot) =
-              Hull(of_slot(chunk.slot),
-                   bytes.measure(args.input<float>(0) + chunk.begin, chunk.end - chunk.begin));
-        });
-        simd::Interval all;
-        for (int slot = 0; slot < partition.slots(); ++slot) all = Hull(all, of_slot(slot));
-        const float scale = all.high == all.low ? 1 : (all.high - all.low) / 255;
-        const float steps = std::nearbyint(-all.low / scale);
-        const int zero = steps > 0 ? static_cast<int>(std::min(steps, 255.0F)) : 0;
-        if (auto* const output = args.output<float>(1)) *output = scale;
-        if (auto* const output = args.output<uint8_t>(2)) *output = static_cast<uint8_t>(zero);
-        QuantizeAll(bytes, partition, device, args, {scale, zero});
-      });
+  BRAID_RETURN_IF_ERROR(ShareElements(context, threads).status());
+  const DynamicQuantizer quantizer(context.input(0).size(), threads);
+  context.SetScratchBytes(quantizer.scratch_bytes());
+  return MakeKernel([quantizer](engine::Context& device, const engine::LaunchArgs& args) {
+    const simd::ByteFormat format = quantizer.Measure(device, args, args.input<float>(0));
+    if (auto* const scale = args.output<float>(1)) *scale = format.scale;
+    if (auto* const zero = args.output<uint8_t>(2)) *zero = static_cast<uint8_t>(format.zero);
+    quantizer.Quantize(device, args.input<float>(0), format, args.output<uint8_t>(0));
+  });
 }
 
 }  // namespace braid::cpu

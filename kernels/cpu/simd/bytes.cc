@@ -74,6 +74,14 @@ void Dequantize(const uint8_t* x, int64_t count, const ByteFormat& format, float
   }
 }
 
+void Rescale(float* x, int64_t count, float zero, ByColumn<float> scale) {
+  const Vec single = Splat(*scale.data);
+  for (int64_t i = 0, left = count; left > 0; i += kLanes, left -= kLanes) {
+    const Vec factor = scale.is_list ? LoadUpTo(scale.data + i, left) : single;
+    StoreUpTo(hn::Mul(hn::Sub(LoadUpTo(x + i, left), Splat(zero)), factor), x + i, left);
+  }
+}
+
 // Sixteen entries at a time. A byte that is not among them gets its high bit set, and so finds 0.
 void LookUp(const uint8_t* x, int64_t count, const uint8_t* table, uint8_t* y) {
   int64_t i = 0;
@@ -306,6 +314,7 @@ const ByteFunctions* Table() {
   static constexpr ByteFunctions kTable = {.measure = Measure,
                                            .quantize = Quantize,
                                            .dequantize = Dequantize,
+                                           .rescale = Rescale,
                                            .look_up = LookUp,
                                            .requantize = Requantize,
                                            .copy_rows = CopyRowsBy<kVectorBytes>,

@@ -81,6 +81,8 @@ struct ByteFunctions {
   Interval (*measure)(const float* x, int64_t count);
   void (*quantize)(const float* x, int64_t count, const ByteFormat& format, uint8_t* y);
   void (*dequantize)(const uint8_t* x, int64_t count, const ByteFormat& format, float* y);
+  // x becomes (x - zero) * scale, with one scale or one for each element.
+  void (*rescale)(float* x, int64_t count, float zero, ByColumn<float> scale);
   // `table` has 256 entries.
   void (*look_up)(const uint8_t* x, int64_t count, const uint8_t* table, uint8_t* y);
   void (*requantize)(const Requantization& how, const SumBlock& block);

@@ -66,6 +66,8 @@ void ForEachBody(Visitor& visit) {
   visit(WhereMap{});
   visit(FillPointerArrays{});
   visit(ConvertPerTensor{});
+  visit(LookUpBytes{});
+  visit(DequantizeWeights{});
   visit(MeasureRange{});
   visit(GatherSignedRows{});
   visit(FinishQuantizedSums{});

@@ -1,4 +1,5 @@
-// The bodies that convert between float32 and 8 bits, with one scale and zero point for a tensor.
+// The bodies that convert between float32 and 8 bits, with one scale and zero point for a tensor,
+// and those that look bytes up in a table.
 
 #ifndef BRAID_KERNELS_CUDA_BODIES_QUANTIZE_H_
 #define BRAID_KERNELS_CUDA_BODIES_QUANTIZE_H_
@@ -54,6 +55,61 @@ struct ConvertPerTensor {
       FloatsOrBytes::Store(args.y, at.of[0],
                            args.x.element == kElementOf<float> ? args.quantization.Quantize(x)
                                                                : args.quantization.Dequantize(x));
+    });
+  }
+};
+
+struct ByteLookupArgs {
+  uint8_t* y = nullptr;
+  const uint8_t* x = nullptr;
+  const uint8_t* table = nullptr;
+  Walk<2> walk;  // Of y and x.
+};
+
+struct LookUpBytes {
+  using Args = ByteLookupArgs;
+
+  template <class Thread>
+  BRAID_HOST_DEVICE void operator()(const Thread& thread, const Args& args) const {
+    ForEachItem(thread, args.walk.size, [&](int64_t item) {
+      const portable::Offsets<2> at = args.walk.At(item);
+      args.y[at.of[0]] = args.table[args.x[at.of[1]]];
+    });
+  }
+};
+
+// See WeightsOperand.
+struct WeightsArgs {
+  float* y = nullptr;
+  const uint8_t* codes = nullptr;
+  const float* levels = nullptr;
+  const float* scales = nullptr;
+  const uint8_t* zeros = nullptr;
+  int64_t size = 0;
+  Divisor per_byte;
+  Divisor inner;
+  Divisor middle;
+  Divisor block;
+  int64_t strides[3] = {};  // Of the scales.
+};
+
+struct DequantizeWeights {
+  using Args = WeightsArgs;
+
+  template <class Thread>
+  BRAID_HOST_DEVICE void operator()(const Thread& thread, const Args& args) const {
+    ForEachItem(thread, args.size, [&](int64_t item) {
+      int64_t byte = item;
+      const int64_t place = args.per_byte.Split(byte);
+      int64_t outer = item;
+      const int64_t inner = args.inner.Split(outer);
+      int64_t block = args.middle.Split(outer);
+      args.block.Split(block);
+      const int64_t at =
+          outer * args.strides[0] + block * args.strides[1] + inner * args.strides[2];
+      const int64_t stride = args.per_byte.value;
+      const float zero = args.zeros != nullptr ? args.levels[args.zeros[at] * stride] : 0.0F;
+      args.y[item] = (args.levels[args.codes[byte] * stride + place] - zero) * args.scales[at];
     });
   }
 };

@@ -14,6 +14,9 @@ engine::KernelOr PrepareConversion(CudaDevice& device, engine::PrepareContext& c
 
 engine::KernelOr PrepareDynamicQuantize(CudaDevice& device, engine::PrepareContext& context);
 
+engine::KernelOr PrepareByteLookup(CudaDevice& device, engine::PrepareContext& context);
+engine::KernelOr PrepareDequantizeWeights(CudaDevice& device, engine::PrepareContext& context);
+
 // QuantizedMatMul and QuantizedConv.
 bool SupportsQuantizedProduct(const CudaDevice& device, const engine::Graph& graph,
                               const engine::Node& node);

@@ -231,7 +231,7 @@ class QuantizedProductKernel final : public engine::Kernel {
 bool SupportsQuantizedProduct(const CudaDevice& device, const engine::Graph& graph,
                               const engine::Node& node) {
   const Tensor& b = graph.facts(node.inputs[Q::kB]).constant;
-  if (!b.has_value()) return false;
+  if (!b.has_value() || node.Has("dynamic")) return false;
   const int64_t rank = std::ssize(b.shape());
   const bool has_rank =
       Convolves(node) ? rank > 2 && rank <= 2 + QuantizedRows::kMostAxes : rank == 2;
