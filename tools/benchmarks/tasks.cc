@@ -23,16 +23,14 @@ class RepeatTask final : public Task {
 
   double Turn(double seconds) override {
     constexpr double kWarmUpShare = 0.15;
-    Time(seconds * kWarmUpShare, 1);
-    const std::vector<double> times = Time(seconds, 2);
-    return std::midpoint(times[(times.size() - 1) / 2], times[times.size() / 2]);
+    const double warm_up_ms = MedianMs(seconds * kWarmUpShare, 1);
+    return warm_up_ms > seconds * 1e3 ? warm_up_ms : MedianMs(seconds, 2);
   }
 
   TensorMap outputs() const override { return outputs_; }
 
  private:
-  // Sorted.
-  std::vector<double> Time(double seconds, size_t least_runs) {
+  double MedianMs(double seconds, size_t least_runs) {
     std::vector<double> times;
     const Clock::time_point begin = Clock::now();
     while (times.size() < least_runs || MsSince(begin) < seconds * 1e3) {
@@ -41,7 +39,7 @@ class RepeatTask final : public Task {
       times.push_back(MsSince(start));
     }
     std::ranges::sort(times);
-    return times;
+    return std::midpoint(times[(times.size() - 1) / 2], times[times.size() / 2]);
   }
 
   const Session& session_;
@@ -51,28 +49,21 @@ class RepeatTask final : public Task {
 
 class RequestsTask final : public Task {
  public:
-  RequestsTask(const Session& session, TensorMap inputs, std::vector<std::vector<int64_t>> lengths)
-      : session_(session), inputs_(std::move(inputs)), lengths_(std::move(lengths)) {}
+  RequestsTask(const Session& session, std::vector<TensorMap> requests)
+      : session_(session), requests_(std::move(requests)) {}
 
   double Turn(double /*seconds*/) override {
-    Require(turn_ < lengths_.size(), "no requests are left");
     const Clock::time_point start = Clock::now();
-    for (const int64_t length : lengths_[turn_++]) {
-      TensorMap request;
-      for (const auto& [name, row] : inputs_) request.Set(name, Must(row.Slice(1, 0, length)));
-      outputs_ = Must(session_.Run(request));
-    }
-    return MsSince(start);
+    for (const TensorMap& request : requests_) outputs_ = Must(session_.Run(request));
+    return MsSince(start) / static_cast<double>(requests_.size());
   }
 
   TensorMap outputs() const override { return outputs_; }
 
  private:
   const Session& session_;
-  TensorMap inputs_;
+  std::vector<TensorMap> requests_;
   TensorMap outputs_;
-  std::vector<std::vector<int64_t>> lengths_;
-  size_t turn_ = 0;
 };
 
 // The cache grows in place, as in examples/generate.cc.
@@ -164,9 +155,8 @@ std::unique_ptr<Task> Repeat(const Session& session, TensorMap inputs) {
   return std::make_unique<RepeatTask>(session, std::move(inputs));
 }
 
-std::unique_ptr<Task> Requests(const Session& session, TensorMap inputs,
-                               std::vector<std::vector<int64_t>> lengths_by_turn) {
-  return std::make_unique<RequestsTask>(session, std::move(inputs), std::move(lengths_by_turn));
+std::unique_ptr<Task> Requests(const Session& session, std::vector<TensorMap> requests) {
+  return std::make_unique<RequestsTask>(session, std::move(requests));
 }
 
 std::unique_ptr<Task> Decode(const Session& session, const Tensor& ids, const Decoding& decoding) {

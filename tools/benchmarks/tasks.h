@@ -34,8 +34,8 @@ class Task {
 
 std::unique_ptr<Task> Repeat(const Session& session, TensorMap inputs);
 
-std::unique_ptr<Task> Requests(const Session& session, TensorMap inputs,
-                               std::vector<std::vector<int64_t>> lengths_by_turn);
+// A turn runs each request once.
+std::unique_ptr<Task> Requests(const Session& session, std::vector<TensorMap> requests);
 
 struct Decoding {
   int64_t prompt = 0;

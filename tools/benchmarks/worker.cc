@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "braid/braid.h"
 #include "hwy/targets.h"
@@ -61,7 +62,7 @@ StatusOr<std::unique_ptr<Task>> Start(const Json& job, const Session& session,
                                       const TensorMap& inputs) {
   const std::string kind = job.at("kind");
   if (kind == "repeat") return Repeat(session, inputs);
-  if (kind == "requests") return Requests(session, inputs, job.at("lengths"));
+  if (kind == "requests") return Requests(session, {});
   if (kind == "decode") {
     return Decode(session, inputs["input_ids"],
                   {.prompt = job.at("prompt"),
@@ -94,6 +95,12 @@ Status Serve(const Json& job) {
     const std::string command = request.at("command");
     if (command == "turn") {
       Reply({{"ms", task->Turn(request.at("seconds"))}});
+    } else if (command == "serve") {
+      task.reset();
+      std::vector<TensorMap> requests;
+      for (const Json& files : request.at("requests")) requests.push_back(ReadInputs(files));
+      task = Requests(session, std::move(requests));
+      Reply({{"ms", task->Turn(0)}});
     } else if (command == "restart") {
       const Json& next = request.at("job");
       task = Must(Start(next, session, ReadInputs(next.at("inputs"))));

@@ -11,6 +11,9 @@ class Figure:
     met: bool
     text: str
 
+    def __str__(self) -> str:
+        return f"{'PASS' if self.met else 'FAIL'} {self.text}"
+
 
 def attempt(measure: Callable[[], Figure]) -> Figure:
     """A command that fails is a missed target."""

@@ -8,20 +8,29 @@ from tools.models.bench.results import Entry, Race
 class ChartTest(unittest.TestCase):
     def setUp(self) -> None:
         races = [
-            Race("a < b", 0, {"Braid": Entry([2]), "Peer": Entry([8])}),
-            Race("c & d", 0, {"Braid": Entry([300]), "Peer": Entry([100])}),
+            Race("a < b", 0, {"Braid": Entry([2]), "Slow": Entry([8]), "Fast": Entry([4])}),
+            Race("c & d", 0, {"Braid": Entry([300]), "Slow": Entry([150])}),
+            Race("far ahead", 0, {"Braid": Entry([1]), "Slow": Entry([40])}),
         ]
-        self.svg = ElementTree.fromstring(chart.draw(races, "caption"))
-        self.boxes = [box for box in self.svg.iterfind("{*}rect") if "fill" in box.attrib]
+        sections = {"Some": races, "None": []}
+        self.svg = ElementTree.fromstring(chart.draw("title", ["caption"], sections))
+        self.bars = [bar for bar in self.svg.iterfind("{*}rect") if "fill" in bar.attrib]
 
-    def test_bars_are_as_long_as_the_speeds(self) -> None:
-        widths = [float(bar.attrib["width"]) for bar in self.boxes[-4:]]
-        self.assertEqual([width / widths[0] for width in widths], [1, 0.25, 1, 3])
+    def test_bars_are_as_long_as_the_leads_over_the_faster_peer(self) -> None:
+        far, ahead, behind = (float(bar.attrib["width"]) for bar in self.bars)
+        self.assertAlmostEqual(ahead / behind, 4, places=1)
+        self.assertGreater(far, ahead)
 
-    def test_a_faster_peer_stays_on_the_page(self) -> None:
-        ends = [float(box.attrib["x"]) + float(box.attrib["width"]) for box in self.boxes]
+    def test_a_loss_has_another_colour(self) -> None:
+        far, ahead, behind = (bar.attrib["fill"] for bar in self.bars)
+        self.assertEqual(far, ahead)
+        self.assertNotEqual(ahead, behind)
+
+    def test_a_large_lead_stays_on_the_page(self) -> None:
+        ends = [float(bar.attrib["x"]) + float(bar.attrib["width"]) for bar in self.bars]
         self.assertLess(max(ends), float(self.svg.attrib["width"]))
 
-    def test_titles_and_times_are_written_out(self) -> None:
+    def test_titles_ratios_and_times_are_written_out(self) -> None:
         texts = {text.text for text in self.svg.iterfind("{*}text")}
-        self.assertLessEqual({"a < b", "c & d", "2 ms", "300 ms", "caption"}, texts)
+        self.assertLessEqual({"a < b", "c & d", "40.00x", "0.50x", "300 ms", "caption"}, texts)
+        self.assertNotIn("None", texts)

@@ -52,6 +52,19 @@ def matmul(a: Sequence[int], b: Sequence[int], *, constant: bool) -> Made:
     return g.finish(g.node("MatMul", left, right), rank=max(len(a), len(b)))
 
 
+def lstm(steps: int) -> Made:
+    b, width = _Builder(), 128
+    weights = [b.constant(b.random((1, 4 * width, width), 2 * width)) for _ in range(2)]
+    x = b.random_input((steps, 1, width))
+    return b.finish(b.node("LSTM", x, *weights, hidden_size=width), rank=4)
+
+
+def stft(samples: int) -> Made:
+    b = _Builder()
+    hop, window = b.constant(np.array(256)), b.constant(np.hanning(512).astype(np.float32))
+    return b.finish(b.node("STFT", b.random_input((1, samples, 1)), hop, window), rank=4)
+
+
 def branches() -> Made:
     """16 chains of 8 matmuls and Tanh, around [16,128] x [128,128]. No two have the same shape."""
     b = _Builder()

@@ -6,6 +6,7 @@ any first run, and `idle_bytes`, which it held before that. A peer that cannot r
 its `refusal` instead, and ends. Otherwise it obeys a `command` a line:
 
     turn     works for about `seconds`, or does the turn's share, and gives its figure in `ms`
+    serve    runs each of `requests` once, which are as `inputs` below, and gives their mean `ms`
     restart  starts again on the loaded model, with the inputs and prompt of another `job`
     load     drops the model for that of another `job`, and answers as at the start (peers)
     save     writes the latest outputs to `folder` as 0.npy, 1.npy, ..., and gives their `count`
@@ -21,14 +22,13 @@ from typing import Literal
 class Job:
     model: str
     inputs: dict[str, str]  # The .npy file of each.
-    # repeat: runs once at the start. A turn's figure is the median of its runs.
-    # requests: a turn runs the next list of `lengths`, each a prefix of the inputs' one row. Its
-    #   figure is their total.
+    # repeat: runs once at the start. A turn's figure is the median of its runs after a warm-up,
+    #   or the warm-up itself if that alone outlasts the turn.
+    # requests: runs nothing until it is told to serve.
     # decode: starts with `prompt` of the input_ids in one run, and the rest one by one. A turn
     #   generates a token to warm up and `tokens_per_turn` more. Its figure is their mean.
     #   Its output is the logits that followed the prompt and each of the rest.
     kind: Literal["repeat", "requests", "decode"] = "repeat"
-    lengths: list[list[int]] = field(default_factory=list)
     prompt: int = 0
     tokens_per_turn: int = 0
     capacity: int = 0  # The most tokens that the cache will hold.

@@ -10,7 +10,8 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from tools.models import braid
-from tools.models.bench import chart, load, quantized, report, targets
+from tools.models.bench import load, quantized, report, targets, wide
+from tools.models.bench.headline import Headline
 from tools.models.bench.meet import Meet
 from tools.models.bench.process import OPENVINO, ORT, TORCH
 from tools.models.bench.track import Track
@@ -49,12 +50,14 @@ def _parse() -> argparse.Namespace:
     others.add_argument("--tuner", type=Path, help="tune with this build of //tools:braid")
     others.add_argument("--tune-seconds", type=float, default=5, help="default: %(default)s")
     bench.set_defaults(tuner=None, tune_seconds=0)
-    add_list(bench, "--models", [*MODELS, *quantized.ROWS])
+    add_list(bench, "--models", [*wide.ROWS, *MODELS, *quantized.ROWS])
+    add_list(bench, "--inputs", wide.INPUTS)
     add_list(others, "--models", MODELS)
     for command, seconds in ((bench, 0.3), (others, 0.15)):
         add, default = command.add_argument, "default: %(default)s"
         add("--rounds", type=int, default=10, help=default)
         add("--seconds", type=float, default=seconds, help=f"of a turn; {default}")
+        add("--seed", type=int, default=0, help=f"draws fresh inputs and shapes; {default}")
         add("--threads", type=int, default=2, help=default)
         precisions = "fp32", "tf32", "fp16", "bf16", "int8", "int4"
         add("--precision", choices=precisions, default="fp32", help="Braid's, on float32 models")
@@ -70,6 +73,8 @@ def _parse() -> argparse.Namespace:
             parser.error(f"--{flag} must be positive and at most {most}")
     if arguments.fma_peak is not None and not arguments.fma_peak > 0:
         parser.error("--fma-peak must be positive")
+    if arguments.seed < 0:
+        parser.error("--seed must not be negative")
     if not arguments.models:
         parser.error("--models names none")
     return arguments
@@ -78,10 +83,15 @@ def _parse() -> argparse.Namespace:
 def _measure(arguments: argparse.Namespace, meet: Meet) -> list[Figure]:
     if arguments.command == "bench":
         rows = [row for name, row in quantized.ROWS.items() if name in arguments.models]
-        # These rows name their own precision. They are many and fast, so their turns are shorter.
-        track = replace(meet.track, precision="fp32", seconds=meet.track.seconds / 2)
-        figures = list(targets.models(meet, arguments.peers)) if meet.models else []
-        return [*figures, *quantized.measure(replace(meet, track=track), rows, arguments.peers)]
+        models = [model for name, model in wide.ROWS.items() if name in arguments.models]
+        # These two sets have many models, so their turns are shorter.
+        brisk = replace(meet, track=replace(meet.track, seconds=meet.track.seconds / 2))
+        figures = wide.measure(brisk, models, arguments.peers, arguments.inputs)
+        if meet.models:
+            figures += targets.models(meet, arguments.peers)
+        # These rows name their own precision.
+        brisk = replace(brisk, track=replace(brisk.track, precision="fp32"))
+        return figures + quantized.measure(brisk, rows, arguments.peers)
     figures = []
     for name in arguments.only:
         try:
@@ -102,7 +112,8 @@ def _run(arguments: argparse.Namespace) -> bool:
         arguments.avx2,
     )
     models = [MODELS[name] for name in arguments.models if name in MODELS]
-    measures_peak = bool(models) and not arguments.fma_peak
+    counts_flops = bool(models) or not wide.ROWS.keys().isdisjoint(arguments.models)
+    measures_peak = counts_flops and not arguments.fma_peak
     peak_program = braid.build("tools/benchmarks", "fma_peak") if measures_peak else None
     if arguments.command == "targets" and "tuning" in arguments.only:
         arguments.tuner = (arguments.tuner or braid.build()).resolve()
@@ -114,27 +125,31 @@ def _run(arguments: argparse.Namespace) -> bool:
     watch = load.Watch()
     with tempfile.TemporaryDirectory() as folder:
         workshop = Workshop(Path(folder), arguments.exporter)
-        meet = Meet(track, workshop, peak, models, arguments.tuner, arguments.tune_seconds)
+        meet = Meet(
+            track, workshop, peak, models, arguments.tuner, arguments.tune_seconds, arguments.seed
+        )
         figures = _measure(arguments, meet)
-    if meet.races:
-        figures.append(report.agreement(meet.races, track.precision))
+    if races := [*meet.wide_races, *meet.fresh_races, *meet.races]:
+        figures.append(report.agreement(races, track.precision))
     figures.append(watch.verdict())
     for note in meet.notes:
         print(f"NOTE {note}")
-    for figure in figures:
-        print(f"{'PASS' if figure.met else 'FAIL'} {figure.text}")
+    print(*figures, sep="\n")
 
     document = {
         "setting": track.caption(),
         "fma_peak_gflops": peak,
         "races": [asdict(race) for race in meet.races],
+        "wide_races": [asdict(race) for race in meet.wide_races],
+        "fresh_races": [asdict(race) for race in meet.fresh_races],
         "quantized_races": [asdict(race) for race in meet.quantized_races],
         "notes": meet.notes,
         "targets": [asdict(figure) for figure in figures],
     }
     files = {f"{arguments.command}.json": json.dumps(document, indent=1) + "\n"}
-    if arguments.command == "bench" and meet.races:
-        files["bench.svg"] = chart.draw(meet.races, track.caption())
+    if (headline := Headline.of([document])).lines():
+        print(*headline.lines(), sep="\n")
+        files["bench.svg"] = headline.chart()
     for name, text in files.items():
         (arguments.out / name).write_text(text)
         print(f"Wrote {arguments.out / name}", file=sys.stderr)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from tools.models.bench.process import BRAID, ORT, TITLES
-from tools.models.bench.results import Race, overall
+from tools.models.bench.results import Race, for_all, overall
 from tools.models.case import TOLERANCE
 from tools.models.figure import Figure
 
@@ -30,10 +30,13 @@ class Standing:
         most = _MOST_ERROR_RATIO * entries[EXACT_ORT].error
         return [name for name in self.race.rivals() if entries[name].error > most]
 
-    def fair_lead(self) -> float:
+    def fair_race(self) -> Race:
         unfair = self.saturating()
         entries = {name: e for name, e in self.race.entries.items() if name not in unfair}
-        return replace(self.race, entries=entries).lead()
+        return replace(self.race, entries=entries)
+
+    def fair_lead(self) -> float:
+        return self.fair_race().lead()
 
     def mebibytes(self) -> tuple[float, float]:
         """Braid's peak, and ONNX Runtime's with its defaults."""
@@ -84,10 +87,6 @@ def notes(standings: Sequence[Standing]) -> Iterator[str]:
         yield overall(what, leads, mean=_MEAN_SPEEDUP, least=_LEAST_SPEEDUP).text
 
 
-def _for_all(text: str, misses: Sequence[str]) -> Figure:
-    return Figure(not misses, f"{text}, but not on {'; '.join(misses)}" if misses else text)
-
-
 def verdicts(standings: Sequence[Standing]) -> Iterator[Figure]:
     counted = [standing for standing in standings if not standing.is_extra]
     if counted:
@@ -96,11 +95,11 @@ def verdicts(standings: Sequence[Standing]) -> Iterator[Figure]:
         yield overall(what, leads, mean=_MEAN_SPEEDUP, least=_LEAST_SPEEDUP)
     if with_ort := [standing for standing in counted if _ORT in standing.race.entries]:
         sizes = {standing.race.title: standing.mebibytes() for standing in with_ort}
-        yield _for_all(
+        yield for_all(
             f"peak memory at most {_ORT}'s",
             [title for title, (ours, theirs) in sizes.items() if ours > theirs],
         )
-        yield _for_all(
+        yield for_all(
             f"error against the float32 model at most {_MOST_ERROR_RATIO}x {_ORT}'s",
             [s.race.title for s in with_ort if not s.error_ratio() <= _MOST_ERROR_RATIO],
         )

@@ -18,13 +18,16 @@ class Meet:
     models: Sequence[Model]
     command: Path | None  # A build of `braid`, for tuning.
     tune_seconds: float
+    seed: int  # Draws fresh inputs, and the matmuls' shapes.
     races: list[Race] = field(default_factory=list)
+    wide_races: list[Race] = field(default_factory=list)
+    fresh_races: list[Race] = field(default_factory=list)
     # Their errors are against the float32 model, and their entrants differ.
     quantized_races: list[Race] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # Figures that have no target.
 
-    def record(self, race: Race) -> Race:
-        self.races.append(race)
+    def record(self, race: Race, among: list[Race] | None = None) -> Race:
+        (self.races if among is None else among).append(race)
         print(report.table(race, self.peak_gflops))
         return race
 

@@ -6,7 +6,7 @@ import select
 import signal
 import subprocess
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Self
@@ -16,6 +16,7 @@ import numpy as np
 from tools.harness.arrays import Array
 from tools.models.bench import environments
 from tools.models.bench.job import Job
+from tools.models.bench.results import Entry
 from tools.models.braid import BraidError
 
 BRAID, ORT, OPENVINO, TORCH, NUMPY = "braid", "ort", "openvino", "torch", "numpy"
@@ -113,6 +114,14 @@ class Worker:
 
     def turn(self, seconds: float) -> float:
         return float(self._ask("turn", seconds=seconds)["ms"])
+
+    def serve(self, requests: Sequence[dict[str, str]]) -> float:
+        return float(self._ask("serve", requests=requests)["ms"])
+
+    def describe(self, entry: Entry) -> None:
+        """Fills in all but the times of its turns, and its error."""
+        entry.peak_bytes, entry.start_ms = self.peak_bytes, self.started["start_ms"]
+        entry.setting, entry.version = (self.started.get(key, "") for key in ("setting", "version"))
 
     def count(self, what: str) -> int:
         return int(self._ask(what)["count"])

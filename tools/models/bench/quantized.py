@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from tools.harness.arrays import Array, absolute, error
-from tools.models.bench import fidelity, marks, processor, report
+from tools.models.bench import fidelity, marks, processor
 from tools.models.bench.job import Job
 from tools.models.bench.meet import Meet
 from tools.models.bench.process import BRAID, OPENVINO, ORT, TITLES
@@ -95,9 +95,7 @@ class _Measurer:
         samples, expected = self.jobs.samples(job, inputs), self.jobs.expected(row.source, inputs)
         field = entrants(job, [BRAID]) | rivals
         race, outputs = self.meet.track.race_with_samples(row.title, field, samples, expected)
-        self.meet.quantized_races.append(race)
-        print(report.table(race, self.meet.peak_gflops))
-        return race, outputs
+        return self.meet.record(race, self.meet.quantized_races), outputs
 
     def _file(self, row: Row) -> Iterator[Figure]:
         job = self._job(row)

@@ -5,11 +5,13 @@ of two medians.
 """
 
 import statistics
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
+from tools.models.case import TOLERANCE
 from tools.models.figure import Figure
 
 
@@ -43,6 +45,18 @@ class Race:
     flops: int
     entries: dict[str, Entry]
     refusals: list[str] = field(default_factory=list)  # Why each missing peer is missing.
+    tolerance: float = TOLERANCE  # Of the entries' errors.
+    # The rounds do different work, and a median would leave out the few that plan.
+    by_means: bool = False
+
+    @staticmethod
+    def from_json(saved: dict[str, Any]) -> "Race":
+        entries = {name: Entry(**entry) for name, entry in saved["entries"].items()}
+        return Race(**saved | {"entries": entries})
+
+    def ms(self, name: str) -> float:
+        entry = self.entries[name]
+        return statistics.fmean(entry.ms) if self.by_means else entry.median
 
     def rivals(self) -> list[str]:
         return list(self.entries)[1:]
@@ -52,6 +66,8 @@ class Race:
         return [theirs / ms for ms, theirs in zip(ours.ms, self.entries[rival].ms, strict=True)]
 
     def speedup(self, rival: str) -> float:
+        if self.by_means:
+            return self.ms(rival) / self.ms(next(iter(self.entries)))
         return statistics.median(self.speedups(rival))
 
     def fastest_rival(self) -> str:
@@ -66,6 +82,10 @@ class Race:
 
 def at_least(what: str, speedup: float, target: float) -> Figure:
     return Figure(speedup >= target, f"{what}: {speedup:.2f}x (target {target}x)")
+
+
+def for_all(text: str, misses: Sequence[str]) -> Figure:
+    return Figure(not misses, f"{text}, but not on {'; '.join(misses)}" if misses else text)
 
 
 def overall(what: str, speedups: Iterable[float], *, mean: float, least: float) -> Figure:

@@ -3,19 +3,20 @@
 import statistics
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from tools.harness.arrays import error
-from tools.models.bench import graphs
+from tools.models.bench import graphs, matmuls
 from tools.models.bench.job import Job
 from tools.models.bench.meet import Meet
-from tools.models.bench.process import BRAID, NUMPY, ORT, TITLES, TORCH
+from tools.models.bench.process import BRAID, ORT, TITLES
 from tools.models.bench.results import Entry, Race, at_least, overall
 from tools.models.bench.track import entrants
-from tools.models.bench.workloads import MODELS
+from tools.models.bench.workloads import MODELS, Workshop, tokens
 from tools.models.braid import Braid, BraidError
 from tools.models.figure import Figure
 
@@ -23,16 +24,12 @@ Figures = Iterator[Figure]
 
 _BRAID, _ORT = TITLES[BRAID], TITLES[ORT]
 _ONE_STREAM = "Braid, 1 stream"
-# The operands' shapes, and whether the second is a constant.
-_MATMULS = (
-    ([8, 12, 128, 64], [8, 12, 64, 128], False),
-    ([64, 1, 32, 64], [1, 16, 64, 32], False),
-    ([32, 128, 384], [384, 1536], True),
-    ([4096, 8, 8], [4096, 8, 8], False),
-    ([1, 8, 4, 1, 64], [1, 8, 1, 64, 1024], False),
-    ([1, 2048], [2048, 2048], True),
-)
 _STEPS = _REQUESTS = 1000
+_LONG_INPUTS = (
+    ("LSTM over 50,000 steps", graphs.lstm, 50_000),
+    ("STFT of ten minutes", graphs.stft, 10 * 60 * 16_000),
+)
+_MOST_GROWTH = 12  # A tenth may fit in a cache that the whole does not.
 _NODES, _PLANNING_ROUNDS = (10_000, 100_000), 3
 
 
@@ -46,15 +43,6 @@ def models(meet: Meet, peers: Sequence[str]) -> Figures:
         yield overall(f"against {_ORT}", (r.speedup(_ORT) for r in races), mean=1.25, least=0.97)
     if peers:
         yield overall("against the fastest peer", (r.lead() for r in races), mean=1.1, least=0.95)
-
-
-def _matmul(meet: Meet) -> Figures:
-    leads = []
-    for a, b, constant in _MATMULS:
-        job = meet.workshop.made(graphs.matmul(a, b, constant=constant))
-        title = f"{a}x{b}".replace(" ", "")
-        leads.append(meet.race(title, entrants(job, [BRAID, ORT, TORCH, NUMPY])).lead())
-    yield overall("broadcast matmul against the fastest peer", leads, mean=1.3, least=0.95)
 
 
 def _branches(meet: Meet) -> Figures:
@@ -89,11 +77,17 @@ def _steps(meet: Meet) -> Figures:
 def _requests(meet: Meet) -> Figures:
     """One pass from cold, whose requests are dealt out over the rounds."""
     lengths = np.random.default_rng(0).integers(4, 256, _REQUESTS, endpoint=True)
-    turns = [part.tolist() for part in np.array_split(lengths, meet.track.rounds)]
-    job = replace(meet.workshop.minilm(1, 256), kind="requests", lengths=turns)
-    race = meet.track.race(f"MiniLM, {_REQUESTS} requests", entrants(job, [BRAID, ORT]))
-    meet.record(replace(race, flops=0))
-    ours, theirs = ((entry.start_ms + sum(entry.ms)) / 1000 for entry in race.entries.values())
+    turns, track = np.array_split(lengths, meet.track.rounds), meet.track
+
+    def requests(index: int, folder: Path) -> list[dict[str, str]]:
+        return [Workshop(folder).save(tokens(1, length)) for length in turns[index]]
+
+    job = replace(meet.workshop.minilm(1, 256), kind="requests")
+    with track.start(BRAID, job) as first, track.start(ORT, job) as second:
+        workers = {_BRAID: first, _ORT: second}
+        race = meet.record(track.serve(f"MiniLM, {_REQUESTS} requests", workers, requests))
+    counts = [len(turn) for turn in turns]
+    ours, theirs = (float(e.start_ms + np.dot(e.ms, counts)) / 1000 for e in race.entries.values())
     yield at_least(f"{race.title} from cold, {ours:.1f} s against {theirs:.1f}", theirs / ours, 1)
 
 
@@ -104,7 +98,8 @@ def _cold_start(meet: Meet) -> Figures:
         expected, _ = meet.track.reference(job)
         entries = {BRAID: Entry(), ORT: Entry()}
         for index in range(meet.track.rounds):
-            for engine, entry in list(entries.items())[:: -1 if index % 2 else 1]:
+            for engine in meet.track.order(entries, index):
+                entry = entries[engine]
                 with meet.track.start(engine, job) as worker:
                     entry.ms.append(worker.started["start_ms"])
                     entry.peak_bytes = max(entry.peak_bytes, worker.peak_bytes)
@@ -135,6 +130,22 @@ def _planning(meet: Meet) -> Figures:
         yield Figure(growth < 15, f"{text} (target under 15x)")
 
 
+def _lengths(meet: Meet) -> Figures:
+    """Both a first run, with its load and its planning, and a later one."""
+    for title, make, length in _LONG_INPUTS:
+        jobs = {"whole": meet.workshop.made(make(length))}
+        jobs["a tenth"] = meet.workshop.made(make(length // 10))
+        with ExitStack() as stack:
+            workers = {n: stack.enter_context(meet.track.start(BRAID, j)) for n, j in jobs.items()}
+            entries = meet.track.take_turns(workers)
+            for name, job in jobs.items():
+                entries[name].error = error(workers[name].outputs(), meet.track.reference(job)[0])
+        race, (whole, tenth) = meet.record(Race(title, 0, entries)), entries.values()
+        growths = 1 / race.lead(), whole.start_ms / tenth.start_ms
+        text = f"{title} against a tenth: {growths[0]:.1f}x, and from cold {growths[1]:.1f}x"
+        yield Figure(max(growths) <= _MOST_GROWTH, f"{text} (target 10x, at most {_MOST_GROWTH}x)")
+
+
 def _inputs_to_tune(job: Job) -> list[str]:
     """A decoder is tuned on its first token after the prompt."""
     if job.kind != "decode":
@@ -162,7 +173,9 @@ def _tuning(meet: Meet) -> Figures:
 
 
 OTHERS: dict[str, Callable[[Meet], Figures]] = {
-    "matmul": _matmul,
+    "matmul": matmuls.broadcast,
+    "thin": matmuls.tiny_and_thin,
+    "lengths": _lengths,
     "branches": _branches,
     "streams": _streams,
     "steps": _steps,

@@ -3,7 +3,8 @@
 import os
 import subprocess
 import sys
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Callable, Container, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,6 +16,7 @@ from tools.models.bench.job import Job
 from tools.models.bench.process import BRAID, ORT, TITLES, RefusalError, Worker
 from tools.models.bench.results import Entry, Race
 from tools.models.braid import BraidError
+from tools.models.wide.distances import Distance
 
 _TRIALS, _TRIAL_SECONDS = 3, 0.05
 
@@ -62,11 +64,8 @@ class Track:
         return Worker(engine, self.set_up(engine, job), self.braid)
 
     def reference(self, job: Job) -> tuple[list[Array], int]:
-        """The outputs and FLOPs of the job's start, or of its last request."""
-        last = [lengths[-1:] for lengths in job.lengths[-1:]]
-        with self.start(ORT, replace(job, mode="reference", lengths=last)) as worker:
-            if last:
-                worker.turn(0)
+        """The outputs and FLOPs of the job's start."""
+        with self.start(ORT, replace(job, mode="reference")) as worker:
             return worker.outputs(), worker.count("flops")
 
     def _fastest(self, entrant: Entrant, stack: ExitStack) -> Worker:
@@ -77,26 +76,73 @@ class Track:
         best = [min(times) for times in zip(*trials, strict=True)]
         return workers[best.index(min(best))]
 
+    def _start_all(
+        self, field: dict[str, Entrant], optional: Container[str], stack: ExitStack
+    ) -> tuple[dict[str, Worker], list[str]]:
+        """An optional peer that refuses the file is left out, and its reason is given."""
+        workers, refusals = {}, []
+        for name, entrant in field.items():
+            try:
+                workers[name] = self._fastest(entrant, stack)
+            except RefusalError as refusal:
+                if name not in optional:
+                    raise
+                refusals.append(str(refusal))
+        return workers, refusals
+
+    @staticmethod
+    def order(names: Iterable[str], index: int) -> list[str]:
+        """Of the turns in a round."""
+        return list(names)[:: -1 if index % 2 else 1]
+
     def take_turns(self, workers: dict[str, Worker]) -> dict[str, Entry]:
         entries = {name: Entry() for name in workers}
         for index in range(self.rounds):
-            for name in list(workers)[:: -1 if index % 2 else 1]:
+            for name in self.order(workers, index):
                 entries[name].ms.append(workers[name].turn(self.seconds))
         for name, worker in workers.items():
-            entry, started = entries[name], worker.started
-            entry.peak_bytes, entry.start_ms = worker.peak_bytes, started["start_ms"]
-            entry.setting, entry.version = started.get("setting", ""), started.get("version", "")
+            worker.describe(entries[name])
         return entries
 
-    def race(self, title: str, field: dict[str, Entrant]) -> Race:
+    def race(
+        self,
+        title: str,
+        field: dict[str, Entrant],
+        distance: Distance = error,
+        optional: Container[str] = (),
+    ) -> Race:
         print(f"Timing {title}", file=sys.stderr)
         expected, flops = self.reference(next(iter(field.values()))[1][0])
         with ExitStack() as stack:
-            workers = {name: self._fastest(entrant, stack) for name, entrant in field.items()}
+            workers, refusals = self._start_all(field, optional, stack)
             entries = self.take_turns(workers)
             for name, worker in workers.items():
-                entries[name].error = error(worker.outputs(), expected)
-        return Race(title, flops, entries)
+                entries[name].error = distance(worker.outputs(), expected)
+        return Race(title, flops, entries, refusals)
+
+    def serve(
+        self,
+        title: str,
+        workers: dict[str, Worker],
+        requests: Callable[[int, Path], list[dict[str, str]]],
+        distance: Distance = error,
+    ) -> Race:
+        """In each round all serve the same `requests`, which writes that round's into a folder.
+
+        The outputs of each round's last request are held to those of the last worker.
+        """
+        entries = {name: Entry() for name in workers}
+        for index in range(self.rounds):
+            with tempfile.TemporaryDirectory() as folder:
+                files = requests(index, Path(folder))
+                for name in self.order(workers, index):
+                    entries[name].ms.append(workers[name].serve(files))
+            outputs = [worker.outputs() for worker in workers.values()]
+            for entry, actual in zip(entries.values(), outputs, strict=True):
+                entry.error = max(entry.error, distance(actual, outputs[-1]))
+        for name, worker in workers.items():
+            worker.describe(entries[name])
+        return Race(title, 0, entries, by_means=True)
 
     def race_with_samples(
         self, title: str, field: dict[str, Entrant], samples: Sequence[Job], expected: list[Array]
@@ -106,13 +152,8 @@ class Track:
         A peer that refuses the file is left out.
         """
         print(f"Timing {title}", file=sys.stderr)
-        workers, refusals = {}, []
         with ExitStack() as stack:
-            for name, entrant in field.items():
-                try:
-                    workers[name] = self._fastest(entrant, stack)
-                except RefusalError as refusal:
-                    refusals.append(str(refusal))
+            workers, refusals = self._start_all(field, field, stack)
             entries = self.take_turns(workers)
             outputs = {name: worker.outputs_for(samples) for name, worker in workers.items()}
         for name, entry in entries.items():

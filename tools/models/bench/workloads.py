@@ -36,12 +36,15 @@ class Workshop:
             self._jobs[model.title] = model.make(self)
         return self._jobs[model.title]
 
-    def job_of(self, model: Path, inputs: Inputs) -> Job:
+    def save(self, inputs: Inputs) -> dict[str, str]:
         folder = Path(tempfile.mkdtemp(dir=self.folder))
         files = {name: str(folder / f"input_{k}.npy") for k, name in enumerate(inputs)}
         for name, file in files.items():
             np.save(file, inputs[name])
-        return Job(str(model), files)
+        return files
+
+    def job_of(self, model: Path, inputs: Inputs) -> Job:
+        return Job(str(model), self.save(inputs))
 
     def made(self, made: graphs.Made) -> Job:
         path = Path(tempfile.mkdtemp(dir=self.folder), "model.onnx")
@@ -53,11 +56,11 @@ class Workshop:
         return replace(job, network=network, repository=repository)
 
     def minilm(self, batch: int, length: int) -> Job:
-        job = self.job_of(catalog.prepare(catalog.MINILM).model, _tokens(batch, length))
+        job = self.job_of(catalog.prepare(catalog.MINILM).model, tokens(batch, length))
         return replace(job, network="minilm", repository=_MINILM)
 
     def bert(self) -> Job:
-        return self._exported("bert", "google-bert/bert-base-uncased", _tokens(1, 128))
+        return self._exported("bert", "google-bert/bert-base-uncased", tokens(1, 128))
 
     def vit(self) -> Job:
         (image,) = catalog.prepare("light_squeezenet").data_sets()[0].inputs().values()
@@ -68,7 +71,7 @@ class Workshop:
         return self.job_of(case.model, case.data_sets()[0].inputs())
 
     def distilgpt2(self) -> Job:
-        inputs = {"input_ids": _tokens(1, STARTING_TOKENS)["input_ids"]}
+        inputs = {"input_ids": tokens(1, STARTING_TOKENS)["input_ids"]}
         job = self._exported("causal_decoder", "distilbert/distilgpt2", inputs)
         caches = {}
         for value in onnx.load(job.model, load_external_data=False).graph.input:
@@ -87,7 +90,7 @@ def decoding(job: Job, caches: dict[str, list[int]]) -> Job:
     return replace(job, prompt=_PROMPT, tokens_per_turn=_TOKENS_PER_TURN)
 
 
-def _tokens(batch: int, length: int) -> Inputs:
+def tokens(batch: int, length: int) -> Inputs:
     return requests.tokens(np.random.default_rng(0), batch, length)
 
 

@@ -11,14 +11,36 @@ from tools.models.sweep.cases import (
     movement,
     quantized,
     reductions,
+    sequences,
     signals,
 )
 from tools.models.sweep.entry import Entry, Untimed
 from tools.paths import ROOT
 
-_FAMILIES = elementwise, reductions, movement, indexing, images, matrices, signals, quantized
+_FAMILIES = (
+    elementwise,
+    reductions,
+    movement,
+    indexing,
+    images,
+    matrices,
+    signals,
+    quantized,
+    sequences,
+)
 ENTRIES: list[Entry] = [entry for family in _FAMILIES for entry in family.ENTRIES]
-UNTIMED: list[Untimed] = []
+UNTIMED = (
+    Untimed(
+        "DequantizePacked Expm1 GeGLU GroupedMatMul Log1p LogCumSumExp Pack Unpack",
+        "ONNX Runtime does not load opset 29",
+    ),
+    Untimed(
+        "SwiGLU ai.onnx.preview.FlexAttention com.microsoft.BiasAdd com.microsoft.BiasSoftmax "
+        "com.microsoft.BiasSplitGelu com.microsoft.GemmFastGelu com.microsoft.GroupNorm "
+        "com.microsoft.NhwcConv com.microsoft.SkipGroupNorm com.microsoft.SwiGLU",
+        "ONNX Runtime has no kernel for the CPU",
+    ),
+)
 
 
 def operators(entries: Iterable[Entry | Untimed]) -> set[str]:

@@ -13,8 +13,10 @@ from pathlib import Path
 
 from tools.models import braid
 from tools.models.bench import load
-from tools.models.bench.process import BRAID, ORT, TITLES, Worker
-from tools.models.bench.results import Race, overall
+from tools.models.bench.job import Job
+from tools.models.bench.process import ORT, TITLES
+from tools.models.bench.results import overall
+from tools.models.bench.series import Series
 from tools.models.bench.track import Track
 from tools.models.bench.workloads import Workshop
 from tools.models.figure import Figure
@@ -67,52 +69,44 @@ def _parse() -> argparse.Namespace:
     return arguments
 
 
-class _Sweep:
-    """ONNX Runtime's worker is slow to start, so it stays for all the cases. Braid's is not."""
+def _keep(job: Job, folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, file in ({"model": job.model} | job.inputs).items():
+        shutil.copy(file, folder / f"{name}{Path(file).suffix}")
 
-    def __init__(self, track: Track, seed: int, keep: Path | None) -> None:
-        self._track, self._seed, self._keep = track, seed, keep
-        self._ort: Worker | None = None
-        self.results: list[Result] = []
-        self.failures: list[Figure] = []
 
-    def close(self) -> None:
-        if self._ort:
-            self._ort.close()
-        self._ort = None
+def _measure(series: Series, case: Case, seed: int, keep: Path | None) -> tuple[Result, str]:
+    """Also returns what is wrong with Braid's outputs, if anything."""
+    graph = case.graph(seed)
+    with tempfile.TemporaryDirectory() as folder:
+        job = Workshop(Path(folder)).made((graph.model, graph.inputs))
+        if keep:
+            _keep(job, keep / case.title.replace(", ", "-").replace(" ", "_"))
+        race, outputs = series.race(case.title, job)
+    shapes = " ".join("x".join(map(str, value.shape)) or "1" for value in graph.inputs.values())
+    times = (1000 * entry.median for entry in race.entries.values())
+    result = Result(case.title, case.op, case.nhwc, case.large, shapes, race.lead(), *times)
+    return result, agreement.fault(case.entry, *outputs.values())
 
-    def _time(self, case: Case, folder: Path) -> str:
-        """Returns what is wrong with Braid's outputs, if anything."""
-        graph = case.graph(self._seed)
-        job = Workshop(folder).made((graph.model, graph.inputs))
-        if self._keep:
-            kept = self._keep / case.title.replace(", ", "-").replace(" ", "_")
-            kept.mkdir(parents=True, exist_ok=True)
-            for name, file in ({"model": job.model} | job.inputs).items():
-                shutil.copy(file, kept / f"{name}{Path(file).suffix}")
-        if self._ort:
-            self._ort.load(self._track.set_up(ORT, job))
-        else:
-            self._ort = self._track.start(ORT, job)
-        with self._track.start(BRAID, job) as ours:
-            race = Race(case.title, 0, self._track.take_turns({BRAID: ours, ORT: self._ort}))
-            fault = agreement.fault(case.entry, ours.outputs(), self._ort.outputs())
-        shapes = " ".join("x".join(map(str, value.shape)) or "1" for value in graph.inputs.values())
-        times = (1000 * entry.median for entry in race.entries.values())
-        kind = case.title, case.op, case.nhwc, case.large
-        self.results.append(Result(*kind, shapes, race.lead(), *times))
-        return fault
 
-    def measure(self, case: Case) -> None:
-        with tempfile.TemporaryDirectory() as folder:
+def _sweep(track: Track, arguments: argparse.Namespace) -> tuple[list[Result], list[Figure]]:
+    """The results, the worst first, and the failures."""
+    results, failures = [], []
+    with Series(track, [ORT]) as series:
+        for case in (case for entry in catalog.ENTRIES for case in cases(entry)):
+            if (
+                arguments.only and case.op not in arguments.only
+            ) or arguments.match not in case.title:
+                continue
             try:
-                fault = self._time(case, Path(folder))
+                result, fault = _measure(series, case, arguments.seed, arguments.keep)
+                results.append(result)
             except braid.BraidError as error:
                 fault = str(error)
-                self.close()
-        if fault:
-            self.failures.append(Figure(False, f"{case.title}: {fault}"))
-            print(self.failures[-1].text, file=sys.stderr)
+            if fault:
+                failures.append(Figure(False, f"{case.title}: {fault}"))
+                print(failures[-1], file=sys.stderr)
+    return sorted(results, key=lambda result: result.speedup), failures
 
 
 def _table(results: Sequence[Result]) -> Iterator[str]:
@@ -143,19 +137,12 @@ def _run(arguments: argparse.Namespace) -> bool:
     worker = (arguments.braid or braid.build("tools/benchmarks", "worker")).resolve()
     track = Track(worker, arguments.threads, arguments.rounds, arguments.seconds)
     track.take_cores()
-    watch, sweep = load.Watch(), _Sweep(track, arguments.seed, arguments.keep)
-    try:
-        for case in (case for entry in catalog.ENTRIES for case in cases(entry)):
-            if (not arguments.only or case.op in arguments.only) and arguments.match in case.title:
-                sweep.measure(case)
-    finally:
-        sweep.close()
-
-    results = sorted(sweep.results, key=lambda result: result.speedup)
+    watch = load.Watch()
+    results, figures = _sweep(track, arguments)
     print(f"{track.caption()}, seed {arguments.seed}.\n", *_table(results), "", sep="\n")
     for note in _notes(results, arguments.only):
         print(f"NOTE {note}")
-    figures = [*sweep.failures, watch.verdict()]
+    figures.append(watch.verdict())
     if missing := catalog.missing():
         figures.append(Figure(False, f"operators without an entry: {' '.join(missing)}"))
     if results:
@@ -164,8 +151,7 @@ def _run(arguments: argparse.Namespace) -> bool:
         figures.append(overall(what, speedups, mean=_MEAN_SPEEDUP, least=_LEAST_SPEEDUP))
     else:
         figures.append(Figure(False, "no case was timed"))
-    for figure in figures:
-        print(f"{'PASS' if figure.met else 'FAIL'} {figure.text}")
+    print(*figures, sep="\n")
 
     document = {
         "setting": track.caption(),

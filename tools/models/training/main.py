@@ -33,7 +33,7 @@ def _run() -> bool:
         }
         for name in dict.fromkeys(arguments.only or _CHECKS):
             for figure in checks[name]:
-                print(f"{'PASS' if figure.met else 'FAIL'} {figure.text}")
+                print(figure)
                 met &= figure.met
     return met
 

@@ -20,8 +20,8 @@ def _peak_bytes() -> int:
     return int(fields["VmHWM"].split()[0]) * 1024
 
 
-def _inputs(job: Job) -> Inputs:
-    return {name: np.load(path) for name, path in job.inputs.items()}
+def _inputs(files: dict[str, str]) -> Inputs:
+    return {name: np.load(path) for name, path in files.items()}
 
 
 def main() -> None:
@@ -41,7 +41,7 @@ def main() -> None:
     for request in itertools.chain([first], map(json.loads, sys.stdin)):
         if request["command"] == "load":
             job = Job(**request["job"])
-            inputs = _inputs(job)
+            inputs = _inputs(job.inputs)
             idle_bytes, start = _peak_bytes() - python_bytes, time.perf_counter()
             try:
                 engine: tasks.Engine = module.load(job)
@@ -53,9 +53,13 @@ def main() -> None:
             reply(**times, setting=engine.setting, version=module.VERSION)
         elif request["command"] == "turn":
             reply(ms=task.turn(request["seconds"]))
+        elif request["command"] == "serve":
+            task = served = tasks.Requests(engine)
+            served.requests = [_inputs(files) for files in request["requests"]]
+            reply(ms=task.turn(0))
         elif request["command"] == "restart":
             engine.job = Job(**request["job"])
-            task = tasks.start(engine, _inputs(engine.job))
+            task = tasks.start(engine, _inputs(engine.job.inputs))
             reply()
         elif request["command"] == "save":
             outputs = task.outputs()

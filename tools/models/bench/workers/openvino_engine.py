@@ -7,6 +7,7 @@ import ctypes
 import sysconfig
 from ctypes import POINTER, byref, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +21,7 @@ _LIBRARY.ov_get_last_err_msg.restype = c_char_p
 VERSION = max(_PACKAGES.glob("openvino-*.dist-info")).stem.partition("-")[2]
 
 _PRECISIONS = {"fp32": "f32", "bf16": "bf16"}
+_ELEMENTS: dict[int, Any] = {4: ctypes.c_float, 10: c_int64}  # By ov_element_type_e.
 
 
 class _Shape(ctypes.Structure):
@@ -45,14 +47,19 @@ def _shape(value: Array) -> _Shape:
     return _Shape(value.ndim, (c_int64 * value.ndim)(*value.shape))
 
 
-def _floats(tensor: c_void_p) -> Array:
+def _array(tensor: c_void_p) -> Array:
     """A view, which does not keep the tensor alive."""
     shape = _Shape()
     _call("ov_tensor_get_shape", tensor, byref(shape))
     extents = tuple(shape.dims[: shape.rank])
     _call("ov_shape_free", byref(shape))
-    data = ctypes.cast(_get("ov_tensor_data", tensor), POINTER(ctypes.c_float))
-    return np.ctypeslib.as_array(data, (int(np.prod(extents)),)).reshape(extents)
+    number = c_int()
+    _call("ov_tensor_get_element_type", tensor, byref(number))
+    element, size = _ELEMENTS[number.value], int(np.prod(extents))
+    if size == 0:
+        return np.empty(extents, element)
+    data = ctypes.cast(_get("ov_tensor_data", tensor), POINTER(element))
+    return np.ctypeslib.as_array(data, (size,)).reshape(extents)
 
 
 class _OpenVino(Engine):
@@ -112,7 +119,7 @@ class _OpenVino(Engine):
         outputs = []
         for index in range(self._output_count.value):
             tensor = _get("ov_infer_request_get_output_tensor_by_index", request, c_size_t(index))
-            outputs.append(_floats(tensor))
+            outputs.append(_array(tensor))
             _LIBRARY.ov_tensor_free(tensor)
         return outputs
 

@@ -15,7 +15,7 @@ _WARM_UP_SHARE = 0.15
 
 
 class Engine(ABC):
-    """A loaded model. It runs either `run` and `step`, or `bind` once and then `run_bound`."""
+    """A loaded model. After `bind`, `run_bound` is valid until the next `run` or `step`."""
 
     def __init__(self, job: Job) -> None:
         self.job = job
@@ -62,25 +62,25 @@ class Repeat:
         engine.bind(inputs)
 
     def turn(self, seconds: float) -> float:
-        median_ms(self._engine.run_bound, seconds * _WARM_UP_SHARE, 1)
-        return median_ms(self._engine.run_bound, seconds, 2)
+        run = self._engine.run_bound
+        warm_up_ms = median_ms(run, seconds * _WARM_UP_SHARE, 1)
+        return warm_up_ms if warm_up_ms > 1000 * seconds else median_ms(run, seconds, 2)
 
     def outputs(self) -> list[Array]:
         return self._engine.bound_outputs()
 
 
 class Requests:
-    def __init__(self, engine: Engine, inputs: Inputs) -> None:
-        self._engine, self._inputs = engine, inputs
-        self._turns = iter(engine.job.lengths)
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
         self._outputs: list[Array] = []
+        self.requests: list[Inputs] = []
 
     def turn(self, _seconds: float) -> float:
         start = time.perf_counter()
-        for length in next(self._turns):
-            request = {name: row[:, :length] for name, row in self._inputs.items()}
+        for request in self.requests:
             self._outputs = self._engine.run(request)
-        return 1000 * (time.perf_counter() - start)
+        return 1000 * (time.perf_counter() - start) / len(self.requests)
 
     def outputs(self) -> list[Array]:
         return self._outputs
@@ -121,6 +121,6 @@ def start(engine: Engine, inputs: Inputs) -> Repeat | Requests | Decode:
         case "repeat":
             return Repeat(engine, inputs)
         case "requests":
-            return Requests(engine, inputs)
+            return Requests(engine)
         case "decode":
             return Decode(engine, inputs)

@@ -37,6 +37,11 @@ def _by_channel(g: Graph) -> None:
     g.run_to_image(g.image(shape), g.table((shape[1], 1, 1)))
 
 
+def _scale_image(g: Graph) -> None:
+    picture = g.image((1, 3, g.extent(96, 416), g.extent(96, 416)), bounds=(0, 255))
+    g.run_to_image(picture, scale=1 / 128, bias=[-0.9, -1.0, -1.1])
+
+
 def _with_scalars(g: Graph, values: tuple[float, ...], bounds: Bounds | None = None) -> None:
     g.run(g.data(g.tokens(), bounds=bounds), *map(g.scalar, values))
 
@@ -86,6 +91,11 @@ ENTRIES = (
     Entry("Asinh Atan Ceil Cos Cosh Floor Round Sin Sinh IsInf IsNaN", "", _unary),
     Entry("Celu Elu HardSigmoid HardSwish LeakyRelu Mish Selu", "", _unary),
     Entry("Shrink Softplus Softsign ThresholdedRelu", "", _unary),
+    Entry(
+        "Affine ParametricSoftplus ScaledTanh", "", partial(_unary, alpha=1.5, beta=0.5), opset=9
+    ),
+    Entry("Scale", "", partial(_unary, scale=0.5), opset=9),
+    Entry("ImageScaler", "", _scale_image, nhwc=True, opset=9),
     Entry("Swish", "", _unary, opset=24),
     Entry("Gelu", "tanh", partial(_unary, approximate="tanh")),
     Entry("com.microsoft.Gelu com.microsoft.QuickGelu", "", _unary),

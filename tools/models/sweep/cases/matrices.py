@@ -100,7 +100,11 @@ ENTRIES = (
     Entry("MatMul", "batched", partial(_matmul, batch=(2, _HEADS)), (F32, F16)),
     Entry("Gemm", "", _gemm, (F32, F16, F64)),
     Entry("com.microsoft.FusedGemm", "", partial(_gemm, activation="Relu")),
-    Entry("com.microsoft.FusedMatMul", "", partial(_scores, transB=1, alpha=0.125)),
+    Entry(
+        "com.microsoft.FusedMatMul com.microsoft.TransposeMatMul",
+        "",
+        partial(_scores, transB=1, alpha=0.125),
+    ),
     Entry("Einsum", "scores", partial(_scores, equation="bhqd,bhkd->bhqk")),
     Entry("Einsum", "row by row", partial(_scores, equation="bhqd,bhqd->bhq")),
     Entry("Einsum", "outer", _outer),

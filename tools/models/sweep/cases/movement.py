@@ -122,7 +122,7 @@ def _scan(g: Graph) -> None:
 
 
 ENTRIES = (
-    Entry("Identity Flatten Squeeze Shape Size", "", _on_tokens),
+    Entry("Identity Flatten Squeeze Shape Size MemcpyFromHost MemcpyToHost", "", _on_tokens),
     Entry("Reshape", "", lambda g: _on_tokens(g, (0, -1))),
     Entry("Unsqueeze", "", lambda g: _on_tokens(g, (1,))),
     Entry("Transpose", "last two axes", partial(_on_tokens, perm=[0, 2, 1]), (F32, F16, I64, U8)),
@@ -139,6 +139,8 @@ ENTRIES = (
     Entry("Slice", "middle axis", partial(_slice, axis=1, start=1, end=-1, step=1)),
     Entry("Slice", "every other", partial(_slice, axis=-1, start=0, end=2**31, step=2)),
     Entry("Slice", "reversed", partial(_slice, axis=-1, start=-1, end=-(2**31), step=-1)),
+    Entry("DynamicSlice", "", lambda g: _on_tokens(g, (64,), (256,), (2,)), opset=9),
+    Entry("Crop", "", lambda g: g.run(g.data(g.maps()), border=[2] * 4), opset=9),
     Entry("Expand", "rows", partial(_expand, axis=1), (F32, I64, BOOL)),
     Entry("Expand", "columns", partial(_expand, axis=2)),
     Entry("Tile", "", lambda g: _on_tokens(g, (1, 2, 2))),

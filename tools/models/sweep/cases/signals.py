@@ -12,7 +12,7 @@ _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 _RATE = 16_000
 
 
-def recurrent(g: Graph, steps: int, batch: int = 1, directions: int = 1) -> None:
+def _recurrent(g: Graph, steps: int, batch: int = 1, directions: int = 1) -> None:
     width, hidden = g.extent(64, 256), g.extent(64, 256)
     rows = _GATES[g.op] * hidden
     weights = [g.weights((directions, rows, depth), 2 * depth) for depth in (width, hidden)]
@@ -22,7 +22,7 @@ def recurrent(g: Graph, steps: int, batch: int = 1, directions: int = 1) -> None
     g.run(g.data((steps, batch, width)), *weights, bias, hidden_size=hidden, **attributes)
 
 
-def stft(g: Graph, samples: int, frame: int, hop: int) -> None:
+def _stft(g: Graph, samples: int, frame: int, hop: int) -> None:
     window = g.constant(np.hanning(frame).astype(g.dtype))
     g.run(g.data((1, samples, 1)), g.scalar(hop, I64), window)
 
@@ -41,11 +41,11 @@ def _mel(g: Graph) -> None:
 
 
 ENTRIES = (
-    Entry("RNN GRU LSTM", "", lambda g: recurrent(g, g.extent(24, 200))),
-    Entry("RNN GRU LSTM", "batched", lambda g: recurrent(g, g.extent(12, 48), g.extent(16))),
-    Entry("GRU LSTM", "both ways", lambda g: recurrent(g, g.extent(24, 100), directions=2)),
-    Entry("STFT", "frames of 400", lambda g: stft(g, g.extent(2000, _RATE), 400, 160)),
-    Entry("STFT", "frames of 2048", lambda g: stft(g, g.extent(6000, 3 * _RATE), 2048, 512)),
+    Entry("RNN GRU LSTM", "", lambda g: _recurrent(g, g.extent(24, 200))),
+    Entry("RNN GRU LSTM", "batched", lambda g: _recurrent(g, g.extent(12, 48), g.extent(16))),
+    Entry("GRU LSTM", "both ways", lambda g: _recurrent(g, g.extent(24, 100), directions=2)),
+    Entry("STFT", "frames of 400", lambda g: _stft(g, g.extent(2000, _RATE), 400, 160)),
+    Entry("STFT", "frames of 2048", lambda g: _stft(g, g.extent(6000, 3 * _RATE), 2048, 512)),
     Entry("DFT", "real", partial(_dft, lengths=(256, 2048), parts=1, onesided=1)),
     Entry("DFT", "complex inverse", partial(_dft, lengths=(256, 1024), parts=2, inverse=1)),
     # ONNX Runtime is that far from NumPy's float64 transform.
