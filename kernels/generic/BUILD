@@ -19,8 +19,8 @@ cc_library(
     ],
     hdrs = [
         "decoding.h",
-        "indexing.h",
         "images.h",
+        "indexing.h",
         "pad.h",
         "recipe.h",
         "recurrent.h",

@@ -12,7 +12,7 @@ void MarkOutputs(Graph& graph) {
   for (Node& node : graph.nodes) {
     const std::vector<AttributeSpec>& attributes = SchemaOf(node).attributes;
     if (std::ranges::count(attributes, std::string_view("is_output"), &AttributeSpec::name) > 0 &&
-        std::ranges::count(graph.outputs, node.outputs[0]) > 0) {
+        std::ranges::count(graph.outputs, node.outputs[0], &Graph::Output::value) > 0) {
       node.attributes["is_output"] = 1;
     }
   }

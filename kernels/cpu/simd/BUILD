@@ -1,15 +1,10 @@
 load("//tools/build:cc.bzl", "cc_library")
+load(":simd.bzl", "simd_library")
 
-# To catch a use after return, ASan moves locals to frames that GCC 14 misaligns for AVX-512.
-COPTS = ["--param=asan-use-after-return=0"]
+package(default_visibility = ["//kernels/cpu:__subpackages__"])
 
-# The other targets add no instruction that these loops use.
-DEFINES = [
-    "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2)",
-]
-
-# The float32 loops, compiled once for each of AVX-512, AVX2 and SSE2 and chosen at run time.
-cc_library(
+# The float32 loops that most kernels use.
+simd_library(
     name = "simd",
     srcs = [
         "elementary.cc",
@@ -27,22 +22,12 @@ cc_library(
         "tile.h",
         "winograd.h",
     ],
-    batch = False,
-    copts = COPTS,
-    local_defines = DEFINES,
-    # Highway includes each source from itself.
     textual_hdrs = [
-        "gradients.cc",
-        "elementary.cc",
         "map-inl.h",
         "sums-inl.h",
         "tile-inl.h",
         "transpose-inl.h",
-        "map.cc",
         "math-inl.h",
-        "rows.cc",
-        "tile.cc",
-        "winograd.cc",
     ],
     visibility = [
         "//kernels/cpu:__subpackages__",
@@ -51,12 +36,11 @@ cc_library(
     deps = [
         "//kernels/portable",
         "//kernels/portable:attention",
-        "@deps//:hwy",
     ],
 )
 
 # The loops of the operators that index, search and sort.
-cc_library(
+simd_library(
     name = "indexing",
     srcs = [
         "draws.cc",
@@ -71,27 +55,16 @@ cc_library(
         "sort.h",
         "totals.h",
     ],
-    batch = False,
-    copts = COPTS,
-    local_defines = DEFINES,
-    textual_hdrs = [
-        "draws.cc",
-        "extremes.cc",
-        "filters.cc",
-        "keys-inl.h",
-        "math-inl.h",
-        "totals.cc",
-    ],
-    visibility = ["//kernels/cpu:__subpackages__"],
+    textual_hdrs = ["keys-inl.h"],
     deps = [
+        ":simd",
         "//kernels/portable:device_code",
-        "@deps//:hwy",
         "@deps//:hwy_sort",
     ],
 )
 
 # The loops that take a generic kernel's settings, apart so that the others do not depend on those.
-cc_library(
+simd_library(
     name = "generic",
     srcs = [
         "gates.cc",
@@ -101,19 +74,9 @@ cc_library(
         "gates.h",
         "resample.h",
     ],
-    batch = False,
-    copts = COPTS,
-    local_defines = DEFINES,
-    textual_hdrs = [
-        "gates.cc",
-        "math-inl.h",
-        "resample.cc",
-    ],
-    visibility = ["//kernels/cpu:__subpackages__"],
     deps = [
         ":simd",
         "//kernels/generic:bodies",
-        "@deps//:hwy",
     ],
 )
 
@@ -123,7 +86,7 @@ cc_library(
 )
 
 # The loops that pool and sample images.
-cc_library(
+simd_library(
     name = "images",
     srcs = [
         "pooling.cc",
@@ -133,39 +96,25 @@ cc_library(
         "pooling.h",
         "samples.h",
     ],
-    batch = False,
     # Lets the compiler vectorize the generic kernels' coordinates, which have floor() and choices.
-    copts = COPTS + ["-fno-trapping-math"],
-    local_defines = DEFINES,
-    textual_hdrs = [
-        "channels-inl.h",
-        "math-inl.h",
-        "pooling.cc",
-        "samples.cc",
-    ],
-    visibility = ["//kernels/cpu:__subpackages__"],
+    copts = ["-fno-trapping-math"],
+    textual_hdrs = ["channels-inl.h"],
     deps = [
         ":patch",
+        ":simd",
         "//kernels/generic:bodies",
         "//kernels/portable:device_code",
-        "@deps//:hwy",
     ],
 )
 
-cc_library(
+simd_library(
     name = "butterflies",
     srcs = ["butterflies.cc"],
     hdrs = ["butterflies.h"],
-    batch = False,
-    copts = COPTS,
-    local_defines = DEFINES,
-    textual_hdrs = ["butterflies.cc"],
-    visibility = ["//kernels/cpu:__subpackages__"],
-    deps = ["@deps//:hwy"],
 )
 
 # The loops for weights and activations of fewer than 32 bits.
-cc_library(
+simd_library(
     name = "narrow",
     srcs = [
         "bytes.cc",
@@ -177,109 +126,70 @@ cc_library(
         "integer.h",
         "narrow.h",
     ],
-    batch = False,
-    copts = COPTS,
-    local_defines = DEFINES,
-    textual_hdrs = [
-        "bytes.cc",
-        "bytes-inl.h",
-        "integer.cc",
-        "narrow.cc",
-    ],
-    visibility = ["//kernels/cpu:__subpackages__"],
+    textual_hdrs = ["bytes-inl.h"],
     deps = [
         ":patch",
         ":simd",
         "//kernels/portable",
-        "@deps//:hwy",
     ],
 )
 
 # The element-wise loops of the other types, which the compiler vectorizes.
-cc_library(
+simd_library(
     name = "typed",
     srcs = ["typed.cc"],
     hdrs = ["typed.h"],
-    batch = False,
-    copts = COPTS + [
+    copts = [
         "-fvect-cost-model=dynamic",
         "-fno-math-errno",
         "-fno-trapping-math",
     ],
-    local_defines = DEFINES,
-    textual_hdrs = ["typed.cc"],
-    visibility = ["//kernels/cpu:__subpackages__"],
     deps = [
         ":simd",
         "//engine/core",
         "//engine/core:visit_type",
         "//kernels/portable",
-        "@deps//:hwy",
     ],
 )
 
 # Float32 depthwise convolution.
-cc_library(
+simd_library(
     name = "depthwise",
     srcs = ["depthwise.cc"],
     hdrs = ["depthwise.h"],
-    batch = False,
-    copts = COPTS,
-    local_defines = DEFINES,
-    textual_hdrs = ["depthwise.cc"],
-    visibility = ["//kernels/cpu:__subpackages__"],
     deps = [
         ":simd",
-        "@deps//:hwy",
     ],
 )
 
 # Reductions and normalizations along other axes than the innermost.
-cc_library(
+simd_library(
     name = "columns",
     srcs = ["columns.cc"],
     hdrs = ["columns.h"],
-    batch = False,
-    copts = COPTS,
-    local_defines = DEFINES,
-    textual_hdrs = ["columns.cc"],
-    visibility = ["//kernels/cpu:__subpackages__"],
     deps = [
         ":simd",
-        "@deps//:hwy",
     ],
 )
 
 # Transposes of elements of any size.
-cc_library(
+simd_library(
     name = "shuffles",
     srcs = ["shuffles.cc"],
     hdrs = ["shuffles.h"],
-    batch = False,
-    copts = COPTS,
-    local_defines = DEFINES,
-    textual_hdrs = ["shuffles.cc"],
-    visibility = ["//kernels/cpu:__subpackages__"],
     deps = [
         ":simd",
-        "@deps//:hwy",
     ],
 )
 
 # Matmuls of doubles and of wide integers.
-cc_library(
+simd_library(
     name = "wide_tile",
     srcs = ["wide_tile.cc"],
     hdrs = ["wide_tile.h"],
-    batch = False,
-    copts = COPTS,
-    local_defines = DEFINES,
-    textual_hdrs = ["wide_tile.cc"],
-    visibility = ["//kernels/cpu:__subpackages__"],
     deps = [
         ":simd",
         "//engine/core",
         "//kernels/portable",
-        "@deps//:hwy",
     ],
 )
