@@ -8,8 +8,6 @@ namespace braid::engine {
 
 // Its kind is kNone unless the type is for storage.
 constexpr StorageFormat FormatOf(DType dtype) {
-  if (dtype == DType{27}) return {StorageFormat::kNoNan, 6, 3, 1};
-  if (dtype == DType{28}) return {StorageFormat::kNoNan, 6, 2, 3};
   switch (dtype) {
     case kInt2:
       return {StorageFormat::kSigned, 2};
@@ -21,6 +19,10 @@ constexpr StorageFormat FormatOf(DType dtype) {
       return {StorageFormat::kUnsigned, 4};
     case kFloat4E2M1:
       return {StorageFormat::kNoNan, 4, 1, 1};
+    case kFloat6E2M3:
+      return {StorageFormat::kNoNan, 6, 3, 1};
+    case kFloat6E3M2:
+      return {StorageFormat::kNoNan, 6, 2, 3};
     case kFloat8E4M3FN:
       return {StorageFormat::kFinite, 8, 3, 7};
     case kFloat8E4M3FNUZ:

@@ -29,6 +29,8 @@ auto VisitType(DType dtype, Visitor visit) {
     case kFloat8E5M2:
     case kFloat8E5M2FNUZ:
     case kFloat8E8M0:
+    case kFloat6E2M3:
+    case kFloat6E3M2:
     case kFloat4E2M1:
     case kUInt2:
     case kUInt4:

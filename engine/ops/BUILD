@@ -186,12 +186,14 @@ cc_library(
 cc_library(
     name = "settings",
     hdrs = [
+        "cosine_window.h",
         "packing.h",
         "recurrent_activations.h",
         "resize_scale.h",
     ],
     visibility = [
         "//engine/passes/decompose:__pkg__",
+        "//kernels/cpu/signal:__pkg__",
         "//kernels/generic:__pkg__",
     ],
     deps = [

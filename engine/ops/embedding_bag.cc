@@ -5,8 +5,8 @@
 //
 //   zero_if_empty  So is its maximum.
 //   padding_idx    Entries for this row are skipped, and a bag must lie within the indices.
-//   open_end       The last bag's maximum runs on to the last index, and so does its mean's
-//   divisor.
+//   exact_padding  A negative index of that row is not padding.
+//   open_end       The last bag's maximum runs on to the last index, as does its mean's divisor.
 
 #include "engine/ops/families.h"
 #include "engine/ops/requirements.h"
@@ -47,6 +47,7 @@ std::vector<Schema> EmbeddingBagSchemas() {
            .attributes = {{"mode", "sum"},
                           {"zero_if_empty", 0, AttributeSpec::kOptional},
                           {"padding_idx", 0, AttributeSpec::kOptional},
+                          {"exact_padding", 0, AttributeSpec::kOptional},
                           {"open_end", 0, AttributeSpec::kOptional}},
            .picks_elements = true,
            .infer = InferEmbeddingBag,

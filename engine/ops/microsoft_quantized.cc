@@ -151,7 +151,10 @@ absl::Status InferFloatProduct(InferContext& context, int bias) {
   const MaybeDims& b = context.shape(1);
   if (!b || !context.has_input(bias)) return absl::OkStatus();
   if (b->size() < 2) return Invalid("a bias needs weights that are a matrix");
-  return context.RequireShape(bias, {b->back()});
+  // ONNX Runtime's optimizer leaves a bias its leading axes of extent 1.
+  Dims wanted(std::max<size_t>(context.shape(bias).value_or(Dims()).size(), 1), Dim(1));
+  wanted.back() = b->back();
+  return context.RequireShape(bias, wanted);
 }
 
 absl::Status InferDynamicQuantizeMatMul(InferContext& context) {

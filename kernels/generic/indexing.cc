@@ -179,6 +179,7 @@ Passes EmbeddingBag(PrepareContext& context) {
   if (node.String("mode") == "max") body.mode = ReduceBag::kMax;
   if (node.Has("padding_idx")) body.padding = node.Int("padding_idx");
   if (node.Has("open_end")) body.open_bag = bags - 1;
+  body.wraps_padding = !node.Has("exact_padding");
   body.zero_if_empty = node.Has("zero_if_empty");
   const int64_t per_bag =
       (body.indices < 0 ? body.rows : body.indices) / std::max<int64_t>(bags, 1);

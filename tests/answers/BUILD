@@ -2,7 +2,8 @@ load("//tools/build:cc.bzl", "cc_library", "cc_test")
 
 # What a model's author expects where ONNX's text leaves room for something else.
 
-# Runs on the first device of each back end that the binary has. The folders' outputs are NumPy's.
+# Runs on the first device of each back end that the binary has. The outputs are NumPy's or ONNX
+# Runtime's.
 cc_library(
     name = "suite",
     testonly = True,

@@ -127,7 +127,8 @@ TEST_P(AnswerTest, ASplitOfAnOpenAxisIsReadInOnePlan) {
   EXPECT_THAT(ToVector(Must(session.Run({{"x", Counting(8, 1)}, {"at", Number(0)}}))["rest"]),
               ElementsAre(6, 7));
   EXPECT_TRUE(IsRejected(session.Run({{"x", Counting(2, 1)}, {"at", Number(0)}}), "\"second\""));
-  EXPECT_TRUE(IsRejected(session.Run({{"x", Counting(5, 1)}, {"at", Number(5)}}), "\"row\""));
+  EXPECT_TRUE(Fails(session.Run({{"x", Counting(5, 1)}, {"at", Number(5)}}),
+                    StatusCode::kOutOfRange, "\"row\""));
 }
 
 TEST_P(AnswerTest, SizesAndPositionsMayBeData) {

@@ -165,6 +165,7 @@ TEST_P(Conformance, EmbeddingBagOfAnyWidth) {
     const bool weighs = round / 6 % 2 == 0;
     const bool zeros = round / 12 % 2 == 0;
     const bool is_open = !pads && random_.OneIn(2);
+    const bool is_exact = pads && round % 2 == 1;
     const int64_t bags = random_.Int(1, 40);
     Array table = random_.Independent(round % 7 == 0 ? kFloat64 : kFloat32,
                                       {kRows, random_.Int(1, 170)}, -1, 1);
@@ -188,7 +189,7 @@ TEST_P(Conformance, EmbeddingBagOfAnyWidth) {
           std::vector<Real> terms;
           for (int64_t entry = first; entry < (runs_on && mode == "max" ? length : last); ++entry) {
             const int64_t row = Wrapped(indices.values[entry], kRows);
-            if (!pads || row != kPadding)
+            if (!pads || (is_exact ? indices.values[entry] : row) != kPadding)
               terms.push_back(table[{row, i[1]}] * (weighs ? weights.values[entry] : 1));
           }
           if (terms.empty()) return mode == "max" && !zeros ? -kInfinity : 0;
@@ -201,6 +202,7 @@ TEST_P(Conformance, EmbeddingBagOfAnyWidth) {
     if (weighs) call.inputs.emplace_back(Anyhow(weights));
     if (pads) call.attributes["padding_idx"] = kPadding;
     if (zeros) call.attributes["zero_if_empty"] = 1;
+    if (is_exact) call.attributes["exact_padding"] = 1;
     if (is_open) call.attributes["open_end"] = 1;
     EXPECT_TRUE(Computes(call, {y}, {4, 70}));
   }

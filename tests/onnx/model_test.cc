@@ -101,7 +101,8 @@ TEST(ModelTest, UnsupportedOperatorsAreListedAtOnceAndFirst) {
 }
 
 TEST(ModelTest, UnsupportedTypesNameTheirValue) {
-  EXPECT_TRUE(IsUnsupported(Parse("(string[1] x) => (x) {}"), "input \"x\": element type string"));
+  EXPECT_TRUE(IsUnsupported(Parse("(string[1] x) => (x) {}"),
+                            "input \"x\": strings are not supported yet"));
   EXPECT_TRUE(IsUnsupported(Parse("(seq(float[1]) x) => (x) {}"), "input \"x\": sequences"));
   EXPECT_TRUE(IsUnsupported(Parse("() => (w) <string[1] w = {\"a\"}> {}"), "initializer \"w\""));
 }

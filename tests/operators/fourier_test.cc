@@ -60,6 +60,12 @@ TEST(FourierTest, WindowsOfAnySize) {
   }
 }
 
+TEST(FourierTest, AHammingWindowTakesItsCoefficients) {
+  EXPECT_TRUE(
+      Gives({"HammingWindow", {Array::Of(kInt64, {}, {4})}, {{"alpha", 0.75F}, {"beta", 0.25F}}},
+            {Array::Of(kFloat32, {4}, {0.5, 0.75, 1, 0.75})}, 1e-7));
+}
+
 TEST(FourierTest, MelWeightsAreTrianglesBetweenBins) {
   constexpr int64_t kLength = 200;
   constexpr int64_t kRate = 16000;

@@ -242,12 +242,12 @@ TEST_P(QLinearTest, MatMulsThatGiveFloats) {
     const Array x = Reals({3, 9});
     Bytes a = Draw({3, 9});
     Bytes b = Draw({9, 5}, round % 2 == 0 ? Shape{5} : Shape{});
-    std::optional<Array> bias = Reals({5});
+    std::optional<Array> bias = Reals(round % 3 == 1 ? Shape{5} : Shape{1, 1, 5});
     if (round % 3 == 0) a.zero = b.zero = bias = std::nullopt;
     if (round >= 6) a.scale = Scale({3, 1});
     const auto times_b = [&](const auto& left) {
       return Array::Generate(kFloat32, {3, 5}, [&](const Shape& i) {
-        return Dot(left, b, i) + (bias ? (*bias)[i] : 0);
+        return Dot(left, b, i) + (bias ? bias->values[i[1]] : 0);
       });
     };
     EXPECT_TRUE(Gives({"com.microsoft.DynamicQuantizeMatMul", {x, b.values, b.scale, b.zero, bias}},

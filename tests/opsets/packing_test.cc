@@ -138,7 +138,7 @@ TEST(PackingTest, BadFormatsAndSizesAreRefused) {
   EXPECT_TRUE(IsRefused(Dequantizing("q4_0", {2, 16}, 18), "multiple of 32"));
   EXPECT_TRUE(IsRefused(Dequantizing("q4_0", {}, 18), "multiple of 32"));
   EXPECT_TRUE(IsRefused(Dequantizing("q4_0", {-1, 32}, 18), "negative"));
-  EXPECT_TRUE(IsRefused(Dequantizing("q4_0", {32}, 19), "DequantizePacked"));
+  EXPECT_TRUE(IsRefused(Dequantizing("q4_0", {32}, 19), "[18]"));
 }
 
 }  // namespace

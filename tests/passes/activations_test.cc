@@ -114,6 +114,28 @@ TEST(ActivationsTest, EachChannelMayHaveItsOwnSlope) {
   }
 }
 
+TEST(ActivationsTest, AChannelsConstantMayBeOfAnyType) {
+  constexpr int64_t kColumns = 1100;
+  const Tensor hides = Must(Tensor::Allocate(kBool, {kColumns}));
+  std::vector<int64_t> powers(kColumns);
+  for (int64_t i = 0; i < kColumns; ++i) {
+    hides.values<bool>()[i] = i % 7 < 3;
+    powers[i] = i % 3;
+  }
+  CheckEpilogue(
+      {{2, 4}, {4, kColumns}, {}},
+      [&](GraphBuilder& g, Value y) {
+        const Value raised = g.Op("Pow", {y, g.Constant(Int64s({kColumns}, powers))});
+        return g.Op("Where", {g.Constant(hides), Number(g, -5), raised});
+      },
+      [&](Array y) {
+        for (int64_t i = 0; i < std::ssize(y.values); ++i) {
+          y.values[i] = i % kColumns % 7 < 3 ? -5 : std::pow(y.values[i], i % kColumns % 3);
+        }
+        return y;
+      });
+}
+
 using ActivationRewriteTest = RewriteTest;
 
 TEST_F(ActivationRewriteTest, AFactorForEachRowIsNoEpilogue) {

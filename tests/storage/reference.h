@@ -17,9 +17,6 @@ namespace braid::test {
 using Extents = std::vector<int64_t>;
 using Numbers = std::vector<double>;
 
-inline constexpr DType kFloat6E2M3{27};
-inline constexpr DType kFloat6E3M2{28};
-
 inline constexpr DType kSmallIntegers[] = {kInt2, kUInt2, kInt4, kUInt4};
 // Without float8e8m0, which is only for scales.
 inline constexpr DType kSmallFloats[] = {kFloat4E2M1,    kFloat6E2M3,     kFloat6E3M2,

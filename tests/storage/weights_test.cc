@@ -144,12 +144,13 @@ TEST(StoredWeights, OfTransposedConvolutions) {
   }
 }
 
-TEST(StoredWeights, OfARecurrentLayer) {
+TEST(StoredWeights, OfARecurrentLayerAreFoldedAndNotInTheArena) {
   const auto layer = [](GraphBuilder& g, Value x, Value w) {
     const Value small = g.Mul(x, g.Scalar(1e-4F));
     return g.Op("LSTM", {small, w, g.Constant(RandomFloats({1, 32, 8}, 2))}, {{"hidden_size", 8}});
   };
-  ExpectNarrow({kInt8, {1, 32, 2100}, 1}, {3, 1, 2100}, layer, 1.2);
+  const Session session = ExpectNarrow({kInt8, {1, 32, 2100}, 1}, {3, 1, 2100}, layer, 4.5);
+  EXPECT_LT(session.memory().temporaries, 32 * 2100 * sizeof(float));
 }
 
 TEST(StoredWeights, ThatBodiesCapture) {

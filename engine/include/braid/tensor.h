@@ -37,7 +37,7 @@ enum DType : int {
   kBFloat16 = 16,
 
   // These are for storage: a graph may move, Cast, quantize and dequantize them. An element takes a
-  // byte in a Tensor. A narrower integer is extended to it, and a 4-bit float is its low bits.
+  // byte in a Tensor. A narrower integer is extended to it, and a narrower float is its low bits.
   kFloat8E4M3FN = 17,
   kFloat8E4M3FNUZ = 18,
   kFloat8E5M2 = 19,
@@ -48,6 +48,8 @@ enum DType : int {
   kFloat8E8M0 = 24,
   kUInt2 = 25,
   kInt2 = 26,
+  kFloat6E2M3 = 27,
+  kFloat6E3M2 = 28,
 };
 
 // NumPy's spelling, such as "float32".

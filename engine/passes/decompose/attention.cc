@@ -245,9 +245,12 @@ absl::Status DecomposeCausalConv(Decomposer& out) {
   Return(padded.Slice(2, x.Extent(2), kToTheEnd), 1);
   Operands more = {w.Wide()};
   if (node.HasInput(2)) more.emplace_back(Term(out, 2).Wide());
-  const Term y =
-      padded.Wide().Op("Conv", more, {{"group", *channels}, {"dilations", std::vector{dilation}}});
-  return Return(node.String("activation") == "none" ? y : y.Op("Swish"));
+  // One position too many, since a Conv refuses to give none.
+  const Term y = padded.Wide().Op("Conv", more,
+                                  {{"group", *channels},
+                                   {"dilations", std::vector{dilation}},
+                                   {"pads", std::vector<int64_t>{0, 1}}});
+  return Return((node.String("activation") == "none" ? y : y.Op("Swish")).Slice(2, 0, x.Extent(2)));
 }
 
 }  // namespace

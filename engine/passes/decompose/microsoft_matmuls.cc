@@ -41,17 +41,21 @@ absl::Status DecomposeQGemm(Decomposer& out) {
           .Result());
 }
 
+Term WithBias(QuantizedMatMulCall& call, Decomposer& out, int bias) {
+  if (out.node().HasInput(bias)) call.Set(QuantizedOperand::kBias, Term(out, bias).Reshape({-1}));
+  return call.Result();
+}
+
 absl::Status DecomposeDynamicQuantizeMatMul(Decomposer& out) {
   const ValueId a = out.Op("DynamicQuantizeLinear", {out.input(0)});
-  return Return(QuantizedMatMulCall(out)
-                    .Set(QuantizedOperand::kA, {out, a, kUInt8})
-                    .Set(QuantizedOperand::kAScale, {out, out.AddOutput(a, 1), kFloat32})
-                    .Set(QuantizedOperand::kAZero, {out, out.AddOutput(a, 2), kUInt8})
-                    .Take({{QuantizedOperand::kB, 1},
-                           {QuantizedOperand::kBScale, 2},
-                           {QuantizedOperand::kBZero, 3}})
-                    .Take({{QuantizedOperand::kBias, 4}})
-                    .Result());
+  QuantizedMatMulCall call(out);
+  call.Set(QuantizedOperand::kA, {out, a, kUInt8})
+      .Set(QuantizedOperand::kAScale, {out, out.AddOutput(a, 1), kFloat32})
+      .Set(QuantizedOperand::kAZero, {out, out.AddOutput(a, 2), kUInt8})
+      .Take({{QuantizedOperand::kB, 1},
+             {QuantizedOperand::kBScale, 2},
+             {QuantizedOperand::kBZero, 3}});
+  return Return(WithBias(call, out, 4));
 }
 
 absl::Status DecomposeMatMulIntegerToFloat(Decomposer& out) {
@@ -65,14 +69,12 @@ absl::Status DecomposeMatMulIntegerToFloat(Decomposer& out) {
   const auto [a_scale, b_scale] = IsSingle(out, 2) == true ? std::pair(2, 3) : std::pair(3, 2);
   const bool is_for_columns = out.rank(b_scale) == 1 && out.rank(1) != 1;
   if (IsSingle(out, a_scale) == true && (IsSingle(out, b_scale) == true || is_for_columns)) {
-    call.Take({{QuantizedOperand::kAScale, a_scale},
-               {QuantizedOperand::kBScale, b_scale},
-               {QuantizedOperand::kBias, kBias}});
-    return Return(call.Result());
+    call.Take({{QuantizedOperand::kAScale, a_scale}, {QuantizedOperand::kBScale, b_scale}});
+    return Return(WithBias(call, out, kBias));
   }
   const Term factor = Parameter(out, 2).As(kFloat32) * Parameter(out, 3).As(kFloat32);
   const Term y = call.Result().As(kFloat32) * factor;
-  return Return(out.node().HasInput(kBias) ? y + Term(out, kBias).As(kFloat32) : y);
+  return Return(out.node().HasInput(kBias) ? y + Term(out, kBias).Reshape({-1}).As(kFloat32) : y);
 }
 
 }  // namespace

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "engine/core/host_tensor.h"
+#include "engine/ops/cosine_window.h"
 #include "engine/passes/decompose/families.h"
 #include "engine/passes/decompose/term.h"
 
@@ -23,19 +24,12 @@ constexpr int64_t kLongestMatrixDft = 128;
 Term Real(Decomposer& out, int index) { return Term(out, index).As(kFloat64); }
 
 absl::Status DecomposeWindow(Decomposer& out) {
-  const std::string& op = out.node().op;
   const Term size = Real(out, 0).Reshape({});
   const Term period = out.node().Int("periodic") != 0 ? size : size - 1;
   const Term angles = Iota({out, 0}).As(kFloat64) * kTurn / period;
-  if (op == "BlackmanWindow") {
-    return Return(0.42 - angles.Op("Cos") * 0.5 + (angles * 2).Op("Cos") * 0.08);
-  }
-  if (const Node& node = out.node(); node.Has("alpha") || node.Has("beta")) {
-    return Return((node.Has("alpha") ? node.Float("alpha") : 0.54F) -
-                  angles.Op("Cos") * (node.Has("beta") ? node.Float("beta") : 0.46F));
-  }
-  const double level = op == "HannWindow" ? 0.5 : 25.0 / 46;
-  return Return(level - angles.Op("Cos") * (1 - level));
+  const auto [level, first, second] = WindowWeights(out.node());
+  const Term window = level + angles.Op("Cos") * first;
+  return Return(second != 0 ? window + (angles * 2).Op("Cos") * second : window);
 }
 
 // Triangles whose corners are evenly spaced in mels, and rounded down to a frequency bin. Being

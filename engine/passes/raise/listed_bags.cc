@@ -339,6 +339,7 @@ class ListedBags {
         return false;
       }
       attributes["padding_idx"] = padding->number();
+      if (found[kTableRows] == kNoValue) attributes["exact_padding"] = 1;
     }
 
     ValueId weights = kNoValue;

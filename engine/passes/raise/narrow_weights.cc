@@ -28,9 +28,10 @@ namespace {
 constexpr int64_t kFewestNarrowWeights = int64_t{1} << 16;
 
 // Whether the node goes through all of its weights in every run, and so takes longer than
-// dequantizing them does.
+// dequantizing them does. A recurrent layer would also pack them in every run, and the two copies
+// in the arena would take more memory than folded weights.
 bool MultipliesByWeights(const Node& node) {
-  return FactorCount(node) > 0 || IsAny(node, {"ConvTranspose", "GRU", "LSTM", "RNN"});
+  return FactorCount(node) > 0 || IsAny(node, {"ConvTranspose"});
 }
 
 bool Rearranges(const Node& node) {

@@ -100,7 +100,7 @@ bool PrefersShifting(engine::PrepareContext& context, const Convolution& conv) {
   if (conv.groups > 1 || conv.channels < kFewestChannels || conv.filters < kFewestFilters ||
       IsPointwise(conv.window) || conv.window.back().output < 2 * simd::kTileRows ||
       SuitsWinograd(conv) || engine::StoredType(context.constant(1)) != kFloat32 ||
-      conv.operand_type != kFloat32) {
+      MultipliesPairs(conv.operand_type, conv.channels)) {
     return false;
   }
   return context.Choose(

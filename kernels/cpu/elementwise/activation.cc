@@ -50,7 +50,7 @@ void Activation::Apply(const engine::LaunchArgs& args, const Rows& rows) const {
       for (int i = 1; i < inputs_; ++i) {
         block.strides[i] = by_channel_[i] ? 1 : 0;
         block.inputs[i] = args.input(kFirstEpilogueInput + i - 1) +
-                          block.strides[i] * (channel + first) * sizeof(float);
+                          block.strides[i] * (channel + first) * chain.element_bytes(i);
       }
       chain.Run(block, scratch);
     }

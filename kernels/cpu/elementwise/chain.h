@@ -43,6 +43,7 @@ class Chain {
                                        std::span<const Input> inputs);
 
   int64_t steps() const { return std::ssize(links_); }
+  int64_t element_bytes(int input) const { return sizes_[input]; }
   double element_ns() const { return element_ns_; }
   int64_t scratch_bytes() const { return blocks_ * block_bytes_; }
   int64_t heap_bytes() const { return static_cast<int64_t>(links_.capacity() * sizeof(Link)); }

@@ -15,6 +15,7 @@ cc_library(
         "//engine/core",
         "//engine/device",
         "//engine/graph",
+        "//engine/ops:settings",
         "//kernels/cpu:common",
         "//kernels/cpu/simd:butterflies",
         "//kernels/portable",

@@ -2,10 +2,10 @@
 // computed in double, as their decompositions are.
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <numbers>
 
+#include "engine/ops/cosine_window.h"
 #include "kernels/cpu/element.h"
 #include "kernels/cpu/launch.h"
 #include "kernels/cpu/signal/families.h"
@@ -14,8 +14,7 @@
 namespace braid::cpu {
 namespace {
 
-// Of the cosines of 0, 1 and 2 times the angle.
-using CosineWeights = std::array<double, 3>;
+using engine::CosineWeights;
 
 void FillWindow(const CosineWeights& weights, int64_t size, int64_t period, float* y) {
   // Each block starts from an exact angle, so the rotations' errors do not add up.
@@ -63,9 +62,7 @@ engine::KernelOr PrepareWindow(engine::PrepareContext& context, int /*threads*/)
   context.IgnoreInput(0);
   const int64_t size = context.output(0).size();
   const int64_t period = node.Int("periodic") != 0 ? size : size - 1;
-  const CosineWeights weights = node.op == "BlackmanWindow" ? CosineWeights{0.42, -0.5, 0.08}
-                                : node.op == "HannWindow"   ? CosineWeights{0.5, -0.5}
-                                                            : CosineWeights{25.0 / 46, -21.0 / 46};
+  const CosineWeights weights = engine::WindowWeights(node);
   return MakeKernel([=](engine::Context& /*device*/, const engine::LaunchArgs& args) {
     FillWindow(weights, size, period, args.output<float>(0));
   });

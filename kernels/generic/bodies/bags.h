@@ -87,9 +87,9 @@ struct ReduceBag {
   // The row of the table for an entry, or -1 if that is padding or a fault.
   template <class Io>
   BRAID_HOST_DEVICE int64_t RowOf(Io& io, int64_t entry) const {
-    int64_t row = indices < 0 ? entry : io.Integer(kIndices, entry);
-    if (row < 0) row += rows;
-    if (row >= 0 && row < rows) return row == padding ? -1 : row;
+    const int64_t index = indices < 0 ? entry : io.Integer(kIndices, entry);
+    const int64_t row = index < 0 ? index + rows : index;
+    if (row >= 0 && row < rows) return row == padding && (index >= 0 || wraps_padding) ? -1 : row;
     io.ReportOutOfRange();
     return -1;
   }
@@ -119,6 +119,7 @@ struct ReduceBag {
   int64_t open_bag = -1;  // The last one, with the attribute "open_end".
   Mode mode = kSum;
   bool zero_if_empty = false;
+  bool wraps_padding = true;
 };
 
 }  // namespace braid::generic

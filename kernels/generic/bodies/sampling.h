@@ -193,7 +193,9 @@ struct AlignRegion {
       const double x = start + (first + static_cast<double>(i) + 0.5) * step;
       const auto extent = static_cast<double>(axis.input);
       Taps taps;
-      if (x >= -1 && x <= extent) taps.AddLinear(Within(x, 0, extent - 1), axis);
+      // A sample that lies exactly on an edge counts, however its position was rounded.
+      constexpr double kSlack = 1e-9;
+      if (x >= -1 - kSlack && x <= extent + kSlack) taps.AddLinear(Within(x, 0, extent - 1), axis);
       return taps;
     }
 

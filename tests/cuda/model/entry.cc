@@ -64,6 +64,12 @@ Pointers PointersOf(const ReduceArgs& args) {
   return {args.y.data, args.reduced.size > 0 ? args.x.data : nullptr};
 }
 
+Pointers PointersOf(const ByteLookupArgs& args) { return {args.y, args.x, args.table}; }
+
+Pointers PointersOf(const WeightsArgs& args) {
+  return {args.y, args.codes, args.levels, args.scales, args.zeros};
+}
+
 Pointers PointersOf(const RankArgs& args) { return {args.y.data, args.x.data}; }
 
 Pointers PointersOf(const GatherArgs& args) {
