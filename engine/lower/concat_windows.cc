@@ -10,7 +10,7 @@
 namespace braid::engine {
 namespace {
 
-// The verifier follows each run of bytes in each access to a window. This bounds its time.
+// The verifier may follow each run of bytes in each access to a window. This bounds its time.
 constexpr int64_t kMaxRuns = int64_t{1} << 20;
 // With shorter runs, streams that fill two windows would fight over every cache line.
 constexpr int64_t kMinRunBytes = 64;

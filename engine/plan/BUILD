@@ -67,6 +67,8 @@ cc_library(
 cc_library(
     name = "verifier",
     srcs = [
+        "followed_bytes.cc",
+        "followed_bytes.h",
         "verifier.cc",
         "verify_ranks.cc",
     ],

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
+#include "engine/plan/followed_bytes.h"
 #include "engine/plan/verify_ranks.h"
 
 namespace braid::engine {
@@ -21,10 +22,7 @@ constexpr int64_t kMaxClockEntries = int64_t{1} << 27;
 
 constexpr int kNobody = -1;
 
-struct Piece {
-  int64_t begin = 0;
-  int64_t end = 0;
-};
+using Piece = FollowedBytes::Piece;
 
 struct Reader {
   int step = kNobody;
@@ -44,7 +42,10 @@ using Histories = std::pmr::map<int64_t, History>;
 class Verifier {
  public:
   explicit Verifier(const Plan& plan)
-      : plan_(plan), last_on_stream_(plan.streams.size(), kNobody), histories_(&memory_) {
+      : plan_(plan),
+        followed_(FollowedBytes::Of(plan)),
+        last_on_stream_(plan.streams.size(), kNobody),
+        histories_(&memory_) {
     histories_.resize(plan.buffers.size());
     for (Histories& histories : histories_) histories.try_emplace(0);
   }
@@ -101,7 +102,8 @@ class Verifier {
   }
 
   std::string Bytes(const Plan::Range& range, Piece piece) const {
-    return absl::StrCat("bytes [", piece.begin, ", ", piece.end, ") of buffer ",
+    const auto [begin, end] = followed_[range.buffer].Open(piece);
+    return absl::StrCat("bytes [", begin, ", ", end, ") of buffer ",
                         plan_.buffers[range.buffer].id);
   }
 
@@ -142,7 +144,7 @@ class Verifier {
                   ", so ranks may reach them in different orders");
   }
 
-  // Sets `pieces_` to the runs of bytes that a range covers.
+  // Sets `pieces_` to the runs of followed bytes that a range covers.
   absl::Status FindPieces(int step, const Plan::Range& range) {
     const Plan::Buffer& buffer = plan_.buffers[range.buffer];
     if (buffer.rank != RankOf(step)) {
@@ -159,6 +161,7 @@ class Verifier {
     const auto is_empty = [](const Plan::Repeat& repeat) { return repeat.count <= 0; };
     pieces_.clear();
     if (range.bytes == 0 || std::ranges::any_of(range.repeat, is_empty)) return absl::OkStatus();
+    const FollowedBytes& followed = followed_[range.buffer];
     Piece hull{range.offset, range.offset + range.bytes};
     pieces_.push_back(hull);
     for (const auto& [count, stride] : range.repeat) {
@@ -174,15 +177,22 @@ class Verifier {
         continue;
       }
       const int64_t before = std::ssize(pieces_);
-      if (count - 1 > pieces_left_ / before) {
-        return absl::ResourceExhaustedError(absl::StrCat(
-            Name(step), ": the plan's repeats make more than ", kMaxRepeatedPieces, " ranges"));
-      }
-      pieces_left_ -= before * (count - 1);
-      for (int64_t i = before; i < before * count; ++i) {
-        pieces_.push_back({pieces_[i - before].begin + stride, pieces_[i - before].end + stride});
+      for (int64_t row = 1; row < count; ++row) {
+        // Only a buffer whose repeats are single and rising has gaps.
+        if (const int64_t begin = range.offset + row * stride; followed.Next(begin) > begin) {
+          row = std::min((followed.Next(begin) - range.offset) / stride, count - 1);
+        }
+        if ((pieces_left_ -= before) < 0) {
+          return absl::ResourceExhaustedError(absl::StrCat(
+              Name(step), ": the plan's repeats make more than ", kMaxRepeatedPieces, " ranges"));
+        }
+        for (int64_t i = 0; i < before; ++i) {
+          pieces_.push_back({pieces_[i].begin + row * stride, pieces_[i].end + row * stride});
+        }
       }
     }
+    for (Piece& piece : pieces_) piece = followed.Close(piece);
+    std::erase_if(pieces_, [](Piece piece) { return piece.begin == piece.end; });
     return absl::OkStatus();
   }
 
@@ -273,6 +283,7 @@ class Verifier {
   }
 
   const Plan& plan_;
+  const std::vector<FollowedBytes> followed_;  // By buffer.
   std::map<int, Rank> ranks_;
   std::vector<Seat> seats_;  // By step.
   std::vector<int> clocks_;

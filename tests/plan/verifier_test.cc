@@ -100,17 +100,36 @@ TEST(VerifierTest, RejectsDeadlockStrayBytesAndWritesToWhatIsReadOnly) {
   EXPECT_TRUE(IsRejected(plan, "a read-only constant"));
 }
 
-// One value in a buffer of state, so that races are the only way to be unsafe.
+TEST(VerifierTest, FollowsTheWindowsOfAnImageOfAnySize) {
+  constexpr int64_t kPixels = int64_t{1} << 40;
+  Plan plan{.streams = std::vector<Plan::Stream>(2),
+            .buffers = {{0, "cpu:0", engine::BufferKind::kTemporary, 96 * kPixels}},
+            .steps = {{.id = 0, .stream = 0, .writes = {{"v", 0, 0, 32, {{kPixels, 96}}}}},
+                      {.id = 1, .stream = 1, .writes = {{"v", 0, 32, 64, {{kPixels, 96}}}}},
+                      {.id = 2, .waits = {1}, .reads = {{"v", 0, 0, 96 * kPixels}}}}};
+  EXPECT_TRUE(Succeeds(engine::Verify(plan)));
+  plan.steps[0].writes[0].repeat[0].count = kPixels - 1;
+  EXPECT_TRUE(IsRejected(plan, absl::StrCat("bytes [", 96 * kPixels - 96, ", ", 96 * kPixels - 64,
+                                            ") of buffer 0, which no earlier step has written")));
+  // The windows first meet in the second pixel.
+  plan.steps[0].writes[0].repeat[0] = {kPixels, 95};
+  EXPECT_TRUE(IsRejected(plan, "race on bytes [95, 96)"));
+}
+
+// One value in a buffer of state, so that races are the only way to be unsafe. Odd seeds have
+// repeats that are longer than their common period.
 Plan RandomPlan(int seed) {
   std::mt19937 random(seed);
   const auto below = [&](int bound) { return static_cast<int>(random() % bound); };
   Plan plan{.streams = std::vector<Plan::Stream>(3),
-            .buffers = {{0, "cpu:0", engine::BufferKind::kState, 32}},
+            .buffers = {{0, "cpu:0", engine::BufferKind::kState, 64}},
             .steps = {}};
   for (int id = 0; id < 6; ++id) {
     Plan::Step step{.id = id, .stream = below(3)};
     if (id > 0 && below(3) > 0) step.waits.push_back(below(id));
-    const Plan::Range range{"v", 0, 8 + below(8), 1 + below(3), {{1 + below(3), below(9) - 4}}};
+    Plan::Range range{"v", 0, 8 + below(8), 1 + below(3), {{1 + below(3), below(9) - 4}}};
+    if (seed % 2 == 1)
+      range = {"v", 0, below(16), 1 + below(2), {{1 + below(8), 2 + 2 * below(3)}}};
     (below(2) == 0 ? step.reads : step.writes).push_back(range);
     plan.steps.push_back(step);
   }
