@@ -67,7 +67,7 @@ TEST(NarrowWeights, HalvesAreResidentAsHalves) {
     g.Output("y",
              Cast(g, g.Op("Gemm", {x, g.Constant(Stored(w, type))}, {{"transB", 1}}), kFloat32));
     const Session session = Must(Session::Create(Must(g.Build()), {.devices = "cpu"}));
-    for (const int64_t rows : {1, 3, 4, 50}) {
+    for (const int64_t rows : {1, 3, 4, 50, 200}) {
       const Array a = Coarse({rows, 601}, rows);
       EXPECT_TRUE(Near(Must(session.Run({{"x", Stored(a, kFloat32)}}))["y"],
                        MatMul(a, Transpose(w, {1, 0})), 1e-6));

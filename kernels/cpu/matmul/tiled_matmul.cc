@@ -33,11 +33,18 @@ constexpr int64_t kMostBandRows = 512;
 constexpr int64_t kFewestOwnRows = 48;
 // Below this many rows, copying a panel costs more than it saves.
 constexpr int64_t kFewestRowsToPack = 24;
+// From this many rows on, a panel of 16-bit floats is widened once, and not for each tile.
+constexpr int64_t kFewestRowsToWiden = 48;
 // A thread keeps a packed b whose elements number between these.
 constexpr int64_t kFewestKept = 8 * 1024;
 constexpr int64_t kMostKept = 4 << 20;
 // A b of up to this many elements is fetched while the product before it runs.
-constexpr int64_t kMostFetched = 32 * 1024;
+constexpr int64_t kMostFetched = 100 * 1024;
+// With no more depth, the time goes to writing a result of this many elements or more.
+constexpr int64_t kShallowDepth = 56;
+constexpr int64_t kFewestUncached = 256 * 1024;
+// A tall a is fetched this many elements ahead.
+constexpr int64_t kLookahead = 1024;
 // From this many columns on, it pays to turn a band of an a that lies by columns.
 constexpr int64_t kFewestColumnsToTurn = 128;
 // An activation goes over this many columns at a time: enough to be worth a call for each row.
@@ -186,27 +193,37 @@ class TiledMatMul final : public engine::Kernel {
   // can share its plan.
   int64_t PanelsSize() const {
     if (source_ == Panels::kKept) return kLineFloats + RoundUp(matrix_size_, kLineFloats);
-    const bool copies = source_ != Panels::kPrepacked && source_ != Panels::kColumns;
+    const bool copies =
+        halves_ > 0 || (source_ != Panels::kPrepacked && source_ != Panels::kColumns);
     return copies ? RoundUp(depth_ * panel_width_, kLineFloats) : 0;
   }
 
+  int64_t BatchStep(int operand) const { return product_.batch.axes[0].strides[operand]; }
+
   // The processor does not foresee where the next of a batch of small products begins.
   bool FetchesNext() const {
-    return product_.batch.size > 1 && bands_ == 1 && panels_ > 1 && product_.k() <= depth_ &&
+    return product_.batch.size > 1 && bands_ == 1 && product_.k() <= depth_ &&
            staged_stride_ == 0 && product_.a.row_stride == product_.k() &&
-           product_.b.row_stride == product_.n() && product_.k() * product_.n() <= kMostFetched;
+           product_.b.row_stride == product_.n() && product_.k() * product_.n() <= kMostFetched &&
+           source_ != Panels::kPrepacked &&
+           (panels_ > 1 || product_.n() > product_.m() || BatchStep(MatMulLowering::kA) == 0);
   }
 
-  // Half of a product's panels each fetch a share of the next b, and the others of the next a.
+  // The first of a product's panels each fetch a share of the next b, and the others of the next a.
   void FetchNext(simd::Strip& strip, const float* b, int64_t column) const {
-    const int64_t half = panels_ / 2;
+    const int64_t a_size = BatchStep(MatMulLowering::kA) != 0 ? product_.m() : 0;
+    const int64_t b_size = BatchStep(MatMulLowering::kB) != 0 ? product_.n() : 0;
+    if (a_size + b_size == 0) return;
+    const int64_t for_b = (panels_ * b_size + (a_size + b_size) / 2) / (a_size + b_size);
     const int64_t panel = column / panel_width_;
-    const bool of_b = panel < half;
-    const int64_t step =
-        product_.batch.axes[0].strides[of_b ? MatMulLowering::kB : MatMulLowering::kA];
-    if (step == 0) return;
-    strip.upcoming_size = product_.k() * (of_b ? product_.n() : product_.m()) / half;
-    strip.upcoming = (of_b ? b : strip.a) + step + panel % half * strip.upcoming_size;
+    if (panel < for_b) {
+      strip.upcoming_size = product_.k() * b_size / for_b;
+      strip.upcoming = b + BatchStep(MatMulLowering::kB) + panel * strip.upcoming_size;
+    } else {
+      strip.upcoming_size = product_.k() * a_size / (panels_ - for_b);
+      strip.upcoming =
+          strip.a + BatchStep(MatMulLowering::kA) + (panel - for_b) * strip.upcoming_size;
+    }
   }
 
   // The first line of a slot with kept panels says which b they are of.
@@ -295,6 +312,7 @@ class TiledMatMul final : public engine::Kernel {
     strip.c = args.output<float>(0) + c_offset;
     strip.c_row_stride = product_.c.row_stride;
     strip.bounds = activation_.bounds();
+    strip.fetches_c = fetches_c_;
     if (const auto* bias = args.input<float>(kBiasInput)) {
       strip.bias = bias + column + FirstChannel(first);
     }
@@ -332,6 +350,10 @@ class TiledMatMul final : public engine::Kernel {
       strip.b_row_stride = RoundUp(strip.columns, tiles_.lanes) >> halves_;
       strip.bounds = k + strip.depth == depth ? activation_.bounds() : simd::Bounds();
       find_b(strip, k);
+      if (fetches_a_) {
+        strip.upcoming = a + std::max(kLookahead, simd::kTileRows * depth);
+        strip.upcoming_size = strip.rows * depth;
+      }
       multiply_(strip);
       strip.bias = nullptr;
       strip.addend = strip.c;
@@ -348,6 +370,10 @@ class TiledMatMul final : public engine::Kernel {
         part.b = b + begin;
         part.upcoming = b + end;
         part.upcoming_size = std::min(end - begin, matrix_size_ - end);
+        if (!widens_) return;
+        part.b_row_stride = 2 * width;
+        packed_.Halves(tiles_).widen(part.b, part.depth * part.b_row_stride, scratch);
+        part.b = scratch;
       } else if (source_ == Panels::kInPlace && width == part.columns) {
         part.b = b + k * product_.b.row_stride;
         part.b_row_stride = product_.b.row_stride;
@@ -388,9 +414,6 @@ class TiledMatMul final : public engine::Kernel {
   const PanelLayout packed_;  // Of one float32 matrix, if b is not packed.
   const int halves_ = packed_.type != kFloat32 ? 1 : 0;  // A shift, from elements of b to floats.
   const int64_t matrix_size_ = packed_.MatrixSize(tiles_) >> halves_;
-  void (*const multiply_)(const simd::Strip&) = packed_.pairs ? tiles_.multiply_pairs
-                                                : halves_ > 0 ? packed_.Halves(tiles_).multiply
-                                                              : tiles_.multiply;
   const Activation activation_;
   const int64_t depth_;
   const int64_t panel_width_;
@@ -398,9 +421,20 @@ class TiledMatMul final : public engine::Kernel {
   const int64_t band_rows_;
   const int64_t bands_;
   const Panels source_;
+  const bool widens_ = halves_ > 0 && band_rows_ >= kFewestRowsToWiden;
+  void (*const multiply_)(const simd::Strip&) = packed_.pairs ? tiles_.multiply_pairs
+                                                : halves_ > 0 && !widens_
+                                                    ? packed_.Halves(tiles_).multiply
+                                                    : tiles_.multiply;
   const bool turns_;
   const int64_t staged_stride_;  // 0 if a is read where it lies.
   const bool fetches_next_;
+  // With one panel, each element of a is used so briefly that the time goes to reading it.
+  const bool fetches_a_ = !fetches_next_ && panels_ == 1 && product_.m() >= product_.n() &&
+                          product_.k() <= depth_ && staged_stride_ == 0 &&
+                          product_.a.row_stride == product_.k();
+  const bool fetches_c_ = product_.k() <= kShallowDepth &&
+                          product_.batch.size * product_.m() * product_.n() >= kFewestUncached;
   // A slot's scratch holds its panels, and then a staged band.
   const int64_t panels_size_;
   const int64_t slot_size_;

@@ -18,9 +18,14 @@ namespace {
 // A NaN may be missed here, but it spreads through the sum.
 HWY_INLINE Vec Peak(const float* x, int64_t count) {
   Vec peak = Splat(-kInfinity);
-  for (int64_t i = 0; i < count; i += kLanes) {
-    peak = hn::Max(peak, LoadUpTo(x + i, count - i, -kInfinity));
+  int64_t i = 0;
+  const auto pair = [x](int64_t at) HWY_ATTR {
+    return hn::Max(hn::LoadU(kFloats, x + at), hn::LoadU(kFloats, x + at + kLanes));
+  };
+  for (; i + 4 * kLanes <= count; i += 4 * kLanes) {
+    peak = hn::Max(peak, hn::Max(pair(i), pair(i + 2 * kLanes)));
   }
+  for (; i < count; i += kLanes) peak = hn::Max(peak, LoadUpTo(x + i, count - i, -kInfinity));
   return hn::MaxOfLanes(kFloats, peak);
 }
 

@@ -17,10 +17,18 @@ HWY_BEFORE_NAMESPACE();
 namespace braid::cpu::simd::HWY_NAMESPACE {
 namespace {
 
+// Whether a mask costs nothing, so that any tile can end within a vector.
+constexpr bool kMasksTiles = HWY_TARGET <= HWY_AVX3;
+
+// `edge` is for the last vector of each row.
 template <int kRows, int kVectors>
-HWY_INLINE void AddRows(const float* first, int64_t stride, Vec (&sums)[kRows][kVectors]) {
+HWY_INLINE void AddRows(const float* first, int64_t stride, hn::Mask<Floats> edge,
+                        Vec (&sums)[kRows][kVectors]) {
   ForEachSum(sums, [=](Vec& sum, int row, int column) HWY_ATTR {
-    sum = hn::Add(sum, hn::LoadU(kFloats, first + row * stride + column));
+    const float* const from = first + row * stride + column;
+    sum = hn::Add(sum, kMasksTiles && column == (kVectors - 1) * kLanes
+                           ? hn::MaskedLoad(edge, kFloats, from)
+                           : hn::LoadU(kFloats, from));
   });
 }
 
@@ -138,10 +146,12 @@ HWY_INLINE void SumTile(const Strip& strip, const float* a, const float*& upcomi
                          HWY_ATTR { sum = hn::Add(sum, late[row][column / kLanes]); });
     return;
   }
-  // A step of 256-bit vectors is so short that even the loop's own instructions hold it up.
+  // A step of two vectors, or of 256-bit ones, is so short that even the loop's own instructions
+  // hold it up.
   constexpr int kSteps = 4;
-  if (const int64_t fetch_step = kSteps * strip.upcoming_size;
-      kLanes == 8 && strip.a_column_stride == 1 && fetch_step <= 2 * kLineFloats) {
+  if (const int64_t fetch_step = kSteps * strip.upcoming_size; (kLanes == 8 || kVectors == 2) &&
+                                                               strip.a_column_stride == 1 &&
+                                                               fetch_step <= 2 * kLineFloats) {
     for (const int64_t end = strip.depth / kSteps * kSteps; k < end; k += kSteps) {
       __builtin_prefetch(upcoming, 0, 2);
       __builtin_prefetch(upcoming + kLineFloats, 0, 2);
@@ -173,25 +183,32 @@ HWY_INLINE void FetchRows(const float* first, int64_t stride) {
   }
 }
 
-// A strip of a multiple of kRows rows, and of kVectors whole vectors.
+// A strip of a multiple of kRows rows, and of kVectors vectors. Without masks they are whole.
 template <int kRows, int kVectors, class Form>
 void MultiplyTiles(const Strip& strip) {
   const float* upcoming = strip.upcoming_size > 0 ? strip.upcoming : strip.b;
   const int64_t stride = strip.c_row_stride;
   const bool is_bounded = strip.bounds.any();
+  const auto edge = hn::FirstN(kFloats, strip.columns - (kVectors - 1) * kLanes);
   for (int64_t top = 0; top < strip.rows; top += kRows) {
     float* const c = strip.c + top * stride;
+    if (strip.fetches_c) FetchRows<kRows, kVectors>(c + kRows * stride, stride);
     if (strip.addend != nullptr) FetchRows<kRows, kVectors>(strip.addend + top * stride, stride);
     Vec sums[kRows][kVectors];
     SumTile<Form>(strip, strip.a + top * strip.a_row_stride, upcoming, sums);
-    if (strip.bias != nullptr) AddRows(strip.bias, 0, sums);
-    if (strip.addend != nullptr) AddRows(strip.addend + top * stride, stride, sums);
+    if (strip.bias != nullptr) AddRows(strip.bias, 0, edge, sums);
+    if (strip.addend != nullptr) AddRows(strip.addend + top * stride, stride, edge, sums);
     if (is_bounded) {
       ForEachSum(sums, [&](Vec& sum, int /*row*/, int /*column*/)
                            HWY_ATTR { sum = Within(sum, strip.bounds); });
     }
-    ForEachSum(sums, [=](Vec& sum, int row, int column)
-                         HWY_ATTR { hn::StoreU(sum, kFloats, c + row * stride + column); });
+    ForEachSum(sums, [=](Vec& sum, int row, int column) HWY_ATTR {
+      if (kMasksTiles && column == (kVectors - 1) * kLanes) {
+        hn::BlendedStore(sum, edge, kFloats, c + row * stride + column);
+      } else {
+        hn::StoreU(sum, kFloats, c + row * stride + column);
+      }
+    });
   }
 }
 
@@ -216,7 +233,7 @@ void Finish(const Strip& given, const float* product, int64_t stride) {
   }
 }
 
-// A tile whose last vector is not whole goes through the stack.
+// Without masks, a tile whose last vector is not whole goes through the stack.
 void MultiplyRagged(TileFunction multiply, const Strip& tile) {
   HWY_ALIGN float product[kTileRows * kPanelWidth];
   Strip bare = tile;
@@ -238,7 +255,7 @@ void Multiply(const Strip& strip) {
     const int64_t steps = strip.depth * ((strip.rows + kTileRows - 1) / kTileRows);
     tile.upcoming_size = std::min(kLineFloats, (strip.upcoming_size + steps - 1) / steps);
   }
-  const bool ragged = strip.columns % kLanes != 0;
+  const bool ragged = !kMasksTiles && strip.columns % kLanes != 0;
   for (int64_t row = 0; row < strip.rows; row += tile.rows) {
     const auto [height, most] = NextTiles(strip.rows - row, kTileRows);
     const int64_t count = ragged ? 1 : most;
@@ -395,7 +412,15 @@ void NarrowHalves(const float* from, int64_t count, float* to) {
 }
 
 template <class Half>
-constexpr HalfFunctions kHalves = {NarrowHalves<Half>, Multiply<TileForm<AddProduct, Half>>};
+void WidenHalves(const float* from, int64_t count, float* to) {
+  for (int64_t i = 0; i < count; i += kLanes) {
+    hn::StoreU(TileForm<AddProduct, Half>::Load(from, i), kFloats, to + i);
+  }
+}
+
+template <class Half>
+constexpr HalfFunctions kHalves = {NarrowHalves<Half>, WidenHalves<Half>,
+                                   Multiply<TileForm<AddProduct, Half>>};
 
 const TileFunctions* Table() {
   static const TileFunctions kTable = [] {

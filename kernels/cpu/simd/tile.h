@@ -37,6 +37,7 @@ struct Strip {
   // Memory to bring into the cache meanwhile, for the next strip.
   const float* upcoming = nullptr;
   int64_t upcoming_size = 0;
+  bool fetches_c = false;  // Each tile, for the next.
 };
 
 // The elements from one product's operands to the next one's.
@@ -51,6 +52,7 @@ struct Steps {
 struct HalfFunctions {
   // For whole vectors of floats that the type holds.
   void (*narrow)(const float* from, int64_t count, float* to);
+  void (*widen)(const float* from, int64_t count, float* to);
   void (*multiply)(const Strip& strip);
 };
 
