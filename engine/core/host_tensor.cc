@@ -12,6 +12,16 @@ namespace {
 constexpr size_t kAlignment = 256;
 constexpr size_t kHugePage = size_t{2} << 20;
 
+absl::Status OutOfHostMemory(int64_t bytes) {
+  return absl::ResourceExhaustedError(
+      absl::StrCat("out of host memory: could not allocate ", bytes, " bytes"));
+}
+
+// Huge pages spare the TLB, which kernels that sweep megabytes would otherwise thrash.
+void AskForHugePages(void* data, size_t size) {
+  madvise(data, size / kHugePage * kHugePage, MADV_HUGEPAGE);
+}
+
 template <class T>
 Tensor SmallTensor(std::vector<int64_t> shape, const std::vector<T>& values) {
   StatusOr<Tensor> tensor = Tensor::FromValues(std::move(shape), values);
@@ -42,15 +52,24 @@ void ForEachRun(const Tensor& tensor, size_t axis, std::byte* address, const Cop
 
 absl::StatusOr<HostMemory> AllocateHost(int64_t bytes) {
   const size_t size = std::max<size_t>(bytes, 1);
-  // Huge pages spare the TLB, which kernels that sweep megabytes would otherwise thrash.
   const bool huge = size >= kHugePage;
   void* data = nullptr;
-  if (posix_memalign(&data, huge ? kHugePage : kAlignment, size) != 0) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat("out of host memory: could not allocate ", bytes, " bytes"));
-  }
-  if (huge) madvise(data, size / kHugePage * kHugePage, MADV_HUGEPAGE);
+  if (posix_memalign(&data, huge ? kHugePage : kAlignment, size) != 0)
+    return OutOfHostMemory(bytes);
+  if (huge) AskForHugePages(data, size);
   return HostMemory(static_cast<std::byte*>(data));
+}
+
+absl::StatusOr<std::shared_ptr<std::byte>> AllocateLasting(int64_t bytes) {
+  const auto size = static_cast<size_t>(bytes);
+  if (size < kHugePage) return AllocateHost(bytes);
+  size_t room = size + kHugePage;
+  void* data = mmap(nullptr, room, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (data == MAP_FAILED) return OutOfHostMemory(bytes);
+  std::shared_ptr<void> pages(data, [room](void* first) { munmap(first, room); });
+  std::align(kHugePage, size, data, room);
+  AskForHugePages(data, size);
+  return std::shared_ptr<std::byte>(std::move(pages), static_cast<std::byte*>(data));
 }
 
 absl::StatusOr<Tensor> AllocateTensor(DType dtype, std::span<const int64_t> shape) {

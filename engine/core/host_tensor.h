@@ -24,6 +24,9 @@ using HostMemory = std::unique_ptr<std::byte, FreeHost>;
 
 // Uninitialized, never null, and aligned to 256 bytes.
 absl::StatusOr<HostMemory> AllocateHost(int64_t bytes);
+// The same for weights and arenas. Large ones are mapped by themselves: in the heap, they would
+// keep the freed blocks below them resident.
+absl::StatusOr<std::shared_ptr<std::byte>> AllocateLasting(int64_t bytes);
 
 absl::StatusOr<Tensor> AllocateTensor(DType dtype, std::span<const int64_t> shape);
 

@@ -121,10 +121,15 @@ struct DeviceTraits {
   // If not, inputs and outputs travel through Upload and Download steps on a copy stream.
   bool shares_host_memory = true;
   // It runs a FusedPointwise one step after another, over blocks of elements, and so would lose by
-  // computing a step that is smaller than the result again for each element.
+  // computing a step that is smaller than the result again for each element. Its chains also
+  // quantize and dequantize, by one scale.
   bool interprets_chains = false;
   // It is fast only in float32, so 16-bit models are widened, weights and all.
   bool computes_halves_in_float32 = false;
+  // Its 8-bit kernels would first copy signed activations to make them unsigned.
+  bool multiplies_unsigned_bytes = false;
+  // A large allocation takes memory only where it is touched.
+  bool commits_memory_lazily = false;
   // A 16-bit SessionOptions::precision needs Casts in the graph. If not, the kernels round their
   // own operands to DeviceOptions::operand_type.
   bool needs_narrowed_operands = false;

@@ -7,11 +7,20 @@
 #include "absl/cleanup/cleanup.h"
 
 namespace braid::engine {
+namespace {
+
+// Pages that are new cost more to touch than a small model takes to run, so an arena of this size
+// reserves addresses to grow into.
+constexpr int64_t kLeastRoomyArena = int64_t{2} << 20;
+constexpr int64_t kMostSpareBytes = int64_t{256} << 20;
+
+}  // namespace
 
 FramePool::FramePool(Device& device, int max_frames, std::optional<int64_t> memory_limit)
     : device_(device),
       max_frames_(max_frames),
-      memory_limit_(memory_limit.value_or(std::numeric_limits<int64_t>::max())) {
+      memory_limit_(memory_limit.value_or(std::numeric_limits<int64_t>::max())),
+      leaves_room_(!memory_limit && device.traits().commits_memory_lazily) {
   // Release must not fail.
   idle_.reserve(max_frames);
 }
@@ -40,11 +49,16 @@ void FramePool::Release(Frame& frame) {
 
 void FramePool::FreeArena(Frame& frame) {
   frame.arena = nullptr;
+  frame.arena_room = 0;
   arena_bytes_ -= std::exchange(frame.arena_bytes, 0);
 }
 
 absl::Status FramePool::Reserve(Frame& frame, int64_t bytes, const RunOptions& run) {
   if (frame.arena_bytes >= bytes) return absl::OkStatus();
+  if (frame.arena_room >= bytes) {
+    arena_bytes_ += bytes - std::exchange(frame.arena_bytes, bytes);
+    return absl::OkStatus();
+  }
   std::unique_lock lock(mutex_);
   // A run that waits holds no memory, so it holds up no other.
   FreeArena(frame);
@@ -56,6 +70,7 @@ absl::Status FramePool::Reserve(Frame& frame, int64_t bytes, const RunOptions& r
     if (roomy != idle_.end()) {
       std::swap(frame.arena, (*roomy)->arena);
       std::swap(frame.arena_bytes, (*roomy)->arena_bytes);
+      std::swap(frame.arena_room, (*roomy)->arena_room);
       return true;
     }
     for (Frame* other : idle_) {
@@ -76,9 +91,13 @@ absl::Status FramePool::Reserve(Frame& frame, int64_t bytes, const RunOptions& r
     arena_bytes_ -= bytes;
     changed_.notify_all();
   };
-  BRAID_ASSIGN_OR_RETURN(frame.arena, device_.Allocate(bytes, MemoryUse::kArena));
+  const int64_t room = leaves_room_ && bytes >= kLeastRoomyArena && bytes < kMostSpareBytes
+                           ? bytes + std::min(7 * bytes, kMostSpareBytes)
+                           : bytes;
+  BRAID_ASSIGN_OR_RETURN(frame.arena, device_.Allocate(room, MemoryUse::kArena));
   std::move(give_back).Cancel();
   frame.arena_bytes = bytes;
+  frame.arena_room = room;
   return absl::OkStatus();
 }
 

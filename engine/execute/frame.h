@@ -20,6 +20,7 @@ struct Frame {
   int index = 0;
   Memory arena;
   int64_t arena_bytes = 0;
+  int64_t arena_room = 0;  // What it can grow to. No run has touched the rest.
   GrowingBuffer host_arena;
   Memory error_words;  // The host's and the GPU's.
   Binding binding;
@@ -60,6 +61,7 @@ class FramePool {
   Device& device_;
   const int max_frames_;
   const int64_t memory_limit_;
+  const bool leaves_room_;
 
   std::mutex mutex_;
   std::condition_variable_any changed_;

@@ -68,7 +68,7 @@ cc_test(
     srcs = [
         "allocation_test.cc",
     ],
-    linkopts = ["-Wl,--wrap=posix_memalign"],
+    linkopts = ["-Wl,--wrap=posix_memalign,--wrap=mmap"],
     deps = [
         ":graphs",
         "//:braid",

@@ -1,3 +1,5 @@
+#include <sys/mman.h>
+
 #include <atomic>
 #include <cerrno>
 #include <cstdlib>
@@ -28,6 +30,10 @@ bool MayAllocate() {
 extern "C" int __real_posix_memalign(void** data, size_t alignment, size_t size);
 extern "C" int __wrap_posix_memalign(void** data, size_t alignment, size_t size) {
   return MayAllocate() ? __real_posix_memalign(data, alignment, size) : ENOMEM;
+}
+extern "C" void* __real_mmap(void* at, size_t size, int access, int flags, int file, off_t offset);
+extern "C" void* __wrap_mmap(void* at, size_t size, int access, int flags, int file, off_t offset) {
+  return MayAllocate() ? __real_mmap(at, size, access, flags, file, offset) : MAP_FAILED;
 }
 // NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
 

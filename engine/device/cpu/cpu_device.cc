@@ -25,6 +25,8 @@ class CpuDevice final : public Device {
   DeviceTraits traits() const override {
     return {.interprets_chains = true,
             .computes_halves_in_float32 = true,
+            .multiplies_unsigned_bytes = true,
+            .commits_memory_lazily = true,
             .merged_weight_bytes = int64_t{2} << 20};
   }
 
@@ -45,8 +47,7 @@ class CpuDevice final : public Device {
   KernelOr Prepare(PrepareContext& context) override { return kernels_->Prepare(context); }
 
   absl::StatusOr<Memory> Allocate(int64_t bytes, MemoryUse /*use*/) override {
-    BRAID_ASSIGN_OR_RETURN(HostMemory memory, AllocateHost(bytes));
-    return Memory(std::move(memory));
+    return AllocateLasting(bytes);
   }
 
   absl::Status Write(std::byte* target, std::span<const std::byte> source) override {

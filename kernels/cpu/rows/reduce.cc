@@ -219,6 +219,8 @@ engine::KernelOr PrepareReduce(engine::PrepareContext& context, int threads) {
                                         plan.kept.size <= kMostSharedResults
                                   : !SharesEvenly(plan.kept.size, threads);
   int shares = 1;
+  // A program is revised for new shapes only while the same steps have scratch.
+  if (is_few && threads > 1) context.SetScratchBytes(1);
   if (is_few && plan.reduced.size >= kFewestSharedTerms * threads) {
     const Partition by_terms(threads, result_ns * static_cast<double>(plan.kept.size) / threads,
                              threads);
