@@ -293,7 +293,7 @@ TEST_P(AnswerTest, AnOptionalInputIsThereUnlessARunSaysOtherwise) {
   }
 }
 
-TEST(ListInferenceTest, AMisusedListFailsTheLoad) {
+TEST_P(AnswerTest, AMisusedListFailsTheLoad) {
   const std::pair<const char*, const char*> cases[] = {
       {"y = Neg(s)", "node \"y\" (Neg): input \"s\" is sequence of float32, but must be a tensor"},
       {"y = SequenceLength(x)", "input \"x\" is float32, but must be a sequence"},
@@ -316,7 +316,7 @@ TEST(ListInferenceTest, AMisusedListFailsTheLoad) {
   }
 }
 
-TEST(ListInferenceTest, OnlyResolvedListsAreSpreadOverRanks) {
+TEST_P(AnswerTest, OnlyResolvedListsAreSpreadOverRanks) {
   const auto create = [](std::string_view position) {
     return Session::Create(
         Must(ParseOnnx(fixtures::ModelBytes(absl::StrCat(

@@ -8,6 +8,7 @@
 #include "braid/session.h"
 #include "engine/api/access.h"
 #include "engine/core/host_tensor.h"
+#include "engine/core/list_type.h"
 #include "engine/graph/print.h"
 #include "engine/ops/infer.h"
 
@@ -52,7 +53,9 @@ absl::StatusOr<Truth> Observe(const engine::Graph& source, const TensorMap& inpu
   all.outputs.clear();
   for (const engine::Node& node : source.nodes) {
     for (ValueId id : node.outputs) {
-      if (id != engine::kNoValue) all.outputs.push_back({absl::StrCat("value ", id), id});
+      // Only a tensor can be an output.
+      if (id == engine::kNoValue || engine::IsList(source.facts(id).dtype)) continue;
+      all.outputs.push_back({absl::StrCat("value ", id), id});
     }
   }
   Truth truth(source.values.size());
