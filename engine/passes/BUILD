@@ -38,6 +38,8 @@ cc_library(
         "raise/rotary.cc",
         "raise/sink_dequantization.cc",
         "raise/sink_dequantization.h",
+        "raise/unsigned_activations.cc",
+        "raise/unsigned_activations.h",
         "rewrite/fixed_slice.cc",
         "rewrite/folding_budget.cc",
         "rewrite/formula.cc",
@@ -120,6 +122,7 @@ cc_library(
     implementation_deps = [
         "//engine/graph:bodies",
         "//engine/ops",
+        "//engine/ops:per_tensor",
         "//engine/passes/partition",
     ],
     visibility = [

@@ -6,6 +6,7 @@
 #include "engine/graph/bodies.h"
 #include "engine/ops/communication.h"
 #include "engine/ops/infer.h"
+#include "engine/ops/per_tensor.h"
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
 #include "engine/passes/fuse/dynamic_quantization.h"
@@ -107,7 +108,15 @@ absl::Status CheckNoControlFlow(const Graph& graph) {
 
 // Folds what shapes determine, and decomposes what the device declines.
 absl::Status Legalize(Graph& graph, ShapeProgram& shapes, const Target& target) {
-  const NodePredicate stays_whole = StaysWhole(std::bind_front(&Target::Supports, &target));
+  const NodePredicate is_taken = StaysWhole(std::bind_front(&Target::Supports, &target));
+  // The pieces of a window or a filter bank whose size is an input would not be folded.
+  const NodePredicate stays_whole = [&](const Graph& g, const Node& node) {
+    const auto is_number = [&](ValueId id) { return id != kNoValue && HasOneElement(g.facts(id)); };
+    const bool generates = node.HasOutput(0) && g.facts(node.outputs[0]).dtype == kFloat32 &&
+                           !is_number(node.outputs[0]) &&
+                           std::ranges::all_of(node.inputs, is_number);
+    return generates ? target.Supports(g, node) : is_taken(g, node);
+  };
   FoldingBudget budget(graph);
   for (bool expanded = true; expanded;) {
     const std::vector<bool> sources = FindShapeSources(graph);

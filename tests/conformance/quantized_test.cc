@@ -82,6 +82,8 @@ TEST_P(Conformance, QuantizedConvsOfImageNetworks) {
       {Sliding::Square(15, 14, 3, 2, 1), 64, 64},
       {Sliding::Square(17, 19, 3, 1, 1), 1, 1, 2, 96},
       {Sliding::Square(14, 14, 3, 2, 1), 1, 1, 1, 144},
+      {Sliding::Square(4, 150, 3, 1, 1), 1, 1, 1, 20},
+      {Sliding::Square(11, 12, 7, 1, 3), 1, 1, 1, 70},
       {Sliding::Square(9, 10, 3, 1, 1), 4, 4, 1, 32},
   };
   for (const IntegerLayer& layer : layers) {
@@ -192,6 +194,23 @@ TEST_P(Conformance, QuantizeLinearRoundsTiesToEvenAndSaturates) {
   for (const auto& [zero, y] : cases) {
     EXPECT_TRUE(Keeps({PerTensorCall("QuantizeLinear", Input::RowMajor(x), 0.5, zero, random_),
                        Array::Of(zero.dtype, x.shape, y)}));
+  }
+}
+
+// A product by the scale's reciprocal would round some of these the other way.
+TEST_P(Conformance, QuantizeLinearDividesExactlyNextToTies) {
+  for (int round = 0; round < 60; ++round) {
+    const auto scale = static_cast<float>(std::ldexp(random_.Uniform(1, 2), 3 * round - 90));
+    const Array x = Array::Generate(kFloat32, {255, 3}, [&](const Shape& at) -> Real {
+      const float tie = (static_cast<float>(at[0]) - 127.5F) * scale;
+      return at[1] == 0 ? tie : std::nextafter(tie, at[1] == 1 ? 0 : 2 * tie);
+    });
+    const Array y = Array::Generate(kInt8, x.shape, [&](const Shape& at) -> Real {
+      return std::nearbyint(static_cast<float>(x[at]) / scale);
+    });
+    const Array zero = Array::Of(kInt8, {}, {0});
+    EXPECT_TRUE(
+        Keeps({PerTensorCall("QuantizeLinear", Input::RowMajor(x), scale, zero, random_), y}));
   }
 }
 

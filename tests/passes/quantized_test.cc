@@ -96,9 +96,11 @@ class QuantizedTest : public RewriteTest {
             Transpose(MatMul(w.array, Transpose(x.array, {0, 2, 1, 3})), {0, 2, 1, 3})};
   }
 
+  std::string Steps(const Both& y) { return StepsFor(y.value, y.array); }
+
   // Of an input whose quantization is a step of its own.
   std::string StepsAfterQuantizing(const Both& y) {
-    const std::string steps = StepsFor(y.value, y.array);
+    const std::string steps = Steps(y);
     EXPECT_TRUE(steps.starts_with(kFirst)) << steps;
     return steps.substr(std::min(steps.size(), kFirst.size()));
   }
@@ -162,8 +164,8 @@ TEST_F(QuantizedTest, ABiasAfterRoundingStaysAfterIt) {
 }
 
 TEST_F(QuantizedTest, ScalesAlongTheDepthAreNotTakenOutOfTheSum) {
-  EXPECT_EQ(StepsAfterQuantizing(Product(Rounded(Input({4, 8}), {}), Weights({8, 8}, 0))),
-            "DequantizeLinear MatMul");
+  EXPECT_EQ(Steps(Product(Rounded(Input({4, 8}), {}), Weights({8, 8}, 0))),
+            "FusedPointwise MatMul");
 }
 
 TEST_F(QuantizedTest, PoolingAndReshapingMoveIntegers) {
@@ -183,8 +185,7 @@ TEST_F(QuantizedTest, ANegativeScaleDoesNotPassAMaximum) {
                        Array::Generate({1, 1, 1, 6}, [&](const Index& i) {
                          return std::max(x.array.At({0, 0, 0, i[3]}), x.array.At({0, 0, 1, i[3]}));
                        })};
-  EXPECT_EQ(StepsAfterQuantizing(Rounded(pooled, kNegative)),
-            "DequantizeLinear MaxPool QuantizeLinear DequantizeLinear");
+  EXPECT_EQ(Steps(Rounded(pooled, kNegative)), "FusedPointwise MaxPool FusedPointwise");
 }
 
 TEST_F(QuantizedTest, ThePartsOfAConcatAreQuantizedWhereTheyAreMade) {
@@ -207,12 +208,23 @@ TEST_F(QuantizedTest, AGatedActivationIsOneTable) {
             "ByteLookup DequantizeLinear");
 }
 
-TEST_F(QuantizedTest, ArithmeticOnTwoTensorsIsNoTable) {
-  const Both x = Rounded(Input({7, 4}), {});
-  const Both y = Rounded(Input({7, 4}), {});
-  EXPECT_EQ(StepsAfterQuantizing(Rounded({g_.Mul(x.value, y.value), Times(x.array, y.array)}, {}))
-                .find("ByteLookup"),
-            std::string::npos);
+TEST_F(QuantizedTest, ArithmeticOnTwoTensorsIsOneChain) {
+  const Both x = Product(Rounded(Input({19, 4}), {}), Weights({4, 37}, 1));
+  const Both a = Rounded(x, kCoarse);
+  const Both turned = Input({37, 19});
+  const Both b = Rounded({g_.Op("Transpose", {turned.value}), Transpose(turned.array, {1, 0})},
+                         {0x1p-7F, -3, kInt8});
+  const Both y = Rounded({g_.Mul(a.value, b.value), Times(a.array, b.array)}, {});
+  EXPECT_EQ(StepsAfterQuantizing(y), "QuantizedMatMul QuantizeLinear FusedPointwise Copy");
+}
+
+TEST_F(QuantizedTest, SignedActivationsSaturateAndRoundAsTheyDidBeforeBecomingUnsigned) {
+  Both x = Input({5, 19});
+  for (const int zero : {-128, -1, 0, 127}) {
+    x = Product(Rounded(x, {0x1p-8F, zero, kInt8}), Weights({19, 19}, 1));
+  }
+  EXPECT_EQ(StepsAfterQuantizing(x),
+            "QuantizedMatMul QuantizedMatMul QuantizedMatMul QuantizedMatMul");
 }
 
 TEST_F(QuantizedTest, IntegerWeightsServeFloatInputs) {
@@ -327,8 +339,7 @@ TEST_F(QuantizedTest, InterpolationStaysInFloats) {
             {{"mode", "linear"}, {"coordinate_transformation_mode", "align_corners"}});
   const std::vector<double>& ends = x.array.values;
   const Array expected{{1, 1, 1, 3}, {ends[0], (ends[0] + ends[1]) / 2, ends[1]}};
-  EXPECT_EQ(StepsAfterQuantizing(Rounded({resized, expected}, kCoarse)),
-            "DequantizeLinear Resize QuantizeLinear DequantizeLinear");
+  EXPECT_EQ(Steps(Rounded({resized, expected}, kCoarse)), "FusedPointwise Resize FusedPointwise");
 }
 
 TEST_F(QuantizedTest, ThePartsOfASplitStayIntegers) {
@@ -355,8 +366,7 @@ TEST_F(QuantizedTest, ScalesThatAReshapeMixesStayBeforeIt) {
   const Both w = Weights({2, 3, 4}, 1);
   const Both matrix = {g_.Op("Reshape", {w.value, g_.Constant(Int64s({2}, {4, 6}))}),
                        {{4, 6}, w.array.values}};
-  EXPECT_EQ(StepsAfterQuantizing(Product(Rounded(Input({2, 4}), {}), matrix)),
-            "DequantizeLinear MatMul");
+  EXPECT_EQ(Steps(Product(Rounded(Input({2, 4}), {}), matrix)), "FusedPointwise MatMul");
 }
 
 TEST_F(QuantizedTest, AScaleForEachRowStaysOutside) {

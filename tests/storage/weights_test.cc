@@ -147,10 +147,11 @@ TEST(StoredWeights, OfTransposedConvolutions) {
 TEST(StoredWeights, OfARecurrentLayerAreFoldedAndNotInTheArena) {
   const auto layer = [](GraphBuilder& g, Value x, Value w) {
     const Value small = g.Mul(x, g.Scalar(1e-4F));
-    return g.Op("LSTM", {small, w, g.Constant(RandomFloats({1, 32, 8}, 2))}, {{"hidden_size", 8}});
+    return g.Op("LSTM", {small, w, g.Constant(RandomFloats({1, 64, 16}, 2))},
+                {{"hidden_size", 16}});
   };
-  const Session session = ExpectNarrow({kInt8, {1, 32, 2100}, 1}, {3, 1, 2100}, layer, 4.5);
-  EXPECT_LT(session.memory().temporaries, 32 * 2100 * sizeof(float));
+  const Session session = ExpectNarrow({kInt8, {1, 64, 1050}, 1}, {3, 1, 1050}, layer, 4.5);
+  EXPECT_LT(session.memory().temporaries, 64 * 1050 * sizeof(float));
 }
 
 TEST(StoredWeights, ThatBodiesCapture) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "engine/core/shape.h"
+#include "engine/ops/per_tensor.h"
 #include "engine/ops/pointwise_chain.h"
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
@@ -20,7 +21,13 @@ namespace {
 constexpr size_t kMaxSteps = 32;
 constexpr int kNoNode = -1;
 
-bool IsChainable(const Graph& graph, const Node& node) {
+bool IsChainable(const Graph& graph, const Node& node, const Target& target) {
+  if (target.traits().interprets_chains && PerTensor::Of(graph, node)) {
+    const auto rank = [&](ValueId id) { return graph.facts(id).shape.value().size(); };
+    return std::ranges::all_of(node.inputs, [&](ValueId id) {
+      return id != kNoValue && rank(id) <= rank(node.inputs[0]);
+    });
+  }
   if (node.op == "Cast" && (IsForStorage(graph.facts(node.inputs[0]).dtype) ||
                             IsForStorage(graph.facts(node.outputs[0]).dtype))) {
     return false;
@@ -53,7 +60,7 @@ class PointwiseFuser {
         absorbed_(graph.nodes.size()) {
     for (int index = 0; index < std::ssize(graph.nodes); ++index) {
       const Node& node = graph.nodes[index];
-      if (IsChainable(graph, node)) producers_[node.outputs[0]] = index;
+      if (IsChainable(graph, node, target)) producers_[node.outputs[0]] = index;
       if (CanEndWithChain(graph, node)) products_[node.outputs[0]] = index;
       for (ValueId id : node.inputs) {
         if (id != kNoValue) ++uses_[id];
@@ -86,7 +93,7 @@ class PointwiseFuser {
   }
 
   bool CanEndChain(const Node& node) const {
-    return IsChainable(graph_, node) && ShapeOf(node).size() <= kMaxChainRank;
+    return IsChainable(graph_, node, target_) && ShapeOf(node).size() <= kMaxChainRank;
   }
 
   bool CanDivideByZero(const Node& node) const {

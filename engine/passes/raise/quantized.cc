@@ -16,6 +16,7 @@
 #include "engine/passes/raise/narrow_weights.h"
 #include "engine/passes/raise/quantized_tables.h"
 #include "engine/passes/raise/sink_dequantization.h"
+#include "engine/passes/raise/unsigned_activations.h"
 #include "engine/passes/rewrite/formula.h"
 #include "engine/passes/rewrite/new_forms.h"
 #include "engine/passes/rewrite/weights.h"
@@ -219,6 +220,9 @@ absl::Status RaiseWithBodies(Graph& graph, const Target& target, NewForms& forms
   BRAID_RETURN_IF_ERROR(
       RewriteBodies(graph, [&](Graph& body) { return RaiseWithBodies(body, target, forms); }));
   RemoveDead(graph);
+  if (target.traits().multiplies_unsigned_bytes && MakeActivationsUnsigned(graph)) {
+    BRAID_RETURN_IF_ERROR(InferGraph(graph));
+  }
   if (SinkDequantization(graph)) BRAID_RETURN_IF_ERROR(InferGraph(graph));
   if (GatherBeforeDequantizing(graph)) BRAID_RETURN_IF_ERROR(InferGraph(graph));
   QuantizedRaiser(graph, target, forms).Run();

@@ -46,7 +46,7 @@ class TableRewriter {
         CanPack(node.inputs[0], node.Int("gather_axis"))) {
       return Write(node, TableLookup::Of(Decomposer(graph_, node)));
     }
-    if (node.op != "Gather") return {};
+    if (node.op != "Gather" || PicksTaps(node)) return {};
     const Node* dequantize = index_.Producer(node.inputs[0], "DequantizeLinear");
     if (dequantize == nullptr) return {};
     Node lookup = node;
@@ -71,6 +71,11 @@ class TableRewriter {
   }
 
  private:
+  // As a ConvTranspose's decomposition does. A lookup of constants would be folded into floats.
+  bool PicksTaps(const Node& gather) const {
+    return graph_.IsConstant(gather.inputs[1]) && gather.Int("axis") >= 2;
+  }
+
   bool IsLookup(const Node& node) const {
     return graph_.IsConstant(node.inputs[TableLookup::kTable]) &&
            std::ranges::all_of(node.inputs, [&](ValueId id) {

@@ -27,6 +27,7 @@ cc_library(
         "//kernels/cpu:common",
         "//kernels/cpu:generic",
         "//kernels/cpu/simd",
+        "//kernels/cpu/simd:narrow",
         "//kernels/cpu/simd:typed",
         "//kernels/generic",
         "//kernels/portable",

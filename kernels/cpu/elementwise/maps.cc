@@ -4,6 +4,7 @@
 #include <span>
 #include <string_view>
 
+#include "kernels/cpu/simd/bytes.h"
 #include "kernels/cpu/simd/typed.h"
 
 namespace braid::cpu {
@@ -20,6 +21,8 @@ double ElementNs(std::string_view op, bool vectorized) {
 
 MapFunction FindVectorRow(std::string_view name, std::span<const DType> operands, DType result) {
   if (name == "Cast") return simd::FindCastMap(operands[0], result);
+  if (name == "QuantizeLinear") return simd::Bytes().quantize_row[result == kInt8 ? 1 : 0];
+  if (name == "DequantizeLinear") return simd::Bytes().dequantize_row[operands[0] == kInt8 ? 1 : 0];
   const std::span<const DType> values = operands.subspan(name == "Where" ? 1 : 0);
   if (std::ranges::count(values, kFloat32) == std::ssize(values)) {
     if (const MapFunction basic = simd::FindMap(name)) return basic;

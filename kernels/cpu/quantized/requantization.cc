@@ -10,10 +10,8 @@
 namespace braid::cpu {
 
 simd::ByteFormat ReadByteFormat(const engine::LaunchArgs& args, int scale_input, DType type) {
-  const uint8_t flip = type == kInt8 ? 128 : 0;
-  const auto* const scale = args.input<float>(scale_input);
-  const auto* const zero = args.input<uint8_t>(scale_input + 1);
-  return {scale != nullptr ? *scale : 1, (zero != nullptr ? *zero : 0) ^ flip, flip};
+  return simd::ByteFormat::Of(args.input<float>(scale_input), args.input<uint8_t>(scale_input + 1),
+                              type == kInt8 ? 128 : 0);
 }
 
 absl::StatusOr<Epilogue> Epilogue::Prepare(engine::PrepareContext& context,

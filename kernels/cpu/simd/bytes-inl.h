@@ -77,20 +77,43 @@ inline bool HasQuads() {
 #endif
 }
 
+// Gives the quotients that division would, in a fraction of its time. One correction of the product
+// by the reciprocal rounds correctly, by Brisebarre, Muller and Raina's theorem for known divisors.
+// Only a quotient too small for any step may differ.
+class Divider {
+ public:
+  explicit Divider(float divisor)
+      : divisor_(Splat(divisor)),
+        reciprocal_(Splat(1 / divisor)),
+        is_ordinary_(HWY_NATIVE_FMA && divisor > 0x1p-60F && divisor < 0x1p60F) {}
+
+  HWY_INLINE Vec operator()(Vec x) const {
+    if (HWY_UNLIKELY(!is_ordinary_)) return hn::Div(x, divisor_);
+    const Vec rough = hn::Mul(x, reciprocal_);
+    const Vec exact = hn::MulAdd(hn::NegMulAdd(rough, divisor_, x), reciprocal_, rough);
+    return hn::IfThenElse(hn::IsNaN(exact), rough, exact);
+  }
+
+ private:
+  Vec divisor_;
+  Vec reciprocal_;
+  bool is_ordinary_;
+};
+
 // Turns numbers of steps into bytes: rounded, clamped, and moved by the zero point.
 class ByteRounder {
  public:
   // `low` and `high` count steps, and only narrow what a byte can hold. See ByteFormat.
   ByteRounder(int zero, uint8_t flip, float low = -kInfinity, float high = kInfinity)
-      : low_(Splat(Within(low, zero))),
-        high_(Splat(Within(high, zero))),
-        origin_(hn::Sub(hn::BitCast(kInts, Splat(kMagic)), hn::Set(kInts, zero))),
-        flip_(hn::Set(kPair, flip)) {}
+      : high_(Splat(Within(high, zero))),
+        low_(Rounded(Splat(Within(low, zero)), Splat(Within(low, zero)))),
+        zero_(hn::Set(kShorts, static_cast<int16_t>(zero ^ flip))) {}
 
   // Stores the first `count` of two vectors. NaN gives the lowest.
   HWY_INLINE void Store(Vec first, Vec second, uint8_t* to, int64_t count) const {
-    const auto shorts = hn::OrderedDemote2To(kShorts, Rounded(first), Rounded(second));
-    const auto bytes = hn::Xor(hn::DemoteTo(kPair, shorts), flip_);
+    const auto steps = hn::Max(Rounded(first, second), low_);
+    const auto bytes = hn::TruncateTo(
+        kPair, hn::BitCast(hn::RebindToUnsigned<decltype(kShorts)>(), hn::Add(steps, zero_)));
     if (count >= 2 * kLanes) {
       hn::StoreU(bytes, kPair, to);
     } else {
@@ -99,23 +122,21 @@ class ByteRounder {
   }
 
  private:
-  // Adding 1.5 * 2^23 rounds to an integer, and leaves it in the low bits.
-  static constexpr float kMagic = 12582912.0F;
   static constexpr hn::Rebind<uint8_t, decltype(kShorts)> kPair{};
 
   static float Within(float steps, int zero) {
     return HWY_MIN(HWY_MAX(steps, static_cast<float>(-zero)), static_cast<float>(255 - zero));
   }
 
-  HWY_INLINE IntVec Rounded(Vec steps) const {
-    const Vec clamped = hn::Min(hn::Max(steps, low_), high_);
-    return hn::Sub(hn::BitCast(kInts, hn::Add(clamped, Splat(kMagic))), origin_);
+  // x86's minimum keeps a NaN on its right. That, and whatever is too low, converts to the lowest.
+  HWY_INLINE ShortVec Rounded(Vec first, Vec second) const {
+    return hn::OrderedDemote2To(kShorts, hn::NearestIntInRange(kInts, hn::Min(high_, first)),
+                                hn::NearestIntInRange(kInts, hn::Min(high_, second)));
   }
 
-  Vec low_;
   Vec high_;
-  IntVec origin_;
-  hn::Vec<decltype(kPair)> flip_;
+  ShortVec low_;
+  ShortVec zero_;
 };
 
 }  // namespace braid::cpu::simd::HWY_NAMESPACE

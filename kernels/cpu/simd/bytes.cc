@@ -10,6 +10,7 @@
 // These must follow foreach_target.h.
 #include "hwy/highway.h"
 #include "kernels/cpu/simd/bytes-inl.h"
+#include "kernels/cpu/simd/map-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace braid::cpu::simd::HWY_NAMESPACE {
@@ -39,18 +40,23 @@ Interval Measure(const float* x, int64_t count) {
           hn::ReduceMax(kFloats, hn::Max(hn::Max(high[0], high[1]), hn::Max(high[2], high[3])))};
 }
 
-// The second vector of a pair, of which `count` elements are there.
-HWY_INLINE Vec LoadSecond(const float* pair, int64_t count) {
-  return count > kLanes ? LoadUpTo(pair + kLanes, count - kLanes) : Splat(0);
+// `load(first, left)` gives the floats from `first`, of which `left` remain.
+HWY_INLINE void QuantizeBy(auto load, int64_t count, ByteFormat format, uint8_t* y) {
+  const ByteRounder rounder(format.zero, format.flip);
+  const Divider steps_of(format.scale);
+  int64_t i = 0;
+  for (; i + 2 * kLanes <= count; i += 2 * kLanes) {
+    rounder.Store(steps_of(load(i, kLanes)), steps_of(load(i + kLanes, kLanes)), y + i, 2 * kLanes);
+  }
+  if (const int64_t left = count - i; left > 0) {
+    const Vec second = left > kLanes ? load(i + kLanes, left - kLanes) : Splat(0);
+    rounder.Store(steps_of(load(i, left)), steps_of(second), y + i, left);
+  }
 }
 
 void Quantize(const float* x, int64_t count, const ByteFormat& format, uint8_t* y) {
-  const ByteRounder rounder(format.zero, format.flip);
-  const Vec scale = Splat(format.scale);
-  for (int64_t i = 0, left = count; left > 0; i += 2 * kLanes, left -= 2 * kLanes) {
-    rounder.Store(hn::Div(LoadUpTo(x + i, left), scale), hn::Div(LoadSecond(x + i, left), scale),
-                  y + i, left);
-  }
+  QuantizeBy([x](int64_t i, int64_t left) HWY_ATTR { return LoadUpTo(x + i, left); }, count, format,
+             y);
 }
 
 // A product that the compiler cannot fuse with a sum. The graph rounds it, and the last digit
@@ -61,10 +67,14 @@ HWY_INLINE Vec RoundedProduct(Vec a, Vec b) {
   return product;
 }
 
-HWY_INLINE Vec LoadDequantized(const uint8_t* x, int64_t count, ByteFormat format) {
-  const IntVec bytes = hn::Xor(LoadBytes(x, count), hn::Set(kInts, format.flip));
+HWY_INLINE Vec Dequantized(IntVec given, ByteFormat format) {
+  const IntVec bytes = hn::Xor(given, hn::Set(kInts, format.flip));
   return RoundedProduct(hn::ConvertTo(kFloats, hn::Sub(bytes, hn::Set(kInts, format.zero))),
                         Splat(format.scale));
+}
+
+HWY_INLINE Vec LoadDequantized(const uint8_t* x, int64_t count, ByteFormat format) {
+  return Dequantized(LoadBytes(x, count), format);
 }
 
 void Dequantize(const uint8_t* x, int64_t count, const ByteFormat& format, float* y) {
@@ -72,6 +82,27 @@ void Dequantize(const uint8_t* x, int64_t count, const ByteFormat& format, float
   for (int64_t i = 0; i < count; i += kLanes) {
     StoreUpTo(LoadDequantized(x + i, count - i, own), y + i, count - i);
   }
+}
+
+ByteFormat FormatOf(const MapRow& row, uint8_t flip) {
+  return ByteFormat::Of(reinterpret_cast<const float*>(row.inputs[1]),
+                        reinterpret_cast<const uint8_t*>(row.inputs[2]), flip);
+}
+
+template <uint8_t kFlip>
+bool QuantizeRow(const MapRow& row) {
+  const Source<Floats> x(row, 0);
+  QuantizeBy([x](int64_t i, int64_t left) HWY_ATTR { return x.Load(i, left); }, row.count,
+             FormatOf(row, kFlip), reinterpret_cast<uint8_t*>(row.output));
+  return true;
+}
+
+template <uint8_t kFlip>
+bool DequantizeRow(const MapRow& row) {
+  const auto dequantize = [format = FormatOf(row, kFlip)](hn::Vec<Bytes> x) HWY_ATTR {
+    return Dequantized(hn::PromoteTo(kInts, x), {format.scale, format.zero, kFlip});
+  };
+  return Apply(row, dequantize, Source<Bytes>(row, 0));
 }
 
 void Rescale(float* x, int64_t count, float zero, ByColumn<float> scale) {
@@ -152,23 +183,28 @@ enum Work : uint32_t {
   kAnyWork = ~0U,
 };
 
+// For the columns from `begin` up to `end`, which are whole pairs of vectors unless it is ragged.
 // `work` is kWork, unless that is kAnyWork.
 template <uint32_t kWork>
-HWY_NOINLINE void RunPass(const Requantization& given, const SumBlock& block, int64_t column,
-                          uint32_t work) {
+HWY_NOINLINE void RunPass(const Requantization& given, const SumBlock& block, int64_t begin,
+                          int64_t end, uint32_t work) {
   const auto does = [=](uint32_t any) { return ((kWork == kAnyWork ? work : kWork) & any) != 0; };
-  const int64_t count = does(kIsRagged) ? block.columns - column : 2 * kLanes;
-  const int64_t first = block.first_column + column;
+  const int64_t count = does(kIsRagged) ? end - begin : 2 * kLanes;
   const bool is_direct = does(kGivesBytes) && !does(kDivides);
   const float unit = does(kRounds) ? given.sum.scale : is_direct ? given.y_format.scale : 1;
-  const Columns columns[2] = {ReadColumns(given, first, count, unit),
-                              ReadColumns(given, first + kLanes, count - kLanes, unit)};
   const auto [y_scale, y_zero, y_flip] = given.y_format;
   const ByteRounder rounder =
       y_scale > 0 ? ByteRounder(y_zero, y_flip, given.min / y_scale, given.max / y_scale)
                   : ByteRounder(y_zero, y_flip);
+  const Divider steps_of(y_scale);
   // A store of bytes could change anything that is not copied.
-  const auto [sums, stride, first_row, rows, unused, width, row_sums, row_formats] = block;
+  int32_t* const sums = block.sums;
+  const int64_t stride = block.stride;
+  const int64_t first_row = block.first_row;
+  const int64_t rows = block.rows;
+  const int64_t first_column = block.first_column;
+  const int32_t* const row_sums = block.row_sums;
+  const ByteFormat* const row_formats = block.row_formats;
   const ByteFormat sum_format = given.sum;
   const ByteFormat residual_format = given.residual_format;
   const std::byte* const residual = given.residual;
@@ -177,8 +213,9 @@ HWY_NOINLINE void RunPass(const Requantization& given, const SumBlock& block, in
   const float min = given.min;
   const float max = given.max;
 
-  for (int64_t row = 0, offset = first_row * y_stride + first; row < rows;
-       ++row, offset += y_stride) {
+  const auto run_row = [&](const Columns(&columns)[2], int64_t row,
+                           int64_t column) HWY_ATTR __attribute__((always_inline)) {
+    const int64_t offset = (first_row + row) * y_stride + first_column + column;
     Vec pair[2] = {Splat(0), Splat(0)};
 #pragma GCC unroll 2
     for (int i = 0; i < 2; ++i) {
@@ -199,8 +236,8 @@ HWY_NOINLINE void RunPass(const Requantization& given, const SumBlock& block, in
           factor = hn::Mul(factor, Splat(row_formats[row].scale));
         }
         x = hn::ConvertTo(kFloats, sum);
-        x = is_direct ? hn::MulAdd(x, factor, columns[i].bias)
-                      : hn::Add(RoundedProduct(x, factor), columns[i].bias);
+        x = is_direct || does(kRounds) ? hn::MulAdd(x, factor, columns[i].bias)
+                                       : hn::Add(RoundedProduct(x, factor), columns[i].bias);
       }
       if (does(kRounds)) {
         x = hn::Max(x, Splat(static_cast<float>(-sum_format.zero)));
@@ -215,7 +252,7 @@ HWY_NOINLINE void RunPass(const Requantization& given, const SumBlock& block, in
       }
       if (does(kBounds)) x = AtMost(AtLeast(x, min), max);
       if (does(kGivesBytes)) {
-        pair[i] = does(kDivides) ? hn::Div(x, Splat(y_scale)) : x;
+        pair[i] = does(kDivides) ? steps_of(x) : x;
       } else if (does(kGivesSums | kGivesFloats)) {
         StoreUpTo(does(kGivesSums) ? hn::BitCast(kFloats, sum) : x,
                   reinterpret_cast<float*>(y) + at, left);
@@ -225,6 +262,12 @@ HWY_NOINLINE void RunPass(const Requantization& given, const SumBlock& block, in
     }
     if (does(kGivesBytes))
       rounder.Store(pair[0], pair[1], reinterpret_cast<uint8_t*>(y) + offset, count);
+  };
+  for (int64_t column = begin; column < end; column += count) {
+    const int64_t first = first_column + column;
+    const Columns columns[2] = {ReadColumns(given, first, count, unit),
+                                ReadColumns(given, first + kLanes, count - kLanes, unit)};
+    for (int64_t row = 0; row < rows; ++row) run_row(columns, row, column);
   }
 }
 
@@ -233,9 +276,13 @@ template <uint32_t... kUsual>
 void RunPassesAmong(const Requantization& how, const SumBlock& block, uint32_t work) {
   auto* pass = RunPass<kAnyWork>;
   ((pass = work == kUsual ? RunPass<kUsual> : pass), ...);
-  int64_t column = 0;
-  for (; column + 2 * kLanes <= block.columns; column += 2 * kLanes) pass(how, block, column, work);
-  if (column < block.columns) RunPass<kAnyWork>(how, block, column, work | kIsRagged);
+  const int64_t whole = block.columns - block.columns % (2 * kLanes);
+  if (whole > 0) pass(how, block, 0, whole, work);
+  if (whole == block.columns) return;
+  pass = RunPass<kAnyWork>;
+  ((pass = work == kUsual && (kUsual & kGivesBytes) != 0 ? RunPass<kUsual | kIsRagged> : pass),
+   ...);
+  pass(how, block, whole, block.columns, work | kIsRagged);
 }
 
 void RunPasses(const Requantization& how, const SumBlock& block, uint32_t work) {
@@ -314,6 +361,8 @@ const ByteFunctions* Table() {
   static constexpr ByteFunctions kTable = {.measure = Measure,
                                            .quantize = Quantize,
                                            .dequantize = Dequantize,
+                                           .quantize_row = {QuantizeRow<0>, QuantizeRow<128>},
+                                           .dequantize_row = {DequantizeRow<0>, DequantizeRow<128>},
                                            .rescale = Rescale,
                                            .look_up = LookUp,
                                            .requantize = Requantize,

@@ -13,6 +13,11 @@ namespace braid::cpu::simd {
 // A byte b stands for ((b ^ flip) - zero) * scale. So one with a sign has 128 for `flip`, and its
 // zero point plus 128 for `zero`.
 struct ByteFormat {
+  // From a scale and a zero point as they are stored. Either may be null.
+  static ByteFormat Of(const float* scale, const uint8_t* zero, uint8_t flip) {
+    return {scale != nullptr ? *scale : 1, (zero != nullptr ? *zero : 0) ^ flip, flip};
+  }
+
   float scale = 1;
   int zero = 0;
   uint8_t flip = 0;
@@ -81,6 +86,10 @@ struct ByteFunctions {
   Interval (*measure)(const float* x, int64_t count);
   void (*quantize)(const float* x, int64_t count, const ByteFormat& format, uint8_t* y);
   void (*dequantize)(const uint8_t* x, int64_t count, const ByteFormat& format, float* y);
+  // The same as steps of a chain, whose further inputs are one scale and perhaps one zero point.
+  // The second of each is for signed bytes.
+  MapFunction quantize_row[2];
+  MapFunction dequantize_row[2];
   // x becomes (x - zero) * scale, with one scale or one for each element.
   void (*rescale)(float* x, int64_t count, float zero, ByColumn<float> scale);
   // `table` has 256 entries.

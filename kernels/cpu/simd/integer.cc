@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -234,34 +235,52 @@ void StagePixels(const DepthwiseStrip& strip, int64_t row, float* to) {
   }
 }
 
+// The two ways to sum the taps. Both take their operands as floats.
+struct InFloats {
+  static constexpr int64_t kPixelSize = kPixelFloats;
+  static HWY_INLINE Vec Add(Vec x, Vec weight, Vec total) { return hn::MulAdd(x, weight, total); }
+  static HWY_INLINE IntVec Sum(Vec total) { return hn::ConvertInRangeTo(kInts, total); }
+};
+
+struct InQuads {
+  static constexpr int64_t kPixelSize = 4 * kLanes;
+  static HWY_INLINE Vec Add(Vec x, Vec weight, Vec total) {
+    return hn::BitCast(kFloats, AddQuads(Sum(total), Sum(x), Sum(weight)));
+  }
+  static HWY_INLINE IntVec Sum(Vec total) { return hn::BitCast(kInts, total); }
+};
+
 // A kStride of 0 stands for any.
-template <int kStride>
-HWY_FLATTEN void SlideAlongRows(const DepthwiseStrip& strip, const float* const* rows,
-                                int64_t row_count, const float* weights, int32_t* sums) {
+template <class Form, int kStride>
+HWY_FLATTEN void SlideBy(const portable::WindowAxis across, int64_t channels,
+                         std::span<const float* const> rows, const float* weights, int32_t* sums) {
   constexpr int kPixels = DepthwiseStrip::kPixels;
-  const portable::WindowAxis across = strip.across;
-  const int64_t step = (kStride > 0 ? kStride : across.stride) * kPixelFloats;
-  for (int64_t channel = 0; channel < strip.channels; channel += kLanes) {
+  const int64_t step = (kStride > 0 ? kStride : across.stride) * Form::kPixelSize;
+  for (int64_t channel = 0; channel < channels; channel += kLanes) {
     for (int64_t pixel = 0; pixel < across.output; pixel += kPixels) {
       Vec totals[kPixels][1];
       Clear(totals);
       const float* w = weights + channel;
-      for (int64_t row = 0; row < row_count; ++row) {
-        const float* x = rows[row] + pixel * step + channel;
-        for (int64_t tap = 0; tap < across.kernel; ++tap, w += kPixelFloats) {
+      for (const float* const row : rows) {
+        const float* x = row + pixel * step + channel;
+        for (int64_t tap = 0; tap < across.kernel; ++tap, w += Form::kPixelSize) {
           const Vec weight = hn::LoadU(kFloats, w);
           ForEachSum(totals, [&](Vec& total, int i, int /*column*/) HWY_ATTR {
-            total = hn::MulAdd(hn::LoadU(kFloats, x + i * step), weight, total);
+            total = Form::Add(hn::LoadU(kFloats, x + i * step), weight, total);
           });
-          x += across.dilation * kPixelFloats;
+          x += across.dilation * Form::kPixelSize;
         }
       }
       ForEachSum(totals, [&](Vec& total, int i, int /*column*/) HWY_ATTR {
-        hn::StoreU(hn::ConvertInRangeTo(kInts, total), kInts,
-                   sums + (pixel + i) * kPixelFloats + channel);
+        hn::StoreU(Form::Sum(total), kInts, sums + (pixel + i) * Form::kPixelSize + channel);
       });
     }
   }
+}
+
+template <class Form>
+HWY_INLINE auto FindSlide(int64_t stride) {
+  return stride == 1 ? SlideBy<Form, 1> : stride == 2 ? SlideBy<Form, 2> : SlideBy<Form, 0>;
 }
 
 void ConvolveDepthwise(DepthwiseStrip& strip, int64_t row, int32_t* sums) {
@@ -277,12 +296,77 @@ void ConvolveDepthwise(DepthwiseStrip& strip, int64_t row, int32_t* sums) {
     rows[i] = staged;
     if (++slot == strip.down.kernel) slot = 0;
   }
-  const int64_t stride = strip.across.stride;
-  const auto slide = stride == 1   ? SlideAlongRows<1>
-                     : stride == 2 ? SlideAlongRows<2>
-                                   : SlideAlongRows<0>;
-  slide(strip, rows, taps.count, strip.weights + taps.first * strip.across.kernel * kPixelFloats,
-        sums);
+  FindSlide<InFloats>(strip.across.stride)(
+      strip.across, strip.channels, {rows, rows + taps.count},
+      strip.weights + taps.first * strip.across.kernel * kPixelFloats, sums);
+}
+
+// Makes quads of kRows rows from `top`, for the columns from `begin` up to `end`. Their other bytes
+// meet weights of 0.
+template <int kRows>
+void StageQuads(const DepthwiseStrip& image, int64_t top, int64_t begin, int64_t end, float* to) {
+  const auto padding = hn::Set(kBytes, static_cast<uint8_t>(image.zero));
+  const auto flips = hn::Set(kBytes, image.flip);
+  const int64_t channels = image.channels;
+  const int64_t columns = image.across.input;
+  const int64_t stride = image.column_stride;
+  // Interleaving works within blocks of 16 bytes, so each block gets a word of each vector first.
+  constexpr int kBlocks = kLanes / 4;
+  const IntVec lanes = hn::Iota(kInts, 0);
+  const auto order = hn::IndicesFromVec(
+      kInts, hn::Add(hn::Mul(hn::And(lanes, hn::Set(kInts, 3)), hn::Set(kInts, kBlocks)),
+                     hn::ShiftRight<2>(lanes)));
+  const uint8_t* rows[kRows];
+  for (int i = 0; i < kRows; ++i) {
+    const int64_t row = top + i * image.down.dilation;
+    rows[i] = row >= 0 && row < image.down.input ? image.x + row * image.row_stride : nullptr;
+  }
+  for (int64_t column = begin; column < end; ++column, to += InQuads::kPixelSize) {
+    hn::Vec<decltype(kBytes)> bytes[4] = {padding, padding, padding, padding};
+#pragma GCC unroll 4
+    for (int i = 0; i < kRows; ++i) {
+      if (HWY_UNLIKELY(rows[i] == nullptr || column < 0 || column >= columns)) continue;
+      const uint8_t* const x = rows[i] + column * stride;
+      const auto given =
+          channels == kVectorBytes ? hn::LoadU(kBytes, x) : hn::LoadN(kBytes, x, channels);
+      bytes[i] = hn::BitCast(
+          kBytes, hn::TableLookupLanes(hn::BitCast(kInts, hn::Xor(given, flips)), order));
+    }
+    const auto store = [&](auto first, auto second, int64_t at) HWY_ATTR {
+      const ShortVec a = hn::BitCast(kShorts, first);
+      const ShortVec b = hn::BitCast(kShorts, second);
+      hn::StoreU(hn::BitCast(kFloats, hn::InterleaveLower(kShorts, a, b)), kFloats, to + at);
+      hn::StoreU(hn::BitCast(kFloats, hn::InterleaveUpper(kShorts, a, b)), kFloats,
+                 to + at + kLanes);
+    };
+    store(hn::InterleaveLower(kBytes, bytes[0], bytes[1]),
+          hn::InterleaveLower(kBytes, bytes[2], bytes[3]), 0);
+    if (channels <= 2 * kLanes) continue;
+    store(hn::InterleaveUpper(kBytes, bytes[0], bytes[1]),
+          hn::InterleaveUpper(kBytes, bytes[2], bytes[3]), 2 * kLanes);
+  }
+}
+
+void ConvolveQuads(const DepthwiseQuads& piece, int32_t* sums) {
+  static constexpr std::array kStagers = {StageQuads<1>, StageQuads<2>, StageQuads<3>,
+                                          StageQuads<4>};
+  const DepthwiseStrip& image = *piece.image;
+  portable::WindowAxis across = image.across;
+  across.output = piece.pixels;
+  const int64_t begin = across.Start(piece.column);
+  const int64_t end =
+      across.Start(piece.column + piece.pixels - 1) + (across.kernel - 1) * across.dilation + 1;
+  const int64_t groups = DepthwiseQuads::Groups(image.down);
+  const float* rows[DepthwiseStrip::kMostKernelRows / 4];
+  for (int64_t group = 0; group < groups; ++group) {
+    float* const staged =
+        piece.staged + group * DepthwiseStrip::StagedPixels(across) * InQuads::kPixelSize;
+    kStagers[std::min<int64_t>(image.down.kernel - 4 * group, 4) - 1](
+        image, image.down.Start(piece.row) + 4 * group * image.down.dilation, begin, end, staged);
+    rows[group] = staged;
+  }
+  FindSlide<InQuads>(across.stride)(across, image.channels, {rows, rows + groups}, piece.weights,
+                                    sums);
 }
 
 void CenterTaps(const int8_t* from, int64_t stride, int64_t taps, const float* zeros, float* to) {
@@ -302,6 +386,7 @@ constexpr IntegerFunctions kFunctions = {.tile_rows = kRowsOfTile<kHasVnni>,
                                          .stage = Stage,
                                          .multiply = Multiply<kHasVnni>,
                                          .convolve_depthwise = ConvolveDepthwise,
+                                         .convolve_quads = kHasVnni ? ConvolveQuads : nullptr,
                                          .center_taps = CenterTaps};
 
 const IntegerFunctions* Table() { return HasQuads() ? &kFunctions<true> : &kFunctions<false>; }

@@ -60,6 +60,24 @@ struct DepthwiseStrip {
   int64_t staged_rows[kMostKernelRows] = {};
 };
 
+// With VNNI, a depthwise convolution multiplies quads: the bytes of one channel and one column in
+// four rows of the window. This is a piece of a row of its result, for up to four vectors of
+// channels.
+struct DepthwiseQuads {
+  static int64_t Groups(const portable::WindowAxis& down) {
+    return portable::CeilDiv(down.kernel, 4);
+  }
+
+  // Of the members, it reads those up to `flip`.
+  const DepthwiseStrip* image = nullptr;
+  int64_t row = 0;
+  int64_t column = 0;
+  int64_t pixels = 0;
+  // These have four vectors of words for each tap of a row, or each pixel, in each group of rows.
+  const float* weights = nullptr;
+  float* staged = nullptr;
+};
+
 struct IntegerFunctions {
   // The entries of a schedule beyond one for each quad, of which it counts fewer than 2^16.
   static constexpr int64_t kScheduleHeader = 2;
@@ -74,6 +92,8 @@ struct IntegerFunctions {
   void (*multiply)(const IntegerStrip& strip);
   // One row. The sums are exact for up to 256 taps.
   void (*convolve_depthwise)(DepthwiseStrip& strip, int64_t row, int32_t* sums);
+  // Null without VNNI. The sums are of unsigned bytes, with the zero point for padding.
+  void (*convolve_quads)(const DepthwiseQuads& piece, int32_t* sums);
   // Gives two vectors of signed bytes less their zero points, for each of `taps` rows.
   void (*center_taps)(const int8_t* from, int64_t stride, int64_t taps, const float* zeros,
                       float* to);

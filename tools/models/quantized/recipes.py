@@ -2,6 +2,7 @@
 
 import functools
 import json
+import logging
 import os
 import subprocess
 import sys
@@ -155,6 +156,7 @@ def _qoperator(source: str, path: Path) -> None:
 def _four_bits(source: str, path: Path, accuracy_level: int | None = None) -> None:
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
+    logging.disable(logging.INFO)  # It would name every node.
     model = onnx.load(model_file(source))
     quantizer = MatMulNBitsQuantizer(model, block_size=_BLOCK, accuracy_level=accuracy_level)
     quantizer.process()
