@@ -232,6 +232,9 @@ cc_library(
 cc_library(
     name = "list_type",
     hdrs = ["list_type.h"],
-    visibility = ["//engine:__subpackages__"],
+    visibility = [
+        "//engine:__subpackages__",
+        "//tests/inference:__pkg__",
+    ],
     deps = [":core"],
 )

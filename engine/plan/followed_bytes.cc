@@ -80,7 +80,8 @@ void FollowedBytes::FindGaps(std::span<const Plan::Range* const> ranges) {
   std::map<int64_t, int> strides;  // Each with its number of ranges.
   for (size_t i = 0; i + 1 < edges.size(); ++i) {
     const auto [begin, stride, change] = edges[i];
-    if (stride > 0 && (strides[stride] += change) == 0) strides.erase(stride);
+    strides[stride] += change;
+    if (stride == 0 || strides[stride] == 0) strides.erase(stride);
     const int64_t end = edges[i + 1].offset;
     const int64_t gap = begin + CommonPeriod(strides, end - begin);
     if (gap < end) gaps_.push_back({gap, end, Before(gap)});

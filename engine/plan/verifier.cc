@@ -182,7 +182,8 @@ class Verifier {
         if (const int64_t begin = range.offset + row * stride; followed.Next(begin) > begin) {
           row = std::min((followed.Next(begin) - range.offset) / stride, count - 1);
         }
-        if ((pieces_left_ -= before) < 0) {
+        pieces_left_ -= before;
+        if (pieces_left_ < 0) {
           return absl::ResourceExhaustedError(absl::StrCat(
               Name(step), ": the plan's repeats make more than ", kMaxRepeatedPieces, " ranges"));
         }

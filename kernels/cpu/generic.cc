@@ -22,6 +22,7 @@ class RowIo : public generic::ThreadIo {
 
   void SetLength(int64_t elements) { bytes_ = elements * size_; }
 
+  // NOLINTNEXTLINE(bugprone-derived-method-shadowing-base-method): a row stands for an element.
   std::byte* Bits(int operand, int64_t offset) const {
     return static_cast<std::byte*>(operands_.of[operand].data) + offset * size_;
   }

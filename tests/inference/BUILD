@@ -11,6 +11,7 @@ cc_library(
         "//:braid",
         "//engine/api:graph",
         "//engine/core",
+        "//engine/core:list_type",
         "//engine/graph",
         "//engine/ops",
         "@deps//:absl",

@@ -9,7 +9,7 @@ from pathlib import Path
 from tools.paths import BAZEL, ROOT
 
 # Warnings are g++'s job: clang has another set.
-_DROPPED_PREFIXES = ("-W", "-MD", "-frandom-seed=", "-fno-canonical-system-headers")
+_DROPPED_PREFIXES = ("-W", "-MD", "-frandom-seed=", "-fno-canonical-system-headers", "-fvect-")
 _DROPPED_WITH_VALUE = ("-MF", "-o")
 
 

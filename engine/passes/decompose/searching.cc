@@ -112,7 +112,9 @@ absl::Status DecomposeTfIdf(Decomposer& out) {
   const auto buckets =
       static_cast<int64_t>(std::bit_ceil(std::min<size_t>(8 * grams.size(), 1 << 20)));
   const auto bucket_of = [&](const Gram& gram) -> int64_t {
-    return std::accumulate(gram.tokens.begin(), gram.tokens.end(), uint64_t{0}) & (buckets - 1);
+    uint64_t sum = 0;  // It may wrap around.
+    for (const int64_t token : gram.tokens) sum += token;
+    return static_cast<int64_t>(sum & (buckets - 1));
   };
   std::ranges::stable_sort(grams, {}, bucket_of);
   BRAID_ASSIGN_OR_RETURN(const ValueId starts, IndexTable(out, {buckets + 1}, [&](int64_t bucket) {

@@ -69,8 +69,8 @@ engine::KernelOr PrepareWindow(engine::PrepareContext& context, int /*threads*/)
 }
 
 engine::KernelOr PrepareMelWeights(engine::PrepareContext& context, int /*threads*/) {
-  std::array<DType, 5> types{};
-  for (int i = 0; i < std::ssize(types); ++i) types[i] = context.input(i).dtype;
+  const auto type = [&](int input) { return context.input(input).dtype; };
+  const std::array types = {type(0), type(1), type(2), type(3), type(4)};
   const int64_t bins = context.output(0).shape[0];
   const int64_t bands = context.output(0).shape[1];
   return MakeKernel([=](engine::Context& /*device*/, const engine::LaunchArgs& args) {

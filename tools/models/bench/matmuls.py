@@ -60,7 +60,7 @@ def _draw(rng: np.random.Generator) -> MatMul:
     """Extents are even on a logarithmic scale. Half of the matrices' are multiples of 8."""
 
     def between(least: int, most: int) -> int:
-        return round(least * (most / least) ** rng.random())
+        return round(least * float((most / least) ** rng.random()))
 
     extents = (between(LEAST_EXTENT, _MOST_EXTENT) for _ in range(3))
     m, k, n = (extent - extent % 8 * int(rng.integers(2)) for extent in extents)
