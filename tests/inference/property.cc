@@ -49,12 +49,14 @@ Facts Hide(const Tensor& input, std::mt19937_64& random, int64_t& variables) {
 }  // namespace
 
 absl::StatusOr<Truth> Observe(const engine::Graph& source, const TensorMap& inputs) {
+  engine::Graph typed = source;
+  BRAID_RETURN_IF_ERROR(engine::InferGraph(typed));
   engine::Graph all = source;
   all.outputs.clear();
   for (const engine::Node& node : source.nodes) {
     for (ValueId id : node.outputs) {
       // Only a tensor can be an output.
-      if (id == engine::kNoValue || engine::IsList(source.facts(id).dtype)) continue;
+      if (id == engine::kNoValue || engine::IsList(typed.facts(id).dtype)) continue;
       all.outputs.push_back({absl::StrCat("value ", id), id});
     }
   }

@@ -88,9 +88,10 @@ def main() -> None:
         _KNOWN.write_text(known_failures.to_text(known))
 
     tally = verdicts.Tally()
+    failing = {name for result in results.values() for name, reason in result.items() if reason}
     for device, result in results.items():
-        # Inference may hold for a test whose numbers are wrong, and that does not fix the test.
-        excused = {name for name in known if device != _INFERENCE or result.get(name)}
+        # A test is fixed only once it passes in every stage.
+        excused = {name for name in known if result.get(name) or name not in failing}
         tally.add(device, result, excused)
     print(*tally.lines, sep="\n")
     for device, result in results.items():
