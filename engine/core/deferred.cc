@@ -12,14 +12,16 @@
 namespace braid::engine {
 namespace {
 
+constexpr int64_t kHugeBytes = int64_t{2} << 20;
+
 DeferredElements* StateOf(const Tensor& tensor) { return tensor.values<DeferredElements>().data(); }
 
 }  // namespace
 
-absl::StatusOr<std::shared_ptr<std::byte>> AllocateReusable(int64_t bytes, int64_t huge) {
+absl::StatusOr<std::shared_ptr<std::byte>> AllocateReusable(int64_t bytes) {
   constexpr size_t kHostAlignment = 256;
   size_t room = bytes + kHostAlignment;
-  void* data = bytes >= (16 << 10) && bytes < huge ? std::malloc(room) : nullptr;
+  void* data = bytes >= (16 << 10) && bytes < kHugeBytes ? std::malloc(room) : nullptr;
   if (data == nullptr) return AllocateHost(bytes);
   std::shared_ptr<std::byte> block = HostMemory(static_cast<std::byte*>(data));
   return std::shared_ptr<std::byte>(
@@ -29,8 +31,9 @@ absl::StatusOr<std::shared_ptr<std::byte>> AllocateReusable(int64_t bytes, int64
 absl::StatusOr<std::shared_ptr<std::byte>> DeferredElements::HoldLocked() {
   BRAID_RETURN_IF_ERROR(failure_);
   if (std::shared_ptr<std::byte> held = held_.lock()) return held;
+  // In the heap, a small allocation could split each freed block, so that none is ever reused.
   BRAID_ASSIGN_OR_RETURN(std::shared_ptr<std::byte> fresh,
-                         AllocateReusable(bytes_, int64_t{16} << 20));
+                         bytes_ < kHugeBytes ? AllocateReusable(bytes_) : AllocateLasting(bytes_));
   const absl::Status status = fill_(fresh.get());
   if (!absl::IsResourceExhausted(status)) failure_ = status;
   BRAID_RETURN_IF_ERROR(status);

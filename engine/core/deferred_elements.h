@@ -13,9 +13,9 @@
 namespace braid::engine {
 
 // Like AllocateHost, for memory that is freed and asked for again. glibc cannot give a freed block
-// to an aligned request of the same size, so the heap would grow. From `huge` bytes on, huge pages
+// to an aligned request of the same size, so the heap would grow. From 2 MiB on, huge pages
 // matter more.
-absl::StatusOr<std::shared_ptr<std::byte>> AllocateReusable(int64_t bytes, int64_t huge);
+absl::StatusOr<std::shared_ptr<std::byte>> AllocateReusable(int64_t bytes);
 
 // The state of a deferred tensor. See deferred.h for the calls.
 class DeferredElements {

@@ -59,7 +59,7 @@ Tensor engine::ReshapeTensor(const Tensor& tensor, std::span<const int64_t> shap
 StatusOr<Tensor> Tensor::Allocate(DType dtype, std::vector<int64_t> shape) {
   BRAID_ASSIGN_OR_RETURN(int64_t bytes, engine::ToPublic(engine::CheckedBytes(dtype, shape)));
   BRAID_ASSIGN_OR_RETURN(std::shared_ptr<std::byte> memory,
-                         engine::ToPublic(engine::AllocateReusable(bytes, int64_t{2} << 20)));
+                         engine::ToPublic(engine::AllocateReusable(bytes)));
   return engine::TensorAccess::Adopt(dtype, shape, std::move(memory));
 }
 

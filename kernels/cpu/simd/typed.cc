@@ -169,16 +169,18 @@ MapFunction FindTyped(std::string_view name, DType dtype) {
     if (name == "Sigmoid") return Elementary<portable::Sigmoid, WideSigmoid>;
   }
   return engine::VisitType(dtype, [&]<class T>(std::type_identity<T>) -> MapFunction {
-    namespace p = portable;
     if constexpr (std::is_same_v<T, float>) {
-      return FindAmong<T, p::IsNaN, p::Equal, p::Less, p::Greater, p::LessOrEqual,
-                       p::GreaterOrEqual>(name);
+      return FindAmong<T, portable::IsNaN, portable::Equal, portable::Less, portable::Greater,
+                       portable::LessOrEqual, portable::GreaterOrEqual>(name);
     } else if constexpr (kIsCommon<T>) {
-      return FindAmong<T, p::Abs, p::Neg, p::Relu, p::Not, p::IsNaN, p::Sqrt, p::Reciprocal,
-                       p::Floor, p::Ceil, p::Round, p::Add, p::Sub, p::Mul, p::Div, p::Min, p::Max,
-                       p::And, p::Or, p::Xor, p::Equal, p::Less, p::Greater, p::LessOrEqual,
-                       p::GreaterOrEqual, p::BitShift, p::BitShiftRight, p::BitwiseAnd,
-                       p::BitwiseOr, p::BitwiseXor>(name);
+      return FindAmong<
+          T, portable::Abs, portable::Neg, portable::Relu, portable::Not, portable::IsNaN,
+          portable::Sqrt, portable::Reciprocal, portable::Floor, portable::Ceil, portable::Round,
+          portable::Add, portable::Sub, portable::Mul, portable::Div, portable::Min, portable::Max,
+          portable::And, portable::Or, portable::Xor, portable::Equal, portable::Less,
+          portable::Greater, portable::LessOrEqual, portable::GreaterOrEqual, portable::BitShift,
+          portable::BitShiftRight, portable::BitwiseAnd, portable::BitwiseOr, portable::BitwiseXor>(
+          name);
     } else {
       return nullptr;
     }
