@@ -115,13 +115,13 @@ Compiler::Result Compiler::For(std::span<const Tensor> inputs, const Layouts& la
     }
     BRAID_ASSIGN_OR_RETURN(key.back().elements, CloneTensor(inputs[i]));
   }
-  return FindOrCompile(std::move(key), layouts, request);
+  return FindOrCompile(std::move(key), layouts, request, Keeping::kOnTrial);
 }
 
 Compiler::Result Compiler::ForShapes(const ShapeMap& shapes) {
   BRAID_ASSIGN_OR_RETURN(Key key, KeyOf(shapes));
   RunRequest patient;
-  return FindOrCompile(std::move(key), {}, patient);
+  return FindOrCompile(std::move(key), {}, patient, Keeping::kProgram);
 }
 
 Compiler::Result Compiler::ForBucketOf(const ShapeMap& shapes) {
@@ -129,7 +129,7 @@ Compiler::Result Compiler::ForBucketOf(const ShapeMap& shapes) {
   const std::scoped_lock lock(context_.mutex);
   shapes_vary_ = true;
   envelope_ = nullptr;
-  return Compile(std::move(key), {}, /*keeps_bucket=*/true);
+  return Compile(std::move(key), {}, Keeping::kBucket);
 }
 
 absl::StatusOr<Compiler::Key> Compiler::KeyOf(const ShapeMap& shapes) const {
@@ -150,23 +150,24 @@ absl::StatusOr<Compiler::Key> Compiler::KeyOf(const ShapeMap& shapes) const {
   return key;
 }
 
-Compiler::Result Compiler::FindOrCompile(Key key, const Layouts& layouts, RunRequest& request) {
+Compiler::Result Compiler::FindOrCompile(Key key, const Layouts& layouts, RunRequest& request,
+                                         Keeping keeping) {
   const auto find = [&] { return ExecutableOf(Find<InputShape>(key, layouts)); };
   if (std::shared_ptr<const Executable> known = find()) return known;
   return PlanInTurn(context_.mutex, request, [&]() -> Result {
     if (std::shared_ptr<const Executable> known = find()) return known;
-    return Compile(std::move(key), layouts);
+    return Compile(std::move(key), layouts, keeping);
   });
 }
 
-Compiler::Result Compiler::Compile(Key key, const Layouts& layouts, bool keeps_bucket) {
+Compiler::Result Compiler::Compile(Key key, const Layouts& layouts, Keeping keeping) {
   const std::shared_ptr<Specialization> before = current_;
   BRAID_ASSIGN_OR_RETURN(Program program, Revised(key, layouts));
   const bool is_another = before != nullptr && current_ != before;
   // Only a program that is kept can be revised.
   std::unique_ptr<ProgramReviser> reviser = std::move(reviser_);
   BRAID_ASSIGN_OR_RETURN(Executable verified,
-                         Arranged(key, layouts, std::move(program), keeps_bucket));
+                         Arranged(key, layouts, std::move(program), keeping == Keeping::kBucket));
   if (frames_that_capture_ > 0 && CanCapture(verified)) {
     verified.captures.resize(frames_that_capture_);
     verified.warn = WarningsOf(context_.options);
@@ -174,22 +175,24 @@ Compiler::Result Compiler::Compile(Key key, const Layouts& layouts, bool keeps_b
   shapes_vary_ = true;
   const auto entry = std::make_shared<Entry>(std::move(key), layouts, std::move(verified));
   if (const std::shared_ptr<Entry> earlier = Find<InputShape>(entry->key, layouts)) {
+    keeping = Keeping::kProgram;
     entry->came_again = earlier->came_again.load();
     context_.cache.Remove(CacheKey<InputShape>(entry->key), earlier.get());
   }
   latest_ = entry;
   reviser_ = std::move(reviser);
   // It may outlive its specialization, and then holds that one's constants alone.
-  Keep(entry, is_another ? current_->cost().constant_bytes : 0);
+  Keep(entry, is_another ? current_->cost().constant_bytes : 0, keeping);
   return ExecutableOf(entry);
 }
 
-void Compiler::Keep(const std::shared_ptr<Entry>& entry, int64_t constant_bytes) {
+void Compiler::Keep(const std::shared_ptr<Entry>& entry, int64_t constant_bytes, Keeping keeping) {
   auto bytes = static_cast<int64_t>(sizeof(Entry) + entry->key.size() * sizeof(InputShape));
   for (const InputShape& input : entry->key) bytes += input.elements.bytes();
   bytes += static_cast<int64_t>(entry->layouts.size() * sizeof(Layout));
   if (entry->executable) bytes += HeldBytes(*entry->executable);
-  context_.cache.Put(CacheKey<InputShape>(entry->key), entry, {bytes, constant_bytes});
+  context_.cache.Put(CacheKey<InputShape>(entry->key), entry, {bytes, constant_bytes},
+                     keeping == Keeping::kOnTrial);
 }
 
 absl::StatusOr<std::shared_ptr<Specialization>> Compiler::Specialized(const Key& key) {
@@ -251,7 +254,7 @@ Program Compiler::TakeLatest() {
       Program program = std::move(entry->executable.value().program);
       Keep(std::make_shared<Entry>(std::move(entry->key), std::move(entry->layouts), std::nullopt,
                                    false),
-           0);
+           0, Keeping::kOnTrial);
       return program;
     }
   }

@@ -45,6 +45,9 @@ class Compiler {
  private:
   using Key = std::vector<InputShape>;
 
+  // A run's shapes may never come again. Those that the user prepares will.
+  enum class Keeping { kOnTrial, kProgram, kBucket };
+
   // Of the context's cache.
   struct Entry {
     Key key;
@@ -60,11 +63,11 @@ class Compiler {
   std::shared_ptr<Entry> Find(std::span<const Input> inputs, const Layouts& layouts);
   static std::shared_ptr<const Executable> ExecutableOf(const std::shared_ptr<Entry>& entry);
   absl::StatusOr<Key> KeyOf(const ShapeMap& shapes) const;
-  Result FindOrCompile(Key key, const Layouts& layouts, RunRequest& request);
+  Result FindOrCompile(Key key, const Layouts& layouts, RunRequest& request, Keeping keeping);
 
   // These need the compile context's mutex.
-  Result Compile(Key key, const Layouts& layouts, bool keeps_bucket = false);
-  void Keep(const std::shared_ptr<Entry>& entry, int64_t constant_bytes);
+  Result Compile(Key key, const Layouts& layouts, Keeping keeping);
+  void Keep(const std::shared_ptr<Entry>& entry, int64_t constant_bytes, Keeping keeping);
   absl::StatusOr<std::shared_ptr<Specialization>> Specialized(const Key& key);
   absl::StatusOr<Program> Revised(const Key& key, const Layouts& layouts);
   Program TakeLatest();

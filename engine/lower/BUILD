@@ -37,6 +37,7 @@ cc_library(
         "//engine/graph:prefetch_operands",
         "//engine/graph:value_info",
         "//engine/ops",
+        "//engine/ops:operands",
         "//engine/ops:pointwise_chain",
         "@deps//:absl",
     ],

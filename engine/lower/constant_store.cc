@@ -1,6 +1,7 @@
 #include "engine/lower/constant_store.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "engine/core/deferred.h"
 #include "engine/core/host_tensor.h"
@@ -40,7 +41,7 @@ class Held {
 }  // namespace
 
 absl::StatusOr<Memory> ConstantStore::Plain(const Tensor& constant) {
-  return FindOrAdd(constant, "", constant.bytes(), [&] {
+  return FindOrAdd(constant, std::nullopt, constant.bytes(), [&] {
     if (device_.shares_host_memory()) return HoldElements(constant);
     return Copy(constant, constant.bytes(),
                 [&](std::byte* target) { return device_.Write(target, BytesOf(constant)); });
@@ -55,8 +56,7 @@ absl::StatusOr<Memory> ConstantStore::Packed(const Tensor& constant, std::string
     BRAID_RETURN_IF_ERROR(pack(staged.get()));
     return device_.Write(target, {staged.get(), static_cast<size_t>(bytes)});
   };
-  return FindOrAdd(constant, absl::StrCat("packed ", layout), bytes,
-                   [&] { return Copy(constant, bytes, fill); });
+  return FindOrAdd(constant, layout, bytes, [&] { return Copy(constant, bytes, fill); });
 }
 
 absl::StatusOr<Memory> ConstantStore::Copy(const Tensor& constant, int64_t bytes,
@@ -85,20 +85,26 @@ absl::StatusOr<Memory> ConstantStore::Allocate(int64_t bytes) {
   return Memory(slab, slab.get() + std::exchange(slab_used_, slab_used_ + bytes));
 }
 
-absl::StatusOr<Memory> ConstantStore::FindOrAdd(const Tensor& constant, std::string_view layout,
+absl::StatusOr<Memory> ConstantStore::FindOrAdd(const Tensor& constant,
+                                                std::optional<std::string_view> layout,
                                                 int64_t bytes,
                                                 absl::FunctionRef<absl::StatusOr<Memory>()> make) {
+  for (auto [each, end] = copies_.equal_range(IdentityOf(constant)); each != end; ++each) {
+    const Known& known = each->second;
+    if (known.bytes != bytes || known.layout != layout || known.dtype != constant.dtype() ||
+        !std::ranges::equal(known.shape, constant.shape())) {
+      continue;
+    }
+    if (Memory copy = known.copy.lock()) return copy;
+  }
   if (copies_.size() >= next_sweep_) {
-    std::erase_if(copies_, [](const auto& entry) { return entry.second.expired(); });
+    std::erase_if(copies_, [](const auto& entry) { return entry.second.copy.expired(); });
     next_sweep_ = 2 * copies_.size() + 1;
   }
-  std::weak_ptr<std::byte>& known =
-      copies_[{IdentityOf(constant), absl::StrCat(DTypeName(constant.dtype()),
-                                                  ShapeToString(constant.shape()), bytes, layout)}];
-  if (Memory copy = known.lock()) return copy;
   BRAID_ASSIGN_OR_RETURN(const Memory memory, make());
   Memory copy(std::make_shared<Held>(constant, memory, bytes, held_), memory.get());
-  known = copy;
+  copies_.emplace(IdentityOf(constant), Known{constant.dtype(), ToShape(constant.shape()),
+                                              std::optional<std::string>(layout), bytes, copy});
   return copy;
 }
 

@@ -3,11 +3,11 @@
 
 #include <atomic>
 #include <cstdint>
-#include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
-#include <utility>
+#include <unordered_map>
 
 #include "engine/device/device.h"
 
@@ -30,14 +30,22 @@ class ConstantStore {
   int64_t bytes() const { return *held_; }
 
  private:
+  struct Known {
+    DType dtype;
+    Shape shape;
+    std::optional<std::string> layout;  // None if it is plain.
+    int64_t bytes;
+    std::weak_ptr<std::byte> copy;
+  };
+
   absl::StatusOr<Memory> Allocate(int64_t bytes);
   absl::StatusOr<Memory> Copy(const Tensor& constant, int64_t bytes,
                               const PrepareContext::Packer& fill_on_device);
-  absl::StatusOr<Memory> FindOrAdd(const Tensor& constant, std::string_view layout, int64_t bytes,
-                                   absl::FunctionRef<absl::StatusOr<Memory>()> make);
+  absl::StatusOr<Memory> FindOrAdd(const Tensor& constant, std::optional<std::string_view> layout,
+                                   int64_t bytes, absl::FunctionRef<absl::StatusOr<Memory>()> make);
 
   Device& device_;
-  std::map<std::pair<const void*, std::string>, std::weak_ptr<std::byte>> copies_;
+  std::unordered_multimap<const void*, Known> copies_;  // By the constant's identity.
   const std::shared_ptr<std::atomic<int64_t>> held_ = std::make_shared<std::atomic<int64_t>>();
   size_t next_sweep_ = 0;
   std::weak_ptr<std::byte> slab_;

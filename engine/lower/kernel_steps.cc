@@ -10,6 +10,7 @@
 #include "engine/lower/custom_kernel.h"
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
+#include "engine/ops/separable_conv.h"
 
 namespace braid::engine {
 namespace {
@@ -49,6 +50,12 @@ std::string FusedParts(const Node& node, const Schema& schema) {
     if (node.String("activation") != "none") add(node.String("activation"));
     if (node.Has("min") || node.Has("max")) add("Clip");
     if (OperandOf(node, "y_scale") != kNoValue) add("QuantizeLinear");
+  }
+  if (node.op == kSeparableConvOp) {
+    if (node.HasInput(SeparableOperand::kExpansion)) add("1x1 Conv");
+    add("depthwise Conv");
+    if (node.HasInput(SeparableOperand::kProjection)) add("1x1 Conv");
+    if (node.HasInput(SeparableOperand::kResidual)) add("residual");
   }
   if (schema.kind == Schema::kFused && node.Has("ops")) {
     add(absl::StrReplaceAll(node.String("ops"), {{" ", " + "}}));

@@ -44,6 +44,7 @@ cc_library(
         "sampling.cc",
         "searching.cc",
         "selection.cc",
+        "separable_conv.cc",
         "sharding.cc",
         "signal.cc",
         "unfolding.cc",
@@ -115,7 +116,10 @@ cc_library(
 # The operands of the fused operators, for the passes that make them and the kernels that run them.
 cc_library(
     name = "operands",
-    hdrs = ["fused_operands.h"],
+    hdrs = [
+        "fused_operands.h",
+        "separable_conv.h",
+    ],
     visibility = [
         "//engine:__subpackages__",
         "//kernels:__subpackages__",

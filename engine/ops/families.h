@@ -41,6 +41,7 @@ std::vector<Schema> ReshapingSchemas();
 std::vector<Schema> SamplingSchemas();
 std::vector<Schema> SearchingSchemas();
 std::vector<Schema> SelectionSchemas();
+std::vector<Schema> SeparableConvSchemas();
 std::vector<Schema> SignalSchemas();
 std::vector<Schema> UnfoldingSchemas();
 std::vector<Schema> WindowSchemas();

@@ -190,6 +190,12 @@ absl::Status InferReduce(Context& context) {
   return absl::OkStatus();
 }
 
+absl::Status InferDequantizedMean(Context& context) {
+  BRAID_ASSIGN_OR_RETURN(const MaybeDims shape, context.ShapeAs("ReduceMean", {context.shape(0)}));
+  context.SetOutput(0, kFloat32, shape);
+  return absl::OkStatus();
+}
+
 double NormalizationFlops(const Graph& /*graph*/, const Node& /*node*/) { return 24; }
 
 }  // namespace
@@ -295,6 +301,14 @@ std::vector<Schema> NormalizationSchemas() {
        {"ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceLogSum", "ReduceLogSumExp"}) {
     reduction(op, Schema::kComposite);
   }
+  // ReduceMean of DequantizeLinear, whose inputs it has.
+  schemas.push_back({.op = "DequantizedMean",
+                     .kind = Schema::kFused,
+                     .min_inputs = 2,
+                     .max_inputs = 3,
+                     .attributes = {{"axes", std::vector<int64_t>(), AttributeSpec::kRequired},
+                                    AttributeSpec::Switch("keepdims", true)},
+                     .infer = InferDequantizedMean});
   AddTraits(schemas, Schema::kSafeIn16Bits, {"Softmax", "ReduceMean", "ReduceMax", "ReduceMin"});
   AddTraits(schemas, Schema::kNormalizes, {"Softmax"});
   AddTraits(schemas, Schema::kAverages, {"ReduceMean"});

@@ -49,6 +49,7 @@ const std::unordered_map<std::string_view, Schema>& AllSchemas() {
                         SamplingSchemas,
                         SearchingSchemas,
                         SelectionSchemas,
+                        SeparableConvSchemas,
                         SignalSchemas,
                         UnfoldingSchemas,
                         WindowSchemas,

@@ -9,7 +9,9 @@
 #include "engine/ops/per_tensor.h"
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
+#include "engine/passes/fuse/dequantized_means.h"
 #include "engine/passes/fuse/dynamic_quantization.h"
+#include "engine/passes/fuse/separable_convs.h"
 #include "engine/passes/partition/localize.h"
 #include "engine/passes/partition/parallel.h"
 #include "engine/passes/precision/widen_halves.h"
@@ -222,6 +224,7 @@ absl::StatusOr<Graph> Specialize(const Graph& segment, ShapeProgram& shapes,
   ReadCachesInPlace(graph, guards);
   FuseColumnSums(graph, target);
   FuseAttention(graph, target, guards);
+  FuseDequantizedMeans(graph, target);
   BRAID_RETURN_IF_ERROR(FuseEpilogues(graph, target, guards));
   RemoveDead(graph);
   FuseDynamicQuantization(graph, target);
@@ -235,6 +238,7 @@ absl::StatusOr<Graph> Specialize(const Graph& segment, ShapeProgram& shapes,
   // Last, because no rewrite sees into a chain.
   FusePointwise(graph, target, guards);
   RemoveDead(graph);
+  FuseSeparableConvs(graph, target);
   DequantizeWeightsLate(graph);
   return graph;
 }

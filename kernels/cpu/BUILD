@@ -14,6 +14,7 @@ cc_library(
         "//engine/device",
         "//engine/device/cpu",
         "//engine/graph",
+        "//engine/ops:operands",
         "//engine/ops:pointwise_chain",
         "//kernels/cpu:common",
         "//kernels/cpu:generic",

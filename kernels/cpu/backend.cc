@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "engine/ops/pointwise_chain.h"
+#include "engine/ops/separable_conv.h"
 #include "kernels/cpu/conv/families.h"
 #include "kernels/cpu/copy.h"
 #include "kernels/cpu/elementwise/families.h"
@@ -98,6 +99,7 @@ KernelEntry FindKernel(std::string_view op) {
       {"Multinomial", PrepareMultinomial},
       {"Range", PrepareRange},
       {"ReduceMean", PrepareReduce},
+      {"DequantizedMean", PrepareReduce},
       {"ReduceSum", PrepareReduce},
       {"ReduceMax", PrepareReduce},
       {"ReduceMin", PrepareReduce},
@@ -116,6 +118,7 @@ KernelEntry FindKernel(std::string_view op) {
       {"GroupedMatMul", PrepareGroupedMatMul, IsFloat32},
       {"Conv", PrepareConv},
       {"FusedConv", PrepareConv, IsFloat32},
+      {engine::kSeparableConvOp, PrepareSeparableConv, SupportsSeparableConv},
       {"FusedAttention", PrepareAttention, IsFloat32},
       {"FusedRotaryEmbedding", PrepareRotaryEmbedding},
       {"AppendToCache", PrepareAppendToCache},

@@ -33,12 +33,35 @@ TEST(ShapeCacheTest, DropsTheLeastRecentlyUsedOfWhatNothingHolds) {
   EXPECT_EQ(cache.bytes(), 0);
 }
 
+TEST(ShapeCacheTest, ItemsThatNeverComeAgainTakeLittleRoom) {
+  engine::ShapeCache cache(320'000);
+  const auto has = [&](size_t key) {
+    return cache.Find<int>({&cache, key}, [](int /*item*/) { return true; }) != nullptr;
+  };
+  const auto put = [&](size_t key) {
+    cache.Put({&cache, key}, std::make_shared<int>(), {1000}, /*on_trial=*/true);
+  };
+  put(1000);
+  EXPECT_TRUE(has(1000));
+  for (size_t key = 0; key < 100; ++key) put(key);
+  EXPECT_LT(cache.bytes(), 12'000);
+  // It was the last to be dropped, so no other has overwritten its ghost.
+  size_t dropped = 99;
+  while (has(dropped)) --dropped;
+  put(dropped);
+  for (size_t key = 100; key < 200; ++key) put(key);
+  EXPECT_TRUE(has(1000));
+  EXPECT_TRUE(has(dropped));
+  EXPECT_FALSE(has(100));
+}
+
 TEST(ShapeCacheTest, ASessionStaysWithinItsLimitAndCountsWhatItKeeps) {
   const Graph graph = Mlp(MlpStyle::kGated, 8, 12);
   constexpr int64_t kLimit = 200'000;
   const Session roomy = Must(Session::Create(graph, {.devices = "cpu"}));
   const Session tight = Must(Session::Create(graph, {.devices = "cpu", .cache_limit = kLimit}));
-  for (int64_t length = 1; length <= 300; ++length) {
+  for (int64_t turn = 0; turn < 600; ++turn) {
+    const int64_t length = 1 + turn / 2;
     ASSERT_TRUE(SameBits(Must(tight.Run(Sequence(length))), Must(roomy.Run(Sequence(length)))));
     ASSERT_LE(tight.memory().caches, kLimit);
   }

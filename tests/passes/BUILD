@@ -14,6 +14,7 @@ cc_test(
         "rewritten.cc",
         "rewritten.h",
         "rotary_test.cc",
+        "separable_convs_test.cc",
     ],
     deps = [
         "//comm:transports",

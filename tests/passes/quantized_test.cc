@@ -7,6 +7,7 @@
 #include <functional>
 #include <random>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "tests/passes/fixture.h"
@@ -48,9 +49,8 @@ class QuantizedTest : public RewriteTest {
     const auto zero = [&] { return Bytes({{}, {static_cast<double>(format.zero)}}, format.type); };
     const float scale = after != 0 ? after : format.scale;
     const double lowest = (format.type == kInt8 ? -128 : 0) - format.zero;
-    return {g_.Op("DequantizeLinear",
-                  {g_.Op("QuantizeLinear", {x.value, g_.Scalar(format.scale), zero()}),
-                   g_.Scalar(scale), zero()}),
+    quantized_.push_back(g_.Op("QuantizeLinear", {x.value, g_.Scalar(format.scale), zero()}));
+    return {g_.Op("DequantizeLinear", {quantized_.back(), g_.Scalar(scale), zero()}),
             Array::Generate(x.array.shape, [&](const Index& i) {
               return std::clamp(std::nearbyint(x.array.At(i) / format.scale), lowest,
                                 lowest + 255) *
@@ -108,6 +108,7 @@ class QuantizedTest : public RewriteTest {
   static constexpr std::string_view kFirst = "QuantizeLinear ";
   static constexpr Format kCoarse = {0x1p-4F, 7, kInt8};
   std::mt19937 random_{1};
+  std::vector<Value> quantized_;  // By Rounded.
 };
 
 TEST_F(QuantizedTest, AMatMulTakesItsBiasActivationAndQuantization) {
@@ -115,6 +116,39 @@ TEST_F(QuantizedTest, AMatMulTakesItsBiasActivationAndQuantization) {
       Product(Rounded(Input({2, 5, 19}, {"batch", 5, 19}), {}), Weights({19, 21}, 1)), Bias({21})));
   const Both second = Product(Rounded(first, kCoarse), Weights({21, 9}, 1, 0, kUInt8));
   EXPECT_EQ(StepsAfterQuantizing(Rounded(second, {0x1p-3F})), "QuantizedMatMul QuantizedMatMul");
+}
+
+TEST_F(QuantizedTest, SumsAndProductsOfPairsRoundAndSaturate) {
+  for (const int64_t length : {1, 63, 64, 1000}) {
+    for (const Format& result : {Format{0x1p-5F, 3}, Format{0x1p-9F, -20, kInt8}}) {
+      for (const bool multiplies : {false, true}) {
+        g_ = GraphBuilder();
+        inputs_ = {};
+        const Both a = Rounded(Input({2, length}), {});
+        const Both b = Rounded(Input({2, length}), kCoarse);
+        const Both y =
+            multiplies ? Both{g_.Mul(a.value, b.value), Times(a.array, b.array)} : Sum(a, b);
+        // As outputs, the bytes end their chains.
+        for (const Value bytes : std::exchange(quantized_, {}))
+          g_.Output("q" + std::to_string(++seed_), bytes);
+        const Both rounded = Rounded(y, result);
+        g_.Output("bytes", std::exchange(quantized_, {}).back());
+        EXPECT_EQ(Steps(rounded), "QuantizeLinear QuantizeLinear FusedPointwise DequantizeLinear");
+      }
+    }
+  }
+}
+
+TEST_F(QuantizedTest, AMeanReadsTheBytes) {
+  for (const Format& format : {Format(), kCoarse}) {
+    for (const int axis : {1, 2}) {
+      g_ = GraphBuilder();
+      inputs_ = {};
+      const Both x = Rounded(Input({2, 600, 71}), format);
+      const Value mean = g_.Op("ReduceMean", {x.value, g_.Constant(Int64s({1}, {axis}))});
+      EXPECT_EQ(StepsAfterQuantizing({mean, Mean(x.array, axis)}), "DequantizedMean");
+    }
+  }
 }
 
 TEST_F(QuantizedTest, AGemmWithTransposedWeights) {

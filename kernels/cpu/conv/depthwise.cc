@@ -29,22 +29,24 @@ absl::Status DepthwiseLines::Pack(engine::PrepareContext& context, int input) {
       portable::RoundUp(channels, tiles.lanes) * taps * sizeof(float), pack);
 }
 
-DepthwiseLines::DepthwiseLines(const Convolution& conv, const engine::TensorDesc& x,
-                               const simd::Bounds& bounds)
+DepthwiseLines::DepthwiseLines(const Convolution& conv, int64_t row_stride, int64_t column_stride,
+                               const simd::Bounds& bounds, int64_t ring_rows)
     : down_(conv.window.size() == 2 ? conv.window.front() : WindowAxis()),
       across_(conv.window.back()),
-      row_stride_(x.strides[kFirstSpatialAxis]),
+      row_stride_(row_stride),
+      ring_rows_(ring_rows),
       lanes_(simd::Tiles().lanes),
       convolve_(simd::FindDepthwise(across_.kernel, across_.stride, across_.dilation)),
       line_{.channels = conv.groups,
             .row_stride = down_.dilation * row_stride_,
-            .columns = across_.input,
-            .column_stride = x.strides.back(),
+            .column_stride = column_stride,
             .kernel = across_.kernel,
             .stride = across_.stride,
             .dilation = across_.dilation,
             .taps = down_.kernel * across_.kernel,
-            .bounds = bounds} {}
+            .bounds = bounds} {
+  if (ring_rows > 0) line_.ring = ring_rows * row_stride;
+}
 
 double DepthwiseLines::PixelNs() const {
   return static_cast<double>(std::max(line_.channels, lanes_)) *
@@ -56,9 +58,11 @@ void DepthwiseLines::Run(const Operands& operands, int64_t row, int64_t column, 
   const WindowAxis::Taps rows = down_.Inside(row);
   simd::DepthwiseLine line = line_;
   line.pixels = pixels;
-  line.x = operands.x + (rows.count > 0 ? rows.position * row_stride_ : 0);
+  line.x = operands.x;
+  line.first_row = (ring_rows_ > 0 ? rows.position % ring_rows_ : rows.position) * row_stride_;
+  line.columns = std::min(across_.input, operands.end_column) - operands.first_column;
   line.rows = rows.count;
-  line.start = across_.Start(column);
+  line.start = across_.Start(column) - operands.first_column;
   line.weights = operands.weights + rows.first * across_.kernel * lanes_;
   line.y = y;
   line.y_stride = y_stride;
@@ -72,7 +76,9 @@ engine::KernelOr PrepareDepthwiseConv(engine::PrepareContext& context, int threa
   BRAID_RETURN_IF_ERROR(SettleLayouts(context));
   BRAID_RETURN_IF_ERROR(DepthwiseLines::Pack(context, 1));
   const engine::TensorDesc& y = context.output(0);
-  const DepthwiseLines lines(conv, context.input(0), conv.activation.bounds());
+  const engine::Shape& strides = context.input(0).strides;
+  const DepthwiseLines lines(conv, strides[kFirstSpatialAxis], strides.back(),
+                             conv.activation.bounds());
   // A piece of a line is still in the cache for its activation.
   constexpr int64_t kPiece = 8 * simd::kDepthwisePixels;
   const int64_t width = lines.across().output;

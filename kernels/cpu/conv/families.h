@@ -10,6 +10,9 @@ namespace braid::cpu {
 // It may round float32 operands to `operand_type`.
 engine::KernelOr PrepareConv(engine::PrepareContext& context, int threads, DType operand_type);
 
+bool SupportsSeparableConv(const engine::Graph& graph, const engine::Node& node);
+engine::KernelOr PrepareSeparableConv(engine::PrepareContext& context, int threads);
+
 }  // namespace braid::cpu
 
 #endif  // BRAID_KERNELS_CPU_CONV_FAMILIES_H_

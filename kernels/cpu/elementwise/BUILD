@@ -11,6 +11,8 @@ cc_library(
         "elementwise.cc",
         "maps.cc",
         "mixed_types.cc",
+        "quantized_pairs.cc",
+        "quantized_pairs.h",
     ],
     hdrs = [
         "activation.h",
@@ -27,6 +29,7 @@ cc_library(
         "//kernels/cpu:common",
         "//kernels/cpu:generic",
         "//kernels/cpu/simd",
+        "//kernels/cpu/simd:byte_sums",
         "//kernels/cpu/simd:narrow",
         "//kernels/cpu/simd:typed",
         "//kernels/generic",

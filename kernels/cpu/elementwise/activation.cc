@@ -1,7 +1,7 @@
 #include "kernels/cpu/elementwise/activation.h"
 
 #include <algorithm>
-#include <vector>
+#include <utility>
 
 #include "kernels/cpu/simd/tile.h"
 
@@ -17,23 +17,30 @@ constexpr int64_t kWideRow = 64;
 
 absl::StatusOr<Activation> Activation::Prepare(const engine::PrepareContext& context) {
   const engine::Node& node = context.node();
-  Activation activation;
-  std::vector<engine::ChainStep> steps;
-  std::vector<Chain::Input> inputs(1);
   if (node.Has("ops")) {
-    for (int index = kFirstEpilogueInput; index < std::ssize(node.inputs); ++index) {
-      activation.by_channel_[activation.inputs_++] = context.input(index).size() > 1;
-      inputs.push_back(Chain::Input::Of(context, index));
-    }
-    BRAID_ASSIGN_OR_RETURN(steps, engine::DecodeChain(node, inputs.size()));
-  } else if (node.Has("activation") && node.String("activation") != "none") {
-    steps = {{.op = node.String("activation"), .operands = {0}}};
-  } else {
-    return activation;
+    const int count = std::max(static_cast<int>(node.inputs.size()) - kFirstEpilogueInput, 0);
+    BRAID_ASSIGN_OR_RETURN(const auto steps, engine::DecodeChain(node, 1 + count));
+    return Prepare(context, steps, kFirstEpilogueInput, count);
   }
-  BRAID_ASSIGN_OR_RETURN(const Chain chain, Chain::Compile(steps, inputs));
+  if (!node.Has("activation") || node.String("activation") == "none") return Activation();
+  const engine::ChainStep step{.op = node.String("activation"), .operands = {0}};
+  return Prepare(context, {&step, 1}, kFirstEpilogueInput, 0);
+}
+
+absl::StatusOr<Activation> Activation::Prepare(const engine::PrepareContext& context,
+                                               std::span<const engine::ChainStep> steps,
+                                               int first_input, int count) {
+  Activation activation;
+  if (steps.empty()) return activation;
+  activation.first_input_ = first_input;
+  std::array<Chain::Input, engine::kMaxChainInputs> inputs;
+  for (int index = first_input; index < first_input + count; ++index) {
+    activation.by_channel_[activation.inputs_] = context.input(index).size() > 1;
+    inputs[activation.inputs_++] = Chain::Input::Of(context, index);
+  }
+  BRAID_ASSIGN_OR_RETURN(Chain chain, Chain::Compile(steps, std::span(inputs).first(1 + count)));
   activation.bounds_ = chain.bounds().value_or(simd::Bounds());
-  activation.chain_ = chain;
+  activation.chain_ = std::move(chain);
   return activation;
 }
 
@@ -49,7 +56,7 @@ void Activation::Apply(const engine::LaunchArgs& args, const Rows& rows) const {
       block.strides[0] = 1;
       for (int i = 1; i < inputs_; ++i) {
         block.strides[i] = by_channel_[i] ? 1 : 0;
-        block.inputs[i] = args.input(kFirstEpilogueInput + i - 1) +
+        block.inputs[i] = args.input(first_input_ + i - 1) +
                           block.strides[i] * (channel + first) * chain.element_bytes(i);
       }
       chain.Run(block, scratch);

@@ -6,6 +6,7 @@
 #include <array>
 #include <cstdint>
 #include <optional>
+#include <span>
 
 #include "engine/device/kernel.h"
 #include "kernels/cpu/elementwise/chain.h"
@@ -26,6 +27,10 @@ class Activation {
 
   // Of the node's attribute "activation", or of its chain.
   static absl::StatusOr<Activation> Prepare(const engine::PrepareContext& context);
+  // Of these steps, which read the sums and then `count` of the node's inputs.
+  static absl::StatusOr<Activation> Prepare(const engine::PrepareContext& context,
+                                            std::span<const engine::ChainStep> steps,
+                                            int first_input, int count);
 
   // The kernel applies these in registers, and then calls Finish.
   const simd::Bounds& bounds() const { return bounds_; }
@@ -44,6 +49,7 @@ class Activation {
  private:
   std::optional<Chain> chain_;
   simd::Bounds bounds_;
+  int first_input_ = 0;
   int inputs_ = 1;
   std::array<bool, engine::kMaxChainInputs> by_channel_ = {};
 };

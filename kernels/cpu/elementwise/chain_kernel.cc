@@ -11,6 +11,7 @@
 #include "kernels/cpu/copy.h"
 #include "kernels/cpu/elementwise/chain.h"
 #include "kernels/cpu/elementwise/families.h"
+#include "kernels/cpu/elementwise/quantized_pairs.h"
 #include "kernels/cpu/launch.h"
 #include "kernels/portable/dispatch.h"
 #include "kernels/portable/layout.h"
@@ -206,6 +207,7 @@ engine::KernelOr PrepareMap(engine::PrepareContext& context, int threads) {
 
 engine::KernelOr PrepareChain(engine::PrepareContext& context, int threads) {
   BRAID_ASSIGN_OR_RETURN(const std::vector<engine::ChainStep> steps, DecodeChain(context.node()));
+  if (auto pairs = PrepareQuantizedPairs(context, threads, steps)) return pairs;
   return PrepareSteps(context, threads, steps);
 }
 

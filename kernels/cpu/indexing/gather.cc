@@ -40,17 +40,24 @@ struct Gathering {
 // kBytes is the size of an item, or 0 for any.
 template <class Reader, int64_t kBytes>
 void GatherItems(const Gathering& plan, const engine::LaunchArgs& args, const Chunk& chunk) {
-  const Reader reader(plan.lookup, args);
-  const int64_t bytes = kBytes > 0 ? kBytes : plan.item_bytes;
-  const int64_t table_stride = plan.loop.axes[0].strides[Gathering::kTable];
-  const int64_t index_stride = plan.loop.axes[0].strides[Gathering::kIndices];
-  const std::byte* const table = args.input(0);
-  std::byte* const result = args.output(0);
-  const bool prefetches = kBytes == 0 && plan.prefetches;
-  ForEachRow(plan.loop, chunk.begin, chunk.end, [=](portable::Offsets<3> at, int64_t count) {
+  const auto gather_row = [&](portable::Offsets<3> at, int64_t count) {
+    // A store of bytes could change anything that is not a local.
+    const Reader reader(plan.lookup, args);
+    const int64_t bytes = kBytes > 0 ? kBytes : plan.item_bytes;
+    const int64_t table_stride = plan.loop.axes[0].strides[Gathering::kTable];
+    const int64_t index_stride = plan.loop.axes[0].strides[Gathering::kIndices];
+    const std::byte* const table = args.input(0);
+    std::byte* const result = args.output(0);
+    const bool prefetches = kBytes == 0 && plan.prefetches;
     std::byte* to = result + at.of[Gathering::kResult];
     int64_t from = at.of[Gathering::kTable];
     int64_t tuple = at.of[Gathering::kIndices];
+    if (kBytes > 0 && table_stride == 0 && index_stride == 1) {
+      const int64_t done = reader.template PickFromRow<kBytes>(tuple, count, table + from, to);
+      count -= done;
+      to += done * kBytes;
+      tuple += done;
+    }
     for (; count > 0; --count, to += bytes, from += table_stride, tuple += index_stride) {
       int64_t offset = 0;
       if (prefetches && count > kGatherLookahead &&
@@ -65,7 +72,8 @@ void GatherItems(const Gathering& plan, const engine::LaunchArgs& args, const Ch
         CopyBytes(table + (from + offset), bytes, to);
       }
     }
-  });
+  };
+  ForEachRow(plan.loop, chunk.begin, chunk.end, gather_row);
 }
 
 // An item is an element of a long row.

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <type_traits>
 
 #include "kernels/cpu/element.h"
@@ -53,6 +54,23 @@ class IndexReader {
       offset = index * stride_;
       return true;
     }
+  }
+
+  // Copies elements of one contiguous row for as long as consecutive indices lie within it, and
+  // returns how many.
+  template <int64_t kBytes>
+  [[gnu::noinline]] int64_t PickFromRow(int64_t first, int64_t count, const std::byte* row,
+                                        std::byte* to) const {
+    if (kTuples || stride_ != kBytes) return 0;
+    const Index* const indices = indices_ + first;
+    const auto extent = static_cast<uint64_t>(extent_);
+    int64_t i = 0;
+#pragma GCC unroll 4
+    for (; i < count; ++i) {
+      if (static_cast<uint64_t>(indices[i]) >= extent) break;
+      std::memcpy(to + i * kBytes, row + indices[i] * kBytes, kBytes);
+    }
+    return i;
   }
 
   // For generic::Lookup.

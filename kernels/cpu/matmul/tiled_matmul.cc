@@ -133,7 +133,10 @@ class TiledMatMul final : public engine::Kernel {
         packed_(packed.value_or(PanelLayout{.rows = product_.k(), .columns = product_.n()})),
         activation_(std::move(activation)),
         depth_(RoundUp(PassDepth(context, packed_.PackedDepth()), narrow_ ? 16 : 1)),
-        panel_width_(std::min(tiles_.panel_width, RoundUp(product_.n(), tiles_.lanes))),
+        // A last panel of one vector would be bound by its loads, so the others leave it a share.
+        panel_width_(RoundUp(packed ? std::min(tiles_.panel_width, product_.n())
+                                    : EvenPart(product_.n(), tiles_.panel_width),
+                             tiles_.lanes)),
         panels_(CeilDiv(product_.n(), panel_width_)),
         band_rows_(BandRows(context, product_, packed.has_value(), panels_, threads)),
         bands_(CeilDiv(product_.m(), band_rows_)),
@@ -200,10 +203,14 @@ class TiledMatMul final : public engine::Kernel {
 
   int64_t BatchStep(int operand) const { return product_.batch.axes[0].strides[operand]; }
 
+  // Whether a is dense, and is read where it lies in one pass.
+  bool StreamsA() const {
+    return product_.k() <= depth_ && staged_stride_ == 0 && product_.a.row_stride == product_.k();
+  }
+
   // The processor does not foresee where the next of a batch of small products begins.
   bool FetchesNext() const {
-    return product_.batch.size > 1 && bands_ == 1 && product_.k() <= depth_ &&
-           staged_stride_ == 0 && product_.a.row_stride == product_.k() &&
+    return product_.batch.size > 1 && bands_ == 1 && StreamsA() &&
            product_.b.row_stride == product_.n() && product_.k() * product_.n() <= kMostFetched &&
            source_ != Panels::kPrepacked &&
            (panels_ > 1 || product_.n() > product_.m() || BatchStep(MatMulLowering::kA) == 0);
@@ -430,9 +437,8 @@ class TiledMatMul final : public engine::Kernel {
   const int64_t staged_stride_;  // 0 if a is read where it lies.
   const bool fetches_next_;
   // With one panel, each element of a is used so briefly that the time goes to reading it.
-  const bool fetches_a_ = !fetches_next_ && panels_ == 1 && product_.m() >= product_.n() &&
-                          product_.k() <= depth_ && staged_stride_ == 0 &&
-                          product_.a.row_stride == product_.k();
+  const bool fetches_a_ =
+      !fetches_next_ && panels_ == 1 && product_.m() >= product_.n() && StreamsA();
   const bool fetches_c_ = product_.k() <= kShallowDepth &&
                           product_.batch.size * product_.m() * product_.n() >= kFewestUncached;
   // A slot's scratch holds its panels, and then a staged band.

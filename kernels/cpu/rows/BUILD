@@ -21,6 +21,7 @@ cc_library(
         "//kernels/cpu:common",
         "//kernels/cpu:generic",
         "//kernels/cpu/simd",
+        "//kernels/cpu/simd:byte_sums",
         "//kernels/cpu/simd:columns",
         "//kernels/generic",
         "//kernels/portable",

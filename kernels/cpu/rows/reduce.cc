@@ -1,6 +1,6 @@
-// ReduceSum, ReduceMean, ReduceProd, ReduceMax and ReduceMin, in the order that the input lies in
-// memory. Floats are summed and multiplied in double. The threads share out the results, or if
-// those are few, the terms of each.
+// ReduceSum, ReduceMean, DequantizedMean, ReduceProd, ReduceMax and ReduceMin, in the order that
+// the input lies in memory. Floats are summed and multiplied in double. The threads share out the
+// results, or if those are few, the terms of each.
 
 #include <algorithm>
 #include <array>
@@ -11,6 +11,7 @@
 #include "kernels/cpu/folds.h"
 #include "kernels/cpu/launch.h"
 #include "kernels/cpu/rows/families.h"
+#include "kernels/cpu/simd/byte_sums.h"
 #include "kernels/cpu/simd/columns.h"
 #include "kernels/cpu/simd/rows.h"
 #include "kernels/portable/layout.h"
@@ -36,6 +37,8 @@ struct Reduction {
   // Whether a kept axis is innermost, so that a row of the input feeds a row of results.
   bool across = false;
   bool mean = false;
+  bool dequantizes = false;
+  const simd::ByteSumFunctions* bytes = &simd::ByteSums();
   const simd::RowFunctions* rows = &simd::Rows();
   const simd::ColumnFunctions* columns = &simd::AcrossColumns();
 };
@@ -68,6 +71,8 @@ struct Reducer {
   static constexpr bool kAdds = std::is_same_v<Fold<T>, SumFold<T>>;
   static constexpr bool kMultiplies = std::is_same_v<Fold<T>, ProductFold<T>>;
   static constexpr bool kMax = std::is_same_v<Fold<T>, MaxFold<T>>;
+  static constexpr bool kAddsBytes =
+      kAdds && (std::is_same_v<T, uint8_t> || std::is_same_v<T, int8_t>);
 
   static Total FoldRow(const Reduction& plan, const std::byte* x, int64_t first, int64_t count) {
     const int64_t stride = plan.reduced.axes[0].strides[0];
@@ -81,6 +86,9 @@ struct Reducer {
       } else if constexpr (std::is_same_v<T, double> && !kAdds && !kMultiplies) {
         return (kMax ? plan.rows->wide_max : plan.rows->wide_min)(
             reinterpret_cast<const double*>(x) + first, count);
+      } else if constexpr (kAddsBytes) {
+        return plan.bytes->row(reinterpret_cast<const uint8_t*>(x) + first, count,
+                               std::is_signed_v<T>);
       } else if constexpr (std::is_arithmetic_v<T>) {
         // Totals of their own, which need not wait for one another.
         std::array<Total, kShortRow> totals;
@@ -111,6 +119,11 @@ struct Reducer {
           return (kMax ? plan.columns->max : plan.columns->min)(columns, totals);
         }
       }
+    } else if constexpr (kAddsBytes) {
+      if (stride == 1) {
+        return plan.bytes->columns(reinterpret_cast<const uint8_t*>(x) + first, rows, row_stride,
+                                   count, std::is_signed_v<T>, reinterpret_cast<int64_t*>(totals));
+      }
     }
     for (; rows > 0; --rows, first += row_stride) {
       for (int64_t i = 0; i < count; ++i)
@@ -132,14 +145,25 @@ struct Reducer {
     });
   }
 
-  static void Finish(const Reduction& plan, const Total* totals, int64_t count, std::byte* y,
-                     int64_t first) {
+  static void Finish(const Reduction& plan, const Total* totals, int64_t count,
+                     const engine::LaunchArgs& args, int64_t first) {
+    if constexpr (kAddsBytes) {
+      if (plan.dequantizes) {
+        const int64_t zeros = args.input(2) != nullptr ? *args.input<T>(2) * plan.reduced.size : 0;
+        const double factor = *args.input<float>(1) / static_cast<double>(plan.reduced.size);
+        float* const y = args.output<float>(0) + first;
+        for (int64_t i = 0; i < count; ++i)
+          y[i] = static_cast<float>(static_cast<double>(static_cast<int64_t>(totals[i]) - zeros) *
+                                    factor);
+        return;
+      }
+    }
     for (int64_t i = 0; i < count; ++i) {
       Total total = totals[i];
       if constexpr (kAdds) {
         if (plan.mean) total = portable::Div{}(total, static_cast<Total>(plan.reduced.size));
       }
-      Store<T>(total, y, first + i);
+      Store<T>(total, args.output(0), first + i);
     }
   }
 
@@ -155,7 +179,7 @@ struct Reducer {
         return ForEachBlock(plan, chunk, [&](const auto& first, int64_t results) {
           std::array<Total, kBlock> totals;
           FoldBlock(plan, args.input(0), first.of[1], results, {0, terms}, totals.data());
-          Finish(plan, totals.data(), results, args.output(0), first.of[0]);
+          Finish(plan, totals.data(), results, args, first.of[0]);
         });
       }
       for (int64_t share = chunk.begin; share < chunk.end; ++share) {
@@ -172,7 +196,7 @@ struct Reducer {
       const Total* const part = totals_of(share);
       for (int64_t i = 0; i < plan.kept.size; ++i) totals[i] = Fold<T>::Combine(totals[i], part[i]);
     }
-    Finish(plan, totals, plan.kept.size, args.output(0), 0);
+    Finish(plan, totals, plan.kept.size, args, 0);
   }
 };
 
@@ -185,13 +209,13 @@ auto FindReducer(DType dtype) {
 
 engine::KernelOr PrepareReduce(engine::PrepareContext& context, int threads) {
   const engine::Node& node = context.node();
-  if (node.HasInput(1)) context.IgnoreInput(1);
+  Reduction plan{.mean = node.op == "ReduceMean", .dequantizes = node.op == "DequantizedMean"};
+  if (node.HasInput(1) && !plan.dequantizes) context.IgnoreInput(1);
   const TensorDesc x = context.input(0);
   const std::vector<int64_t>& axes = node.Ints("axes");
   const bool keep_dims = node.Int("keepdims") != 0;
 
   // The result keeps the input's order.
-  Reduction plan{.mean = node.op == "ReduceMean"};
   Shape result_order;
   const Shape order = portable::MemoryOrder(x);
   for (size_t position = order.size(); position-- > 0;) {
@@ -212,8 +236,8 @@ engine::KernelOr PrepareReduce(engine::PrepareContext& context, int threads) {
                    : node.op == "ReduceMin"  ? FindReducer<MinFold>(x.dtype)
                    : node.op == "ReduceProd" ? FindReducer<ProductFold>(x.dtype)
                                              : FindReducer<SumFold>(x.dtype);
-  const double result_ns =
-      2 + (x.dtype == kFloat32 ? 0.1 : 0.4) * static_cast<double>(plan.reduced.size);
+  const double term_ns = plan.dequantizes ? 0.03 : x.dtype == kFloat32 ? 0.1 : 0.4;
+  const double result_ns = 2 + term_ns * static_cast<double>(plan.reduced.size);
   Partition partition(plan.kept.size, result_ns, threads, plan.across ? kLineFloats : 1);
   const bool is_few = plan.across ? plan.kept.size == plan.kept.axes[0].extent &&
                                         plan.kept.size <= kMostSharedResults

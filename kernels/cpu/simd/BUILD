@@ -134,6 +134,14 @@ simd_library(
     ],
 )
 
+# Arithmetic on 8-bit integers.
+simd_library(
+    name = "byte_sums",
+    srcs = ["byte_sums.cc"],
+    hdrs = ["byte_sums.h"],
+    deps = [":narrow"],
+)
+
 # The element-wise loops of the other types, which the compiler vectorizes.
 simd_library(
     name = "typed",

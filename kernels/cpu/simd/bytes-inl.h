@@ -77,6 +77,14 @@ inline bool HasQuads() {
 #endif
 }
 
+// A product that the compiler cannot fuse with a sum. The graph rounds it, and the last digit
+// decides which way a later quantization goes.
+HWY_INLINE Vec RoundedProduct(Vec a, Vec b) {
+  Vec product = hn::Mul(a, b);
+  asm("" : "+v"(product.raw));
+  return product;
+}
+
 // Gives the quotients that division would, in a fraction of its time. One correction of the product
 // by the reciprocal rounds correctly, by Brisebarre, Muller and Raina's theorem for known divisors.
 // Only a quotient too small for any step may differ.
@@ -89,9 +97,15 @@ class Divider {
 
   HWY_INLINE Vec operator()(Vec x) const {
     if (HWY_UNLIKELY(!is_ordinary_)) return hn::Div(x, divisor_);
+    const Vec exact = OfModerate(x);
+    return hn::IfThenElse(hn::IsNaN(exact), hn::Mul(x, reciprocal_), exact);
+  }
+
+  // For an ordinary divisor, and a finite quotient.
+  HWY_INLINE Vec OfModerate(Vec x) const {
+    if (!HWY_NATIVE_FMA) return hn::Div(x, divisor_);
     const Vec rough = hn::Mul(x, reciprocal_);
-    const Vec exact = hn::MulAdd(hn::NegMulAdd(rough, divisor_, x), reciprocal_, rough);
-    return hn::IfThenElse(hn::IsNaN(exact), rough, exact);
+    return hn::MulAdd(hn::NegMulAdd(rough, divisor_, x), reciprocal_, rough);
   }
 
  private:

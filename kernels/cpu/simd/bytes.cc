@@ -59,14 +59,6 @@ void Quantize(const float* x, int64_t count, const ByteFormat& format, uint8_t* 
              y);
 }
 
-// A product that the compiler cannot fuse with a sum. The graph rounds it, and the last digit
-// decides which way a later quantization goes.
-HWY_INLINE Vec RoundedProduct(Vec a, Vec b) {
-  Vec product = hn::Mul(a, b);
-  asm("" : "+v"(product.raw));
-  return product;
-}
-
 HWY_INLINE Vec Dequantized(IntVec given, ByteFormat format) {
   const IntVec bytes = hn::Xor(given, hn::Set(kInts, format.flip));
   return RoundedProduct(hn::ConvertTo(kFloats, hn::Sub(bytes, hn::Set(kInts, format.zero))),

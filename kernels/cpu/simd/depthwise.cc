@@ -78,11 +78,13 @@ struct DepthwiseBlock {
       const Vec bias = line.bias != nullptr ? Load(line.bias + channel, left) : hn::Zero(kFloats);
       Vec sums[kPixels][1];
       ForEachSum(sums, [&](Vec& sum, int /*pixel*/, int /*lane*/) HWY_ATTR { sum = bias; });
-      const float* x = line.x + start * line.column_stride + channel;
+      const float* const x = line.x + start * line.column_stride + channel;
       const float* weights = line.weights + channel * line.taps;
-      for (int64_t row = 0; row < line.rows;
-           ++row, x += line.row_stride, weights += line.kernel * kLanes) {
-        AddRow(line, x, weights, start, left, sums);
+      for (int64_t row = 0, at = line.first_row; row < line.rows;
+           ++row, weights += line.kernel * kLanes) {
+        AddRow(line, x + at, weights, start, left, sums);
+        at += line.row_stride;
+        if (at >= line.ring) at -= line.ring;
       }
       const int64_t offset = first * line.y_stride + channel;
       if (line.residual != nullptr) {

@@ -4,6 +4,7 @@
 #define BRAID_KERNELS_CPU_SIMD_DEPTHWISE_H_
 
 #include <cstdint>
+#include <limits>
 
 #include "kernels/cpu/simd/bounds.h"
 
@@ -17,10 +18,12 @@ struct DepthwiseLine {
   int64_t pixels = 0;
   int64_t channels = 0;
 
-  // The rows of taps that fall inside the image, from the first one's column 0.
+  // The rows of taps that fall inside the image. The first has its column 0 at `x + first_row`.
   const float* x = nullptr;
+  int64_t first_row = 0;
   int64_t rows = 0;
   int64_t row_stride = 0;
+  int64_t ring = std::numeric_limits<int64_t>::max();  // So far from x, the rows begin again.
   int64_t columns = 0;
   int64_t column_stride = 0;
   // Pixel p has its tap t in column `start + p * stride + t * dilation`, unless that is padding.

@@ -59,7 +59,7 @@ MODELS = {
     "yolo": _detector("YOLO with NMS, 640", "yolo", requests.scenes(640, 32)),
     "faster-rcnn": _detector("Faster R-CNN", "faster_rcnn", requests.scenes(320)),
     "minilm": Model("MiniLM, 128 tokens", _minilm, requests.passage),
-    "smollm2": Model("SmolLM2-135M, a token", _smollm2, requests.smollm2_token),
+    "smollm2": Model("SmolLM2-135M, a token", _smollm2, requests.decoder_token(_smollm2, 30, 3)),
     "lstm": Model("LSTM, 500 steps", _exported("sequences.lstm"), requests.frames),
     "wav2vec2": Model("wav2vec2-base, 5 s", _exported("sequences.wav2vec2"), requests.audio),
     "whisper-encoder": Model(

@@ -1,11 +1,14 @@
 """Draws requests. `fresh` ones vary in size, and the rest have the model's usual size."""
 
+import functools
 from collections.abc import Callable
+from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 from numpy.random import Generator
 
+from tools.harness import reference
 from tools.harness.arrays import Inputs
 from tools.models import voices
 from tools.models.wide import clicks, pixels
@@ -64,13 +67,31 @@ def _kv_cache(rng: Generator, prefix: str, layers: int, heads: int, length: int)
     return {name: rng.standard_normal((1, heads, length, 64), np.float32) for name in names}
 
 
-def smollm2_token(rng: Generator, *, fresh: bool) -> Inputs:
-    past = _extent(rng, 128, fresh)
-    return {
-        "input_ids": rng.integers(*_WORDS, (1, 1)),
-        "attention_mask": np.ones((1, past + 1), np.int64),
-        "position_ids": np.array([[past]]),
-    } | _kv_cache(rng, "past_key_values", 30, 3, past)
+def decoder_token(file: Callable[[], Path], layers: int, heads: int) -> Draw:
+    """The KV cache is a prefix of one that the model computed. With noise for keys, attention is so
+    ill-conditioned that two right engines disagree."""
+    usual = 128
+
+    def request(rng: Generator, past: int, count: int) -> Inputs:
+        return {
+            "input_ids": rng.integers(*_WORDS, (1, count)),
+            "attention_mask": np.ones((1, past + count), np.int64),
+            "position_ids": np.arange(past, past + count)[np.newaxis],
+        }
+
+    @functools.cache
+    def longest() -> Inputs:
+        rng = np.random.default_rng(0)
+        empty = _kv_cache(rng, "past_key_values", layers, heads, 0)
+        outputs = reference.load(file())(request(rng, 0, 2 * usual) | empty)
+        return {name: outputs[name.replace("past_key_values", "present")] for name in empty}
+
+    def draw(rng: Generator, *, fresh: bool) -> Inputs:
+        past = _extent(rng, usual, fresh)
+        cache = {name: whole[:, :, :past].copy() for name, whole in longest().items()}
+        return request(rng, past, 1) | cache
+
+    return draw
 
 
 def whisper_token(rng: Generator, *, fresh: bool) -> Inputs:
