@@ -38,6 +38,7 @@ cc_library(
     name = "session",
     srcs = [
         "boundary.h",
+        "generator.cc",
         "plan.cc",
         "session.cc",
         "training.cc",
@@ -57,6 +58,7 @@ cc_library(
         "//engine/core:fork",
         "//engine/device",
         "//engine/distributed",
+        "//engine/generation",
         "//engine/include:headers",
         "//engine/ops",
         "//engine/plan",

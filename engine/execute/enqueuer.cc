@@ -81,7 +81,7 @@ absl::Status Enqueuer::Steps(Phase phase, bool after_barrier) {
 }
 
 const Recording* Enqueuer::RecordedBody() {
-  if (executable_.captures.empty() || trace_ != nullptr) return nullptr;
+  if (executable_.captures.empty() || !frame_.captures || trace_ != nullptr) return nullptr;
   Executable::Capture& capture = executable_.captures[frame_.index];
   // A shape that comes once is not worth a capture, and libraries finish loading in the first run.
   if (!std::exchange(capture.has_run, true) || capture.IsGivenUp()) {

@@ -24,6 +24,7 @@ struct Frame {
   GrowingBuffer host_arena;
   Memory error_words;  // The host's and the GPU's.
   Binding binding;
+  bool captures = true;  // See RunRequest.
   std::vector<std::unique_ptr<Event>> events;
   std::vector<Context*> contexts;   // By stream.
   std::vector<std::byte*> bases;    // By storage.

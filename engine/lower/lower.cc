@@ -13,6 +13,7 @@
 #include "engine/lower/program_builder.h"
 #include "engine/lower/value_table.h"
 #include "engine/ops/communication.h"
+#include "engine/ops/generation.h"
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
 
@@ -241,6 +242,9 @@ class Lowering final : public ProgramReviser {
     if (schema.kind == Schema::kView) return LowerView(node, schema);
     if (schema.kind == Schema::kConcat) return LowerConcat(node);
     if (schema.kind == Schema::kCommunication) return kernels_.AddCollective(node, schema);
+    if (node.op == kWriteKvBlocksOp) {
+      return kernels_.AddInPlace(node, schema, values_[node.inputs[PagedOperand::kCache]].value());
+    }
     if (const auto cache = caches_.find(node.outputs[0]); cache != caches_.end()) {
       return kernels_.AddInPlace(node, schema, cache->second);
     }

@@ -15,6 +15,7 @@ cc_library(
         "experimental.cc",
         "families.h",
         "fused_pointwise.cc",
+        "generation.cc",
         "gradients.cc",
         "indexing.cc",
         "infer.cc",
@@ -118,6 +119,7 @@ cc_library(
     name = "operands",
     hdrs = [
         "fused_operands.h",
+        "generation.h",
         "separable_conv.h",
     ],
     visibility = [

@@ -19,6 +19,7 @@ std::vector<Schema> ElementwiseSchemas();
 std::vector<Schema> EmbeddingBagSchemas();
 std::vector<Schema> ExperimentalSchemas();
 std::vector<Schema> FusedPointwiseSchemas();
+std::vector<Schema> GenerationSchemas();
 std::vector<Schema> GradientSchemas();
 std::vector<Schema> IndexingSchemas();
 std::vector<Schema> ListSchemas();

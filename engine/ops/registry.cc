@@ -34,6 +34,7 @@ const std::unordered_map<std::string_view, Schema>& AllSchemas() {
                         ElementwiseSchemas,
                         ExperimentalSchemas,
                         FusedPointwiseSchemas,
+                        GenerationSchemas,
                         GradientSchemas,
                         IndexingSchemas,
                         ListSchemas,

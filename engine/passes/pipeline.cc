@@ -143,6 +143,22 @@ absl::Status Legalize(Graph& graph, ShapeProgram& shapes, const Target& target) 
 
 }  // namespace
 
+absl::Status SimplifyModel(Graph& graph, const Evaluator& evaluate, const Target& target) {
+  FoldingBudget budget(graph);
+  bool is_quantized = false;
+  BRAID_RETURN_IF_ERROR(
+      Simplify(budget, graph, evaluate, target, [&](const Graph& g, const Node& node) {
+        const bool awaits = AwaitsRaising(g, node);
+        is_quantized |= awaits || HasTrait(node, Schema::kQuantized);
+        return awaits;
+      }));
+  if (is_quantized) {
+    BRAID_RETURN_IF_ERROR(RaiseQuantized(graph, target));
+    BRAID_RETURN_IF_ERROR(Simplify(budget, graph, evaluate, target, nullptr));
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<RewrittenModel> RewriteModel(Graph graph, const PassOptions& options) {
   const Target& target = options.target;
   const Share share = options.share;
@@ -158,18 +174,7 @@ absl::StatusOr<RewrittenModel> RewriteModel(Graph graph, const PassOptions& opti
   BRAID_RETURN_IF_ERROR(TakeOwnPart(graph, options));
 
   // Simplify.
-  FoldingBudget budget(graph);
-  bool is_quantized = false;
-  BRAID_RETURN_IF_ERROR(
-      Simplify(budget, graph, options.evaluate, target, [&](const Graph& g, const Node& node) {
-        const bool awaits = AwaitsRaising(g, node);
-        is_quantized |= awaits || HasTrait(node, Schema::kQuantized);
-        return awaits;
-      }));
-  if (is_quantized) {
-    BRAID_RETURN_IF_ERROR(RaiseQuantized(graph, target));
-    BRAID_RETURN_IF_ERROR(Simplify(budget, graph, options.evaluate, target, nullptr));
-  }
+  BRAID_RETURN_IF_ERROR(SimplifyModel(graph, options.evaluate, target));
   if (target.traits().computes_halves_in_float32) BRAID_RETURN_IF_ERROR(WidenHalves(graph));
 
   // Raise.

@@ -43,6 +43,10 @@ struct RewrittenModel {
   std::vector<Plan::Split> splits;
 };
 
+// Folds constants, decomposes what the device declines, and raises quantized operators. The graph
+// has been inferred, and its random operators have their counter.
+absl::Status SimplifyModel(Graph& graph, const Evaluator& evaluate, const Target& target);
+
 // Once for each model: the passes that ask nothing about extents. `graph` is sorted.
 absl::StatusOr<RewrittenModel> RewriteModel(Graph graph, const PassOptions& options);
 

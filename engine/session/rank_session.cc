@@ -28,7 +28,9 @@ absl::StatusOr<std::vector<Memory>> CreateStates(const Graph& graph, Device& dev
       return Annotate(absl::StrCat("state \"", graph.values[state.value].name, "\""),
                       memory.status());
     }
-    BRAID_RETURN_IF_ERROR(device.Write(memory->get(), BytesOf(state.initial)));
+    // A generator's KV cache has no elements to start with.
+    if (state.initial.data() != nullptr)
+      BRAID_RETURN_IF_ERROR(device.Write(memory->get(), BytesOf(state.initial)));
     states.push_back(*std::move(memory));
   }
   return states;
@@ -36,10 +38,9 @@ absl::StatusOr<std::vector<Memory>> CreateStates(const Graph& graph, Device& dev
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<RankSession>> RankSession::Create(
-    const Graph& source, const SessionOptions& options, std::span<const Backend> backends,
-    std::unique_ptr<Device> device, const RankInfo& rank_info,
-    std::shared_ptr<TunedChooser> chooser) {
+absl::StatusOr<std::shared_ptr<DeviceRuntime>> RankSession::OpenRuntime(
+    const SessionOptions& options, std::span<const Backend> backends,
+    std::unique_ptr<Device> device, Link* link) {
   BRAID_RETURN_IF_ERROR(CheckRanges(options));
   if (device == nullptr) {
     BRAID_ASSIGN_OR_RETURN(device, ChooseDevice(options, backends));
@@ -47,9 +48,16 @@ absl::StatusOr<std::unique_ptr<RankSession>> RankSession::Create(
   const int host_threads = FallsBack(options, *device) ? options.threads : 1;
   BRAID_ASSIGN_OR_RETURN(std::unique_ptr<Device> host,
                          OpenDevice(backends, {}, {.threads = host_threads}));
-  return CreateOn(
-      std::make_shared<DeviceRuntime>(std::move(device), std::move(host), options, rank_info.link),
-      source, options, backends, rank_info, std::move(chooser));
+  return std::make_shared<DeviceRuntime>(std::move(device), std::move(host), options, link);
+}
+
+absl::StatusOr<std::unique_ptr<RankSession>> RankSession::Create(
+    const Graph& source, const SessionOptions& options, std::span<const Backend> backends,
+    std::unique_ptr<Device> device, const RankInfo& rank_info,
+    std::shared_ptr<TunedChooser> chooser) {
+  BRAID_ASSIGN_OR_RETURN(std::shared_ptr<DeviceRuntime> runtime,
+                         OpenRuntime(options, backends, std::move(device), rank_info.link));
+  return CreateOn(std::move(runtime), source, options, backends, rank_info, std::move(chooser));
 }
 
 absl::StatusOr<std::unique_ptr<RankSession>> RankSession::CreateOn(

@@ -27,7 +27,10 @@ class RankSession {
       std::unique_ptr<Device> device = nullptr, const RankInfo& rank_info = {},
       std::shared_ptr<TunedChooser> chooser = nullptr);
 
-  // The same on a device runtime that exists, and that was made with options like these.
+  // The same in two halves. The runtime must have been made with options like the session's.
+  static absl::StatusOr<std::shared_ptr<DeviceRuntime>> OpenRuntime(
+      const SessionOptions& options, std::span<const Backend> backends,
+      std::unique_ptr<Device> device = nullptr, Link* link = nullptr);
   static absl::StatusOr<std::unique_ptr<RankSession>> CreateOn(
       std::shared_ptr<DeviceRuntime> runtime, const Graph& source, const SessionOptions& options,
       std::span<const Backend> backends, const RankInfo& rank_info = {},

@@ -20,6 +20,7 @@ cc_library(
         "//kernels/cpu:generic",
         "//kernels/cpu/conv",
         "//kernels/cpu/elementwise",
+        "//kernels/cpu/generation",
         "//kernels/cpu/grouped",
         "//kernels/cpu/images",
         "//kernels/cpu/indexing",

@@ -7,11 +7,13 @@
 #include <variant>
 #include <vector>
 
+#include "engine/ops/generation.h"
 #include "engine/ops/pointwise_chain.h"
 #include "engine/ops/separable_conv.h"
 #include "kernels/cpu/conv/families.h"
 #include "kernels/cpu/copy.h"
 #include "kernels/cpu/elementwise/families.h"
+#include "kernels/cpu/generation/families.h"
 #include "kernels/cpu/generic.h"
 #include "kernels/cpu/grouped/families.h"
 #include "kernels/cpu/images/families.h"
@@ -122,6 +124,9 @@ KernelEntry FindKernel(std::string_view op) {
       {"FusedAttention", PrepareAttention, IsFloat32},
       {"FusedRotaryEmbedding", PrepareRotaryEmbedding},
       {"AppendToCache", PrepareAppendToCache},
+      {engine::kWriteKvBlocksOp, PrepareWriteKvBlocks},
+      {engine::kPagedAttentionOp, PreparePagedAttention},
+      {engine::kSampleTokensOp, PrepareSampleTokens},
       {"QuantizeLinear", PrepareQuantize, SupportsQuantize},
       {"DequantizeLinear", PrepareQuantize, SupportsQuantize},
       {"DynamicQuantizeLinear", PrepareDynamicQuantize},

@@ -30,6 +30,7 @@ cc_library(
     deps = [
         "//kernels/portable:attention",
         "//kernels/portable:device_code",
+        "//kernels/portable:generation",
         "@cuda//:headers",
     ],
 )

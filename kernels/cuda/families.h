@@ -47,6 +47,10 @@ engine::KernelOr PrepareReduce(CudaDevice& device, engine::PrepareContext& conte
 engine::KernelOr PreparePool(CudaDevice& device, engine::PrepareContext& context);
 engine::KernelOr PrepareGather(CudaDevice& device, engine::PrepareContext& context);
 
+// WriteKvBlocks and PagedAttention.
+engine::KernelOr PreparePaged(CudaDevice& device, engine::PrepareContext& context);
+engine::KernelOr PrepareSampleTokens(CudaDevice& device, engine::PrepareContext& context);
+
 // These are Eigen expressions.
 engine::KernelOr PrepareLrn(CudaDevice& device, engine::PrepareContext& context);
 engine::KernelOr PrepareRange(CudaDevice& device, engine::PrepareContext& context);

@@ -3,6 +3,7 @@
 #include <memory>
 #include <string_view>
 
+#include "engine/ops/generation.h"
 #include "kernels/cuda/families.h"
 #include "kernels/cuda/fusion/pointwise.h"
 #include "kernels/cuda/generic/launcher.h"
@@ -37,6 +38,9 @@ constexpr KernelEntry kKernels[] = {
     {engine::kUploadOp, PrepareTransfer},
     {engine::kDownloadOp, PrepareTransfer},
     {engine::kCopyOp, PrepareCopy},
+    {engine::kWriteKvBlocksOp, PreparePaged},
+    {engine::kPagedAttentionOp, PreparePaged},
+    {engine::kSampleTokensOp, PrepareSampleTokens},
     {"AveragePool", PreparePool},
     {"ByteLookup", PrepareByteLookup},
     {"Cast", PrepareCast},

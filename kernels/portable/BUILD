@@ -53,3 +53,10 @@ cc_library(
     visibility = ["//kernels:__subpackages__"],
     deps = [":device_code"],
 )
+
+cc_library(
+    name = "generation",
+    hdrs = ["generation.h"],
+    visibility = ["//kernels:__subpackages__"],
+    deps = [":device_code"],
+)

@@ -96,6 +96,7 @@ cc_test(
         "//engine/plan",
         "//tests/conformance:quantized",
         "//tests/cuda/model",
+        "//tests/generation:language_model",
         "@deps//:gtest_main",
     ],
 )

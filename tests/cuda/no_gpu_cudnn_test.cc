@@ -5,13 +5,14 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
-#include "engine/device/cuda/cudnn/convolution.h"
+#include "engine/device/cuda/cudnn/plan.h"
 
 namespace braid::cuda {
 namespace {
@@ -160,11 +161,11 @@ void ExpectFusingEngines(const CudnnApi& planner, DType dtype) {
       ConvolutionProblem small = layer(1, std::min(channels, 64), 8, std::min(taps, 3));
       small.residual = problem.residual = kind % 2 != 0;
       small.relu = problem.relu = kind >= 2;
-      const auto plan = PlanConvolution(planner, nullptr, problem).value();
+      const auto plan = PlanOn(planner, nullptr, problem).value();
       ASSERT_NE(plan, nullptr);
       EXPECT_THAT(tried_ranks, testing::ElementsAre(0));
       small.engine = plan->engine();
-      EXPECT_NE(PlanConvolution(planner, nullptr, small).value(), nullptr);
+      EXPECT_NE(PlanOn(planner, nullptr, small).value(), nullptr);
     }
   }
 }
@@ -185,7 +186,7 @@ TEST_F(InstalledCudnnTest, HasAnExactEngineForEveryKindOnAmpereAndHopper) {
         for (int64_t alignment : {int64_t{16}, int64_t{DTypeSize(dtype)}}) {
           SCOPED_TRACE(absl::StrCat(DTypeName(dtype), ", ", axes, " axes, aligned to ", alignment));
           problem.alignment = alignment;
-          const auto plan = PlanConvolution(planner_, nullptr, problem);
+          const auto plan = PlanOn(planner_, nullptr, problem);
           ASSERT_TRUE(plan.ok()) << plan.status();
           EXPECT_NE(*plan, nullptr);
         }
@@ -213,17 +214,54 @@ TEST_F(InstalledCudnnTest, ADepthwiseLayerWithABiasGetsTheFirstRankedEngineThatL
                                 .dilations = {1, 1},
                                 .accumulate = true,
                                 .max_workspace_bytes = 64 << 20};
-  const auto accumulating = PlanConvolution(planner_, nullptr, problem).value();
+  const auto accumulating = PlanOn(planner_, nullptr, problem).value();
   ASSERT_NE(accumulating, nullptr);
   EXPECT_THAT(tried_ranks, testing::ElementsAre(0, 1));
   EXPECT_EQ(ranking.size(), 2U) << "beta = 1 no longer leaves only the last-ranked engine";
 
   problem.accumulate = false;
   problem.ranked_above = accumulating->engine();
-  const auto overwriting = PlanConvolution(planner_, nullptr, problem).value();
+  const auto overwriting = PlanOn(planner_, nullptr, problem).value();
   ASSERT_NE(overwriting, nullptr);
   EXPECT_THAT(tried_ranks, testing::ElementsAre(0, 1));
   EXPECT_NE(overwriting->engine(), accumulating->engine());
+}
+
+// With no GPU, the engine is compiled and then cannot be loaded.
+TEST_F(InstalledCudnnTest, CompilesAttentionWithLengthsAndWithTables) {
+  if (!has_driver_) GTEST_SKIP() << "the toolkit has no stub of the driver";
+  if (std::min<size_t>(CUDNN_VERSION, api_.version()) < BRAID_CUDNN_WITH_SDPA)
+    GTEST_SKIP() << "this cuDNN is too old";
+  static std::string failure;
+  static decltype(&cudnnBackendFinalize) finalize = nullptr;
+  static decltype(&cudnnGetLastErrorString) last_error = nullptr;
+  finalize = api_.finalize;
+  last_error = api_.last_error;
+  // Only the first engine is tried, since each takes half a second.
+  planner_.finalize = [](cudnnBackendDescriptor_t descriptor) {
+    if (!failure.empty()) return CUDNN_STATUS_NOT_SUPPORTED;
+    const cudnnStatus_t status = finalize(descriptor);
+    std::array<char, 256> text = {};
+    if (status != CUDNN_STATUS_SUCCESS) last_error(text.data(), text.size() - 1);
+    failure = text.data();
+    return status;
+  };
+  Descriptors descriptors(api_);
+  const TensorDesc heads = TensorDesc::RowMajor(kFloat16, {8, 1, 2048, 64});
+  const AttentionProblem paged = {TensorDesc::RowMajor(kBFloat16, {16, 9, 1, 64}),
+                                  {kBFloat16, {256, 3, 64, 64}, {737280, 8192, 64, 1}},
+                                  128};
+  for (const std::string_view card : {kA100, kH100}) {
+    if (const absl::Status status = Describe(card, descriptors); !status.ok()) {
+      GTEST_SKIP() << "this cuDNN describes a GPU otherwise: " << status;
+    }
+    for (const AttentionProblem& problem : {AttentionProblem{heads, heads}, paged}) {
+      failure.clear();
+      if (PlanOn(planner_, nullptr, problem).value() == nullptr) {
+        EXPECT_THAT(failure, testing::HasSubstr("cuLibraryLoadData"));
+      }
+    }
+  }
 }
 
 TEST_F(InstalledCudnnTest, RefusesAWrongShape) {

@@ -9,7 +9,8 @@ BLOCKS = {
         "state",
     ],
     "guide/control-flow": ["loop"],
-    "guide/generation": ["cache"],
+    "guide/generation": ["generate"],
+    "guide/kv-cache": ["cache"],
     "reference/onnx": ["load"],
     "guide/ranks": ["split"],
     "guide/serving": ["serve"],
@@ -37,6 +38,7 @@ cc_test(
     ],
     deps = [
         "//:braid",
+        "//tests/generation:language_model",
         "//tests/onnx:fixtures",
         "//tests/support:helpers",
         "@deps//:dlpack",

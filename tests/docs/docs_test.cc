@@ -11,6 +11,7 @@
 #include "braid/dlpack.h"
 #include "braid/eigen.h"
 #include "gmock/gmock.h"
+#include "tests/generation/language_model.h"
 #include "tests/onnx/fixtures.h"
 #include "tests/support/helpers.h"
 
@@ -94,7 +95,17 @@ TEST(ControlFlowPage, Loop) {
   EXPECT_THAT(ToVector(outputs["sums"]), ElementsAre(4, 2, 1));
 }
 
-TEST(GenerationPage, Cache) {
+TEST(GenerationPage, Generate) {
+  InNewFolder([]() -> Status {
+    const Graph graph = LanguageModel().Build();
+    const std::vector<int64_t> ids = {4, 20, 7};
+#include "tests/docs/generate.inc"
+    EXPECT_EQ(generation.tokens.size(), 32);
+    return {};
+  });
+}
+
+TEST(KvCachePage, Cache) {
   InNewFolder([]() -> Status {
     const Session session = OnCpu(Parse(R"(
         (float[1, 2, past, 1] "past_key_values.0.key", float[1, 2, n, 1] key) => ("present.0.key") {

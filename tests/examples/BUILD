@@ -15,6 +15,7 @@ cc_test(
         "//examples:train",
     ],
     deps = [
+        "//tests/generation:language_model",
         "//tests/onnx:fixtures",
         "@deps//:gtest_main",
     ],

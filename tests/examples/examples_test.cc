@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "gtest/gtest.h"
+#include "tests/generation/language_model.h"
 #include "tests/onnx/fixtures.h"
 
 namespace {
@@ -34,46 +35,12 @@ TEST(ExamplesTest, CustomOperator) { EXPECT_EQ(OutputOf("examples/custom_operato
 
 TEST(ExamplesTest, Ranks) { EXPECT_EQ(OutputOf("examples/ranks"), "0.5\n10\n"); }
 
-// The keys are one-hot tokens and the values are their positions. The next token is the sum of
-// token times position over the cache, plus the length of the mask, modulo 7.
 TEST(ExamplesTest, Generate) {
-  namespace fixtures = braid::fixtures;
-  const std::string model =
-      fixtures::Put(fixtures::NewFolder() / "decoder.onnx", fixtures::ModelBytes(R"(
-      (int64[batch, seq] input_ids, int64[batch, total] attention_mask,
-       int64[batch, seq] position_ids, float[batch, 1, past, 7] "past_key_values.0.key",
-       float[batch, 1, past, 1] "past_key_values.0.value")
-      => (logits, "present.0.key", "present.0.value")
-      <int64[7] tokens = {0, 1, 2, 3, 4, 5, 6}, float[7] numbers = {0, 1, 2, 3, 4, 5, 6},
-       int64[2] around = {1, 3}, int64[1] one = {1}, int64[1] two = {2}, int64 seven = {7}> {
-        ids = Unsqueeze(input_ids, around)
-        hot = Equal(ids, tokens)
-        key = Cast<to = 1>(hot)
-        places = Unsqueeze(position_ids, around)
-        value = Cast<to = 1>(places)
-        "present.0.key" = Concat<axis = 2>("past_key_values.0.key", key)
-        "present.0.value" = Concat<axis = 2>("past_key_values.0.value", value)
-        row = Transpose<perm = [0, 1, 3, 2]>("present.0.value")
-        by_token = MatMul(row, "present.0.key")
-        sum = MatMul(by_token, numbers)
-        whole = Cast<to = 7>(sum)
-        mask = Unsqueeze(attention_mask, one)
-        length = ReduceSum(mask, two)
-        both = Add(whole, length)
-        next = Mod(both, seven)
-        chosen = Equal(next, tokens)
-        column = Unsqueeze(input_ids, two)
-        extents = Shape(column)
-        each = Expand(chosen, extents)
-        logits = Cast<to = 1>(each)
-      })"));
-  std::vector<size_t> ids = {3, 1, 4};
+  const braid::test::LanguageModel decoder;
+  const std::string model = braid::fixtures::NewFolder() / "decoder.onnx";
+  ASSERT_TRUE(braid::SaveOnnx(decoder.Build(), model).ok());
   std::string expected;
-  while (ids.size() < 23) {
-    size_t sum = ids.size();
-    for (size_t i = 0; i < ids.size(); ++i) sum += i * ids[i];
-    expected += std::to_string(ids.emplace_back(sum % 7)) + "\n";
-  }
+  for (const int64_t id : decoder.Greedy({3, 1, 4}, 20)) expected += std::to_string(id) + "\n";
   EXPECT_EQ(OutputOf(("examples/generate '" + model + "' 20 3 1 4").c_str()), expected);
 }
 

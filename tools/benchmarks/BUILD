@@ -53,6 +53,16 @@ cc_binary(
 )
 
 cc_binary(
+    name = "generation",
+    srcs = ["generation.cc"],
+    deps = [
+        ":measure",
+        "//:braid",
+        "//tools/cli",
+    ],
+)
+
+cc_binary(
     name = "footprint",
     srcs = ["footprint.cc"],
     deps = [

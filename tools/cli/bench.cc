@@ -142,13 +142,6 @@ Budget TimedBudget(const Options& options) {
   return options.runs > 0 ? Budget{.runs = options.runs} : kDefaultBudget;
 }
 
-Status CheckTimeable(std::string_view devices, const Options& options) {
-  if (!options.modelled_gpus || !absl::StrContains(devices, "cuda")) return {};
-  return Invalid("refusing to time ", devices,
-                 ": it is modelled on the host, so its speed says nothing about a GPU's. Pass "
-                 "--device cpu, or use //tools:braid on a GPU");
-}
-
 StatusOr<Job> JobOnStreams(const Graph& graph, const TensorMap& inputs, Options options,
                            int streams) {
   options.session.streams = streams;
@@ -193,6 +186,13 @@ Status AddComparison(const BuiltinGraph& builtin, const Options& options, Builti
 }
 
 }  // namespace
+
+Status CheckTimeable(std::string_view devices, const Options& options) {
+  if (!options.modelled_gpus || !absl::StrContains(devices, "cuda")) return {};
+  return Invalid("refusing to time ", devices,
+                 ": it is modelled on the host, so its speed says nothing about a GPU's. Pass "
+                 "--device cpu, or use //tools:braid on a GPU");
+}
 
 StatusOr<std::vector<CollectiveTiming>> BenchCollectives(const Options& options) {
   const std::string& devices = options.session.devices;

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "braid/braid.h"
@@ -11,6 +12,9 @@
 #include "tools/cli/options.h"
 
 namespace braid::cli {
+
+// Fails for a GPU that is only modelled.
+Status CheckTimeable(std::string_view devices, const Options& options);
 
 // One session's timed runs.
 struct Measurement {

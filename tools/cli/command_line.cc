@@ -82,6 +82,7 @@ class CommandLine {
     app_.footer("Start with `braid bench`. `braid COMMAND --help` lists a command's flags.");
     app_.set_version_flag("--version", VersionText, "Print the version and the back ends built in");
     DeclareRun();
+    DeclareGenerate();
     DeclareBench();
     DeclareCheck();
     DeclareInfer();
@@ -143,6 +144,16 @@ class CommandLine {
     AddTrace(app);
   }
 
+  void DeclareGenerate() {
+    CLI::App& app =
+        Declare("generate", GenerateCommand, "Continue a prompt of token ids with a decoder",
+                "generate model.onnx --ids 464,2068,7586 --tokens 32");
+    AddText(app, "MODEL", "FILE", options_.model, "An ONNX decoder with a KV cache")->required();
+    AddRequestFlags(app, options_.generation);
+    AddGeneratorFlags(app, options_.generation);
+    AddSessionFlags(app, options_.session);
+  }
+
   void DeclareBench() {
     CLI::App& app = Declare("bench", BenchCommand,
                             "Time a model, or built-in graphs on one stream and on several",
@@ -165,6 +176,18 @@ class CommandLine {
                  "Time collectives between the listed devices, or the ranks of mpiexec")
         ->excludes(model)
         ->excludes("--trace");
+    CLI::Option* generate =
+        app.add_flag("--generate", options_.generation.is_timed,
+                     "Time a decoder on --concurrency conversations with random prompts")
+            ->needs(model);
+    AddCount(app, "--prompt", options_.generation.prompt, kMostTokens,
+             "Tokens of each prompt. Default: 128");
+    AddGeneratorFlags(app, options_.generation);
+    for (const char* flag : {"--prompt", "--tokens", "--kv-cache", "--kv-type"})
+      app.get_option(flag)->needs(generate);
+    for (const char* flag :
+         {"--input", "--inputs", "--shape", "--dim", "--output", "--grad", "--trace", "--profile"})
+      generate->excludes(flag);
   }
 
   void DeclareCheck() {

@@ -14,6 +14,7 @@
 #include "tools/cli/check.h"
 #include "tools/cli/errors.h"
 #include "tools/cli/files.h"
+#include "tools/cli/generate.h"
 #include "tools/cli/inputs.h"
 #include "tools/cli/job.h"
 #include "tools/cli/npy.h"
@@ -97,7 +98,16 @@ Status RunCommand(const Options& options) {
   return Report(outputs, options);
 }
 
+Status GenerateCommand(const Options& options) {
+  BRAID_ASSIGN_OR_RETURN(const Generation generation, Generate(options));
+  return Report(generation, options);
+}
+
 Status BenchCommand(const Options& options) {
+  if (options.generation.is_timed) {
+    BRAID_ASSIGN_OR_RETURN(const GenerationBench bench, BenchGeneration(options));
+    return Report(bench, options);
+  }
   if (options.collectives) {
     BRAID_ASSIGN_OR_RETURN(const Processes processes, Processes::Join(options.session));
     BRAID_ASSIGN_OR_RETURN(const std::vector<CollectiveTiming> timings, BenchCollectives(options));

@@ -11,6 +11,7 @@ namespace braid::cli {
 
 Status RunCommand(const Options& options);
 Status BenchCommand(const Options& options);
+Status GenerateCommand(const Options& options);
 Status CheckCommand(const Options& options);
 Status InferCommand(const Options& options);
 Status PlanCommand(const Options& options);

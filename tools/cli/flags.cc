@@ -3,7 +3,9 @@
 #include <chrono>
 #include <cstdint>
 #include <limits>
+#include <vector>
 
+#include "absl/strings/str_split.h"
 #include "tools/cli/text.h"
 
 namespace braid::cli {
@@ -21,6 +23,18 @@ Precision ParsePrecision(const std::string& text) {
   if (text == "int4") return Precision::kInt4;
   throw CLI::ValidationError("--precision",
                              "expected fp32, tf32, fp16, bf16, int8 or int4, not \"" + text + "\"");
+}
+
+// As "464,2068", or as a tokenizer prints them: "[464, 2068]".
+std::vector<int64_t> ParseIds(const std::string& flag, const std::string& text) {
+  using Limits = std::numeric_limits<int64_t>;
+  std::vector<int64_t> ids;
+  for (const std::string_view id :
+       absl::StrSplit(text, absl::ByAnyChar("[], \t\r\n"), absl::SkipEmpty())) {
+    ids.push_back(ParseNumber(flag, std::string(id), Limits::min(), Limits::max(),
+                              "token ids with commas between them"));
+  }
+  return ids;
 }
 
 std::pair<std::string, std::string> SplitInput(const InputSources& inputs, const std::string& flag,
@@ -133,7 +147,8 @@ void AddSessionFlags(CLI::App& app, SessionOptions& session) {
       "What a float model's matmuls may round their operands to: fp32, tf32, fp16, bf16, int8 or "
       "int4",
       [&session](const std::string& text) { session.precision = ParsePrecision(text); });
-  Add(app, "--seed", "N", "Seeds the random operators. Default: each process draws anew",
+  Add(app, "--seed", "N",
+      "Seeds the random operators and sampling. Default: each process draws anew",
       [&session](const std::string& text) {
         session.seed = ParseNumber("--seed", text, uint64_t{0},
                                    std::numeric_limits<uint64_t>::max(), "a whole number from 0");
@@ -152,6 +167,62 @@ void AddSessionFlags(CLI::App& app, SessionOptions& session) {
          "--no-fuse", [&session] { session.fuse = false; },
          "Leave a GPU's element-wise chains unfused")
       ->excludes("--fuse");
+}
+
+void AddGeneratorFlags(CLI::App& app, GenerationOptions& generation) {
+  Add(app, "--tokens", "N", "New tokens of a conversation. Default: 64",
+      [&generation](const std::string& text) {
+        generation.request.max_tokens = ParseCount("--tokens", text, kMostTokens);
+      });
+  Add(app, "--kv-cache", "SIZE", "Cap on the KV cache. Default: 4GiB",
+      [&generation](const std::string& text) {
+        generation.generator.kv_cache_bytes = OrThrow("--kv-cache", ParseBytes(text));
+      });
+  Add(app, "--kv-type", "TYPE", "Of the KV cache: fp32, fp16 or bf16. Default: fp32",
+      [&generation](const std::string& text) {
+        if (text != "fp32" && text != "fp16" && text != "bf16") {
+          throw CLI::ValidationError("--kv-type",
+                                     "expected fp32, fp16 or bf16, not \"" + text + "\"");
+        }
+        generation.generator.kv_cache_type = text == "fp32"   ? kFloat32
+                                             : text == "fp16" ? kFloat16
+                                                              : kBFloat16;
+      });
+}
+
+void AddRequestFlags(CLI::App& app, GenerationOptions& generation) {
+  constexpr float kLeast = std::numeric_limits<float>::min();
+  constexpr float kMost = std::numeric_limits<float>::max();
+  GenerationRequest& request = generation.request;
+  Add(app, "--ids", "LIST", "The prompt's token ids, such as 464,2068,7586",
+      [&request](const std::string& text) { request.prompt = ParseIds("--ids", text); })
+      ->required();
+  Add(app, "--stop", "LIST", "Token ids after which to stop",
+      [&request](const std::string& text) { request.stop_tokens = ParseIds("--stop", text); });
+  Add(app, "--temperature", "X",
+      "Sample at this temperature. Default: greedy, or 1 with the next two",
+      [&generation](const std::string& text) {
+        generation.request.temperature =
+            ParseNumber("--temperature", text, 0.0F, kMost, "a number that is not negative");
+        generation.has_temperature = true;
+      });
+  Add(app, "--top-k", "N", "Sample among the N likeliest tokens",
+      [&generation](const std::string& text) {
+        generation.request.top_k = ParseNumber("--top-k", text, 0, std::numeric_limits<int>::max(),
+                                               "a whole number from 0");
+        generation.has_filter = true;
+      });
+  Add(app, "--top-p", "X", "Sample among the likeliest tokens that have this probability together",
+      [&generation](const std::string& text) {
+        generation.request.top_p =
+            ParseNumber("--top-p", text, kLeast, 1.0F, "a number above 0 and at most 1");
+        generation.has_filter = true;
+      });
+  Add(app, "--repetition-penalty", "X", "Above 1, makes the tokens so far less likely",
+      [&request](const std::string& text) {
+        request.repetition_penalty =
+            ParseNumber("--repetition-penalty", text, kLeast, kMost, "a number above 0");
+      });
 }
 
 void AddOutputFlag(CLI::App& app, SessionOptions& session) {

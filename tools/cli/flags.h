@@ -16,6 +16,7 @@ namespace braid::cli {
 
 // Far above any use, and low enough that a slip of the finger cannot exhaust the machine.
 inline constexpr int kMostThreads = 1024;
+inline constexpr int kMostTokens = 1 << 20;
 inline constexpr int kMostRuns = 10'000'000;
 
 template <class T>
@@ -51,6 +52,9 @@ void AddCount(CLI::App& app, const std::string& flag, int& target, int most,
 // Only a command that `draws` takes a range for a dimension.
 void AddInputFlags(CLI::App& app, InputSources& inputs, bool draws);
 void AddSessionFlags(CLI::App& app, SessionOptions& session);
+// The length and the KV cache, and then what a request has beside its length.
+void AddGeneratorFlags(CLI::App& app, GenerationOptions& generation);
+void AddRequestFlags(CLI::App& app, GenerationOptions& generation);
 void AddOutputFlag(CLI::App& app, SessionOptions& session);
 
 }  // namespace braid::cli

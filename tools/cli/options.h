@@ -34,6 +34,16 @@ struct Tolerance {
 
 inline bool IsGpu(std::string_view device) { return device.starts_with("cuda"); }
 
+// What `generate` and `bench --generate` are given.
+struct GenerationOptions {
+  bool is_timed = false;
+  GeneratorOptions generator;  // Without its session.
+  GenerationRequest request;
+  bool has_temperature = false;
+  bool has_filter = false;  // --top-k or --top-p.
+  int prompt = 128;         // The length of bench's prompts.
+};
+
 // The command line, parsed. An empty path means that the argument was not given.
 struct Options {
   std::string model;
@@ -41,6 +51,7 @@ struct Options {
   std::vector<std::string> folders;
   InputSources inputs;
   SessionOptions session;
+  GenerationOptions generation;
   Tolerance tolerance;
   int runs = 0;         // 0 fills a fixed time.
   int concurrency = 0;  // 0 is one caller, with no throughput reported.

@@ -10,6 +10,7 @@
 #include "braid/braid.h"
 #include "tools/cli/bench.h"
 #include "tools/cli/check.h"
+#include "tools/cli/generate.h"
 #include "tools/cli/tune.h"
 
 namespace braid::cli {
@@ -20,6 +21,12 @@ std::string ToJson(const TensorMap& outputs);
 
 std::string ToText(const ModelBench& bench);
 std::string ToJson(const ModelBench& bench);
+
+std::string ToText(const Generation& generation);
+std::string ToJson(const Generation& generation);
+
+std::string ToText(const GenerationBench& bench);
+std::string ToJson(const GenerationBench& bench);
 
 std::string ToText(const BuiltinBench& bench);
 std::string ToJson(const BuiltinBench& bench);

@@ -65,6 +65,13 @@ Json Describe(const Profile& profile) {
           {"hidden_share", profile.hidden_share()}};
 }
 
+Json Describe(const MemoryUsage& memory) {
+  return {{"constants", memory.constants},
+          {"state", memory.state},
+          {"temporaries", memory.temporaries},
+          {"caches", memory.caches}};
+}
+
 Json Describe(const Measurement& timed) {
   return {{"mean_ms", timed.mean_ms}, {"median_ms", timed.median_ms},    {"p90_ms", timed.p90_ms},
           {"p99_ms", timed.p99_ms},   {"min_ms", timed.min_ms},          {"runs", timed.runs},
@@ -126,15 +133,25 @@ std::string ToJson(const ModelBench& bench) {
   json["first_run_ms"] = bench.first_run_ms;
   json["peak_rss_bytes"] = bench.peak_rss_bytes;
   json["plans_built"] = bench.plans_built;
-  json["memory"] = {{"constants", bench.memory.constants},
-                    {"state", bench.memory.state},
-                    {"temporaries", bench.memory.temporaries},
-                    {"caches", bench.memory.caches}};
+  json["memory"] = Describe(bench.memory);
   json["device"] = bench.device;
   json["ranks"] = bench.ranks;
   if (bench.runs_per_second) json["runs_per_second"] = *bench.runs_per_second;
   if (bench.profile) json["profile"] = Describe(*bench.profile);
   return Dump(json);
+}
+
+std::string ToJson(const Generation& generation) { return Dump({{"ids", generation.tokens}}); }
+
+std::string ToJson(const GenerationBench& bench) {
+  return Dump({{"prompt_tokens_per_second", bench.prompt_tokens_per_second},
+               {"tokens_per_second", bench.tokens_per_second},
+               {"first_token_ms", bench.first_token_ms},
+               {"load_ms", bench.load_ms},
+               {"plans_built", bench.stats.plans_built},
+               {"peak_rss_bytes", bench.peak_rss_bytes},
+               {"memory", Describe(bench.stats.memory)},
+               {"device", bench.device}});
 }
 
 std::string ToJson(const ModelTuning& tuning) {

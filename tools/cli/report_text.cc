@@ -5,6 +5,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "engine/core/printable.h"
 #include "tools/cli/elements.h"
@@ -132,6 +133,25 @@ std::string ToText(const ModelBench& bench) {
   }
   return absl::StrCat(title, "\n", Table("lr", rows),
                       bench.profile ? ProfileText(*bench.profile) : "");
+}
+
+std::string ToText(const Generation& generation) {
+  return absl::StrJoin(generation.tokens, ",") + "\n";
+}
+
+std::string ToText(const GenerationBench& bench) {
+  const std::vector<Row> rows = {
+      {"prompt tokens a second", absl::StrFormat("%.1f", bench.prompt_tokens_per_second)},
+      {"tokens a second", absl::StrFormat("%.1f", bench.tokens_per_second)},
+      {"first token", MsText(bench.first_token_ms)},
+      {"load", MsText(bench.load_ms)},
+      {"plans built", absl::StrCat(bench.stats.plans_built)},
+      {"KV cache", BytesText(bench.stats.memory.state)},
+      {"peak resident", BytesText(bench.peak_rss_bytes)},
+  };
+  return absl::StrCat(Counted(bench.conversations, "conversation"), " on ", bench.device, ", with ",
+                      Counted(bench.tokens, "token"), " after ", bench.prompt, "\n",
+                      Table("lr", rows));
 }
 
 std::string ToText(const ModelTuning& tuning) {

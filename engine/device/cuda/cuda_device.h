@@ -166,14 +166,15 @@ class CudaDevice final : public engine::Device {
   const CudaLibraries libraries_;
   const Stream write_stream_;
 
-  mutable std::mutex shared_mutex_;
-  mutable std::map<std::type_index, std::shared_ptr<void>> shared_;
-
   mutable std::mutex mutex_;
   std::optional<CublasApi> cublas_;
   std::unique_ptr<CublasLt> cublas_lt_;
   mutable std::unique_ptr<Cudnn> cudnn_;
   std::vector<CudaContext*> compute_contexts_;
+
+  // Last, since these may hold plans of the handles above.
+  mutable std::mutex shared_mutex_;
+  mutable std::map<std::type_index, std::shared_ptr<void>> shared_;
 };
 
 }  // namespace braid::cuda

@@ -54,20 +54,49 @@ struct ConvolutionOperands {
   bool operator==(const ConvolutionOperands&) const = default;
 };
 
+// y = softmax(scale q kᵀ) v in a 16-bit type, over each sequence's first queries and keys. Tensors
+// are [sequences, heads, tokens, size], and contiguous along the last. y lies as q does, and v as
+// k, which may have fewer heads. Values beyond a sequence's length must be finite.
+struct AttentionProblem {
+  engine::TensorDesc q;
+  engine::TensorDesc k;
+  // If positive, the first axis of k and v counts blocks, and each sequence has a table of so many.
+  int64_t table_size = 0;
+};
+
+// Aligned to 16 bytes, and in device memory but for the scale.
+struct AttentionOperands {
+  std::byte* q = nullptr;
+  std::byte* k = nullptr;
+  std::byte* v = nullptr;
+  std::byte* y = nullptr;
+  int32_t* query_counts = nullptr;  // For each sequence.
+  int32_t* key_counts = nullptr;
+  int32_t* tables = nullptr;  // Null unless the problem has them.
+  const float* scale = nullptr;
+  std::byte* workspace = nullptr;
+
+  bool operator==(const AttentionOperands&) const = default;
+};
+
 class Cudnn;
 
-// A convolution with its engine chosen. It goes before the handle that planned it does.
-class ConvolutionPlan {
+// A problem with its engine chosen. It goes before the handle that planned it does.
+template <class Operands>
+class CudnnPlan {
  public:
-  virtual ~ConvolutionPlan() = default;
+  virtual ~CudnnPlan() = default;
 
   virtual int64_t workspace_bytes() const = 0;
   // cuDNN's number for the engine, among those for graphs of this kind.
   virtual int64_t engine() const = 0;
 
   // Queues it on the stream of any handle of the same device. Any thread may call it.
-  virtual absl::Status Execute(Cudnn& handle, const ConvolutionOperands& operands) const = 0;
+  virtual absl::Status Execute(Cudnn& handle, const Operands& operands) const = 0;
 };
+
+using ConvolutionPlan = CudnnPlan<ConvolutionOperands>;
+using AttentionPlan = CudnnPlan<AttentionOperands>;
 
 // A pooled handle, bound to one stream. Its device must be current.
 class Cudnn {
@@ -79,6 +108,8 @@ class Cudnn {
   // nothing.
   virtual absl::StatusOr<std::unique_ptr<ConvolutionPlan>> Plan(
       const ConvolutionProblem& problem) = 0;
+  // This compiles a kernel, in about half a second. Null also if cuDNN is older than 9.15.
+  virtual absl::StatusOr<std::unique_ptr<AttentionPlan>> Plan(const AttentionProblem& problem) = 0;
 };
 
 // Loads the library if need be. Any thread may create and destroy a handle, and both may wait for

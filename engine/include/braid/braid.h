@@ -4,6 +4,7 @@
 #define BRAID_BRAID_H_
 
 #include "braid/collectives.h"    // IWYU pragma: export
+#include "braid/generator.h"      // IWYU pragma: export
 #include "braid/graph.h"          // IWYU pragma: export
 #include "braid/graph_builder.h"  // IWYU pragma: export
 #include "braid/onnx.h"           // IWYU pragma: export

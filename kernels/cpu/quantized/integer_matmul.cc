@@ -357,7 +357,7 @@ bool SupportsQuantizedProduct(const engine::Graph& graph, const engine::Node& no
       graph.facts(node.inputs[Q::kA]).dtype == kFloat32 && !node.Has("dynamic");
   return has_at_most(Q::kAScale, 1) && has_at_most(Q::kAZero, 1) &&
          has_at_most(Q::kBScale, columns) && has_at_most(Q::kBZero, columns) &&
-         !(has_float_a && (is_conv || node.HasInput(Q::kBZero) || b.dtype() != kInt8));
+         !(has_float_a && is_conv);
 }
 
 engine::KernelOr PrepareQuantizedMatMul(engine::PrepareContext& context, int threads) {

@@ -180,6 +180,13 @@ simd_library(
     ],
 )
 
+simd_library(
+    name = "online_softmax",
+    srcs = ["online_softmax.cc"],
+    hdrs = ["online_softmax.h"],
+    deps = [":simd"],
+)
+
 # Transposes of elements of any size.
 simd_library(
     name = "shuffles",

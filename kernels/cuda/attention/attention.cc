@@ -65,6 +65,8 @@ engine::KernelOr PrepareAttention(CudaDevice& device, PrepareContext& context) {
   }
   if (context.input(kKeyInput).shape.back() == 0) return MakeZeroKernel(context.output(0).bytes());
   context.SetOutputOrder(0, ResultOrder(context));
+  BRAID_ASSIGN_OR_RETURN(auto library, PrepareCudnnAttention(device, context));
+  if (library != nullptr) return library;
   BRAID_ASSIGN_OR_RETURN(auto tiled, PrepareTiledAttention(device, context));
   if (tiled != nullptr) return tiled;
   return PrepareStagedAttention(device, context);

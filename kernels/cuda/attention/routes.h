@@ -1,4 +1,4 @@
-// The two ways to compute FusedAttention. Both find the output's order settled.
+// The ways to compute FusedAttention. Each finds the output's order settled.
 
 #ifndef BRAID_KERNELS_CUDA_ATTENTION_ROUTES_H_
 #define BRAID_KERNELS_CUDA_ATTENTION_ROUTES_H_
@@ -28,6 +28,10 @@ struct Masks {
   engine::TensorDesc offsets;
   engine::TensorDesc lengths;
 };
+
+// Null if the node has masks, cuDNN does not take it, or the sequences are too short to pay for
+// staging them.
+engine::KernelOr PrepareCudnnAttention(CudaDevice& device, engine::PrepareContext& context);
 
 // Null if the heads are too wide, the GPU too old, or cuBLAS is likely to be faster.
 engine::KernelOr PrepareTiledAttention(CudaDevice& device, engine::PrepareContext& context);

@@ -6,6 +6,7 @@
 #include "kernels/cuda/bodies/attention.h"
 #include "kernels/cuda/bodies/element.h"
 #include "kernels/cuda/bodies/gather.h"
+#include "kernels/cuda/bodies/generation.h"
 #include "kernels/cuda/bodies/map.h"
 #include "kernels/cuda/bodies/nbits.h"
 #include "kernels/cuda/bodies/pool.h"
@@ -15,6 +16,7 @@
 #include "kernels/cuda/bodies/ranks.h"
 #include "kernels/cuda/bodies/reduce.h"
 #include "kernels/cuda/bodies/rows.h"
+#include "kernels/cuda/bodies/sdpa_staging.h"
 
 namespace braid::cuda {
 
@@ -74,6 +76,12 @@ void ForEachBody(Visitor& visit) {
   visit(DirectQuantizedConv{});
   visit(MultiplyNBits{});
   visit(DequantizeNBits{});
+  visit(WriteKvBlocks{});
+  visit(PagedAttention{});
+  visit(StagePagedQueries{});
+  visit(WidenPagedResult{});
+  visit(WriteEqualCounts{});
+  visit(SampleTokens{});
 }
 
 }  // namespace braid::cuda

@@ -1,12 +1,13 @@
-// The functions of cuDNN's graph API, for graphs of one forward convolution and its epilogue.
-// Linking them puts InstalledCudnn() on the stand-in.
+// The functions of cuDNN's graph API, for graphs of one forward convolution and its epilogue, or
+// of one attention. Linking them puts InstalledCudnn() on the stand-in.
 
 #include <algorithm>
+#include <optional>
 #include <span>
 #include <vector>
 
-#include "engine/device/cuda/cudnn/convolution.h"
 #include "engine/device/cuda/cudnn/installed.h"
+#include "engine/device/cuda/cudnn/plan.h"
 #include "tests/cuda/model/arithmetic.h"
 #include "tests/cuda/model/cudnn_descriptor.h"
 
@@ -78,6 +79,7 @@ bool HandOut(Machine& machine, const Descriptor& source, cudnnBackendDescriptorT
       return false;
     }
     target->convolution = source.convolution;
+    target->attention = source.attention;
     target->engines = {source.engines[i]};
     target->finalized = true;
   }
@@ -129,7 +131,8 @@ cudnnStatus_t GetAttribute(cudnnBackendDescriptor_t descriptor, Name name, Type 
 bool Enqueue(Machine& machine, const cudnnContext& handle, const Descriptor& plan,
              const Descriptor& pack) {
   const CudnnConvolution& convolution = plan.convolution;
-  const std::vector<CudnnTensor> tensors = convolution.Tensors();
+  const std::optional<CudnnAttention>& attention = plan.attention;
+  const std::vector<CudnnTensor> tensors = attention ? attention->tensors : convolution.Tensors();
   if (!machine.Require(pack.pointers.size() <= tensors.size(), "a pointer has no tensor")) {
     return false;
   }
@@ -149,23 +152,26 @@ bool Enqueue(Machine& machine, const cudnnContext& handle, const Descriptor& pla
     const auto at = [&](int tensor) { return reinterpret_cast<intptr_t>(data[tensor]); };
     return at(i) < at(2) + bytes[2] && at(2) < at(i) + bytes[i];
   };
-  if (!machine.Require(!overlaps_y(0) && !overlaps_y(1), "a convolution cannot work in place") ||
+  if (!machine.Require(!overlaps_y(0) && !overlaps_y(1), "cuDNN cannot work in place") ||
       !machine.Require(IsAligned(pack.workspace, 256), "a workspace is misaligned")) {
     return false;
   }
   const CudnnEngine& engine = plan.engines[0];
   machine.Enter(engine.name);
-  EnqueueWithWorkspace(machine, handle.stream,
-                       std::span(static_cast<std::byte*>(pack.workspace), *engine.workspace_bytes),
-                       [=, &machine, device = handle.device] {
-                         for (size_t i = 0; i < data.size(); ++i) {
-                           if (!machine.Require(machine.Reaches(device, data[i], bytes[i]),
-                                                "a tensor leaves the device's memory")) {
-                             return;
-                           }
-                         }
-                         convolution.Compute(data, engine);
-                       });
+  const float scale = attention ? *static_cast<float*>(data[CudnnAttention::kScale]) : 0;
+  EnqueueWithWorkspace(
+      machine, handle.stream,
+      std::span(static_cast<std::byte*>(pack.workspace), *engine.workspace_bytes),
+      [=, &machine, device = handle.device] {
+        for (size_t i = 0; i < data.size(); ++i) {
+          if (!machine.Require(tensors[i].is_by_value || machine.Reaches(device, data[i], bytes[i]),
+                               "a tensor leaves the device's memory")) {
+            return;
+          }
+        }
+        if (attention) return attention->Compute(machine, data, scale);
+        convolution.Compute(data, engine);
+      });
   return true;
 }
 
@@ -235,7 +241,8 @@ cudnnStatus_t DestroyDescriptor(cudnnBackendDescriptor_t descriptor) {
 }
 
 CudnnApi Table() {
-  return {.create = Create,
+  return {.version = []() -> size_t { return CUDNN_VERSION; },
+          .create = Create,
           .destroy = Destroy,
           .set_stream = SetStream,
           .status_name = [](cudnnStatus_t /*status*/) { return "a modelled status"; },

@@ -4,6 +4,8 @@
 #include <cstring>
 #include <string_view>
 
+#include "engine/device/cuda/cudnn/api.h"
+
 namespace braid::cuda::model {
 namespace {
 
@@ -69,6 +71,8 @@ class Reader {
     return handle;
   }
 
+  bool Has(Name name) const { return descriptor_.attributes.contains(name); }
+
   bool Finish() { return Require(descriptor_.attributes.empty(), "an attribute is not modelled"); }
 
  private:
@@ -83,7 +87,8 @@ CudnnTensor ReadTensor(Reader& read) {
       .shape = read.Many<int64_t>(CUDNN_ATTR_TENSOR_DIMENSIONS, CUDNN_TYPE_INT64),
       .id = read.One<int64_t>(CUDNN_ATTR_TENSOR_UNIQUE_ID, CUDNN_TYPE_INT64),
       .alignment = read.One<int64_t>(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, CUDNN_TYPE_INT64),
-      .is_virtual = read.One<uint8_t>(CUDNN_ATTR_TENSOR_IS_VIRTUAL, CUDNN_TYPE_BOOLEAN) != 0};
+      .is_virtual = read.One<uint8_t>(CUDNN_ATTR_TENSOR_IS_VIRTUAL, CUDNN_TYPE_BOOLEAN) != 0,
+      .is_by_value = read.One<uint8_t>(CUDNN_ATTR_TENSOR_IS_BY_VALUE, CUDNN_TYPE_BOOLEAN) != 0};
   if (read.Require(!tensor.shape.empty() && tensor.shape.size() <= CUDNN_DIM_MAX &&
                        std::ranges::min(tensor.shape) > 0 && tensor.alignment > 0,
                    "a tensor is empty, has too many axes or has no alignment")) {
@@ -151,9 +156,26 @@ CudnnPointwise ReadPointwise(Reader& read) {
   return step;
 }
 
+#if CUDNN_VERSION >= BRAID_CUDNN_WITH_SDPA
+CudnnAttention ReadAttention(Reader& read) {
+  std::vector<Name> names = {
+      CUDNN_ATTR_OPERATION_SDPA_FWD_QDESC,         CUDNN_ATTR_OPERATION_SDPA_FWD_KDESC,
+      CUDNN_ATTR_OPERATION_SDPA_FWD_ODESC,         CUDNN_ATTR_OPERATION_SDPA_FWD_VDESC,
+      CUDNN_ATTR_OPERATION_SDPA_FWD_SEQ_LEN_QDESC, CUDNN_ATTR_OPERATION_SDPA_FWD_SEQ_LEN_KVDESC,
+      CUDNN_ATTR_OPERATION_SDPA_FWD_SCALEDESC};
+  if (read.Has(CUDNN_ATTR_OPERATION_SDPA_FWD_PAGE_TABLE_KDESC)) {
+    names.insert(names.end(), {CUDNN_ATTR_OPERATION_SDPA_FWD_PAGE_TABLE_KDESC,
+                               CUDNN_ATTR_OPERATION_SDPA_FWD_PAGE_TABLE_VDESC});
+  }
+  CudnnAttention attention;
+  for (const Name name : names)
+    attention.tensors.push_back(read.Part(name, CUDNN_BACKEND_TENSOR_DESCRIPTOR).tensor);
+  return attention;
+}
+#endif
+
 // A convolution, which a residual, a bias and a ReLU may follow in that order.
-CudnnConvolution ReadGraph(Reader& read) {
-  const auto operations = read.Many<void*>(CUDNN_ATTR_OPERATIONGRAPH_OPS, kDescriptor);
+CudnnConvolution ReadChain(Reader& read, const std::vector<void*>& operations) {
   if (operations.empty()) return {};
   CudnnConvolution whole =
       read.Follow(operations[0], CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR)
@@ -203,6 +225,7 @@ cudnnStatus_t CudnnDescriptor::Finalize(Machine& machine) {
   const auto inherit = [&](Name name, cudnnBackendDescriptorType_t kind) {
     const Descriptor part = read.Part(name, kind);
     convolution = part.convolution;
+    attention = part.attention;
     engines = part.engines;
   };
   switch (type) {
@@ -222,9 +245,20 @@ cudnnStatus_t CudnnDescriptor::Finalize(Machine& machine) {
     case CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR:
       pointwise = ReadPointwise(read);
       break;
-    case CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR:
-      convolution = ReadGraph(read);
+#if CUDNN_VERSION >= BRAID_CUDNN_WITH_SDPA
+    case CUDNN_BACKEND_OPERATION_SDPA_FWD_DESCRIPTOR:
+      attention = ReadAttention(read);
+      if (!read.Finish() || !attention->IsValid(machine)) return CUDNN_STATUS_BAD_PARAM;
+      break;
+#endif
+    case CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR: {
+      const auto operations = read.Many<void*>(CUDNN_ATTR_OPERATIONGRAPH_OPS, kDescriptor);
       read.Handle(CUDNN_ATTR_OPERATIONGRAPH_HANDLE);
+      if (operations.size() == 1 && machine.other_objects.contains(operations[0])) {
+        attention = static_cast<const Descriptor*>(operations[0])->attention;
+      }
+      if (attention) break;
+      convolution = ReadChain(read, operations);
       if (const int error =
               machine.Enter(convolution.bias                ? "cuDNN fused graph"
                             : convolution.x.alignment >= 16 ? "cuDNN graph"
@@ -232,11 +266,19 @@ cudnnStatus_t CudnnDescriptor::Finalize(Machine& machine) {
         return static_cast<cudnnStatus_t>(error);
       }
       break;
+    }
     case CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR: {
       inherit(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
       const auto mode =
           read.One<cudnnBackendHeurMode_t>(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE);
-      if (read.Finish()) engines = EnginesFor(convolution, mode);
+      if (attention) {
+        engines = {{.name = "cuDNN attention engine",
+                    .numerics = {CUDNN_NUMERICAL_NOTE_TENSOR_CORE},
+                    .habits = {CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION},
+                    .workspace_bytes = 272}};
+      } else if (read.Finish()) {
+        engines = EnginesFor(convolution, mode);
+      }
       break;
     }
     case CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR:

@@ -7,9 +7,11 @@
 
 #include <cstddef>
 #include <map>
+#include <optional>
 #include <utility>
 #include <vector>
 
+#include "tests/cuda/model/cudnn_attention.h"
 #include "tests/cuda/model/cudnn_engines.h"
 #include "tests/cuda/model/machine.h"
 
@@ -42,6 +44,7 @@ struct CudnnDescriptor {
 
   CudnnTensor tensor = {};
   CudnnConvolution convolution = {};
+  std::optional<CudnnAttention> attention = {};  // In place of the convolution.
   CudnnPointwise pointwise = {};
   std::vector<CudnnEngine> engines = {};  // One, but for the heuristics.
   cudnnHandle_t handle = nullptr;

@@ -22,6 +22,7 @@ struct CudnnTensor {
   int64_t id = 0;
   int64_t alignment = 0;
   bool is_virtual = false;
+  bool is_by_value = false;
 
   bool operator==(const CudnnTensor&) const = default;
 };

@@ -121,6 +121,24 @@ Pointers PointersOf(const NBitsArgs& args) {
   return {args.y.data, args.a.data, args.b, args.scales.data, args.zeros};
 }
 
+Pointers PointersOf(const PagedArgs& args) {
+  return {args.cache.data, args.vectors, args.values, args.positions,
+          args.rows,       args.tables,  args.y};
+}
+
+Pointers PointersOf(const PagedStagingArgs& args) {
+  Pointers pointers = PointersOf(args.paged);
+  pointers.insert(pointers.end(),
+                  {args.staged.data, args.counts.queries, args.counts.keys, args.tables});
+  return pointers;
+}
+
+Pointers PointersOf(const EqualCountsArgs& args) { return {args.counts.queries, args.counts.keys}; }
+
+Pointers PointersOf(const SampleArgs& args) {
+  return {args.logits, args.settings, args.seen, args.weights, args.tokens};
+}
+
 bool AllReachable(std::span<const void* const> pointers, int device) {
   model::Machine& machine = model::Machine::Get();
   for (const void* pointer : pointers) {

@@ -7,13 +7,14 @@
 #include <thread>
 #include <vector>
 
-#include "engine/device/cuda/cudnn/convolution.h"
+#include "engine/device/cuda/cudnn/plan.h"
 #include "kernels/cuda/backend.h"
 #include "kernels/cuda/registry.h"
 #include "tests/cuda/fixture.h"
 #include "tests/cuda/knobs.h"
 #include "tests/cuda/model/model.h"
 #include "tests/cuda/products.h"
+#include "tests/generation/traffic.h"
 #include "tests/support/has_kernel.h"
 
 namespace braid::cuda::test {
@@ -271,7 +272,7 @@ TEST_F(CudnnTest, TheModelCatchesBadPointers) {
       Violations([](engine::Region& x, engine::LaunchArgs& /*args*/) { x.data = pageable; }),
       ElementsAre("a tensor leaves the device's memory"));
   EXPECT_THAT(Violations([](engine::Region& x, auto& args) { x = args.outputs[0]; }),
-              ElementsAre("a convolution cannot work in place"));
+              ElementsAre("cuDNN cannot work in place"));
   const engine::Memory small = Zeros(16);
   EXPECT_THAT(Violations([&](auto& /*x*/, auto& args) { args.scratch.data = small.get(); }),
               testing::Contains("a workspace leaves the device's memory"));
@@ -296,6 +297,48 @@ TEST_F(CudnnTest, TheModelCatchesAWorkspaceSharedByTwoStreams) {
   EXPECT_THAT(race(second->args().scratch), testing::IsEmpty());
   EXPECT_THAT(race(first->args().scratch), testing::Contains("two streams share a workspace"));
 }
+
+#if CUDNN_VERSION >= BRAID_CUDNN_WITH_SDPA
+TEST_F(CudnnTest, LongAttentionIsCompiledOnceForEachBucket) {
+  for (const auto& [tokens, launches] : {std::pair{1023, 0}, {1025, 1}, {1100, 2}}) {
+    const Call call = {"FusedAttention",
+                       {Filled(kFloat16, {tokens, 8}, 1), Filled(kFloat16, {8, tokens}, 1),
+                        Filled(kFloat16, {tokens, 8}, 3)},
+                       {{"scale", 1.0F}, {"fill", 0.0F}, {"zero_nans", 0}},
+                       {engine::TensorDesc::RowMajor(kFloat16, {tokens, 8})}};
+    EXPECT_THAT(Must(ComputeOn(device(), call)).values, testing::Each(3));
+    EXPECT_EQ(model::Calls("cuDNN attention engine"), launches);
+  }
+  EXPECT_EQ(model::Calls("cuDNN compilation"), 1);
+}
+
+// Two conversations get the blocks that an earlier one has filled with NaNs.
+void GenerateInSpoiledBlocks(const braid::test::LanguageModel& decoder) {
+  const Generator generator =
+      Generator::Create(decoder.Build(), {.session = {.devices = "cuda:0", .fallback = false},
+                                          .kv_cache_tokens = 192,
+                                          .kv_cache_type = kFloat16,
+                                          .max_step_tokens = 50,
+                                          .logits = true})
+          .value();
+  const std::vector<int64_t> bad(190, braid::test::LanguageModel::kBadId);
+  EXPECT_THAT(generator.Submit({.prompt = bad}).Wait().status().message(), HasSubstr("not finite"));
+  braid::test::Transcript transcripts[2];
+  transcripts[0].Submit(generator, {.prompt = braid::test::RandomPrompt(61, 1), .max_tokens = 8});
+  transcripts[1].Submit(generator, {.prompt = braid::test::RandomPrompt(5, 2), .max_tokens = 8});
+  for (const braid::test::Transcript& transcript : transcripts) {
+    ASSERT_TRUE(transcript.pending[0].Wait().ok());
+    EXPECT_TRUE(transcript.Matches(decoder, 2e-2));
+  }
+}
+
+TEST_F(CudnnTest, AGeneratorsAttentionSeesNothingOfABlocksEarlierTokens) {
+  GenerateInSpoiledBlocks({.layers = 2, .heads = 1, .groups = 1, .size = 16});
+  EXPECT_GT(model::Calls("cuDNN attention engine"), 0);
+  EXPECT_LE(model::Calls("cuDNN compilation"), 7);
+  GenerateInSpoiledBlocks({.layers = 1, .heads = 4, .groups = 2, .size = 16});
+}
+#endif
 
 }  // namespace
 }  // namespace braid::cuda::test

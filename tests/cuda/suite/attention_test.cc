@@ -59,6 +59,7 @@ class AttentionTest : public CudaTest {
 
   const std::vector<Knobs> routes_ = {{},
                                       {{"attention_tiled", 0}},
+                                      {{"attention_cudnn", 1}},
                                       {{"attention_warps", 8}, {"attention_parts", 1}},
                                       {{"attention_warps", 3}, {"attention_parts", 2}}};
 };

@@ -17,15 +17,16 @@ cc_library(
     name = "present",
     srcs = [
         "api.cc",
+        "attention.cc",
         "convolution.cc",
         "descriptor.cc",
-        "operations.cc",
+        "plan.cc",
     ],
     hdrs = [
         "api.h",
-        "convolution.h",
         "descriptor.h",
         "installed.h",
+        "plan.h",
     ],
     alone = ["installed.cc"],
     target_compatible_with = CUDA_ONLY if CUDNN_FOUND else ["//tools/build:needs_cuda"],

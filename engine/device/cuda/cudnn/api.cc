@@ -34,7 +34,8 @@ std::string CudnnLibraryName() { return absl::StrCat("libcudnn.so.", CUDNN_MAJOR
 absl::StatusOr<CudnnApi> LoadCudnn(const std::string& library) {
   CudnnApi api;
   BRAID_RETURN_IF_ERROR(LoadSymbols("cuDNN", library,
-                                    {{api.create, "cudnnCreate"},
+                                    {{api.version, "cudnnGetVersion"},
+                                     {api.create, "cudnnCreate"},
                                      {api.destroy, "cudnnDestroy"},
                                      {api.set_stream, "cudnnSetStream"},
                                      {api.status_name, "cudnnGetErrorString"},

@@ -13,11 +13,15 @@
 
 namespace braid::cuda {
 
+// The first version whose SDPA operation takes lengths and tables of blocks.
+#define BRAID_CUDNN_WITH_SDPA 91500
+
 struct CudnnApi {
   // The result of the cuDNN function `call`, which this thread has just made. What the library
   // cannot do, or cannot load a part of itself for, is kUnimplemented.
   absl::Status Check(cudnnStatus_t status, std::string_view call) const;
 
+  decltype(&cudnnGetVersion) version = nullptr;
   decltype(&cudnnCreate) create = nullptr;
   decltype(&cudnnDestroy) destroy = nullptr;
   decltype(&cudnnSetStream) set_stream = nullptr;

@@ -1,238 +1,141 @@
-#include "engine/device/cuda/cudnn/convolution.h"
+// A convolution and its operands, as descriptors of the graph API.
 
-#include <algorithm>
-#include <list>
-#include <mutex>
-#include <optional>
-#include <utility>
 #include <vector>
 
-#include "engine/device/cuda/handle_pool.h"
-#include "engine/device/cuda/handles.h"
+#include "engine/device/cuda/cudnn/plan.h"
 
 namespace braid::cuda {
 namespace {
 
+using engine::TensorDesc;
 using Descriptor = cudnnBackendDescriptor_t;
 
-// Whether an engine with this note gives repeatable sums of the very products asked for. Winograd
-// and FFT engines do not: they round more, and spread a NaN over a whole tile.
-bool Allows(const ConvolutionProblem& problem, cudnnBackendNumericalNote_t note) {
-  if (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE) return problem.x.dtype != kFloat32 || problem.tf32;
-  return note == CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP;
+// What ties tensors to their pointers. Those between operations are numbered from 0.
+enum Id : char { kImage = 'x', kFilters = 'w', kResult = 'y', kBias = 'b', kResidual = 'z' };
+
+// Deprecated, with nothing in their place. Without them a ReLU is told to drop NaNs.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+constexpr auto kNanAttribute = CUDNN_ATTR_POINTWISE_NAN_PROPAGATION;
+constexpr int kPropagateNan = CUDNN_PROPAGATE_NAN;
+constexpr auto kNanType = CUDNN_TYPE_NAN_PROPOGATION;
+#pragma GCC diagnostic pop
+
+// cuDNN's engines want two or three spatial axes, so a line becomes an image of one row.
+ConvolutionProblem WithTwoAxes(ConvolutionProblem problem) {
+  if (problem.pads.size() > 1) return problem;
+  for (TensorDesc* desc : {&problem.x, &problem.w, &problem.y}) {
+    desc->strides.insert(desc->strides.begin() + 2, desc->shape[2] * desc->strides[2]);
+    desc->shape.insert(desc->shape.begin() + 2, 1);
+  }
+  problem.pads.insert(problem.pads.begin(), 0);
+  problem.strides.insert(problem.strides.begin(), 1);
+  problem.dilations.insert(problem.dilations.begin(), 1);
+  return problem;
 }
 
-// Room for notes that a later library may add.
-constexpr int kMostNotes = 32;
+absl::StatusOr<Descriptor> DescribeSums(const ConvolutionProblem& image, Descriptor x, Descriptor w,
+                                        Descriptor y, Descriptors& descriptors) {
+  const bool wide = image.x.dtype == kFloat64;
+  const cudnnDataType_t sums = wide ? CUDNN_DATA_DOUBLE : CUDNN_DATA_FLOAT;
+  const int64_t axes = std::ssize(image.pads);
+  BRAID_ASSIGN_OR_RETURN(
+      Descriptor window,
+      descriptors.Add(
+          CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR,
+          {{CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, sums},
+           {CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, CUDNN_CROSS_CORRELATION},
+           {CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, CUDNN_TYPE_INT64, axes},
+           {CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, CUDNN_TYPE_INT64, image.pads},
+           {CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, CUDNN_TYPE_INT64, image.pads},
+           {CUDNN_ATTR_CONVOLUTION_DILATIONS, CUDNN_TYPE_INT64, image.dilations},
+           {CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, CUDNN_TYPE_INT64, image.strides}}));
 
-// The number of the configuration's engine, if that suits the problem.
-absl::StatusOr<std::optional<int64_t>> SuitableEngine(const ConvolutionProblem& problem,
-                                                      Descriptor configuration,
-                                                      Descriptors& descriptors) {
-  BRAID_ASSIGN_OR_RETURN(Descriptor engine, descriptors.AddBlank(CUDNN_BACKEND_ENGINE_DESCRIPTOR));
-  BRAID_RETURN_IF_ERROR(
-      descriptors
-          .Get(configuration, CUDNN_ATTR_ENGINECFG_ENGINE, kDescriptorType, std::span(&engine, 1))
-          .status());
-  std::vector<cudnnBackendNumericalNote_t> numerics(kMostNotes);
-  BRAID_ASSIGN_OR_RETURN(int64_t count,
-                         descriptors.Get(engine, CUDNN_ATTR_ENGINE_NUMERICAL_NOTE,
-                                         CUDNN_TYPE_NUMERICAL_NOTE, std::span(numerics)));
-  numerics.resize(count);
-  std::vector<cudnnBackendBehaviorNote_t> habits(kMostNotes);
-  BRAID_ASSIGN_OR_RETURN(count, descriptors.Get(engine, CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE,
-                                                CUDNN_TYPE_BEHAVIOR_NOTE, std::span(habits)));
-  habits.resize(count);
-  int64_t number = 0;
-  BRAID_RETURN_IF_ERROR(
-      descriptors
-          .Get(engine, CUDNN_ATTR_ENGINE_GLOBAL_INDEX, CUDNN_TYPE_INT64, std::span(&number, 1))
-          .status());
-  // Compiling is slow, and the plan for unaligned operands seldom runs.
-  const bool suits =
-      (problem.alignment >= ConvolutionProblem().alignment ||
-       std::ranges::count(habits, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) == 0) &&
-      std::ranges::all_of(numerics, [&](auto note) { return Allows(problem, note); }) &&
-      problem.engine.value_or(number) == number;
-  return suits ? std::optional(number) : std::nullopt;
-}
-
-// The engines' configurations, the likely fastest first.
-absl::StatusOr<std::vector<Descriptor>> Candidates(Descriptor graph, cudnnBackendHeurMode_t mode,
-                                                   Descriptors& descriptors) {
-  const absl::StatusOr<Descriptor> heuristics =
-      descriptors.Add(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR,
-                      {{CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, kDescriptorType, graph},
-                       {CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode}});
-  std::vector<Descriptor> configurations;
-  if (absl::IsUnimplemented(heuristics.status())) return configurations;
-  BRAID_RETURN_IF_ERROR(heuristics.status());
-  const auto fill = [&] {
-    return descriptors.Get(*heuristics, CUDNN_ATTR_ENGINEHEUR_RESULTS, kDescriptorType,
-                           std::span(configurations));
+  // Alpha and beta have the type of the sums.
+  const auto operation = [&]<class T>(T alpha, cudnnBackendAttributeType_t type) {
+    const T beta = image.accumulate ? 1 : 0;
+    return descriptors.Add(
+        CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR,
+        {{CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, kDescriptorType, x},
+         {CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W, kDescriptorType, w},
+         {CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y, kDescriptorType, y},
+         {CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC, kDescriptorType, window},
+         {CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA, type, alpha},
+         {CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA, type, beta}});
   };
-  BRAID_ASSIGN_OR_RETURN(int64_t count, fill());
-  if (count == 0) return configurations;
-  configurations.resize(count);
-  for (Descriptor& configuration : configurations) {
-    BRAID_ASSIGN_OR_RETURN(configuration, descriptors.AddBlank(CUDNN_BACKEND_ENGINECFG_DESCRIPTOR));
-  }
-  BRAID_ASSIGN_OR_RETURN(count, fill());
-  configurations.resize(std::min(count, std::ssize(configurations)));
-  return configurations;
+  return wide ? operation(1.0, CUDNN_TYPE_DOUBLE) : operation(1.0F, CUDNN_TYPE_FLOAT);
 }
 
-class Handle final : public Cudnn {
- public:
-  Handle(const CudnnApi& api, int device) : api_(api), device_(device) {}
-  Handle(const Handle&) = delete;
-  Handle& operator=(const Handle&) = delete;
-
-  ~Handle() override {
-    if (handle_ == nullptr) return;
-    const DeviceScope scope(device_);
-    api_.set_stream(get(), nullptr);
-  }
-
-  absl::Status Open(cudaStream_t stream) {
-    const DeviceScope scope(device_);
-    BRAID_RETURN_IF_ERROR(scope.status());
-    const auto check = [&](cudnnStatus_t status) { return api_.Check(status, "cudnnCreate"); };
-    BRAID_ASSIGN_OR_RETURN(handle_, LeaseHandle(device_, api_.create, api_.destroy, check));
-    return api_.Check(api_.set_stream(get(), stream), "cudnnSetStream");
-  }
-
-  cudnnHandle_t get() const { return static_cast<cudnnHandle_t>(handle_.get()); }
-
-  absl::StatusOr<std::unique_ptr<ConvolutionPlan>> Plan(
-      const ConvolutionProblem& problem) override {
-    const std::scoped_lock lock(planning_);
-    return PlanConvolution(api_, get(), problem);
-  }
-
- private:
-  const CudnnApi api_;
-  const int device_;
-  PooledHandle handle_;
-  std::mutex planning_;  // A handle serves one thread at a time.
-};
-
-class EnginePlan final : public ConvolutionPlan {
- public:
-  explicit EnginePlan(const CudnnApi& api) : descriptors_(api) {}
-
-  // False if no engine will do.
-  absl::StatusOr<bool> Choose(cudnnHandle_t handle, const ConvolutionProblem& problem) {
-    const auto operations = DescribeOperations(problem, descriptors_);
-    if (absl::IsUnimplemented(operations.status())) return false;
-    BRAID_RETURN_IF_ERROR(operations.status());
-    const absl::StatusOr<Descriptor> graph =
-        descriptors_.Add(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR,
-                         {{CUDNN_ATTR_OPERATIONGRAPH_OPS, kDescriptorType, *operations},
-                          {CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle}});
-    if (absl::IsUnimplemented(graph.status())) return false;
-    BRAID_RETURN_IF_ERROR(graph.status());
-    // Neither mode times anything. The second names engines that are slower and take more cases.
-    for (cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
-      BRAID_ASSIGN_OR_RETURN(const auto configurations, Candidates(*graph, mode, descriptors_));
-      int64_t passed_over = 0;
-      for (Descriptor configuration : configurations) {
-        BRAID_ASSIGN_OR_RETURN(const auto engine,
-                               SuitableEngine(problem, configuration, descriptors_));
-        if (!engine) continue;
-        if (engine == problem.ranked_above) return plan_ != nullptr;
-        BRAID_ASSIGN_OR_RETURN(const bool taken, Take(handle, problem, configuration, *engine));
-        if (taken && passed_over++ == problem.passed_over) return true;
-      }
-      // A slow engine is not worth a fused bias.
-      if (plan_ != nullptr || problem.bias || problem.ranked_above) break;
-    }
-    return plan_ != nullptr;
-  }
-
-  int64_t workspace_bytes() const override { return workspace_bytes_; }
-  int64_t engine() const override { return engine_; }
-
-  absl::Status Execute(Cudnn& handle, const ConvolutionOperands& operands) const override {
-    const CudnnApi& api = descriptors_.api();
-    const std::scoped_lock lock(executing_);
-    BRAID_ASSIGN_OR_RETURN(Descriptor pointers, PackOf(operands));
-    return api.Check(api.execute(static_cast<Handle&>(handle).get(), plan_, pointers),
-                     "cudnnBackendExecute");
-  }
-
- private:
-  // A descriptor of pointers. It cannot be changed, and making one allocates.
-  struct Pack {
-    ConvolutionOperands pointers;
-    std::unique_ptr<Descriptors> owner;
-    Descriptor descriptor;
-  };
-
-  // Enough for the layers that share a plan, in each frame.
-  static constexpr size_t kMostPacks = 64;
-
-  absl::StatusOr<Descriptor> PackOf(const ConvolutionOperands& operands) const {
-    if (const auto found = std::ranges::find(packs_, operands, &Pack::pointers);
-        found != packs_.end()) {
-      packs_.splice(packs_.begin(), packs_, found);
-      return found->descriptor;
-    }
-    auto owner = std::make_unique<Descriptors>(descriptors_.api());
-    BRAID_ASSIGN_OR_RETURN(Descriptor descriptor, DescribeOperands(operands, *owner));
-    if (packs_.size() == kMostPacks) packs_.pop_back();
-    packs_.push_front({operands, std::move(owner), descriptor});
-    return descriptor;
-  }
-
-  absl::StatusOr<bool> Take(cudnnHandle_t handle, const ConvolutionProblem& problem,
-                            Descriptor configuration, int64_t engine) {
-    const absl::StatusOr<Descriptor> plan =
-        descriptors_.Add(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR,
-                         {{CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, kDescriptorType, configuration},
-                          {CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, handle}});
-    // Passing over an engine for want of memory would make the choice depend on the moment.
-    if (absl::IsResourceExhausted(plan.status())) return plan.status();
-    // The heuristics only suggest, and engines refuse with codes of several kinds.
-    if (!plan.ok()) return false;
-    int64_t bytes = 0;
-    BRAID_RETURN_IF_ERROR(descriptors_
-                              .Get(*plan, CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE,
-                                   CUDNN_TYPE_INT64, std::span(&bytes, 1))
-                              .status());
-    if (bytes > problem.max_workspace_bytes) return false;
-    plan_ = *plan;
-    engine_ = engine;
-    workspace_bytes_ = bytes;
-    return true;
-  }
-
-  Descriptors descriptors_;
-  Descriptor plan_ = nullptr;
-  int64_t engine_ = 0;
-  int64_t workspace_bytes_ = 0;
-  mutable std::mutex executing_;   // Not every engine can be enqueued by two threads at once.
-  mutable std::list<Pack> packs_;  // The latest used comes first.
-};
+// y = x + addend, or relu(x) if there is no addend, in float32.
+absl::StatusOr<Descriptor> DescribePointwise(Descriptor x, Descriptor addend, Descriptor y,
+                                             Descriptors& descriptors) {
+  const cudnnPointwiseMode_t mode =
+      addend != nullptr ? CUDNN_POINTWISE_ADD : CUDNN_POINTWISE_RELU_FWD;
+  BRAID_ASSIGN_OR_RETURN(
+      Descriptor function,
+      descriptors.Add(CUDNN_BACKEND_POINTWISE_DESCRIPTOR,
+                      {{CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode},
+                       {CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT},
+                       {kNanAttribute, kNanType, kPropagateNan}}));
+  const Attribute does = {CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, kDescriptorType, function};
+  const Attribute from = {CUDNN_ATTR_OPERATION_POINTWISE_XDESC, kDescriptorType, x};
+  const Attribute plus = {CUDNN_ATTR_OPERATION_POINTWISE_BDESC, kDescriptorType, addend};
+  const Attribute to = {CUDNN_ATTR_OPERATION_POINTWISE_YDESC, kDescriptorType, y};
+  constexpr auto kType = CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR;
+  return addend != nullptr ? descriptors.Add(kType, {does, from, plus, to})
+                           : descriptors.Add(kType, {does, from, to});
+}
 
 }  // namespace
 
-CudnnFactory CudnnWith(CudnnLoader load) {
-  return [load = std::move(load)](int device,
-                                  cudaStream_t stream) -> absl::StatusOr<std::unique_ptr<Cudnn>> {
-    BRAID_ASSIGN_OR_RETURN(const CudnnApi api, load());
-    auto handle = std::make_unique<Handle>(api, device);
-    BRAID_RETURN_IF_ERROR(handle->Open(stream));
-    return handle;
+absl::StatusOr<std::vector<Descriptor>> DescribeOperations(const ConvolutionProblem& problem,
+                                                           Descriptors& descriptors) {
+  const ConvolutionProblem image = WithTwoAxes(problem);
+  const auto tensor = [&](const TensorDesc& desc, int64_t id, bool is_virtual = false) {
+    return descriptors.AddTensor(
+        desc, id, image.alignment,
+        is_virtual ? Descriptors::kBetweenOperations : Descriptors::kOnDevice);
   };
+  // The precompiled engines want this order. Null stands for the ReLU.
+  std::vector<Descriptor> addends;
+  if (image.residual) {
+    BRAID_ASSIGN_OR_RETURN(addends.emplace_back(), tensor(image.y, kResidual));
+  }
+  if (image.bias) {
+    engine::Shape shape(image.y.rank(), 1);
+    shape[1] = image.y.shape[1];
+    const engine::Shape order = engine::ChannelsLastOrder(image.y.rank());
+    BRAID_ASSIGN_OR_RETURN(addends.emplace_back(),
+                           tensor(TensorDesc::Dense(image.y.dtype, shape, order), kBias));
+  }
+  if (image.relu) addends.push_back(nullptr);
+
+  std::vector<Descriptor> results;
+  for (int64_t i = 0; i < std::ssize(addends); ++i) {
+    BRAID_ASSIGN_OR_RETURN(results.emplace_back(),
+                           tensor({kFloat32, image.y.shape, image.y.strides}, i, true));
+  }
+  BRAID_ASSIGN_OR_RETURN(results.emplace_back(), tensor(image.y, kResult));
+  BRAID_ASSIGN_OR_RETURN(Descriptor x, tensor(image.x, kImage));
+  BRAID_ASSIGN_OR_RETURN(Descriptor w, tensor(image.w, kFilters));
+  std::vector<Descriptor> operations;
+  BRAID_ASSIGN_OR_RETURN(operations.emplace_back(),
+                         DescribeSums(image, x, w, results[0], descriptors));
+  for (size_t i = 0; i < addends.size(); ++i) {
+    BRAID_ASSIGN_OR_RETURN(operations.emplace_back(),
+                           DescribePointwise(results[i], addends[i], results[i + 1], descriptors));
+  }
+  return operations;
 }
 
-absl::StatusOr<std::unique_ptr<ConvolutionPlan>> PlanConvolution(
-    const CudnnApi& api, cudnnHandle_t handle, const ConvolutionProblem& problem) {
-  auto plan = std::make_unique<EnginePlan>(api);
-  BRAID_ASSIGN_OR_RETURN(const bool found, plan->Choose(handle, problem));
-  if (!found) return nullptr;
-  return plan;
+absl::StatusOr<Descriptor> DescribeOperands(const ConvolutionOperands& operands,
+                                            Descriptors& descriptors) {
+  return descriptors.AddPointers({{kImage, operands.x},
+                                  {kFilters, operands.w},
+                                  {kResult, operands.y},
+                                  {kBias, operands.bias},
+                                  {kResidual, operands.residual}},
+                                 operands.workspace);
 }
 
 }  // namespace braid::cuda

@@ -1,6 +1,24 @@
 #include "engine/device/cuda/cudnn/descriptor.h"
 
 namespace braid::cuda {
+namespace {
+
+cudnnDataType_t DataType(DType dtype) {
+  switch (dtype) {
+    case kFloat16:
+      return CUDNN_DATA_HALF;
+    case kBFloat16:
+      return CUDNN_DATA_BFLOAT16;
+    case kFloat64:
+      return CUDNN_DATA_DOUBLE;
+    case kInt32:
+      return CUDNN_DATA_INT32;
+    default:
+      return CUDNN_DATA_FLOAT;
+  }
+}
+
+}  // namespace
 
 Descriptors::~Descriptors() {
   for (; !owned_.empty(); owned_.pop_back()) api_.destroy_descriptor(owned_.back());
@@ -14,7 +32,7 @@ absl::StatusOr<cudnnBackendDescriptor_t> Descriptors::AddBlank(cudnnBackendDescr
 }
 
 absl::StatusOr<cudnnBackendDescriptor_t> Descriptors::Add(
-    cudnnBackendDescriptorType_t type, std::initializer_list<Attribute> attributes) {
+    cudnnBackendDescriptorType_t type, const std::vector<Attribute>& attributes) {
   BRAID_ASSIGN_OR_RETURN(cudnnBackendDescriptor_t descriptor, AddBlank(type));
   for (const Attribute& attribute : attributes) {
     BRAID_RETURN_IF_ERROR(api_.Check(api_.set_attribute(descriptor, attribute.name, attribute.type,
@@ -23,6 +41,34 @@ absl::StatusOr<cudnnBackendDescriptor_t> Descriptors::Add(
   }
   BRAID_RETURN_IF_ERROR(api_.Check(api_.finalize(descriptor), "cudnnBackendFinalize"));
   return descriptor;
+}
+
+absl::StatusOr<cudnnBackendDescriptor_t> Descriptors::AddTensor(const engine::TensorDesc& desc,
+                                                                int64_t id, int64_t alignment,
+                                                                Home home) {
+  return Add(CUDNN_BACKEND_TENSOR_DESCRIPTOR,
+             {{CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, DataType(desc.dtype)},
+              {CUDNN_ATTR_TENSOR_DIMENSIONS, CUDNN_TYPE_INT64, desc.shape},
+              {CUDNN_ATTR_TENSOR_STRIDES, CUDNN_TYPE_INT64, desc.strides},
+              {CUDNN_ATTR_TENSOR_UNIQUE_ID, CUDNN_TYPE_INT64, id},
+              {CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, CUDNN_TYPE_INT64, alignment},
+              {CUDNN_ATTR_TENSOR_IS_VIRTUAL, CUDNN_TYPE_BOOLEAN, home == kBetweenOperations},
+              {CUDNN_ATTR_TENSOR_IS_BY_VALUE, CUDNN_TYPE_BOOLEAN, home == kOnHost}});
+}
+
+absl::StatusOr<cudnnBackendDescriptor_t> Descriptors::AddPointers(
+    std::initializer_list<std::pair<int64_t, const void*>> operands, void* workspace) {
+  std::vector<int64_t> ids;
+  std::vector<const void*> pointers;
+  for (const auto& [id, pointer] : operands) {
+    if (pointer == nullptr) continue;
+    ids.push_back(id);
+    pointers.push_back(pointer);
+  }
+  return Add(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR,
+             {{CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, pointers},
+              {CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, ids},
+              {CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, workspace}});
 }
 
 }  // namespace braid::cuda

@@ -4,8 +4,10 @@
 #include <cstdint>
 #include <initializer_list>
 #include <span>
+#include <utility>
 #include <vector>
 
+#include "engine/core/shape.h"
 #include "engine/device/cuda/cudnn/api.h"
 
 namespace braid::cuda {
@@ -46,7 +48,14 @@ class Descriptors {
   absl::StatusOr<cudnnBackendDescriptor_t> AddBlank(cudnnBackendDescriptorType_t type);
   // A finalized one.
   absl::StatusOr<cudnnBackendDescriptor_t> Add(cudnnBackendDescriptorType_t type,
-                                               std::initializer_list<Attribute> attributes);
+                                               const std::vector<Attribute>& attributes);
+
+  enum Home { kOnDevice, kBetweenOperations, kOnHost };
+  absl::StatusOr<cudnnBackendDescriptor_t> AddTensor(const engine::TensorDesc& desc, int64_t id,
+                                                     int64_t alignment, Home home = kOnDevice);
+  // Of one launch, by their tensors' ids. Null ones are left out.
+  absl::StatusOr<cudnnBackendDescriptor_t> AddPointers(
+      std::initializer_list<std::pair<int64_t, const void*>> operands, void* workspace);
 
   // Fills the front of `room`, and returns how many elements the attribute has.
   template <class T>

@@ -1,6 +1,6 @@
 #include "engine/device/cuda/cudnn/installed.h"
 
-#include "engine/device/cuda/cudnn/convolution.h"
+#include "engine/device/cuda/cudnn/plan.h"
 
 namespace braid::cuda {
 

@@ -11,13 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from tools.harness.arrays import Inputs
+from tools.harness.memory import peak_bytes
 from tools.models.bench.job import Job
 from tools.models.bench.workers import tasks
-
-
-def _peak_bytes() -> int:
-    fields = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
-    return int(fields["VmHWM"].split()[0]) * 1024
 
 
 def _inputs(files: dict[str, str]) -> Inputs:
@@ -30,10 +26,10 @@ def main() -> None:
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
 
     # Python and NumPy are not the engine's memory. Its own libraries are, as Braid's are.
-    python_bytes = _peak_bytes()
+    python_bytes = peak_bytes()
 
     def reply(**fields: object) -> None:
-        fields["peak_bytes"] = _peak_bytes() - python_bytes
+        fields["peak_bytes"] = peak_bytes() - python_bytes
         print(json.dumps(fields), file=replies, flush=True)
 
     module = importlib.import_module(f"tools.models.bench.workers.{sys.argv[1]}_engine")
@@ -42,7 +38,7 @@ def main() -> None:
         if request["command"] == "load":
             job = Job(**request["job"])
             inputs = _inputs(job.inputs)
-            idle_bytes, start = _peak_bytes() - python_bytes, time.perf_counter()
+            idle_bytes, start = peak_bytes() - python_bytes, time.perf_counter()
             try:
                 engine: tasks.Engine = module.load(job)
                 task = tasks.start(engine, inputs)
