@@ -8,6 +8,8 @@ cc_library(
     srcs = [
         "graph.cc",
         "graph_builder.cc",
+        "inliner.cc",
+        "inliner.h",
         "promotion.cc",
         "promotion.h",
     ],
@@ -27,6 +29,7 @@ cc_library(
         "//engine/graph:bodies",
         "//engine/graph:name_hints",
         "//engine/graph:value_info",
+        "//engine/graph:weight_origins",
         "//engine/include:headers",
         "//engine/ops",
         "@deps//:absl",

@@ -8,6 +8,7 @@
 #include "engine/core/status.h"
 #include "engine/graph/graph.h"
 #include "engine/graph/value_info.h"
+#include "engine/graph/weight_origins.h"
 
 namespace braid::engine {
 
@@ -15,7 +16,7 @@ struct Plan;
 
 struct WeightList {
   std::vector<ValueId> ids;
-  bool are_declared = false;  // By the user, and not just a file's initializers.
+  WeightOrigins origins = {};
 };
 
 // The way between the public handles and what they hold.

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "engine/api/access.h"
+#include "engine/api/inliner.h"
 #include "engine/api/promotion.h"
 #include "engine/core/collective.h"
 #include "engine/core/dtype.h"
@@ -99,6 +100,39 @@ struct GraphBuilder::Rep {
     return builder.Op(op, {a, b});
   }
 
+  // For an input of a graph that is called.
+  ValueId InputLike(engine::Value input) {
+    for (const ValueId id : graph.inputs) {
+      if (graph.values[id].name == input.name) return id;
+    }
+    for (engine::Dim& dim :
+         input.facts.shape ? std::span(*input.facts.shape) : std::span<engine::Dim>()) {
+      if (dim.HasUnknown()) dim = engine::Dim::Unknown(unknowns++);
+    }
+    return graph.inputs.emplace_back(graph.AddValue(std::move(input.name), std::move(input.facts)));
+  }
+
+  // For each value of `callee`, what stands for it if it is an input.
+  std::vector<ValueId> Arguments(const engine::Graph& callee, std::map<std::string, Value> given) {
+    std::vector<ValueId> ids(callee.values.size(), kNoValue);
+    for (const ValueId id : callee.inputs) {
+      const engine::Value& input = callee.values[id];
+      const std::string label = absl::StrCat("Call: input \"", input.name, "\"");
+      const auto argument = given.extract(input.name);
+      graph.names_are_hints |= argument.empty() && callee.names_are_hints;
+      ids[id] = argument.empty() ? InputLike(input) : Require(argument.mapped(), label);
+      if (const std::optional<DType> type = types.Of(graph, ids[id]);
+          type && type != input.facts.dtype) {
+        error.Update(Invalid(label, " is ", DTypeName(input.facts.dtype), ", but is given ",
+                             DTypeName(*type)));
+      }
+    }
+    if (!given.empty()) {
+      error.Update(Invalid("Call: the graph needs no input \"", given.begin()->first, "\""));
+    }
+    return ids;
+  }
+
   // Returns the position of the body's first node.
   size_t OpenBody() {
     ++open_bodies;
@@ -122,8 +156,9 @@ struct GraphBuilder::Rep {
   }
 
   engine::Graph graph;
-  engine::WeightList weights = {.are_declared = true};
+  engine::WeightList weights = {.origins = {.has_file = false}};
   engine::TypeTracker types;
+  engine::Inliner inliner;
   engine::CustomOperators operators;
   absl::Status error;
   int64_t unknowns = 0;
@@ -160,6 +195,7 @@ Value GraphBuilder::Weight(std::string name, const Tensor& initial) {
     rep_->error.Update(
         Invalid(label, " is ", DTypeName(owned.dtype()), ", but must be floating-point"));
   }
+  rep_->weights.origins.declared.insert(name);
   rep_->weights.ids.push_back(rep_->graph.AddConstant(std::move(name), owned));
   return rep_->Wrap(rep_->weights.ids.back());
 }
@@ -208,6 +244,32 @@ std::vector<Value> GraphBuilder::MultiOutputOp(std::string_view op,
   }
   node.attributes = std::move(attributes);
   return rep_->Add(std::move(node), output_count);
+}
+
+std::map<std::string, Value> GraphBuilder::Call(const Graph& graph,
+                                                const std::map<std::string, Value>& inputs,
+                                                const std::string& prefix) {
+  const engine::Graph& callee = engine::Access::Source(graph);
+  if (rep_->open_bodies > 0 && !callee.states.empty()) {
+    rep_->error.Update(Invalid("Call: a body cannot call a graph that has state"));
+  }
+  std::vector<ValueId> ids = rep_->Arguments(callee, inputs);
+  const auto first_new = static_cast<ValueId>(rep_->graph.values.size());
+  rep_->inliner.Inline(callee, prefix, ids, rep_->graph);
+  const auto& [weights, origins] = engine::Access::WeightsOf(graph);
+  for (const ValueId id : weights) {
+    if (ids[id] >= first_new) rep_->weights.ids.push_back(ids[id]);
+  }
+  rep_->weights.origins.has_file |= origins.has_file;
+  for (const std::string& name : origins.declared)
+    rep_->weights.origins.declared.insert(prefix + name);
+  std::map<std::string, Value> outputs;
+  for (size_t i = 0; const ValueInfo& output : graph.outputs()) {
+    const ValueId id = ids[callee.outputs[i++].value];
+    rep_->types.Set(id, output.dtype);
+    outputs[output.name] = rep_->Wrap(id);
+  }
+  return outputs;
 }
 
 void GraphBuilder::Register(Operator op) { rep_->error.Update(rep_->operators.Add(std::move(op))); }

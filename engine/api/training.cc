@@ -59,10 +59,10 @@ Trainer::~Trainer() = default;
 
 StatusOr<Trainer> Trainer::Create(const Graph& graph, const TrainOptions& options) {
   return AtBoundary([&]() -> absl::StatusOr<Trainer> {
-    const auto& [weights, are_declared] = Access::WeightsOf(graph);
+    const auto& [weights, origins] = Access::WeightsOf(graph);
     BRAID_ASSIGN_OR_RETURN(
         std::unique_ptr<engine::Trainer> trainer,
-        engine::Trainer::Create({Access::Source(graph), weights, are_declared}, options,
+        engine::Trainer::Create({Access::Source(graph), weights, origins}, options,
                                 engine::LinkedBackends(), engine::LinkedTransports()));
     return Trainer(std::make_unique<Rep>(std::move(trainer)));
   });
@@ -98,8 +98,7 @@ Status Trainer::Save(const std::string& path) const {
 StatusOr<Graph> Trainer::Trained(const std::vector<std::string>& outputs) const {
   return rep_->Call([&]() -> absl::StatusOr<Graph> {
     BRAID_ASSIGN_OR_RETURN(engine::Model model, rep_->trainer->Trained(outputs));
-    return Access::MakeRewritten(std::move(model.graph),
-                                 {std::move(model.weights), model.are_declared});
+    return Access::MakeRewritten(std::move(model.graph), {std::move(model.weights), model.origins});
   });
 }
 

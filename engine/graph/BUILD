@@ -68,3 +68,9 @@ cc_library(
         "//engine/core:prefetch",
     ],
 )
+
+cc_library(
+    name = "weight_origins",
+    hdrs = ["weight_origins.h"],
+    visibility = ["//engine:__subpackages__"],
+)

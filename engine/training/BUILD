@@ -19,6 +19,7 @@ cc_library(
         "//engine/distributed",
         "//engine/graph",
         "//engine/graph:name_hints",
+        "//engine/graph:weight_origins",
         "//engine/include:headers",
         "//engine/ops",
         "//engine/ops:sharding",

@@ -164,11 +164,18 @@ class StepBuilder {
       return FindNamed(graph_, candidates, options_.weights, "weight to train named");
     }
     std::erase_if(candidates, [&](ValueId id) { return statistics_.contains(id); });
-    if (context.weights_are_declared) return candidates;
-    std::erase_if(candidates,
-                  [&](ValueId id) { return graph_.facts(id).constant.shape().empty(); });
-    BRAID_ASSIGN_OR_RETURN(const SortedConstants sorted,
+    if (!context.origins.has_file) return candidates;
+    const auto is_declared = [&](ValueId id) {
+      return context.origins.declared.contains(graph_.values[id].name);
+    };
+    std::erase_if(candidates, [&](ValueId id) {
+      return graph_.facts(id).constant.shape().empty() && !is_declared(id);
+    });
+    BRAID_ASSIGN_OR_RETURN(SortedConstants sorted,
                            SortConstants(graph_, loss, candidates, convert_));
+    std::erase_if(sorted.fixed, is_declared);
+    std::erase_if(sorted.doubtful,
+                  [&](const SortedConstants::Doubt& doubt) { return is_declared(doubt.id); });
     // A checkpoint names what was trained.
     if (!context.checkpoint && !sorted.doubtful.empty())
       return AskForNames(graph_, sorted.doubtful);

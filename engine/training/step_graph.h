@@ -12,6 +12,7 @@
 
 #include "braid/training.h"
 #include "engine/graph/graph.h"
+#include "engine/graph/weight_origins.h"
 
 namespace braid::engine {
 
@@ -37,7 +38,7 @@ struct StepGraph {
 
 // What the trainer knows beside the graph.
 struct StepContext {
-  bool weights_are_declared = false;
+  WeightOrigins origins = {};
   std::vector<std::string> batched_inputs;
   std::optional<TensorMap> checkpoint;  // The tensors of the one that is resumed.
 };

@@ -102,12 +102,12 @@ absl::StatusOr<std::unique_ptr<Trainer>> Trainer::Prepare(Model model, const Tra
                                                           Graph& step) {
   BRAID_RETURN_IF_ERROR(CheckOptions(options));
   std::optional<Checkpoint> checkpoint;
-  StepContext context{.weights_are_declared = model.are_declared};
+  StepContext context{.origins = model.origins};
   if (!options.resume_from.empty()) {
     BRAID_ASSIGN_OR_RETURN(checkpoint, ReadCheckpoint(options.resume_from));
     context.checkpoint = checkpoint->tensors;
   }
-  if (!model.are_declared) AdoptNamedConstants(model, options.weights, context.checkpoint);
+  if (model.origins.has_file) AdoptNamedConstants(model, options.weights, context.checkpoint);
   CaptureWeights(model.graph, model.weights);
   Graph inferred = model.graph;
   BRAID_RETURN_IF_ERROR(InferGraphStrictly(inferred));

@@ -8,6 +8,7 @@
 
 #include "braid/training.h"
 #include "engine/distributed/session.h"
+#include "engine/graph/weight_origins.h"
 #include "engine/training/checkpoint.h"
 #include "engine/training/shards.h"
 
@@ -17,7 +18,7 @@ namespace braid::engine {
 struct Model {
   Graph graph;
   std::vector<ValueId> weights;
-  bool are_declared = false;  // By the user. A file's may just as well be numbers in a formula.
+  WeightOrigins origins = {};
 };
 
 // What braid::Trainer does, for one thread at a time. A failed allocation on the host may throw.

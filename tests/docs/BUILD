@@ -14,7 +14,10 @@ BLOCKS = {
     "reference/onnx": ["load"],
     "guide/ranks": ["split"],
     "guide/serving": ["serve"],
-    "guide/training": ["train"],
+    "guide/training": [
+        "train",
+        "head",
+    ],
 }
 
 [

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <chrono>
+#include <cmath>
 #include <filesystem>
 #include <iostream>
 #include <string>
@@ -168,6 +169,14 @@ TEST(TrainingPage, Train) {
     EXPECT_THAT(ToVector(Weights(Must(LoadOnnx("model.onnx")))["w"]), Each(testing::Ne(0)));
     return {};
   });
+}
+
+TEST(TrainingPage, Head) {
+  const Graph backbone = Parse("(float[batch, 3] x) => (features) { features = Tanh(x) }");
+  const Tensor initial = Floats({3, 2}, std::vector<float>(6));
+#include "tests/docs/head.inc"
+  const TensorMap batch = {{"x", RandomFloats({2, 3}, 1)}, {"label", Int64s({2}, {0, 1})}};
+  EXPECT_NEAR(Must(Must(Trainer::Create(Must(g.Build()))).Step(batch)).loss, std::log(2), 1e-6);
 }
 
 // tools/package/try builds these.

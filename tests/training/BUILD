@@ -53,6 +53,7 @@ cc_test(
     name = "trainer_test",
     size = "medium",
     srcs = [
+        "call_test.cc",
         "checkpoint_test.cc",
         "tables_test.cc",
         "trainer_test.cc",

@@ -28,8 +28,8 @@ TrainOptions On(const std::string& devices, TrainOptions options = {}) {
 
 std::unique_ptr<engine::Trainer> Inside(const Graph& graph, const TrainOptions& options) {
   return Must(engine::Trainer::Create(
-      {engine::Access::Source(graph), engine::Access::WeightsOf(graph).ids, true}, options,
-      engine::LinkedBackends(), engine::LinkedTransports()));
+      {engine::Access::Source(graph), engine::Access::WeightsOf(graph).ids, {.has_file = false}},
+      options, engine::LinkedBackends(), engine::LinkedTransports()));
 }
 
 void ExpectClose(const TensorMap& actual, const TensorMap& expected) {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -58,6 +59,13 @@ class GraphBuilder {
   Value Op(std::string_view op, const std::vector<Value>& inputs, Attributes attributes = {});
   std::vector<Value> MultiOutputOp(std::string_view op, const std::vector<Value>& inputs,
                                    int output_count, Attributes attributes = {});
+
+  // Adds a whole graph, such as a loaded model, and gives its outputs by name. An input that is not
+  // given is this builder's of that name, which is added if need be. The names of its weights and
+  // other values gain `prefix`. Calls of one graph with one prefix share its weights.
+  std::map<std::string, Value> Call(const Graph& graph,
+                                    const std::map<std::string, Value>& inputs = {},
+                                    const std::string& prefix = "");
 
   // Lets Op and MultiOutputOp name an operator of the caller's.
   void Register(Operator op);

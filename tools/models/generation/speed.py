@@ -62,6 +62,9 @@ def _bytes_read(race: Race, element_bytes: int) -> float:
 
 
 def run(race: Race, binary: Path, rounds: int, bandwidth: float) -> Iterator[Figure]:
+    # In this order, since Braid reads a file that has just been written at once, into twice the memory.
+    race.file()
+    race.model.gguf_file()
     engines: dict[str, Callable[[], Rates]] = {
         _BRAID: lambda: _braid(race, binary, "fp32"),
         _LLAMA: lambda: _llama_cpp(race),
