@@ -115,7 +115,8 @@ Compiler::Result Compiler::For(std::span<const Tensor> inputs, const Layouts& la
     }
     BRAID_ASSIGN_OR_RETURN(key.back().elements, CloneTensor(inputs[i]));
   }
-  return FindOrCompile(std::move(key), layouts, request, Keeping::kOnTrial);
+  return FindOrCompile(std::move(key), layouts, request,
+                       request.recurs ? Keeping::kOnTrial : Keeping::kNone);
 }
 
 Compiler::Result Compiler::ForShapes(const ShapeMap& shapes) {
@@ -187,6 +188,7 @@ Compiler::Result Compiler::Compile(Key key, const Layouts& layouts, Keeping keep
 }
 
 void Compiler::Keep(const std::shared_ptr<Entry>& entry, int64_t constant_bytes, Keeping keeping) {
+  if (keeping == Keeping::kNone) return;
   auto bytes = static_cast<int64_t>(sizeof(Entry) + entry->key.size() * sizeof(InputShape));
   for (const InputShape& input : entry->key) bytes += input.elements.bytes();
   bytes += static_cast<int64_t>(entry->layouts.size() * sizeof(Layout));

@@ -45,8 +45,9 @@ class Compiler {
  private:
   using Key = std::vector<InputShape>;
 
-  // A run's shapes may never come again. Those that the user prepares will.
-  enum class Keeping { kOnTrial, kProgram, kBucket };
+  // A run's shapes may never come again. Those that the user prepares will. With kNone the
+  // program lasts until the next is compiled.
+  enum class Keeping { kNone, kOnTrial, kProgram, kBucket };
 
   // Of the context's cache.
   struct Entry {

@@ -59,7 +59,7 @@ absl::StatusOr<ActiveRun> Segment::Bind(const TensorMap& inputs, uint64_t draw_c
     BRAID_ASSIGN_OR_RETURN(run.frame, executor_.Lease(request));
     BRAID_RETURN_IF_ERROR(choose(run.frame->binding));
   }
-  run.frame->captures = request.captures;
+  run.frame->captures = request.recurs;
   Binding& binding = run.frame->binding;
   BRAID_RETURN_IF_ERROR(binding.StageInputs(signature_));
   if (allocated != nullptr && !HasOutputs(*allocated, run.executable->program)) {

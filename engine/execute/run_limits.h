@@ -40,8 +40,9 @@ class RunRequest : public RunOptions {
   // The options as the caller gave them.
   RunOptions WithoutTimeout() const;
 
-  // False for a run whose shapes are too seldom the same to be worth a CUDA Graph.
-  bool captures = true;
+  // False for a run whose shapes are too seldom the same to be worth a place in the cache, or a
+  // CUDA Graph.
+  bool recurs = true;
 
  private:
   void TimeOutAt(RunClock::time_point end);

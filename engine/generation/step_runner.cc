@@ -150,7 +150,7 @@ absl::StatusOr<StepRunner::Tensors> StepRunner::Fill(std::span<const StepPart> p
 absl::Status StepRunner::Run(std::span<const StepPart> parts) {
   BRAID_ASSIGN_OR_RETURN(const Tensors step, Fill(parts));
   RunRequest request;
-  request.captures = std::ranges::all_of(parts, [](const StepPart& part) {
+  request.recurs = std::ranges::all_of(parts, [](const StepPart& part) {
     return part.tokens.size() == 1 && part.sampling != nullptr;
   });
   return session_->RunInto(step.inputs, step.outputs, request);

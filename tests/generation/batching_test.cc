@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "engine/api/access.h"
@@ -61,6 +62,20 @@ TEST(BatchingTest, ABlockThatIsComputedAgainStaysToBeFound) {
   EXPECT_EQ(Must(generator.Submit({.prompt = prompt, .max_tokens = 1}).Wait()).cached_tokens, 143);
 }
 
+TEST(BatchingTest, PromptsOfManyLengthsLeaveNoProgramsBehind) {
+  const Generator generator = OnCpu({.layers = 1});
+  const auto held_after = [&](int64_t shortest, int64_t longest) {
+    for (uint64_t i = 2 * shortest; std::cmp_less_equal(i / 2, longest); ++i) {
+      Must(generator
+               .Submit({.prompt = RandomPrompt(static_cast<int64_t>(i / 2), i), .max_tokens = 2})
+               .Wait());
+    }
+    return generator.stats().memory.caches;
+  };
+  const int64_t before = held_after(33, 36);
+  EXPECT_EQ(held_after(37, 47), before);
+}
+
 TEST(BatchingTest, OthersGoOnWhileALongPromptIsComputed) {
   const Generator generator = OnCpu({}, {.max_step_tokens = 21});
   int64_t made = 0;
@@ -95,6 +110,7 @@ TEST(BatchingTest, ManyThreadsSubmitAndCancelWhileMemoryStaysFlat) {
       OnCpu({.layers = 1}, {.kv_cache_tokens = 512, .max_conversations = 4, .max_step_tokens = 8});
   const auto serve = [&] {
     std::vector<std::jthread> threads;
+    threads.reserve(4);
     for (uint64_t thread = 0; thread < 4; ++thread) {
       threads.emplace_back([&, thread] {
         for (int64_t turn = 0; turn < 150; ++turn) {

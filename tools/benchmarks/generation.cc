@@ -112,6 +112,11 @@ double Mingling(const std::string& model) {
 void Soak(const Generator& generator) {
   std::mt19937_64 random(1);
   std::deque<PendingGeneration> pending;
+  // These end one by one, so each number of conversations has its program before memory is read.
+  for (int tokens = 1; tokens <= 16; ++tokens) {
+    pending.push_back(generator.Submit({.prompt = {1}, .max_tokens = 2 * tokens + 2}));
+  }
+  for (; !pending.empty(); pending.pop_front()) AwaitUnlessCancelled(pending.front());
   for (int request = 1; request <= 10'000; ++request) {
     pending.push_back(generator.Submit({.prompt = RandomIds(generator, 1 + random() % 4, random),
                                         .max_tokens = 1 + random() % 3,

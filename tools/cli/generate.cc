@@ -46,6 +46,7 @@ StatusOr<Round> RunTogether(const Generator& generator,
   const Stopwatch watch;
   std::vector<double> done_ms(prompts.size());
   std::vector<PendingGeneration> pending;
+  pending.reserve(prompts.size());
   for (size_t i = 0; i < prompts.size(); ++i) {
     pending.push_back(generator.Submit(
         {.prompt = prompts[i],

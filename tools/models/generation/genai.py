@@ -11,7 +11,7 @@ from tools.harness.memory import peak_bytes
 
 def _main(folder: str, prompt: int, tokens: int, conversations: int, threads: int) -> None:
     python = peak_bytes()
-    import onnxruntime_genai  # noqa: PLC0415  # It counts towards the peak.
+    import onnxruntime_genai  # It counts towards the peak.
 
     config = onnxruntime_genai.Config(folder)
     options = {"session_options": {"intra_op_num_threads": threads}}

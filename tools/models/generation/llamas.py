@@ -115,8 +115,8 @@ def _write_onnx(model: Llama, path: Path) -> None:
 
     def product(x: str, rows: int, depth: int, weights: tuple[str, ...] = (), **more: Any) -> str:
         weights = weights or tuple(map(constant, _quantized(rng, rows, depth)))
-        sizes = {"K": depth, "N": rows, "bits": 4, "block_size": _BLOCK, "accuracy_level": 4}
-        return node("com.microsoft.MatMulNBits", x, *weights, **sizes, **more)
+        more |= {"K": depth, "N": rows, "bits": 4, "block_size": _BLOCK, "accuracy_level": 4}
+        return node("com.microsoft.MatMulNBits", x, *weights, **more)
 
     ones, one = constant(np.ones(model.width, np.float32)), constant([1])
 

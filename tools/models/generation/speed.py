@@ -62,7 +62,7 @@ def _bytes_read(race: Race, element_bytes: int) -> float:
 
 
 def run(race: Race, binary: Path, rounds: int, bandwidth: float) -> Iterator[Figure]:
-    # In this order, since Braid reads a file that has just been written at once, into twice the memory.
+    # In this order: Braid reads a file that has just been written at once, into twice the memory.
     race.file()
     race.model.gguf_file()
     engines: dict[str, Callable[[], Rates]] = {
