@@ -66,7 +66,7 @@ class RequestsTask final : public Task {
   TensorMap outputs_;
 };
 
-// The cache grows in place, as in examples/generate.cc.
+// The cache grows in place, as in docs/guide/kv-cache.md.
 class DecodeTask final : public Task {
  public:
   DecodeTask(const Session& session, std::span<const int64_t> ids, const Decoding& decoding)
