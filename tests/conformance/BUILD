@@ -28,6 +28,15 @@ cc_library(
 )
 
 cc_library(
+    name = "attention",
+    testonly = True,
+    srcs = ["attention.cc"],
+    hdrs = ["attention.h"],
+    visibility = ["//tests:__subpackages__"],
+    deps = [":harness"],
+)
+
+cc_library(
     name = "suite",
     testonly = True,
     srcs = [
@@ -54,6 +63,7 @@ cc_library(
     ],
     visibility = ["//tests:__subpackages__"],
     deps = [
+        ":attention",
         ":harness",
         "//engine/core",
         "//engine/device",

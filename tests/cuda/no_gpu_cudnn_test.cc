@@ -228,7 +228,7 @@ TEST_F(InstalledCudnnTest, ADepthwiseLayerWithABiasGetsTheFirstRankedEngineThatL
 }
 
 // With no GPU, the engine is compiled and then cannot be loaded.
-TEST_F(InstalledCudnnTest, CompilesAttentionWithLengthsAndWithTables) {
+TEST_F(InstalledCudnnTest, CompilesAttentionWithLengthsWithTablesAndWithABias) {
   if (!has_driver_) GTEST_SKIP() << "the toolkit has no stub of the driver";
   if (std::min<size_t>(CUDNN_VERSION, api_.version()) < BRAID_CUDNN_WITH_SDPA)
     GTEST_SKIP() << "this cuDNN is too old";
@@ -247,7 +247,13 @@ TEST_F(InstalledCudnnTest, CompilesAttentionWithLengthsAndWithTables) {
     return status;
   };
   Descriptors descriptors(api_);
-  const TensorDesc heads = TensorDesc::RowMajor(kFloat16, {8, 1, 2048, 64});
+  const TensorDesc heads = TensorDesc::RowMajor(kFloat16, {8, 12, 256, 64});
+  const TensorDesc small = TensorDesc::RowMajor(kFloat16, {1, 12, 64, 32});
+  const AttentionProblem padded = {.q = heads, .k = heads, .bias = {8, 1, 1, 256}};
+  const AttentionProblem expanded = {.q = small, .k = small, .bias = {1, 1, 64, 64}};
+  const AttentionProblem grouped = {.q = TensorDesc::RowMajor(kBFloat16, {2, 8, 64, 128}),
+                                    .k = TensorDesc::RowMajor(kBFloat16, {2, 2, 512, 128}),
+                                    .bias = {1, 8, 64, 512}};
   const AttentionProblem paged = {TensorDesc::RowMajor(kBFloat16, {16, 9, 1, 64}),
                                   {kBFloat16, {256, 3, 64, 64}, {737280, 8192, 64, 1}},
                                   128};
@@ -255,7 +261,8 @@ TEST_F(InstalledCudnnTest, CompilesAttentionWithLengthsAndWithTables) {
     if (const absl::Status status = Describe(card, descriptors); !status.ok()) {
       GTEST_SKIP() << "this cuDNN describes a GPU otherwise: " << status;
     }
-    for (const AttentionProblem& problem : {AttentionProblem{heads, heads}, paged}) {
+    for (const AttentionProblem& problem :
+         {AttentionProblem{heads, heads}, paged, padded, expanded, grouped}) {
       failure.clear();
       if (PlanOn(planner_, nullptr, problem).value() == nullptr) {
         EXPECT_THAT(failure, testing::HasSubstr("cuLibraryLoadData"));

@@ -58,10 +58,17 @@ struct ConvolutionOperands {
 // are [sequences, heads, tokens, size], and contiguous along the last. y lies as q does, and v as
 // k, which may have fewer heads. Values beyond a sequence's length must be finite.
 struct AttentionProblem {
+  int64_t bias_bytes() const {
+    return bias.empty() ? 0 : engine::TensorDesc::RowMajor(kFloat32, bias).bytes();
+  }
+
   engine::TensorDesc q;
   engine::TensorDesc k;
   // If positive, the first axis of k and v counts blocks, and each sequence has a table of so many.
   int64_t table_size = 0;
+  // Unless empty, the shape of a row-major float32 tensor that is added to the scaled scores. Any
+  // extent but the last may be 1. There are then no lengths or tables: every token counts.
+  engine::Shape bias = {};
 };
 
 // Aligned to 16 bytes, and in device memory but for the scale.
@@ -70,9 +77,11 @@ struct AttentionOperands {
   std::byte* k = nullptr;
   std::byte* v = nullptr;
   std::byte* y = nullptr;
+  // These four are null unless the problem has them.
   int32_t* query_counts = nullptr;  // For each sequence.
   int32_t* key_counts = nullptr;
-  int32_t* tables = nullptr;  // Null unless the problem has them.
+  int32_t* tables = nullptr;
+  float* bias = nullptr;
   const float* scale = nullptr;
   std::byte* workspace = nullptr;
 

@@ -29,8 +29,7 @@ struct Masks {
   engine::TensorDesc lengths;
 };
 
-// Null if the node has masks, cuDNN does not take it, or the sequences are too short to pay for
-// staging them.
+// Null if cuDNN does not take the node, or if staging would copy a KV cache or need a huge bias.
 engine::KernelOr PrepareCudnnAttention(CudaDevice& device, engine::PrepareContext& context);
 
 // Null if the heads are too wide, the GPU too old, or cuBLAS is likely to be faster.

@@ -16,6 +16,7 @@
 #include "kernels/cuda/bodies/ranks.h"
 #include "kernels/cuda/bodies/reduce.h"
 #include "kernels/cuda/bodies/rows.h"
+#include "kernels/cuda/bodies/sdpa_rows.h"
 #include "kernels/cuda/bodies/sdpa_staging.h"
 
 namespace braid::cuda {
@@ -81,6 +82,8 @@ void ForEachBody(Visitor& visit) {
   visit(StagePagedQueries{});
   visit(WidenPagedResult{});
   visit(WriteEqualCounts{});
+  visit(WriteSdpaBias{});
+  visit(FinishSdpaRows{});
   visit(SampleTokens{});
 }
 

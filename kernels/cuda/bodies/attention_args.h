@@ -14,6 +14,8 @@ namespace braid::cuda {
 // The rows of q that a warp takes, and the keys that a block holds at a time.
 inline constexpr int kWarpRows = 16;
 inline constexpr int kTileKeys = 64;
+// Of the heads that go to cuDNN.
+inline constexpr int kWidestSdpaHead = 128;
 
 // How a product of q and k becomes a score, and a row of NaNs a result.
 struct ScoreRules {
@@ -27,10 +29,14 @@ struct ScoreRules {
   bool zero_empty_rows = false;
   portable::KeyLimits limits;
 
+  BRAID_HOST_DEVICE bool Keeps(int64_t keep_at, int64_t key) const {
+    return keep == nullptr || keep[keep_at + key * keep_stride] != 0;
+  }
+
   // The score of a key, in the row whose masks start at `mask_at` and `keep_at`.
   BRAID_HOST_DEVICE float Masked(float scaled, int64_t mask_at, int64_t keep_at,
                                  int64_t key) const {
-    const float score = keep == nullptr || keep[keep_at + key * keep_stride] != 0 ? scaled : fill;
+    const float score = Keeps(keep_at, key) ? scaled : fill;
     return mask.data != nullptr ? score + Floats::Load(mask, mask_at + key * mask_stride) : score;
   }
 

@@ -1,17 +1,14 @@
 #include "kernels/cuda/libraries/convolver.h"
 
 #include <algorithm>
-#include <mutex>
-#include <string>
-#include <unordered_map>
 #include <utility>
 
-#include "absl/strings/str_join.h"
 #include "engine/device/cuda/error.h"
 #include "kernels/cuda/libraries/conv_relu.h"
 #include "kernels/cuda/libraries/gemm.h"
 #include "kernels/cuda/libraries/inner_copy.h"
 #include "kernels/cuda/libraries/operators.h"
+#include "kernels/cuda/libraries/plan_cache.h"
 #include "kernels/portable/index.h"
 
 namespace braid::cuda {
@@ -25,35 +22,17 @@ constexpr int64_t kVectorBytes = 16;
 
 using SharedPlan = std::shared_ptr<const ConvolutionPlan>;
 
-// The plans that a device's kernels hold, so that equal layers and the programs of other shapes
-// share them. It keeps none alive.
-class PlanCache {
- public:
-  // Null if cuDNN has no engine.
-  absl::StatusOr<SharedPlan> Get(Cudnn& planner, const ConvolutionProblem& problem) {
-    std::string key = absl::StrCat(
-        DTypeName(problem.x.dtype), " ", problem.accumulate, problem.tf32, problem.bias,
-        problem.residual, problem.relu, " ", problem.passed_over, " ", problem.alignment, " ",
-        problem.max_workspace_bytes, " ", problem.ranked_above.value_or(-1));
-    for (const Shape* list : {&problem.x.shape, &problem.x.strides, &problem.w.shape,
-                              &problem.w.strides, &problem.y.shape, &problem.y.strides,
-                              &problem.pads, &problem.strides, &problem.dilations}) {
-      absl::StrAppend(&key, " ", absl::StrJoin(*list, ","));
-    }
-    const std::scoped_lock lock(mutex_);
-    if (const auto found = plans_.find(key); found != plans_.end()) {
-      if (SharedPlan plan = found->second.lock()) return plan;
-    }
-    std::erase_if(plans_, [](const auto& entry) { return entry.second.expired(); });
-    BRAID_ASSIGN_OR_RETURN(SharedPlan plan, planner.Plan(problem));
-    plans_[key] = plan;
-    return plan;
-  }
-
- private:
-  std::mutex mutex_;
-  std::unordered_map<std::string, std::weak_ptr<const ConvolutionPlan>> plans_;
-};
+// Null if cuDNN has no engine. Shapes are too many to keep a plan that no kernel holds.
+absl::StatusOr<SharedPlan> SharedPlanFor(CudaDevice& device, Cudnn& planner,
+                                         const ConvolutionProblem& problem) {
+  return device.Shared<PlanCache<ConvolutionPlan, /*kKeeps=*/false>>().Get(
+      planner, problem,
+      absl::StrCat(DTypeName(problem.x.dtype), " ", problem.accumulate, problem.tf32, problem.bias,
+                   problem.residual, problem.relu, " ", problem.passed_over, " ", problem.alignment,
+                   " ", problem.max_workspace_bytes, " ", problem.ranked_above.value_or(-1)),
+      {&problem.x.shape, &problem.x.strides, &problem.w.shape, &problem.w.strides, &problem.y.shape,
+       &problem.y.strides, &problem.pads, &problem.strides, &problem.dilations});
+}
 
 // A plan is made for an alignment, and only the launch shows where a view starts. So there are two.
 class CudnnConvolver final : public Convolver {
@@ -200,7 +179,7 @@ ConvolverOr PrepareCudnnConvolver(CudaDevice& device, ConvolutionProblem& proble
   const auto plan = [&](int64_t alignment) {
     ConvolutionProblem promised = problem;
     promised.alignment = alignment;
-    return device.Shared<PlanCache>().Get(*planner, promised);
+    return SharedPlanFor(device, *planner, promised);
   };
   BRAID_ASSIGN_OR_RETURN(auto aligned, plan(kVectorBytes));
   if (aligned == nullptr) return nullptr;
@@ -210,7 +189,7 @@ ConvolverOr PrepareCudnnConvolver(CudaDevice& device, ConvolutionProblem& proble
     ConvolutionProblem overwriting = problem;
     overwriting.accumulate = false;
     overwriting.ranked_above = aligned->engine();
-    BRAID_ASSIGN_OR_RETURN(auto faster, device.Shared<PlanCache>().Get(*planner, overwriting));
+    BRAID_ASSIGN_OR_RETURN(auto faster, SharedPlanFor(device, *planner, overwriting));
     if (faster != nullptr) {
       aligned = std::move(faster);
       problem.accumulate = false;
@@ -224,7 +203,7 @@ ConvolverOr PrepareCudnnConvolver(CudaDevice& device, ConvolutionProblem& proble
 absl::StatusOr<SharedPlan> PlanFusedConvolution(CudaDevice& device,
                                                 const ConvolutionProblem& problem) {
   BRAID_ASSIGN_OR_RETURN(Cudnn * planner, device.RequireCudnn());
-  BRAID_ASSIGN_OR_RETURN(SharedPlan plan, device.Shared<PlanCache>().Get(*planner, problem));
+  BRAID_ASSIGN_OR_RETURN(SharedPlan plan, SharedPlanFor(device, *planner, problem));
   if (plan == nullptr || !problem.relu) return plan;
   BRAID_ASSIGN_OR_RETURN(const bool keeps_nans, ReluKeepsNans(device, problem, plan->engine()));
   return keeps_nans ? plan : nullptr;

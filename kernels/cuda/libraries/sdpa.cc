@@ -1,36 +1,15 @@
 #include "kernels/cuda/libraries/sdpa.h"
 
-#include <map>
-#include <memory>
-#include <mutex>
-#include <string>
-
-#include "absl/strings/str_join.h"
+#include "kernels/cuda/bodies/attention_args.h"
 #include "kernels/cuda/libraries/operators.h"
+#include "kernels/cuda/libraries/plan_cache.h"
 #include "kernels/portable/index.h"
 
 namespace braid::cuda {
 namespace {
 
-class AttentionPlans {
- public:
-  // Null if cuDNN has no engine.
-  absl::StatusOr<const AttentionPlan*> Get(Cudnn& planner, const AttentionProblem& problem) {
-    std::string key = absl::StrCat(DTypeName(problem.q.dtype), " ", problem.table_size);
-    for (const engine::Shape* list :
-         {&problem.q.shape, &problem.q.strides, &problem.k.shape, &problem.k.strides}) {
-      absl::StrAppend(&key, " ", absl::StrJoin(*list, ","));
-    }
-    const std::scoped_lock lock(mutex_);
-    if (const auto found = plans_.find(key); found != plans_.end()) return found->second.get();
-    BRAID_ASSIGN_OR_RETURN(auto plan, planner.Plan(problem));
-    return (plans_[key] = std::move(plan)).get();
-  }
-
- private:
-  std::mutex mutex_;
-  std::map<std::string, std::unique_ptr<AttentionPlan>> plans_;
-};
+// There are few buckets, and each costs a compilation.
+using AttentionPlans = PlanCache<AttentionPlan, /*kKeeps=*/true>;
 
 // Not every engine has 64-bit offsets.
 bool HasShortOffsets(const engine::TensorDesc& desc) {
@@ -41,23 +20,31 @@ bool HasShortOffsets(const engine::TensorDesc& desc) {
 
 bool Sdpa::MayTake(DType dtype, int64_t key_size, int64_t value_size) {
   return (dtype == kFloat16 || dtype == kBFloat16) && key_size == value_size && key_size % 8 == 0 &&
-         key_size <= 128;
+         key_size > 0 && key_size <= kWidestSdpaHead;
 }
 
 absl::StatusOr<std::optional<Sdpa>> Sdpa::Prepare(CudaDevice& device,
                                                   engine::PrepareContext& context,
                                                   const AttentionProblem& problem) {
-  if (!HasShortOffsets(problem.q) || !HasShortOffsets(problem.k) || !device.HasCudnn())
+  if (!HasShortOffsets(problem.q) || !HasShortOffsets(problem.k) ||
+      problem.bias_bytes() > INT32_MAX || !device.HasCudnn()) {
     return std::nullopt;
+  }
   BRAID_ASSIGN_OR_RETURN(Cudnn * planner, device.RequireCudnn());
   Sdpa sdpa;
-  BRAID_ASSIGN_OR_RETURN(sdpa.plan_, device.Shared<AttentionPlans>().Get(*planner, problem));
+  BRAID_ASSIGN_OR_RETURN(
+      sdpa.plan_,
+      device.Shared<AttentionPlans>().Get(
+          *planner, problem, absl::StrCat(DTypeName(problem.q.dtype), " ", problem.table_size),
+          {&problem.q.shape, &problem.q.strides, &problem.k.shape, &problem.k.strides,
+           &problem.bias}));
   if (sdpa.plan_ == nullptr) return std::nullopt;
   const int64_t keys = problem.table_size > 0 ? 0 : problem.k.bytes();
-  const int64_t counts = problem.q.shape[0] * DTypeSize(kInt32);
+  const int64_t counts = problem.bias.empty() ? problem.q.shape[0] * DTypeSize(kInt32) : 0;
   const int64_t bytes[kParts] = {problem.q.bytes(),
                                  keys,
                                  keys,
+                                 problem.bias_bytes(),
                                  problem.q.bytes(),
                                  counts,
                                  counts,
@@ -67,7 +54,7 @@ absl::StatusOr<std::optional<Sdpa>> Sdpa::Prepare(CudaDevice& device,
     sdpa.offsets_[part + 1] =
         sdpa.offsets_[part] + portable::RoundUp(bytes[part], engine::kScratchAlignment);
   }
-  context.SetScratchBytes(sdpa.offsets_[kParts]);
+  context.SetScratchBytes(sdpa.scratch_bytes());
   return sdpa;
 }
 
@@ -83,6 +70,7 @@ AttentionOperands Sdpa::Operands(const engine::LaunchArgs& launch) const {
           .query_counts = ints(kQueryCounts),
           .key_counts = ints(kKeyCounts),
           .tables = ints(kTables),
+          .bias = reinterpret_cast<float*>(at(kBias)),
           .workspace = at(kWorkspace)};
 }
 

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 
 #include "engine/device/cuda/cuda_device.h"
@@ -23,15 +24,18 @@ class Sdpa {
                                                      engine::PrepareContext& context,
                                                      const AttentionProblem& problem);
 
-  // Where they lie in the scratch, with q, k, v and y first, in that order. The scale is left to
-  // the caller.
+  // What Prepare has asked for. It is aligned, so a caller's own scratch can follow.
+  int64_t scratch_bytes() const { return offsets_[kParts]; }
+
+  // Where they lie in the scratch, with q, k, v, the bias and y first, in that order. The scale is
+  // left to the caller.
   AttentionOperands Operands(const engine::LaunchArgs& launch) const;
   absl::Status Launch(engine::Context& context, const AttentionOperands& operands) const;
 
  private:
-  enum Part { kQ, kK, kV, kY, kQueryCounts, kKeyCounts, kTables, kWorkspace, kParts };
+  enum Part { kQ, kK, kV, kBias, kY, kQueryCounts, kKeyCounts, kTables, kWorkspace, kParts };
 
-  const AttentionPlan* plan_ = nullptr;
+  std::shared_ptr<const AttentionPlan> plan_;
   int64_t offsets_[kParts + 1] = {};
 };
 

@@ -129,31 +129,44 @@ CudnnConvolution ReadOperation(Reader& read) {
   return convolution;
 }
 
-CudnnPointwise ReadFunction(Reader& read) {
-  const auto mode =
-      read.One<cudnnPointwiseMode_t>(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE);
-  const auto type = read.One<cudnnDataType_t>(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE);
-  read.Require(
-      (mode == CUDNN_POINTWISE_ADD || mode == CUDNN_POINTWISE_RELU_FWD) && type == CUDNN_DATA_FLOAT,
-      "the pointwise function is not modelled");
+void ReadSumType(Reader& read, Name name) {
+  read.Require(read.One<cudnnDataType_t>(name, CUDNN_TYPE_DATA_TYPE) == CUDNN_DATA_FLOAT,
+               "only float32 arithmetic is modelled");
+}
+
+CudnnStep ReadFunction(Reader& read) {
+  ReadSumType(read, CUDNN_ATTR_POINTWISE_MATH_PREC);
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
-  return {mode, read.One<int>(CUDNN_ATTR_POINTWISE_NAN_PROPAGATION, CUDNN_TYPE_NAN_PROPOGATION) ==
-                    CUDNN_PROPAGATE_NAN};
+  return {.mode = read.One<int>(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE),
+          .asks_for_nans = read.One<int>(CUDNN_ATTR_POINTWISE_NAN_PROPAGATION,
+                                         CUDNN_TYPE_NAN_PROPOGATION) == CUDNN_PROPAGATE_NAN};
 #pragma GCC diagnostic pop
 }
 
-CudnnPointwise ReadPointwise(Reader& read) {
-  CudnnPointwise step =
-      read.Part(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, CUDNN_BACKEND_POINTWISE_DESCRIPTOR)
-          .pointwise;
-  const auto tensor = [&](Name name) {
-    return read.Part(name, CUDNN_BACKEND_TENSOR_DESCRIPTOR).tensor;
-  };
-  step.x = tensor(CUDNN_ATTR_OPERATION_POINTWISE_XDESC);
-  step.y = tensor(CUDNN_ATTR_OPERATION_POINTWISE_YDESC);
-  if (step.mode == CUDNN_POINTWISE_ADD) step.addend = tensor(CUDNN_ATTR_OPERATION_POINTWISE_BDESC);
+// `tensors` names x, y and b.
+CudnnStep ReadStep(Reader& read, cudnnBackendDescriptorType_t type, const Descriptor& function,
+                   const std::vector<Name>& tensors) {
+  CudnnStep step = function.step;
+  step.type = type;
+  CudnnTensor* const targets[] = {&step.x, &step.y, &step.b};
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    *targets[i] = read.Part(tensors[i], CUDNN_BACKEND_TENSOR_DESCRIPTOR).tensor;
+  }
   return step;
+}
+
+CudnnStep ReadPointwise(Reader& read) {
+  const Descriptor function =
+      read.Part(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, CUDNN_BACKEND_POINTWISE_DESCRIPTOR);
+  std::vector<Name> tensors = {CUDNN_ATTR_OPERATION_POINTWISE_XDESC,
+                               CUDNN_ATTR_OPERATION_POINTWISE_YDESC};
+  if (const int mode = function.step.mode; mode != CUDNN_POINTWISE_RELU_FWD &&
+                                           mode != CUDNN_POINTWISE_EXP &&
+                                           mode != CUDNN_POINTWISE_LOG) {
+    tensors.push_back(CUDNN_ATTR_OPERATION_POINTWISE_BDESC);
+  }
+  return ReadStep(read, CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR, function, tensors);
 }
 
 #if CUDNN_VERSION >= BRAID_CUDNN_WITH_SDPA
@@ -161,8 +174,8 @@ CudnnAttention ReadAttention(Reader& read) {
   std::vector<Name> names = {
       CUDNN_ATTR_OPERATION_SDPA_FWD_QDESC,         CUDNN_ATTR_OPERATION_SDPA_FWD_KDESC,
       CUDNN_ATTR_OPERATION_SDPA_FWD_ODESC,         CUDNN_ATTR_OPERATION_SDPA_FWD_VDESC,
-      CUDNN_ATTR_OPERATION_SDPA_FWD_SEQ_LEN_QDESC, CUDNN_ATTR_OPERATION_SDPA_FWD_SEQ_LEN_KVDESC,
-      CUDNN_ATTR_OPERATION_SDPA_FWD_SCALEDESC};
+      CUDNN_ATTR_OPERATION_SDPA_FWD_SCALEDESC,     CUDNN_ATTR_OPERATION_SDPA_FWD_SEQ_LEN_QDESC,
+      CUDNN_ATTR_OPERATION_SDPA_FWD_SEQ_LEN_KVDESC};
   if (read.Has(CUDNN_ATTR_OPERATION_SDPA_FWD_PAGE_TABLE_KDESC)) {
     names.insert(names.end(), {CUDNN_ATTR_OPERATION_SDPA_FWD_PAGE_TABLE_KDESC,
                                CUDNN_ATTR_OPERATION_SDPA_FWD_PAGE_TABLE_VDESC});
@@ -174,6 +187,19 @@ CudnnAttention ReadAttention(Reader& read) {
 }
 #endif
 
+// None unless the graph starts with a matmul.
+std::vector<CudnnStep> ReadSpelledOut(Machine& machine, Reader& read,
+                                      const std::vector<void*>& operations) {
+  std::vector<CudnnStep> steps;
+  for (const void* operation : operations) {
+    if (!machine.other_objects.contains(operation)) return {};
+    const auto type = static_cast<const Descriptor*>(operation)->type;
+    if (steps.empty() && type != CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR) return {};
+    steps.push_back(read.Follow(operation, type).step);
+  }
+  return steps;
+}
+
 // A convolution, which a residual, a bias and a ReLU may follow in that order.
 CudnnConvolution ReadChain(Reader& read, const std::vector<void*>& operations) {
   if (operations.empty()) return {};
@@ -182,15 +208,16 @@ CudnnConvolution ReadChain(Reader& read, const std::vector<void*>& operations) {
           .convolution;
   std::vector<CudnnTensor> addends;
   for (size_t i = 1; i < operations.size(); ++i) {
-    const CudnnPointwise step =
-        read.Follow(operations[i], CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR).pointwise;
-    read.Require(step.x == whole.y && step.x.is_virtual && step.y.id != step.x.id &&
+    const CudnnStep step =
+        read.Follow(operations[i], CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR).step;
+    read.Require((step.mode == CUDNN_POINTWISE_ADD || step.mode == CUDNN_POINTWISE_RELU_FWD) &&
+                     step.x == whole.y && step.x.is_virtual && step.y.id != step.x.id &&
                      step.y.shape == step.x.shape && !whole.relu && whole.beta == 0,
                  "the operations are not a chain that is modelled");
     whole.y = step.y;
     whole.relu = step.mode == CUDNN_POINTWISE_RELU_FWD;
     whole.asks_for_nans = step.asks_for_nans;
-    if (!whole.relu) addends.push_back(step.addend);
+    if (!whole.relu) addends.push_back(step.b);
   }
   if (!read.Require(!whole.y.is_virtual && whole.y.type == whole.x.type && addends.size() <= 2,
                     "the graph's result or addends are not modelled") ||
@@ -240,10 +267,29 @@ cudnnStatus_t CudnnDescriptor::Finalize(Machine& machine) {
       if (!read.Finish() || !convolution.IsValid(machine)) return CUDNN_STATUS_BAD_PARAM;
       break;
     case CUDNN_BACKEND_POINTWISE_DESCRIPTOR:
-      pointwise = ReadFunction(read);
+      step = ReadFunction(read);
       break;
     case CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR:
-      pointwise = ReadPointwise(read);
+      step = ReadPointwise(read);
+      break;
+    case CUDNN_BACKEND_MATMUL_DESCRIPTOR:
+      ReadSumType(read, CUDNN_ATTR_MATMUL_COMP_TYPE);
+      break;
+    case CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR:
+      step = ReadStep(read, type,
+                      read.Part(CUDNN_ATTR_OPERATION_MATMUL_DESC, CUDNN_BACKEND_MATMUL_DESCRIPTOR),
+                      {CUDNN_ATTR_OPERATION_MATMUL_ADESC, CUDNN_ATTR_OPERATION_MATMUL_CDESC,
+                       CUDNN_ATTR_OPERATION_MATMUL_BDESC});
+      break;
+    case CUDNN_BACKEND_REDUCTION_DESCRIPTOR:
+      ReadSumType(read, CUDNN_ATTR_REDUCTION_COMP_TYPE);
+      step.mode = read.One<int>(CUDNN_ATTR_REDUCTION_OPERATOR, CUDNN_TYPE_REDUCTION_OPERATOR_TYPE);
+      break;
+    case CUDNN_BACKEND_OPERATION_REDUCTION_DESCRIPTOR:
+      step = ReadStep(
+          read, type,
+          read.Part(CUDNN_ATTR_OPERATION_REDUCTION_DESC, CUDNN_BACKEND_REDUCTION_DESCRIPTOR),
+          {CUDNN_ATTR_OPERATION_REDUCTION_XDESC, CUDNN_ATTR_OPERATION_REDUCTION_YDESC});
       break;
 #if CUDNN_VERSION >= BRAID_CUDNN_WITH_SDPA
     case CUDNN_BACKEND_OPERATION_SDPA_FWD_DESCRIPTOR:
@@ -256,6 +302,10 @@ cudnnStatus_t CudnnDescriptor::Finalize(Machine& machine) {
       read.Handle(CUDNN_ATTR_OPERATIONGRAPH_HANDLE);
       if (operations.size() == 1 && machine.other_objects.contains(operations[0])) {
         attention = static_cast<const Descriptor*>(operations[0])->attention;
+      }
+      if (const auto steps = ReadSpelledOut(machine, read, operations); !steps.empty()) {
+        attention = CudnnAttention::Match(machine, steps);
+        if (!attention) return CUDNN_STATUS_BAD_PARAM;
       }
       if (attention) break;
       convolution = ReadChain(read, operations);

@@ -23,15 +23,6 @@ struct cudnnContext {
 
 namespace braid::cuda::model {
 
-// y = x + addend, or relu(x).
-struct CudnnPointwise {
-  cudnnPointwiseMode_t mode = CUDNN_POINTWISE_ADD;
-  bool asks_for_nans = false;
-  CudnnTensor x = {};
-  CudnnTensor addend = {};
-  CudnnTensor y = {};
-};
-
 // Finalizing reads the attributes into whichever of the later members the type has.
 struct CudnnDescriptor {
   using Value = std::pair<cudnnBackendAttributeType_t, std::vector<std::byte>>;
@@ -45,7 +36,7 @@ struct CudnnDescriptor {
   CudnnTensor tensor = {};
   CudnnConvolution convolution = {};
   std::optional<CudnnAttention> attention = {};  // In place of the convolution.
-  CudnnPointwise pointwise = {};
+  CudnnStep step = {};
   std::vector<CudnnEngine> engines = {};  // One, but for the heuristics.
   cudnnHandle_t handle = nullptr;
   std::map<int64_t, void*> pointers = {};

@@ -135,6 +135,20 @@ Pointers PointersOf(const PagedStagingArgs& args) {
 
 Pointers PointersOf(const EqualCountsArgs& args) { return {args.counts.queries, args.counts.keys}; }
 
+Pointers PointersOf(const SdpaRowsArgs& args) {
+  return {args.q.data,
+          args.k.data,
+          args.v.data,
+          args.staged_y.data,
+          args.y.data,
+          args.bias,
+          args.summaries,
+          args.rules.mask.data,
+          args.rules.keep,
+          args.rules.limits.offsets,
+          args.rules.limits.lengths};
+}
+
 Pointers PointersOf(const SampleArgs& args) {
   return {args.logits, args.settings, args.seen, args.weights, args.tokens};
 }

@@ -222,11 +222,17 @@ void Reset(uint64_t seed) {
   machine.failures.clear();
   machine.lost = false;
   machine.cudnn_compiles = true;
+  machine.cudnn_negates_attention = false;
 }
 
 void WithholdCompiledEngines() {
   const std::scoped_lock lock(Machine::Get().mutex);
   Machine::Get().cudnn_compiles = false;
+}
+
+void NegateCudnnAttention() {
+  const std::scoped_lock lock(Machine::Get().mutex);
+  Machine::Get().cudnn_negates_attention = true;
 }
 
 void LoseDevices() {

@@ -148,6 +148,7 @@ class Machine {
   std::set<const void*> other_objects;  // Any that a test should see leak.
   bool lost = false;
   bool cudnn_compiles = true;
+  bool cudnn_negates_attention = false;
   int64_t queued_nccl_kernels = 0;
   std::map<int, int> running_nccl_kernels;  // By device.
   std::map<std::string, int64_t, std::less<>> calls;

@@ -40,6 +40,10 @@ void FailNext(std::string_view function, int error);
 // Until the next Reset, cuDNN cannot compile an engine.
 void WithholdCompiledEngines();
 
+// Until the next Reset, cuDNN's attention negates its result, which shows the rows that come from
+// it.
+void NegateCudnnAttention();
+
 // Drops all queued work, and makes every call of the runtime fail until the next Reset.
 void LoseDevices();
 

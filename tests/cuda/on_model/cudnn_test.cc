@@ -299,19 +299,6 @@ TEST_F(CudnnTest, TheModelCatchesAWorkspaceSharedByTwoStreams) {
 }
 
 #if CUDNN_VERSION >= BRAID_CUDNN_WITH_SDPA
-TEST_F(CudnnTest, LongAttentionIsCompiledOnceForEachBucket) {
-  for (const auto& [tokens, launches] : {std::pair{1023, 0}, {1025, 1}, {1100, 2}}) {
-    const Call call = {"FusedAttention",
-                       {Filled(kFloat16, {tokens, 8}, 1), Filled(kFloat16, {8, tokens}, 1),
-                        Filled(kFloat16, {tokens, 8}, 3)},
-                       {{"scale", 1.0F}, {"fill", 0.0F}, {"zero_nans", 0}},
-                       {engine::TensorDesc::RowMajor(kFloat16, {tokens, 8})}};
-    EXPECT_THAT(Must(ComputeOn(device(), call)).values, testing::Each(3));
-    EXPECT_EQ(model::Calls("cuDNN attention engine"), launches);
-  }
-  EXPECT_EQ(model::Calls("cuDNN compilation"), 1);
-}
-
 // Two conversations get the blocks that an earlier one has filled with NaNs.
 void GenerateInSpoiledBlocks(const braid::test::LanguageModel& decoder) {
   const Generator generator =

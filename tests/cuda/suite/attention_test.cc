@@ -1,5 +1,7 @@
 // FusedAttention's routes and knobs, on inputs whose result is known exactly.
 
+#include "tests/conformance/attention.h"
+
 #include <cmath>
 #include <string>
 #include <vector>
@@ -57,11 +59,13 @@ class AttentionTest : public CudaTest {
     return Must(ComputeOn(tuned, call, {.misalignment = misalignment}));
   }
 
-  const std::vector<Knobs> routes_ = {{},
-                                      {{"attention_tiled", 0}},
-                                      {{"attention_cudnn", 1}},
-                                      {{"attention_warps", 8}, {"attention_parts", 1}},
-                                      {{"attention_warps", 3}, {"attention_parts", 2}}};
+  const std::vector<Knobs> routes_ = {
+      {},
+      {{"attention_cudnn", 0}},
+      {{"attention_cudnn", 0}, {"attention_tiled", 0}},
+      {{"attention_cudnn", 1}},
+      {{"attention_cudnn", 0}, {"attention_warps", 8}, {"attention_parts", 1}},
+      {{"attention_cudnn", 0}, {"attention_warps", 3}, {"attention_parts", 2}}};
 };
 
 // The host model has its own tensor cores, so only a GPU shows that the real ones agree.
@@ -76,7 +80,10 @@ TEST_F(CompiledOnlyAttentionTest, LanesPutEveryElementInItsPlace) {
         SCOPED_TRACE(lookup.call.Describe() + testing::PrintToString(knobs));
         EXPECT_EQ(With(knobs, lookup.call).values, lookup.expected.values);
       }
-      EXPECT_EQ(With({}, lookup.call, /*misalignment=*/1).values, lookup.expected.values);
+      for (const int64_t cudnn : {0, 1}) {
+        EXPECT_EQ(With({{"attention_cudnn", cudnn}}, lookup.call, /*misalignment=*/1).values,
+                  lookup.expected.values);
+      }
     }
   }
 }
@@ -90,20 +97,83 @@ TEST_F(AttentionTest, EveryRouteTakesAFloat32MaskAndSettlesRowsOfNaNs) {
     return rows[at[0]];
   });
   for (DType dtype : {kFloat32, kFloat16, kBFloat16}) {
-    const Array v = Array::Generate(dtype, {kKeys, 1}, [](const Shape& at) { return at[0]; });
+    const Array v = Array::Generate(dtype, {kKeys, 8}, [](const Shape& at) { return at[0]; });
     for (int zero_nans : {0, 1}) {
       const Call call = {"FusedAttention",
                          {Filled(dtype, {5, 8}, 1), Filled(dtype, {8, kKeys}, 1),
                           Input::RowMajor(v), Input::RowMajor(mask)},
                          {{"scale", 1.0F}, {"fill", 0.0F}, {"zero_nans", zero_nans}},
-                         {engine::TensorDesc::RowMajor(dtype, {5, 1})}};
+                         {engine::TensorDesc::RowMajor(dtype, {5, 8})}};
       for (const Knobs& knobs : routes_) {
         SCOPED_TRACE(call.Describe() + testing::PrintToString(knobs));
         const std::vector<Real> y = With(knobs, call).values;
         EXPECT_EQ(y[0], 160);
-        EXPECT_EQ(y[1], 127.5);
-        for (int row = 2; row < 5; ++row) EXPECT_TRUE(zero_nans ? y[row] == 0 : std::isnan(y[row]));
+        EXPECT_EQ(y[8], 127.5);
+        for (int i = 16; i < 40; ++i) EXPECT_TRUE(zero_nans ? y[i] == 0 : std::isnan(y[i]));
       }
+    }
+  }
+}
+
+// Heads of 8, so that a real cuDNN has few graphs to compile. With `hazards`, masks hide whole rows
+// and keys are not finite.
+Call RandomAttention(DType dtype, const Shape& batch, bool hazards, conformance::Random& random) {
+  namespace attention = conformance::attention;
+  const auto anyhow = [&](const Array& array) { return Input::Anyhow(array, random); };
+  const auto values = [&](const Shape& heads, int64_t rows, int64_t columns) {
+    return random.Independent(dtype, attention::With(heads, rows, columns), -1, 1);
+  };
+  const Shape scores = attention::With(batch, random.Int(1, 9), random.Int(1, 64));
+  const int64_t keys = scores.back();
+  const Shape shared = random.Narrowed(batch);
+  Array k = values(shared, 8, keys);
+  if (hazards && random.OneIn(2)) k.values[random.Int(0, keys - 1)] = kNaN;
+  Input q = anyhow(values(batch, scores.end()[-2], 8));
+  Input v = anyhow(values(random.OneIn(4) ? batch : shared, keys, 8));
+  Call call = attention::AttentionCall(q, anyhow(k), v);
+  call.outputs = {engine::TensorDesc::RowMajor(dtype, q.array.shape)};
+  const std::vector<float> levels = {-INFINITY, -3.4e38F, -1e30F, -3};
+  if (!random.OneIn(3)) {
+    const Real hidden = random.Pick(levels);
+    const DType type = random.OneIn(2) ? dtype : kFloat32;
+    const Array seen = random.Values(kBool, random.Narrowed(scores), 0, 1);
+    call.inputs[attention::kMask] = anyhow(Array::Generate(type, seen.shape, [&](const Shape& at) {
+      return seen[at] != 0 || (!hazards && (at.empty() || at.back() == 0)) ? random.Uniform(-1, 1)
+                                                                           : hidden;
+    }));
+  }
+  if (random.OneIn(2)) {
+    call.inputs[attention::kKeep] = anyhow(random.Values(kBool, random.Narrowed(scores), 0, 1));
+    call.attributes["fill"] = random.Pick(levels);
+  }
+  call.attributes[random.OneIn(2) ? "zero_nans" : "zero_empty_rows"] = random.Int(0, 1);
+  if (random.OneIn(3)) {
+    call.attributes["is_causal"] = 1;
+    call.attributes["window"] = random.OneIn(2) ? 0 : random.Int(1, 20);
+  }
+  for (const int input : {attention::kOffsets, attention::kLengths}) {
+    if (!random.OneIn(4)) continue;
+    call.inputs[input] =
+        anyhow(random.Independent(kInt64, attention::With(shared, 1, 1), -2, keys + 2));
+  }
+  return call;
+}
+
+TEST_F(AttentionTest, CudnnFollowsEveryKindOfMaskAndLimit) {
+  const Shape batches[] = {{}, {3}, {3, 2}, {1, 2, 2}};
+  for (int round = 0; round < 200; ++round) {
+    const DType dtype = round % 8 < 4 ? kFloat16 : kBFloat16;
+    const Shape& batch = batches[round % 4];
+    const Call call = RandomAttention(dtype, batch, /*hazards=*/random_.OneIn(2), random_);
+    const Array expected = conformance::attention::Attended(call, batch);
+    const Array y = With({{"attention_cudnn", 1}}, call);
+    for (size_t i = 0; i < y.values.size(); ++i) {
+      // The weights are rounded and so is the result.
+      const Real error = std::abs(y.values[i] - expected.values[i]);
+      ASSERT_TRUE(std::isnan(expected.values[i]) ? std::isnan(y.values[i])
+                                                 : error <= conformance::Epsilon(dtype))
+          << "round " << round << ", " << call.Describe() << ": element " << i << " is "
+          << y.values[i] << ", not " << expected.values[i];
     }
   }
 }
@@ -128,7 +198,8 @@ TEST_F(AttentionTest, SkippingTilesThatAMaskHidesChangesNoBit) {
       if (hidden == -kInfinity && dtype == kFloat32) call.inputs[1]->array.values.back() = kNaN;
       for (const int64_t parts : {1, 2}) {
         const auto run = [&](int64_t survey) {
-          return With({{"attention_warps", 3},
+          return With({{"attention_cudnn", 0},
+                       {"attention_warps", 3},
                        {"attention_parts", parts},
                        {"attention_survey", survey}},
                       call)

@@ -13,14 +13,6 @@ using Descriptor = cudnnBackendDescriptor_t;
 // What ties tensors to their pointers. Those between operations are numbered from 0.
 enum Id : char { kImage = 'x', kFilters = 'w', kResult = 'y', kBias = 'b', kResidual = 'z' };
 
-// Deprecated, with nothing in their place. Without them a ReLU is told to drop NaNs.
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
-constexpr auto kNanAttribute = CUDNN_ATTR_POINTWISE_NAN_PROPAGATION;
-constexpr int kPropagateNan = CUDNN_PROPAGATE_NAN;
-constexpr auto kNanType = CUDNN_TYPE_NAN_PROPOGATION;
-#pragma GCC diagnostic pop
-
 // cuDNN's engines want two or three spatial axes, so a line becomes an image of one row.
 ConvolutionProblem WithTwoAxes(ConvolutionProblem problem) {
   if (problem.pads.size() > 1) return problem;
@@ -66,26 +58,6 @@ absl::StatusOr<Descriptor> DescribeSums(const ConvolutionProblem& image, Descrip
   return wide ? operation(1.0, CUDNN_TYPE_DOUBLE) : operation(1.0F, CUDNN_TYPE_FLOAT);
 }
 
-// y = x + addend, or relu(x) if there is no addend, in float32.
-absl::StatusOr<Descriptor> DescribePointwise(Descriptor x, Descriptor addend, Descriptor y,
-                                             Descriptors& descriptors) {
-  const cudnnPointwiseMode_t mode =
-      addend != nullptr ? CUDNN_POINTWISE_ADD : CUDNN_POINTWISE_RELU_FWD;
-  BRAID_ASSIGN_OR_RETURN(
-      Descriptor function,
-      descriptors.Add(CUDNN_BACKEND_POINTWISE_DESCRIPTOR,
-                      {{CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode},
-                       {CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT},
-                       {kNanAttribute, kNanType, kPropagateNan}}));
-  const Attribute does = {CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, kDescriptorType, function};
-  const Attribute from = {CUDNN_ATTR_OPERATION_POINTWISE_XDESC, kDescriptorType, x};
-  const Attribute plus = {CUDNN_ATTR_OPERATION_POINTWISE_BDESC, kDescriptorType, addend};
-  const Attribute to = {CUDNN_ATTR_OPERATION_POINTWISE_YDESC, kDescriptorType, y};
-  constexpr auto kType = CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR;
-  return addend != nullptr ? descriptors.Add(kType, {does, from, plus, to})
-                           : descriptors.Add(kType, {does, from, to});
-}
-
 }  // namespace
 
 absl::StatusOr<std::vector<Descriptor>> DescribeOperations(const ConvolutionProblem& problem,
@@ -122,8 +94,9 @@ absl::StatusOr<std::vector<Descriptor>> DescribeOperations(const ConvolutionProb
   BRAID_ASSIGN_OR_RETURN(operations.emplace_back(),
                          DescribeSums(image, x, w, results[0], descriptors));
   for (size_t i = 0; i < addends.size(); ++i) {
+    const auto mode = addends[i] != nullptr ? CUDNN_POINTWISE_ADD : CUDNN_POINTWISE_RELU_FWD;
     BRAID_ASSIGN_OR_RETURN(operations.emplace_back(),
-                           DescribePointwise(results[i], addends[i], results[i + 1], descriptors));
+                           descriptors.AddPointwise(mode, results[i], addends[i], results[i + 1]));
   }
   return operations;
 }

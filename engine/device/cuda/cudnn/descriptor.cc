@@ -3,6 +3,14 @@
 namespace braid::cuda {
 namespace {
 
+// Deprecated, with nothing in their place. Without them a ReLU is told to drop NaNs.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+constexpr auto kNanAttribute = CUDNN_ATTR_POINTWISE_NAN_PROPAGATION;
+constexpr int kPropagateNan = CUDNN_PROPAGATE_NAN;
+constexpr auto kNanType = CUDNN_TYPE_NAN_PROPOGATION;
+#pragma GCC diagnostic pop
+
 cudnnDataType_t DataType(DType dtype) {
   switch (dtype) {
     case kFloat16:
@@ -54,6 +62,25 @@ absl::StatusOr<cudnnBackendDescriptor_t> Descriptors::AddTensor(const engine::Te
               {CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, CUDNN_TYPE_INT64, alignment},
               {CUDNN_ATTR_TENSOR_IS_VIRTUAL, CUDNN_TYPE_BOOLEAN, home == kBetweenOperations},
               {CUDNN_ATTR_TENSOR_IS_BY_VALUE, CUDNN_TYPE_BOOLEAN, home == kOnHost}});
+}
+
+absl::StatusOr<cudnnBackendDescriptor_t> Descriptors::AddPointwise(cudnnPointwiseMode_t mode,
+                                                                   cudnnBackendDescriptor_t x,
+                                                                   cudnnBackendDescriptor_t b,
+                                                                   cudnnBackendDescriptor_t y) {
+  BRAID_ASSIGN_OR_RETURN(
+      cudnnBackendDescriptor_t function,
+      Add(CUDNN_BACKEND_POINTWISE_DESCRIPTOR,
+          {{CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode},
+           {CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT},
+           {kNanAttribute, kNanType, kPropagateNan}}));
+  std::vector<Attribute> attributes = {
+      {CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, kDescriptorType, function},
+      {CUDNN_ATTR_OPERATION_POINTWISE_XDESC, kDescriptorType, x},
+      {CUDNN_ATTR_OPERATION_POINTWISE_YDESC, kDescriptorType, y}};
+  if (b != nullptr)
+    attributes.emplace_back(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, kDescriptorType, b);
+  return Add(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR, attributes);
 }
 
 absl::StatusOr<cudnnBackendDescriptor_t> Descriptors::AddPointers(

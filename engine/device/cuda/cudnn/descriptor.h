@@ -53,6 +53,11 @@ class Descriptors {
   enum Home { kOnDevice, kBetweenOperations, kOnHost };
   absl::StatusOr<cudnnBackendDescriptor_t> AddTensor(const engine::TensorDesc& desc, int64_t id,
                                                      int64_t alignment, Home home = kOnDevice);
+  // The operation y = mode(x, b), in float32. `b` is null if the mode takes one operand.
+  absl::StatusOr<cudnnBackendDescriptor_t> AddPointwise(cudnnPointwiseMode_t mode,
+                                                        cudnnBackendDescriptor_t x,
+                                                        cudnnBackendDescriptor_t b,
+                                                        cudnnBackendDescriptor_t y);
   // Of one launch, by their tensors' ids. Null ones are left out.
   absl::StatusOr<cudnnBackendDescriptor_t> AddPointers(
       std::initializer_list<std::pair<int64_t, const void*>> operands, void* workspace);
