@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -11,6 +12,7 @@
 #include "engine/graph/bodies.h"
 #include "engine/ops/infer.h"
 #include "engine/ops/infer_context.h"
+#include "engine/passes/partition/unroll.h"
 
 namespace braid::engine {
 namespace {
@@ -94,18 +96,19 @@ class SliceOp final : public HostOp {
 // What all the iterations of a loop gave for one output, in host memory.
 class Stack {
  public:
-  absl::Status Push(const Tensor& slice) {
+  // With `is_block`, the first axis numbers several slices.
+  absl::Status Push(const Tensor& slice, bool is_block) {
+    const auto own = slice.shape().subspan(is_block ? 1 : 0);
     if (shape_.empty()) {
       shape_ = {0};
-      shape_.insert(shape_.end(), slice.shape().begin(), slice.shape().end());
+      shape_.insert(shape_.end(), own.begin(), own.end());
       dtype_ = slice.dtype();
     }
-    if (const auto first = std::span(shape_).subspan(1);
-        !std::ranges::equal(first, slice.shape())) {
+    if (const auto first = std::span(shape_).subspan(1); !std::ranges::equal(first, own)) {
       return Invalid("a stacked output was ", ShapeToString(first), ", and is now ",
-                     ShapeToString(slice.shape()));
+                     ShapeToString(own));
     }
-    ++shape_[0];
+    shape_[0] += is_block ? slice.shape()[0] : 1;
     const std::span<const std::byte> elements = BytesOf(slice);
     bytes_->insert(bytes_->end(), elements.begin(), elements.end());
     return absl::OkStatus();
@@ -133,7 +136,11 @@ class LoopOp final : public HostOp {
         carried_(OwnInputs(node) - 2),
         graph_(node.bodies[0]),
         runner_(runner),
-        body_(*graph_, ResultsOnHost(node), runner) {}
+        body_(*graph_, ResultsOnHost(node), runner) {
+    if (const std::optional<Graph> block = UnrollBody(node, kBlock)) {
+      block_.emplace(*block, ResultsOnHost(node), runner);
+    }
+  }
 
   std::vector<bool> ReadsOnHost() const override {
     std::vector<bool> reads = body_.ReadsOnHost();
@@ -147,6 +154,9 @@ class LoopOp final : public HostOp {
   }
 
  private:
+  // The iterations of a small body that share one plan, and so one start.
+  static constexpr int kBlock = 8;
+
   static std::vector<bool> ResultsOnHost(const Node& node) {
     std::vector<bool> on_host(1 + node.outputs.size(), true);
     std::fill_n(on_host.begin() + 1, OwnInputs(node) - 2, false);
@@ -170,18 +180,25 @@ class LoopOp final : public HostOp {
     }
     std::vector<Stack> stacks(graph_->outputs.size() - 1 - carried_);
     int64_t stacked_bytes = 0;
-    for (int64_t index = 0; index < limit && go_on != 0; ++index) {
+    bool takes_blocks = block_.has_value();
+    for (int64_t index = 0; index < limit && go_on != 0; index += takes_blocks ? kBlock : 1) {
       // A body may have no segment to notice this.
       BRAID_RETURN_IF_ERROR(CheckNotEnded(run_context.options));
       BRAID_ASSIGN_OR_RETURN(values[0], FromPublic(Tensor::FromValues<int64_t>({}, {index})));
       const absl::Status status = [&]() -> absl::Status {
-        BRAID_ASSIGN_OR_RETURN(const Tensors results, body_.Run(values, run_context));
+        takes_blocks = takes_blocks && limit - index >= kBlock;
+        absl::StatusOr<Tensors> tried;
+        if (takes_blocks) tried = block_->Run(values, run_context);
+        // Single iterations then tell which of them fails.
+        takes_blocks = tried.ok();
+        BRAID_ASSIGN_OR_RETURN(const Tensors results,
+                               takes_blocks ? std::move(tried) : body_.Run(values, run_context));
         std::ranges::copy(std::span(results).subspan(1, carried_), values.begin() + 2);
         for (size_t i = 0; i < stacks.size(); ++i) {
           const Tensor& slice = results[1 + carried_ + i];
           stacked_bytes += slice.bytes();
           BRAID_RETURN_IF_ERROR(runner_.pool().CheckRoom(stacked_bytes));
-          BRAID_RETURN_IF_ERROR(stacks[i].Push(slice));
+          BRAID_RETURN_IF_ERROR(stacks[i].Push(slice, takes_blocks));
         }
         BRAID_ASSIGN_OR_RETURN(go_on, OnlyElement(results[0], "body's condition"));
         return absl::OkStatus();
@@ -224,6 +241,7 @@ class LoopOp final : public HostOp {
   const std::shared_ptr<const Graph> graph_;
   SegmentRunner& runner_;
   const HostProgram body_;
+  std::optional<HostProgram> block_;
 };
 
 }  // namespace

@@ -85,6 +85,16 @@ cc_library(
 )
 
 cc_library(
+    name = "gram_hash",
+    hdrs = ["gram_hash.h"],
+    visibility = [
+        "//engine:__subpackages__",
+        "//kernels:__subpackages__",
+    ],
+    deps = [":half"],
+)
+
+cc_library(
     name = "format_of",
     hdrs = ["format_of.h"],
     visibility = [

@@ -162,9 +162,11 @@ std::vector<Schema> RecurrentSchemas() {
   // Only its decomposition sets this. Each row of the state is then rounded to 255 steps of its own
   // range before it is multiplied.
   const AttributeSpec rounds_state = {"rounds_state", 0, AttributeSpec::kOptional};
+  // With it, R is small integers times these: one for each direction, or for each row.
+  const AttributeSpec r_scales = {"r_scales", std::vector<float>(), AttributeSpec::kOptional};
   return {Layer<1>("RNN", {}),
           Layer<3>("GRU", {AttributeSpec::Switch("linear_before_reset", false)}),
-          Layer<4>("LSTM", {input_forget, rounds_state}), quantized};
+          Layer<4>("LSTM", {input_forget, rounds_state, r_scales}), quantized};
 }
 
 }  // namespace braid::engine

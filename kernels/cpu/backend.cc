@@ -48,22 +48,25 @@ bool IsFloat32(const engine::Graph& graph, const engine::Node& node) {
 }
 
 // Whether the node works along the last axis of its result, or has no axis to work along.
-bool HasFloat32Rows(const engine::Graph& graph, const engine::Node& node) {
+template <DType kType>
+bool HasRows(const engine::Graph& graph, const engine::Node& node) {
   const std::optional<engine::Dims>& shape = graph.facts(node.outputs[0]).shape;
-  return IsFloat32(graph, node) && shape && !shape->empty() &&
+  return graph.facts(node.inputs[0]).dtype == kType && shape && !shape->empty() &&
          (!node.Has("axis") || node.Int("axis") == -1 ||
           node.Int("axis") + 1 == std::ssize(*shape));
 }
 
 // The same, with a scale for each element of a row as its last input.
+template <DType kType>
 bool HasScaledRows(const engine::Graph& graph, const engine::Node& node) {
   const engine::Facts& scale = graph.facts(node.inputs.back());
-  return HasFloat32Rows(graph, node) && scale.dtype == kFloat32 &&
+  return HasRows<kType>(graph, node) && scale.dtype == kType &&
          scale.shape == engine::Dims{graph.facts(node.outputs[0]).shape.value().back()};
 }
 
 bool SupportsRmsNorm(const engine::Graph& graph, const engine::Node& node) {
-  return HasScaledRows(graph, node) && node.Int("stash_type") != kFloat64;
+  return (HasScaledRows<kFloat32>(graph, node) || HasScaledRows<kFloat16>(graph, node)) &&
+         node.Int("stash_type") != kFloat64;
 }
 
 engine::KernelOr PrepareAnyGather(engine::PrepareContext& context, int threads) {
@@ -94,6 +97,7 @@ KernelEntry FindKernel(std::string_view op) {
       {"TruePositions", PrepareTruePositions},
       {"GroupSlices", PrepareGroupSlices},
       {"KeptBoxes", PrepareKeptBoxes},
+      {"CountGrams", PrepareCountGrams},
       {"CumSum", PrepareCumulative},
       {"CumProd", PrepareCumulative},
       {"RandomNormal", PrepareRandomNormal},
@@ -112,9 +116,9 @@ KernelEntry FindKernel(std::string_view op) {
       {"GroupNormalization", PrepareGroupNorm, IsFloat32},
       {"InstanceNormalization", PrepareGroupNorm, IsFloat32},
       {"RMSNormalization", PrepareRmsNorm, SupportsRmsNorm},
-      {"GeluGrad", PrepareGradient, HasFloat32Rows},
-      {"SoftmaxGrad", PrepareGradient, HasFloat32Rows},
-      {"LayerNormalizationGrad", PrepareGradient, HasScaledRows},
+      {"GeluGrad", PrepareGradient, HasRows<kFloat32>},
+      {"SoftmaxGrad", PrepareGradient, HasRows<kFloat32>},
+      {"LayerNormalizationGrad", PrepareGradient, HasScaledRows<kFloat32>},
       {"MatMul", PrepareMatMul},
       {"FusedMatMul", PrepareMatMul, IsFloat32},
       {"GroupedMatMul", PrepareGroupedMatMul, IsFloat32},

@@ -19,6 +19,7 @@ cc_library(
     ],
     hdrs = [
         "decoding.h",
+        "grams.h",
         "images.h",
         "indexing.h",
         "pad.h",
@@ -46,6 +47,7 @@ cc_library(
     hdrs = glob(["bodies/*.h"]),
     visibility = ["//kernels:__subpackages__"],
     deps = [
+        "//engine/core:gram_hash",
         "//engine/core:storage_format",
         "//kernels/portable:device_code",
     ],

@@ -2,6 +2,7 @@
 #include <ranges>
 
 #include "kernels/generic/families.h"
+#include "kernels/generic/grams.h"
 
 namespace braid::generic {
 namespace {
@@ -94,19 +95,10 @@ Passes KeptBoxes(PrepareContext& context) {
 
 Passes CountGrams(PrepareContext& context) {
   BRAID_RETURN_IF_ERROR(RequireRowMajor(context, {0, 1, 2, 3}));
-  const engine::Node& node = context.node();
   const int64_t counts = context.output(0).size();
   context.SetScratchBytes(counts * 8);
   const auto pass = [&](TallyGrams::Pass which, int64_t items, double item_ns) {
-    return Pass{Numbers(items),
-                TallyGrams{.tokens = context.input(0).shape.back(),
-                           .width = node.Int("width"),
-                           .buckets = context.input(3).size() - 1,
-                           .shortest = node.Int("min_gram_length"),
-                           .longest = node.Int("max_gram_length"),
-                           .skips = node.Int("max_skip_count"),
-                           .pass = which},
-                item_ns};
+    return Pass{Numbers(items), TallyGrams{ReadGramPool(context), which}, item_ns};
   };
   return std::vector{pass(TallyGrams::kClear, counts, 1),
                      pass(TallyGrams::kCount, context.input(0).size(), 20),

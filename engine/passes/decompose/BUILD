@@ -14,6 +14,7 @@ cc_library(
         "//engine/core:first_real",
         "//engine/core:floats",
         "//engine/core:format_of",
+        "//engine/core:gram_hash",
         "//engine/graph",
         "//engine/ops",
         "//engine/ops:fused_activation",

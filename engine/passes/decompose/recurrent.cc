@@ -164,6 +164,11 @@ absl::Status DecomposeQuantizedLstm(Decomposer& out) {
   if (node.HasInput(3)) inputs[3] = Term(out, 3).As(kFloat32).id();
   Attributes attributes = node.attributes;
   attributes["rounds_state"] = 1;
+  if (const Tensor& scales = out.facts(10).constant;
+      scales.has_value() && out.dtype(10) == kFloat32) {
+    attributes["r_scales"] =
+        std::vector(scales.values<float>().begin(), scales.values<float>().end());
+  }
   ReturnLayer(out, out.Op("LSTM", inputs, attributes), kFloat32);
   return absl::OkStatus();
 }

@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "engine/core/gram_hash.h"
 #include "engine/passes/decompose/families.h"
 #include "engine/passes/decompose/moves.h"
 #include "engine/passes/decompose/term.h"
@@ -112,9 +113,8 @@ absl::Status DecomposeTfIdf(Decomposer& out) {
   const auto buckets =
       static_cast<int64_t>(std::bit_ceil(std::min<size_t>(8 * grams.size(), 1 << 20)));
   const auto bucket_of = [&](const Gram& gram) -> int64_t {
-    uint64_t sum = 0;  // It may wrap around.
-    for (const int64_t token : gram.tokens) sum += token;
-    return static_cast<int64_t>(sum & (buckets - 1));
+    return BucketOfGram(
+        std::ssize(gram.tokens), [&](int64_t i) { return gram.tokens[i]; }, buckets);
   };
   std::ranges::stable_sort(grams, {}, bucket_of);
   BRAID_ASSIGN_OR_RETURN(const ValueId starts, IndexTable(out, {buckets + 1}, [&](int64_t bucket) {

@@ -38,13 +38,21 @@ bool IsChainable(const Graph& graph, const Node& node, const Target& target) {
           node.op == "LeakyRelu" || node.op == "Elu");
 }
 
-// Without constant weights, a plain matmul has kernels that a fused one lacks.
+// Without constant weights, a plain matmul has kernels that a fused one lacks, for tiny and for
+// deep products. Between those, a pass over the result costs a good part of the product.
+bool GainsByEpilogue(const Graph& graph, const Node& node) {
+  if (graph.IsConstant(node.inputs[1])) return true;
+  if (!HasTrait(node, Schema::kMatMul)) return false;
+  const Dim& depth = graph.facts(node.inputs[0]).shape.value().back();
+  return depth.is_number() && depth.number() > 16 && depth.number() <= 128;
+}
+
 bool CanEndWithChain(const Graph& graph, const Node& node) {
   const std::string_view fused = SchemaOf(node).with_epilogue;
   return !fused.empty() &&
          std::ranges::count(FindSchema(fused)->attributes, "ops", &AttributeSpec::name) > 0 &&
          (node.Has("activation") ? node.String("activation") == "none"
-                                 : graph.IsConstant(node.inputs[1]));
+                                 : GainsByEpilogue(graph, node));
 }
 
 // A step that is smaller than the result is computed again for each element. An interpreter cannot

@@ -16,11 +16,13 @@ cc_library(
         "shard.h",
         "split_batch.cc",
         "split_weights.cc",
+        "unroll.cc",
     ],
     hdrs = [
         "localize.h",
         "parallel.h",
         "segments.h",
+        "unroll.h",
     ],
     implementation_deps = [
         "//engine/core:deferred",

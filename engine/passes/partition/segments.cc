@@ -68,16 +68,28 @@ class Levels {
     return !is_branch_ && IsIndex(facts.dtype) && IsSmall(facts) ? Source::kKeys : Source::kData;
   }
 
-  // Whether shapes pick the branch, which then becomes part of the segment.
-  bool IsInlined(const Node& node, int level) const {
+  // Whether both branches could be part of the segment, were the condition known.
+  bool HasPlainBranches(const Node& node, int level) const {
     const auto is_list = [&](ValueId id) { return IsList(graph_.facts(id).dtype); };
     if (node.op != "If" || std::ranges::any_of(node.inputs, is_list)) return false;
     std::vector<bool> from_shapes;
     from_shapes.reserve(node.inputs.size());
     for (ValueId id : node.inputs) from_shapes.push_back(SourceOf(id, level) == Source::kShapes);
-    return from_shapes[0] && std::ranges::all_of(node.bodies, [&](const auto& body) {
-             return Levels(*body, /*is_body=*/true, from_shapes).last() == 0;
-           });
+    return std::ranges::all_of(node.bodies, [&](const auto& body) {
+      return Levels(*body, /*is_body=*/true, from_shapes).last() == 0;
+    });
+  }
+
+  // Whether shapes pick the branch, which then becomes part of the segment.
+  bool IsInlined(const Node& node, int level) const {
+    return node.op == "If" && SourceOf(node.inputs[0], level) == Source::kShapes &&
+           HasPlainBranches(node, level);
+  }
+
+  // The condition of an If that ends a model selects the plan of the last segment, so that the
+  // branch writes the outputs itself.
+  bool EndsTheModel(const Node& node, int level) const {
+    return !is_body_ && &node == &graph_.nodes.back() && HasPlainBranches(node, level + 1);
   }
 
   // Whether the host takes a Slice as a view, so that its start selects no plan. That is not worth
@@ -110,13 +122,17 @@ class Levels {
       if (id != kNoValue) level = std::max(level, values_[id].level);
     }
     const Schema& schema = SchemaOf(node);
-    const bool on_host =
+    bool on_host =
         schema.kind == Schema::kControl ? !IsInlined(node, level) : IsSlicedOnHost(node, level);
     const auto comes_too_late = [&](int index) {
       return node.HasInput(index) && !IsInput(node.inputs[index], level) &&
              SourceOf(node.inputs[index], level) == Source::kData;
     };
     if (!on_host && std::ranges::any_of(schema.shape_inputs, comes_too_late)) ++level;
+    if (on_host && EndsTheModel(node, level)) {
+      on_host = false;
+      level = std::max(level + 1, last_);
+    }
     nodes_.push_back({level, on_host});
     const Origin origin = on_host ? Origin{level + 1, Source::kData, true}
                                   : Origin{level, SourceOfOutputs(node, level)};

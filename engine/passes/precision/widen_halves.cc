@@ -121,6 +121,13 @@ class Widener {
                : kComputes;
   }
 
+  // Such a kernel saves the two passes that Casts around it would take.
+  bool WidensItsRows(const Node& node) const {
+    return widening_.type == kFloat16 && HasTrait(node, Schema::kNormalizes) &&
+           HasTrait(node, Schema::kAverages) && node.outputs.size() == 1 &&
+           std::ranges::all_of(node.inputs, [&](ValueId id) { return IsHalf(id); });
+  }
+
   void Survey(const Node& node) {
     bool is_from_constants = true;
     for (ValueId id : node.inputs) {
@@ -183,7 +190,7 @@ class Widener {
     bool widens = reads_wide;
     if (kind == kMoves) widens &= is_wanted;
     if (kind == kComputes) widens |= is_wanted || FactorCount(node) > 0;
-    widens |= widening_.is_for_the_device && kind != kMoves;
+    widens |= widening_.is_for_the_device && kind != kMoves && !WidensItsRows(node);
     if (kind == kJumps) {
       for (ValueId& id : node.inputs) {
         if (IsHalf(id) && notes_[id].is_unrounded) id = RoundedIfItFits(node, id);

@@ -6,6 +6,7 @@ cc_library(
     srcs = [
         "conv.cc",
         "depthwise.cc",
+        "direct_conv.cc",
         "gathered_conv.cc",
         "library_conv.cc",
         "separable_conv.cc",

@@ -107,6 +107,12 @@ bool PrefersShifting(engine::PrepareContext& context, const Convolution& conv) {
              {.name = "shifted", .preferred = ShareOfTapsInside(conv) <= kMostInside ? 1 : 0}) == 1;
 }
 
+bool PrefersDirect(engine::PrepareContext& context, const Convolution& conv) {
+  return conv.filters >= kFewestFilters && SuitsDirectConv(conv) &&
+         !MultipliesPairs(conv.operand_type, context.input(1).size() / conv.filters) &&
+         context.Choose({.name = "direct", .preferred = 1}) == 1;
+}
+
 }  // namespace
 
 Convolution ReadConvolution(const engine::PrepareContext& context) {
@@ -118,10 +124,24 @@ Convolution ReadConvolution(const engine::PrepareContext& context) {
           .filters = context.input(1).shape[0] / groups};
 }
 
-absl::Status SettleLayouts(engine::PrepareContext& context) {
-  BRAID_RETURN_IF_ERROR(UseContiguousChannels(context));
+absl::Status SettleLayouts(engine::PrepareContext& context, bool reads_planes) {
+  if (!reads_planes || !context.input(0).IsRowMajor()) {
+    BRAID_RETURN_IF_ERROR(UseContiguousChannels(context));
+  }
   if (!context.node().HasInput(kResidualInput)) context.AllowGapsInOutput();
   return absl::OkStatus();
+}
+
+void CopyPixels(const TensorDesc& x, const float* from, int64_t pixels, float* to) {
+  const simd::TileFunctions& tiles = simd::Tiles();
+  const int64_t channels = x.shape[kChannelAxis];
+  if (channels > 1 && x.strides[kChannelAxis] != 1) {
+    tiles.transpose(from, x.strides[kChannelAxis], pixels, channels, to, channels);
+  } else if (x.strides.back() == channels) {
+    std::copy_n(from, pixels * channels, to);
+  } else {
+    tiles.copy_rows(from, x.strides.back(), pixels, channels, to, channels);
+  }
 }
 
 engine::KernelOr PrepareConv(engine::PrepareContext& context, int threads, DType operand_type) {
@@ -146,6 +166,7 @@ engine::KernelOr PrepareConv(engine::PrepareContext& context, int threads, DType
   if (context.constant(1).has_value() && conv.window.size() <= 2) {
     if (DepthwiseLines::Suits(conv)) return PrepareDepthwiseConv(context, threads, conv);
     if (PrefersShifting(context, conv)) return PrepareShiftedConv(context, threads, conv);
+    if (PrefersDirect(context, conv)) return PrepareDirectConv(context, threads, conv);
     const int64_t algorithm = context.Choose(AlgorithmKnob(conv));
     if (algorithm == kWinograd) return PrepareWinogradConv(context, threads, conv);
     if (algorithm == kGathered) return PrepareGatheredConv(context, threads, conv);

@@ -25,8 +25,12 @@ struct Convolution {
 // The geometry alone.
 Convolution ReadConvolution(const engine::PrepareContext& context);
 
-// Makes the input's channels contiguous, and lets a result with no residual have gaps.
-absl::Status SettleLayouts(engine::PrepareContext& context);
+// Makes the input's channels contiguous, unless it is row-major and the kernel `reads_planes`. Lets
+// a result with no residual have gaps.
+absl::Status SettleLayouts(engine::PrepareContext& context, bool reads_planes = false);
+
+// Copies part of a line of such an input, which starts at `from`, to dense pixels.
+void CopyPixels(const engine::TensorDesc& x, const float* from, int64_t pixels, float* to);
 
 // Float32 with up to three spatial axes, by oneDNN. The input must have elements.
 engine::KernelOr PrepareLibraryConv(engine::PrepareContext& context, int threads,
@@ -38,6 +42,10 @@ engine::KernelOr PrepareGatheredConv(engine::PrepareContext& context, int thread
 
 engine::KernelOr PrepareDepthwiseConv(engine::PrepareContext& context, int threads,
                                       const Convolution& conv);
+
+bool SuitsDirectConv(const Convolution& conv);
+engine::KernelOr PrepareDirectConv(engine::PrepareContext& context, int threads,
+                                   const Convolution& conv);
 
 // Of all the pixels' taps, those that are not in the padding.
 double ShareOfTapsInside(const Convolution& conv);

@@ -71,45 +71,108 @@ void DepthwiseLines::Run(const Operands& operands, int64_t row, int64_t column, 
   convolve_(line);
 }
 
+namespace {
+
+// A row-major image is transposed line by line into a ring, which saves a pass over it. 0 if the
+// ring would not stay in the cache, or the lines are too short to transpose in whole vectors.
+int64_t TransposedRingRows(const engine::TensorDesc& x, const Convolution& conv) {
+  constexpr int64_t kMostFloats = 96 * 1024;
+  if (!x.IsRowMajor() || conv.window.size() != 2 || conv.groups < kLineFloats ||
+      x.shape.back() < kLineFloats) {
+    return 0;
+  }
+  const WindowAxis& down = conv.window.front();
+  const int64_t reach = (down.kernel - 1) * down.dilation + 1;
+  return reach <= kMostFloats / conv.groups / x.shape.back() && reach <= down.output / 4 ? reach
+                                                                                         : 0;
+}
+
+class DepthwiseConv final : public engine::Kernel {
+ public:
+  DepthwiseConv(const engine::PrepareContext& context, const Convolution& conv, int64_t ring_rows,
+                int threads)
+      : x_(context.input(0)),
+        y_(context.output(0)),
+        activation_(conv.activation),
+        channels_(conv.groups),
+        ring_rows_(ring_rows),
+        pitch_(ring_rows > 0 ? portable::RoundUp(x_.shape.back() * channels_, kLineFloats)
+                             : x_.strides[kFirstSpatialAxis]),
+        lines_(conv, pitch_, ring_rows > 0 ? channels_ : x_.strides.back(), activation_.bounds(),
+               ring_rows),
+        pieces_(portable::CeilDiv(lines_.across().output, kPiece)),
+        // Each chunk fills a ring anew.
+        partition_(conv.images * lines_.down().output * pieces_,
+                   static_cast<double>(std::min(lines_.across().output, kPiece)) *
+                       (lines_.PixelNs() + channels_ * activation_.element_ns()),
+                   threads, std::max<int64_t>(2 * ring_rows * pieces_, 1)) {}
+
+  int64_t ScratchBytes() const { return partition_.ScratchBytes<float>(ring_rows_ * pitch_); }
+
+  absl::Status Launch(engine::Context& context, const engine::LaunchArgs& args) const override {
+    partition_.Run(context, [&](const Chunk& chunk) {
+      float* const ring = Partition::Scratch<float>(args, chunk.slot, ring_rows_ * pitch_);
+      const auto* const residual = args.input<float>(kResidualInput);
+      int64_t staged = 0;
+      for (int64_t task = chunk.begin; task < chunk.end; ++task) {
+        const int64_t column = task % pieces_ * kPiece;
+        const int64_t row = task / pieces_ % lines_.down().output;
+        const int64_t image = task / pieces_ / lines_.down().output;
+        const float* x = args.input<float>(0) + image * x_.strides[kBatchAxis];
+        if (ring_rows_ > 0) {
+          staged = FillRing(x, row, row + column == 0 ? 0 : staged, ring);
+          x = ring;
+        }
+        const int64_t offset = image * y_.strides[kBatchAxis] +
+                               row * y_.strides[kFirstSpatialAxis] + column * y_.strides.back();
+        const int64_t pixels = std::min(kPiece, lines_.across().output - column);
+        float* const y = args.output<float>(0) + offset;
+        lines_.Run({x, args.input<float>(1), args.input<float>(kBiasInput)}, row, column, pixels, y,
+                   y_.strides.back(), residual != nullptr ? residual + offset : nullptr);
+        activation_.Finish(args, {y, pixels, y_.strides.back(), 0, channels_});
+      }
+    });
+    return absl::OkStatus();
+  }
+
+  int64_t held_bytes() const override { return sizeof(*this) + activation_.heap_bytes(); }
+
+ private:
+  // A piece of a line is still in the cache for its activation.
+  static constexpr int64_t kPiece = 8 * simd::kDepthwisePixels;
+
+  // Adds the lines under a row of the result, from line `next` on. Returns the next again.
+  int64_t FillRing(const float* image, int64_t row, int64_t next, float* ring) const {
+    const int64_t start = lines_.down().Start(row);
+    const int64_t end = std::min(start + ring_rows_, lines_.down().input);
+    for (next = std::max(next, start); next < end; ++next) {
+      CopyPixels(x_, image + next * x_.strides[kFirstSpatialAxis], x_.shape.back(),
+                 ring + next % ring_rows_ * pitch_);
+    }
+    return next;
+  }
+
+  const engine::TensorDesc x_;
+  const engine::TensorDesc y_;
+  const Activation activation_;
+  const int64_t channels_;
+  const int64_t ring_rows_;
+  const int64_t pitch_;
+  const DepthwiseLines lines_;
+  const int64_t pieces_;
+  const Partition partition_;
+};
+
+}  // namespace
+
 engine::KernelOr PrepareDepthwiseConv(engine::PrepareContext& context, int threads,
                                       const Convolution& conv) {
-  BRAID_RETURN_IF_ERROR(SettleLayouts(context));
+  const int64_t ring_rows = TransposedRingRows(context.input(0), conv);
+  BRAID_RETURN_IF_ERROR(SettleLayouts(context, /*reads_planes=*/ring_rows > 0));
   BRAID_RETURN_IF_ERROR(DepthwiseLines::Pack(context, 1));
-  const engine::TensorDesc& y = context.output(0);
-  const engine::Shape& strides = context.input(0).strides;
-  const DepthwiseLines lines(conv, strides[kFirstSpatialAxis], strides.back(),
-                             conv.activation.bounds());
-  // A piece of a line is still in the cache for its activation.
-  constexpr int64_t kPiece = 8 * simd::kDepthwisePixels;
-  const int64_t width = lines.across().output;
-  const int64_t pieces = portable::CeilDiv(width, kPiece);
-  const Partition partition(conv.images * lines.down().output * pieces,
-                            static_cast<double>(std::min(width, kPiece)) *
-                                (lines.PixelNs() + conv.groups * conv.activation.element_ns()),
-                            threads);
-  return MakeKernel(
-      [=, activation = conv.activation, channels = conv.groups,
-       x_image = context.input(0).strides[kBatchAxis], y_image = y.strides[kBatchAxis],
-       y_row = y.strides[kFirstSpatialAxis],
-       y_column = y.strides.back()](engine::Context& device, const engine::LaunchArgs& args) {
-        partition.Run(device, [&](const Chunk& chunk) {
-          const auto* const residual = args.input<float>(kResidualInput);
-          for (int64_t task = chunk.begin; task < chunk.end; ++task) {
-            const int64_t column = task % pieces * kPiece;
-            const int64_t row = task / pieces % lines.down().output;
-            const int64_t image = task / pieces / lines.down().output;
-            const int64_t offset = image * y_image + row * y_row + column * y_column;
-            const int64_t pixels = std::min(kPiece, width - column);
-            float* const result = args.output<float>(0) + offset;
-            lines.Run({args.input<float>(0) + image * x_image, args.input<float>(1),
-                       args.input<float>(kBiasInput)},
-                      row, column, pixels, result, y_column,
-                      residual != nullptr ? residual + offset : nullptr);
-            activation.Finish(args, {result, pixels, y_column, 0, channels});
-          }
-        });
-      },
-      conv.activation.heap_bytes());
+  auto kernel = std::make_unique<DepthwiseConv>(context, conv, ring_rows, threads);
+  context.SetScratchBytes(kernel->ScratchBytes());
+  return kernel;
 }
 
 }  // namespace braid::cpu

@@ -31,11 +31,8 @@ TensorDesc ByGroup(TensorDesc desc, int64_t groups) {
 engine::KernelOr PrepareGatheredConv(engine::PrepareContext& context, int threads,
                                      const Convolution& conv) {
   // The matmul transposes a row-major image a band at a time, which saves a pass over it.
-  if (IsPointwise(conv.window) && context.input(0).IsRowMajor() && conv.operand_type == kFloat32) {
-    if (!context.node().HasInput(kResidualInput)) context.AllowGapsInOutput();
-  } else {
-    BRAID_RETURN_IF_ERROR(SettleLayouts(context));
-  }
+  BRAID_RETURN_IF_ERROR(
+      SettleLayouts(context, IsPointwise(conv.window) && conv.operand_type == kFloat32));
   TiledProduct tiled{.operand_type = conv.operand_type, .taps = 1};
   for (const WindowAxis& axis : conv.window) tiled.taps *= axis.kernel;
   const int64_t depth = tiled.taps * conv.channels;

@@ -3,7 +3,11 @@ load("//tools/build:cc.bzl", "cc_library")
 # The CPU's recurrent layers.
 cc_library(
     name = "recurrent",
-    srcs = ["recurrent.cc"],
+    srcs = [
+        "levels.cc",
+        "levels.h",
+        "recurrent.cc",
+    ],
     hdrs = ["families.h"],
     visibility = ["//kernels/cpu:__subpackages__"],
     deps = [

@@ -15,6 +15,7 @@
 #include "kernels/cpu/matmul/matmul.h"
 #include "kernels/cpu/matmul/panels.h"
 #include "kernels/cpu/recurrent/families.h"
+#include "kernels/cpu/recurrent/levels.h"
 #include "kernels/cpu/simd/gates.h"
 #include "kernels/cpu/simd/tile.h"
 
@@ -112,6 +113,7 @@ struct RecurrentPlan {
   Partition projection;
   Partition sweeps;
   bool wide_lengths = false;
+  bool has_levels = false;  // R is packed for a simd::LevelProduct.
 };
 
 // Its rows go from the longest to the shortest, so that each position computes only the first few.
@@ -129,7 +131,8 @@ class Sweep {
         sums_stride_(layer_.cell * width_),
         resets_late_(layer_.cell == RecurrentLayer::kGru && !layer_.resets_first),
         w_(w + direction_ * sums_stride_ * layer_.inputs),
-        r_(r + direction_ * sums_stride_ * layer_.hidden),
+        r_(r + direction_ * (plan.has_levels ? width_ * simd::LevelProduct::FloatsPerUnit(Pairs())
+                                             : sums_stride_ * layer_.hidden)),
         biases_(scratch),
         peepholes_(biases_ + 4 * width_),
         h_(biases_ + RecurrentPlan::kVectors * width_),
@@ -331,9 +334,31 @@ class Sweep {
             .c = c_ + row * width_ + unit};
   }
 
-  const float* RoundState() const {
+  int64_t Pairs() const { return portable::CeilDiv(layer_.hidden, 2); }
+  int16_t* LevelsOf(int64_t row) const {
+    return reinterpret_cast<int16_t*>(rounded_h_ + row * width_);
+  }
+
+  void RecallLevels(const Chunk& chunk, int64_t time, float* sums) const {
+    const int64_t lanes = plan_.tiles.lanes;
+    const int64_t first = chunk.begin * plan_.tiles.panel_width;
+    const int64_t count = std::min(chunk.end * plan_.tiles.panel_width, width_) - first;
+    for (int64_t i = 0; i < count; i += lanes) {
+      for (int64_t row = 0; row < active_; ++row) {
+        plan_.gates.recall_levels(
+            {Pairs(), LevelsOf(row), level_scales_[row], r_, width_, sums + row * sums_stride_},
+            first + (time % 2 != 0 ? count - lanes - i : i));
+      }
+    }
+  }
+
+  const float* RoundState() {
     for (int64_t row = 0; row < active_; ++row) {
       const float* const h = h_ + row * width_;
+      if (plan_.has_levels) {
+        level_scales_[row] = plan_.gates.find_levels(h, layer_.hidden, LevelsOf(row));
+        continue;
+      }
       std::transform(h, h + layer_.hidden, rounded_h_ + row * width_,
                      generic::RowRounding(h, layer_.hidden));
     }
@@ -350,7 +375,8 @@ class Sweep {
     }
     const float* const factor = layer_.resets_first ? c_ : layer_.rounds_state ? RoundState() : h_;
     plan_.units.Run(context, [&](const Chunk& chunk) {
-      Recall(factor, early_gates, layer_.cell, chunk, time, sums);
+      plan_.has_levels ? RecallLevels(chunk, time, sums)
+                       : Recall(factor, early_gates, layer_.cell, chunk, time, sums);
       for (int64_t row = 0; row < rows_; ++row) {
         const simd::GateRow units = RowOf(row, chunk, sums);
         if (row >= active_) {
@@ -386,6 +412,7 @@ class Sweep {
   float* const sums_;  // For each position of a block, all the gates of each active row.
   float* const x_;     // The block's inputs, in the same order.
   std::array<int64_t, kBlockRows> batch_rows_{};
+  std::array<float, kBlockRows> level_scales_{};
   int64_t longest_ = 0;
   int64_t active_ = 0;  // The rows that have the current position.
 };
@@ -432,7 +459,10 @@ engine::KernelOr PrepareRecurrent(engine::PrepareContext& context, int threads) 
   if (plan.w.is_packed) {
     BRAID_RETURN_IF_ERROR(PackPanels(context, plan.tiles, plan.w.layout, RecurrentLayer::kW));
   }
-  if (plan.r.is_packed) {
+  plan.has_levels = plan.r.is_packed && HasLevels(context, layer);
+  if (plan.has_levels) {
+    BRAID_RETURN_IF_ERROR(PackLevels(context, layer));
+  } else if (plan.r.is_packed) {
     BRAID_RETURN_IF_ERROR(PackPanels(context, plan.tiles, plan.r.layout, RecurrentLayer::kR));
   }
   context.SetScratchBytes(plan.PackedSize() * int64_t{sizeof(float)} +

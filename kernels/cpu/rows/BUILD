@@ -6,6 +6,7 @@ cc_library(
     srcs = [
         "gradient.cc",
         "group_norm.cc",
+        "half_rows.h",
         "layer_norm.cc",
         "reduce.cc",
         "rotary.cc",

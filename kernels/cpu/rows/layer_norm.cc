@@ -7,6 +7,7 @@
 #include "kernels/cpu/element.h"
 #include "kernels/cpu/launch.h"
 #include "kernels/cpu/rows/families.h"
+#include "kernels/cpu/rows/half_rows.h"
 #include "kernels/cpu/simd/rows.h"
 #include "kernels/portable/layout.h"
 
@@ -76,6 +77,28 @@ simd::Moments Normalize(const LayerNorm& plan, const engine::LaunchArgs& args,
   return {static_cast<float>(mean), static_cast<float>(inverse)};
 }
 
+// For float16 rows that share one scale and one bias. `normalize(row, scale, bias)` works in place.
+template <int N, class Normalizer>
+engine::KernelOr PrepareHalfNorm(engine::PrepareContext& context, int threads,
+                                 const portable::Loop<N>& rows, int64_t count,
+                                 const Normalizer& normalize) {
+  const int64_t room = HalfRows::Room(count);
+  const Partition partition(rows.size, 40 + 0.3 * count, threads);
+  context.SetScratchBytes(partition.ScratchBytes<float>(3 * room));
+  return MakeKernel([=](engine::Context& device, const engine::LaunchArgs& args) {
+    partition.Run(device, [&](const Chunk& chunk) {
+      const HalfRows halves(count);
+      float* const row = Partition::Scratch<float>(args, chunk.slot, 3 * room);
+      const float* const scale = halves.Widen(args.input(1), 0, row + room);
+      const float* const bias = halves.Widen(args.input(2), 0, row + 2 * room);
+      ForEach(rows, chunk.begin, chunk.end, [&](const auto& first) {
+        normalize(halves.Widen(args.input(0), first.of[kX], row), scale, bias);
+        halves.Narrow(row, args.output(0), first.of[kNormalized]);
+      });
+    });
+  });
+}
+
 }  // namespace
 
 engine::KernelOr PrepareLayerNorm(engine::PrepareContext& context, int threads) {
@@ -103,8 +126,16 @@ engine::KernelOr PrepareLayerNorm(engine::PrepareContext& context, int threads) 
                        .row = portable::MakeLoop<kNormOperands>(operands, inner_axes),
                        .epsilon = node.Float("epsilon"),
                        .vectors = &simd::Rows()};
-  const bool vectorized =
-      x.dtype == kFloat32 && is_contiguous(plan.row, kScale) && is_contiguous(plan.row, kBias);
+  const bool has_vectors = is_contiguous(plan.row, kScale) && is_contiguous(plan.row, kBias);
+  if (x.dtype == kFloat16 && has_vectors && node.outputs.size() == 1 &&
+      operands[kScale].size() == plan.row.size && operands[kBias].size() == plan.row.size) {
+    return PrepareHalfNorm(context, threads, plan.rows, plan.row.size,
+                           [plan](float* row, const float* scale, const float* bias) {
+                             plan.vectors->layer_norm(row, scale, bias, plan.epsilon, row,
+                                                      plan.row.size);
+                           });
+  }
+  const bool vectorized = x.dtype == kFloat32 && has_vectors;
   const auto normalize =
       vectorized
           ? NormalizeContiguous
@@ -127,9 +158,11 @@ engine::KernelOr PrepareLayerNorm(engine::PrepareContext& context, int threads) 
 engine::KernelOr PrepareRmsNorm(engine::PrepareContext& context, int threads) {
   const engine::TensorDesc x = context.input(0);
   // A GPU takes more nodes than the CPU does, and may fall back on this.
-  if (x.dtype != kFloat32 || context.input(1).shape != engine::Shape{x.shape.back()} ||
+  if ((x.dtype != kFloat32 && x.dtype != kFloat16) || context.input(1).dtype != x.dtype ||
+      context.input(1).shape != engine::Shape{x.shape.back()} ||
       context.node().Int("axis") != x.rank() - 1) {
-    return engine::Unsupported("the CPU's kernel needs float32, and a scale along the last axis");
+    return engine::Unsupported(
+        "the CPU's kernel needs float32 or float16, and a scale along the last axis");
   }
   if (context.input(0).strides.back() != 1) BRAID_RETURN_IF_ERROR(context.RequireRowMajor(0));
   BRAID_RETURN_IF_ERROR(context.RequireRowMajor(1));
@@ -140,6 +173,12 @@ engine::KernelOr PrepareRmsNorm(engine::PrepareContext& context, int threads) {
       portable::MakeLoop<2>({y, context.input(0)}, engine::RowMajorOrder(y.rank() - 1));
   const float epsilon = context.node().Float("epsilon");
   const auto normalize = simd::Rows().rms_norm;
+  if (x.dtype == kFloat16) {
+    return PrepareHalfNorm(context, threads, rows, count,
+                           [=](float* row, const float* scale, const float* /*bias*/) {
+                             normalize(row, scale, epsilon, row, count);
+                           });
+  }
   const Partition partition(rows.size, 30 + 0.2 * count, threads);
   return MakeKernel([=](engine::Context& device, const engine::LaunchArgs& args) {
     partition.Run(device, [&](const Chunk& chunk) {

@@ -7,6 +7,7 @@ cc_library(
         "cumulative.cc",
         "draws.cc",
         "extremes.cc",
+        "grams.cc",
         "selections.cc",
     ],
     hdrs = ["families.h"],

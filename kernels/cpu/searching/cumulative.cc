@@ -80,15 +80,13 @@ class Scanner {
     alignas(64) Total totals[kScannedRows];
     std::fill_n(totals, portable::RoundUp(rows, kLineFloats), kIdentity);
     const bool exclusive = plan.exclusive;
-    for (int64_t i = 0; i < plan.along.extent; ++i) {
-      T* const to = y + i * plan.along.strides[0];
-      const T* const from = x + i * plan.along.strides[1];
-      if constexpr (std::is_same_v<T, float>) {
-        (kMultiplies ? plan.vectors->advance_products : plan.vectors->advance_sums)(
-            from, totals, exclusive, to, rows);
-      } else {
-        for (int64_t row = 0; row < rows; ++row)
-          to[row] = Advance(totals[row], from[row], exclusive);
+    const auto [length, steps] = plan.along;
+    if constexpr (std::is_same_v<T, float>) {
+      (kMultiplies ? plan.vectors->advance_products : plan.vectors->advance_sums)(
+          {x, steps[1], y, steps[0], length, rows, exclusive}, totals);
+    } else {
+      for (int64_t i = 0; i < length; ++i, x += steps[1], y += steps[0]) {
+        for (int64_t row = 0; row < rows; ++row) y[row] = Advance(totals[row], x[row], exclusive);
       }
     }
   }
@@ -131,8 +129,9 @@ engine::KernelOr PrepareCumulative(engine::PrepareContext& context, int threads)
   }
   const portable::Loop<2>::Axis& inner = plan.rows.axes[0];
   plan.side_by_side = inner.strides[0] == 1 && inner.strides[1] == 1 && inner.extent > 4;
-  const Partition partition(plan.rows.size, (plan.side_by_side ? 0.3 : 0.7) * plan.along.extent + 1,
-                            threads, inner.strides[0] == 1 ? kLineFloats : 1);
+  const Partition partition(plan.rows.size,
+                            (plan.side_by_side ? 0.15 : 0.7) * plan.along.extent + 1, threads,
+                            inner.strides[0] == 1 ? kLineFloats : 1);
   return MakeKernel([=](engine::Context& device, const engine::LaunchArgs& args) {
     partition.Run(device, [&](const Chunk& chunk) { scan(plan, args, chunk); });
   });

@@ -15,6 +15,7 @@ engine::KernelOr PrepareTopK(engine::PrepareContext& context, int threads);
 engine::KernelOr PrepareTruePositions(engine::PrepareContext& context, int threads);
 engine::KernelOr PrepareGroupSlices(engine::PrepareContext& context, int threads);
 engine::KernelOr PrepareKeptBoxes(engine::PrepareContext& context, int threads);
+engine::KernelOr PrepareCountGrams(engine::PrepareContext& context, int threads);
 
 // CumSum and CumProd.
 engine::KernelOr PrepareCumulative(engine::PrepareContext& context, int threads);

@@ -85,16 +85,16 @@ void CombinePairs(const BytePairs& given) {
     Vec b[4];
     DequantizeQuarters(LoadFlipped(pairs.a + i, left, pairs.a_format.flip), pairs.a_format, a);
     DequantizeQuarters(LoadFlipped(pairs.b + i, left, pairs.b_format.flip), pairs.b_format, b);
-    const auto steps = [&](int quarter) HWY_ATTR {
-      const Vec y =
-          kMultiplies ? RoundedProduct(a[quarter], b[quarter]) : hn::Add(a[quarter], b[quarter]);
-      return hn::NearestIntInRange(kInts, steps_of.OfModerate(y));
-    };
-    const auto half = [&](int first) HWY_ATTR {
-      return hn::SaturatedAdd(hn::ReorderDemote2To(kShorts, steps(first), steps(first + 1)), zero);
-    };
-    const ByteVec bytes = hn::Xor(hn::ReorderDemote2To(kBytes, half(0), half(2)),
-                                  hn::Set(kBytes, pairs.y_format.flip));
+    hn::Vec<Ints> steps[4];
+#pragma GCC unroll 4
+    for (int j = 0; j < 4; ++j) {
+      const Vec y = kMultiplies ? RoundedProduct(a[j], b[j]) : hn::Add(a[j], b[j]);
+      steps[j] = hn::NearestIntInRange(kInts, steps_of.OfModerate(y));
+    }
+    const ShortVec low = hn::SaturatedAdd(hn::ReorderDemote2To(kShorts, steps[0], steps[1]), zero);
+    const ShortVec high = hn::SaturatedAdd(hn::ReorderDemote2To(kShorts, steps[2], steps[3]), zero);
+    const ByteVec bytes =
+        hn::Xor(hn::ReorderDemote2To(kBytes, low, high), hn::Set(kBytes, pairs.y_format.flip));
     if (left >= kVectorBytes) {
       hn::StoreU(bytes, kBytes, pairs.y + i);
     } else {

@@ -1,6 +1,7 @@
 #include "kernels/cpu/simd/gates.h"
 
 #include <algorithm>
+#include <cstring>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/simd/gates.cc"
@@ -54,6 +55,55 @@ void RecallPanel(const StateProduct& product, int64_t unit) {
   if (product.gates == 4) return RecallGates<4>(product, unit);
   if (product.gates == 3) return RecallGates<3>(product, unit);
   RecallGates<2>(product, unit);
+}
+
+float FindLevels(const float* state, int64_t count, int16_t* levels) {
+  Vec low = Splat(0);
+  Vec high = low;
+  Vec poison = low;
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const Vec x = LoadUpTo(state + i, count - i);
+    low = hn::Min(x, low);
+    high = hn::Max(x, high);
+    poison = hn::Add(poison, hn::Sub(x, x));
+  }
+  const float range[] = {hn::ReduceMin(kFloats, low), hn::ReduceMax(kFloats, high)};
+  const generic::RowRounding rounding(range, 2);
+  constexpr hn::Rebind<int16_t, Floats> kLevels;
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const Vec steps = hn::Div(LoadUpTo(state + i, count - i), Splat(rounding.step()));
+    hn::StoreU(hn::DemoteTo(kLevels, hn::NearestInt(AtMost(steps, rounding.most()))), kLevels,
+               levels + i);
+  }
+  // No level stands for a NaN or an infinity, so the scale passes it on.
+  return rounding.step() + hn::ReduceSum(kFloats, poison);
+}
+
+void RecallLevels(const LevelProduct& given, int64_t unit) {
+  constexpr hn::Repartition<int16_t, Floats> kLevels;
+  const LevelProduct product = given;
+  const float* const scales = product.weights + unit * LevelProduct::FloatsPerUnit(product.pairs);
+  const float* words = scales + 4 * kLanes;
+  hn::Vec<Ints> sums[4] = {hn::Zero(kInts), hn::Zero(kInts), hn::Zero(kInts), hn::Zero(kInts)};
+  for (int64_t k = 0; k < product.pairs; ++k) {
+    int32_t pair = 0;
+    std::memcpy(&pair, product.state + 2 * k, sizeof(pair));
+    const auto state = hn::BitCast(kLevels, hn::Set(kInts, pair));
+#pragma GCC unroll 4
+    for (auto& sum : sums) {
+      const auto levels = hn::BitCast(kLevels, hn::LoadU(kFloats, words));
+      sum = hn::Add(sum, hn::WidenMulPairwiseAdd(kInts, state, levels));
+      words += kLanes;
+    }
+  }
+#pragma GCC unroll 4
+  for (int gate = 0; gate < 4; ++gate) {
+    float* const to = product.sums + gate * product.width + unit;
+    const Vec scale =
+        hn::Mul(hn::LoadU(kFloats, scales + gate * kLanes), Splat(product.state_scale));
+    hn::StoreU(hn::MulAdd(hn::ConvertTo(kFloats, sums[gate]), scale, hn::LoadU(kFloats, to)),
+               kFloats, to);
+  }
 }
 
 // The rare activations go lane by lane.
@@ -135,7 +185,8 @@ void UpdateState(const GateRow& given) {
 }
 
 const GateFunctions* GateTable() {
-  static constexpr GateFunctions kTable = {RecallPanel, ResetState, UpdateState};
+  static constexpr GateFunctions kTable = {FindLevels, RecallLevels, RecallPanel, ResetState,
+                                           UpdateState};
   return &kTable;
 }
 

@@ -40,7 +40,26 @@ struct StateProduct {
   std::array<float*, 4> sums;
 };
 
+// The same for an LSTM whose state and R are small integers times a scale. Two neighbours along the
+// depth share a 32-bit word.
+struct LevelProduct {
+  int64_t pairs;
+  const int16_t* state;
+  float state_scale;
+  // For each vector of units: a vector of scales for each gate, and then a vector of words for
+  // each pair and gate.
+  const float* weights;
+  int64_t width;
+  float* sums;  // Each gate's, `width` apart.
+
+  static int64_t FloatsPerUnit(int64_t pairs) { return 4 * (1 + pairs); }
+};
+
 struct GateFunctions {
+  // Rounds as generic::RowRounding does, to whole vectors of levels. Returns their scale.
+  float (*find_levels)(const float* state, int64_t count, int16_t* levels);
+  // For the vector of units that starts at `unit`.
+  void (*recall_levels)(const LevelProduct& product, int64_t unit);
   // For the units of one panel, which starts at `unit`.
   void (*recall)(const StateProduct& product, int64_t unit);
   // Writes `c` for a GRU that resets first.

@@ -94,6 +94,8 @@ struct TileForm {
   }
 };
 
+struct RunsForm : TileForm<AddProduct> {};
+
 // One step of the depth.
 template <class Form, int kRows, int kVectors>
 HWY_INLINE void AddProducts(const float* const (&rows)[kRows], int64_t k, const float* b,
@@ -125,6 +127,12 @@ HWY_INLINE void SumTile(const Strip& strip, const float* a, const float*& upcomi
     b = Pinned(b + b_step);
   };
   Clear(sums);
+  if constexpr (std::is_same_v<Form, RunsForm>) {
+    for (int64_t left = strip.runs; left > 0; --left, k += strip.run_stride - strip.depth) {
+      for (const int64_t end = k + strip.depth; k < end; k = Pinned(k + 1)) add_step(k);
+    }
+    return;
+  }
   if constexpr (kRows * kVectors <= 6) {
     // So few sums would wait for their own last products. The second half of the depth gets others,
     // as memory feeds two streams faster than one. In the thinnest, fetching more would only
@@ -427,6 +435,7 @@ const TileFunctions* Table() {
     TileFunctions table = {.lanes = kLanes,
                            .panel_width = kPanelWidth,
                            .multiply = Multiply<TileForm<AddProduct>>,
+                           .multiply_runs = Multiply<RunsForm>,
                            .finish = Finish,
                            .multiply_tiny = MultiplyTiny<kLanes>,
                            .pack = Pack,

@@ -25,6 +25,9 @@ struct Strip {
   const float* a = nullptr;
   int64_t a_row_stride = 0;
   int64_t a_column_stride = 0;
+  // For `multiply_runs`, a row of a is `runs` contiguous runs of `depth` elements each.
+  int64_t runs = 1;
+  int64_t run_stride = 0;
   const float* b = nullptr;  // Its rows are contiguous, and are read to the end of a vector.
   int64_t b_row_stride = 0;
   float* c = nullptr;  // Its rows are contiguous.
@@ -50,7 +53,7 @@ struct Steps {
 // For a b of 16-bit floats, which are widened in registers. Two neighbours in a row make one
 // element.
 struct HalfFunctions {
-  // For whole vectors of floats that the type holds.
+  // For whole vectors.
   void (*narrow)(const float* from, int64_t count, float* to);
   void (*widen)(const float* from, int64_t count, float* to);
   void (*multiply)(const Strip& strip);
@@ -61,6 +64,7 @@ struct TileFunctions {
   int64_t panel_width;  // A multiple of `lanes`.
 
   void (*multiply)(const Strip& strip);
+  void (*multiply_runs)(const Strip& strip);
   // The same, with a b given in rows of whole vectors.
   void (*finish)(const Strip& strip, const float* product, int64_t stride);
   // c = a b and no more, `count` times. It reads nothing beyond b's rows, which may be of any

@@ -1,5 +1,8 @@
 #include "kernels/cpu/simd/totals.h"
 
+#include <algorithm>
+#include <type_traits>
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/cpu/simd/totals.cc"
 #include "hwy/foreach_target.h"  // IWYU pragma: keep
@@ -60,21 +63,35 @@ void ReduceBagRows(const BagRows& given, float* y) {
   for (; first < bag.width; first += kLanes) ReduceColumns<kMax, 1>(bag, first, y);
 }
 
+// The totals stay in registers for a few rows at a time.
 template <bool kMultiplies>
-void AdvanceTotals(const float* x, double* totals, bool exclusive, float* y, int64_t count) {
-  const hn::ScalableTag<double> d;
-  const hn::Rebind<float, decltype(d)> df;
-  constexpr int64_t kN = hn::MaxLanes(d);
-  const auto advance = [&](hn::Vec<decltype(df)> narrow, int64_t i) HWY_ATTR {
-    const auto before = hn::LoadU(d, totals + i);
-    const auto wide = hn::PromoteTo(d, narrow);
-    const auto after = kMultiplies ? hn::Mul(before, wide) : hn::Add(before, wide);
-    hn::StoreU(after, d, totals + i);
-    return hn::DemoteTo(df, exclusive ? before : after);
-  };
-  int64_t i = 0;
-  for (; i + kN <= count; i += kN) hn::StoreU(advance(hn::LoadU(df, x + i), i), df, y + i);
-  if (i < count) hn::StoreN(advance(hn::LoadN(df, x + i, count - i), i), df, y + i, count - i);
+void AdvanceTotals(const ScannedRows& given, double* totals) {
+  constexpr hn::ScalableTag<double> kWide;
+  constexpr hn::Rebind<float, decltype(kWide)> kNarrow;
+  constexpr int64_t kN = hn::MaxLanes(kWide);
+  constexpr int64_t kRows = 8;
+  const ScannedRows rows = given;
+  for (int64_t top = 0; top < rows.count; top += kRows) {
+    const auto advance = [&](int64_t i, auto is_whole) HWY_ATTR {
+      auto total = hn::LoadU(kWide, totals + i);
+      const float* x = rows.x + top * rows.x_stride + i;
+      float* y = rows.y + top * rows.y_stride + i;
+      for (int64_t left = std::min(kRows, rows.count - top); left > 0; --left) {
+        const auto before = total;
+        const auto wide = hn::PromoteTo(
+            kWide, is_whole ? hn::LoadU(kNarrow, x) : hn::LoadN(kNarrow, x, rows.width - i));
+        total = kMultiplies ? hn::Mul(before, wide) : hn::Add(before, wide);
+        const auto result = hn::DemoteTo(kNarrow, rows.exclusive ? before : total);
+        is_whole ? hn::StoreU(result, kNarrow, y) : hn::StoreN(result, kNarrow, y, rows.width - i);
+        x += rows.x_stride;
+        y += rows.y_stride;
+      }
+      hn::StoreU(total, kWide, totals + i);
+    };
+    int64_t i = 0;
+    for (; i + kN <= rows.width; i += kN) advance(i, std::true_type());
+    if (i < rows.width) advance(i, std::false_type());
+  }
 }
 
 const TotalFunctions* ChooseTotals() {

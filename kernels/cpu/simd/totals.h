@@ -17,6 +17,16 @@ struct BagRows {
   float divisor = 1;       // Of a sum.
 };
 
+struct ScannedRows {
+  const float* x = nullptr;
+  int64_t x_stride = 0;
+  float* y = nullptr;
+  int64_t y_stride = 0;
+  int64_t count = 0;
+  int64_t width = 0;
+  bool exclusive = false;
+};
+
 // Maxima and minima are NaN if any element is.
 struct TotalFunctions {
   using Combine = void (*)(const float* x, float* y, int64_t count);
@@ -29,9 +39,9 @@ struct TotalFunctions {
   Reduce sum_bag;
   Reduce max_bag;
 
-  // Takes x into the totals, and writes them to y as they were before that, if `exclusive`, or else
-  // after. x may be y. The totals have room for whole vectors.
-  using Advance = void (*)(const float* x, double* totals, bool exclusive, float* y, int64_t count);
+  // Takes each row of x into the totals, and writes them to that row of y as they were before, if
+  // `exclusive`, or else after. x may be y. The totals have room for whole vectors.
+  using Advance = void (*)(const ScannedRows& rows, double* totals);
   Advance advance_sums;
   Advance advance_products;
 };

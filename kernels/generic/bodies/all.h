@@ -5,6 +5,7 @@
 
 #include "kernels/generic/bodies/bags.h"
 #include "kernels/generic/bodies/decoding.h"
+#include "kernels/generic/bodies/grams.h"
 #include "kernels/generic/bodies/indexing.h"
 #include "kernels/generic/bodies/log_sums.h"
 #include "kernels/generic/bodies/random.h"

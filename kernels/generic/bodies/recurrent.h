@@ -85,6 +85,9 @@ class RowRounding {
     return (steps > most_ ? most_ : steps) * step_;
   }
 
+  BRAID_HOST_DEVICE float step() const { return step_; }
+  BRAID_HOST_DEVICE float most() const { return most_; }
+
  private:
   float step_;
   float most_;

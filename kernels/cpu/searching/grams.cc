@@ -1,0 +1,51 @@
+// CountGrams. A thread counts whole rows, so it needs no atomic additions.
+
+#include "kernels/generic/grams.h"
+
+#include <algorithm>
+
+#include "kernels/cpu/generic.h"
+#include "kernels/cpu/launch.h"
+#include "kernels/cpu/searching/families.h"
+
+namespace braid::cpu {
+namespace {
+
+template <class Token>
+void CountRowsOfGrams(const generic::GramPool& sizes, const engine::LaunchArgs& args,
+                      const Chunk& chunk) {
+  const generic::GramPool pool = sizes;
+  const generic::GramTables tables{args.input<int64_t>(1), args.input<int64_t>(2),
+                                   args.input<int64_t>(3)};
+  auto* const counts = Partition::Scratch<int64_t>(args, chunk.slot, pool.width);
+  for (int64_t row = chunk.begin; row < chunk.end; ++row) {
+    std::fill_n(counts, pool.width, 0);
+    const Token* const tokens = args.input<Token>(0) + row * pool.tokens;
+    for (int64_t first = 0; first < pool.tokens; ++first) {
+      pool.FindFrom(
+          tables, first, [tokens](int64_t i) -> int64_t { return tokens[i]; },
+          [counts](int64_t column) { ++counts[column]; });
+    }
+    std::copy_n(counts, pool.width, args.output<float>(0) + row * pool.width);
+  }
+}
+
+}  // namespace
+
+engine::KernelOr PrepareCountGrams(engine::PrepareContext& context, int threads) {
+  const generic::GramPool pool = generic::ReadGramPool(context);
+  const int64_t rows = context.output(0).size() / pool.width;
+  // A long row is better shared by its tokens.
+  constexpr int64_t kMostTokens = 1 << 15;
+  if (pool.tokens > kMostTokens) return PrepareGeneric(context, threads);
+  for (int input = 0; input < 4; ++input) BRAID_RETURN_IF_ERROR(context.RequireRowMajor(input));
+  const auto count =
+      context.input(0).dtype == kInt64 ? CountRowsOfGrams<int64_t> : CountRowsOfGrams<int32_t>;
+  const Partition partition(rows, 0.3 * pool.width + 4.0 * pool.tokens * pool.longest, threads);
+  context.SetScratchBytes(partition.ScratchBytes<int64_t>(pool.width));
+  return MakeKernel([=](engine::Context& device, const engine::LaunchArgs& args) {
+    partition.Run(device, [&](const Chunk& chunk) { count(pool, args, chunk); });
+  });
+}
+
+}  // namespace braid::cpu
