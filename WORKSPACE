@@ -14,6 +14,22 @@ deps_repository(name = "deps")
 
 cuda_repository(name = "cuda")
 
-mpi_repository(name = "mpi")
+mpi_repository(
+    name = "mpi",
+    headers = [
+        "mpi.h",
+        "mpi_proto.h",
+    ],
+    variable = "BRAID_MPI_ENV",
+)
+
+mpi_repository(
+    name = "openmpi",
+    headers = [
+        "mpi.h",
+        "mpi_portable_platform.h",
+    ],
+    variable = "BRAID_OPENMPI_ENV",
+)
 
 register_toolchains("//tools/build:toolchain")

@@ -5,9 +5,14 @@ cc_library(
     hdrs = ["module.h"],
 )
 
-# The only thing that links MPI. It is loaded when a session asks for it.
-cc_binary(
-    name = "libbraid_mpi.so",
+MODULES = {
+    "libbraid_mpi.so": "@mpi",
+    "libbraid_openmpi.so": "@openmpi//:mpi",
+}
+
+# The only things that link MPI. One is loaded when a session asks for it.
+[cc_binary(
+    name = name,
     srcs = [
         "lifetime.cc",
         "lifetime.h",
@@ -18,9 +23,9 @@ cc_binary(
     visibility = ["//visibility:public"],
     deps = [
         ":module_api",
-        "@mpi",
+        mpi,
     ],
-)
+) for name, mpi in MODULES.items()]
 
 cc_library(
     name = "mpi",
@@ -36,7 +41,7 @@ cc_library(
         "world.cc",
     ],
     hdrs = ["world.h"],
-    data = [":libbraid_mpi.so"],
+    data = MODULES.keys(),
     visibility = [
         "//comm:__pkg__",
         "//tests:__subpackages__",

@@ -33,9 +33,10 @@ std::optional<Setting> FirstSet(std::initializer_list<const char*> names) {
   return std::nullopt;
 }
 
-// Set by MPICH's, Intel's and Slurm's launchers, by Open MPI's and by MVAPICH's.
+// Set by Open MPI's launcher, which may run in a step of Slurm's; by MPICH's, Intel's and Slurm's;
+// and by MVAPICH's.
 std::optional<Setting> MpiSize() {
-  return FirstSet({"PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE"});
+  return FirstSet({"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE"});
 }
 
 // Some launchers give no size.
@@ -92,8 +93,16 @@ absl::StatusOr<bool> StartedByMpiLauncher() {
   if (const auto torch = TorchSize(); torch && torch->Number() > 1) {
     if (!by_mpi || (size && torch->Number() > size->Number())) return CannotConnect(*torch);
   }
-  // Another MPI's launcher can start a single process too.
+  // A single process needs no MPI, which the machine may lack.
   return by_mpi && (!IsOnlyProcess() || size->name == "PMI_SIZE");
+}
+
+std::vector<Abi> LaunchersAbis() {
+  const std::optional<Setting> setting = AnyMpiSetting();
+  if (setting && setting->name == "OMPI_COMM_WORLD_SIZE") return {Abi::kOpenMpi};
+  // Open MPI always speaks PMIx, and MPICH only if it was built to.
+  if (setting && setting->name == "PMIX_RANK") return {Abi::kOpenMpi, Abi::kMpich};
+  return {Abi::kMpich};
 }
 
 absl::Status CheckWorldSize(int ranks) {
@@ -101,7 +110,7 @@ absl::Status CheckWorldSize(int ranks) {
   if (ranks > 1 || IsOnlyProcess() || !setting) return absl::OkStatus();
   return absl::FailedPreconditionError(absl::StrCat(
       "a launcher set ", setting->ToString(),
-      ", but MPI sees only this process: use the mpiexec of the MPI that libbraid_mpi.so links. ",
+      ", but MPI sees only this process: use the mpiexec of the MPI that it has loaded. ",
       kToRunAlone));
 }
 

@@ -6,7 +6,8 @@
 
 namespace braid::mpi {
 
-// Finds libbraid_mpi.so, and loads it and MPI for the rest of the process.
+// Loads a module and its MPI for the rest of the process: the one for the MPI that is already
+// there, or else for the launcher's.
 absl::StatusOr<const BraidMpi*> LoadModule();
 
 // Whether this is a child of fork(), and MPI was in use at the fork. The child shares the parent's

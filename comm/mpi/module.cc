@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <mpi.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdio>
@@ -88,31 +89,44 @@ BraidMpiResult CheckLibrary() {
   const std::string_view family = FamilyOf(LibraryVersion());
   if (family == kOwnFamily) return kBraidMpiOk;
   const std::string message =
-      "the program uses " + std::string(family) + ", but libbraid_mpi.so was built for " +
+      "the program uses " + std::string(family) + ", but Braid's MPI module was built for " +
       std::string(kOwnFamily) +
       ": build it with the program's mpicxx, and name it in BRAID_MPI_MODULE";
   return Fail(kBraidMpiUnusable, message.c_str());
 }
 
-// An MPICH that was configured without PMIx would end the process.
+bool HasVariable(std::string_view start) {
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    if (std::string_view(*entry).starts_with(start)) return true;
+  }
+  return false;
+}
+
+// An MPI that cannot speak PMIx to a launcher that expects it would end the process.
 BraidMpiResult CheckLauncher() {
-  const auto is_set = [](const char* name) { return std::getenv(name) != nullptr; };
-  const bool has_pmi = is_set("PMI_FD") || is_set("PMI_PORT");
-  const bool needs_pmix = has_pmi ? is_set("PMIX_NAMESPACE") && !is_set("MPIR_CVAR_PMI_VERSION")
-                                  : is_set("PMIX_NAMESPACE") || is_set("PMIX_RANK");
-  if (!needs_pmix) return kBraidMpiOk;
+  const bool has_pmi =
+      kOwnFamily != kOpenMpi && (HasVariable("PMI_FD=") || HasVariable("PMI_PORT="));
+  const bool needs_pmix =
+      has_pmi ? HasVariable("PMIX_NAMESPACE=") && !HasVariable("MPIR_CVAR_PMI_VERSION=")
+              : HasVariable("PMIX_NAMESPACE=") || HasVariable("PMIX_RANK=");
   int initialized = 0;
   MPI_Initialized(&initialized);
+  if (!needs_pmix || initialized != 0) return kBraidMpiOk;
+  const auto refuse = [](const std::string& why) {
+    return Fail(kBraidMpiUnusable, ("a PMIx launcher started this process, but " + why +
+                                    ". To run each process on its own, set BRAID_INDEPENDENT=1")
+                                       .c_str());
+  };
   const std::string version = LibraryVersion();
-  if (initialized != 0 || version.find("MPICH configure") == std::string::npos ||
-      version.find("pmix") != std::string::npos) {
-    return kBraidMpiOk;
+  if (version.find("MPICH configure") != std::string::npos &&
+      version.find("pmix") == std::string::npos) {
+    return refuse("it has loaded an MPICH without PMIx: use MPICH's mpiexec or srun --mpi=pmi2");
   }
-  return Fail(
-      kBraidMpiUnusable,
-      "a PMIx launcher started this process, but libbraid_mpi.so links "
-      "an MPICH without PMIx: use MPICH's mpiexec or srun --mpi=pmi2, or build the module with the "
-      "launcher's MPI. To run each process on its own, set BRAID_INDEPENDENT=1");
+  if (kOwnFamily == kOpenMpi && !HasVariable("PMIX_SERVER_URI")) {
+    return refuse(
+        "no PMIX_SERVER_URI variable has reached it: pass on the launcher's whole environment");
+  }
+  return kBraidMpiOk;
 }
 
 BraidMpiResult CheckUsable(MPI_Comm comm) {

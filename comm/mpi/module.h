@@ -1,5 +1,5 @@
-// The C interface of libbraid_mpi.so. It names no MPI type, so the module alone needs rebuilding
-// for another implementation.
+// The C interface of an MPI module. It names no MPI type, so the module alone is built for each
+// implementation.
 
 #ifndef BRAID_COMM_MPI_MODULE_H_
 #define BRAID_COMM_MPI_MODULE_H_

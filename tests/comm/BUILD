@@ -1,4 +1,6 @@
-load("//tools/build:cc.bzl", "cc_library", "cc_test")
+load("@mpi//:config.bzl", MPICH = "PREFIX")
+load("@openmpi//:config.bzl", OPEN_MPI = "PREFIX")
+load("//tools/build:cc.bzl", "cc_binary", "cc_library", "cc_test")
 
 # What every transport must do. The suite is compiled once, and linked with a source that defines
 # TransportUnderTest() for each.
@@ -46,54 +48,53 @@ cc_test(
 )
 
 cc_library(
+    name = "mpiexec",
+    testonly = True,
+    srcs = ["mpiexec.cc"],
+    hdrs = ["mpiexec.h"],
+    local_defines = [
+        "BRAID_MPICH_MPIEXEC='\"%s/bin/mpiexec\"'" % MPICH,
+        "BRAID_OPENMPI_MPIEXEC='\"%s/bin/mpiexec\"'" % OPEN_MPI,
+    ],
+)
+
+cc_library(
     name = "job",
     testonly = True,
     srcs = ["job.cc"],
     hdrs = ["job.h"],
     visibility = ["//tests:__subpackages__"],
     deps = [
+        ":mpiexec",
         "@deps//:absl",
         "@deps//:gtest",
-        "@mpi//:mpiexec",
     ],
 )
 
-cc_library(
-    name = "on_mpi",
+MPIS = {
+    "mpich": "@mpi",
+    "openmpi": "@openmpi//:mpi",
+}
+
+# Each of these starts itself again under mpiexec.
+[cc_binary(
+    name = "on_" + mpi,
     testonly = True,
     srcs = ["mpi_test.cc"],
     deps = [
+        library,
+        ":mpiexec",
         ":suite",
         "//comm/mpi",
         "//tests/support:helpers",
         "@deps//:gtest",
-        "@mpi",
-        "@mpi//:mpiexec",
     ],
-    alwayslink = True,
-)
-
-# Each starts itself again under mpiexec. MPIR_CVAR_NOLOCAL treats the ranks as if on other machines.
-[cc_test(
-    name = "mpi_%s_test" % name,
-    size = "medium",
-    env = env,
-    deps = [":on_mpi"],
-) for name, env in {
-    "2": {"RANKS": "2"},
-    "3": {"RANKS": "3"},
-    "3_tcp": {
-        "MPIR_CVAR_NOLOCAL": "1",
-        "RANKS": "3",
-        "UCX_NET_DEVICES": "lo",
-        "UCX_TLS": "tcp,self",
-    },
-}.items()]
+) for mpi, library in MPIS.items()]
 
 # Links no MPI, and replaces operator new.
-cc_test(
-    name = "processes_test",
-    size = "medium",
+cc_binary(
+    name = "processes",
+    testonly = True,
     srcs = ["processes_test.cc"],
     deps = [
         ":harness",
@@ -106,9 +107,9 @@ cc_test(
 )
 
 # Sessions and the command, under mpiexec.
-cc_test(
-    name = "jobs_test",
-    size = "medium",
+cc_binary(
+    name = "jobs",
+    testonly = True,
     srcs = [
         "command_test.cc",
         "session_test.cc",
@@ -122,6 +123,56 @@ cc_test(
         "//tests/support:helpers",
         "//tests/training:models",
         "@deps//:gtest_main",
-        "@mpi//:mpiexec",
     ],
 )
+
+cc_binary(
+    name = "cuts",
+    testonly = True,
+    srcs = ["hosts_test.cc"],
+    deps = [
+        ":job",
+        "//:braid",
+        "//tests/support:helpers",
+        "@deps//:absl",
+        "@deps//:gtest_main",
+    ],
+)
+
+[sh_test(
+    name = "%s_%s_test" % (mpi, name),
+    size = "medium",
+    srcs = ["hosts.sh"],
+    args = [
+        str(hosts),
+        "$(location %s)" % program,
+    ],
+    data = [program],
+    env = {
+        "HOME": "/absent",  # Open MPI needs one, and would read its settings.
+        "RANKS": str(ranks),
+        "TEST_MPI": mpi,
+    },
+) for mpi in MPIS for name, program, hosts, ranks in [
+    (
+        "2",
+        ":on_" + mpi,
+        0,
+        2,
+    ),
+    (
+        "3",
+        ":on_" + mpi,
+        0,
+        3,
+    ),
+    (
+        "3_hosts",
+        ":on_" + mpi,
+        3,
+        3,
+    ),
+    ("processes", ":processes", 0, 0),
+    ("jobs", ":jobs", 0, 0),
+    ("cuts", ":cuts", 3, 0),
+]]

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "gmock/gmock.h"
 #include "tests/comm/job.h"
@@ -24,7 +25,7 @@ class CommandJobTest : public testing::Test {
     fixtures::Put(folder_ / name, fixtures::ModelBytes(graph));
   }
 
-  // A shell expands the arguments, so $PMI_RANK can set the ranks apart.
+  // A shell expands the arguments, so $JOB_RANK can set the ranks apart.
   std::vector<std::string> Braid(std::string_view arguments) const {
     return {"env", "BUILD_WORKING_DIRECTORY=" + folder_.string(), "sh", "-c",
             absl::StrCat("exec tools/braid ", arguments, " --device cpu --parallel data")};
@@ -69,17 +70,20 @@ TEST_F(CommandJobTest, OnlyRankZeroPrints) {
   EXPECT_THAT(job.Wait(0).output, HasSubstr("[7, 4]"));
 }
 
-// Otherwise the launcher takes the first exit for a crash, and kills the ranks that are left.
+// Otherwise the launcher takes the first exit for a crash, and kills the ranks that are left. Open
+// MPI's then fails, and MPICH's shows it only in its log.
 TEST_F(CommandJobTest, EveryRankTakesLeaveOfTheLauncher) {
   PutModel("m.onnx", kRows);
   const std::string log = folder_ / "log";
-  const std::string line =
-      absl::StrCat(BRAID_MPIEXEC, " -verbose -n 3 tools/braid run '", (folder_ / "m.onnx").string(),
-                   "' --shape x=7x4 --device cpu --parallel data >'", log, "' 2>&1");
-  ASSERT_EQ(std::system(line.c_str()), 0);  // NOLINT(bugprone-command-processor)
+  const std::string line = absl::StrCat(
+      absl::StrJoin(Mpiexec(3, /*survives=*/false), " "), UsesOpenMpi() ? "" : " -verbose",
+      " tools/braid run '", (folder_ / "m.onnx").string(),
+      "' --shape x=7x4 --device cpu --parallel data >'", log, "' 2>&1");
+  const int status = std::system(line.c_str());  // NOLINT(bugprone-command-processor)
+  ASSERT_EQ(status, 0) << fixtures::Contents(log);
   const std::vector<std::string> between =
       absl::StrSplit(fixtures::Contents(log), "cmd=finalize_ack");
-  EXPECT_EQ(between.size(), 4);
+  EXPECT_EQ(between.size(), UsesOpenMpi() ? 1 : 4);
 }
 
 TEST_F(CommandJobTest, AKilledRankFailsTheOthers) { Lose(SIGKILL); }
@@ -88,17 +92,17 @@ TEST_F(CommandJobTest, AStoppedRankFailsTheOthers) { Lose(SIGSTOP); }
 TEST_F(CommandJobTest, EveryRankReportsDifferentModels) {
   PutModel("0.onnx", kRows);
   PutModel("1.onnx", "(float[n, 4] x) => (y) { y = Sigmoid(x) }");
-  ExpectAllFail("run $PMI_RANK.onnx --shape x=6x4", {"different models", "different models"});
+  ExpectAllFail("run $JOB_RANK.onnx --shape x=6x4", {"different models", "different models"});
 }
 
 TEST_F(CommandJobTest, EveryRankReportsDifferentShapes) {
   PutModel("m.onnx", kRows);
-  ExpectAllFail("run m.onnx --shape x=1${PMI_RANK}x4", {"different shapes", "different shapes"});
+  ExpectAllFail("run m.onnx --shape x=1${JOB_RANK}x4", {"different shapes", "different shapes"});
 }
 
 TEST_F(CommandJobTest, AFileThatOneRankLacksFailsAll) {
   PutModel("0.onnx", kRows);
-  ExpectAllFail("run $PMI_RANK.onnx --shape x=6x4", {"rank 1 failed", "1.onnx"});
+  ExpectAllFail("run $JOB_RANK.onnx --shape x=6x4", {"rank 1 failed", "1.onnx"});
 }
 
 TEST_F(CommandJobTest, AStepThatFailsOnOneRankFailsAll) {

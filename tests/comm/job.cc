@@ -23,7 +23,8 @@ namespace {
 constexpr const char* kWrapper = R"(
   unset XML_OUTPUT_FILE TEST_PREMATURE_EXIT_FILE TESTBRIDGE_TEST_ONLY GTEST_TOTAL_SHARDS GTEST_SHARD_INDEX
   trap : USR1
-  file=$0/$PMI_RANK
+  export JOB_RANK=${OMPI_COMM_WORLD_RANK:-$PMI_RANK}
+  file=$0/$JOB_RANK
   sh -c 'echo $$ >"$0"; exec "$@"' "$file.pid" "$@" >"$file.output" 2>&1
   echo $? >"$file.status"
 )";
@@ -50,14 +51,11 @@ Job::Job(int ranks, const std::vector<std::string>& command) : ranks_(ranks) {
   std::string folder = testing::TempDir() + "job.XXXXXX";
   if (mkdtemp(folder.data()) == nullptr) throw std::runtime_error("cannot create " + folder);
   folder_ = folder;
-  const std::string count = std::to_string(ranks);
-  std::vector<const char*> arguments = {
-      BRAID_MPIEXEC, "-disable-auto-cleanup", "-n", count.c_str(), "sh", "-c",
-      kWrapper,      folder.c_str()};
-  for (const std::string& word : command) arguments.push_back(word.c_str());
-  arguments.push_back(nullptr);
-  if (posix_spawn(&launcher_, arguments[0], nullptr, nullptr, const_cast<char**>(arguments.data()),
-                  environ) != 0) {
+  std::vector<std::string> words = Mpiexec(ranks, /*survives=*/true);
+  words.insert(words.end(), {"sh", "-c", kWrapper, folder});
+  words.insert(words.end(), command.begin(), command.end());
+  const std::vector<char*> arguments = ArgumentsOf(words);
+  if (posix_spawn(&launcher_, arguments[0], nullptr, nullptr, arguments.data(), environ) != 0) {
     throw std::runtime_error("cannot start mpiexec");
   }
 }
@@ -97,12 +95,7 @@ Job::Ending Job::Wait(int rank) const {
 
 pid_t Job::Pid(int rank) const { return ReadNumber(rank, "pid"); }
 
-int RankInJob() {
-  const char* rank = std::getenv("PMI_RANK");
-  return rank != nullptr ? std::stoi(rank) : -1;
-}
-
-bool RanInJob(int ranks, int victim) {
+bool RanInJob(int ranks, int victim, const std::function<void()>& afterwards) {
   if (RankInJob() >= 0) return false;
   const testing::TestInfo& test = *testing::UnitTest::GetInstance()->current_test_info();
   const Job job(ranks, {std::filesystem::read_symlink("/proc/self/exe"),
@@ -114,6 +107,7 @@ bool RanInJob(int ranks, int victim) {
         << "rank " << rank << " ended with status " << ending.status << ":\n"
         << ending.output;
   }
+  afterwards();
   return true;
 }
 

@@ -6,12 +6,16 @@
 #include <sys/types.h>
 
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <vector>
 
+#include "tests/comm/mpiexec.h"  // IWYU pragma: export
+
 namespace braid::test {
 
-// The launcher leaves the other ranks alone when one dies, so each has to end by itself.
+// The launcher leaves the other ranks alone when one dies, so each has to end by itself. Each
+// finds its rank in JOB_RANK.
 class Job {
  public:
   Job(int ranks, const std::vector<std::string>& command);
@@ -39,12 +43,10 @@ class Job {
   pid_t launcher_ = 0;
 };
 
-// This process's rank in a job, or -1.
-int RankInJob();
-
 // Lets a test be its own ranks. In a rank this returns false. Otherwise it runs the current test on
-// that many ranks, expects it to pass on all but `victim`, and returns true.
-bool RanInJob(int ranks, int victim = -1);
+// that many ranks, expects it to pass on all but `victim`, and returns true. It calls `afterwards`
+// between the ranks' end and the launcher's.
+bool RanInJob(int ranks, int victim = -1, const std::function<void()>& afterwards = [] {});
 
 }  // namespace braid::test
 

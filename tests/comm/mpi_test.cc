@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "comm/mpi/world.h"
+#include "tests/comm/mpiexec.h"
 #include "tests/comm/suite.h"
 #include "tests/support/helpers.h"
 
@@ -64,8 +65,8 @@ int64_t Sum(const std::shared_ptr<World>& world, int64_t value) {
 TEST(MpiTest, ExchangesMessagesOfAnyLength) {
   const auto world = Join();
   const auto [rank, ranks] = world->share();
-  EXPECT_EQ(world->local_share().rank, rank);
-  EXPECT_EQ(world->local_share().ranks, ranks);
+  EXPECT_EQ(world->local_share().rank, UsesHosts() ? 0 : rank);
+  EXPECT_EQ(world->local_share().ranks, UsesHosts() ? 1 : ranks);
   std::vector<std::string> all;
   for (int step : {0, 1, 32, 64, 65, 300'000, 7}) {
     const auto message = [&](int from) {
@@ -148,11 +149,12 @@ Transport TransportUnderTest() {
 }  // namespace braid::test
 
 int main(int argc, char** argv) {
-  if (std::getenv("PMI_SIZE") == nullptr) {
+  if (braid::test::RankInJob() < 0) {
     const char* ranks = std::getenv("RANKS");
-    std::vector<const char*> command = {BRAID_MPIEXEC, "-n", ranks != nullptr ? ranks : "2"};
-    command.insert(command.end(), argv, argv + argc + 1);
-    execv(command[0], const_cast<char**>(command.data()));
+    std::vector<std::string> words =
+        braid::test::Mpiexec(ranks != nullptr ? std::stoi(ranks) : 2, /*survives=*/false);
+    words.insert(words.end(), argv, argv + argc);
+    execv(words[0].c_str(), braid::test::ArgumentsOf(words).data());
     return EXIT_FAILURE;
   }
   int level = 0;

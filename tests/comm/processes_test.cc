@@ -59,42 +59,52 @@ struct Member {
   std::unique_ptr<Rank> rank;
 };
 
-bool MpiIsLoaded() {
+bool IsLoaded(const char* library) {
   std::ifstream maps("/proc/self/maps");
   for (std::string line; std::getline(maps, line);) {
-    if (line.find("/libmpi") != std::string::npos) return true;
+    if (line.find(library) != std::string::npos) return true;
   }
   return false;
 }
+
+bool MpiIsLoaded() { return IsLoaded("/libmpi"); }
 
 TEST(ProcessesTest, WithoutALauncherMpiIsNotLoaded) {
   EXPECT_EQ(Must(mpi::Join(nullptr, kPatient)), nullptr);
   EXPECT_FALSE(MpiIsLoaded());
 }
 
-TEST(ProcessesTest, UnderALauncherMpiIsLoadedByTheFirstJoin) {
-  if (RanInJob(1)) return;
+TEST(ProcessesTest, TheFirstJoinLoadsOnlyTheLaunchersMpi) {
+  if (RanInJob(2)) return;
   EXPECT_FALSE(MpiIsLoaded());
-  EXPECT_EQ(Must(mpi::Join(nullptr, kPatient))->share().ranks, 1);
-  EXPECT_TRUE(MpiIsLoaded());
+  EXPECT_EQ(Must(mpi::Join(nullptr, kPatient))->share().ranks, 2);
+  EXPECT_EQ(IsLoaded("/libmpi.so.40"), UsesOpenMpi());
+  EXPECT_EQ(IsLoaded("/libmpi.so.12"), !UsesOpenMpi());
+}
+
+// Without Open MPI's own variable, its launcher looks like srun --mpi=pmix.
+TEST(ProcessesTest, AnyPmixOrPmiLauncherIsUnderstood) {
+  if (RanInJob(2)) return;
+  unsetenv("OMPI_COMM_WORLD_SIZE");
+  EXPECT_EQ(Must(mpi::Join(nullptr, kPatient))->share().ranks, 2);
 }
 
 TEST(ProcessesTest, AMissingModuleIsNamed) {
-  if (RanInJob(1)) return;
+  if (RanInJob(2)) return;
   setenv("BRAID_MPI_MODULE", "/absent/module.so", 1);
   EXPECT_TRUE(Fails(mpi::Join(nullptr, kPatient), StatusCode::kUnavailable, "/absent/module.so"));
 }
 
-TEST(ProcessesTest, AForeignLauncherIsAnError) {
-  if (RanInJob(1)) return;
-  for (const char* name : {"PMI_FD", "PMI_RANK", "PMI_SIZE"}) unsetenv(name);
-  setenv("OMPI_COMM_WORLD_SIZE", "4", 1);
+TEST(ProcessesTest, AnotherMpiThanTheLaunchersIsAnError) {
+  if (RanInJob(2)) return;
+  const char* module = UsesOpenMpi() ? "comm/mpi/libbraid_mpi.so" : "comm/mpi/libbraid_openmpi.so";
+  ASSERT_NE(dlopen(module, RTLD_NOW | RTLD_LOCAL), nullptr) << dlerror();
   EXPECT_TRUE(Fails(mpi::Join(nullptr, kPatient), StatusCode::kFailedPrecondition,
-                    "OMPI_COMM_WORLD_SIZE=4"));
+                    UsesOpenMpi() ? "an MPICH without PMIx" : "MPI sees only this process"));
 }
 
 TEST(ProcessesTest, TheCallersMpiMustBeRunningAndAllowThreads) {
-  if (RanInJob(1)) return;
+  if (RanInJob(2)) return;
   const int64_t unread = 0;
   const auto refused = [](const void* communicator, const char* text) {
     return Fails(mpi::Join(communicator, kPatient), StatusCode::kFailedPrecondition, text);

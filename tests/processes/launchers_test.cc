@@ -26,6 +26,7 @@ Graph SumOverRanks() {
 testing::AssertionResult PassesWith(const Environment& environment,
                                     const std::function<void()>& body) {
   testing::AssertionResult result = PassesInChild([&] {
+    setenv("HOME", "/absent", 1);  // Open MPI needs one, and would read its settings.
     for (const auto& [name, value] : environment) setenv(name.c_str(), value.c_str(), 1);
     body();
   });
@@ -53,6 +54,7 @@ TEST(LauncherTest, ProcessesThatWouldEachWorkAloneAreRefused) {
       {{{"FLUX_JOB_SIZE", "2"}, {"FLUX_TASK_RANK", "1"}}, "FLUX_JOB_SIZE=2"},
       {{{"PMIX_RANK", "0"}}, "PMIx"},
       {{{"PMI_RANK", "0"}, {"PMI_SIZE", "2"}}, "PMI_SIZE=2"},
+      {{{"OMPI_COMM_WORLD_SIZE", "4"}, {"PMI_SIZE", "1"}}, "OMPI_COMM_WORLD_SIZE=4"},
       {{{"PMIX_RANK", "0"}, {"PMIX_NAMESPACE", "job"}}, "PMIx"},
       {{{"PMIX_RANK", "0"}, {"PMIX_NAMESPACE", "job"}, {"OMPI_COMM_WORLD_SIZE", "2"}}, "PMIx"},
   };

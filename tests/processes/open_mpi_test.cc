@@ -1,5 +1,5 @@
-// A program that links Open MPI, whose functions then take the place of those that the module
-// links. This one stands in for them. Its handles are pointers, which no MPICH can read.
+// A program that links Open MPI but names MPICH's module, whose own library's functions then give
+// way. This one stands in for them. Its handles are pointers, which no MPICH can read.
 
 #include <chrono>
 #include <cstdlib>
@@ -25,8 +25,9 @@ namespace {
 TEST(OpenMpiTest, ItsCommunicatorAndItsLauncherAreRefusedWithTheCause) {
   const auto refused = [](const void* communicator) {
     return Fails(mpi::Join(communicator, std::chrono::seconds(60)), StatusCode::kFailedPrecondition,
-                 "the program uses Open MPI, but libbraid_mpi.so was built for MPICH");
+                 "the program uses Open MPI, but Braid's MPI module was built for MPICH");
   };
+  setenv("BRAID_MPI_MODULE", "comm/mpi/libbraid_mpi.so", 1);
   int world = 0;
   int* const handle = &world;
   EXPECT_TRUE(refused(static_cast<const void*>(&handle)));

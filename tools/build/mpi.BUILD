@@ -1,10 +1,13 @@
-# The BUILD file of @mpi.
+# The BUILD file of @mpi, which is MPICH, and of @openmpi.
 
 load(":config.bzl", "PREFIX")
 
 cc_library(
     name = "mpi",
-    defines = ["MPICH_SKIP_MPICXX"],
+    defines = [
+        "MPICH_SKIP_MPICXX",
+        "OMPI_SKIP_MPICXX",
+    ],
     includes = ["include"],
     linkopts = [
         "-L%s/lib" % PREFIX,
@@ -17,12 +20,4 @@ cc_library(
         "@//tests:__subpackages__",
         "@//tools/benchmarks:__pkg__",
     ],
-)
-
-# The launcher's path, as the macro BRAID_MPIEXEC.
-cc_library(
-    name = "mpiexec",
-    testonly = True,
-    defines = ["BRAID_MPIEXEC='\"%s/bin/mpiexec\"'" % PREFIX],
-    visibility = ["@//tests:__subpackages__"],
 )

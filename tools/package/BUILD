@@ -38,6 +38,7 @@ package_archive(
     libraries = [
         ":libbraid.so",
         "//comm/mpi:libbraid_mpi.so",
+        "//comm/mpi:libbraid_openmpi.so",
     ],
     tags = ["manual"],
     templates = {

@@ -11,10 +11,14 @@ for entry in "${@:4}"; do
   install -D -m 644 "$file" "$tree/$name"
   [[ $name == bin/* || $name == *.so ]] || continue
   own+=("$tree/$name")
-  # The MPI module uses the host's MPI.
-  [[ $name == lib/libbraid_mpi.so ]] || copy_libraries "$file"
+  [[ $name == lib/libbraid_*mpi.so ]] || copy_libraries "$file"
 done
 binutil strip --strip-unneeded "${own[@]}"
+
+# The MPI modules use the host's MPI, whose name varies. Braid loads that first.
+for file in "$tree"/lib/libbraid_*mpi.so; do
+  "$patchelf" --remove-needed "$("$patchelf" --print-needed "$file" | grep '^libmpi\.')" "$file"
+done
 
 # A process has one table of symbols and one of libraries, and the user's program may bring another
 # protobuf, abseil or oneDNN. So Braid's get names of their own. Only the C++ runtime is shared.

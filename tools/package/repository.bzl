@@ -7,7 +7,7 @@ keeps its toolchain, and its versions of abseil and protobuf.
 _BUILD = """
 cc_library(
     name = "braid",
-    srcs = glob(["lib/*.so*"], exclude = ["lib/libbraid_mpi.so"]),
+    srcs = glob(["lib/*.so*"], exclude = ["lib/libbraid_*mpi.so"]),
     hdrs = glob(["include/braid/*.h"]),
     includes = ["include"],
     visibility = ["//visibility:public"],

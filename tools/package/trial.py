@@ -32,6 +32,11 @@ def _expect(holds: bool, complaint: str) -> None:
         raise TrialError(complaint)
 
 
+def _environment(name: str) -> Path:
+    script = f"source tools/build/env.sh && braid_env {name}"
+    return Path(subprocess.check_output(["bash", "-c", script], cwd=ROOT, text=True).strip())
+
+
 class Trial:
     def __init__(self, folder: Path, cold: bool) -> None:
         self._folder = folder
@@ -82,6 +87,42 @@ class Trial:
         self._run(braid, "check", self._model.parent, "--device", "cpu", "--atol", "1e-4")
         return f"MiniLM passes `braid check` of {self._run(braid, '--version').splitlines()}"
 
+    def _split(self) -> tuple[str | Path, ...]:
+        check = (self._package / "bin" / "braid", "check", self._model.parent, "--atol", "1e-4")
+        return (*check, "--device", "cpu", "--parallel", "tensor")
+
+    def _under(self, name: str, *options: str) -> str:
+        prefix = _environment(name)
+        mpiexec = (f"{prefix}/bin/mpiexec", *options, "-n", "2")
+        path = f"LD_LIBRARY_PATH={prefix}/lib"
+        printed = self._run("env", path, *mpiexec, *self._split(), hidden=(ROOT,))
+        # Processes that each worked alone would each print.
+        _expect(printed.count("passed") == 1, f"it printed {printed}")
+        return "MiniLM passes `braid check` on two ranks"
+
+    def mpich(self) -> str:
+        return self._under("mpi")
+
+    def open_mpi(self) -> str:
+        options = "--allow-run-as-root --oversubscribe --mca pml ob1 --mca btl self,sm"
+        return self._under("openmpi", *options.split())
+
+    def broken_mpi(self) -> str:
+        """An empty file, unlike a missing one, also hides any MPI that the machine has."""
+        folder = self._folder / "broken"
+        folder.mkdir()
+        for library in ("libmpi.so.12", "libmpich.so.12", "libmpi.so.40"):
+            (folder / library).touch()
+        fails = ("sh", "-c", '"$@" 2>&1; test $? = 1', "sh", "env", f"LD_LIBRARY_PATH={folder}")
+        for variable, causes in {
+            "PMI_SIZE": ("needs MPICH", "libmpi.so.12", "libmpich.so.12"),
+            "OMPI_COMM_WORLD_SIZE": ("needs Open MPI", "libmpi.so.40"),
+            "PMIX_RANK": ("needs Open MPI", "needs MPICH"),
+        }.items():
+            printed = self._run(*fails, f"{variable}=2", *self._split())
+            _expect(all(cause in printed for cause in causes), f"it printed {printed}")
+        return "the error names the MPI and its library"
+
     def exports(self) -> str:
         options = ("--dynamic", "--defined-only", "--demangle", "--format=just-symbols")
         symbols = self._run("nm", *options, self._package / "lib" / "libbraid.so").splitlines()
@@ -117,8 +158,7 @@ class Trial:
         # The user's own Bazel, which here has no network: so the pinned one, and its stand-ins.
         stand_ins = self._folder.parent / "stand_ins"
         shutil.copytree(ROOT / "tools" / "build" / "stand_ins", stand_ins)
-        script = "source tools/build/env.sh && braid_env bazel"
-        prefix = subprocess.check_output(["bash", "-c", script], cwd=ROOT, text=True).strip()
+        prefix = _environment("bazel")
         cache = self._folder.parent / "cache" if self._cold else CACHE
         self._run(
             *("env", f"JAVA_HOME={prefix}/lib/jvm", f"BRAID_CACHE={cache}", "CC=gcc"),
@@ -146,6 +186,7 @@ def main() -> None:
         trial = Trial(folder, cold)
         steps: list[Callable[[], str]] = [
             *(trial.command, trial.exports, trial.cmake),
+            *(trial.mpich, trial.open_mpi, trial.broken_mpi),
             *(trial.pkg_config, trial.neighbors, trial.bazel),
         ]
         failed = 0
