@@ -1,5 +1,6 @@
 #include "braid/session.h"
 
+#include <algorithm>
 #include <latch>
 #include <mutex>
 #include <optional>
@@ -61,7 +62,13 @@ struct PendingRun::Rep {
                                            : session.RunInto(inputs, outputs, request));
       return std::move(outputs);
     });
-    ticket.reset();
+    // A retired ticket keeps the callbacks in the order of the calls, until this one is queued.
+    ticket && !HasEndedEarly() ? ticket->Retire() : ticket.reset();
+  }
+
+  bool HasEndedEarly() const {
+    const StatusCode code = outcome.status().code();
+    return code == StatusCode::kCancelled || code == StatusCode::kDeadlineExceeded;
   }
 
   void Finish() {
@@ -104,14 +111,25 @@ struct Session::Rep {
   struct Live {
     explicit Live(std::unique_ptr<engine::Session> made)
         : session(std::move(made)),
-          takes_turns(!session->alone() || session->first().assigns_state()),
-          runs(takes_turns ? 1 : session->first().options().max_concurrent_runs) {}
+          takes_turns(session->takes_turns()),
+          runs(QueueThreads(*session)),
+          urgent_runs(session->first().options().max_concurrent_runs) {}
+
+    // One batch gathers while another runs.
+    static int QueueThreads(const engine::Session& of) {
+      const SessionOptions& options = of.first().options();
+      if (!of.overlaps()) return 1;
+      return options.max_batch > 1 ? std::max(options.max_concurrent_runs, 2 * options.max_batch)
+                                   : options.max_concurrent_runs;
+    }
+
+    int64_t DrainRuns() { return runs.Drain() + urgent_runs.Drain(); }
 
     // Callbacks may add runs, and those more callbacks.
     ~Live() {
-      for (int64_t before = -1, after = runs.Drain(); after != before;) {
+      for (int64_t before = -1, after = DrainRuns(); after != before;) {
         callbacks.Drain();
-        before = std::exchange(after, runs.Drain());
+        before = std::exchange(after, DrainRuns());
       }
     }
 
@@ -119,6 +137,7 @@ struct Session::Rep {
     const bool takes_turns;
     std::mutex queueing;  // Keeps `runs` in the order of the tickets.
     engine::RunQueue runs;
+    engine::RunQueue urgent_runs;
     // Those of runs that take turns or end early. They may call Run, which can wait.
     engine::RunQueue callbacks{1};
   };
@@ -137,16 +156,6 @@ struct Session::Rep {
     return AtBoundary(live, "session", [&] { return work(*live->session); });
   }
 
-  // The same for a run, once those that must come before it are done.
-  template <class Work>
-  auto InTurn(const RunOptions& options, const Work& work) const {
-    return WithSession([&](engine::Session& session) {
-      const engine::RunRequest request = session.first().WithTimeout(options);
-      const auto run = [&] { return work(session, request); };
-      return live->takes_turns ? engine::WhenDue(session, request, nullptr, run) : run();
-    });
-  }
-
   void Queue(const std::shared_ptr<PendingRun::Rep>& run) const;
 
   const std::vector<ValueInfo> inputs;
@@ -160,8 +169,7 @@ void Session::Rep::Queue(const std::shared_ptr<PendingRun::Rep>& run) const {
   const engine::RunRequest request = run->request;
   const auto job = [run, &parts](bool may_defer) {
     run->Execute(*parts.session);
-    const StatusCode code = run->outcome.status().code();
-    const bool ended = code == StatusCode::kCancelled || code == StatusCode::kDeadlineExceeded;
+    const bool ended = run->HasEndedEarly();
     // The thread that ends queued runs must not wait for a callback. That of a run which has ended
     // early does not wait for its turn either.
     const bool defers = may_defer && run->options.on_done && (parts.takes_turns || ended);
@@ -169,7 +177,9 @@ void Session::Rep::Queue(const std::shared_ptr<PendingRun::Rep>& run) const {
       return parts.callbacks.Add([run] { run->Finish(); }, /*urgent=*/false,
                                  ended ? RunOptions(run->request) : RunOptions());
     };
-    if (!defers || !engine::CatchOutOfMemory(defer).ok()) run->Finish();
+    const bool is_deferred = defers && engine::CatchOutOfMemory(defer).ok();
+    run->ticket.reset();
+    if (!is_deferred) run->Finish();
   };
   std::unique_lock lock(parts.queueing);
   if (parts.takes_turns && !run->options.stream) {
@@ -181,7 +191,9 @@ void Session::Rep::Queue(const std::shared_ptr<PendingRun::Rep>& run) const {
     if (parts.takes_turns && run->options.on_done) {
       BRAID_RETURN_IF_ERROR(parts.callbacks.Reserve(request));
     }
-    return parts.runs.Add([job] { job(true); }, holds_a_frame, request);
+    const bool goes_ahead = request.priority == Priority::kUrgent && !parts.takes_turns;
+    return (goes_ahead ? parts.urgent_runs : parts.runs)
+        .Add([job] { job(true); }, holds_a_frame, request);
   });
   lock.unlock();
   if (!queued.ok()) job(false);
@@ -248,23 +260,19 @@ StatusOr<Plan> Session::PlanForShapes(const ShapeMap& shapes) const {
 }
 
 StatusOr<TensorMap> Session::Run(const TensorMap& inputs, const RunOptions& options) const {
-  return rep_->InTurn(options, [&](engine::Session& session, const engine::RunRequest& request) {
-    return session.Run(inputs, request);
-  });
+  return rep_->WithSession([&](engine::Session& session) { return session.Run(inputs, options); });
 }
 
 StatusOr<std::vector<TensorMap>> Session::RunEach(const std::vector<TensorMap>& inputs,
                                                   const RunOptions& options) const {
-  return rep_->InTurn(options, [&](engine::Session& session, const engine::RunRequest& request) {
-    return session.RunEach(inputs, request);
-  });
+  return rep_->WithSession(
+      [&](engine::Session& session) { return session.RunEach(inputs, options); });
 }
 
 Status Session::RunInto(const TensorMap& inputs, const TensorMap& outputs,
                         const RunOptions& options) const {
-  return rep_->InTurn(options, [&](engine::Session& session, const engine::RunRequest& request) {
-    return session.RunInto(inputs, outputs, request);
-  });
+  return rep_->WithSession(
+      [&](engine::Session& session) { return session.RunInto(inputs, outputs, options); });
 }
 
 PendingRun Session::RunAsync(TensorMap inputs, AsyncOptions options) const {
@@ -284,19 +292,23 @@ PendingRun Session::RunAsync(TensorMap inputs, AsyncOptions options) const {
     if (!counter.ok()) throw std::bad_alloc();
     run->inputs.Set(engine::kDrawCounter, *counter);
   }
-  const RunOptions given{
-      .stream = run->options.stream, .stop = run->options.stop, .deadline = run->options.deadline};
+  const RunOptions given{.stream = run->options.stream,
+                         .stop = run->options.stop,
+                         .deadline = run->options.deadline,
+                         .priority = run->options.priority};
   run->request = session.first().WithTimeout(given);
   run->order = &session.order();
   if (given.stream) {
-    const auto start = [&](engine::Session& in_turn,
-                           const engine::RunRequest& request) -> absl::Status {
-      run->label = in_turn.order().current().label;
+    const auto start = [&]() -> absl::Status {
+      run->label = session.order().current().label;
       BRAID_ASSIGN_OR_RETURN(run->started,
-                             in_turn.Start(run->inputs, run->options.outputs, request));
+                             session.Start(run->inputs, run->options.outputs, run->request));
       return absl::OkStatus();
     };
-    run->start_status = engine::FromPublic(rep_->InTurn(given, start));
+    run->start_status = engine::CatchOutOfMemory([&] {
+      return session.takes_turns() ? engine::WhenDue(session, run->request, nullptr, start)
+                                   : start();
+    });
   }
   rep_->Queue(run);
   return PendingRun(run);

@@ -16,6 +16,9 @@ namespace braid::engine {
 namespace {
 
 constexpr size_t kMaxPlans = 8;
+constexpr size_t kMaxLenders = 8;
+// A borrowed plan is for temporaries of at most so many times the size.
+constexpr int64_t kMostSlack = 3;
 // With more open extents, their buckets would combine in too many ways.
 constexpr size_t kMaxOpenExtents = 4;
 constexpr int64_t kAmpleBytes = int64_t{1} << 20;
@@ -60,15 +63,19 @@ int64_t RoomFor(int64_t bytes) {
   return bytes <= kAmpleBytes ? PowerOfTwoAbove(bytes) : BucketBound(bytes);
 }
 
-// Equal for workloads of which one may cover the other. They are also of a similar size, so that
-// one large request does not make all later ones need its memory.
-size_t HashOfSteps(const Workload& workload) {
+int64_t TemporaryBytes(const Workload& workload) {
   int64_t bytes = 0;
   for (const Storage& storage : workload.storages) {
     if (storage.kind == BufferKind::kTemporary) bytes += storage.bytes;
   }
-  size_t hash =
-      absl::HashOf(workload.storages.size(), PowerOfTwoAbove(std::max(bytes, 4 * kAmpleBytes)));
+  return bytes;
+}
+
+// Equal for workloads of which one may cover the other. They are also of a similar size, so that
+// one large request does not make all later ones need its memory.
+size_t HashOfSteps(const Workload& workload) {
+  size_t hash = absl::HashOf(workload.storages.size(),
+                             PowerOfTwoAbove(std::max(TemporaryBytes(workload), 4 * kAmpleBytes)));
   for (const Task& task : workload.tasks) {
     for (const auto* uses : {&task.reads, &task.writes}) {
       for (const Use& use : *uses) hash = absl::HashOf(hash, use.storage);
@@ -152,6 +159,24 @@ void Buckets::Store(size_t hash, const std::shared_ptr<Bucket>& bucket) {
   cache_.Put({this, hash}, bucket, {bytes});
 }
 
+// Two open extents make many buckets of much the same size, such as those of a tall image and of a
+// wide one.
+Buckets::Shared Buckets::Borrow(const Layouts& layouts, const Workload& actual) {
+  Shared best;
+  int64_t least = kMostSlack * TemporaryBytes(actual);
+  for (const std::weak_ptr<Bucket>& each : recent_) {
+    const std::shared_ptr<Bucket> bucket = each.lock();
+    if (bucket == nullptr || bucket->layouts != layouts) continue;
+    for (const auto& [workload, envelope] : bucket->plans) {
+      const int64_t bytes = TemporaryBytes(workload);
+      if (envelope == nullptr || bytes > least || !envelope->Holds(actual)) continue;
+      best = envelope;
+      least = bytes;
+    }
+  }
+  return best;
+}
+
 Buckets::Shared Buckets::For(const ShapeMap& shapes, const Layouts& layouts, const Program& program,
                              Lowerer lower, Arranger arrange, bool keep) {
   const Workload& actual = program.workload;
@@ -160,7 +185,10 @@ Buckets::Shared Buckets::For(const ShapeMap& shapes, const Layouts& layouts, con
     std::shared_ptr<Bucket> bucket = cache_.Find<Bucket>(
         {this, hash}, [&](const Bucket& b) { return b.bound == bound && b.layouts == layouts; });
     if (bucket == nullptr) {
+      if (Shared borrowed = keep ? nullptr : Borrow(layouts, actual)) return borrowed;
       bucket = std::make_shared<Bucket>(bound, layouts);
+      if (recent_.size() == kMaxLenders) recent_.erase(recent_.begin());
+      recent_.push_back(bucket);
       if (bound == shapes) {
         bucket->workload = actual;
       } else if (absl::StatusOr<Program> widest = lower(bound); widest.ok()) {

@@ -60,6 +60,7 @@ class Buckets {
     std::vector<Planned> plans = {};
   };
 
+  Shared Borrow(const Layouts& layouts, const Workload& actual);
   void Store(size_t hash, const std::shared_ptr<Bucket>& bucket);
   // In the order in which to try them.
   std::vector<ShapeMap> BoundsOf(const ShapeMap& shapes, const Program& program) const;
@@ -69,6 +70,7 @@ class Buckets {
   const bool are_by_extents_;
   ShapeCache& cache_;
   std::set<std::shared_ptr<Bucket>> kept_;
+  std::vector<std::weak_ptr<Bucket>> recent_;  // The last to be planned, the oldest first.
 };
 
 }  // namespace braid::engine

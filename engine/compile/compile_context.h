@@ -28,7 +28,8 @@ struct CompileContext {
       : device(own),
         options(std::move(settings)),
         rank_info(ranks),
-        target(rank_info.share().ranks > 1 && options.parallel != Parallel::kNone
+        target(rank_info.share().ranks > 1 && (options.parallel == Parallel::kData ||
+                                               options.parallel == Parallel::kTensor)
                    ? Target(own).Declining(NeedsDecompositionToShard)
                    : Target(own)),
         evaluate(host.AsFunction()),
@@ -46,14 +47,13 @@ struct CompileContext {
     return rates;
   }
 
-  PassOptions ForPasses() {
+  PassOptions ForPasses(const SegmentRole& role = {}) {
     return {.target = target,
             .evaluate = evaluate,
             .share = rank_info.share(),
             .places = rank_info.link != nullptr ? rank_info.places : std::span(&place, 1),
-            .has_link = rank_info.link != nullptr,
             .parallel = options.parallel,
-            .gives_outputs = rank_info.gives_outputs,
+            .role = role,
             .seed = options.seed,
             .entropy = rank_info.entropy,
             .precision = options.precision,

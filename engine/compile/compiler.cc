@@ -10,6 +10,7 @@
 #include "engine/compile/held_bytes.h"
 #include "engine/compile/warnings.h"
 #include "engine/core/host_tensor.h"
+#include "engine/execute/frame.h"
 #include "engine/graph/bodies.h"
 #include "engine/graph/print.h"
 #include "engine/ops/infer.h"
@@ -44,15 +45,16 @@ bool CanCapture(const Executable& executable) {
 }  // namespace
 
 Compiler::Compiler(const Graph& model, Graph source, std::vector<Memory> states,
-                   CompileContext& context)
+                   CompileContext& context, const SegmentRole& role)
     : model_(model),
       source_(std::move(source)),
+      role_(role),
       context_(context),
       device_(context.device),
       states_(std::move(states)),
       options_{context.options.streams, context.options.memory_limit, context.Rates()},
       frames_that_capture_(context.options.capture && device_.accelerator() != nullptr
-                               ? context.options.max_concurrent_runs
+                               ? kPriorities * context.options.max_concurrent_runs
                                : 0),
       settles_a_shape_(FindShapeSources(model)),
       buckets_(model, /*is_whole_model=*/!source_.values.empty(), context.cache) {}
@@ -213,7 +215,7 @@ absl::StatusOr<std::shared_ptr<Specialization>> Compiler::Specialized(const Key&
   }
   if (found == nullptr) {
     BRAID_ASSIGN_OR_RETURN(found,
-                           Specialization::Create(model_, source_, key, context_.ForPasses()));
+                           Specialization::Create(model_, source_, key, context_.ForPasses(role_)));
   }
   specializations_.push_front(found);
   context_.cache.Put(key_of(found.get()), found, found->cost());

@@ -30,9 +30,12 @@ class Compiler {
   using Result = absl::StatusOr<std::shared_ptr<const Executable>>;
 
   // `model` is a segment of a rewritten model. It and the compile context must outlive this.
-  Compiler(const Graph& model, Graph source, std::vector<Memory> states, CompileContext& context);
+  Compiler(const Graph& model, Graph source, std::vector<Memory> states, CompileContext& context,
+           const SegmentRole& role);
   Compiler(const Compiler&) = delete;
   ~Compiler();
+
+  const SegmentRole& role() const { return role_; }
 
   // These take tensors of the right types, one for each of the model's inputs. Known returns null
   // where For may have to compile, and allocates nothing.
@@ -80,6 +83,7 @@ class Compiler {
 
   const Graph& model_;
   const Graph source_;
+  const SegmentRole role_;
   CompileContext& context_;
   Device& device_;
   const std::vector<Memory> states_;

@@ -20,6 +20,8 @@ struct RankInfo {
   std::span<const Place> neighbors = {};  // Those in this process.
   // Under Parallel, all ranks would give the same, and a process needs them once.
   bool gives_outputs = true;
+  // Whether the group hands a pipeline's outputs from the last rank to the others, after the run.
+  bool forwards_outputs = false;
   std::optional<double> link_bytes_per_ns = {};  // For the cost model.
   // Seeds the random operators if the user does not. All ranks have the same.
   uint64_t entropy = DrawEntropy();

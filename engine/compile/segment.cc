@@ -16,10 +16,11 @@ bool HasOutputs(const TensorMap& tensors, const Program& program) {
 }  // namespace
 
 Segment::Segment(Graph model, Graph source, std::vector<Memory> states, CompileContext& context,
-                 Executor& executor, std::span<const Place> neighbors)
+                 Executor& executor, const SegmentRole& role)
     : model_(std::move(model)),
-      signature_(model_, context.device, neighbors, context.rank_info.link == nullptr),
-      compiler_(model_, std::move(source), std::move(states), context),
+      signature_(model_, context.device, context.rank_info.neighbors,
+                 context.rank_info.link == nullptr),
+      compiler_(model_, std::move(source), std::move(states), context, role),
       executor_(executor) {}
 
 Compiler::Result Segment::Compile(const TensorMap& inputs) {
@@ -45,7 +46,7 @@ absl::StatusOr<ActiveRun> Segment::Bind(const TensorMap& inputs, uint64_t draw_c
     binding.ChooseLayouts(signature_, allocated == nullptr ? outputs : none);
     return absl::OkStatus();
   };
-  ActiveRun run;
+  ActiveRun run{.role = compiler_.role()};
   BRAID_ASSIGN_OR_RETURN(run.frame, executor_.Lease(request));
   BRAID_RETURN_IF_ERROR(choose(run.frame->binding));
   run.executable = compiler_.Known(run.frame->binding.inputs(), run.frame->binding.layouts());

@@ -16,6 +16,7 @@ namespace braid::engine {
 struct ActiveRun {
   FramePool::Lease frame = {};
   std::shared_ptr<const Executable> executable = nullptr;
+  SegmentRole role = {};
 };
 
 // A graph that has one plan for each set of inputs, with those plans. Most models are one segment.
@@ -27,7 +28,7 @@ class Segment {
   // `model` has been through RewriteModel, `source` is for ShapeProgram::Create, and `states` holds
   // the memory of its states. The compile context and the executor must outlive this.
   Segment(Graph model, Graph source, std::vector<Memory> states, CompileContext& context,
-          Executor& executor, std::span<const Place> neighbors = {});
+          Executor& executor, const SegmentRole& role = {});
 
   const Graph& model() const { return model_; }
 

@@ -33,8 +33,9 @@ std::unique_ptr<HostOp> MakeOp(Piece& piece, std::vector<bool> to_host,
                                const std::vector<Memory>& states, SegmentRunner& runner) {
   if (piece.on_host) return MakeHostOp(*piece.on_host, to_host, runner);
   std::vector<Memory> own = piece.segment.states.empty() ? std::vector<Memory>() : states;
-  return std::make_unique<SegmentOp>(runner.NewSegment(std::move(piece.segment), std::move(own)),
-                                     std::move(to_host), runner);
+  return std::make_unique<SegmentOp>(
+      runner.NewSegment(std::move(piece.segment), std::move(own), piece.role), std::move(to_host),
+      runner);
 }
 
 }  // namespace

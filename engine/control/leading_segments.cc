@@ -7,7 +7,7 @@ namespace braid::engine {
 LeadingSegments::LeadingSegments(const Graph& model, Graph source, std::vector<Piece> pieces,
                                  const Piece& last, const std::vector<Memory>& states,
                                  CompileContext& context, Executor& executor)
-    : signature_(model, context.device),
+    : signature_(model, context.device, context.rank_info.neighbors),
       source_(std::move(source)),
       evaluate_(context.evaluate),
       runner_(context, executor),

@@ -7,9 +7,20 @@
 
 namespace braid::engine {
 
-std::unique_ptr<Segment> SegmentRunner::NewSegment(Graph graph, std::vector<Memory> states) const {
+absl::Status RunBound(ActiveRun run, Executor& executor, const RunContext& run_context) {
+  if (!run.role.meets) {
+    return executor.Run(*run.executable, *run.frame, run_context.options, run_context.timeline);
+  }
+  if (run_context.seat == nullptr) {
+    return absl::FailedPreconditionError("a segment that communicates cannot run on one rank");
+  }
+  return run_context.seat->RunTogether(std::move(run));
+}
+
+std::unique_ptr<Segment> SegmentRunner::NewSegment(Graph graph, std::vector<Memory> states,
+                                                   const SegmentRole& role) const {
   return std::make_unique<Segment>(std::move(graph), Graph(), std::move(states), context_,
-                                   executor_);
+                                   executor_, role);
 }
 
 absl::StatusOr<std::vector<Tensor>> SegmentRunner::Run(Segment& segment,
@@ -31,13 +42,12 @@ absl::StatusOr<std::vector<Tensor>> SegmentRunner::Run(Segment& segment,
   TensorMap outputs;
   // The timeout counts this planning, or it could not end a loop whose shapes keep changing.
   RunRequest request = run_context.options;
-  BRAID_ASSIGN_OR_RETURN(const ActiveRun run, segment.Bind(NameInputs(segment.model(), inputs), 0,
-                                                           outputs, &outputs, request, allocate));
-  BRAID_RETURN_IF_ERROR(
-      executor_.Run(*run.executable, *run.frame, run_context.options, run_context.timeline));
+  BRAID_ASSIGN_OR_RETURN(ActiveRun run, segment.Bind(NameInputs(segment.model(), inputs), 0,
+                                                     outputs, &outputs, request, allocate));
   if (run_context.route != nullptr && std::ranges::count(*run_context.route, run.executable) == 0) {
     run_context.route->push_back(run.executable);
   }
+  BRAID_RETURN_IF_ERROR(RunBound(std::move(run), executor_, run_context));
   return results;
 }
 

@@ -15,12 +15,26 @@ namespace braid::engine {
 // The plans that a run has replayed, each once, in order.
 using Route = std::vector<std::shared_ptr<const Executable>>;
 
-// What all the segments of one run share.
+// One rank's part in a run of several, each of which follows the same host program.
+class Seat {
+ public:
+  // Runs a segment that meets, together with the other ranks. All of them get the same status.
+  virtual absl::Status RunTogether(ActiveRun run) = 0;
+
+ protected:
+  ~Seat() = default;
+};
+
+// What all the segments of one run share, on one rank.
 struct RunContext {
   const RunOptions& options;
   Timeline* timeline = nullptr;
   Route* route = nullptr;
+  Seat* seat = nullptr;  // Null for a lone rank.
 };
+
+// Runs a bound segment to its end.
+absl::Status RunBound(ActiveRun run, Executor& executor, const RunContext& run_context);
 
 // Runs segments one at a time, and holds the values that one hands to the next. Any thread may call
 // it, and each call returns when its work has drained. Tensors must not outlive it.
@@ -34,7 +48,8 @@ class SegmentRunner {
 
   ValuePool& pool() { return pool_; }
 
-  std::unique_ptr<Segment> NewSegment(Graph graph, std::vector<Memory> states = {}) const;
+  std::unique_ptr<Segment> NewSegment(Graph graph, std::vector<Memory> states = {},
+                                      const SegmentRole& role = {}) const;
 
   // The outputs stay on the device, unless `to_host` marks them.
   absl::StatusOr<std::vector<Tensor>> Run(Segment& segment, std::span<const Tensor> inputs,

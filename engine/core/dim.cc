@@ -208,6 +208,10 @@ Dim Dim::FloorDiv(const Dim& a, const Dim& b) {
   if (a.is_number() && b.is_number()) return FloorDivide(a.number(), b.number());
   if (a == b) return 1;
   if (std::optional<Dim> exact = Algebra::ExactQuotient(a, b)) return *exact;
+  // Rounding a multiple up changes nothing.
+  if (b.is_number() && a.number_ > 0 && a.number_ < b.number()) {
+    if (std::optional<Dim> whole = Algebra::ExactQuotient(a - a.number_, b)) return *whole;
+  }
   if (std::optional<Dim> merged = Algebra::MergedQuotient(a, b)) return *merged;
   return Algebra::Function(
       Atom::kFloorDiv, absl::StrCat("floor(", Algebra::Operand(a), "/", Algebra::Operand(b), ")"),

@@ -163,6 +163,10 @@ class Device {
   virtual absl::Status Write(std::byte* target, std::span<const std::byte> source) = 0;
 
   virtual absl::StatusOr<std::unique_ptr<Context>> CreateContext(Role role) = 0;
+  // Its work goes ahead of that of the other contexts.
+  virtual absl::StatusOr<std::unique_ptr<Context>> CreateUrgentContext(Role role) {
+    return CreateContext(role);
+  }
   virtual absl::StatusOr<std::unique_ptr<Event>> CreateEvent(bool timed) = 0;
 
   // Flushes the contexts and returns once all of them have drained, even after a failure. The

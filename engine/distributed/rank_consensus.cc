@@ -122,15 +122,21 @@ absl::Status RankConsensus::EarliestFailure() const {
 }
 
 absl::StatusOr<RankConsensus::Ballot> RankConsensus::OpeningBallot(const ActiveRun& run,
-                                                                   Device& device) {
+                                                                   Device& device,
+                                                                   const Progress& progress) {
   const Binding& binding = run.frame->binding;
-  Ballot ballot{.shapes = same_shapes_ ? FingerprintOfShapes(binding) : 0,
-                .collectives = FingerprintOfCollectives(run.executable->program.workload)};
-  if (world_ == nullptr) return ballot;
+  const bool is_whole = run.role.is_whole_model;
+  // Values between segments may be shards, or have sizes that each rank's own data settles.
+  Ballot ballot{.shapes = same_shapes_ && is_whole ? FingerprintOfShapes(binding) : 0,
+                .collectives = FingerprintOfCollectives(run.executable->program.workload),
+                .is_last = run.role.is_last_meeting};
+  if (world_ == nullptr || progress.has_met) return ballot;
   const RunOrder::Current current = order_.current();
   std::optional<uint32_t> elements;
-  if (same_inputs_) {
+  if (same_inputs_ && is_whole) {
     BRAID_ASSIGN_OR_RETURN(elements, FingerprintOfElements(binding, device, window_));
+  } else if (same_inputs_) {
+    BRAID_ASSIGN_OR_RETURN(elements, FingerprintOfTensors(*progress.inputs, device, window_));
   } else if (current.shared_inputs != nullptr && current.label == RunOrder::kNoLabel) {
     // A label identifies the run without reading all of its batch.
     BRAID_ASSIGN_OR_RETURN(elements, FingerprintOfTensors(*current.shared_inputs, device, window_));
@@ -142,7 +148,7 @@ absl::StatusOr<RankConsensus::Ballot> RankConsensus::OpeningBallot(const ActiveR
   return ballot;
 }
 
-absl::Status RankConsensus::CompareInputs() {
+absl::Status RankConsensus::CompareInputs(Progress& progress) const {
   const Ballot first = BallotOf(0);
   bool same_labels = first.label != RunOrder::kNoLabel;
   bool same_elements = true;
@@ -158,15 +164,19 @@ absl::Status RankConsensus::CompareInputs() {
                          : "different inputs, but Step needs the whole batch in every process",
           world_ != nullptr ? "; all processes must make their runs in one order" : ""));
     }
+    if (ballot.is_last != first.is_last) {
+      return absl::FailedPreconditionError(absl::StrCat(
+          "the ranks' plans do not match: ranks 0 and ", rank, " have different segments"));
+    }
     same_labels = same_labels && ballot.label == first.label;
     same_elements = same_elements && comparable;
   }
-  is_one_request_ = same_labels || same_elements;
+  progress.is_one_request |= same_labels || same_elements;
   return absl::OkStatus();
 }
 
-absl::Status RankConsensus::CheckNoRace() const {
-  for (size_t rank = 0; rank < texts_.size() && !is_one_request_; ++rank) {
+absl::Status RankConsensus::CheckNoRace(const Progress& progress) const {
+  for (size_t rank = 0; rank < texts_.size() && !progress.is_one_request; ++rank) {
     const Ballot ballot = BallotOf(rank);
     const uint64_t first = BallotOf(0).label;
     const bool is_another_call =
@@ -182,11 +192,11 @@ absl::Status RankConsensus::CheckNoRace() const {
 
 absl::Status RankConsensus::ToStart(std::span<const ActiveRun> runs,
                                     std::span<const absl::Status> statuses, Device& device,
-                                    const RunOptions& options) {
+                                    const RunOptions& options, Progress& progress) {
   own_.resize(runs.size());
   for (size_t i = 0; i < runs.size(); ++i) {
     const absl::StatusOr<Ballot> ballot =
-        statuses[i].ok() ? OpeningBallot(runs[i], device) : statuses[i];
+        statuses[i].ok() ? OpeningBallot(runs[i], device, progress) : statuses[i];
     if (ballot.ok()) {
       Write(*ballot, {}, own_[i]);
     } else {
@@ -196,8 +206,8 @@ absl::Status RankConsensus::ToStart(std::span<const ActiveRun> runs,
   const std::string_view neighbor = CollectiveNear(runs[0], 0);
   BRAID_RETURN_IF_ERROR(CollectOpening(neighbor, options));
   BRAID_RETURN_IF_ERROR(EarliestFailure());
-  BRAID_RETURN_IF_ERROR(CompareInputs());
-  BRAID_RETURN_IF_ERROR(CheckNoRace());
+  BRAID_RETURN_IF_ERROR(CompareInputs(progress));
+  BRAID_RETURN_IF_ERROR(CheckNoRace(progress));
   key_.clear();
   for (size_t rank = 0; rank < texts_.size(); ++rank) key_.push_back(BallotOf(rank).collectives);
   if (verified_.Find([&](const std::vector<uint32_t>& key) { return key == key_; }) == nullptr) {
@@ -223,7 +233,9 @@ absl::Status RankConsensus::VerifyTogether(std::span<const ActiveRun> runs,
 }
 
 absl::Status RankConsensus::OnOutcome(std::span<const ActiveRun> runs,
-                                      std::span<const absl::Status> statuses) {
+                                      std::span<const absl::Status> statuses,
+                                      const Progress& progress) {
+  own_.resize(runs.size());
   for (size_t i = 0; i < runs.size(); ++i) {
     if (statuses[i].ok()) {
       // A thread that has come meanwhile may have been first in another process.
@@ -250,7 +262,7 @@ absl::Status RankConsensus::OnOutcome(std::span<const ActiveRun> runs,
   BRAID_RETURN_IF_ERROR(
       Collect("after", CollectiveNear(runs[0], runs[0].executable->program.steps.size())));
   BRAID_RETURN_IF_ERROR(EarliestFailure());
-  return CheckNoRace();
+  return CheckNoRace(progress);
 }
 
 }  // namespace braid::engine

@@ -115,6 +115,21 @@ absl::StatusOr<RankTopology> RankTopology::Gather(const Graph& model, bool commu
   return topology;
 }
 
+absl::Status RankTopology::JoinForOverlap(const SessionOptions& options,
+                                          const Transports& transports) {
+  if (world_ == nullptr) return absl::OkStatus();
+  for (std::unique_ptr<World>* world : {&outcomes_, &collectives_}) {
+    BRAID_ASSIGN_OR_RETURN(*world, transports.join(options.mpi_communicator, TimeoutOf(options)));
+  }
+  return absl::OkStatus();
+}
+
+void RankTopology::Abort(const absl::Status& why) const {
+  for (World* world : {world_.get(), outcomes_.get(), collectives_.get()}) {
+    if (world != nullptr) world->communicator().Abort(why);
+  }
+}
+
 SessionOptions RankTopology::ForOneRank(SessionOptions options) const {
   if (options.threads > 0) return options;
   if (world_ != nullptr) {
@@ -151,6 +166,7 @@ absl::StatusOr<std::vector<Communicator*>> RankTopology::Connect(std::span<Devic
       WarningsOf(options)(
           absl::StrCat("GPUs communicate through host memory, without NCCL: ", direct.message()));
     }
+    if (collectives_ != nullptr) return std::vector{&collectives_->communicator()};
     if (world_ != nullptr) return std::vector{&world_->communicator()};
     BRAID_ASSIGN_OR_RETURN(communicators_, transports.local(ranks(), TimeoutOf(options)));
   }

@@ -33,6 +33,12 @@ class RankTopology {
   }
   // Null if this is the only process, even under a launcher.
   World* world() const { return world_.get(); }
+  // Runs that overlap need a world for their outcomes and one for their collectives, since a world
+  // does one thing at a time. Before Connect.
+  absl::Status JoinForOverlap(const SessionOptions& options, const Transports& transports);
+  World* world_of_outcomes() const { return outcomes_ != nullptr ? outcomes_.get() : world(); }
+  // Fails every wait on another process, from any thread.
+  void Abort(const absl::Status& why) const;
 
   // See RankInfo.
   uint64_t entropy() const { return entropy_; }
@@ -52,6 +58,8 @@ class RankTopology {
 
  private:
   std::unique_ptr<World> world_;
+  std::unique_ptr<World> outcomes_;
+  std::unique_ptr<World> collectives_;
   std::vector<Place> places_;  // By rank.
   uint64_t entropy_ = DrawEntropy();
   int threads_of_process_ = 0;  // Its share of the machine, among those of the world.

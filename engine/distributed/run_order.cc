@@ -19,39 +19,74 @@ uint64_t LabelOfCall(uint64_t caller, uint64_t call) {
 
 }  // namespace
 
-RunOrder::Ticket::Ticket(RunOrder& order, const TensorMap* shared_inputs)
-    : order_(order),
-      shared_inputs_(shared_inputs),
-      thread_(order.processes_ != nullptr ? gettid() : 0) {
+RunOrder::Ticket::Ticket(RunOrder& order, const TensorMap* shared_inputs, Kind kind)
+    : order_(order), shared_inputs_(shared_inputs), kind_(kind) {
   const std::scoped_lock lock(order.mutex_);
-  if (order.processes_ != nullptr) label_ = order.NextLabel(thread_);
   previous_ = std::exchange(order.last_, this);
   (previous_ != nullptr ? previous_->next_ : order.first_) = this;
-  if (previous_ != nullptr && previous_->thread_ != thread_) order.raced_ = true;
+  if (order.processes_ == nullptr || kind == kPause) return;
+  const pid_t thread = gettid();
+  label_ = order.NextLabel(thread);
+  order.raced_ |= std::exchange(order.latest_thread_, thread) != thread && order.outstanding_ > 0;
+  ++order.outstanding_;
+  is_outstanding_ = true;
 }
 
 RunOrder::Ticket::~Ticket() {
   const std::scoped_lock lock(order_.mutex_);
   (previous_ != nullptr ? previous_->next_ : order_.first_) = next_;
   (next_ != nullptr ? next_->previous_ : order_.last_) = previous_;
-  const int64_t skipped = skipped_after_ + (had_turn_ ? 0 : 1);
-  if (previous_ != nullptr) {
-    previous_->skipped_after_ += skipped;
-    return;
-  }
-  if (order_.processes_ != nullptr && skipped > 0) {
-    order_.processes_->Skip(order_.why_skipped_, skipped);
-  }
+  if (is_outstanding_) --order_.outstanding_;
+  order_.Skip(previous_, skipped_after_ + (had_turn_ || kind_ == kPause ? 0 : 1));
   if (next_ != nullptr) order_.advanced_.notify_all();
 }
 
 absl::Status RunOrder::Ticket::AwaitTurn(const RunOptions& options) {
   std::unique_lock lock(order_.mutex_);
-  absl::Status status =
-      WaitUnlessEnded(order_.advanced_, lock, options, [&] { return previous_ == nullptr; });
+  const bool overlaps = kind_ == kRun && (order_.must_overlap_ || !CanEndEarly(options));
+  absl::Status status = WaitUnlessEnded(order_.advanced_, lock, options, [&] {
+    return previous_ == nullptr || (overlaps && previous_->has_passed_);
+  });
   had_turn_ = status.ok();
+  if (had_turn_) holder_ = std::this_thread::get_id();
   if (!status.ok()) order_.why_skipped_ = status.code();
   return status;
+}
+
+void RunOrder::Ticket::Pass() {
+  const std::scoped_lock lock(order_.mutex_);
+  has_passed_ = true;
+  order_.Skip(this, std::exchange(skipped_after_, 0));
+  if (next_ != nullptr) order_.advanced_.notify_all();
+}
+
+void RunOrder::Ticket::AwaitEarlier() {
+  std::unique_lock lock(order_.mutex_);
+  order_.advanced_.wait(lock, [&] { return previous_ == nullptr; });
+}
+
+void RunOrder::Ticket::Retire() {
+  AwaitEarlier();
+  const std::scoped_lock lock(order_.mutex_);
+  if (std::exchange(is_outstanding_, false)) --order_.outstanding_;
+  holder_ = {};
+}
+
+// The other processes learn of runs that gave up when their turn would have come.
+void RunOrder::Skip(Ticket* after, int64_t runs) {
+  if (after != nullptr && !after->has_passed_) {
+    after->skipped_after_ += runs;
+  } else if (processes_ != nullptr && runs > 0) {
+    processes_->Skip(why_skipped_, runs);
+  }
+}
+
+RunOrder::Ticket* RunOrder::HeldByThisThread() {
+  const std::scoped_lock lock(mutex_);
+  for (Ticket* ticket = first_; ticket != nullptr && ticket->had_turn_; ticket = ticket->next_) {
+    if (ticket->holder_ == std::this_thread::get_id()) return ticket;
+  }
+  return nullptr;
 }
 
 RunOrder::Callback::Callback(const RunOrder* order, uint64_t label)
@@ -61,8 +96,10 @@ RunOrder::Callback::~Callback() { innermost_callback = outer_; }
 
 RunOrder::Current RunOrder::current() {
   const std::scoped_lock lock(mutex_);
-  if (first_ == nullptr) return {.raced = raced_};
-  return {first_->label_, first_->shared_inputs_, raced_};
+  const Ticket* ticket = first_;
+  while (ticket != nullptr && ticket->has_passed_) ticket = ticket->next_;
+  if (ticket == nullptr) return {.raced = raced_};
+  return {ticket->label_, ticket->shared_inputs_, raced_};
 }
 
 uint64_t RunOrder::NextLabel(pid_t thread) {

@@ -6,6 +6,7 @@
 #include <condition_variable>
 #include <cstdint>
 #include <mutex>
+#include <thread>
 
 #include "engine/distributed/rendezvous.h"
 #include "engine/execute/run_limits.h"
@@ -23,17 +24,29 @@ class RunOrder {
  public:
   static constexpr uint64_t kNoLabel = 0;
 
-  // A run's place in the order, and then its turn until it is destroyed, on any thread.
+  // A run's place in the order, and then its turn until it passes that on or is destroyed, on any
+  // thread. A pause is no run: other processes know nothing of it, and it has the session to
+  // itself.
   class Ticket {
    public:
+    enum Kind { kRun, kPause };
+
     // `shared_inputs`, if given, are the same in all processes, and must outlive this.
-    explicit Ticket(RunOrder& order, const TensorMap* shared_inputs = nullptr);
+    explicit Ticket(RunOrder& order, const TensorMap* shared_inputs = nullptr, Kind kind = kRun);
     Ticket(const Ticket&) = delete;
     Ticket& operator=(const Ticket&) = delete;
     // A run that never had its turn fails in the other processes too.
     ~Ticket();
 
     absl::Status AwaitTurn(const RunOptions& options);
+    // These three are for a run that has had its turn.
+    // Lets the next run start.
+    void Pass();
+    // Waits until the runs before it are gone.
+    void AwaitEarlier();
+    // The same, and then it no longer counts as outstanding.
+    void Retire();
+
     uint64_t label() const { return label_; }
 
    private:
@@ -41,7 +54,10 @@ class RunOrder {
 
     RunOrder& order_;
     const TensorMap* const shared_inputs_;
-    const pid_t thread_;
+    const Kind kind_;
+    bool is_outstanding_ = false;
+    bool has_passed_ = false;
+    std::thread::id holder_;  // That which awaited its turn.
     uint64_t label_ = kNoLabel;
     bool had_turn_ = false;
     Ticket* previous_ = nullptr;
@@ -74,20 +90,30 @@ class RunOrder {
   };
 
   // `processes` is null if all the ranks are here, and must otherwise outlive this.
-  explicit RunOrder(Rendezvous* processes) : processes_(processes) {}
+  // A run that has started cannot end before those ahead of it. So one that may end early waits
+  // for them first, unless runs `must_overlap`.
+  explicit RunOrder(Rendezvous* processes, bool must_overlap = false)
+      : processes_(processes), must_overlap_(must_overlap) {}
 
   Current current();
+  // The ticket whose turn this thread has awaited, if there is one.
+  Ticket* HeldByThisThread();
 
  private:
+  // These need the mutex.
+  void Skip(Ticket* after, int64_t runs);
   uint64_t NextLabel(pid_t thread);
 
   Rendezvous* const processes_;
+  const bool must_overlap_;
   std::mutex mutex_;
   std::condition_variable_any advanced_;
   Ticket* first_ = nullptr;
   Ticket* last_ = nullptr;
   absl::StatusCode why_skipped_ = absl::StatusCode::kCancelled;  // Of the latest to give up.
   uint64_t main_threads_calls_ = 0;
+  int64_t outstanding_ = 0;
+  pid_t latest_thread_ = 0;
   bool raced_ = false;
 };
 

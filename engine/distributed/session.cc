@@ -1,9 +1,11 @@
 #include "engine/distributed/session.h"
 
+#include <algorithm>
+#include <atomic>
 #include <utility>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_join.h"
+#include "engine/distributed/rank_threads.h"
 #include "engine/passes/partition/localize.h"
 #include "engine/plan/chain.h"
 #include "engine/plan/merge.h"
@@ -15,10 +17,8 @@ namespace braid::engine {
 Session::Session(RankTopology topology, std::unique_ptr<Rendezvous> rendezvous, Parallel parallel)
     : topology_(std::move(topology)),
       rendezvous_(std::move(rendezvous)),
-      order_(rendezvous_.get()),
-      parallel_(parallel),
-      consensus_(topology_.world(), rendezvous_.get(), order_,
-                 /*same_inputs=*/parallel != Parallel::kNone) {}
+      order_(rendezvous_.get(), /*must_overlap=*/parallel == Parallel::kPipeline),
+      parallel_(parallel) {}
 
 Session::~Session() {
   rendezvous_ = nullptr;
@@ -47,10 +47,20 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Create(const Graph& source,
     if (session->topology_.ranks() == 1) lone.devices = session->topology_.places()[0].ToString();
     BRAID_ASSIGN_OR_RETURN(session->members_.emplace_back(),
                            RankSession::Create(source, lone, backends));
+    BRAID_RETURN_IF_ERROR(session->AddMerger());
     return session;
   }
+  // A GPU's transport serves one run at a time, and state goes from each run to the next.
+  session->overlaps_ =
+      communication_role == Role::kCommunication &&
+      std::ranges::all_of(session->topology_.places(),
+                          [](Place place) { return place.kind == DeviceKind::kCpu; }) &&
+      std::ranges::all_of(source.states, [](const auto& state) { return state.next == kNoValue; });
   BRAID_RETURN_IF_ERROR(session->topology_.Agree(CatchOutOfMemory(
       [&] { return session->AddMembers(source, options, backends, communication_role); })));
+  if (session->overlaps_) {
+    BRAID_RETURN_IF_ERROR(session->topology_.JoinForOverlap(options, transports));
+  }
   std::vector<Device*> devices;
   devices.reserve(session->members_.size());
   for (const std::unique_ptr<RankSession>& member : session->members_)
@@ -58,6 +68,10 @@ absl::StatusOr<std::unique_ptr<Session>> Session::Create(const Graph& source,
   BRAID_ASSIGN_OR_RETURN(const std::vector<Communicator*> ends,
                          session->topology_.Connect(devices, options, transports));
   for (size_t i = 0; i < ends.size(); ++i) session->links_[i]->Connect(*ends[i]);
+  session->group_ = std::make_unique<RankGroup>(
+      RankGroup::Ranks{session->topology_, session->rendezvous_.get(), session->order_,
+                       session->links_, session->members_},
+      /*same_inputs=*/options.parallel != Parallel::kNone, session->overlaps_);
   return session;
 }
 
@@ -76,27 +90,34 @@ absl::StatusOr<std::unique_ptr<Session>> Session::CreateBeside(const Session& ho
   std::unique_ptr<Session> session(new Session(RankTopology(), nullptr, Parallel::kNone));
   BRAID_ASSIGN_OR_RETURN(session->members_.emplace_back(),
                          RankSession::CreateOn(host.first().runtime(), source, own, backends));
+  BRAID_RETURN_IF_ERROR(session->AddMerger());
   return session;
+}
+
+absl::Status Session::AddMerger() {
+  if (first().options().max_batch == 1) return absl::OkStatus();
+  BRAID_ASSIGN_OR_RETURN(merger_, RunMerger::Create(first()));
+  return absl::OkStatus();
 }
 
 absl::Status Session::AddMembers(const Graph& source, const SessionOptions& options,
                                  std::span<const Backend> backends, Role communication_role) {
+  if (options.max_batch > 1) return Invalid("only a session of one rank merges runs");
   const size_t count = topology_.local_ranks();
   for (int i = 0; i < topology_.local_ranks(); ++i) {
     links_.push_back(std::make_unique<Link>(Share{topology_.first_rank() + i, topology_.ranks()},
                                             communication_role));
   }
   members_.resize(count);
-  runs_.resize(count);
-  unwanted_outputs_.resize(count);
-  BRAID_ASSIGN_OR_RETURN(threads_, RankThreads::Create(count));
-  return FirstFailure(threads_->Run([&](size_t i) -> absl::Status {
+  BRAID_ASSIGN_OR_RETURN(const std::unique_ptr<RankThreads> threads, RankThreads::Create(count));
+  return FirstFailure(threads->Run([&](size_t i) -> absl::Status {
     SessionOptions own = topology_.ForOneRank(options);
     own.devices = topology_.local_places()[i].ToString();
     const RankInfo rank_info{.link = links_[i].get(),
                              .places = topology_.places(),
                              .neighbors = topology_.local_places(),
                              .gives_outputs = i == 0 || parallel_ == Parallel::kNone,
+                             .forwards_outputs = overlaps_,
                              .entropy = topology_.entropy()};
     BRAID_ASSIGN_OR_RETURN(members_[i],
                            RankSession::Create(source, own, backends, nullptr, rank_info));
@@ -111,15 +132,25 @@ std::string Session::devices() const {
                        });
 }
 
-// Preparing a GPU's kernels can wait for its peers, which a run may have left waiting for it.
-RunMutex::Lock Session::TurnToPrepare() {
-  return alone() ? RunMutex::Lock() : RunMutex::Lock(turn_);
+// `work` gets the ticket.
+template <class Work>
+auto Session::InTurn(RunOrder::Ticket::Kind kind, const RunOptions& options, const Work& work) {
+  using Result = decltype(work(std::declval<RunOrder::Ticket&>()));
+  if (RunOrder::Ticket* const held = order_.HeldByThisThread()) return work(*held);
+  RunOrder::Ticket ticket(order_, nullptr, kind);
+  const absl::Status waited = ticket.AwaitTurn(options);
+  return waited.ok() ? work(ticket) : Result(waited);
 }
 
-absl::StatusOr<RunMutex::Lock> Session::TurnToRun(const RunOptions& options) {
-  BRAID_RETURN_IF_ERROR(CheckNotEnded(options));
-  if (rendezvous_ != nullptr) BRAID_RETURN_IF_ERROR(rendezvous_->AwaitRefusals(options));
-  return turn_.LockFor(options);
+// Preparing a GPU's kernels can wait for its peers, which a run may have left waiting for it.
+template <class Work>
+auto Session::BetweenRuns(const Work& work) {
+  if (!takes_turns()) return work();
+  return InTurn(RunOrder::Ticket::kPause, {}, [&](RunOrder::Ticket& /*ticket*/) { return work(); });
+}
+
+absl::StatusOr<TensorMap> Session::ReadStates(size_t member) {
+  return BetweenRuns([&] { return members_[member]->ReadStates(); });
 }
 
 absl::Status Session::Agree(const absl::Status& own) const {
@@ -128,11 +159,12 @@ absl::Status Session::Agree(const absl::Status& own) const {
 }
 
 absl::Status Session::Warmup(const ShapeMap& smallest, const ShapeMap& largest) {
-  const std::unique_lock turn = TurnToPrepare();
-  for (const std::unique_ptr<RankSession>& member : members_) {
-    BRAID_RETURN_IF_ERROR(member->Warmup(smallest, largest));
-  }
-  return absl::OkStatus();
+  return BetweenRuns([&]() -> absl::Status {
+    for (const std::unique_ptr<RankSession>& member : members_) {
+      BRAID_RETURN_IF_ERROR(member->Warmup(smallest, largest));
+    }
+    return absl::OkStatus();
+  });
 }
 
 MemoryUsage Session::memory() const {
@@ -142,19 +174,13 @@ MemoryUsage Session::memory() const {
 }
 
 template <class Inputs>
-absl::StatusOr<Planned> Session::Describe(
-    const Inputs& inputs, absl::FunctionRef<Compiler::Result(RankSession&, Route&)> compile) {
-  const std::unique_lock turn = TurnToPrepare();
+absl::StatusOr<Planned> Session::Describe(const Inputs& inputs, std::span<const Route> routes) {
   std::vector<Plan> plans;
-  Planned planned;
-  for (const std::unique_ptr<RankSession>& member : members_) {
-    Route route;
-    BRAID_ASSIGN_OR_RETURN(const auto executable, compile(*member, route));
-    route.push_back(executable);
-    if (plans.empty()) planned.outputs = executable->program.outputs;
+  Planned planned{.plan = {}, .outputs = routes[0].back()->program.outputs};
+  for (size_t i = 0; i < members_.size(); ++i) {
     std::vector<Plan> segments;
-    for (const auto& each : route)
-      segments.push_back(member->Describe(*each, member->device().place()));
+    for (const auto& each : routes[i])
+      segments.push_back(members_[i]->Describe(*each, members_[i]->device().place()));
     plans.push_back(ChainPlans(std::move(segments)));
   }
   planned.plan = MergePlans(std::move(plans));
@@ -167,39 +193,62 @@ absl::StatusOr<Planned> Session::Describe(
 }
 
 absl::StatusOr<Planned> Session::PlanFor(const TensorMap& inputs) {
-  return Describe(
-      inputs, [&](RankSession& member, Route& before) { return member.Compile(inputs, &before); });
+  std::vector<Route> routes(members_.size());
+  std::atomic<size_t> planned = 0;
+  const auto plan = [&](size_t i, Seat* seat) -> absl::Status {
+    BRAID_ASSIGN_OR_RETURN(auto last, members_[i]->Compile(inputs, &routes[i], seat));
+    routes[i].push_back(std::move(last));
+    ++planned;
+    return absl::OkStatus();
+  };
+  if (alone() || first().is_one_segment()) {
+    BRAID_RETURN_IF_ERROR(BetweenRuns([&]() -> absl::Status {
+      for (size_t i = 0; i < members_.size(); ++i) BRAID_RETURN_IF_ERROR(plan(i, nullptr));
+      return absl::OkStatus();
+    }));
+  } else {
+    // To the group, this is a run that stops before its last segment.
+    const absl::Status stopped = RunGroup(
+        &inputs, {}, [&](const RankGroup::Part& part) { return plan(part.member, &part.seat); });
+    if (planned < members_.size()) return stopped;
+  }
+  return Describe(inputs, routes);
 }
 
 absl::StatusOr<Planned> Session::PlanForShapes(const ShapeMap& shapes) {
-  return Describe(shapes, [&](RankSession& member, Route& /*before*/) {
-    return member.CompileForShapes(shapes);
-  });
+  std::vector<Route> routes;
+  BRAID_RETURN_IF_ERROR(BetweenRuns([&]() -> absl::Status {
+    for (const std::unique_ptr<RankSession>& member : members_) {
+      BRAID_ASSIGN_OR_RETURN(auto only, member->CompileForShapes(shapes));
+      routes.push_back({std::move(only)});
+    }
+    return absl::OkStatus();
+  }));
+  return Describe(shapes, routes);
 }
 
 absl::StatusOr<TensorMap> Session::Run(const TensorMap& inputs, const RunRequest& request) {
-  if (alone()) return first().Run(inputs, request);
   TensorMap outputs;
-  BRAID_RETURN_IF_ERROR(RunForFirst(inputs, outputs, &outputs, request));
+  BRAID_RETURN_IF_ERROR(Execute(inputs, outputs, &outputs, request));
   return outputs;
 }
 
 absl::Status Session::RunInto(const TensorMap& inputs, const TensorMap& outputs,
                               const RunRequest& request) {
-  return alone() ? first().RunInto(inputs, outputs, request)
-                 : RunForFirst(inputs, outputs, nullptr, request);
+  return Execute(inputs, outputs, nullptr, request);
 }
 
 absl::StatusOr<ActiveRun> Session::Start(const TensorMap& inputs, TensorMap& outputs,
                                          const RunRequest& request) {
-  if (alone()) return first().Start(inputs, outputs, request);
+  if (!takes_turns()) return first().Start(inputs, outputs, request);
   BRAID_RETURN_IF_ERROR(
-      RunForFirst(inputs, outputs, outputs.size() == 0 ? &outputs : nullptr, request));
+      Execute(inputs, outputs, outputs.size() == 0 ? &outputs : nullptr, request));
   return ActiveRun();
 }
 
 absl::Status Session::Refuse(const absl::Status& why) {
-  return alone() ? why : Execute([&](size_t /*member*/) { return why; }, {});
+  return alone() ? why
+                 : RunGroup(nullptr, {}, [&](const RankGroup::Part& /*part*/) { return why; });
 }
 
 absl::StatusOr<std::vector<TensorMap>> Session::RunEach(std::span<const TensorMap> inputs,
@@ -216,115 +265,37 @@ absl::StatusOr<std::vector<TensorMap>> Session::RunEach(std::span<const TensorMa
   if (parallel_ != Parallel::kNone) {
     return Invalid("the ranks of a split model share their inputs and outputs: call Run");
   }
-  BRAID_RETURN_IF_ERROR(Execute(
-      [&](size_t i) { return members_[i]->Bind(inputs[i], outputs[i], &outputs[i], request); },
-      request));
+  BRAID_RETURN_IF_ERROR(RunGroup(nullptr, request, [&](const RankGroup::Part& part) {
+    const size_t i = part.member;
+    return members_[i]->Follow(inputs[i], outputs[i], &outputs[i], part.request, part.timeline,
+                               &part.seat);
+  }));
   return outputs;
 }
 
-absl::Status Session::RunForFirst(const TensorMap& inputs, const TensorMap& outputs,
-                                  TensorMap* allocated, const RunRequest& request) {
-  return Execute(
-      [&](size_t i) {
-        return i == 0 ? first().Bind(inputs, outputs, allocated, request)
-                      : members_[i]->Bind(inputs, unwanted_outputs_[i], &unwanted_outputs_[i],
-                                          request);
-      },
-      request);
-}
-
-absl::Status Session::LostLink() const {
-  // The rank that gave up first knows why. The others only saw the abort.
-  absl::Status lost;
-  for (const std::unique_ptr<Link>& link : links_) {
-    const absl::Status status = link->status();
-    if (lost.ok() || (absl::IsAborted(lost) && !status.ok())) lost = status;
+absl::Status Session::Execute(const TensorMap& inputs, const TensorMap& outputs,
+                              TensorMap* allocated, const RunRequest& request) {
+  if (merger_ != nullptr) return merger_->Execute(inputs, outputs, allocated, request);
+  if (!takes_turns()) return first().Execute(inputs, outputs, allocated, request);
+  if (alone()) {
+    const RunRequest timed = first().WithTimeout(request);
+    return InTurn(RunOrder::Ticket::kRun, timed, [&](RunOrder::Ticket& /*ticket*/) {
+      return first().Execute(inputs, outputs, allocated, timed);
+    });
   }
-  return lost.ok() ? consensus_.lost() : lost;
-}
-
-absl::Status Session::Execute(Binder bind, const RunRequest& request) {
-  RunRequest timed = first().WithTimeout(request);
-  const absl::StatusOr<RunMutex::Lock> turn = TurnToRun(timed);
-  if (!turn.ok()) {
-    if (rendezvous_ != nullptr) rendezvous_->Skip(turn.status().code());
-    return turn.status();
-  }
-  if (!ended_.ok()) {
-    return absl::UnavailableError(
-        absl::StrCat("the session ended when its ranks lost one another: ", ended_.message()));
-  }
-  const absl::Cleanup release = [&] {
-    for (ActiveRun& run : runs_) run = {};
-  };
-  absl::Status status;
-  try {
-    status = ExecuteInTurn(bind, timed);
-  } catch (const std::bad_alloc&) {
-    status = absl::ResourceExhaustedError("out of host memory");
-    // This process may have missed an exchange, and would answer it with the next run's.
-    if (topology_.world() != nullptr) {
-      ended_ = status;
-      topology_.world()->communicator().Abort(status);
-    }
-  }
-  ended_.Update(LostLink());
-  return ended_.ok() ? status : ended_;
-}
-
-absl::Status Session::ExecuteInTurn(Binder bind, RunRequest& request) {
-  const RunClock::time_point start = RunClock::now();
-  Timeline timeline(request);
-  std::vector<Trace> traces(timeline.wanted() ? members_.size() : 0);
-  const auto trace_of = [&](size_t i) { return traces.empty() ? nullptr : &traces[i]; };
-  const absl::Status ready =
-      request.stream ? first().executor().AwaitStream(*request.stream) : absl::OkStatus();
-
-  // All that allocates comes first: on a GPU it can wait for a collective that is partly launched.
-  const std::span<const absl::Status> bound = threads_->Run([&](size_t i) -> absl::Status {
-    BRAID_RETURN_IF_ERROR(ready);
-    members_[i]->SetDrawCounter(runs_started_);
-    BRAID_ASSIGN_OR_RETURN(runs_[i], bind(i));
-    if (!traces.empty()) {
-      BRAID_ASSIGN_OR_RETURN(traces[i], Trace::Create(members_[i]->device(), *runs_[i].executable));
-    }
-    return members_[i]->executor().Allocate(*runs_[i].executable, *runs_[i].frame);
+  return RunGroup(&inputs, request, [&](const RankGroup::Part& part) {
+    const bool is_first = part.member == 0;
+    return members_[part.member]->Follow(inputs, is_first ? outputs : part.spare_outputs,
+                                         is_first ? allocated : &part.spare_outputs, part.request,
+                                         part.timeline, &part.seat);
   });
-  // The transport holds a wait for other ranks to the timeout, and ends the session after it.
-  BRAID_RETURN_IF_ERROR(
-      consensus_.ToStart(runs_, bound, first().device(), request.WithoutTimeout()));
-  request.ExcuseTimeSince(start);
-  ++runs_started_;
+}
 
-  const RunOptions limits{.stop = request.stop, .deadline = request.deadline};
-  BRAID_RETURN_IF_ERROR(links_[0]->BeginRun([&] { return CheckNotEnded(limits); }));
-  absl::Cleanup end_run = [&] { links_[0]->EndRun(); };
-  const std::span<const absl::Status> outcomes = threads_->Run([&](size_t i) {
-    return members_[i]->executor().EnqueueAndWait(*runs_[i].executable, *runs_[i].frame,
-                                                  trace_of(i), limits);
-  });
-  std::move(end_run).Invoke();
-  if (const absl::Status lost = LostLink(); !lost.ok()) {
-    // With a GPU transport, other processes may be waiting for the outcome.
-    if (topology_.world() != nullptr) topology_.world()->communicator().Abort(lost);
-    return lost;
-  }
-  BRAID_RETURN_IF_ERROR(consensus_.OnOutcome(runs_, outcomes));
-
-  const auto commit = [&](size_t i) {
-    return members_[i]->executor().Commit(*runs_[i].executable, *runs_[i].frame, trace_of(i));
-  };
-  if (first().assigns_state()) {
-    BRAID_RETURN_IF_ERROR(FirstFailure(threads_->Run(commit)));
-  } else {
-    for (size_t i = 0; i < members_.size(); ++i) BRAID_RETURN_IF_ERROR(commit(i));
-  }
-  for (size_t i = 0; i < traces.size(); ++i) {
-    BRAID_RETURN_IF_ERROR(
-        timeline.Add(traces[i], *runs_[i].executable, members_[i]->device().place()));
-  }
-  timeline.Deliver();
-  return absl::OkStatus();
+absl::Status Session::RunGroup(const TensorMap* inputs, const RunRequest& request,
+                               RankGroup::Job job) {
+  const RunRequest timed = first().WithTimeout(request);
+  return InTurn(RunOrder::Ticket::kRun, timed,
+                [&](RunOrder::Ticket& ticket) { return group_->Run(ticket, timed, inputs, job); });
 }
 
 }  // namespace braid::engine

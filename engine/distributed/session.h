@@ -7,11 +7,11 @@
 #include <vector>
 
 #include "braid/session.h"
-#include "engine/distributed/rank_consensus.h"
-#include "engine/distributed/rank_threads.h"
+#include "engine/distributed/rank_group.h"
 #include "engine/distributed/rank_topology.h"
 #include "engine/lower/link.h"
 #include "engine/session/rank_session.h"
+#include "engine/session/run_merger.h"
 
 namespace braid::engine {
 
@@ -43,20 +43,29 @@ class Session {
   RankSession& first() const { return *members_[0]; }
   RankSession& member(size_t index) const { return *members_[index]; }
   size_t size() const { return members_.size(); }
-  bool alone() const { return threads_ == nullptr; }
+  bool alone() const { return group_ == nullptr; }
+  // Whether runs start in the order of the calls, and whether one may then start before the last
+  // has ended.
+  bool takes_turns() const { return !alone() || first().assigns_state(); }
+  bool overlaps() const { return overlaps_ || !takes_turns(); }
   Share share() const { return {topology_.first_rank(), alone() ? 1 : topology_.ranks()}; }
   std::string devices() const;
   MemoryUsage memory() const;
 
-  // A caller whose runs take turns holds a ticket of this for each.
+  // A call that takes turns uses the ticket that its thread holds, or else takes one.
   RunOrder& order() { return order_; }
 
   // See RankConsensus.
-  void AllowUnevenInputs() { consensus_.AllowUnevenInputs(); }
+  void AllowUnevenInputs() {
+    if (group_ != nullptr) group_->AllowUnevenInputs();
+  }
   // Takes the place of a run that this process cannot make, so that the others fail theirs.
   absl::Status Refuse(const absl::Status& why);
   // The first failure among the processes, all of which must call it.
   absl::Status Agree(const absl::Status& own) const;
+
+  // Copies of a rank's states, on the host.
+  absl::StatusOr<TensorMap> ReadStates(size_t member);
 
   absl::Status Warmup(const ShapeMap& smallest, const ShapeMap& largest);
   absl::StatusOr<Planned> PlanFor(const TensorMap& inputs);
@@ -73,22 +82,20 @@ class Session {
                                   const RunRequest& request);
 
  private:
-  using Binder = absl::FunctionRef<absl::StatusOr<ActiveRun>(size_t member)>;
-
   Session(RankTopology topology, std::unique_ptr<Rendezvous> rendezvous, Parallel parallel);
 
   absl::Status AddMembers(const Graph& source, const SessionOptions& options,
                           std::span<const Backend> backends, Role communication_role);
-  RunMutex::Lock TurnToPrepare();
-  absl::StatusOr<RunMutex::Lock> TurnToRun(const RunOptions& options);
+  absl::Status AddMerger();
+  template <class Work>
+  auto InTurn(RunOrder::Ticket::Kind kind, const RunOptions& options, const Work& work);
+  template <class Work>
+  auto BetweenRuns(const Work& work);
   template <class Inputs>
-  absl::StatusOr<Planned> Describe(
-      const Inputs& inputs, absl::FunctionRef<Compiler::Result(RankSession&, Route&)> compile);
-  absl::Status RunForFirst(const TensorMap& inputs, const TensorMap& outputs, TensorMap* allocated,
-                           const RunRequest& request);
-  absl::Status Execute(Binder bind, const RunRequest& request);
-  absl::Status ExecuteInTurn(Binder bind, RunRequest& request);
-  absl::Status LostLink() const;
+  absl::StatusOr<Planned> Describe(const Inputs& inputs, std::span<const Route> routes);
+  absl::Status Execute(const TensorMap& inputs, const TensorMap& outputs, TensorMap* allocated,
+                       const RunRequest& request);
+  absl::Status RunGroup(const TensorMap* inputs, const RunRequest& request, RankGroup::Job job);
 
   RankTopology topology_;
   std::unique_ptr<Rendezvous> rendezvous_;  // Null without other processes.
@@ -96,14 +103,9 @@ class Session {
   const Parallel parallel_;
   std::vector<std::unique_ptr<Link>> links_;
   std::vector<std::unique_ptr<RankSession>> members_;
-
-  RunMutex turn_;  // Held for a whole run, so that no two can mix their collectives.
-  RankConsensus consensus_;
-  std::vector<ActiveRun> runs_;
-  std::vector<TensorMap> unwanted_outputs_;  // Of the members after the first.
-  uint64_t runs_started_ = 0;  // All processes agree on it, whichever of them has failed a run.
-  absl::Status ended_;
-  std::unique_ptr<RankThreads> threads_;
+  bool overlaps_ = false;
+  std::unique_ptr<RankGroup> group_;   // Null for a lone rank.
+  std::unique_ptr<RunMerger> merger_;  // Null unless runs are merged.
 };
 
 }  // namespace braid::engine

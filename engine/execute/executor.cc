@@ -116,9 +116,14 @@ absl::Status Executor::Reserve(const Executable& executable, Frame& frame, const
   frame.contexts.clear();
   for (auto role = roles.begin(); role != roles.end(); ++role) {
     const int nth = static_cast<int>(std::count(roles.begin(), role, *role));
-    BRAID_ASSIGN_OR_RETURN(Context* const context,
-                           contexts_.Get(device_, *role, frame.index * kMaxStreams + nth));
+    BRAID_ASSIGN_OR_RETURN(
+        Context* const context,
+        contexts_.Get(device_, *role, frame.index * kMaxStreams + nth, frame.is_urgent));
     frame.contexts.push_back(context);
+    while (*role == Role::kCommunication && std::ssize(after_collectives_) < max_frames_ + 2) {
+      BRAID_ASSIGN_OR_RETURN(std::unique_ptr<Event> event, device_.CreateEvent(/*timed=*/false));
+      after_collectives_.push_back(std::move(event));
+    }
   }
   return absl::OkStatus();
 }
@@ -152,8 +157,24 @@ absl::Status Executor::Run(const Executable& executable, Frame& frame, const Run
   return timeline->Add(trace, executable, device_.place(), offset);
 }
 
+absl::Status Executor::InOrderOfRuns(const Executable& executable, const Frame& frame,
+                                     absl::FunctionRef<absl::Status()> enqueue) {
+  const std::vector<Role>& roles = executable.arrangement->schedule.streams;
+  const auto stream = std::ranges::find(roles, Role::kCommunication);
+  if (stream == roles.end()) return enqueue();
+  Context& context = *frame.contexts[stream - roles.begin()];
+  const auto latest = [&]() -> Event& {
+    return *after_collectives_[runs_with_collectives_ % after_collectives_.size()];
+  };
+  BRAID_RETURN_IF_ERROR(context.Wait(latest()));
+  BRAID_RETURN_IF_ERROR(enqueue());
+  ++runs_with_collectives_;
+  return context.Record(latest());
+}
+
 absl::Status Executor::EnqueueAndWait(const Executable& executable, Frame& frame,
-                                      const Trace* trace, const RunOptions& options) {
+                                      const Trace* trace, const RunOptions& options,
+                                      absl::FunctionRef<void()> on_enqueued) {
   const FaultSink faults = FaultsOf(frame);
   const absl::Cleanup release = [&] {
     if (options.deadline) watchdog_.Release(faults);
@@ -169,8 +190,9 @@ absl::Status Executor::EnqueueAndWait(const Executable& executable, Frame& frame
       if (Watchdog::Clock::now() >= *options.deadline) faults.Report(Fault::kOutOfTime);
       BRAID_RETURN_IF_ERROR(watchdog_.Watch(faults, *options.deadline));
     }
-    return enqueuer.UpToCommit(options.stream);
+    return InOrderOfRuns(executable, frame, [&] { return enqueuer.UpToCommit(options.stream); });
   });
+  if (enqueued.ok()) on_enqueued();
   if (link_ != nullptr) link_->Await(enqueued);
   return Drain(executable, frame, enqueued);
 }

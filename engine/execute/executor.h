@@ -2,8 +2,11 @@
 #define BRAID_ENGINE_EXECUTE_EXECUTOR_H_
 
 #include <cstdint>
+#include <memory>
 #include <optional>
+#include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "braid/session.h"
 #include "engine/device/context_pool.h"
 #include "engine/execute/executable.h"
@@ -25,7 +28,8 @@ class Executor {
            Link* link = nullptr)
       : device_(device),
         link_(link),
-        watchdog_(max_frames),
+        max_frames_(max_frames),
+        watchdog_(kPriorities * max_frames),
         frames_(device, max_frames, memory_limit) {}
 
   // See FramePool::Acquire.
@@ -43,10 +47,12 @@ class Executor {
                    Timeline* timeline = nullptr);
 
   // Run in three stages, between which ranks agree to go on. Allocate does all that allocates, and
-  // Commit changes state and delivers the outputs. `trace` may be null.
+  // Commit changes state and delivers the outputs. `trace` may be null. The next run that
+  // communicates may begin once `on_enqueued` has been called.
   absl::Status Allocate(const Executable& executable, Frame& frame, const RunOptions& run = {});
-  absl::Status EnqueueAndWait(const Executable& executable, Frame& frame, const Trace* trace,
-                              const RunOptions& options);
+  absl::Status EnqueueAndWait(
+      const Executable& executable, Frame& frame, const Trace* trace, const RunOptions& options,
+      absl::FunctionRef<void()> on_enqueued = [] {});
   absl::Status Commit(const Executable& executable, Frame& frame, const Trace* trace);
   // Blocks until a stream of the caller's has done what it holds now. No run may be under way.
   absl::Status AwaitStream(void* stream);
@@ -58,10 +64,17 @@ class Executor {
   absl::Status Finish(const Executable& executable, Frame& frame);
 
  private:
+  absl::Status InOrderOfRuns(const Executable& executable, const Frame& frame,
+                             absl::FunctionRef<absl::Status()> enqueue);
   absl::Status Drain(const Executable& executable, Frame& frame, absl::Status enqueued);
 
   Device& device_;
   Link* const link_;
+  const int max_frames_;
+  // Each run's collectives wait for the event that follows those of the run before. There are more
+  // events than runs in flight, so none is recorded again while it is awaited.
+  std::vector<std::unique_ptr<Event>> after_collectives_;
+  size_t runs_with_collectives_ = 0;
   Watchdog watchdog_;
   ContextPool contexts_;
   FramePool frames_;

@@ -22,21 +22,26 @@ FramePool::FramePool(Device& device, int max_frames, std::optional<int64_t> memo
       memory_limit_(memory_limit.value_or(std::numeric_limits<int64_t>::max())),
       leaves_room_(!memory_limit && device.traits().commits_memory_lazily) {
   // Release must not fail.
-  idle_.reserve(max_frames);
+  idle_.reserve(size_t{kPriorities} * max_frames);
 }
 
 absl::StatusOr<FramePool::Lease> FramePool::Acquire(const RunOptions& run) {
   std::unique_lock lock(mutex_);
+  const bool is_urgent = run.priority == Priority::kUrgent;
+  const auto suits = [&](const auto& frame) { return frame->is_urgent == is_urgent; };
   BRAID_RETURN_IF_ERROR(WaitUnlessEnded(changed_, lock, run, [&] {
-    return starved_ == 0 && (!idle_.empty() || std::ssize(frames_) < max_frames_);
+    return (is_urgent || starved_ == 0) && (std::ranges::any_of(idle_, suits) ||
+                                            std::ranges::count_if(frames_, suits) < max_frames_);
   }));
-  if (idle_.empty()) {
+  const auto warmest = std::find_if(idle_.rbegin(), idle_.rend(), suits);
+  if (warmest == idle_.rend()) {
     frames_.push_back(std::make_unique<Frame>());
     frames_.back()->index = static_cast<int>(frames_.size()) - 1;
+    frames_.back()->is_urgent = is_urgent;
     return Lease(frames_.back().get(), {this});
   }
-  Frame* frame = idle_.back();
-  idle_.pop_back();
+  Frame* const frame = *warmest;
+  idle_.erase(std::next(warmest).base());
   return Lease(frame, {this});
 }
 

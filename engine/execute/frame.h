@@ -18,6 +18,7 @@ namespace braid::engine {
 // All that one run changes. Its vectors keep their capacity, so a warm frame allocates nothing.
 struct Frame {
   int index = 0;
+  bool is_urgent = false;  // It serves only urgent runs, on streams of that priority.
   Memory arena;
   int64_t arena_bytes = 0;
   int64_t arena_room = 0;  // What it can grow to. No run has touched the rest.
@@ -33,7 +34,11 @@ struct Frame {
   std::vector<LaunchArgs> args;  // By task.
 };
 
-// A bounded set of frames, whose arenas together stay within a limit. Any thread may call it.
+// Each priority has its own frames, so that an urgent run waits for no normal one to end.
+inline constexpr int kPriorities = 2;
+
+// Up to `max_frames` frames for each priority, whose arenas together stay within a limit. Any
+// thread may call it.
 class FramePool {
  public:
   struct Return {
@@ -69,7 +74,7 @@ class FramePool {
   std::vector<std::unique_ptr<Frame>> frames_;
   std::vector<Frame*> idle_;  // The last is the warmest.
   std::atomic<int64_t> arena_bytes_ = 0;
-  int starved_ = 0;  // Runs that wait for memory. New runs queue behind them.
+  int starved_ = 0;  // Runs that wait for memory. New normal runs queue behind them.
 };
 
 }  // namespace braid::engine

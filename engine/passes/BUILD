@@ -127,7 +127,6 @@ cc_library(
         "//engine/graph:bodies",
         "//engine/ops",
         "//engine/ops:per_tensor",
-        "//engine/passes/partition",
     ],
     visibility = [
         "//engine:__subpackages__",
@@ -138,6 +137,7 @@ cc_library(
         "//engine/core",
         "//engine/graph",
         "//engine/include:headers",
+        "//engine/passes/partition",
         "//engine/plan",
     ],
 )

@@ -14,6 +14,7 @@
 #include "engine/passes/fuse/separable_convs.h"
 #include "engine/passes/partition/localize.h"
 #include "engine/passes/partition/parallel.h"
+#include "engine/passes/partition/stages.h"
 #include "engine/passes/precision/widen_halves.h"
 #include "engine/passes/raise/embedding_bag.h"
 #include "engine/passes/raise/listed_bags.h"
@@ -96,18 +97,6 @@ absl::Status Raise(Graph& graph, const Target& target) {
   return InferGraph(graph);
 }
 
-absl::Status CheckNoControlFlow(const Graph& graph) {
-  for (const Node& node : graph.nodes) {
-    if (!node.bodies.empty())
-      return Unsupported(node.Label(), ": control flow runs on one rank only");
-    if (SchemaOf(node).kind == Schema::kControl) {
-      return Unsupported(node.Label(),
-                         ": a list whose items only a run can tell needs a session of one rank");
-    }
-  }
-  return absl::OkStatus();
-}
-
 // Folds what shapes determine, and decomposes what the device declines.
 absl::Status Legalize(Graph& graph, ShapeProgram& shapes, const Target& target) {
   const NodePredicate is_taken = StaysWhole(std::bind_front(&Target::Supports, &target));
@@ -181,7 +170,6 @@ absl::StatusOr<RewrittenModel> RewriteModel(Graph graph, const PassOptions& opti
   BRAID_RETURN_IF_ERROR(Raise(graph, target));
 
   // Partition, and merge the weights that are left.
-  if (options.has_link) BRAID_RETURN_IF_ERROR(CheckNoControlFlow(graph));
   if (options.parallel == Parallel::kTensor) {
     BRAID_ASSIGN_OR_RETURN(model.splits, SplitWeights(graph, share));
   }
@@ -192,11 +180,9 @@ absl::StatusOr<RewrittenModel> RewriteModel(Graph graph, const PassOptions& opti
         QuantizeWeights(graph, target, options.precision == Precision::kInt8 ? kInt8 : kInt4));
   }
   BRAID_RETURN_IF_ERROR(TieEmbeddings(graph));
-  if (options.parallel == Parallel::kData && share.ranks > 1) {
-    BRAID_RETURN_IF_ERROR(CheckBatch(graph));
-  }
   // Segments are cut next, and each node would go to the earliest that can have it.
   if (share.ranks == 1) DequantizeWeightsLate(graph);
+  if (options.parallel == Parallel::kPipeline && share.ranks > 1) AssignStages(graph, share.ranks);
   model.graph = std::move(graph);
   return model;
 }
@@ -205,7 +191,7 @@ absl::StatusOr<Graph> Specialize(const Graph& segment, ShapeProgram& shapes,
                                  const PassOptions& options) {
   const Target& target = options.target;
   Guards& guards = shapes.guards();
-  const Parallel parallel = options.share.ranks > 1 ? options.parallel : Parallel::kNone;
+  Parallel parallel = options.role.parallel;
 
   // Legalize, and partition.
   if (parallel == Parallel::kData) PinBatch(segment, shapes);
@@ -214,10 +200,14 @@ absl::StatusOr<Graph> Specialize(const Graph& segment, ShapeProgram& shapes,
     graph = segment;
     BRAID_RETURN_IF_ERROR(Legalize(graph, shapes, target));
     if (parallel != Parallel::kData) break;
-    BRAID_ASSIGN_OR_RETURN(is_done, SplitBatch(graph, segment, options.share, shapes));
+    const absl::StatusOr<bool> split = SplitBatch(graph, segment, options.share, shapes);
+    // The first axis of a value between segments need not be a batch.
+    if (!split.ok() && options.role.is_whole_model) return split.status();
+    if (!split.ok()) parallel = Parallel::kNone;
+    is_done = split.value_or(false);
   }
   if (parallel == Parallel::kTensor) BRAID_RETURN_IF_ERROR(ChunkCollectives(graph, shapes));
-  if (parallel != Parallel::kNone && !options.gives_outputs) {
+  if (!options.role.gives_outputs) {
     graph.outputs.clear();
     RemoveDead(graph);
   }

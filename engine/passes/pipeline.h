@@ -14,6 +14,7 @@
 #include "engine/core/place.h"
 #include "engine/core/status.h"
 #include "engine/graph/graph.h"
+#include "engine/passes/partition/segment_role.h"
 #include "engine/passes/passes.h"
 #include "engine/passes/precision/narrow_products.h"
 #include "engine/passes/shapes/shape_program.h"
@@ -27,9 +28,8 @@ struct PassOptions {
   const Evaluator& evaluate;
   Share share = {};
   std::span<const Place> places = {};  // Of the ranks.
-  bool has_link = false;               // Whether it runs as one of a group, if only of one.
   Parallel parallel = Parallel::kNone;
-  bool gives_outputs = true;  // One of the ranks of a split model gives them for its process.
+  SegmentRole role = {};  // For Specialize.
   std::optional<uint64_t> seed = {};
   uint64_t entropy = 0;  // Takes the place of a seed.
   Precision precision = Precision::kFloat32;

@@ -26,6 +26,7 @@ std::vector<int> MatchStreams(const Plan& segment, Plan& chain) {
 Plan ChainPlans(std::vector<Plan> plans) {
   if (plans.size() == 1) return std::move(plans[0]);
   Plan chain;
+  chain.ranks = plans[0].ranks;
   chain.buffers = {plans[0].buffers[0]};
   std::vector<int> ends;  // The last step on each stream of the latest segment that has steps.
   for (Plan& segment : plans) {

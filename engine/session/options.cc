@@ -17,6 +17,8 @@ namespace braid::engine {
 namespace {
 
 constexpr int kMaxThreads = 1024;
+// Each run that RunAsync merges waits on a thread.
+constexpr int kMaxBatch = 256;
 // Some thirty years, which clocks can still add.
 constexpr double kMaxTimeoutSeconds = 1e9;
 
@@ -66,6 +68,7 @@ absl::Status CheckRanges(const SessionOptions& options) {
   BRAID_RETURN_IF_ERROR(CheckRange("streams", options.streams, 0, kMaxStreams));
   BRAID_RETURN_IF_ERROR(
       CheckRange("max_concurrent_runs", options.max_concurrent_runs, 1, kMaxThreads));
+  BRAID_RETURN_IF_ERROR(CheckRange("max_batch", options.max_batch, 1, kMaxBatch));
   if (options.share_with != nullptr) return Invalid("only Session::Create takes share_with");
   if (options.memory_limit.value_or(0) < 0) return Invalid("the memory limit is negative");
   if (options.cache_limit < 0) return Invalid("the cache limit is negative");

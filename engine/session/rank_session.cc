@@ -139,16 +139,19 @@ RunRequest RankSession::WithTimeout(RunRequest request) const {
   return request;
 }
 
-absl::StatusOr<RunMutex::Lock> RankSession::TurnWithState(const RunOptions& options) {
-  if (assigns_state_) return state_mutex_.LockFor(options);
-  return RunMutex::Lock();
+absl::StatusOr<std::vector<int>> RankSession::ProveRowsIndependent() {
+  if (!is_one_segment()) return Invalid("data settles a size or a branch in the graph");
+  if (draws_) return Invalid("the graph draws random numbers");
+  if (assigns_state_) return Invalid("the graph assigns state");
+  Graph graph = model();
+  BRAID_RETURN_IF_ERROR(SimplifyModel(graph, context_.evaluate,
+                                      context_.target.Declining(NeedsDecompositionToShard)));
+  return engine::ProveRowsIndependent(std::move(graph));
 }
 
-Compiler::Result RankSession::Compile(const TensorMap& inputs, Route* before) {
+Compiler::Result RankSession::Compile(const TensorMap& inputs, Route* before, Seat* seat) {
   BRAID_ASSIGN_OR_RETURN(Variant* const variant, VariantFor(inputs));
-  std::unique_lock turn(state_mutex_, std::defer_lock);
-  if (assigns_state_ && !variant->is_one_segment()) turn.lock();
-  return variant->Compile(inputs, {WithTimeout({}), nullptr, before});
+  return variant->Compile(inputs, {WithTimeout({}), nullptr, before, seat});
 }
 
 Compiler::Result RankSession::CompileForShapes(const ShapeMap& shapes) {
@@ -196,27 +199,33 @@ absl::Status RankSession::RunInto(const TensorMap& inputs, const TensorMap& outp
 
 absl::StatusOr<ActiveRun> RankSession::Bind(const TensorMap& inputs, const TensorMap& outputs,
                                             TensorMap* allocated, RunRequest request) {
-  return BindTimed(inputs, outputs, allocated, request, nullptr);
+  return BindLast(inputs, outputs, allocated, request, {request});
 }
 
-absl::StatusOr<ActiveRun> RankSession::BindTimed(const TensorMap& inputs, const TensorMap& outputs,
-                                                 TensorMap* allocated, RunRequest& request,
-                                                 Timeline* timeline) {
+absl::StatusOr<ActiveRun> RankSession::BindLast(const TensorMap& inputs, const TensorMap& outputs,
+                                                TensorMap* allocated, RunRequest& request,
+                                                const RunContext& run_context) {
   BRAID_ASSIGN_OR_RETURN(Variant* const variant, VariantWhere(hints_.HoldFor(inputs), request));
   const bool counts = draws_ && !inputs[kDrawCounter].has_value();
   return variant->Bind(inputs, counts ? TakeDrawCounter() : 0, outputs, allocated, request,
-                       timeline);
+                       run_context);
+}
+
+absl::Status RankSession::Follow(const TensorMap& inputs, const TensorMap& outputs,
+                                 TensorMap* allocated, RunRequest& request, Timeline* timeline,
+                                 Seat* seat) {
+  const RunContext run_context{.options = request, .timeline = timeline, .seat = seat};
+  BRAID_ASSIGN_OR_RETURN(ActiveRun run, BindLast(inputs, outputs, allocated, request, run_context));
+  return RunBound(std::move(run), executor_, run_context);
 }
 
 absl::Status RankSession::Execute(const TensorMap& inputs, const TensorMap& outputs,
                                   TensorMap* allocated, const RunRequest& request) {
   RunRequest timed = WithTimeout(request);
   BRAID_RETURN_IF_ERROR(CheckNotEnded(timed));
-  BRAID_ASSIGN_OR_RETURN(const RunMutex::Lock turn, TurnWithState(timed));
   Timeline timeline(timed);
-  Timeline* const traced = timeline.wanted() ? &timeline : nullptr;
-  BRAID_ASSIGN_OR_RETURN(const ActiveRun run, BindTimed(inputs, outputs, allocated, timed, traced));
-  BRAID_RETURN_IF_ERROR(executor_.Run(*run.executable, *run.frame, timed, traced));
+  BRAID_RETURN_IF_ERROR(
+      Follow(inputs, outputs, allocated, timed, timeline.wanted() ? &timeline : nullptr, nullptr));
   timeline.Deliver();
   return absl::OkStatus();
 }
@@ -230,7 +239,7 @@ absl::StatusOr<ActiveRun> RankSession::Start(const TensorMap& inputs, TensorMap&
   }
   RunRequest timed = WithTimeout(request);
   BRAID_RETURN_IF_ERROR(CheckNotEnded(timed));
-  BRAID_ASSIGN_OR_RETURN(ActiveRun run, BindTimed(inputs, outputs, allocated, timed, nullptr));
+  BRAID_ASSIGN_OR_RETURN(ActiveRun run, BindLast(inputs, outputs, allocated, timed, {timed}));
   BRAID_RETURN_IF_ERROR(executor_.Start(*run.executable, *run.frame, timed));
   return run;
 }
@@ -241,7 +250,6 @@ absl::Status RankSession::Finish(ActiveRun run) {
 }
 
 absl::StatusOr<TensorMap> RankSession::ReadStates() {
-  const std::scoped_lock turn(state_mutex_);
   SegmentRunner runner(context_, executor_);
   const bool on_host = device_.shares_host_memory();
   TensorMap copies;

@@ -15,8 +15,8 @@
 namespace braid::engine {
 
 // One rank of a session, on one device. With other ranks, only its Session may run it. Any number
-// of threads may call it at once, and a run has finished when its call returns. A failed allocation
-// on the host may throw.
+// of threads may call it at once, unless it assigns state, and a run has finished when its call
+// returns. A failed allocation on the host may throw.
 class RankSession {
  public:
   // `source` is sorted, and its operators are supported. `backends` includes the CPU, which folds
@@ -44,6 +44,10 @@ class RankSession {
   const std::shared_ptr<DeviceRuntime>& runtime() const { return runtime_; }
   Device& device() const { return device_; }
   Executor& executor() { return executor_; }
+  bool is_one_segment() const { return usual_->is_one_segment(); }
+  // The inputs whose first axis is the batch, if the model is proved to keep its rows apart.
+  absl::StatusOr<std::vector<int>> ProveRowsIndependent();
+  bool HintsHoldFor(const TensorMap& inputs) const { return hints_.HoldFor(inputs); }
   bool assigns_state() const { return assigns_state_; }
 
   // Whether the graph has random operators. A run whose inputs lack kDrawCounter takes the next.
@@ -64,7 +68,7 @@ class RankSession {
 
   // The plan of the last segment, which must not outlive the session. Any before it have to run,
   // and `before` gets their plans.
-  Compiler::Result Compile(const TensorMap& inputs, Route* before = nullptr);
+  Compiler::Result Compile(const TensorMap& inputs, Route* before = nullptr, Seat* seat = nullptr);
   Compiler::Result CompileForShapes(const ShapeMap& shapes);
 
   Plan Describe(const Executable& executable, Place place) const;
@@ -72,6 +76,14 @@ class RankSession {
   absl::StatusOr<TensorMap> Run(const TensorMap& inputs, const RunRequest& request = {});
   absl::Status RunInto(const TensorMap& inputs, const TensorMap& outputs,
                        const RunRequest& request = {});
+
+  // Every run comes here, and follows the host program. With `allocated`, the outputs are made
+  // there, as for Segment::Bind. The timeout has been started, and the last two may be null.
+  absl::Status Follow(const TensorMap& inputs, const TensorMap& outputs, TensorMap* allocated,
+                      RunRequest& request, Timeline* timeline, Seat* seat);
+  // The same for a lone rank.
+  absl::Status Execute(const TensorMap& inputs, const TensorMap& outputs, TensorMap* allocated,
+                       const RunRequest& request);
 
   // The request, with the session's timeout started if it has not been.
   RunRequest WithTimeout(RunRequest request) const;
@@ -99,12 +111,9 @@ class RankSession {
 
   absl::StatusOr<std::unique_ptr<Variant>> MakeVariant(Graph model, const Graph& source);
   absl::StatusOr<Variant*> VariantWhere(bool hints_hold, RunRequest& request);
-  absl::StatusOr<RunMutex::Lock> TurnWithState(const RunOptions& options);
-  absl::StatusOr<ActiveRun> BindTimed(const TensorMap& inputs, const TensorMap& outputs,
-                                      TensorMap* allocated, RunRequest& request,
-                                      Timeline* timeline);
-  absl::Status Execute(const TensorMap& inputs, const TensorMap& outputs, TensorMap* allocated,
-                       const RunRequest& request);
+  absl::StatusOr<ActiveRun> BindLast(const TensorMap& inputs, const TensorMap& outputs,
+                                     TensorMap* allocated, RunRequest& request,
+                                     const RunContext& run_context);
 
   HostEvaluator evaluator_;
   const std::shared_ptr<DeviceRuntime> runtime_;
@@ -121,7 +130,6 @@ class RankSession {
   std::unique_ptr<Variant> general_;  // For inputs that break a hint.
   std::atomic<Variant*> made_general_ =
       nullptr;  // The same, to read without the compile context's mutex.
-  RunMutex state_mutex_;
 };
 
 }  // namespace braid::engine

@@ -5,6 +5,7 @@
 
 #include "engine/control/leading_segments.h"
 #include "engine/passes/pipeline.h"
+#include "engine/session/roles.h"
 
 namespace braid::engine {
 
@@ -21,7 +22,7 @@ absl::StatusOr<std::unique_ptr<Variant>> Variant::Create(Graph model,
   }
   std::unique_ptr<Variant> variant(
       new Variant(std::move(rewritten.graph), std::move(rewritten.splits)));
-  variant->Cut(std::move(rewritten.source), states, context, executor);
+  BRAID_RETURN_IF_ERROR(variant->Cut(std::move(rewritten.source), states, context, executor));
   return variant;
 }
 
@@ -30,20 +31,24 @@ Variant::Variant(Graph model, std::vector<Plan::Split> splits)
 
 Variant::~Variant() = default;
 
-void Variant::Cut(Graph source, const std::vector<Memory>& states, CompileContext& context,
-                  Executor& executor) {
-  // Ranks agree on one plan for a run.
-  if (context.rank_info.link != nullptr || IsOneSegment(model_)) {
-    last_ = std::make_unique<Segment>(model_, std::move(source), states, context, executor,
-                                      context.rank_info.neighbors);
-    return;
+absl::Status Variant::Cut(Graph source, const std::vector<Memory>& states, CompileContext& context,
+                          Executor& executor) {
+  std::vector<Piece> pieces(1);
+  if (IsOneSegment(model_)) {
+    pieces[0].segment = model_;
+  } else {
+    pieces = CutIntoPieces(model_, /*closed=*/true);
   }
-  std::vector<Piece> pieces = CutIntoPieces(model_, /*closed=*/true);
+  BRAID_RETURN_IF_ERROR(AssignRoles(pieces, context));
   Piece last = std::move(pieces.back());
   pieces.pop_back();
-  leading_ = std::make_unique<LeadingSegments>(model_, std::move(source), std::move(pieces), last,
-                                               states, context, executor);
-  last_ = std::make_unique<Segment>(std::move(last.segment), Graph(), states, context, executor);
+  if (!last.role.is_whole_model) {
+    leading_ = std::make_unique<LeadingSegments>(
+        model_, std::exchange(source, {}), std::move(pieces), last, states, context, executor);
+  }
+  last_ = std::make_unique<Segment>(std::move(last.segment), std::move(source), states, context,
+                                    executor, last.role);
+  return absl::OkStatus();
 }
 
 int64_t Variant::pooled_bytes() const { return leading_ != nullptr ? leading_->pooled_bytes() : 0; }
@@ -64,10 +69,10 @@ Compiler::Result Variant::Compile(const TensorMap& inputs, const RunContext& run
 
 absl::StatusOr<ActiveRun> Variant::Bind(const TensorMap& inputs, uint64_t draw_counter,
                                         const TensorMap& outputs, TensorMap* allocated,
-                                        RunRequest& request, Timeline* timeline) {
+                                        RunRequest& request, const RunContext& run_context) {
   if (leading_ == nullptr) return last_->Bind(inputs, draw_counter, outputs, allocated, request);
   BRAID_ASSIGN_OR_RETURN(const TensorMap values,
-                         RunLeadingSegments(inputs, draw_counter, {request, timeline}));
+                         RunLeadingSegments(inputs, draw_counter, run_context));
   return last_->Bind(values, draw_counter, outputs, allocated, request);
 }
 

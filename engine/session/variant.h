@@ -36,7 +36,7 @@ class Variant {
   Compiler::Result Compile(const TensorMap& inputs, const RunContext& run_context);
   absl::StatusOr<ActiveRun> Bind(const TensorMap& inputs, uint64_t draw_counter,
                                  const TensorMap& outputs, TensorMap* allocated,
-                                 RunRequest& request, Timeline* timeline);
+                                 RunRequest& request, const RunContext& run_context);
 
   // The whole model, for calls that have only shapes. It fails if there are several segments.
   absl::StatusOr<Segment*> OnlySegment() const;
@@ -44,8 +44,8 @@ class Variant {
  private:
   Variant(Graph model, std::vector<Plan::Split> splits);
 
-  void Cut(Graph source, const std::vector<Memory>& states, CompileContext& context,
-           Executor& executor);
+  absl::Status Cut(Graph source, const std::vector<Memory>& states, CompileContext& context,
+                   Executor& executor);
   absl::StatusOr<TensorMap> RunLeadingSegments(const TensorMap& inputs, uint64_t draw_counter,
                                                const RunContext& run_context);
 

@@ -227,7 +227,7 @@ absl::StatusOr<Planned> Trainer::PlanFor(const TensorMap& batch) {
 }
 
 absl::StatusOr<TensorMap> Trainer::States(size_t member) const {
-  return session_->member(member).ReadStates();
+  return session_->ReadStates(member);
 }
 
 absl::Status Trainer::Save(const std::string& path) const {

@@ -316,7 +316,7 @@ TEST_P(AnswerTest, AMisusedListFailsTheLoad) {
   }
 }
 
-TEST_P(AnswerTest, OnlyResolvedListsAreSpreadOverRanks) {
+TEST_P(AnswerTest, ListsRunOnSeveralRanks) {
   const auto create = [](std::string_view position) {
     return Session::Create(
         Must(ParseOnnx(fixtures::ModelBytes(absl::StrCat(
@@ -326,8 +326,8 @@ TEST_P(AnswerTest, OnlyResolvedListsAreSpreadOverRanks) {
   };
   EXPECT_TRUE(HasOutput(Must(create("one")).Run({{"x", Counting(2, 4)}, {"at", Number(0)}}),
                         Floats({2, 2}, {2, 3, 6, 7})));
-  EXPECT_TRUE(Fails(create("at"), StatusCode::kUnimplemented,
-                    "node \"parts\" (SplitToSequence): a list whose items only a run can tell"));
+  EXPECT_TRUE(HasOutput(Must(create("at")).Run({{"x", Counting(2, 4)}, {"at", Number(0)}}),
+                        Floats({2, 2}, {0, 1, 4, 5})));
 }
 
 }  // namespace

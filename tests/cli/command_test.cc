@@ -107,7 +107,7 @@ TEST_F(CommandTest, BadUsageExitsWithTwo) {
   ExpectError(2, "run small.onnx --streams 65", "from 1 to 64");
   ExpectError(2, "run small.onnx --threads many", "--threads");
   ExpectError(2, "run small.onnx --memory-limit lots", "512MiB");
-  ExpectError(2, "run small.onnx --parallel pipeline", "data or tensor");
+  ExpectError(2, "run small.onnx --parallel experts", "data, tensor or pipeline");
   ExpectError(2, "run small.onnx --timeout 0", "seconds above 0");
   ExpectError(2, "plan small.onnx --ranks 65", "from 1 to 64");
   ExpectError(2, "plan small.onnx --ranks 2 --link fast", "400GB/s");
@@ -320,6 +320,7 @@ TEST_F(CommandTest, BareBenchComparesTheBuiltInGraphs) {
     EXPECT_EQ(graph["one_stream"]["runs"], 2);
     EXPECT_GT(graph["several_streams"]["streams"], 1);
     EXPECT_GT(graph["speedup"], 0);
+    EXPECT_GT(graph["concurrent"]["own_streams_runs_per_second"], 0);
   }
   EXPECT_THAT(names, ElementsAre("attention", "ranking", "matmuls"));
 }

@@ -109,6 +109,28 @@ TEST_P(Conformance, ConvolutionWithAnyWindowGroupsAndLayouts) {
   }
 }
 
+// Wide enough for several pieces of a line, and tall enough for a ring of lines.
+TEST_P(Conformance, ConvolutionsOfFewChannelsAndDepthwiseOnesOfLargeImages) {
+  for (int round = 0; round < 24; ++round) {
+    const bool is_depthwise = round % 2 == 0;
+    const int64_t kernel = random_.Int(2, is_depthwise ? 3 : 7);
+    const int64_t stride = random_.Int(1, is_depthwise ? 4 : 2);
+    const int64_t width = round % 8 < 2 ? 200 * stride : random_.Int(30, 50);
+    Layer layer{Sliding::Square(is_depthwise ? 22 * stride : random_.Int(7, 13),
+                                is_depthwise ? std::min<int64_t>(width, 70) : width, kernel, stride,
+                                random_.Int(0, kernel), is_depthwise ? random_.Int(1, 2) : 1),
+                1, 1, random_.Int(1, 2), random_.Int(16, 21)};
+    if (!is_depthwise) layer = {layer.window, random_.Int(1, 4), random_.Int(12, 70), layer.images};
+    Call call = ConvCall(layer, random_);
+    if (round % 3 == 0) call.inputs[0] = Anyhow(call.inputs[0]->array);
+    if (braid::test::HasKernel(*device_, "FusedConv") && random_.OneIn(2)) {
+      const bool residual = random_.OneIn(2);
+      Fuse(layer, residual, random_.OneIn(2), random_, call);
+    }
+    EXPECT_TRUE(Computes(call, {Convolved(layer, call)}, LayerTolerance(layer)));
+  }
+}
+
 TEST_P(Conformance, ConvolutionOfNothingIsTheBias) {
   for (const Layer& layer : {Layer{Sliding::Square(4, 5, 3, 1, 1), 0, 20},
                              Layer{Sliding::Square(0, 5, 1, 1, 1), 3, 20}}) {

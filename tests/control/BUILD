@@ -7,6 +7,7 @@ cc_library(
     name = "suite",
     testonly = True,
     srcs = [
+        "blocks_test.cc",
         "flow_fixture.h",
         "flow_test.cc",
         "sizes_test.cc",

@@ -49,9 +49,9 @@ TEST_P(FlowTest, OnlyTheChosenBranchRuns) {
   GraphBuilder g;
   const Value x = g.Input("x", kFloat32, {2});
   const Value index = g.Input("index", kInt64, {1});
-  g.Output("y", g.If(
-                    g.Input("c", kBool, {}), [&] { return Values{g.Gather(x, index)}; },
-                    [&] { return Values{g.Concat({x, x}, 0)}; })[0]);
+  g.Output("y", g.Op("Abs", g.If(
+                                g.Input("c", kBool, {}), [&] { return Values{g.Gather(x, index)}; },
+                                [&] { return Values{g.Concat({x, x}, 0)}; })));
   const Session session = Open(Must(g.Build()));
   const auto run = [&](bool c, int64_t at) {
     return session.Run({{"x", Floats({2}, {3, 4})}, {"index", Int64s({1}, {at})}, {"c", Flag(c)}});

@@ -168,13 +168,5 @@ TEST(ControlImportTest, ABodyInAFunctionHidesNothingThatTheCallPasses) {
   EXPECT_THAT(ToVector(RunOnce(graph, {{"x", Floats({1}, {1})}})["y"]), ElementsAre(4));
 }
 
-TEST(ControlImportTest, ControlFlowIsNotSpreadOverRanks) {
-  const auto graph = Load(R"((bool c, float[n] x) => (y) {
-    y = If(c) <then_branch = a () => (p) { p = Neg(x) }, else_branch = b () => (x) {}> })");
-  EXPECT_TRUE(
-      Fails(Session::Create(Must(graph), {.devices = "cpu:0,cpu:1", .parallel = Parallel::kData}),
-            StatusCode::kUnimplemented, "control flow runs on one rank only"));
-}
-
 }  // namespace
 }  // namespace braid::test

@@ -233,7 +233,7 @@ TEST_P(FlowTest, IdleValuesStayWithinTheCacheLimit) {
   GraphBuilder g;
   const Value x = g.Input("x", kFloat32, {"n"});
   const auto twice = [&] { return std::vector{g.Add(x, x)}; };
-  g.Output("y", g.If(g.Input("c", kBool, {}), twice, twice)[0]);
+  g.Output("y", g.Op("Neg", g.If(g.Input("c", kBool, {}), twice, twice)));
   const Graph graph = Must(g.Build());
   const auto held_after_shrinking = [&](int64_t limit) {
     const Session session = Open(graph, {.cache_limit = limit});

@@ -10,6 +10,7 @@ cc_library(
         "child.h",
         "gate.h",
     ],
+    visibility = ["//tests:__subpackages__"],
     deps = [
         "//:braid",
         "//tests/support:helpers",
@@ -42,12 +43,14 @@ cc_test(
         "fork_test.cc",
         "jobs_test.cc",
         "launchers_test.cc",
+        "pipeline_test.cc",
     ],
     deps = [
         ":support",
         "//:braid",
         "//tests/comm:job",
         "//tests/onnx:fixtures",
+        "//tests/ranks:models",
         "//tests/support:helpers",
         "//tests/training:models",
         "@deps//:gtest_main",

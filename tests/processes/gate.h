@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <atomic>
 #include <latch>
+#include <string>
+#include <utility>
 #include <vector>
 
 #include "braid/braid.h"
@@ -13,11 +15,13 @@
 
 namespace braid::test {
 
-// "test.Gate" copies its float input. While the gate is shut, a launch on a negative first element
+// Its operator copies its float input. While the gate is shut, a launch on a negative first element
 // waits, as does the preparing of a kernel for kHeldExtent elements.
 class Gate {
  public:
   static constexpr int64_t kHeldExtent = 3;
+
+  explicit Gate(std::string op = "test.Gate") : op_(std::move(op)) {}
 
   Value Apply(GraphBuilder& g, Value x) {
     const auto prepare = [this](const std::vector<ValueInfo>& inputs,
@@ -31,11 +35,11 @@ class Gate {
         return Status();
       }};
     };
-    g.Register({.name = "test.Gate",
+    g.Register({.name = op_,
                 .infer = [](const std::vector<ValueInfo>& inputs, const Attributes& /*attributes*/)
                     -> StatusOr<std::vector<ValueInfo>> { return inputs; },
                 .cpu = prepare});
-    return g.Op("test.Gate", {x});
+    return g.Op(op_, {x});
   }
 
   bool reached() const { return reached_; }
@@ -49,6 +53,7 @@ class Gate {
     opened_.wait();
   }
 
+  const std::string op_;
   std::atomic<bool> reached_ = false;
   std::latch opened_{1};
 };

@@ -52,10 +52,14 @@ cc_test(
 cc_test(
     name = "outputs_test",
     size = "small",
-    srcs = ["outputs_test.cc"],
+    srcs = [
+        "outputs_test.cc",
+        "traffic_test.cc",
+    ],
     tags = ["sanitize"],
     deps = [
         "//:braid",
+        "//tests/processes:support",
         "//tests/support:helpers",
         "@deps//:gtest_main",
     ],

@@ -19,7 +19,7 @@ std::vector<std::string> NamesOf(const std::vector<ValueInfo>& values) {
   return names;
 }
 
-// "found" needs a session of one rank, and "picked" fails for an index out of range.
+// "found" mixes the rows, and "picked" fails for an index out of range.
 Graph FourOutputs() {
   GraphBuilder g;
   const Value x = g.Input("x", kFloat32, {"n"});

@@ -63,6 +63,17 @@ cc_binary(
 )
 
 cc_binary(
+    name = "urgent",
+    srcs = ["urgent.cc"],
+    deps = [
+        ":measure",
+        "//:braid",
+        "//tools/cli",
+        "@deps//:json",
+    ],
+)
+
+cc_binary(
     name = "footprint",
     srcs = ["footprint.cc"],
     deps = [

@@ -34,9 +34,8 @@ constexpr int64_t kLargestCollectiveBytes = int64_t{64} << 20;
 
 // Such sizes may differ between two runs on one input, if the model draws random numbers.
 bool DataSettlesSizes(const Job& job) {
-  return job.session.ranks() == 1 &&
-         job.session.PlanForShapes(ShapesOf(job.inputs)).status().code() ==
-             StatusCode::kFailedPrecondition;
+  return job.session.PlanForShapes(ShapesOf(job.inputs)).status().code() ==
+         StatusCode::kFailedPrecondition;
 }
 
 // A warm job, which must outlive this, and the runs that have been timed on it.
@@ -160,6 +159,31 @@ Status CheckAgreement(const TensorMap& several, const TensorMap& one) {
   return {};
 }
 
+Status TimeInTurns(Trial& first, Trial& second, const Options& options) {
+  const Budget total = TimedBudget(options);
+  for (int round = 0; round < kRounds; ++round) {
+    const Budget share = {.runs = (total.runs + round) / kRounds, .ms = total.ms / kRounds};
+    BRAID_RETURN_IF_ERROR(first.Time(share));
+    BRAID_RETURN_IF_ERROR(second.Time(share));
+  }
+  return {};
+}
+
+// Both sides share a run's kernels among the cores. Only one also gives each caller a stream.
+Status CompareCallers(const Graph& graph, const TensorMap& inputs, Options options,
+                      StreamComparison& comparison) {
+  comparison.callers = kSeveralStreams;
+  BRAID_ASSIGN_OR_RETURN(const Job serial, JobOnStreams(graph, inputs, options, 1));
+  BRAID_ASSIGN_OR_RETURN(Trial in_turn, Trial::WarmUp(serial, comparison.callers));
+  options.concurrency = comparison.callers;
+  BRAID_ASSIGN_OR_RETURN(const Job concurrent, JobOnStreams(graph, inputs, options, 1));
+  BRAID_ASSIGN_OR_RETURN(Trial side_by_side, Trial::WarmUp(concurrent, comparison.callers));
+  BRAID_RETURN_IF_ERROR(TimeInTurns(in_turn, side_by_side, options));
+  comparison.in_turn = in_turn.runs_per_second();
+  comparison.side_by_side = side_by_side.runs_per_second();
+  return {};
+}
+
 Status AddComparison(const BuiltinGraph& builtin, const Options& options, BuiltinBench& bench) {
   BRAID_ASSIGN_OR_RETURN(const Graph graph, builtin.build());
   BRAID_ASSIGN_OR_RETURN(const TensorMap inputs, MakeInputs(graph, {}));
@@ -168,18 +192,14 @@ Status AddComparison(const BuiltinGraph& builtin, const Options& options, Builti
   BRAID_ASSIGN_OR_RETURN(Trial one, Trial::WarmUp(on_one, 1));
   BRAID_ASSIGN_OR_RETURN(const Job on_several, JobOnStreams(graph, inputs, options, streams));
   BRAID_ASSIGN_OR_RETURN(Trial several, Trial::WarmUp(on_several, 1));
-  const Budget total = TimedBudget(options);
-  for (int round = 0; round < kRounds; ++round) {
-    const Budget share = {.runs = (total.runs + round) / kRounds, .ms = total.ms / kRounds};
-    BRAID_RETURN_IF_ERROR(one.Time(share));
-    BRAID_RETURN_IF_ERROR(several.Time(share));
-  }
+  BRAID_RETURN_IF_ERROR(TimeInTurns(one, several, options));
   StreamComparison comparison{.name = std::string(builtin.name),
                               .description = std::string(builtin.description),
                               .agreement = CheckAgreement(several.outputs(), one.outputs())};
   BRAID_ASSIGN_OR_RETURN(comparison.one, one.Measure());
   BRAID_ASSIGN_OR_RETURN(comparison.several, several.Measure());
   if (builtin.traced && !options.trace.empty()) BRAID_RETURN_IF_ERROR(several.Trace(options.trace));
+  BRAID_RETURN_IF_ERROR(CompareCallers(graph, inputs, options, comparison));
   bench.device = one.device();
   bench.graphs.push_back(std::move(comparison));
   return {};

@@ -52,6 +52,10 @@ struct StreamComparison {
   Measurement one;
   Measurement several;
   Status agreement;  // Of the outputs of the last run on each side.
+  // Runs a second from several callers, with one run in flight and with a stream for each caller.
+  int callers = 0;
+  double in_turn = 0;
+  double side_by_side = 0;
 
   double speedup() const { return one.median_ms / several.median_ms; }
 };

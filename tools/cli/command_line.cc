@@ -164,6 +164,9 @@ class CommandLine {
     AddCount(app, "--runs", options_.runs, kMostRuns, "Timed runs. Default: a second's worth");
     AddCount(app, "--concurrency", options_.concurrency, kMostThreads,
              "Callers that share the session");
+    AddCount(app, "--batch", options_.session.max_batch, kMostThreads,
+             "Merge up to N waiting runs into one");
+    app.get_option("--batch")->needs("--concurrency");
     AddGrad(app);
     AddTrace(app);
     app.add_flag("--profile", options_.profile,

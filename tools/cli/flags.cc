@@ -116,13 +116,16 @@ void AddInputFlags(CLI::App& app, InputSources& inputs, bool draws) {
 void AddSessionFlags(CLI::App& app, SessionOptions& session) {
   AddText(app, "--device", "LIST", session.devices,
           "Such as cpu, cuda:0 or cuda:0,cuda:1. Default: the first GPU, else cpu");
-  Add(app, "--parallel", "data|tensor",
+  Add(app, "--parallel", "data|tensor|pipeline",
       "Split the model over the listed devices, or the ranks of mpiexec",
       [&session](const std::string& text) {
-        if (text != "data" && text != "tensor") {
-          throw CLI::ValidationError("--parallel", "expected data or tensor, not \"" + text + "\"");
+        if (text != "data" && text != "tensor" && text != "pipeline") {
+          throw CLI::ValidationError("--parallel",
+                                     "expected data, tensor or pipeline, not \"" + text + "\"");
         }
-        session.parallel = text == "data" ? Parallel::kData : Parallel::kTensor;
+        session.parallel = text == "data"     ? Parallel::kData
+                           : text == "tensor" ? Parallel::kTensor
+                                              : Parallel::kPipeline;
       });
   Add(app, "--timeout", "SECONDS", "Deadline for a run, and for any wait on another rank",
       [&session](const std::string& text) {

@@ -170,6 +170,10 @@ std::string ToJson(const BuiltinBench& bench) {
             {"one_stream", Describe(graph.one)},
             {"several_streams", Describe(graph.several)},
             {"speedup", graph.speedup()},
+            {"concurrent",
+             {{"callers", graph.callers},
+              {"one_stream_runs_per_second", graph.in_turn},
+              {"own_streams_runs_per_second", graph.side_by_side}}},
             {"agree", graph.agreement.ok()}};
   };
   return Dump({{"device", bench.device},

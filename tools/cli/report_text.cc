@@ -170,6 +170,8 @@ std::string ToText(const ModelTuning& tuning) {
 
 std::string ToText(const BuiltinBench& bench) {
   std::vector<Row> rows = {{"graph", "streams", "median", "speed-up", "arena", "results"}};
+  std::vector<Row> rates = {
+      {"graph", "callers", "runs/s on one stream", "on one each", "speed-up"}};
   std::vector<Row> legend;
   for (const StreamComparison& graph : bench.graphs) {
     rows.push_back({graph.name, absl::StrCat(graph.one.streams), MsText(graph.one.median_ms), "",
@@ -177,10 +179,14 @@ std::string ToText(const BuiltinBench& bench) {
     rows.push_back({"", absl::StrCat(graph.several.streams), MsText(graph.several.median_ms),
                     absl::StrFormat("%.2fx", graph.speedup()), BytesText(graph.several.arena_bytes),
                     graph.agreement.ok() ? "agree" : "DIFFER"});
+    rates.push_back({graph.name, absl::StrCat(graph.callers),
+                     absl::StrFormat("%.0f", graph.in_turn),
+                     absl::StrFormat("%.0f", graph.side_by_side),
+                     absl::StrFormat("%.2fx", graph.side_by_side / graph.in_turn)});
     legend.push_back({graph.name, graph.description});
   }
   return absl::StrCat("Built-in graphs on ", bench.device, "\n\n", Table("lrrrrl", rows), "\n",
-                      Table("ll", legend),
+                      Table("lrrrr", rates), "\n", Table("ll", legend),
                       "\nPeak resident memory: ", BytesText(bench.peak_rss_bytes), "\n");
 }
 

@@ -62,7 +62,12 @@ class CpuDevice final : public Device {
     if (communication_ == nullptr) {
       BRAID_ASSIGN_OR_RETURN(communication_, WorkerPool::Create(1));
     }
-    return std::make_unique<CpuStream>(*communication_, /*awaited_elsewhere=*/true);
+    return std::make_unique<CpuStream>(*communication_, CpuStream::kAwaitedElsewhere);
+  }
+
+  absl::StatusOr<std::unique_ptr<Context>> CreateUrgentContext(Role role) override {
+    if (role == Role::kCommunication) return CreateContext(role);
+    return std::make_unique<CpuStream>(*compute_, CpuStream::kUrgent);
   }
 
   absl::StatusOr<std::unique_ptr<Event>> CreateEvent(bool timed) override {

@@ -63,6 +63,10 @@ void CpuStream::Run() {
       } else if (command.kind == Command::kWait) {
         if (ParkOn(*command.event)) return;
       } else if (!Skips(command)) {
+        if (pool_.MustYield(*this)) {
+          --position_;
+          return Resume();
+        }
         absl::Status status = command.kernel->Launch(*this, *command.args);
         if (status.ok()) continue;
         command.args->faults.Report(Fault::kLaunchFailed);

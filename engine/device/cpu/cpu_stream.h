@@ -34,9 +34,11 @@ class CpuEvent final : public Event {
 // parked and holds no slot. Its queues keep their capacity, so a warm stream allocates nothing.
 class CpuStream final : public CpuContext, private WorkerPool::Task {
  public:
-  // After a fault a run's launches are skipped, unless they are `awaited_elsewhere`.
-  explicit CpuStream(WorkerPool& pool, bool awaited_elsewhere = false)
-      : pool_(pool), awaited_elsewhere_(awaited_elsewhere) {}
+  // After a fault a run's launches are skipped, unless they are awaited elsewhere.
+  enum Kind { kOrdinary, kUrgent, kAwaitedElsewhere };
+
+  explicit CpuStream(WorkerPool& pool, Kind kind = kOrdinary)
+      : Task(kind == kUrgent), pool_(pool), awaited_elsewhere_(kind == kAwaitedElsewhere) {}
 
   absl::Status Launch(const Kernel& kernel, const LaunchArgs& args) override;
   absl::Status Record(Event& event) override;

@@ -16,6 +16,8 @@ constexpr auto kSpinTime = std::chrono::microseconds(500);
 constexpr int kSpinsPerClockRead = 64;
 // How long a run that has ended may go on waiting for a slot.
 constexpr auto kAbandonedCheck = std::chrono::milliseconds(5);
+// For so long, a task that was held back starts further steps.
+constexpr auto kOwedTurn = std::chrono::microseconds(200);
 
 thread_local bool in_chunk = false;
 thread_local LoopBoard* own_board = nullptr;          // Of the task that this thread runs.
@@ -73,7 +75,16 @@ void WorkerPool::WorkerMain(int self) {
   }
 }
 
+int WorkerPool::Runnable() const {
+  if (urgent_.load(std::memory_order_relaxed) == 0) return queued_;
+  return queued_urgent_ + (owes_a_turn_ && queued_ > queued_urgent_ ? 1 : 0);
+}
+
 void WorkerPool::Append(Task& task) {
+  if (task.is_urgent_) {
+    ++queued_urgent_;
+    ++urgent_;
+  }
   task.next_ = nullptr;
   (last_task_ != nullptr ? last_task_->next_ : first_task_) = &task;
   last_task_ = &task;
@@ -83,9 +94,11 @@ void WorkerPool::Append(Task& task) {
 WorkerPool::Task* WorkerPool::TakeTask(int self, const Lender* lender) {
   Task* task = nullptr;
   Task* before = nullptr;
+  const bool pays_a_turn = owes_a_turn_ && queued_ > queued_urgent_;
+  const bool wants_urgent = !pays_a_turn && urgent_.load(std::memory_order_relaxed) > 0;
   for (Task *previous = nullptr, *next = first_task_; next != nullptr;
        previous = std::exchange(next, next->next_)) {
-    if (lender != nullptr && next->owner_ != lender) continue;
+    if (next->is_urgent_ != wants_urgent || (lender != nullptr && next->owner_ != lender)) continue;
     // A worker looks for the task that it knows only within the oldest run, so that none starves.
     const bool is_familiar = lender == nullptr && next->runner_ == self;
     if (task == nullptr || (is_familiar && next->owner_ == task->owner_)) {
@@ -97,6 +110,10 @@ WorkerPool::Task* WorkerPool::TakeTask(int self, const Lender* lender) {
   if (task == nullptr || !TakeSlot()) return nullptr;
   Remove(*task, before);
   task->runner_ = self;
+  if (pays_a_turn) {
+    owes_a_turn_ = false;
+    task->turn_ends_ = std::chrono::steady_clock::now() + kOwedTurn;
+  }
   return task;
 }
 
@@ -104,6 +121,7 @@ void WorkerPool::Remove(Task& task, Task* before) {
   (before != nullptr ? before->next_ : first_task_) = task.next_;
   if (&task == last_task_) last_task_ = before;
   --queued_;
+  if (task.is_urgent_) --queued_urgent_;
 }
 
 // Other runs may hold every slot for long, and a run that has ended must not wait for them.
@@ -117,7 +135,8 @@ void WorkerPool::RunAbandoned(const Lender& lender) {
     }
     if (task == nullptr) return;
     Remove(*task, before);
-    lock.unlock();
+    if (task->is_urgent_) --urgent_;
+    AnnounceAndUnlock(lock);
     task->Run();
   }
 }
@@ -142,6 +161,7 @@ bool WorkerPool::TakeSlot() {
 bool WorkerPool::RunTask(Lock& lock, int self, const Lender* lender) {
   Task* task = TakeTask(self, lender);
   if (task == nullptr) return false;
+  const bool is_urgent = task->is_urgent_;
   ++running_;
   const int board = TakeBoard();
   // This thread may be the one that was counted on for other work.
@@ -154,6 +174,7 @@ bool WorkerPool::RunTask(Lock& lock, int self, const Lender* lender) {
   board_is_taken_[board] = false;
   --running_;
   --occupied_;
+  if (is_urgent) --urgent_;
   return true;
 }
 
@@ -210,7 +231,7 @@ void WorkerPool::AnnounceAndUnlock(Lock& lock) {
   if (enough_helpers_.load(std::memory_order_relaxed) != enough) enough_helpers_.store(enough);
   int wake = 0;
   if (room > 0) {
-    int64_t wanted = queued_;
+    int64_t wanted = Runnable();
     for (int board = boards_used_.load(); board-- > 0;) wanted += boards_[board].Unclaimed();
     // Read after the boards, so that a helper is never missed both here and there.
     const int helping = occupied_.load() - running_;
@@ -218,7 +239,8 @@ void WorkerPool::AnnounceAndUnlock(Lock& lock) {
     sleeping_ -= wake;
     watching_ += wake;
   }
-  if (queued_ > 0 || running_ + watching_ > slots_) news_.fetch_add(1, std::memory_order_relaxed);
+  if (Runnable() > 0 || running_ + watching_ > slots_)
+    news_.fetch_add(1, std::memory_order_relaxed);
   lock.unlock();
   if (wake == 0) return;
   const std::scoped_lock sleep_lock(sleep_mutex_);
@@ -253,11 +275,14 @@ void WorkerPool::Lend(Lender& lender, int count, absl::FunctionRef<void()> start
     in_order = task;
   }
   Lock lock(lock_);
+  // Others stay held back until this thread has woken, or it might wait long for a core.
+  const bool is_urgent = in_order != nullptr && in_order->is_urgent_;
+  if (is_urgent) ++urgent_;
   while (in_order != nullptr) Append(*std::exchange(in_order, in_order->next_));
   while (lender.unfinished_.load(std::memory_order_relaxed) > 0) {
     if (RunTask(lock, kLentThread, &lender)) continue;
     // Another caller's task may outlast this one's, so a worker must take it.
-    if (queued_ > 0 || running_ + watching_ >= slots_ || !Watch(lock, &lender)) break;
+    if (Runnable() > 0 || running_ + watching_ >= slots_ || !Watch(lock, &lender)) break;
   }
   AnnounceAndUnlock(lock);
   std::unique_lock finish_lock(lender.mutex_);
@@ -267,6 +292,12 @@ void WorkerPool::Lend(Lender& lender, int count, absl::FunctionRef<void()> start
     RunAbandoned(lender);
     finish_lock.lock();
   }
+  if (!is_urgent) return;
+  finish_lock.unlock();
+  lock.lock();
+  --urgent_;
+  owes_a_turn_ = queued_ > queued_urgent_;
+  AnnounceAndUnlock(lock);
 }
 
 void WorkerPool::Finish(Lender& lender) {

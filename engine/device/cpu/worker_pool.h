@@ -2,6 +2,7 @@
 #define BRAID_ENGINE_DEVICE_CPU_WORKER_POOL_H_
 
 #include <atomic>
+#include <chrono>
 #include <condition_variable>
 #include <cstdint>
 #include <memory>
@@ -19,6 +20,9 @@ namespace braid::engine {
 // A fixed number of compute slots, which serve both tasks and the loops inside them. At most that
 // many threads work or spin at once, lent ones included. Idle workers spin briefly, then sleep.
 // Nothing allocates after creation.
+//
+// While there are urgent tasks, the others are held back, so that idle slots help with the urgent
+// ones' loops. Each urgent lender that leaves earns the longest-waiting other task a short turn.
 class WorkerPool {
  public:
   class Task;
@@ -45,11 +49,14 @@ class WorkerPool {
     virtual bool IsAbandoned() const = 0;
 
    protected:
+    explicit Task(bool is_urgent = false) : is_urgent_(is_urgent) {}
     ~Task() = default;
 
    private:
     friend class WorkerPool;
 
+    const bool is_urgent_;
+    std::chrono::steady_clock::time_point turn_ends_;
     Task* next_ = nullptr;
     const Lender* owner_ = nullptr;
     int runner_ = kLentThread;  // Who ran it last, and may still have its data in the cache.
@@ -68,6 +75,12 @@ class WorkerPool {
   void Lend(Lender& lender, int count, absl::FunctionRef<void()> start);
   // The lender may be gone as soon as this has been called for the last time.
   static void Finish(Lender& lender);
+
+  // Whether a running task should submit itself again and return, before its next step.
+  bool MustYield(const Task& task) const {
+    return urgent_.load(std::memory_order_relaxed) > 0 && !task.is_urgent_ &&
+           std::chrono::steady_clock::now() > task.turn_ends_;
+  }
 
   // See CpuContext::ParallelFor. The caller is running a task.
   void ParallelFor(int64_t count, absl::FunctionRef<void(int64_t)> chunk);
@@ -89,6 +102,7 @@ class WorkerPool {
   void AnnounceAndUnlock(Lock& lock);
 
   // These need the lock.
+  int Runnable() const;
   void Append(Task& task);
   Task* TakeTask(int self, const Lender* lender);
   void Remove(Task& task, Task* before);
@@ -107,11 +121,16 @@ class WorkerPool {
   Task* first_task_ = nullptr;
   Task* last_task_ = nullptr;
   int queued_ = 0;
+  int queued_urgent_ = 0;
+  bool owes_a_turn_ = false;
   int running_ = 0;   // Threads that run a task.
   int watching_ = 0;  // Threads that help with loops, and will see a task without being woken.
   int sleeping_ = 0;
   bool stopping_ = false;
   std::vector<bool> board_is_taken_;
+
+  // Urgent tasks, queued or running, and their lenders. It changes under the lock.
+  alignas(64) std::atomic<int> urgent_ = 0;
 
   // Slots that run a task or a chunk. A task's own loops never touch it.
   alignas(64) std::atomic<int> occupied_ = 0;

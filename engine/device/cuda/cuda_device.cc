@@ -188,8 +188,9 @@ absl::Status CudaDevice::Write(std::byte* target, std::span<const std::byte> sou
   return Check(cudaStreamSynchronize(write_stream_.get()), "cudaStreamSynchronize");
 }
 
-absl::StatusOr<std::unique_ptr<engine::Context>> CudaDevice::CreateContext(engine::Role role) {
-  BRAID_ASSIGN_OR_RETURN(Stream stream, CreateStream(index_, role));
+absl::StatusOr<std::unique_ptr<engine::Context>> CudaDevice::NewContext(engine::Role role,
+                                                                        bool is_urgent) {
+  BRAID_ASSIGN_OR_RETURN(Stream stream, CreateStream(index_, role, is_urgent));
   auto context = std::make_unique<CudaContext>(*this, std::move(stream));
   if (role == engine::Role::kCompute) {
     const std::scoped_lock lock(mutex_);

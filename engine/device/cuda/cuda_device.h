@@ -142,11 +142,18 @@ class CudaDevice final : public engine::Device {
   engine::KernelOr Prepare(engine::PrepareContext& context) override;
   absl::StatusOr<engine::Memory> Allocate(int64_t bytes, engine::MemoryUse use) override;
   absl::Status Write(std::byte* target, std::span<const std::byte> source) override;
-  absl::StatusOr<std::unique_ptr<engine::Context>> CreateContext(engine::Role role) override;
+  absl::StatusOr<std::unique_ptr<engine::Context>> CreateContext(engine::Role role) override {
+    return NewContext(role, /*is_urgent=*/false);
+  }
+  absl::StatusOr<std::unique_ptr<engine::Context>> CreateUrgentContext(engine::Role role) override {
+    return NewContext(role, /*is_urgent=*/true);
+  }
   absl::StatusOr<std::unique_ptr<engine::Event>> CreateEvent(bool timed) override;
   absl::Status Synchronize(std::span<engine::Context* const> contexts) override;
 
  private:
+  absl::StatusOr<std::unique_ptr<engine::Context>> NewContext(engine::Role role, bool is_urgent);
+
   friend class CudaContext;
 
   CudaDevice(int index, const engine::DeviceOptions& options, const cudaDeviceProp& properties,

@@ -16,14 +16,14 @@ void DestroyStream::operator()(cudaStream_t stream) const {
   Discard(cudaStreamDestroy(stream));
 }
 
-absl::StatusOr<Stream> CreateStream(int device, engine::Role role) {
+absl::StatusOr<Stream> CreateStream(int device, engine::Role role, bool is_urgent) {
   const DeviceScope scope(device);
   BRAID_RETURN_IF_ERROR(scope.status());
   int lowest = 0;
   int highest = 0;
   BRAID_RETURN_IF_ERROR(Check(cudaDeviceGetStreamPriorityRange(&lowest, &highest),
                               "cudaDeviceGetStreamPriorityRange"));
-  const int priority = role == engine::Role::kCommunication ? highest : lowest;
+  const int priority = is_urgent || role == engine::Role::kCommunication ? highest : lowest;
   cudaStream_t stream = nullptr;
   BRAID_RETURN_IF_ERROR(
       Check(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, priority),

@@ -45,8 +45,8 @@ struct DestroyStream {
 using Stream = std::unique_ptr<CUstream_st, DestroyStream>;
 
 // A stream with no ordering against the default one. Communication gets the highest priority, so
-// that peers are not kept waiting behind this device's arithmetic.
-absl::StatusOr<Stream> CreateStream(int device, engine::Role role);
+// that peers are not kept waiting behind this device's arithmetic. So does an urgent run.
+absl::StatusOr<Stream> CreateStream(int device, engine::Role role, bool is_urgent = false);
 
 absl::StatusOr<engine::Memory> AllocateOnDevice(int device, int64_t bytes);
 

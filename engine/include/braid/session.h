@@ -38,9 +38,14 @@ enum class Precision { kFloat32, kTf32, kFloat16, kBFloat16, kInt8, kInt4 };
 // given the same inputs, and gets the whole outputs.
 enum class Parallel {
   kNone,
-  kData,    // Each rank computes some rows of the batch, which is the inputs' first axis.
-  kTensor,  // Each rank holds and multiplies a share of the weights.
+  kData,      // Each rank computes some rows of the batch, which is the inputs' first axis.
+  kTensor,    // Each rank holds and multiplies a share of the weights.
+  kPipeline,  // Each rank holds and runs consecutive layers. Concurrent runs keep all ranks busy.
 };
+
+// An urgent run goes ahead of normal ones at their next step, also of those of sessions that share
+// its device. Runs that assign state or communicate keep the order of their calls.
+enum class Priority { kNormal, kUrgent };
 
 enum class LogLevel { kInfo, kWarning };
 
@@ -59,7 +64,7 @@ struct SessionOptions {
   int streams = 0;
   // A cap, in bytes, on the temporary memory of all runs together.
   std::optional<int64_t> memory_limit = {};
-  // Runs in flight at once. Further calls wait their turn.
+  // Runs of each priority in flight at once. Further calls wait their turn.
   int max_concurrent_runs = 4;
   // Intermediate values to return after the graph's own outputs.
   std::vector<std::string> keep = {};
@@ -100,6 +105,9 @@ struct SessionOptions {
   // A cap, in bytes, on what each rank keeps for shapes that may come again: prepared kernels,
   // plans and the constants that shapes determine. The least recently used go first.
   int64_t cache_limit = int64_t{128} << 20;
+  // Above 1, runs that wait at the same time are merged along their inputs' first axis, up to this
+  // many into one. Create fails unless inference proves the rows independent.
+  int max_batch = 1;
 };
 
 struct RunOptions {
@@ -114,6 +122,7 @@ struct RunOptions {
   // no state, and its outputs hold garbage. A step that has begun is not interrupted.
   std::stop_token stop = {};
   std::optional<std::chrono::steady_clock::time_point> deadline = {};
+  Priority priority = Priority::kNormal;
 };
 
 struct AsyncOptions {
@@ -130,6 +139,7 @@ struct AsyncOptions {
   // As in RunOptions. A run that has been left on a `stream` no longer heeds them.
   std::stop_token stop = {};
   std::optional<std::chrono::steady_clock::time_point> deadline = {};
+  Priority priority = Priority::kNormal;
 };
 
 // The bytes that a session holds now, on all its ranks in this process.
@@ -159,9 +169,9 @@ class PendingRun {
 };
 
 // A graph made ready for its devices. Any number of threads may call one session at once; with
-// several ranks their runs take turns, and each process must make them in the same order. A failed
-// run leaves it usable, unless a device or a rank was lost. Destruction waits for runs that
-// RunAsync started. In a child of fork() an inherited session only returns errors.
+// several ranks their runs start in the order of the calls, which each process must keep the same.
+// A failed run leaves it usable, unless a device or a rank was lost. Destruction waits for runs
+// that RunAsync started. In a child of fork() an inherited session only returns errors.
 class Session {
  public:
   static StatusOr<Session> Create(const Graph& graph, const SessionOptions& options = {});

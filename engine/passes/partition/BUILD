@@ -9,6 +9,7 @@ cc_library(
         "localize.cc",
         "region.cc",
         "region.h",
+        "row_independence.cc",
         "rules.cc",
         "rules.h",
         "segments.cc",
@@ -16,12 +17,15 @@ cc_library(
         "shard.h",
         "split_batch.cc",
         "split_weights.cc",
+        "stages.cc",
         "unroll.cc",
     ],
     hdrs = [
         "localize.h",
         "parallel.h",
+        "segment_role.h",
         "segments.h",
+        "stages.h",
         "unroll.h",
     ],
     implementation_deps = [
@@ -36,6 +40,7 @@ cc_library(
     deps = [
         "//engine/core",
         "//engine/graph",
+        "//engine/include:headers",
         "//engine/ops",
         "//engine/ops:sharding",
         "//engine/passes",

@@ -1,6 +1,7 @@
 #include "engine/passes/partition/localize.h"
 
 #include <algorithm>
+#include <cstring>
 #include <map>
 #include <string>
 #include <utility>
@@ -15,6 +16,7 @@
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
 #include "engine/passes/passes.h"
+#include "engine/passes/rewrite/ranges.h"
 
 namespace braid::engine {
 namespace {
@@ -33,7 +35,7 @@ class Localizer {
   Localizer(Graph& graph, int rank, std::span<const Place> places)
       : graph_(graph), rank_(rank), places_(places), shape_sources_(FindShapeSources(graph)) {}
 
-  absl::Status Run() {
+  absl::Status Run(bool ends_on_last_rank) {
     for (Node& node : std::exchange(graph_.nodes, {})) {
       const std::string label = node.Label();
       BRAID_RETURN_IF_ERROR(Annotate(label, Visit(std::move(node))));
@@ -42,7 +44,12 @@ class Localizer {
       if (!message.taken) return Invalid("no Recv takes the message \"", Name(id), "\"");
     }
     for (ValueId id : graph_.Results()) BRAID_RETURN_IF_ERROR(CheckNoMessage(id));
-    for (Graph::Output& output : graph_.outputs) output.value = At(kEverywhere, output.value);
+    const int home = ends_on_last_rank ? static_cast<int>(places_.size()) - 1 : kEverywhere;
+    for (Graph::Output& output : graph_.outputs) {
+      output.value = At(home, output.value);
+      if (home == kEverywhere || home == rank_) continue;
+      BRAID_ASSIGN_OR_RETURN(output.value, ZerosLike(output.value));
+    }
     for (Graph::State& state : graph_.states) state.next = At(kEverywhere, state.next);
     return InferGraph(graph_);
   }
@@ -98,6 +105,17 @@ class Localizer {
                 Emit(Name(id) + ":shape", "Shape", id, kInt64), dtype, {{"dtype", int64_t{dtype}}});
   }
 
+  absl::StatusOr<ValueId> ZerosLike(ValueId id) {
+    const DType dtype = graph_.facts(id).dtype;
+    BRAID_ASSIGN_OR_RETURN(const Tensor zero, AllocateTensor(dtype, {}));
+    std::memset(zero.data(), 0, zero.bytes());
+    const ValueId shape = Emit(Name(id) + ":shape", "Shape", id, kInt64);
+    const ValueId zeros =
+        Emit(Name(id) + ":room", "Expand", graph_.AddConstant(Name(id) + ":zero", zero), dtype);
+    graph_.nodes.back().inputs.push_back(shape);
+    return zeros;
+  }
+
   // Both ends stand at one point of the common order, so no two transfers can wait for each other.
   ValueId Transfer(const std::string& name, ValueId id, int from, int to) {
     const DType dtype = graph_.facts(id).dtype;
@@ -150,10 +168,13 @@ class Localizer {
     for (size_t i = 0; i < node.inputs.size() && target == kEverywhere; ++i) {
       target = HomeOf(node.inputs[i]);
     }
-    // Every rank must know every shape.
+    // Every rank must know every shape, and take every branch.
     const bool shape_only = SchemaOf(node).kind == Schema::kShapeOnly;
     const auto settles = [&](ValueId id) { return id != kNoValue && shape_sources_[id]; };
-    if (shape_only || std::ranges::any_of(node.outputs, settles) || places_.size() == 1) {
+    const bool data_settles = SchemaOf(node).kind == Schema::kControl ||
+                              IsAny(node, {"NonZero", "Compress", "Unique", "NonMaxSuppression"});
+    if (shape_only || data_settles || std::ranges::any_of(node.outputs, settles) ||
+        places_.size() == 1) {
       target = kEverywhere;
     }
     for (ValueId& id : node.inputs) id = shape_only ? id : At(target, id);
@@ -235,8 +256,9 @@ void SetRankCount(Graph& graph, int ranks) {
   }
 }
 
-absl::Status Localize(Graph& graph, int rank, std::span<const Place> places) {
-  return Localizer(graph, rank, places).Run();
+absl::Status Localize(Graph& graph, int rank, std::span<const Place> places,
+                      bool ends_on_last_rank) {
+  return Localizer(graph, rank, places).Run(ends_on_last_rank);
 }
 
 }  // namespace braid::engine

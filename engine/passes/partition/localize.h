@@ -17,8 +17,10 @@ void SetRankCount(Graph& graph, int ranks);
 
 // Turns the inferred graph that all ranks share into the one that `rank` runs, and infers that.
 // `places` has each rank's device. Values travel to the nodes that need them, and results to every
-// rank. Other ranks' nodes stay only to give shapes, so Specialize finds them dead.
-absl::Status Localize(Graph& graph, int rank, std::span<const Place> places);
+// rank, or else outputs only to the last, and the others give zeros. Other ranks' nodes stay only
+// to give shapes, so Specialize finds them dead.
+absl::Status Localize(Graph& graph, int rank, std::span<const Place> places,
+                      bool ends_on_last_rank = false);
 
 }  // namespace braid::engine
 

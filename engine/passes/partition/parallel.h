@@ -26,6 +26,13 @@ absl::StatusOr<std::vector<Plan::Split>> SplitWeights(Graph& graph, Share share)
 // Refuses, and names the node, where the rows of the batch are certain not to be independent.
 absl::Status CheckBatch(const Graph& graph);
 
+// The positions of the inputs whose first axis is the batch.
+std::vector<int> FindBatched(const Graph& model);
+
+// Returns the same if each row of every output is proved to depend only on that row of those
+// inputs: not on other rows, nor on their number, nor on its own position.
+absl::StatusOr<std::vector<int>> ProveRowsIndependent(Graph graph);
+
 // Makes a number of the size of the batch, before `model` is legalized.
 void PinBatch(const Graph& model, ShapeProgram& shapes);
 

@@ -10,6 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "engine/core/list_type.h"
 #include "engine/graph/bodies.h"
+#include "engine/ops/communication.h"
 #include "engine/ops/registry.h"
 #include "engine/ops/schema.h"
 #include "engine/passes/passes.h"
@@ -307,7 +308,8 @@ std::vector<Piece> CutIntoPieces(const Graph& graph, bool closed) {
   for (int level = levels.last(); level >= 0; --level) {
     for (const Node* node : host_nodes[level]) add({node->inputs, node->outputs, *node});
     std::vector<Draft> parts = {std::move(drafts[level])};
-    if (level > 0) parts = SeparateSizes(graph, std::move(parts[0]));
+    const bool communicates = std::ranges::any_of(parts[0].nodes, Communicates);
+    if (level > 0 && !communicates) parts = SeparateSizes(graph, std::move(parts[0]));
     for (Draft& draft : std::views::reverse(parts)) {
       const auto give = [&](ValueId id) {
         if (id != kNoValue && wanted[id] && !graph.IsConstant(id)) draft.outputs.push_back(id);
@@ -318,7 +320,7 @@ std::vector<Piece> CutIntoPieces(const Graph& graph, bool closed) {
       } else {
         for (const Node& node : draft.nodes) std::ranges::for_each(node.outputs, give);
         for (size_t i = 0; level == 0 && i < graph.states.size(); ++i) give(graph.states[i].value);
-        if (draft.outputs.empty()) continue;
+        if (draft.outputs.empty() && !communicates) continue;
       }
       add(MakeSegment(graph, std::move(draft), level == 0 && !closes));
       if (closes) Close(graph, pieces.back());

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "engine/graph/graph.h"
+#include "engine/passes/partition/segment_role.h"
 
 namespace braid::engine {
 
@@ -16,6 +17,7 @@ struct Piece {
   std::vector<ValueId> outputs = {};
   std::optional<Node> on_host = {};
   Graph segment = {};  // Unless it is `on_host`.
+  SegmentRole role = {};
 };
 
 // These take a graph that has been through Fuse.

@@ -15,31 +15,6 @@
 namespace braid::engine {
 namespace {
 
-// The positions of the inputs whose first axis is the batch. That is the first extent that most
-// inputs have, where any symbol goes before any number.
-std::vector<int> FindBatched(const Graph& model) {
-  const std::vector<bool> settles_a_shape = FindShapeSources(model);
-  std::vector<std::pair<int, Dim>> firsts;
-  for (int i = 0; i < std::ssize(model.inputs); ++i) {
-    const std::optional<Dims>& shape = model.facts(model.inputs[i]).shape;
-    if (settles_a_shape[model.inputs[i]] || (shape && shape->empty())) continue;
-    firsts.emplace_back(i, shape ? shape->front() : Dim::Unknown(-1 - i));
-  }
-  std::vector<int> best;
-  bool best_is_open = false;
-  for (const auto& candidate : firsts) {
-    std::vector<int> sharing;
-    for (const auto& [position, extent] : firsts) {
-      if (extent == candidate.second) sharing.push_back(position);
-    }
-    const bool is_open = !candidate.second.is_number();
-    if (std::pair(is_open, sharing.size()) <= std::pair(best_is_open, best.size())) continue;
-    best = std::move(sharing);
-    best_is_open = is_open;
-  }
-  return best;
-}
-
 // Adds the inputs whose first extent is open, and turns out to be that of the batch.
 std::vector<int> WithLookalikes(std::vector<int> batched, const Graph& model,
                                 ShapeProgram& shapes) {
@@ -247,6 +222,31 @@ absl::StatusOr<ValueId> WriteGather(NodeWriter& writer, ShardWriter& shard, Valu
 }
 
 }  // namespace
+
+// The batch is the first extent that most
+// inputs have, where any symbol goes before any number.
+std::vector<int> FindBatched(const Graph& model) {
+  const std::vector<bool> settles_a_shape = FindShapeSources(model);
+  std::vector<std::pair<int, Dim>> firsts;
+  for (int i = 0; i < std::ssize(model.inputs); ++i) {
+    const std::optional<Dims>& shape = model.facts(model.inputs[i]).shape;
+    if (settles_a_shape[model.inputs[i]] || (shape && shape->empty())) continue;
+    firsts.emplace_back(i, shape ? shape->front() : Dim::Unknown(-1 - i));
+  }
+  std::vector<int> best;
+  bool best_is_open = false;
+  for (const auto& candidate : firsts) {
+    std::vector<int> sharing;
+    for (const auto& [position, extent] : firsts) {
+      if (extent == candidate.second) sharing.push_back(position);
+    }
+    const bool is_open = !candidate.second.is_number();
+    if (std::pair(is_open, sharing.size()) <= std::pair(best_is_open, best.size())) continue;
+    best = std::move(sharing);
+    best_is_open = is_open;
+  }
+  return best;
+}
 
 absl::Status CheckBatch(const Graph& graph) {
   const std::vector<int> batched = FindBatched(graph);

@@ -70,7 +70,7 @@ bool ShapeProgram::Check(Instruction& instruction, FoldingBudget& budget) {
   });
 }
 
-void ShapeProgram::AddWatch(Instruction& instruction) {
+void ShapeProgram::AddWatch(Instruction& instruction, bool holds_unless_empty) {
   Watch watch{.instruction = &instruction, .agreed = classes_.epoch()};
   watched_.insert(watched_.end(), instruction.inputs.begin(), instruction.inputs.end());
   for (const Result& output : instruction.outputs) {
@@ -78,6 +78,7 @@ void ShapeProgram::AddWatch(Instruction& instruction) {
     if (output.of_class != kNoClass) watched_.push_back(output.of_class);
   }
   watch.end = watched_.size();
+  watch.holds_unless_empty = holds_unless_empty && !watch.binds;
   watches_.push_back(watch);
 }
 
@@ -101,6 +102,16 @@ bool ShapeProgram::Run(std::span<const InputShape> inputs) {
       return classes_.Evaluate(id) && !classes_.ChangedSince(id, watch.agreed);
     };
     if (!watch.binds && std::ranges::all_of(classes, is_as_it_was)) continue;
+    const auto has_elements = [&](FactClasses::Id id) {
+      // So few that no size can overflow.
+      constexpr double kMostElements = 0x1p40;
+      if (!classes_.Evaluate(id)) return false;
+      double elements = 1;
+      for (const Dim& extent : classes_.numbers(id).shape.value())
+        elements *= static_cast<double>(std::max<int64_t>(extent.number(), 0));
+      return elements > 0 && elements < kMostElements;
+    };
+    if (watch.holds_unless_empty && std::ranges::all_of(classes, has_elements)) continue;
     if (!Check(*watch.instruction, budget)) return false;
     watch.agreed = classes_.epoch();
   }

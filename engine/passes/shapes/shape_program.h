@@ -106,9 +106,10 @@ class ShapeProgram {
   // model leaves none of this in the processor's caches.
   struct Watch {
     Instruction* instruction = nullptr;
-    size_t end = 0;      // Of its classes, in `watched_`.
-    bool binds = false;  // Whether it gives a symbol its value.
-    int64_t agreed = 0;  // The epoch in which its results last did.
+    size_t end = 0;                   // Of its classes, in `watched_`.
+    bool binds = false;               // Whether it gives a symbol its value.
+    bool holds_unless_empty = false;  // Its shapes alone then show that it agrees.
+    int64_t agreed = 0;               // The epoch in which its results last did.
   };
 
   struct Pass;
@@ -128,7 +129,7 @@ class ShapeProgram {
   absl::Status Execute(Instruction& instruction, FoldingBudget& budget);
   bool Bind(const Result& result, std::span<const int64_t> shape, const Tensor& constant);
   bool Check(Instruction& instruction, FoldingBudget& budget);
-  void AddWatch(Instruction& instruction);
+  void AddWatch(Instruction& instruction, bool holds_unless_empty);
   bool Agrees(const Result& result, const Facts& numbers);
 
   const Evaluator& evaluate_;

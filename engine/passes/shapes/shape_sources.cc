@@ -58,9 +58,7 @@ absl::Status CheckShapesAreSettled(const Graph& graph) {
         std::ranges::all_of(SchemaOf(node).shape_inputs, is_known)) {
       continue;
     }
-    return Unsupported(node.Label(),
-                       ": its shape depends on data that only a run computes, which needs a "
-                       "session of one rank");
+    return Unsupported(node.Label(), ": its shape depends on data that only a run computes");
   }
   return absl::OkStatus();
 }

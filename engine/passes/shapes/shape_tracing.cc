@@ -18,6 +18,40 @@ namespace {
 // A longer expression becomes a symbol. Rewrites can then still multiply and divide it.
 constexpr size_t kLongestExpression = 64;
 
+// Whether all that a convolution asks of numbers is room for a window. Its other operands are
+// constants, or a residual with the very shape of the result.
+bool OnlySlidesWindows(const Graph& graph, const Node& node, const Facts& result) {
+  if (!HasTrait(node, Schema::kConv)) return false;
+  const std::optional<Dims>& image = graph.facts(node.inputs[0]).shape;
+  const auto is_settled = [&](ValueId id) {
+    if (id == kNoValue) return true;
+    return id == OperandOf(node, "residual") ? graph.facts(id).shape == result.shape
+                                             : graph.IsConstant(id);
+  };
+  return image && image->size() > 2 && (*image)[1].is_number() &&
+         std::ranges::all_of(std::span(node.inputs).subspan(1), is_settled);
+}
+
+// Whether an element-wise node on floats has the very shape of one input, and the others have its
+// extents or 1. That holds for any numbers.
+bool BroadcastsPlainly(const Graph& graph, const Node& node, const Facts& result) {
+  if (!HasTrait(node, Schema::kElementwise) || !IsFloat(result.dtype) || !result.shape)
+    return false;
+  const Dims& shape = *result.shape;
+  const auto fits = [&](ValueId id) {
+    if (id == kNoValue) return true;
+    const std::optional<Dims>& own = graph.facts(id).shape;
+    return own && own->size() <= shape.size() &&
+           std::equal(own->rbegin(), own->rend(), shape.rbegin(),
+                      [](const Dim& a, const Dim& b) { return a == 1 || a == b; });
+  };
+  const auto is_like = [&](ValueId id) {
+    return id != kNoValue && graph.facts(id).shape == shape &&
+           graph.facts(id).dtype == result.dtype;
+  };
+  return std::ranges::all_of(node.inputs, fits) && std::ranges::any_of(node.inputs, is_like);
+}
+
 // Whether only a run can find the shape, or a node that has yet to be decomposed.
 bool IsOpen(const Facts& facts) {
   const auto has_unknown = [](const std::optional<Dims>& dims) {
@@ -314,8 +348,13 @@ absl::StatusOr<ShapeProgram::Instruction*> ShapeProgram::Add(const Graph& graph,
       std::ranges::all_of(SchemaOf(node).shape_inputs, [&](int index) {
         return !node.HasInput(index) || graph.IsConstant(node.inputs[index]);
       });
+  const bool needs_check =
+      !is_proved && (made.folds || !BroadcastsPlainly(graph, node, made.outputs[0].facts));
+  const bool holds_unless_empty = !made.folds && !made.settles_on_numbers &&
+                                  made.outputs[0].facts.shape &&
+                                  OnlySlidesWindows(graph, node, made.outputs[0].facts);
   Instruction& added = instructions_.emplace_back(std::move(made));
-  if (!is_proved) AddWatch(added);
+  if (needs_check) AddWatch(added, holds_unless_empty);
   return &added;
 }
 

@@ -71,6 +71,7 @@ void AdvanceTotals(const ScannedRows& given, double* totals) {
   constexpr int64_t kN = hn::MaxLanes(kWide);
   constexpr int64_t kRows = 8;
   const ScannedRows rows = given;
+  const auto exclusive = hn::FirstN(kWide, rows.exclusive ? kN : 0);
   for (int64_t top = 0; top < rows.count; top += kRows) {
     const auto advance = [&](int64_t i, auto is_whole) HWY_ATTR {
       auto total = hn::LoadU(kWide, totals + i);
@@ -81,7 +82,7 @@ void AdvanceTotals(const ScannedRows& given, double* totals) {
         const auto wide = hn::PromoteTo(
             kWide, is_whole ? hn::LoadU(kNarrow, x) : hn::LoadN(kNarrow, x, rows.width - i));
         total = kMultiplies ? hn::Mul(before, wide) : hn::Add(before, wide);
-        const auto result = hn::DemoteTo(kNarrow, rows.exclusive ? before : total);
+        const auto result = hn::DemoteTo(kNarrow, hn::IfThenElse(exclusive, before, total));
         is_whole ? hn::StoreU(result, kNarrow, y) : hn::StoreN(result, kNarrow, y, rows.width - i);
         x += rows.x_stride;
         y += rows.y_stride;

@@ -24,6 +24,7 @@ cc_library(
         "//engine/device/cuda",
         "//kernels/cuda",
         "//tests/comm:suite",
+        "//tests/ranks:models",
         "//tests/support:helpers",
     ],
     alwayslink = True,

@@ -7,6 +7,7 @@
 
 #include "tests/comm/nccl/gpus.h"
 #include "tests/comm/nccl/sessions.h"
+#include "tests/ranks/models.h"
 
 namespace braid::test {
 namespace {
@@ -67,7 +68,7 @@ TEST_P(NcclSessionTest, EveryCollectiveBetweenKernels) {
 TEST_P(NcclSessionTest, ASplitMlpMatchesTheCpu) {
   const Graph graph = Mlp(128, 48);
   const Session whole = Must(Session::Create(graph, {.devices = "cpu"}));
-  for (const Parallel parallel : {Parallel::kData, Parallel::kTensor}) {
+  for (const Parallel parallel : kEverySplit) {
     const Session split = Must(Session::Create(graph, OnGpus(ranks_, parallel)));
     // Fewer rows than ranks, uneven shares, and enough to be cut into chunks.
     for (const int64_t batch : {1, 3, 7, 7, 7, 600}) {
@@ -77,6 +78,10 @@ TEST_P(NcclSessionTest, ASplitMlpMatchesTheCpu) {
           << "batch " << batch;
     }
   }
+}
+
+TEST_P(NcclSessionTest, EverySplitOfALoopAndOfNmsMatchesTheCpu) {
+  ExpectSplitsMatchOneDevice(OnGpus(ranks_));
 }
 
 TEST_P(NcclSessionTest, BadDataOnOneRankFailsOnlyThatRun) {

@@ -91,13 +91,17 @@ absl::StatusOr<Ranks> Ranks::Split(const Graph& model, const TensorMap& inputs, 
   const engine::Evaluator evaluate = host.AsFunction();
   Ranks result;
   for (int rank = 0; rank < ranks; ++rank) {
+    const Parallel parallel = mode == Mode::kData ? Parallel::kData : Parallel::kTensor;
     const engine::PassOptions options{
         .target = target,
         .evaluate = evaluate,
         .share = {rank, ranks},
-        .parallel = mode == Mode::kData ? Parallel::kData : Parallel::kTensor};
+        .parallel = parallel,
+        .role = {.parallel = ranks > 1 ? parallel : Parallel::kNone, .is_whole_model = true}};
     BRAID_ASSIGN_OR_RETURN(const engine::RewrittenModel own,
                            engine::RewriteModel(engine::Access::Source(model), options));
+    if (options.role.parallel == Parallel::kData)
+      BRAID_RETURN_IF_ERROR(engine::CheckBatch(own.graph));
     result.splits = own.splits;
     std::vector<engine::InputShape> shapes;
     shapes.reserve(own.graph.inputs.size());
