@@ -29,6 +29,7 @@ cc_library(
         "session.h",
     ],
     implementation_deps = [
+        "//engine/core:deferred",
         "//engine/device/cpu",
         "//engine/device/cpu:cpu_budget",
         "//engine/graph",

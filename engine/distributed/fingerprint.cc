@@ -6,6 +6,7 @@
 #include <variant>
 
 #include "absl/crc/crc32c.h"
+#include "engine/core/deferred.h"
 #include "engine/core/host_tensor.h"
 
 namespace braid::engine {
@@ -39,8 +40,13 @@ class Checksum {
 
   // Only for a row-major one.
   void AddOne(const Tensor& tensor) {
-    if (tensor.has_value())
-      Add(tensor.dtype(), tensor.shape()).AddBytes(tensor.data(), tensor.bytes());
+    if (!tensor.has_value()) return;
+    Add(tensor.dtype(), tensor.shape());
+    // A rank must not keep the weights of the others. One that cannot be read fails its session.
+    WithElements(tensor, [&] {
+      AddBytes(tensor.data(), tensor.bytes());
+      return absl::OkStatus();
+    }).IgnoreError();
   }
 
   absl::crc32c_t crc_{0};

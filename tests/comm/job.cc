@@ -19,7 +19,8 @@ namespace braid::test {
 namespace {
 
 // Runs a rank, and leaves its process id, output and exit status in the folder $0. The launcher
-// announces a death with SIGUSR1.
+// announces a death with SIGUSR1. MPICH's can crash if it does so to a host that is just leaving,
+// and then kills the rest, so ranks on hosts of their own leave only when all have a status.
 constexpr const char* kWrapper = R"(
   unset XML_OUTPUT_FILE TEST_PREMATURE_EXIT_FILE TESTBRIDGE_TEST_ONLY GTEST_TOTAL_SHARDS GTEST_SHARD_INDEX
   trap : USR1
@@ -27,6 +28,9 @@ constexpr const char* kWrapper = R"(
   file=$0/$JOB_RANK
   sh -c 'echo $$ >"$0"; exec "$@"' "$file.pid" "$@" >"$file.output" 2>&1
   echo $? >"$file.status"
+  while [ -n "$TEST_HOSTS_SHELL" ] && [ -d "$0" ] &&
+    [ "$(ls "$0" | grep -c status)" -lt "${OMPI_COMM_WORLD_SIZE:-$PMI_SIZE}" ];
+do sleep 0.05; done
 )";
 
 template <class Test>

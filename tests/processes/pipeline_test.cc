@@ -21,6 +21,17 @@ TEST(SplitJobTest, EverySplitMatchesOneDevice) {
   ExpectSplitsMatchOneDevice({.devices = "cpu", .threads = 1});
 }
 
+TEST(SplitJobTest, ModelsThatDifferOnlyInABodyAreRefused) {
+  if (RanInJob(2)) return;
+  GraphBuilder g;
+  const Value x = g.Input("x", kFloat32, {"n"});
+  const auto scaled = [&] { return std::vector{g.Op(RankInJob() == 0 ? "Neg" : "Abs", {x})}; };
+  const Value y = g.If(g.Input("c", kBool, {}), scaled, [&] { return std::vector{x}; })[0];
+  g.Output("y", g.AllReduce(y));
+  EXPECT_TRUE(Fails(Session::Create(Must(g.Build()), {.devices = "cpu"}),
+                    StatusCode::kFailedPrecondition, "different models"));
+}
+
 TEST(PipelineJobTest, EveryRankGetsTheOutputsOfEachOverlappingRun) {
   if (RanInJob(3)) return;
   const Graph graph = SixBlocks();
