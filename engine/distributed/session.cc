@@ -208,7 +208,7 @@ absl::StatusOr<Planned> Session::PlanFor(const TensorMap& inputs) {
     }));
   } else {
     // To the group, this is a run that stops before its last segment.
-    const absl::Status stopped = RunGroup(
+    absl::Status stopped = RunGroup(
         &inputs, {}, [&](const RankGroup::Part& part) { return plan(part.member, &part.seat); });
     if (planned < members_.size()) return stopped;
   }

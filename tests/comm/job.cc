@@ -28,9 +28,10 @@ constexpr const char* kWrapper = R"(
   file=$0/$JOB_RANK
   sh -c 'echo $$ >"$0"; exec "$@"' "$file.pid" "$@" >"$file.output" 2>&1
   echo $? >"$file.status"
-  while [ -n "$TEST_HOSTS_SHELL" ] && [ -d "$0" ] &&
-    [ "$(ls "$0" | grep -c status)" -lt "${OMPI_COMM_WORLD_SIZE:-$PMI_SIZE}" ];
-do sleep 0.05; done
+  ranks=${OMPI_COMM_WORLD_SIZE:-$PMI_SIZE}
+  while [ -n "$TEST_HOSTS_SHELL" ] && [ -d "$0" ] && [ $(ls "$0" | grep -c status) -lt $ranks ]; do
+    sleep 0.05
+  done
 )";
 
 template <class Test>

@@ -117,6 +117,7 @@ TEST(OverlapTest, ConcurrentRunsKeepTheirOwnRowsAndBadOnesFailAlone) {
       const Session split =
           Must(Session::Create(graph, OnCpus(3, {.threads = 1, .parallel = parallel})));
       std::vector<std::jthread> callers;
+      callers.reserve(5);
       for (int caller = 0; caller < 5; ++caller) {
         callers.emplace_back([&, caller] {
           for (int i = 0; i < 6; ++i) {

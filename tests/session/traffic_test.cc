@@ -70,8 +70,9 @@ TEST(PriorityTest, AnUrgentRunGoesAheadAtAStepOfASessionThatHasTheOnlyFrameAndWo
 TEST(PriorityTest, AFloodOfUrgentRunsStarvesNoOther) {
   const Session session = Must(Session::Create(Steps(50, [] { std::this_thread::yield(); }),
                                                {.devices = "cpu", .threads = 1}));
-  std::vector<std::jthread> flood;
   std::atomic<int> served = 0;
+  std::vector<std::jthread> flood;
+  flood.reserve(4);
   for (int i = 0; i < 4; ++i) {
     flood.emplace_back([&](const std::stop_token& stop) {
       while (!stop.stop_requested()) served += session.Run(Repeated(1, 1), Urgently()).ok();
@@ -103,6 +104,7 @@ TEST(MergingTest, EachCallerGetsItsOwnRowsAndABadRequestFailsAlone) {
   const Session alone = Must(Session::Create(Scorer(), {.devices = "cpu"}));
   const Session merged = Must(Session::Create(Scorer(), {.devices = "cpu", .max_batch = 4}));
   std::vector<std::jthread> callers;
+  callers.reserve(10);
   for (int caller = 0; caller < 10; ++caller) {
     callers.emplace_back([&, caller] {
       for (int i = 0; i < 40; ++i) {

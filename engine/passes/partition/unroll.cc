@@ -63,7 +63,7 @@ std::optional<Graph> UnrollBody(const Node& loop, int count) {
         {loop.name, std::move(op), std::move(inputs), {result}, std::move(attributes)});
     return result;
   };
-  const auto number = [&](int64_t value, std::vector<int64_t> shape) {
+  const auto number = [&](int64_t value, const std::vector<int64_t>& shape) {
     return block.AddConstant(loop.name, Tensor::FromValues<int64_t>(shape, {value}).value());
   };
   const ValueId first_axis = number(0, {1});
